@@ -21,7 +21,7 @@ lint: $(DEV_READY)
 
 generate: $(DEV_READY)
 	$(BIN)/python -m scripts.generate_docs
-	$(BIN)/python -m scripts.generate_rules
+	$(BIN)/python -m gpuwhy.deploy.generator.generate
 	$(BIN)/python -m dashboards.generate
 
 tools:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from gpuwhy.collectors.jobs.source import JobSource
+from gpuwhy.collectors.jobs.collector import JobCollector
+from gpuwhy.collectors.protocol import Context
+from gpuwhy.model.snapshot import Snapshot
 from tests.jobs.scene import GIB, RANK, Scene, torchrun
 
 POLLS = 120
@@ -18,7 +20,7 @@ def timed(scene):
     gpus = scene.gpus()
     scene.now += 1
     start = time.thread_time()
-    scene.source.poll(scene.now, gpus)
+    scene.source.poll(Context(Snapshot(scene.now, 0, gpus=gpus)))
     return (time.thread_time() - start) * 1e3
 
 
@@ -48,7 +50,7 @@ def churn(scene, log):
 def main():
     for case, *arguments in ((steady, 8), (steady, 8, 8), (steady, 96), (steady, 1000), (churn,)):
         with tempfile.TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
-            scene.source = JobSource("/proc", True, slow_interval=15)
+            scene.source = JobCollector("/proc", True, slow_interval=15)
             with open(os.path.join(folder, "job.log"), "w") as log:
                 case(scene, log, *arguments)
 

@@ -17,10 +17,10 @@ import psutil
 
 from benchmarks import measure
 from benchmarks.training_log import ordinary_output
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config, HostRoots, Logs
+from gpuwhy.daemon.config.schema import Config, HostRoots, Logs
 from gpuwhy.daemon.live import LiveFeed
-from gpuwhy.daemon.state import Pipeline
+from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.pipeline import Pipeline
 from tests.rig.node import H100, IDLE, POWER_CAPPED, TRAINING, WAITING, Node, append
 
 HOURS = float(sys.argv[1]) if sys.argv[1:] else 24

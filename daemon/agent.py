@@ -4,96 +4,85 @@ import os
 import signal
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 
 from gpuwhy import __version__
 from gpuwhy.daemon import systemd
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
-from gpuwhy.daemon.log import Narrator, configure_logging, log
-from gpuwhy.daemon.state import Pipeline, State
-from gpuwhy.daemon.web.config import load_web_config
-from gpuwhy.daemon.web.server import WebServer
-from gpuwhy.diagnosis.settings import AFTERMATH
-from gpuwhy.errors import UserError, internal_error
-from gpuwhy.model.events import Event
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.config import load_web_config
+from gpuwhy.daemon.outputs.web.output import WebOutput
+from gpuwhy.daemon.outputs.web.server import WebServer
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.daemon.publisher import OutputRow, Publisher
+from gpuwhy.errors import UserError
+from gpuwhy.log import configure_logging, log
+from gpuwhy.model.findings import Finding
 
-Observer = Callable[[Config, State], None]
 _INHERITED_SOCKET = "GPUWHY_LISTEN_FD"
 
 
 class Agent:
-    def __init__(
-        self, load: Callable[[], Config], feed: Feed, observers: Sequence[Observer] = ()
-    ) -> None:
-        """`load` is called again on SIGHUP. `observers` see every state, and must not block."""
+    """Runs until SIGTERM or SIGINT, and reloads its configuration on SIGHUP."""
+
+    def __init__(self, load: Callable[[], Config]) -> None:
         self._signals: SimpleQueue[int] = SimpleQueue()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._signals.put(received))
         configure_logging()
-        narrator = Narrator()
-        self._load, self._feed = load, feed
-        self._observers: list[Observer] = [lambda _, state: narrator.tell(state), *observers]
-        self._config = load()
+        self._load = load
+        self.config = load()
         inherited = os.environ.pop(_INHERITED_SOCKET, None)
-        self._server = _bind(self._config, int(inherited) if inherited else None)
-        self._pipeline = Pipeline(self._config.settings)
-        self._obstacle = self._observer_error = ""
-        self._unacknowledged: deque[tuple[float, tuple[Event, ...]]] = deque()
+        self._server = _bind(self.config, int(inherited) if inherited else None)
+        self._web = WebOutput()
+        self._obstacle = ""
 
     @property
     def url(self) -> str:
         return self._server.url
 
-    def run(self) -> int:
-        """Until SIGTERM or SIGINT."""
+    def run(
+        self, feed: Feed, outputs: Sequence[OutputRow], restored: Sequence[Finding] = ()
+    ) -> int:
+        """`restored` are the findings that were open when the agent last ran."""
+        pipeline = Pipeline(self.config.settings, restored)
+        publisher = Publisher([OutputRow("web", lambda: self._web), *outputs])
+
+        def step() -> State:
+            pipeline.configure(self.config.settings)
+            state = pipeline.step(feed.snapshot(self.config), publisher.failures())
+            seconds = publisher.durations()
+            state = replace(
+                state, config=self.config, positions=feed.positions, output_seconds=seconds
+            )
+            publisher.publish(state)
+            return state
+
+        listener: int | None = None  # for a fresh process
         try:
             log.info("started", version=__version__, url=self.url)
             due = time.monotonic()
-            board = Board(self._config, self._step())
-            self._server.start(board)
+            self._web.publish(step())
+            self._server.start(self._web)
             systemd.notify("READY=1")
-            while self._sleep_until(
-                due := max(due + self._config.interval, time.monotonic()), board
-            ):
-                self._acknowledge(board.served_until)
-                board.state = self._step()
-                if board.state.snapshot.driver.library_replaced:
-                    self._start_afresh()
-            systemd.notify("STOPPING=1")
-            self._acknowledge(board.served_until)
+            while self._sleep_until(due := max(due + self.config.interval, time.monotonic())):
+                if step().snapshot.driver.library_replaced and self._can_start_afresh():
+                    listener = os.dup(self._server.fileno())
+                    break
+            else:
+                systemd.notify("STOPPING=1")
         finally:
-            self._server.close()
-            self._feed.close()
+            for part in (self._server, publisher, feed):
+                part.close()
+        if listener is not None:
+            _start_afresh(listener)
         log.info("stopped")
         return 0
 
-    def _step(self) -> State:
-        snapshot = self._feed.snapshot(self._config)
-        state = self._pipeline.step(snapshot)
-        if snapshot.events:
-            self._unacknowledged.append((snapshot.time, snapshot.events))
-        self._acknowledge(snapshot.time - AFTERMATH * self._config.window)
-        for observe in self._observers:
-            try:
-                observe(self._config, state)
-            except BrokenPipeError:  # the demo's reader has gone
-                raise
-            except Exception as error:
-                if (problem := internal_error(error)) != self._observer_error:
-                    log.error("an observer failed", problem=problem)
-                self._observer_error = problem
-        return state
-
-    def _acknowledge(self, until: float) -> None:
-        """An event is done with once a client has seen it, or its finding has run its course."""
-        while self._unacknowledged and self._unacknowledged[0][0] <= until:
-            self._feed.acknowledge(self._unacknowledged.popleft()[1])
-
-    def _sleep_until(self, due: float, board: Board) -> bool:
+    def _sleep_until(self, due: float) -> bool:
         """Returns whether to go on."""
         while True:
             systemd.notify("WATCHDOG=1")
@@ -105,52 +94,50 @@ class Agent:
                     return True
                 continue
             if received == signal.SIGHUP:
-                self._reload(board)
+                self._reload()
             return received == signal.SIGHUP
 
-    def _reload(self, board: Board) -> None:
+    def _reload(self) -> None:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             config = self._load()
-            self._move_server(config, board)
+            self._move_server(config)
         except UserError as error:
             log.error("configuration refused; keeping the old one", problem=str(error))
         else:
-            # The diagnosis goes on and has these; a source that is built anew must not repeat them.
-            self._acknowledge(float("inf"))
-            self._config = board.config = config
-            self._pipeline.configure(config.settings)
+            self.config = config
             log.info("configuration reloaded", url=self.url)
         systemd.notify("READY=1")
 
-    def _move_server(self, config: Config, board: Board) -> None:
-        if config.listen == self._config.listen:
+    def _move_server(self, config: Config) -> None:
+        if config.listen == self.config.listen:
             self._server.reload(config.web_config_file)
             return
         self._server.close()  # first, since the new address may overlap the old
         try:
             self._server = _bind(config)
         except UserError:
-            self._server = _bind(self._config)
+            self._server = _bind(self.config)
             raise
         finally:
-            self._server.start(board)
+            self._server.start(self._web)
 
-    def _start_afresh(self) -> None:
-        """A process never unloads NVML, so a new library needs a new one. It keeps the port."""
+    def _can_start_afresh(self) -> bool:
         try:
             load_web_config(self._load().web_config_file)
         except UserError as error:  # the new process would exit, and nothing would be served
             if str(error) != self._obstacle:
                 log.error("cannot start afresh for the new driver", problem=str(error))
             self._obstacle = str(error)
-            return
-        log.warning("the driver's library was replaced; starting afresh to load it")
-        listener = os.dup(self._server.fileno())
-        os.set_inheritable(listener, True)
-        self._server.close()
-        self._feed.close()
-        os.execve(sys.executable, sys.orig_argv, os.environ | {_INHERITED_SOCKET: str(listener)})
+            return False
+        return True
+
+
+def _start_afresh(listener: int) -> None:
+    """A process never unloads NVML, so a new library needs a new one. It keeps the port."""
+    log.warning("the driver's library was replaced; starting afresh to load it")
+    os.set_inheritable(listener, True)
+    os.execve(sys.executable, sys.orig_argv, os.environ | {_INHERITED_SOCKET: str(listener)})
 
 
 def _bind(config: Config, inherited: int | None = None) -> WebServer:

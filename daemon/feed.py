@@ -1,18 +1,21 @@
 """Where snapshots come from: this node, or the demo."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
-from gpuwhy.daemon.config import Config
-from gpuwhy.model.events import Event
+from gpuwhy.collectors.protocol import Position
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.model.snapshot import Snapshot
 
 
 class Feed(Protocol):
+    """Gives the agent one snapshot after another."""
+
     def snapshot(self, config: Config) -> Snapshot:
         """The node now. Called every interval, with the configuration in force; never blocks."""
 
-    def acknowledge(self, events: Sequence[Event]) -> None:
-        """These have been seen, and are not to be raised again after a restart."""
+    @property
+    def positions(self) -> Mapping[str, Position]:
+        """Where each collector stood in the last snapshot, by its name."""
 
     def close(self) -> None: ...

@@ -1,150 +1,140 @@
 """This node's collectors, joined into snapshots."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
-from gpuwhy.collectors.host import HostSource
-from gpuwhy.collectors.jobs.source import JobSource
-from gpuwhy.collectors.logs.kernel import KernelSource
-from gpuwhy.collectors.logs.source import LogSource
-from gpuwhy.collectors.nvml.source import NvmlSource
-from gpuwhy.collectors.poll import Devices, Poll, Workload
-from gpuwhy.daemon import release
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.poller import Poller, Turn
+from gpuwhy.collectors.protocol import Collector, Context, Poll, Position, Readings
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.runner import Runner, close
 from gpuwhy.model.events import Event
-from gpuwhy.model.gpus import Driver, DriverState, Gpu
-from gpuwhy.model.host import Host
-from gpuwhy.model.jobs import Job, JobLog, Worker
-from gpuwhy.model.snapshot import Snapshot, Unchecked
+from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 
-Log = TypeVar("Log", LogSource, KernelSource)
+_FIRST_WAIT = 0.5  # seconds
+_CLOSING_SECONDS = 0.6
 
-_LONGEST_WAIT = 0.15  # seconds; all the waits and the closing fit in the two that SIGTERM gets
-_FIRST_WAIT = 0.5
-_CLOSING_SECONDS = 1.0
-_SLOW_START_WINDOWS = 2  # without persistence mode, NVML takes seconds to wake each GPU
+
+@dataclass(frozen=True)
+class CollectorRow:
+    """One line of the table of collectors."""
+
+    name: str
+    build: Callable[..., Collector]
+    # What to build it with, or None to leave it out. A reload that changes these builds it anew.
+    arguments: Callable[[Config], tuple[Any, ...] | None]
+    # What remains true while it is blocked or failing, given the last snapshot and the trouble.
+    when_stale: Callable[[Snapshot, str], Readings] = lambda _last, _trouble: {}
+    start_windows: float = 0  # how long its first poll may take
+
+
+class _Slot:
+    """A collector, and what it last said."""
+
+    def __init__(self, row: CollectorRow, position: Position | None) -> None:
+        self.row, self.position = row, position
+        self.runner: Runner[Poll] = Runner(row.name)
+        self.latest: Poll | None = None
+        self.readings: Readings = {}
+        self.trouble = ""
+        self._last_success: float | None = None
+        self._collector: Collector | None = None
+        self._arguments: tuple[Any, ...] = ()
+
+    def poll(
+        self, config: Config, arguments: tuple[Any, ...], snapshot: Snapshot, wait: float
+    ) -> list[Event]:
+        """Brings `readings` up to date, and returns the new events."""
+        free, patience = self.runner.is_free(), config.stale_after
+        events = self._take_results()
+        if free:
+            context = Context(snapshot, self.position)
+            self.runner.run(lambda: self._poll(arguments, context), snapshot.time, wait)
+            events += self._take_results()
+        if self.latest is None:
+            patience = max(patience, self.row.start_windows * config.window)
+        self.trouble = self.runner.trouble(snapshot.time, patience)
+        if self.trouble:
+            self.readings = self.row.when_stale(snapshot, self.trouble)
+        elif self.latest:
+            self.readings = self.latest.readings
+        return events
+
+    def status(self) -> CollectorStatus:
+        latest = self.latest or Poll()
+        problem, seconds = self.trouble or latest.problem, self.runner.duration
+        name, success = self.row.name, self._last_success
+        return CollectorStatus(name, not problem, problem, success, seconds, latest.dropped)
+
+    def close(self) -> Poll:
+        collector, self._collector = self._collector, None
+        close(collector)
+        return Poll()
+
+    def _poll(self, arguments: tuple[Any, ...], context: Context) -> Poll:
+        if self._collector is None or arguments != self._arguments:
+            self.close()
+            self._collector, self._arguments = self.row.build(*arguments), arguments
+        return self._collector.poll(context)
+
+    def _take_results(self) -> list[Event]:
+        """Events and their position are taken together, so a checkpoint never splits them."""
+        events: list[Event] = []
+        for poll in self.runner.take_results():
+            events += poll.events
+            self.latest, self.position = poll, poll.position or self.position
+            if poll.has_data:
+                self._last_success = time.time()
+        return events
 
 
 class LiveFeed:
+    """Polls each collector in turn. A late result goes into the next snapshot."""
+
     def __init__(
-        self, keep_state: bool = True, clock: Callable[[], float] = time.monotonic
+        self,
+        rows: Sequence[CollectorRow],
+        positions: Mapping[str, Position] | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Without `keep_state` it leaves the state folder alone, so it can run beside the agent."""
-        self._keep_state, self._clock = keep_state, clock
-        self._release: Poller[Path, bool] = Poller("release", Path, False)
-        self._nvml: Poller[NvmlSource, Devices] = Poller(
-            "nvml", NvmlSource, Devices(Driver()), lambda d: d.driver.state in ("ok", "released")
-        )
-        self._jobs: Poller[JobSource, Workload] = Poller("jobs", JobSource, Workload())
-        self._logs: Poller[LogSource, Mapping[str, JobLog]] = Poller("logs", LogSource, {})
-        self._kernel: Poller[KernelSource, None] = Poller("kernel", KernelSource, None)
-        self._host: Poller[HostSource, Host | None] = Poller("host", HostSource, None)
-        self._seen_logs: deque[Event] = deque()
-        self._seen_kernel: deque[Event] = deque()
-        self._started = False
+        """`positions` are where the collectors stood when the agent last ran."""
+        self._rows, self._positions, self._clock = rows, dict(positions or {}), clock
+        self._slots: dict[str, _Slot] = {}
+
+    @property
+    def positions(self) -> Mapping[str, Position]:
+        moved = {name: slot.position for name, slot in self._slots.items() if slot.position}
+        return self._positions | moved
 
     def snapshot(self, config: Config) -> Snapshot:
-        wait = min(config.interval / 5, _LONGEST_WAIT) if self._started else _FIRST_WAIT
-        turn = Turn(self._clock(), wait, max(4 * config.interval, config.window / 4))
-        self._started = True
-        now, slow, logs, roots = turn.now, config.window / 2, config.logs, config.host
-        state_dir = config.state_dir if self._keep_state else None
-
-        # Each source builds on what the one before it has just read.
-        if state_dir:
-            self._release.poll(turn, (state_dir,), self._follow_release)
-        self._nvml.poll(turn, (slow,), self._read_gpus)
-        devices = self._devices(turn, config.window)
-        gpus, cards = devices.gpus, [gpu.card for gpu in devices.gpus]
-        self._jobs.poll(turn, (roots.procfs, logs.discover, slow), lambda s: s.poll(now, gpus))
-        workload = self._jobs.latest.value
-        self._logs.poll(
-            turn,
-            (logs.paths, logs.patterns, state_dir, config.interval),
-            lambda source: _acknowledged(source, self._seen_logs).poll(now, workload.outputs),
+        wait = config.longest_wait if self._slots else _FIRST_WAIT
+        now, events, slots = self._clock(), list[Event](), []
+        for row in self._rows:
+            if (arguments := row.arguments(config)) is not None:
+                if row.name not in self._slots:
+                    self._slots[row.name] = _Slot(row, self._positions.get(row.name))
+                slots.append((self._slots[row.name], arguments))
+        running = [slot for slot, _ in slots]
+        for slot, arguments in slots:  # each builds on what those before it have just read
+            events += slot.poll(config, arguments, _joined(now, running), wait)
+        statuses = tuple(slot.status() for slot in running)
+        unchecked = [Unchecked(f"{s.name} collector", s.problem) for s in statuses if not s.up]
+        unchecked += (one for slot in running if slot.latest for one in slot.latest.unchecked)
+        return replace(
+            _joined(now, running),
+            events=tuple(events),
+            collectors=statuses,
+            unchecked=tuple(unchecked),
         )
-        pollers: list[Poller[Any, Any]] = [self._nvml, self._jobs, self._logs, self._host]
-        if logs.kernel:
-            pollers.append(self._kernel)
-            self._kernel.poll(
-                turn,
-                (logs.kernel, state_dir, config.interval),
-                lambda source: _acknowledged(source, self._seen_kernel).poll(now),
-            )
-        self._host.poll(turn, (roots.procfs, roots.sysfs, slow), lambda s: s.poll(now, cards))
-
-        statuses = tuple(poller.status(turn) for poller in pollers)
-        jobs = workload.jobs
-        return Snapshot(
-            now,
-            time.time(),
-            devices.driver,
-            gpus,
-            devices.counters,
-            tuple(map(_without_activity, jobs)) if self._jobs.trouble(turn) else jobs,
-            {} if self._logs.trouble(turn) else self._logs.latest.value,
-            tuple(event for poller in pollers for event in poller.take_events()),
-            self._host.latest.value,
-            statuses,
-            (
-                *(Unchecked(f"{s.name} collector", s.problem) for s in statuses if not s.up),
-                *(unchecked for poller in pollers for unchecked in poller.latest.unchecked),
-            ),
-        )
-
-    def acknowledge(self, events: Sequence[Event]) -> None:
-        self._seen_logs.extend(events)
-        self._seen_kernel.extend(event for event in events if event.library == "kernel")
 
     def close(self) -> None:
-        self._logs.stop(lambda source: _acknowledged(source, self._seen_logs))
-        self._kernel.stop(lambda source: _acknowledged(source, self._seen_kernel))
-        for poller in (self._nvml, self._jobs, self._host, self._release):
-            poller.stop()
+        for slot in self._slots.values():
+            slot.runner.stop(slot.close)
         deadline = time.monotonic() + _CLOSING_SECONDS
-        for holder in (self._logs, self._kernel, self._nvml):
-            holder.join(deadline - time.monotonic())
-
-    def _follow_release(self, state_dir: Path) -> Poll[bool]:
-        released = self._nvml.latest.value.driver.state == "released"
-        if released != release.is_confirmed(state_dir):
-            release.confirm(state_dir, released)
-        return Poll(release.is_requested(state_dir))
-
-    def _read_gpus(self, source: NvmlSource) -> Poll[Devices]:
-        if not self._release.latest.value:
-            return source.poll(self._clock())
-        source.close()
-        reason = "released on request, for a reset or a driver upgrade"
-        return Poll(
-            _unread(self._nvml.latest.value, "released"), unchecked=(Unchecked("GPUs", reason),)
-        )
-
-    def _devices(self, turn: Turn, window: float) -> Devices:
-        if not self._nvml.answered:
-            turn = turn._replace(stale_after=max(turn.stale_after, _SLOW_START_WINDOWS * window))
-        latest, trouble = self._nvml.latest.value, self._nvml.trouble(turn)
-        return _unread(latest, "unresponsive", f"NVML: {trouble}") if trouble else latest
+        for slot in self._slots.values():
+            slot.runner.join(deadline)
 
 
-def _acknowledged(source: Log, seen: deque[Event]) -> Log:
-    if seen:
-        source.acknowledge([seen.popleft() for _ in range(len(seen))])
-    return source
-
-
-def _unread(devices: Devices, state: DriverState, problem: str = "") -> Devices:
-    """The GPUs that are known, without their stale readings."""
-    driver = Driver(state, devices.driver.version, devices.driver.cuda_version, problem)
-    lost_counts = state != "released"  # a lost GPU is what a release is often for
-    return Devices(driver, tuple(Gpu(g.card, lost=g.lost and lost_counts) for g in devices.gpus))
-
-
-def _without_activity(job: Job) -> Job:
-    workers = tuple(Worker(worker.pid, worker.rank, worker.gpus) for worker in job.workers)
-    return replace(job, workers=workers)
+def _joined(now: float, slots: Sequence[_Slot]) -> Snapshot:
+    readings = {name: value for slot in slots for name, value in slot.readings.items()}
+    return Snapshot(now, time.time(), **readings)

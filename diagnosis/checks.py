@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuwhy.diagnosis.topology import (
+from gpuwhy.diagnosis.rules.topology import (
     behind_acs,
     behind_iommu,
     claim_false_p2p,

@@ -1,15 +1,15 @@
 """Snapshots in, findings out. Time is the snapshot's."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.history.node import Memory
+from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
-from gpuwhy.diagnosis.memory import Memory
 from gpuwhy.diagnosis.rules.registry import RULES
-from gpuwhy.diagnosis.settings import LINGER, Settings
-from gpuwhy.diagnosis.view import View
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
+from gpuwhy.model.settings import LINGER, Settings
 from gpuwhy.model.snapshot import Snapshot
 
 # In windows. Every sample is kept, but rules that judge whole windows need not run for each.
@@ -19,7 +19,10 @@ _RANK_STATE_SPAN = 1 / 3
 
 class Engine:
     def __init__(
-        self, settings: Settings, on_error: Callable[[Exception], None] | None = None
+        self,
+        settings: Settings,
+        on_error: Callable[[Exception], None] | None = None,
+        restored: Sequence[Finding] = (),
     ) -> None:
         """With `on_error`, a rule that raises is reported to it, and the other rules go on."""
         self._settings, self._on_error = settings, on_error

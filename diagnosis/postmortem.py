@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwhy.diagnosis.engine import Engine
-from gpuwhy.diagnosis.node_faults import NODE_FAULT_CODES
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
 _ONE_JOB = "log"  # files that are scanned together are taken to be one job's

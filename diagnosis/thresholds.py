@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
-from gpuwhy.diagnosis.activity import Classifier
+from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.diagnosis.rules.registry import RULES
 
 

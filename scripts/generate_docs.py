@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuwhy.daemon.metrics.catalogue import GROUPS, HTTP_REFUSED
-from gpuwhy.daemon.metrics.exposition import kind_of
-from gpuwhy.daemon.metrics.process import PROCESS_METRICS
+from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
+from gpuwhy.daemon.outputs.metrics.exposition import kind_of
+from gpuwhy.daemon.outputs.metrics.process import PROCESS_METRICS
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import CAUSES
 from gpuwhy.diagnosis.thresholds import THRESHOLDS

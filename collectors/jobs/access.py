@@ -13,14 +13,14 @@ from contextlib import ExitStack
 
 from gpuwhy.collectors.jobs.containers import CGROUP_BYTES, parse_container
 from gpuwhy.collectors.jobs.procfs import read, read_descriptor_info
-from gpuwhy.collectors.poll import Output
+from gpuwhy.model.jobs import JobFile
 
 _BEHIND_ROOT = re.compile(r"(.*?)/(1|self)/root(/.*)")
 _MAX_LINKS = 40
 _CLOCK_SLACK_SECONDS = 60  # a file server stamps files by its own clock
 
 
-def open_output(output: Output) -> int:
+def open_output(output: JobFile) -> int:
     """A read-only, non-blocking descriptor. Raises OSError, with the reason in `strerror`."""
     with ExitStack() as pins:
         pin = {"descriptor": _pin_descriptor, "named": _pin_named, "container": _pin_container}
@@ -44,7 +44,7 @@ def _pin(pins: ExitStack, path: str, folder: int | None = None, flags: int = 0) 
     return pinned
 
 
-def _pin_descriptor(output: Output, pins: ExitStack) -> int:
+def _pin_descriptor(output: JobFile, pins: ExitStack) -> int:
     """A file that is open for writing, and either the job's user holds it or owns it."""
     folder, _, number = output.path.rpartition("/fd/")
     process = _pin(pins, folder)
@@ -73,7 +73,7 @@ def _pin_descriptor(output: Output, pins: ExitStack) -> int:
     return pinned
 
 
-def _pin_named(output: Output, pins: ExitStack) -> int:
+def _pin_named(output: JobFile, pins: ExitStack) -> int:
     """A file that the job's user owns, written during the job, as the process sees the name."""
     procfs, _, rest = output.path.partition(f"/{output.pid}/")
     start, _, path = rest.partition("/")
@@ -89,7 +89,7 @@ def _pin_named(output: Output, pins: ExitStack) -> int:
     return pinned
 
 
-def _pin_container(output: Output, pins: ExitStack) -> int:
+def _pin_container(output: JobFile, pins: ExitStack) -> int:
     """The log that the runtime keeps for the very container that the process is in."""
     parts = _BEHIND_ROOT.fullmatch(output.path)
     if parts is None:

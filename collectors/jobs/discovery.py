@@ -10,7 +10,7 @@ from gpuwhy.collectors.jobs.containers import find_log
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, link, read
 from gpuwhy.collectors.jobs.streams import Sink, Tracer, Trail
-from gpuwhy.collectors.poll import Output
+from gpuwhy.model.jobs import JobFile
 
 MAX_OUTPUTS = 128  # of one job
 _STDERR = 2
@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile("%[%hp]")
 
 
 class Found(NamedTuple):
-    outputs: tuple[Output, ...] = ()
+    outputs: tuple[JobFile, ...] = ()
     missing: str = ""  # why some worker's standard error is in no file
     direct: bool = False  # no other process is involved, so only the workers can change it
     dropped: int = 0
@@ -33,7 +33,7 @@ def stream_targets(workers: Sequence[Process]) -> list[str | None]:
 def discover(
     table: ProcessTable, tracer: Tracer, workers: Sequence[Process], job_id: str, started: float
 ) -> Found:
-    outputs: dict[object, Output] = {}
+    outputs: dict[object, JobFile] = {}
     stderr_of: dict[object, list[int]] = {}
     lost: list[str] = []
     direct = True
@@ -41,7 +41,7 @@ def discover(
         if worker.listed_variables is None or worker.uid is None:
             lost.append("")
             continue
-        blank = Output(job_id, "descriptor", "", "", worker.pid, worker.uid, started)
+        blank = JobFile(job_id, "descriptor", "", "", worker.pid, worker.uid, started)
         for stream in (_STDERR, 1):
             trail = tracer.trace(worker, stream)
             direct = direct and not trail.passed
@@ -80,7 +80,7 @@ def _why(lost: list[str], workers: int) -> str:
     return f"{whose} goes {lost[0]}; send it to a file, or add its log to logs.paths"
 
 
-def _held(table: ProcessTable, blank: Output, worker: Process, sink: Sink) -> Output:
+def _held(table: ProcessTable, blank: JobFile, worker: Process, sink: Sink) -> JobFile:
     holder = sink.holder
     # A script that has been running for a while may have written an earlier run to the same file.
     older = (
@@ -112,7 +112,7 @@ def _reaches_runtime(table: ProcessTable, worker: Process, trail: Trail) -> bool
     return not trail.passed.isdisjoint({*stream_targets([first])} - {"/dev/null"})
 
 
-def _container_log(table: ProcessTable, blank: Output, worker: Process) -> Output | None:
+def _container_log(table: ProcessTable, blank: JobFile, worker: Process) -> JobFile | None:
     found = worker.container and find_log(table.procfs, worker.container)
     if not found:
         return None
@@ -120,7 +120,7 @@ def _container_log(table: ProcessTable, blank: Output, worker: Process) -> Outpu
     return replace(blank, kind="container", path=root + path, name=path, appending=True)
 
 
-def _nccl_debug_file(blank: Output, worker: Process) -> Output | None:
+def _nccl_debug_file(blank: JobFile, worker: Process) -> JobFile | None:
     """It is named whether or not it exists: NCCL creates it at its first message."""
     pattern = worker.env.get("NCCL_DEBUG_FILE")
     if not pattern or (pattern.startswith("/dev/") and not pattern.startswith("/dev/shm/")):

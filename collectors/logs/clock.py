@@ -5,20 +5,13 @@ import struct
 import time
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+
+from gpuwhy.collectors.boot import boot_id
 
 _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _STATX_SIZE = 256
 _STATX_MASK_AND_BTIME = struct.Struct("=I76xqI")
-
-
-@cache
-def boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
 
 
 def _uptime() -> float:

@@ -14,7 +14,7 @@ from gpuwhy.collectors.logs.followed import Claim, Followed, FollowedFiles
 from gpuwhy.collectors.logs.history import JobStart
 from gpuwhy.collectors.logs.opening import Descriptor, Identity, identity_of
 from gpuwhy.collectors.logs.workers import Task, Workers
-from gpuwhy.collectors.poll import Output
+from gpuwhy.model.jobs import JobFile
 
 MAX_OPEN_FILES = 1024
 MAX_FILES_A_JOB = 128
@@ -36,7 +36,7 @@ def descriptor_allowance() -> int:
 class Link:
     """An output, and the file that it led to."""
 
-    output: Output
+    output: JobFile
     file: Followed | None = None
     error: Exception | None = None
     due: float = -math.inf
@@ -51,7 +51,7 @@ class DiscoveredFiles:
         self._links: dict[tuple[str, str, str], Link] = {}
         self._opener: Workers[_Opened] = Workers("log-outputs", interval)
 
-    def update(self, outputs: Sequence[Output], now: float, deadline: float) -> None:
+    def update(self, outputs: Sequence[JobFile], now: float, deadline: float) -> None:
         earlier, self._links = self._links, {}
         for output in outputs:
             key = (output.job_id, output.path, output.name)
@@ -133,7 +133,7 @@ class DiscoveredFiles:
         own = sum(job_id in file.claims for file in claimed)
         return len(claimed) < self._allowance and own < MAX_FILES_A_JOB
 
-    def _job_start(self, output: Output, unwatched: bool) -> JobStart:
+    def _job_start(self, output: JobFile, unwatched: bool) -> JobStart:
         outputs = [one.output for one in self._links.values() if one.output.job_id == output.job_id]
         return JobStart(
             started=output.job_started,

@@ -10,8 +10,8 @@ from gpuwhy.collectors.logs.history import JobStart
 from gpuwhy.collectors.logs.marks import Mark
 from gpuwhy.collectors.logs.opening import Identity
 from gpuwhy.collectors.logs.workers import Task
-from gpuwhy.collectors.poll import Output
 from gpuwhy.model.events import UserPattern
+from gpuwhy.model.jobs import JobFile
 
 MAX_REMEMBERED = 1024
 
@@ -20,7 +20,7 @@ MAX_REMEMBERED = 1024
 class Claim:
     """A job writes, or wrote, to a file."""
 
-    output: Output
+    output: JobFile
     seen: float  # the last poll that listed it
     pids: frozenset[int] = frozenset()
     restored: bool = False  # it is from the state file, and no poll has listed it yet

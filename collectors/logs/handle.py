@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpuwhy.collectors.jobs.access import open_output
 from gpuwhy.collectors.logs.opening import Descriptor, Identity, identity_of, open_regular
-from gpuwhy.collectors.poll import Output
+from gpuwhy.model.jobs import JobFile
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 
@@ -19,7 +19,7 @@ class Handle:
         self.identity = identity
         self.descriptor: Descriptor | None = None
         self.path: str | None = None  # where a glob found it, or where it has moved since
-        self.output: Output | None = None  # the way back to a job's file after a restart
+        self.output: JobFile | None = None  # the way back to a job's file after a restart
 
     def look(self) -> os.stat_result | None:
         """The file's status, or None if it is out of reach. Updates `path` after a rename."""

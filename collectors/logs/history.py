@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuwhy.collectors.formats.parser import LogParser
-from gpuwhy.collectors.formats.prefixes import any_time
+from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.collectors.log_formats.prefixes import any_time
 from gpuwhy.collectors.logs.clock import creation_time
 from gpuwhy.model.events import Event
 

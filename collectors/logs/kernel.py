@@ -11,28 +11,29 @@ from gpuwhy.collectors.logs.lazy import LazySource
 from gpuwhy.collectors.logs.positions import Positions
 from gpuwhy.collectors.logs.store import Store
 from gpuwhy.collectors.logs.tail import Tail
-from gpuwhy.collectors.poll import Poll
+from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.model.snapshot import Unchecked
 from gpuwhy.text import printable
 
 _TEXT_REMEDY = "run the agent as root or in the group that may read it, often adm"
 
 
-class KernelSource(LazySource[Ring | Tail]):
+class KernelCollector(LazySource[Ring | Tail]):
     """With no `state_dir`, it keeps no state."""
 
-    def __init__(self, path: str, state_dir: Path | None, interval: float) -> None:
+    def __init__(self, path: str, interval: float, state_dir: Path | None = None) -> None:
         super().__init__()
         self._path, self._state_dir, self._interval = path, state_dir, interval
 
-    def poll(self, now: float) -> Poll[None]:
+    def poll(self, context: Context) -> Poll:
+        now = context.now
         reader = self._started(now)
         if isinstance(reader, Ring):
             return reader.poll(now)
         poll = reader.poll(now, ())
         subject = f"the kernel log {printable(self._path)}"
         unchecked = tuple(Unchecked(subject, _with_remedy(one.reason)) for one in poll.unchecked)
-        return Poll(None, poll.events, poll.problem, unchecked, poll.dropped)
+        return Poll({}, poll.events, poll.problem, unchecked, poll.dropped)
 
     def _start(self, now: float) -> Ring | Tail:
         folder, interval = self._state_dir, self._interval

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuwhy.collectors.logs.clock import boot_id
+from gpuwhy.collectors.boot import boot_id
 from gpuwhy.collectors.logs.opening import Descriptor
 from gpuwhy.collectors.logs.outbox import Outbox
 from gpuwhy.collectors.logs.reader import new_parser
 from gpuwhy.collectors.logs.store import ACKNOWLEDGE_SECONDS, CLOSE_SECONDS, Store
-from gpuwhy.collectors.poll import Poll
+from gpuwhy.collectors.protocol import Poll
 from gpuwhy.model.events import Event
 from gpuwhy.model.snapshot import Unchecked
 from gpuwhy.text import printable
@@ -55,7 +55,7 @@ class Ring:
         self._overwritten = 0
         self._saved_next: int | None = self._next if state else None
 
-    def poll(self, now: float) -> Poll[None]:
+    def poll(self, now: float) -> Poll:
         if self._error is None or now >= self._retry_at:
             try:
                 self._read(time.monotonic() + 0.8 * self._interval)
@@ -109,7 +109,7 @@ class Ring:
         self._saved_next = self._next
         return RingPosition(boot_id(), self._next, tuple(self._outbox))
 
-    def _report(self, events: tuple[Event, ...]) -> Poll[None]:
+    def _report(self, events: tuple[Event, ...]) -> Poll:
         problems, unchecked = self._store.report(), []
         if self._error is not None:
             if remedy := _REMEDIES.get(type(self._error)):
@@ -121,4 +121,4 @@ class Ring:
             "unacknowledged_events": self._outbox.overflowed,
             "state_file": self._store.set_aside,
         }
-        return Poll(None, events, "; ".join(problems), tuple(unchecked), dropped)
+        return Poll({}, events, "; ".join(problems), tuple(unchecked), dropped)

@@ -6,8 +6,8 @@ from gpuwhy.collectors.logs.clock import Moment
 from gpuwhy.collectors.logs.followed import Claim, Followed, FollowedFiles
 from gpuwhy.collectors.logs.globbed import Watch
 from gpuwhy.collectors.logs.marks import Mark
-from gpuwhy.collectors.poll import Output
 from gpuwhy.model.events import Event
+from gpuwhy.model.jobs import JobFile
 
 _MAX_OFFSET = 2**62
 
@@ -21,7 +21,7 @@ class Position:
     spent: Mark | None = None
     path: str | None = None
     pattern: str | None = None
-    outputs: tuple[Output, ...] = ()
+    outputs: tuple[JobFile, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from gpuwhy.collectors.formats.parser import LogParser
+from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.logs.history import JobStart, recall
 from gpuwhy.collectors.logs.marks import Edges, Mark
 from gpuwhy.model.events import Event, UserPattern

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuwhy.collectors.logs import trouble
 from gpuwhy.collectors.logs.attribution import Progress, with_job
@@ -17,9 +17,9 @@ from gpuwhy.collectors.logs.outbox import Outbox
 from gpuwhy.collectors.logs.positions import Positions, positions_of, restore
 from gpuwhy.collectors.logs.reading import Reading
 from gpuwhy.collectors.logs.store import ACKNOWLEDGE_SECONDS, CLOSE_SECONDS, Store
-from gpuwhy.collectors.poll import Output, Poll
+from gpuwhy.collectors.protocol import Poll
 from gpuwhy.model.events import Event, UserPattern
-from gpuwhy.model.jobs import JobLog
+from gpuwhy.model.jobs import JobFile
 
 SAVE_SECONDS = 60  # for positions alone: reading ordinary output twice does no harm
 MAX_EVENTS = 512  # from one file in one poll; as many again are kept if they say something new
@@ -56,7 +56,7 @@ class Tail:
         self._moved = True
         self._saved = -math.inf
 
-    def poll(self, now: float, outputs: Sequence[Output]) -> Poll[Mapping[str, JobLog]]:
+    def poll(self, now: float, outputs: Sequence[JobFile]) -> Poll:
         self._read(now, outputs)
         events, self._events = self._outbox.hand_over(self._events), []
         self._event_counts.clear()
@@ -78,7 +78,7 @@ class Tail:
         self._discovered.close()
         self._reading.close(CLOSE_SECONDS)
 
-    def _read(self, now: float, outputs: Sequence[Output]) -> None:
+    def _read(self, now: float, outputs: Sequence[JobFile]) -> None:
         start = time.monotonic()
 
         def by(share: float) -> float:
@@ -119,7 +119,7 @@ class Tail:
             self._first_start, watches, files, self._files.remembered, tuple(self._outbox)
         )
 
-    def _report(self, events: tuple[Event, ...], now: float) -> Poll[Mapping[str, JobLog]]:
+    def _report(self, events: tuple[Event, ...], now: float) -> Poll:
         files = self._files.by_identity.values()
         troubles = [(file.name, file.error) for file in files if file.error]
         troubles += self._globbed.trouble()
@@ -139,4 +139,4 @@ class Tail:
         dropped["state_file"] = self._store.set_aside
         problem = "; ".join(trouble.problems(failed, blocked) + self._store.report())
         unchecked = trouble.unchecked([*skipped, *self._discovered.trouble()])
-        return Poll(logs, events, problem, unchecked, dropped)
+        return Poll({"logs": logs}, events, problem, unchecked, dropped)

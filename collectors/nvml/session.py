@@ -11,7 +11,7 @@ from gpuwhy.collectors.nvml.inventory import Inventory, Known
 from gpuwhy.collectors.nvml.monitor import Context, Monitor
 from gpuwhy.collectors.nvml.topology import read_peers
 from gpuwhy.collectors.nvml.xids import Xids
-from gpuwhy.collectors.poll import Devices
+from gpuwhy.collectors.protocol import Readings
 from gpuwhy.model.gpus import Card, Driver, Gpu, Health, Reading
 from gpuwhy.model.snapshot import Unchecked
 from gpuwhy.text import named
@@ -50,7 +50,7 @@ class Session:
     def unchecked(self) -> tuple[Unchecked, ...]:
         return tuple(self._unchecked)
 
-    def read(self) -> Devices:
+    def read(self) -> Readings:
         if binding.device_count() != self._count:
             raise DevicesChanged
         known_gpus = self._inventory.gpus
@@ -75,7 +75,8 @@ class Session:
             else Gpu(known.card, lost=True)
             for uuid, known in known_gpus.items()
         )
-        return Devices(self.driver, gpus, {uuid: gpu.counters() for uuid, gpu in live.items()})
+        counters = {uuid: gpu.counters() for uuid, gpu in live.items()}
+        return {"driver": self.driver, "gpus": gpus, "counters": counters}
 
     def _enumerate(self) -> dict[str, Device]:
         devices = [Device.at(index) for index in range(self._count)]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
-from gpuwhy.diagnosis.gpu_track import GpuTrack, Sample
-from gpuwhy.diagnosis.series import mean, share
-from gpuwhy.diagnosis.view import Verdict, View
+from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
+from gpuwhy.diagnosis.history.series import mean, share
+from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.gpus import SLOWDOWNS
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from gpuwhy.diagnosis.view import Verdict, View
+from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import duration
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.activity import nvlink_rate, pcie_rate, power_ratio
-from gpuwhy.diagnosis.gpu_track import GpuTrack, Sample
-from gpuwhy.diagnosis.job_track import JobTrack
+from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
+from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.series import mean
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
-from gpuwhy.diagnosis.series import mean
-from gpuwhy.diagnosis.settings import PATIENCE
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.settings import PATIENCE
 from gpuwhy.text import byte_rate, duration
 
 

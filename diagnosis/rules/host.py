@@ -2,9 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuwhy.diagnosis.messages import place_of
-from gpuwhy.diagnosis.topology import behind_acs, behind_iommu, claim_false_p2p, gpu_names, slot_of
-from gpuwhy.diagnosis.view import View
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.messages import place_of
+from gpuwhy.diagnosis.rules.topology import (
+    behind_acs,
+    behind_iommu,
+    claim_false_p2p,
+    gpu_names,
+    slot_of,
+)
 from gpuwhy.model.findings import Culprit, Finding, Severity
 from gpuwhy.model.gpus import Gpu
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Annotated
 
-from gpuwhy.diagnosis.gpu_track import Sample
-from gpuwhy.diagnosis.job_track import JobTrack
-from gpuwhy.diagnosis.series import mean
-from gpuwhy.diagnosis.settings import PATIENCE
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.history.gpu import Sample
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.series import mean
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.settings import PATIENCE
 from gpuwhy.text import byte_size, capitalized, duration, named
 
 _NO_LAUNCHER = ("process", "docker", "kubernetes")  # so it may well be a notebook or a server

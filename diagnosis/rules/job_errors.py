@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpuwhy.diagnosis.messages import message_of, place_of
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.text import byte_size, capitalized, named
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.gpu_track import GpuTrack
-from gpuwhy.diagnosis.series import rises, share
-from gpuwhy.diagnosis.topology import has_nvswitch, is_virtual
-from gpuwhy.diagnosis.view import Verdict, View
+from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.series import rises, share
+from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.rules.topology import has_nvswitch, is_virtual
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import Link
 from gpuwhy.text import duration, named

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from gpuwhy.diagnosis.gpu_track import GpuTrack
-from gpuwhy.diagnosis.series import rises
-from gpuwhy.diagnosis.view import Verdict, View
+from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.series import rises
+from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.model.findings import Finding
 
 

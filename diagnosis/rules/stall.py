@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuwhy.diagnosis.job_track import JobTrack
-from gpuwhy.diagnosis.journal import Journal, Stall
-from gpuwhy.diagnosis.messages import message_of, place_of
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
-from gpuwhy.diagnosis.settings import PATIENCE
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.settings import PATIENCE
 from gpuwhy.text import duration, named
 
 # In windows.

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
-from gpuwhy.diagnosis.activity import is_asleep
-from gpuwhy.diagnosis.gpu_track import GpuTrack, Sample
-from gpuwhy.diagnosis.job_track import WORKING, JobTrack
+from gpuwhy.diagnosis.history.activity import is_asleep
+from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
+from gpuwhy.diagnosis.history.job import WORKING, JobTrack
+from gpuwhy.diagnosis.history.series import mean, quantile
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.clocks import (
     clock_limit,
     clock_of,
@@ -15,8 +17,6 @@ from gpuwhy.diagnosis.rules.clocks import (
     steadily_loaded,
 )
 from gpuwhy.diagnosis.rules.waiting import describe, is_working
-from gpuwhy.diagnosis.series import mean, quantile
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.text import agreeing, capitalized, duration, printable

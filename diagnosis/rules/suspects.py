@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuwhy.diagnosis.job_track import JobTrack
-from gpuwhy.diagnosis.journal import MAX_RANKS, Journal, Stall
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import MAX_RANKS, Journal, Stall
 from gpuwhy.model.events import Event
 from gpuwhy.text import agreeing, named
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.gpu_track import GpuTrack, Sample, at_power_limit
+from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample, at_power_limit
+from gpuwhy.diagnosis.history.series import mean, quantile, share
+from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.diagnosis.rules.clocks import clock_of, limit_ratio, megahertz
-from gpuwhy.diagnosis.series import mean, quantile, share
-from gpuwhy.diagnosis.view import Verdict, View
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import THERMAL_REASONS, Card, Reading
 from gpuwhy.text import duration

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.activity import nvlink_rate, pcie_rate, power_ratio
-from gpuwhy.diagnosis.gpu_track import GpuTrack
-from gpuwhy.diagnosis.job_track import JobTrack
-from gpuwhy.diagnosis.series import mean, share
-from gpuwhy.diagnosis.topology import lack_p2p, nvlinked, p2p_setting
-from gpuwhy.diagnosis.view import View
+from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
+from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.series import mean, share
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import byte_rate, duration, named
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from gpuwhy.diagnosis.job_track import WORKING, JobTrack
+from gpuwhy.diagnosis.history.job import WORKING, JobTrack
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.links import links_down
-from gpuwhy.diagnosis.topology import (
+from gpuwhy.diagnosis.rules.topology import (
     behind_acs,
     behind_iommu,
     claim_false_p2p,
     gpu_names,
     p2p_setting,
 )
-from gpuwhy.diagnosis.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.model.findings import RANK_STATES
 from gpuwhy.model.jobs import Worker
 from gpuwhy.text import byte_rate, named

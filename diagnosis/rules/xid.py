@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpuwhy.diagnosis.messages import place_of
-from gpuwhy.diagnosis.node_faults import NodeFault
-from gpuwhy.diagnosis.view import Verdict, View
-from gpuwhy.diagnosis.xids import XidInfo, describe_sxid, describe_xid
+from gpuwhy.diagnosis.history.node_faults import NodeFault
+from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.rules.messages import place_of
+from gpuwhy.diagnosis.rules.xid_table import XidInfo, describe_sxid, describe_xid
 from gpuwhy.model.events import OFF_THE_BUS_XID, RECOVERY_XID
 from gpuwhy.model.findings import Finding, Severity
 

@@ -2,6 +2,8 @@
 
 from gpuwhy.text import printable
 
+COULD_NOT_RUN = 2  # the exit status after a UserError
+
 
 def internal_error(error: BaseException) -> str:
     """One line on a bug of our own, with the place where it was raised."""

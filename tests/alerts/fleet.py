@@ -3,7 +3,7 @@
 import json
 import math
 
-from scripts.generate_rules import FOLDER
+from gpuwhy.deploy.generator.generate import FOLDER
 from tests.rig.servers import run_tool
 
 STEP_S = 10

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuwhy.daemon.metrics.catalogue import GROUPS
+from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
+from gpuwhy.deploy.generator.generate import FOLDER, generated
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import CAUSES
-from gpuwhy.diagnosis.settings import Settings
-from scripts.generate_rules import FOLDER, generated
+from gpuwhy.model.settings import Settings
 from tests.rig.servers import run_tool
 
 HERE = Path(__file__).parent

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from gpuwhy.daemon import values
-from gpuwhy.daemon.config import Config, load_config, parse_config
+from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.schema import Config, load_config, parse_config
 from gpuwhy.errors import UserError
 
 CLEAN = """\

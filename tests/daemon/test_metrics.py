@@ -4,11 +4,11 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.metrics.catalogue import families
-from gpuwhy.daemon.metrics.exposition import render
-from gpuwhy.daemon.state import Pipeline
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.outputs.metrics.catalogue import families
+from gpuwhy.daemon.outputs.metrics.exposition import render
+from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.gpus import Counters, Driver
 from gpuwhy.model.snapshot import CollectorStatus
 from tests.diagnosis.scene import Scene, horovod, xid

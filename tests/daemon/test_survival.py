@@ -5,12 +5,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from gpuwhy.daemon.agent import Agent
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.state import Pipeline
-from gpuwhy.daemon.values import Address
-from gpuwhy.diagnosis.memory import Memory
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.diagnosis.history.node import Memory
 from gpuwhy.diagnosis.rules.registry import RULES
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import horovod
 from tests.rig.node import RTX4090, TRAINING, Node

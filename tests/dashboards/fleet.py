@@ -3,15 +3,15 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gpuwhy.collectors.demo import loads
-from gpuwhy.collectors.demo.simulation import simulate
-from gpuwhy.collectors.demo.stories import STORIES, Scene, find_story
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.state import Pipeline
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.demo import loads
+from gpuwhy.daemon.demo.simulation import simulate
+from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
+from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Gpu
+from gpuwhy.model.settings import Settings
 from tests.dashboards.boards import RULES
 from tests.dashboards.grafana import STEP
 from tests.rig.servers import prometheus, run_tool

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuwhy.daemon.metrics.catalogue import GROUPS
+from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import CAUSES
 from gpuwhy.model.findings import RANK_STATES

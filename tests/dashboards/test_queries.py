@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from gpuwhy.collectors.demo.stories import STORIES
+from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import CAUSES
 from tests.dashboards.boards import BOARDS, overrides

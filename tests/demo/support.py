@@ -3,10 +3,10 @@ import json
 import math
 from pathlib import Path
 
-from gpuwhy.collectors.demo.simulation import simulate
-from gpuwhy.collectors.demo.stories import find_story
-from gpuwhy.daemon.state import Pipeline
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.demo.simulation import simulate
+from gpuwhy.daemon.demo.stories import find_story
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.model.settings import Settings
 
 START = 1_800_000_000
 WINDOW = 30

@@ -10,13 +10,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gpuwhy.collectors.recording import encode_recording
-from gpuwhy.daemon.commands import doctor
-from gpuwhy.daemon.doctor import ask
-from gpuwhy.daemon.doctor.ask import Unusable, ask_agent
-from gpuwhy.daemon.doctor.page import page
-from gpuwhy.daemon.report import report
-from gpuwhy.daemon.values import Address
+from gpuwhy.daemon.cli.commands import doctor
+from gpuwhy.daemon.cli.doctor import ask
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent
+from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.report import report
+from gpuwhy.daemon.recording import encode_recording
 from tests.demo.support import play, states
 from tests.rig.node import free_port
 

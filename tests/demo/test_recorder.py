@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from structlog.testing import capture_logs
 
-from gpuwhy.collectors.demo import loads
-from gpuwhy.collectors.demo.stories import Scene, find_story
-from gpuwhy.collectors.recording import load_recording
-from gpuwhy.daemon.config import Config, Recordings
-from gpuwhy.daemon.recorder import Recorder
+from gpuwhy.daemon.config.schema import Config, Recordings
+from gpuwhy.daemon.demo import loads
+from gpuwhy.daemon.demo.stories import Scene, find_story
+from gpuwhy.daemon.outputs.recorder import Recorder
+from gpuwhy.daemon.recording import load_recording
 from tests.demo.support import WINDOW, play, states
 
 

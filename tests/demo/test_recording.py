@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.collectors.demo.stories import STORIES
-from gpuwhy.collectors.recording import encode_recording, load_recording, read_recording, writer
-from gpuwhy.collectors.recording.privacy import Anonymizer
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.demo.stories import STORIES
+from gpuwhy.daemon.recording import encode_recording, load_recording, read_recording, writer
+from gpuwhy.daemon.recording.privacy import Anonymizer
 from gpuwhy.errors import UserError
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 from tests.demo.support import lines_of, packed, play
 from tests.fuzz import targets

@@ -4,14 +4,14 @@ from typing import get_args
 
 import pytest
 
-from gpuwhy.collectors.demo import loads
-from gpuwhy.collectors.demo.stories import STORIES, Scene, find_story
-from gpuwhy.collectors.recording import encode_recording
 from gpuwhy.daemon.cli import main
-from gpuwhy.daemon.recorder import SAVED_AFTER
-from gpuwhy.daemon.report import finding_json
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.demo import loads
+from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
+from gpuwhy.daemon.outputs.recorder import SAVED_AFTER
+from gpuwhy.daemon.outputs.report import finding_json
+from gpuwhy.daemon.recording import encode_recording
 from gpuwhy.model.events import Event, EventCode, EventKind
+from gpuwhy.model.settings import Settings
 from tests.demo.support import VERSION_1, lines_of, packed, play, states
 
 

@@ -2,13 +2,13 @@ from itertools import count, pairwise
 
 import pytest
 
-from gpuwhy.collectors.demo.stories import STORIES, find_story
-from gpuwhy.collectors.demo.tour import Tour
-from gpuwhy.daemon.commands.demo import DemoFeed
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.state import Pipeline
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.cli.commands.demo import DemoFeed
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.demo.stories import STORIES, find_story
+from gpuwhy.daemon.demo.tour import Tour
+from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError
+from gpuwhy.model.settings import Settings
 from tests.demo.support import WINDOW, alarms, play, states
 
 # Code, severity, cause and culprit ranks, worst first.

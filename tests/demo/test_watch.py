@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.collectors.demo import loads
-from gpuwhy.collectors.demo.simulation import Simulation
-from gpuwhy.collectors.demo.stories import Scene, find_story
-from gpuwhy.daemon.commands.doctor import LONGEST_SECONDS
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.doctor.page import page
-from gpuwhy.daemon.doctor.watch import watch
+from gpuwhy.daemon.cli.commands.doctor import LONGEST_SECONDS
+from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.cli.doctor.watch import watch
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.demo import loads
+from gpuwhy.daemon.demo.simulation import Simulation
+from gpuwhy.daemon.demo.stories import Scene, find_story
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.snapshot import Snapshot
 from tests.demo.support import START

@@ -6,11 +6,11 @@ from dataclasses import replace
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import remedy
 from gpuwhy.diagnosis.engine import Engine
-from gpuwhy.diagnosis.settings import Settings
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import THROTTLE_REASONS, Card, Driver, Gpu, Health, Link, Peer, Reading
 from gpuwhy.model.host import Host, Slot
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.rig import cards
 from tests.rig.cards import A100, A6000, B200, H100, IDLE, RTX3080, RTX4090, V100

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuwhy.collectors.recording import load_recording
+from gpuwhy.daemon.recording import load_recording
 from gpuwhy.diagnosis.engine import Engine
-from gpuwhy.diagnosis.settings import Settings
 from gpuwhy.model.gpus import THROTTLE_REASONS, Card, Driver, Gpu, Reading
 from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
 DATA = Path(__file__).parents[1] / "data/h100"

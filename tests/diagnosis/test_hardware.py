@@ -6,8 +6,8 @@ import pytest
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.causes import CAUSES
 from gpuwhy.diagnosis.checks import host_checks
+from gpuwhy.diagnosis.history.series import rises
 from gpuwhy.diagnosis.rules.registry import RULES
-from gpuwhy.diagnosis.series import rises
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.host import Slot

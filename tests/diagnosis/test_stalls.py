@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.diagnosis.incidents import merge_echoes
+from gpuwhy.diagnosis.history.echoes import merge_echoes
 from gpuwhy.diagnosis.postmortem import diagnose_events
 from gpuwhy.model.events import Event
 from tests.diagnosis.scene import NODES, Scene, fault, horovod, node_id, notice, timeout, words

@@ -14,7 +14,7 @@ FOUND = DATA / "fuzz"
 
 def logs(data):
     """No exception, and the same result wherever a read ends."""
-    from tests.formats.support import new_parser, parse
+    from tests.log_formats.support import new_parser, parse
 
     whole, split = new_parser(), new_parser()
     cut = zlib.crc32(data) % (len(data) + 1)
@@ -24,7 +24,7 @@ def logs(data):
 
 
 def config(data):
-    from gpuwhy.daemon.config import parse_config
+    from gpuwhy.daemon.config.schema import parse_config
 
     with contextlib.suppress(UserError):
         parse_config(data, "fuzz.yaml")
@@ -32,8 +32,8 @@ def config(data):
 
 def recording(data):
     """Whatever the reader lets through can be diagnosed and printed."""
-    from gpuwhy.collectors.recording import read_recording
-    from gpuwhy.daemon.commands import replay
+    from gpuwhy.daemon.cli.commands import replay
+    from gpuwhy.daemon.recording import read_recording
 
     with contextlib.suppress(UserError):
         read = read_recording(data)
@@ -65,10 +65,10 @@ def _small_recordings():
     """A few snapshots of each demo story, cut down to two GPUs."""
     from dataclasses import replace
 
-    from gpuwhy.collectors.demo.simulation import simulate
-    from gpuwhy.collectors.demo.stories import STORIES
-    from gpuwhy.collectors.recording import encode_recording
-    from gpuwhy.diagnosis.settings import Settings
+    from gpuwhy.daemon.demo.simulation import simulate
+    from gpuwhy.daemon.demo.stories import STORIES
+    from gpuwhy.daemon.recording import encode_recording
+    from gpuwhy.model.settings import Settings
 
     for story in STORIES:
         small = replace(story, ranks=2, machine=replace(story.machine, gpus=2))

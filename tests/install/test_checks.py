@@ -10,9 +10,9 @@ import bcrypt
 import pytest
 import yaml
 
-from gpuwhy.daemon.install import program, scrape
-from gpuwhy.daemon.values import Address
-from gpuwhy.daemon.web.config import WebConfig, load_web_config
+from gpuwhy.daemon.cli.install import program, scrape
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.web.config import WebConfig, load_web_config
 from gpuwhy.errors import UserError
 from tests.rig.node import H100, Node, executable, free_port
 

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.cli import main
-from gpuwhy.daemon.config import load_config
-from gpuwhy.daemon.install import files, program
+from gpuwhy.daemon.cli.install import files, program
+from gpuwhy.daemon.config.schema import load_config
 
 CONFIG, UNIT = "etc/gpuwhy/config.yaml", "etc/systemd/system/gpuwhy.service"
 ENABLED = "etc/systemd/system/multi-user.target.wants/gpuwhy.service"

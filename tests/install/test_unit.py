@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuwhy.daemon.config import Config, load_config, parse_config
-from gpuwhy.daemon.install.files import unit_text
+from gpuwhy.daemon.cli.install.files import unit_text
+from gpuwhy.daemon.config.schema import Config, load_config, parse_config
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 UNIT = REPOSITORY / "deploy/systemd/gpuwhy.service"

@@ -1,4 +1,4 @@
-"""Real processes, a list that stands for NVML's, and a JobSource on an injected clock."""
+"""Real processes, a list that stands for NVML's, and a JobCollector on an injected clock."""
 
 import os
 import signal
@@ -9,9 +9,11 @@ from contextlib import suppress
 
 import pytest
 
+from gpuwhy.collectors.jobs.collector import JobCollector
 from gpuwhy.collectors.jobs.procfs import read, read_stat
-from gpuwhy.collectors.jobs.source import JobSource
+from gpuwhy.collectors.protocol import Context
 from gpuwhy.model.gpus import Card, Gpu, GpuProcess
+from gpuwhy.model.snapshot import Snapshot
 
 GIB = 1 << 30
 NOBODY = 65534
@@ -71,7 +73,7 @@ class Scene:
                 child.communicate()
 
     def restart(self, procfs="/proc", discover=True):
-        self.source = JobSource(str(procfs), discover, slow_interval=1)
+        self.source = JobCollector(str(procfs), discover, slow_interval=1)
 
     def start(self, command=SLEEP, env=(), **options):
         """A text is run by the shell."""
@@ -130,17 +132,17 @@ class Scene:
 
     def poll(self, seconds=1.0):
         self.now += seconds
-        return self.source.poll(self.now, self.gpus())
+        return self.source.poll(Context(Snapshot(self.now, 0, gpus=self.gpus())))
 
     def jobs(self):
-        return sorted(self.poll().value.jobs, key=lambda job: job.gpus)
+        return sorted(self.poll().readings["jobs"], key=lambda job: job.gpus)
 
     def job(self):
         (job,) = self.jobs()
         return job
 
     def files(self):
-        return sorted(os.path.basename(output.name) for output in self.poll().value.outputs)
+        return sorted(os.path.basename(output.name) for output in self.poll().readings["job_files"])
 
     def reasons(self):
         return " ".join(each.reason for each in self.poll().unchecked)

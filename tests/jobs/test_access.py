@@ -13,7 +13,7 @@ import pytest
 
 from gpuwhy.collectors.jobs import access
 from gpuwhy.collectors.jobs.access import open_output
-from gpuwhy.collectors.poll import Output
+from gpuwhy.model.jobs import JobFile
 from tests.jobs.scene import NOBODY, needs_root
 
 pytestmark = needs_root
@@ -34,7 +34,7 @@ def home():
 
 
 def output(kind, pid, rest):
-    return Output("job", kind, f"/proc/{pid}/{rest}", "name", pid, NOBODY, time.time())
+    return JobFile("job", kind, f"/proc/{pid}/{rest}", "name", pid, NOBODY, time.time())
 
 
 def holding(scene, path, flags, **options):

@@ -72,7 +72,7 @@ def run_container(scene, cgroup, env=()):
 
 def logs(scene):
     found = []
-    for output in scene.poll().value.outputs:
+    for output in scene.poll().readings["job_files"]:
         with open(open_output(output)) as file:
             found.append((output.kind, file.read(), len(output.stderr_of)))
     return found
@@ -101,7 +101,7 @@ def test_another_containers_log_is_refused(scene):
     root = run_container(scene, DOCKER)
     write(root / "var/lib/docker" / DOCKER_LOG)
     write(root / "var/lib/docker" / DOCKER_LOG.replace(ID, OTHER))
-    output = scene.poll().value.outputs[0]
+    output = scene.poll().readings["job_files"][0]
     with pytest.raises(OSError, match="not the log of the job's container"):
         open_output(replace(output, path=output.path.replace(ID, OTHER)))
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from gpuwhy.collectors.jobs.source import JobSource
+from gpuwhy.collectors.jobs.collector import JobCollector
 from tests.jobs.scene import GIB, torchrun
 
 
@@ -30,7 +30,7 @@ def reads(monkeypatch):
 
 
 def test_between_samples_only_a_jobs_two_streams_are_looked_at(scene, reads):
-    scene.source = JobSource("/proc", True, slow_interval=15)
+    scene.source = JobCollector("/proc", True, slow_interval=15)
     with open(scene.folder / "job.log", "w") as log:
         scene.ranks((torchrun(rank, 8) for rank in range(8)), stdout=log, stderr=log)
     first = scene.poll()
@@ -67,7 +67,7 @@ def test_jobs_that_come_and_go_leave_nothing_behind(scene):
     for pid in range(1001, 3001):
         entry = entry.rename(entry.with_name(str(pid)))
         scene.listed = {0: {pid: GIB, pid + 100_000: GIB}}
-        job_id = scene.poll().value.outputs[0].job_id
+        job_id = scene.poll().readings["job_files"][0].job_id
         if pid <= 1500:
             ids.add(job_id)
         if pid in (2000, 3000):

@@ -35,8 +35,8 @@ def test_ranks_that_share_a_file_give_one_output(scene):
         children = scene.ranks([torchrun(0), torchrun(1)], stdout=log, stderr=log)
         log.write("hello")
     poll = scene.poll()
-    (output,) = poll.value.outputs
-    assert output.job_id == poll.value.jobs[0].job_id
+    (output,) = poll.readings["job_files"]
+    assert output.job_id == poll.readings["jobs"][0].job_id
     assert (output.name, output.appending) == (str(scene.folder / "job.log"), False)
     assert sorted(output.stderr_of) == sorted(child.pid for child in children)
     assert output.job_started == pytest.approx(os.stat(output.name).st_mtime, abs=20)
@@ -48,7 +48,7 @@ def test_separate_streams_and_appending(scene):
     scene.start(f"{RANK} > out 2>> err")
     (pid,) = scene.pids(1)
     scene.put(0, pid)
-    found = {o.name[-3:]: (o.appending, o.stderr_of) for o in scene.poll().value.outputs}
+    found = {o.name[-3:]: (o.appending, o.stderr_of) for o in scene.poll().readings["job_files"]}
     assert found == {"out": (False, ()), "err": (True, (pid,))}
 
 
@@ -56,7 +56,7 @@ def test_a_file_that_an_older_script_holds_may_have_an_earlier_run(scene, monkey
     monkeypatch.setattr(discovery, "_EARLIER_TICKS", 2)
     scene.start(f"exec > job.log 2>&1; sleep 0.1; {RANK}; true")
     scene.spread(scene.pids(1))
-    assert [output.appending for output in scene.poll().value.outputs] == [True]
+    assert [output.appending for output in scene.poll().readings["job_files"]] == [True]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_pipes_are_followed_to_the_process_that_writes_the_file(scene, command, 
     (pid,) = scene.pids(1)
     scene.put(0, pid)
     until(lambda: scene.files() == files)
-    assert all(output.stderr_of == (pid,) for output in scene.poll().value.outputs)
+    assert all(output.stderr_of == (pid,) for output in scene.poll().readings["job_files"])
     assert not scene.reasons()
 
 
@@ -116,7 +116,7 @@ def test_srun_writes_what_slurmstepd_reads(scene):
 def test_no_byte_is_taken_from_a_pipe(scene):
     child = scene.start("echo mine; echo $$ >> pids; exec sleep 300", stdout=-1)
     scene.spread(scene.pids(1))
-    for output in scene.poll().value.outputs:
+    for output in scene.poll().readings["job_files"]:
         content(output)
     assert child.stdout.readline() == b"mine\n"
 
@@ -134,19 +134,21 @@ def test_a_rank_that_redirects_itself_later(scene):
     child = scene.start("read _; exec > job.log 2>&1; read _", stdin=-1)
     scene.put(0, child.pid)
     scene.poll()
-    assert scene.poll(3600).value.outputs == ()
+    assert scene.poll(3600).readings["job_files"] == ()
     os.write(child.stdin.fileno(), b"\n")
     until(lambda: os.readlink(f"/proc/{child.pid}/fd/2").endswith("job.log"))
     between_samples = scene.poll(0.01)
-    assert [output.name for output in between_samples.value.outputs] == [f"{scene.folder}/job.log"]
+    assert [output.name for output in between_samples.readings["job_files"]] == [
+        f"{scene.folder}/job.log"
+    ]
 
 
 def test_the_output_moves_to_a_rank_that_is_still_there(scene):
     with open(scene.folder / "job.log", "w") as log:
         children = scene.ranks([torchrun(0), torchrun(1)], stdout=log, stderr=log)
-    (output,) = scene.poll().value.outputs
+    (output,) = scene.poll().readings["job_files"]
     scene.end(next(child for child in children if child.pid == output.pid))
-    (output,) = scene.poll().value.outputs
+    (output,) = scene.poll().readings["job_files"]
     assert content(output) == b""
 
 
@@ -167,8 +169,8 @@ def test_output_that_is_in_no_file_is_reported(scene, command, reason):
     scene.spread(scene.pids(1))
     until(lambda: reason in scene.reasons())
     poll = scene.poll()
-    assert poll.value.outputs == ()
-    assert poll.value.jobs[0].job_id in poll.unchecked[0].subject
+    assert poll.readings["job_files"] == ()
+    assert poll.readings["jobs"][0].job_id in poll.unchecked[0].subject
 
 
 def test_ranks_whose_output_is_lost_are_counted(scene):
@@ -182,7 +184,7 @@ def test_ranks_whose_output_is_lost_are_counted(scene):
 def test_nccl_debug_file(scene, relative):
     folder = "." if relative else scene.folder
     (child,) = scene.ranks([{"NCCL_DEBUG_FILE": f"{folder}/nccl.%h.%p.100%%"}])
-    (output,) = scene.poll().value.outputs
+    (output,) = scene.poll().readings["job_files"]
     path = scene.folder / f"nccl.{socket.gethostname().partition('.')[0]}.{child.pid}.100%"
     assert output.name == str(path)
     with pytest.raises(FileNotFoundError):
@@ -195,7 +197,7 @@ def test_discovery_can_be_turned_off(scene):
     scene.restart(discover=False)
     scene.ranks([{"NCCL_DEBUG_FILE": "nccl.log"}])
     poll = scene.poll()
-    assert (len(poll.value.jobs), poll.value.outputs, poll.unchecked) == (1, (), ())
+    assert (len(poll.readings["jobs"]), poll.readings["job_files"], poll.unchecked) == (1, (), ())
 
 
 def test_outputs_past_the_limit_are_counted_once(scene, monkeypatch):

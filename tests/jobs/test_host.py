@@ -5,8 +5,10 @@ import struct
 
 import pytest
 
-from gpuwhy.collectors.host import HostSource
-from gpuwhy.model.gpus import Card
+from gpuwhy.collectors.host.collector import HostCollector
+from gpuwhy.collectors.protocol import Context
+from gpuwhy.model.gpus import Card, Gpu
+from gpuwhy.model.snapshot import Snapshot
 
 BUS, SWITCH, ROOT_PORT = "0000:1a:00.0", "0000:19:08.0", "0000:17:00.0"
 CARDS = [Card(0, "GPU-0", "A6000", BUS)]
@@ -18,6 +20,11 @@ def config(acs_control=None):
     struct.pack_into("<I", space, 0x100, 0x0001 | (0 if acs_control is None else 0x148 << 20))
     struct.pack_into("<IHH", space, 0x148, 0x1000D, 0x5F, acs_control or 0)
     return bytes(space)
+
+
+def host_of(collector, now, cards):
+    context = Context(Snapshot(now, 0, gpus=tuple(map(Gpu, cards))))
+    return collector.poll(context).readings["host"]
 
 
 class Machine:
@@ -34,10 +41,10 @@ class Machine:
         (self.device.parent.parent / "config").write_bytes(root_port)
 
     def source(self):
-        return HostSource(str(self.proc), str(self.sys), slow_interval=15)
+        return HostCollector(str(self.proc), str(self.sys), slow_interval=15)
 
     def host(self, cards=CARDS):
-        return self.source().poll(0, cards).value
+        return host_of(self.source(), 0, cards)
 
     def slot(self):
         return self.host().slots[BUS]
@@ -134,28 +141,28 @@ def test_a_card_that_is_passed_through_means_a_virtual_machine(machine):
 
 def test_the_fabric_manager_starts_and_stops(machine, scene):
     source = machine.source()
-    assert source.poll(0, CARDS).value.fabric_manager_running is None, "no process is in view"
+    assert host_of(source, 0, CARDS).fabric_manager_running is None, "no process is in view"
     (machine.proc / "2").mkdir()
     (machine.proc / "2/comm").write_text("kthreadd\n")
-    assert source.poll(15, CARDS).value.fabric_manager_running is False
+    assert host_of(source, 15, CARDS).fabric_manager_running is False
     (scene.folder / "nv-fabricmanager").symlink_to(shutil.which("sleep"))
     child = scene.start(["./nv-fabricmanager", "300"])
     (machine.proc / str(child.pid)).symlink_to(f"/proc/{child.pid}")
-    assert source.poll(30, CARDS).value.fabric_manager_running is True
+    assert host_of(source, 30, CARDS).fabric_manager_running is True
     child.kill()
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-    assert source.poll(45, CARDS).value.fabric_manager_running is False
+    assert host_of(source, 45, CARDS).fabric_manager_running is False
 
 
 def test_the_same_object_is_handed_on_until_something_changes(machine):
     source = machine.source()
-    assert source.poll(0, []).value.slots == {}
-    first = source.poll(1, CARDS).value
-    assert all(source.poll(now, CARDS).value is first for now in (2, 20, 1000))
+    assert host_of(source, 0, []).slots == {}
+    first = host_of(source, 1, CARDS)
+    assert all(host_of(source, now, CARDS) is first for now in (2, 20, 1000))
     machine.bridges(config(0x1D), config())
-    assert source.poll(2000, CARDS).value.slots[BUS].acs_bridges == (SWITCH,)
+    assert host_of(source, 2000, CARDS).slots[BUS].acs_bridges == (SWITCH,)
 
 
 def test_this_machine():
-    host = HostSource("/proc", "/sys", 15).poll(0, []).value
+    host = host_of(HostCollector("/proc", "/sys", 15), 0, [])
     assert host.kernel == os.uname().release and host.cpu_vendor is not None

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpuwhy.collectors.jobs import source
+from gpuwhy.collectors.jobs import collector as source
 from gpuwhy.collectors.jobs.procfs import read_stat
 from tests.jobs.scene import GIB, NOBODY, RANK, needs_root, seats, torchrun, until
 

@@ -7,9 +7,9 @@ import threading
 import time
 from contextlib import contextmanager
 
-from gpuwhy.collectors.logs.kernel import KernelSource
-from gpuwhy.collectors.logs.source import LogSource
-from gpuwhy.collectors.poll import Output
+from gpuwhy.collectors.logs.collector import LogCollector
+from gpuwhy.collectors.logs.kernel import KernelCollector
+from gpuwhy.model.jobs import JobFile
 
 INTERVAL = 1.0
 NOBODY = 65534
@@ -84,7 +84,7 @@ class Agent:
     def poll(self, times=1):
         for _ in range(times):
             self.now += INTERVAL
-            outputs = () if isinstance(self.source, KernelSource) else (self.outputs,)
+            outputs = () if isinstance(self.source, KernelCollector) else (self.outputs,)
             self.last = self.source.poll(self.now, *outputs)
             self.events += self.last.events
         return self.last
@@ -114,10 +114,10 @@ class Node:
 
     def start(self, *globs, outputs=(), patterns=()):
         paths = [str(self.logs / glob) for glob in globs]
-        return self._started(LogSource(paths, patterns, self.state, INTERVAL), outputs)
+        return self._started(LogCollector(paths, patterns, self.state, INTERVAL), outputs)
 
     def start_kernel(self, path):
-        return self._started(KernelSource(str(path), self.state, INTERVAL), ())
+        return self._started(KernelCollector(str(path), self.state, INTERVAL), ())
 
     def kill(self, agent):
         """As kill -9 does: the next agent finds only what had been written by now."""
@@ -136,7 +136,7 @@ class Node:
         self.processes += own
         tick()
         return [
-            Output(job_id, "descriptor", f"/proc/{one.pid}/fd/2", str(path), one.pid, os.getuid(),
+            JobFile(job_id, "descriptor", f"/proc/{one.pid}/fd/2", str(path), one.pid, os.getuid(),
                    started, appending="a" in mode, stderr_of=(one.pid,))
             for one in own
         ]  # fmt: skip

@@ -5,10 +5,10 @@ import resource
 import pytest
 
 from gpuwhy.collectors.logs import globbed
+from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.followed import FollowedFiles
 from gpuwhy.collectors.logs.marks import Mark
 from gpuwhy.collectors.logs.reading import Reading
-from gpuwhy.collectors.logs.source import LogSource
 from gpuwhy.model.events import UserPattern
 from tests.logs.support import NOBODY, STEP, append, open_files, stall, tick, unprivileged, xid
 
@@ -230,7 +230,7 @@ def test_the_operators_patterns_apply(node):
 
 
 def test_without_a_state_folder_nothing_is_written(node):
-    source = LogSource([str(node.log)], (), None, 5.0)
+    source = LogCollector([str(node.log)], (), None, 5.0)
     source.poll(0.0, ())
     tick()
     append(node.log, stall(1))

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from gpuwhy.collectors.logs import outbox
-from gpuwhy.collectors.logs.kernel import KernelSource
-from gpuwhy.collectors.logs.source import LogSource
+from gpuwhy.collectors.logs.collector import LogCollector
+from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.model.events import Event
 from tests.logs.support import STEP, Agent, append, stall, unprivileged, xid
 
@@ -65,7 +65,11 @@ def test_after_a_reload_the_new_source_takes_the_old_ones_acknowledgements(node,
     agent.until(lambda: len(agent.events) == 2)
     agent.source.close()
     path = str(node.log)
-    new = KernelSource(path, node.state, 1.0) if kernel else LogSource([path], (), node.state, 1.0)
+    new = (
+        KernelCollector(path, node.state, 1.0)
+        if kernel
+        else LogCollector([path], (), node.state, 1.0)
+    )
     again = Agent(new, node.state)
     again.source.acknowledge(agent.events[:1])
     again.poll(2)
@@ -194,9 +198,9 @@ def test_a_flood_crowds_only_itself_out_of_the_outbox():
 
 SERVE = """
 import os, pathlib, sys, time
-from gpuwhy.collectors.logs.source import LogSource
+from gpuwhy.collectors.logs.collector import LogCollector
 
-source = LogSource([sys.argv[1]], (), pathlib.Path(sys.argv[2]), 5.0)
+source = LogCollector([sys.argv[1]], (), pathlib.Path(sys.argv[2]), 5.0)
 while True:
     events = source.poll(time.monotonic(), ()).events
     ranks = " ".join(str(rank) for event in events for rank in event.missing_ranks)

@@ -1,9 +1,12 @@
-"""An NvmlSource in a process of its own, since a process can load only one NVML library."""
+"""An NvmlCollector in a process of its own, since a process can load only one NVML library."""
 
 import ctypes
 import pickle
 import subprocess
 import sys
+
+from gpuwhy.collectors.protocol import Context
+from gpuwhy.model.snapshot import Snapshot
 
 SLOW_S = 15
 
@@ -34,7 +37,7 @@ class Poller:
         self.now += after
         self.last = self.ask("poll", self.now)
         self.events += self.last.events
-        return self.last.value
+        return Snapshot(self.now, 0, **self.last.readings)
 
     def run(self, seconds):
         return [self.poll() for _ in range(seconds)]
@@ -53,14 +56,18 @@ class Poller:
 def serve():
     import pynvml
 
-    from gpuwhy.collectors.nvml import source
+    from gpuwhy.collectors.nvml import collector as source
 
     # Real time passes between a poll's calls, which a loaded machine would turn into error.
     source.time = type("FrozenTime", (), {"monotonic": staticmethod(lambda: 0.0)})
-    nvml = source.NvmlSource(SLOW_S)
+    nvml = source.NvmlCollector(SLOW_S)
+
+    def poll(now):
+        return nvml.poll(Context(Snapshot(now, 0)))
+
     verbs = {
-        "poll": nvml.poll,
-        "poll_unseen": lambda times: len([nvml.poll(now).problem for now in times]),
+        "poll": poll,
+        "poll_unseen": lambda times: len([poll(now).problem for now in times]),
         "close": nvml.close,
         "count": lambda name: ctypes.c_long.in_dll(pynvml.nvmlLib, f"fake_{name}").value,
     }
@@ -70,7 +77,7 @@ def serve():
         if pynvml.nvmlLib:
             pynvml.nvmlLib.fake_reload_now()
         if verb == "poll_beside_last":  # one pickle keeps the objects that they share identical
-            reply = earlier, nvml.poll(*arguments)
+            reply = earlier, poll(*arguments)
         else:
             reply = earlier = verbs[verb](*arguments)
         pickle.dump(reply, sys.stdout.buffer)

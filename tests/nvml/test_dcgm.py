@@ -6,8 +6,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
-from gpuwhy.daemon.metrics.dcgm import dcgm_families
-from gpuwhy.daemon.metrics.exposition import render
+from gpuwhy.daemon.outputs.metrics.dcgm import dcgm_families
+from gpuwhy.daemon.outputs.metrics.exposition import render
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.snapshot import Snapshot
 from tests.rig.node import H100, POWER_CAPPED, RTX4090

@@ -24,7 +24,9 @@ def test_unchanged_cards_and_health_are_the_same_objects(rig):
     node, poller = rig(H100, 2)
     poller.settle()
     node.set(1, field94=1)
-    before, after = (p.value.gpus for p in poller.ask("poll_beside_last", poller.now + SLOW_S))
+    before, after = (
+        p.readings["gpus"] for p in poller.ask("poll_beside_last", poller.now + SLOW_S)
+    )
     assert before[0].card is after[0].card and before[1].card is after[1].card
     assert before[0].health is after[0].health and before[1].health is not after[1].health
 

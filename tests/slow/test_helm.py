@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from gpuwhy.daemon.config import parse_config
+from gpuwhy.daemon.config.schema import parse_config
 from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, run
 

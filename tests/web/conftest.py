@@ -1,7 +1,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from gpuwhy.daemon.web import conversation, watcher
+from gpuwhy.daemon.outputs.web import conversation, watcher
 from tests.web.site import Certificates, Site, played, save
 
 

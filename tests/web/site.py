@@ -10,14 +10,14 @@ from contextlib import closing
 import bcrypt
 import trustme
 
-from gpuwhy.collectors.demo.simulation import simulate
-from gpuwhy.collectors.demo.stories import find_story
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.state import Pipeline
-from gpuwhy.daemon.values import Address
-from gpuwhy.daemon.web.server import WebServer
-from gpuwhy.diagnosis.settings import Settings
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.demo.simulation import simulate
+from gpuwhy.daemon.demo.stories import find_story
+from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.web.server import WebServer
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.model.settings import Settings
 
 PATIENCE = 30
 START = 1_800_000_000

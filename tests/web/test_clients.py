@@ -11,9 +11,9 @@ from socket import IPPROTO_TCP, TCP_NODELAY, create_connection
 
 import pytest
 
-from gpuwhy.collectors import recording
-from gpuwhy.daemon.web import conversation, crowd, rationed
-from gpuwhy.daemon.web.stream import Stream
+from gpuwhy.daemon import recording
+from gpuwhy.daemon.outputs.web import conversation, crowd, rationed
+from gpuwhy.daemon.outputs.web.stream import Stream
 from tests.rig.node import H100, Node, until
 from tests.web.site import PATIENCE, SCRAPE, ask, is_closed
 

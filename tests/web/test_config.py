@@ -1,7 +1,7 @@
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from gpuwhy.daemon.web.config import load_web_config
+from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.errors import UserError
 from tests.web.site import hashed, save
 

@@ -3,10 +3,10 @@ import socket
 
 import pytest
 
-from gpuwhy.daemon.board import Board
-from gpuwhy.daemon.config import Config
-from gpuwhy.daemon.values import Address
-from gpuwhy.daemon.web.server import WebServer
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.errors import UserError
 from tests.rig.agent import until
 from tests.web.site import SCRAPE, is_closed

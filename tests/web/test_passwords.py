@@ -3,7 +3,7 @@ import threading
 import bcrypt
 import pytest
 
-from gpuwhy.daemon.web import passwords
+from gpuwhy.daemon.outputs.web import passwords
 from gpuwhy.errors import UserError
 from tests.rig.agent import until
 from tests.web.site import PATIENCE, SCRAPE, basic, hashed, save

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.collectors import recording
-from gpuwhy.daemon.web import routes
-from gpuwhy.daemon.web.conversation import REFUSALS
-from gpuwhy.daemon.web.history import history_json
+from gpuwhy.daemon import recording
+from gpuwhy.daemon.outputs.web import routes
+from gpuwhy.daemon.outputs.web.conversation import REFUSALS
+from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from tests.web.site import SCRAPE, START, ask, played
 

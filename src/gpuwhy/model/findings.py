@@ -39,6 +39,8 @@ class Finding:
     since: float = 0.0  # Unix time
     age_seconds: float = 0.0  # by the monotonic clock
     until: float | None = None  # Unix time, once cleared
+    ends_at: float | None = None  # monotonic: when a logged fault ends if no more is heard of it
+    uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
 
     @property
     def key(self) -> FindingKey:
@@ -90,3 +92,5 @@ class Diagnosis:
     recent: tuple[Finding, ...] = ()  # cleared earlier, newest first
     jobs: tuple[JobStatus, ...] = ()
     totals: Totals = field(default_factory=Totals)
+    warming_up: bool = False  # too soon after the start for no finding to mean that all is well
+    unjudged_events: bool = False  # a warning waits for a longer look at its job

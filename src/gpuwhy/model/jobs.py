@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,21 @@ class Job:
     def size(self) -> int:
         """Ranks on all nodes, as far as is known."""
         return max(self.world_size or 0, len(self.workers))
+
+
+@dataclass(frozen=True, slots=True)
+class JobFile:
+    """A file that a job may be writing to. Only `jobs.access.open_output` may open it."""
+
+    job_id: str
+    kind: Literal["descriptor", "named", "container"]
+    path: str  # what to open, such as /proc/12/fd/2
+    name: str  # what a person calls it, such as /home/ada/train.log
+    pid: int  # the process that holds or names it
+    uid: int  # the job's user
+    job_started: float  # Unix time
+    appending: bool = False  # it may hold an earlier run: O_APPEND, or held by an older script
+    stderr_of: tuple[int, ...] = ()  # the workers whose standard error ends here
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
-from gpuwhy.model.jobs import Job, JobLog
+from gpuwhy.model.jobs import Job, JobFile, JobLog
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,9 @@ class Unchecked:
 
 @dataclass(frozen=True, slots=True)
 class CollectorStatus:
-    name: str  # nvml, jobs, logs, kernel or host
+    """How a collector, an output or the diagnosis itself is doing."""
+
+    name: str
     up: bool
     problem: str = ""
     last_success: float | None = None  # Unix time
@@ -41,3 +43,5 @@ class Snapshot:
     collectors: tuple[CollectorStatus, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     simulated: bool = False
+    job_files: tuple[JobFile, ...] = ()
+    release_requested: bool = False  # an operator wants NVML let go of

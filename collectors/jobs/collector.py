@@ -1,0 +1,221 @@
+"""The jobs on the GPUs, and the files that they write to."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuwhy.collectors.digest import digest
+from gpuwhy.collectors.jobs.activity import Activity
+from gpuwhy.collectors.jobs.launchers import Identifier
+from gpuwhy.collectors.jobs.placement import Placement
+from gpuwhy.collectors.jobs.processes import Process, ProcessTable
+from gpuwhy.collectors.jobs.procfs import Stat, read_stat
+from gpuwhy.collectors.jobs.streams import Tracer
+from gpuwhy.collectors.jobs.tracked import TrackedJob
+from gpuwhy.collectors.jobs.workers import Member, memory_held
+from gpuwhy.collectors.protocol import Context, Poll, Readings
+from gpuwhy.model.jobs import Job, JobSetup, Worker
+from gpuwhy.model.snapshot import Snapshot, Unchecked
+from gpuwhy.text import named
+
+MAX_PROCESSES = 4096
+_LONGEST_SAMPLE_SECONDS = 4.0
+_SAMPLES_A_SLOW_INTERVAL = 4
+_SLOW_INTERVALS_A_TRACE = 4
+_PRIVILEGES = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+
+
+class JobCollector:
+    """Between samples, a poll that finds the same processes reads only where their output goes."""
+
+    def __init__(self, procfs: str, discover: bool, slow_interval: float) -> None:
+        self._table = ProcessTable(procfs.rstrip("/"))
+        self._identifier = Identifier(self._table)
+        self._discover = discover
+        period = min(slow_interval / _SAMPLES_A_SLOW_INTERVAL, _LONGEST_SAMPLE_SECONDS)
+        self._sample_gap = period * 0.9  # a poll that comes a little early still counts
+        self._longest_trace_wait = slow_interval * _SLOW_INTERVALS_A_TRACE
+        self._next_sample = float("-inf")
+        self._placement = Placement()
+        self._jobs: dict[str, TrackedJob] = {}
+        self._job_of: dict[int, TrackedJob] = {}
+        self._ended: set[int] = set()  # NVML lists a process for a while after its end
+        self._absent: dict[int, bool] = {}  # not in /proc; True once that is no passing race
+        self._refused: set[int] = set()
+        self._dropped: Counter[str] = Counter()
+        self._last = self._publish()
+
+    def poll(self, context: Context) -> Poll:
+        now, moved = context.now, self._placement.update(context.snapshot.gpus)
+        sampling = now >= self._next_sample and bool(self._placement.memory)
+        if self._discover:
+            for job in self._jobs.values():
+                job.notice_redirection(now)
+        if moved or sampling or self._absent or self._traces_due(now):
+            try:
+                self._refresh(now, moved or bool(self._absent), sampling)
+            finally:
+                self._identifier.end_poll()
+                self._table.end_poll(keep_tree=bool(self._jobs))
+        return self._last
+
+    def _traces_due(self, now: float) -> bool:
+        return self._discover and any(job.trace_due(now) for job in self._jobs.values())
+
+    def _refresh(self, now: float, moved: bool, sampling: bool) -> None:
+        changed: set[TrackedJob] = set()
+        for pid in self._job_of.keys() - self._placement.memory.keys():
+            changed.add(self._release(pid, now))
+        if sampling:
+            self._next_sample = now + self._sample_gap
+            changed.update(self._jobs.values())
+            self._sample(now)
+        if moved or sampling:
+            self._admit(now)
+            for pid, job in self._job_of.items():
+                member, memory = job.members[pid], self._placement.memory[pid]
+                if member.memory != memory:
+                    member.memory = memory
+                    changed.add(job)
+        for job in changed:
+            if job.members:
+                job.rebuild()
+        if self._discover:
+            self._trace(now)
+        self._last = self._publish()
+
+    def _sample(self, now: float) -> None:
+        for pid, job in list(self._job_of.items()):
+            member = job.members[pid]
+            stat, before = read_stat(self._table.procfs, pid), member.process.stat
+            if stat is None or stat.dead or stat.started != before.started:
+                self._release(pid, now)
+                self._ended.add(pid)
+                self._placement.forget(pid)
+            elif stat.image not in (0, before.image):
+                self._release(pid, now)  # it now runs another program, and is admitted afresh
+            else:
+                job.cpu_seconds += member.activity.sample(now, stat, self._table, self._job_of)
+                member.orphaned = member.orphaned or self._lost_parent(member, stat)
+
+    def _lost_parent(self, member: Member, stat: Stat) -> bool:
+        identity = member.identity
+        if not identity.is_rank:
+            return False
+        if stat.parent != member.process.stat.parent:
+            return True
+        top = (
+            stat
+            if identity.top.pid == stat.pid
+            else read_stat(self._table.procfs, identity.top.pid)
+        )
+        return top is not None and top.parent != identity.top.parent
+
+    def _release(self, pid: int, now: float) -> TrackedJob:
+        job = self._job_of.pop(pid)
+        job.remove(pid, now)
+        if not job.members:
+            del self._jobs[job.job.job_id]
+        return job
+
+    def _admit(self, now: float) -> None:
+        listed = self._placement.memory
+        self._ended.intersection_update(listed)
+        new = sorted(listed.keys() - self._job_of.keys())
+        room = MAX_PROCESSES - len(self._job_of)
+        new, refused = new[:room], set(new[room:])
+        if passed := len(refused - self._refused):
+            self._dropped["gpu_processes"] += passed
+        self._refused = refused
+
+        was_absent, self._absent = self._absent, {}
+        processes = []
+        for pid in new:
+            if process := self._table.get(pid):
+                processes.append(process)
+            elif self._placement.is_remembered(pid):
+                self._placement.forget(pid)
+            elif pid not in self._ended and read_stat(self._table.procfs, pid) is None:
+                self._absent[pid] = pid in was_absent
+        # The oldest first, so that after a restart the same job wins a contested id.
+        members = [self._join(p, now) for p in sorted(processes, key=lambda p: p.key[::-1])]
+        for member in members:
+            member.activity.sample(now, member.process.stat, self._table, self._job_of)
+
+    def _join(self, process: Process, now: float) -> Member:
+        self._ended.discard(process.pid)
+        identity = self._identifier.identify(process)
+        ancestors = tuple(ancestor.pid for ancestor in self._table.ancestors(process))
+        member = Member(process, identity, Activity(process), ancestors, identity.orphaned)
+        job_id = identity.job_id
+        if rival := self._jobs.get(job_id):
+            variant = f"{job_id}-{digest(process.uid, identity.top.parent)[:4]}"
+            if not rival.launched_with(member) and (
+                variant in self._jobs or not rival.has_room_for(member)
+            ):
+                job_id = variant
+        if job_id not in self._jobs:
+            self._jobs[job_id] = TrackedJob(job_id, member, now)
+        self._job_of[process.pid] = self._jobs[job_id]
+        self._jobs[job_id].add(member, now)
+        return member
+
+    def _trace(self, now: float) -> None:
+        tracer = Tracer(self._table, self._serves_many_jobs)
+        for job in self._jobs.values():
+            if job.trace_due(now):
+                before = job.found.dropped
+                job.trace(self._table, tracer, now, self._longest_trace_wait)
+                if job.found.dropped > before:
+                    self._dropped["job_outputs"] += job.found.dropped - before
+
+    def _serves_many_jobs(self, pid: int) -> bool:
+        jobs = self._jobs.values()
+        return sum(any(pid in m.ancestors for m in job.members.values()) for job in jobs) > 1
+
+    def _publish(self) -> Poll:
+        unseen = [pid for pid, lasting in self._absent.items() if lasting]
+        jobs = [job.job for job in self._jobs.values()] + [self._unseen_job(p) for p in unseen]
+        outputs = tuple(output for job in self._jobs.values() for output in job.found.outputs)
+        return Poll(
+            {"jobs": tuple(jobs), "job_files": outputs},
+            unchecked=tuple(self._unchecked(unseen)),
+            dropped=dict(self._dropped),
+        )
+
+    def _unseen_job(self, pid: int) -> Job:
+        memory = self._placement.memory[pid]
+        worker = Worker(pid, None, tuple(sorted(memory)), memory_held([memory]))
+        job_id = self._identifier.unseen_id(pid)
+        return Job(job_id, "unknown", "unknown", (worker,), setup=JobSetup(nccl_settings=None))
+
+    def _unchecked(self, unseen: list[int]) -> Iterator[Unchecked]:
+        if unseen:
+            gpus = (gpu for pid in unseen for gpu in self._placement.memory[pid])
+            yield Unchecked(
+                f"jobs on {named('GPU', gpus)}",
+                f"{self._table.procfs} does not show their processes, so each counts as a job of"
+                " its own; run the agent in the host's PID namespace (docker --pid=host, hostPID),"
+                " and with CAP_SYS_PTRACE where /proc has hidepid",
+            )
+        if self._refused:
+            yield Unchecked(
+                f"{len(self._refused)} GPU processes", f"the limit is {MAX_PROCESSES} on a node"
+            )
+        for job_id, job in self._jobs.items():
+            if job.job.setup.nccl_settings is None:
+                yield Unchecked(
+                    f"ranks and settings of job {job_id}",
+                    f"reading another user's environment needs {_PRIVILEGES}",
+                )
+            if job.found.missing:
+                yield Unchecked(f"output of job {job_id}", job.found.missing)
+
+
+def stale_jobs(last: Snapshot, _trouble: str) -> Readings:
+    """The jobs that are known, without what their processes were doing."""
+    jobs = tuple(
+        replace(job, workers=tuple(Worker(w.pid, w.rank, w.gpus) for w in job.workers))
+        for job in last.jobs
+    )
+    return {"jobs": jobs, "job_files": last.job_files}

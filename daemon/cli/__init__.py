@@ -1,0 +1,55 @@
+"""The command line. Each command is a module with `add_arguments` and `main`."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from gpuwhy import __version__
+from gpuwhy.errors import COULD_NOT_RUN, UserError
+from gpuwhy.text import printable
+
+_COMMANDS = {
+    "run": "start the agent",
+    "doctor": "check this machine and its jobs, and say what is wrong",
+    "scan": "find the first fault and the culprit in a job's logs",
+    "demo": "start the agent on a simulated node",
+    "replay": "diagnose a recording again",
+    "check-config": "check a configuration file",
+    "install": "set up the systemd service, or remove it",
+    "assets": "write out the dashboards, alert rules and configurations",
+    "release": "make the agent let go of the GPUs for a while, for a reset or a driver upgrade",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    parser = argparse.ArgumentParser(
+        prog="gpuwhy", description="Says why multi-GPU training is slow or stuck."
+    )
+    parser.add_argument("--version", action="version", version=f"gpuwhy {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, purpose in _COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        if words[:1] == [name]:  # only this one is imported, which keeps the agent small
+            module = importlib.import_module(f"gpuwhy.daemon.cli.commands.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    arguments = parser.parse_args(words or ["--help"])
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"gpuwhy: {printable(str(error), 2000)}", file=sys.stderr)
+        return COULD_NOT_RUN
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # such as `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

@@ -1,0 +1,21 @@
+"""`gpuwhy check-config`: would the agent accept this file?"""
+
+import argparse
+
+from gpuwhy.daemon.config.schema import load_config
+from gpuwhy.daemon.outputs.web.config import load_web_config
+from gpuwhy.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    config = load_config(arguments.file)
+    load_web_config(config.web_config_file)
+    print(
+        f"{printable(arguments.file)}: valid. Listens on {config.listen}, polls every "
+        f"{config.interval:g} s, judges windows of {config.window:g} s."
+    )
+    return 0

@@ -1,0 +1,110 @@
+"""`gpuwhy doctor`: check this machine and its jobs, and say what is wrong."""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent
+from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
+from gpuwhy.daemon.cli.doctor.watch import watch
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG
+from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.live import LiveFeed
+from gpuwhy.daemon.parts import COLLECTORS
+from gpuwhy.daemon.recording import encode_recording
+from gpuwhy.errors import COULD_NOT_RUN, UserError
+from gpuwhy.text import duration, printable
+
+LONGEST_SECONDS = 53  # with start-up and the report, under a minute
+_ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="for scripts and health checks")
+    parser.add_argument(
+        "--config", metavar="FILE", help=f"the agent's; by default {SERVICE_CONFIG}, if it exists"
+    )
+    parser.add_argument("--save", metavar="FILE", help="also save a recording, for a bug report")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    deadline = time.monotonic() + LONGEST_SECONDS
+    if arguments.save is not None:
+        _check_writable(Path(arguments.save))
+    unchecked: dict[str, str] = {}
+    if arguments.config is None:
+        config = _service_config(unchecked)
+        addresses = list(dict.fromkeys([config.listen, Config().listen]))
+    else:
+        config = load_config(arguments.config)
+        addresses = [config.listen]
+
+    if examination := _from_agent(addresses, unchecked):
+        examination = with_own_acs_check(examination, config)
+    else:
+        # A request to let go of the GPUs is the agent's to confirm.
+        feed = LiveFeed([row for row in COLLECTORS if row.name != "requests"])
+        examination = watch(feed, config, deadline - time.monotonic())
+    for subject, reason in unchecked.items():
+        examination.note_unchecked(subject, reason)
+
+    if arguments.json:
+        about = {"source": examination.source, "observed_seconds": examination.seconds}
+        print(json.dumps(examination.report | about, indent=1))
+    else:
+        print(page(examination))
+    if arguments.save is not None:
+        _save(examination, Path(arguments.save))
+        if not arguments.json:
+            print(f"\nSaved {printable(arguments.save)}; `gpuwhy replay` diagnoses it anywhere.")
+    if examination.found_something:
+        return 1
+    return 0 if any(gpu.reading for gpu in examination.snapshots[-1].gpus) else COULD_NOT_RUN
+
+
+def _service_config(unchecked: dict[str, str]) -> Config:
+    try:
+        return load_config(SERVICE_CONFIG if os.path.exists(SERVICE_CONFIG) else None)
+    except UserError as error:
+        unchecked["the service's configuration"] = f"{error}; the defaults were used"
+        return Config()
+
+
+def _from_agent(addresses: list[Address], unchecked: dict[str, str]) -> Examination | None:
+    for address in addresses:
+        subject = f"the history of the agent on port {address.port}"
+        try:
+            examination = ask_agent(address)
+        except Unusable as error:
+            unchecked[subject] = str(error)
+            continue
+        if examination is None:
+            continue
+        if examination.seconds >= _ENOUGH_HISTORY * examination.settings.window:
+            return examination
+        unchecked[subject] = (
+            f"it has only {duration(examination.seconds)}, too little for some rules"
+        )
+        # That so young an agent has found nothing means nothing.
+        return examination if examination.found_something else None
+    return None
+
+
+def _check_writable(path: Path) -> None:
+    """Before the watch, rather than after it."""
+    if os.path.isdir(path):
+        raise UserError(f"--save: {path} is a folder; give a file name")
+    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise UserError(f"--save: can't write to {path}: no such folder, or no permission")
+
+
+def _save(examination: Examination, path: Path) -> None:
+    try:
+        path.write_bytes(encode_recording(examination.snapshots, examination.settings))
+    except OSError as error:
+        raise UserError(f"--save: {path}: {error.strerror}") from None

@@ -1,0 +1,53 @@
+"""`gpuwhy release`: an open NVML blocks GPU resets and driver upgrades."""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+from gpuwhy.collectors import requests as release
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, SERVICE_STATE_DIR, flag
+from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.errors import UserError
+from gpuwhy.text import duration
+
+_LONGEST_RELEASE = 24 * 3600
+_ANSWER_SECONDS = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    when = parser.add_mutually_exclusive_group()
+    when.add_argument("--for", dest="length", metavar="TIME", default="15m", help="default 15m")
+    when.add_argument("--end", action="store_true", help="take up the GPUs again now")
+    parser.add_argument("--config", metavar="FILE", help="the agent's, if it is not the service")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    seconds = flag("--for", values.duration(1, _LONGEST_RELEASE), arguments.length)
+    service = arguments.config is None and os.path.exists(SERVICE_CONFIG)
+    config = load_config(SERVICE_CONFIG if service else arguments.config)
+    state_dir = config.state_dir
+    if state_dir == Config().state_dir and arguments.config in (None, SERVICE_CONFIG):
+        # The service learns its folder from systemd, not from its configuration.
+        state_dir = Path(SERVICE_STATE_DIR) if os.path.isdir(SERVICE_STATE_DIR) else state_dir
+    try:
+        if arguments.end:
+            release.withdraw(state_dir)
+            print("The agent takes up the GPUs again at its next poll.")
+            return 0
+        release.request(state_dir, seconds)
+        deadline = time.monotonic() + _ANSWER_SECONDS + 4 * config.interval
+        while not release.is_confirmed(state_dir):
+            if time.monotonic() > deadline:
+                release.withdraw(state_dir)
+                raise UserError(
+                    f"no agent using {state_dir} let go of the GPUs: it is not running, or is "
+                    "blocked in the driver"
+                )
+            time.sleep(0.1)
+    except OSError as error:
+        hint = "; try sudo" if isinstance(error, PermissionError) else ""
+        raise UserError(f"{state_dir}: {error.strerror}{hint}") from None
+    print(f"The GPUs are released for {duration(seconds)}. `gpuwhy release --end` ends it sooner.")
+    return 0

@@ -1,0 +1,167 @@
+"""`gpuwhy replay`: diagnose a recording again."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.config.schema import load_config, parse_config
+from gpuwhy.daemon.outputs.report import Json, finding_json
+from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.daemon.recording import Recording, load_recording
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.errors import UserError
+from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey
+from gpuwhy.model.settings import Settings
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import duration, printable
+
+MAX_ROWS_SHOWN = 40
+MAX_FINDINGS_SHOWN = 8
+
+
+class Change(NamedTuple):
+    time: float  # Unix time
+    what: str  # raised, worsened or cleared
+    finding: Finding
+
+
+@dataclass
+class Outcome:
+    timeline: list[Change] = field(default_factory=list)
+    # Each as it was when it reached its worst severity; or at the end, if it still stands so.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="saved by the agent, or by doctor --save")
+    parser.add_argument("--json", action="store_true", help="for scripts")
+    parser.add_argument(
+        "--config", metavar="FILE", help="use its diagnosis settings, not the recorded ones"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    recording, source = load_recording(arguments.file), printable(arguments.file)
+    if arguments.config is None:
+        settings = recorded_settings(recording, source)
+    else:
+        settings = load_config(arguments.config).settings
+    outcome = replay(recording.snapshots, settings)
+    if recording.truncated:
+        held = f"{len(recording.snapshots)} of {recording.expected} snapshots"
+        print(f"{source} is truncated; replayed as far as it goes: {held}.", file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(as_json(recording, outcome), indent=1))
+    else:
+        print(as_text(recording, settings, outcome))
+    return int(any(finding.severity != "info" for finding in outcome.findings))
+
+
+def recorded_settings(recording: Recording, source: str) -> Settings:
+    """Checked as a configuration is, without the names that only another release knows."""
+    recorded = recording.settings
+    thresholds = {
+        group: {t.name: given[t.name] for t in known if t.name in given}
+        for group, known in THRESHOLDS.items()
+        if (given := recorded.thresholds.get(group))
+    }
+    diagnosis = {
+        "window": round(recorded.window, 9),
+        "disable": [code for code in FINDINGS if code in recorded.disable],
+        "thresholds": thresholds,
+    }
+    return parse_config(json.dumps({"diagnosis": diagnosis}).encode(), source).diagnosis
+
+
+def replay(snapshots: Sequence[Snapshot], settings: Settings) -> Outcome:
+    pipeline, outcome = Pipeline(settings), Outcome()
+    timeline, findings = outcome.timeline, outcome.findings
+    places: dict[FindingKey, int] = {}  # of the active ones, in `findings`
+    active: tuple[Finding, ...] = ()
+    for snapshot in snapshots:
+        diagnosis = pipeline.step(snapshot).diagnosis
+        active = diagnosis.findings
+        if any(finding.cause not in CAUSES for finding in active):  # a fault's code is its cause
+            raise UserError("the recording is damaged: an event's code does not fit its kind")
+        for finding in diagnosis.cleared:
+            timeline.append(Change(snapshot.wall_time, "cleared", finding))
+            place = places.pop(finding.key)
+            findings[place] = replace(findings[place], until=finding.until)
+        for finding in diagnosis.raised:
+            known = finding.key in places
+            timeline.append(Change(snapshot.wall_time, "worsened" if known else "raised", finding))
+            if not known:
+                places[finding.key] = len(findings)
+                findings.append(finding)
+            place = places[finding.key]
+            findings[place] = min(findings[place], finding, key=_mildness)
+    for finding in active:
+        place = places[finding.key]
+        findings[place] = min(finding, findings[place], key=_mildness)
+    findings.sort(key=_mildness)
+    return outcome
+
+
+def _mildness(finding: Finding) -> int:
+    return SEVERITIES.index(finding.severity)
+
+
+def as_json(recording: Recording, outcome: Outcome) -> Json:
+    snapshots = recording.snapshots
+    return {
+        "findings": [finding_json(finding) for finding in outcome.findings],
+        "timeline": [
+            {
+                "time": when,
+                "change": what,
+                "code": f.code,
+                "severity": f.severity,
+                "job_id": f.job_id,
+            }
+            for when, what, f in outcome.timeline
+        ],
+        "start": snapshots[0].wall_time if snapshots else None,
+        "end": snapshots[-1].wall_time if snapshots else None,
+        "snapshots": len(snapshots),
+        "truncated": recording.truncated,
+        "simulated": snapshots[-1].simulated if snapshots else None,
+    }
+
+
+def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
+    if not recording.snapshots:
+        return "It ends before its first snapshot, so it says nothing about the node."
+    first, last = recording.snapshots[0], recording.snapshots[-1]
+    began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(first.wall_time))
+    node = f"{'a SIMULATED node' if last.simulated else 'a node'} with {len(last.gpus)} GPU"
+    about = paragraph(
+        f"{duration(last.time - first.time)} of {node}{'s' * (len(last.gpus) != 1)}, from {began}. "
+        f"Recorded by gpuwhy {printable(recording.written_by, 20)}, and judged with a window "
+        f"of {settings.window:.3g} s."
+    )
+    if not outcome.findings:
+        return f"{about}\n\nNo finding was raised{' before the cut' * recording.truncated}."
+    rows = [_row(change) for change in outcome.timeline[:MAX_ROWS_SHOWN]]
+    colour = wants_colour(sys.stdout)
+    parts = [about, "\n".join([heading("Timeline"), *rows])]
+    parts += [format_finding(finding, colour) for finding in outcome.findings[:MAX_FINDINGS_SHOWN]]
+    if len(outcome.timeline) > MAX_ROWS_SHOWN or len(outcome.findings) > MAX_FINDINGS_SHOWN:
+        parts.append("There is more than is shown here; --json lists it all.")
+    return "\n\n".join(parts)
+
+
+def _row(change: Change) -> str:
+    finding, clock = change.finding, time.strftime("%H:%M:%S", time.gmtime(change.time))
+    detail = (
+        f"after {duration(finding.age_seconds)}" if change.what == "cleared" else finding.severity
+    )
+    job = f"  job {printable(finding.job_id, 60)}" if finding.job_id else ""
+    return f"  {clock}  {change.what:<8}  {finding.code} ({detail}){job}"

@@ -1,0 +1,44 @@
+"""`gpuwhy run`: the agent on this node."""
+
+import argparse
+import resource
+from contextlib import suppress
+from dataclasses import replace
+
+from gpuwhy.daemon.agent import Agent
+from gpuwhy.daemon.cli.options import add_server_options, flag, with_server_options
+from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.live import LiveFeed
+from gpuwhy.daemon.outputs.checkpoint import load_checkpoint
+from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
+
+_ENOUGH_DESCRIPTORS = 16384  # each followed log holds one
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="none is needed")
+    parser.add_argument(
+        "--log",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="follow these files too; jobs' own output is found without it",
+    )
+    add_server_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    def load() -> Config:
+        config = with_server_options(load_config(arguments.config), arguments)
+        paths = config.logs.paths + flag("--log", values.several(values.path), arguments.log)
+        return replace(config, logs=replace(config.logs, paths=paths))
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard)
+        )
+    agent = Agent(load)
+    checkpoint = load_checkpoint(agent.config.state_dir, agent.config.window)
+    return agent.run(LiveFeed(COLLECTORS, checkpoint.positions), OUTPUTS, checkpoint.findings)

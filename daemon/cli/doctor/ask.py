@@ -1,0 +1,97 @@
+"""Gets the findings and the history of an agent that runs on this machine."""
+
+import ipaddress
+import json
+import os
+import socket
+import threading
+import time
+from queue import Empty, SimpleQueue
+
+import psutil
+
+from gpuwhy import __version__
+from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.web import client
+from gpuwhy.daemon.outputs.web.listener import from_here
+from gpuwhy.daemon.recording import MAX_BYTES, read_recording
+from gpuwhy.errors import UserError
+
+PATIENCE_SECONDS = 8.0
+_STALE_SECONDS = 60  # past its interval
+
+
+class Unusable(Exception):
+    """Something is at the address, but its history can't be used. The message says why."""
+
+
+def ask_agent(address: Address) -> Examination | None:
+    """None if nothing listens there."""
+    answers: SimpleQueue[Examination | Unusable | None] = SimpleQueue()
+    # A name lookup, or a server that drips, is out of reach of any socket timeout.
+    threading.Thread(target=lambda: answers.put(_try(address)), daemon=True).start()
+    try:
+        answer = answers.get(timeout=PATIENCE_SECONDS)
+    except Empty:
+        raise Unusable(f"it did not answer within {PATIENCE_SECONDS:.0f} s") from None
+    if isinstance(answer, Unusable):
+        raise answer
+    return answer
+
+
+def _try(address: Address) -> Examination | Unusable | None:
+    try:
+        for host in _own_addresses(from_here(address).host):
+            try:
+                return _examine(Address(host, address.port))
+            except ConnectionRefusedError:
+                continue
+    except Unusable as error:
+        return error
+    except client.UNANSWERED:
+        return Unusable("it does not answer HTTP")
+    except (UserError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return Unusable("its answer is not a gpuwhy agent's")
+    return None
+
+
+def _own_addresses(host: str) -> list[str]:
+    """A configuration copied from another node must not send the doctor there."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise Unusable("the name is unknown") from None
+    own = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
+    named = [str(entry[4][0]) for entry in found]
+    if local := [ip for ip in named if ip in own or ipaddress.ip_address(ip).is_loopback]:
+        return local
+    raise Unusable("that is not an address of this machine")
+
+
+def _examine(address: Address) -> Examination:
+    status = json.loads(_get(address, "/api/v1/status"))
+    if status["simulated"]:
+        raise Unusable("that is `gpuwhy demo`, on a simulated node")
+    if status.pop("hostname") != os.uname().nodename:  # such as the end of an SSH tunnel
+        raise Unusable("it has another host name than this machine")
+    if status["version"] != __version__:
+        raise Unusable("it runs another version of gpuwhy; restart it")
+    if time.time() - status["time"] > status.pop("interval_seconds") + _STALE_SECONDS:
+        raise Unusable("it has stopped polling; restart it")
+    recording = read_recording(_get(address, "/api/v1/recording"))
+    examination = Examination("agent", status, recording.snapshots, recording.settings)
+    page(examination)  # raises unless the status has the shape of one
+    return examination
+
+
+def _get(address: Address, path: str) -> bytes:
+    status, body = client.get(address, path, False, 2 * PATIENCE_SECONDS, MAX_BYTES)
+    if status == 400:  # what an agent with TLS says to plain HTTP
+        status, body = client.get(address, path, True, 2 * PATIENCE_SECONDS, MAX_BYTES)
+    if status in (401, 403):
+        raise Unusable("it needs credentials")
+    if status != 200:
+        raise Unusable(f"it answers {path} with status {status}")
+    return body

@@ -1,0 +1,27 @@
+"""What the doctor has learnt, however it learnt it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.recording.format import DiagnosisSettings
+from gpuwhy.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Examination:
+    source: Literal["agent", "watch"]
+    report: Json  # as /api/v1/status gives it
+    snapshots: tuple[Snapshot, ...]
+    settings: DiagnosisSettings
+
+    @property
+    def seconds(self) -> float:
+        return self.snapshots[-1].time - self.snapshots[0].time
+
+    @property
+    def found_something(self) -> bool:
+        return any(finding["severity"] != "info" for finding in self.report["findings"])
+
+    def note_unchecked(self, subject: str, reason: str) -> None:
+        self.report["unchecked"].append({"subject": subject, "reason": reason})

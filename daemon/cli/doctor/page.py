@@ -1,0 +1,104 @@
+"""An examination as one screen. It leaves out the host's name and jobs' users, for a forum."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.tables import gpu_table, job_lines, topology_lines
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import format_finding_json, heading, paragraph
+from gpuwhy.model.findings import SEVERITIES
+from gpuwhy.text import duration
+
+MOST_FINDINGS = 5  # in full; the rest get a line each
+MOST_LINES = 8  # in a list
+_CHECK_BEHIND = {"iommu_translation": "IOMMU", "acs_redirect": "ACS", "p2p_suspect": "P2P"}
+
+
+def page(examination: Examination) -> str:
+    report, snapshot = examination.report, examination.snapshots[-1]
+    checks = report["checks"]
+    unknown = [(c["name"], c["detail"]) for c in checks if c["status"] == "unknown"]
+    unknown += [(entry["subject"], entry["reason"]) for entry in report["unchecked"]]
+    told = {_CHECK_BEHIND.get(finding["code"]) for finding in report["findings"]}
+    untold = [check for check in checks if check["name"] not in told]
+    problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
+    fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
+    earlier = [f"{f['code']}: {f['summary']}" for f in report["recent_findings"]]
+    sections = [
+        _title(examination),
+        "\n".join(gpu_table(snapshot)),
+        _section("Topology", _listed(topology_lines(snapshot))),
+        _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * bool(snapshot.gpus))),
+        _findings(report["findings"], any(gpu.reading for gpu in snapshot.gpus)),
+        _section("Cleared earlier", _listed(earlier, 3)),
+        _section("Worth a look", _listed(problems)),
+        _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
+        _section("Not checked", _listed(_by_reason(unknown))),
+        _sudo_advice(examination, unknown),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _title(examination: Examination) -> str:
+    snapshot, span = examination.snapshots[-1], duration(examination.seconds)
+    how = f"watched for {span}"
+    if examination.source == "agent":
+        how = f"from the running agent, with {span} of history"
+    driver, host = snapshot.driver, snapshot.host
+    facts = {
+        "driver {}": driver.version,
+        "CUDA {}": driver.cuda_version,
+        "Linux {}": host and host.kernel,
+        "{} CPU": host and {"amd": "AMD", "intel": "Intel"}.get(host.cpu_vendor or ""),
+    }
+    line = ", ".join(form.format(value) for form, value in facts.items() if value)
+    return f"{heading('gpuwhy doctor ' + examination.report['version'])}: {how}\n{paragraph(line)}"
+
+
+def _findings(findings: Sequence[Json], gpus_read: bool) -> str:
+    if not findings:
+        return heading("No findings" if gpus_read else "No GPU could be read")
+    severities = [SEVERITIES.index(finding["severity"]) for finding in findings]
+    counts = (f"{severities.count(n)} {SEVERITIES[n]}" for n in sorted(set(severities)))
+    colour = wants_colour(sys.stdout)
+    parts = [format_finding_json(f, colour) for f in _without_repeats(findings[:MOST_FINDINGS])]
+    rest = [f"{f['severity']} {f['code']}: {f['summary']}" for f in findings[MOST_FINDINGS:]]
+    parts.append(_section("Further findings", _listed(rest)))
+    return f"{heading('Findings: ' + ', '.join(counts))}\n" + "\n\n".join(filter(None, parts))
+
+
+def _without_repeats(findings: Sequence[Json]) -> Iterator[Json]:
+    first: dict[tuple[str, str], Json] = {}
+    for finding in findings:
+        same = first.setdefault((finding["cause"], finding["remedy"]), finding)
+        above = dict.fromkeys(("cause", "remedy"), f"As for {same['code']}, above.")
+        yield finding if same is finding else finding | above
+
+
+def _by_reason(unknown: Iterable[tuple[str, str]]) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for subject, reason in unknown:
+        subjects.setdefault(reason, []).append(subject)
+    return [
+        f"{', '.join(names[:4])}{', …' * (len(names) > 4)}: {reason}"
+        for reason, names in subjects.items()
+    ]
+
+
+def _sudo_advice(examination: Examination, unknown: Iterable[tuple[str, str]]) -> str:
+    """Collectors name the capability that the agent would need; here, sudo is simpler."""
+    denied = any("CAP_" in reason or "not permitted" in reason for _, reason in unknown)
+    helps = denied and examination.source == "watch" and os.geteuid() != 0
+    return "Run this with sudo to check what needs a permission." if helps else ""
+
+
+def _listed(lines: Sequence[str], most: int = MOST_LINES) -> list[str]:
+    more = [f"… and {len(lines) - most} more; --json lists them"] * (len(lines) > most)
+    return [paragraph(line, "  ", "    ") for line in [*lines[:most], *more]]
+
+
+def _section(title: str, lines: Sequence[str]) -> str:
+    return "\n".join([heading(title), *lines]) if lines else ""

@@ -1,0 +1,104 @@
+"""The GPUs, their topology and their jobs, in few lines."""
+
+from collections.abc import Callable, Sequence
+
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import heading
+from gpuwhy.diagnosis.rules.topology import has_nvswitch
+from gpuwhy.model.gpus import Gpu, Health, Peer
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import named, printable, ranges
+
+_COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
+_ORDINARY_REASONS = {"gpu_idle"}
+
+
+def gpu_table(snapshot: Snapshot) -> list[str]:
+    if not snapshot.gpus:
+        return []
+    rows = [_COLUMNS, *map(_gpu_row, snapshot.gpus)]
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[(cell or "-").ljust(max(map(len, column))) for cell in column] for column in columns]
+    title, *lines = ("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    return [heading(title), *lines]
+
+
+def _gpu_row(gpu: Gpu) -> tuple[str, ...]:
+    card, reading, health = gpu.card, gpu.reading, gpu.health or Health()
+    model = printable(card.model.removeprefix("NVIDIA ").removeprefix("GeForce "), 24)
+    if reading is None:
+        return (str(card.index), model, "lost" if gpu.lost else "unread", *[""] * 7)
+    up = sum(link.works for link in health.links)
+    return (
+        str(card.index),
+        model,
+        "" if reading.utilization is None else f"{reading.utilization:.0%}",
+        _of(reading.memory_used_bytes, card.memory_total_bytes, 2**30),
+        _of(reading.power_watts, reading.power_limit_watts),
+        "" if reading.core_celsius is None else f"{reading.core_celsius:.0f} °C",
+        _of(reading.sm_clock_hertz, card.max_sm_clock_hertz, 1e6),
+        f"Gen{health.pcie_generation or '?'} x{health.pcie_width}" if health.pcie_width else "",
+        f"{up}/{len(health.links)}" if health.links else "",
+        printable(",".join(sorted((reading.throttle_reasons or set()) - _ORDINARY_REASONS))),
+    )
+
+
+def _of(value: float | None, most: float | None, unit: float = 1) -> str:
+    if value is None:
+        return ""
+    return f"{value / unit:.0f}" + (f"/{most / unit:.0f}" if most else "")
+
+
+def topology_lines(snapshot: Snapshot) -> list[str]:
+    """A line for each way in which GPUs reach one another."""
+    nvlink = "NVSwitch" if any(map(has_nvswitch, snapshot.gpus)) else "NVLink"
+    ways: dict[str, Callable[[Peer], object]] = {
+        nvlink: lambda peer: peer.nvlink,
+        "PCIe P2P": lambda peer: not peer.nvlink and peer.p2p,
+        "No P2P, so through the host": lambda peer: not peer.nvlink and peer.p2p is False,
+        "P2P unknown": lambda peer: not peer.nvlink and peer.p2p is None,
+    }
+    pairs = [(g.card.index, p) for g in snapshot.gpus for p in g.card.peers if p.gpu > g.card.index]
+    lines: list[str] = []
+    for way, fits in ways.items():
+        if not (joined := [(index, peer) for index, peer in pairs if fits(peer)]):
+            continue
+        if len(joined) == len(pairs):
+            which = "every pair"
+        elif lines and all(fits(peer) or peer.nvlink for _, peer in pairs):
+            which = "every other pair"
+        else:
+            which = _pairs(joined)
+        paths = sorted({peer.path for _, peer in joined if peer.path and not peer.nvlink})
+        lines.append(f"{way}: {which}" + (f" ({', '.join(paths)})" if paths else ""))
+    return lines
+
+
+def _pairs(joined: Sequence[tuple[int, Peer]]) -> str:
+    peers: dict[int, list[int]] = {}
+    for index, peer in joined:
+        peers.setdefault(index, []).append(peer.gpu)
+    return "; ".join(f"{index} with {ranges(others)}" for index, others in peers.items())
+
+
+def job_lines(jobs: Sequence[Json]) -> list[str]:
+    """The largest first."""
+    running = sorted((job for job in jobs if job["running"]), key=lambda job: -job["size"])
+    return list(map(_job_line, running))
+
+
+def _job_line(job: Json) -> str:
+    workers = job["ranks"]
+    gpus = [gpu for worker in workers for gpu in worker["gpus"]]
+    by_state: dict[str, list[int]] = {}
+    for worker in workers:
+        ranks = by_state.setdefault((worker["state"] or "state unknown").replace("_", " "), [])
+        ranks += [] if worker["rank"] is None else [worker["rank"]]
+    states = [
+        f"{named('rank', ranks)} {state}" if ranks and len(by_state) > 1 else state
+        for state, ranks in by_state.items()
+    ]
+    about = ", ".join(filter(None, [job["name"], job["launcher"]]))
+    size = f" {job['size']} ranks" if job["size"] > 1 else ""
+    where = f" on {named('GPU', gpus)}" if gpus else ""
+    return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"

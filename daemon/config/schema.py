@@ -1,0 +1,176 @@
+"""The configuration file: its keys, defaults and checks."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, cast
+
+from gpuwhy.collectors.log_formats.custom import check_pattern
+from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.values import Address, Reader
+from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.errors import UserError
+from gpuwhy.model.events import UserPattern
+from gpuwhy.model.settings import Settings
+from gpuwhy.text import printable
+
+MAX_PATTERNS = 64
+
+
+def _default_state_dir() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):
+        return Path(given.split(":")[0])
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gpuwhy")
+
+
+@dataclass(frozen=True)
+class Logs:
+    paths: tuple[str, ...] = ()
+    discover: bool = True
+    kernel: str | None = "/dev/kmsg"
+    patterns: tuple[UserPattern, ...] = ()
+
+
+@dataclass(frozen=True)
+class HostRoots:
+    procfs: str = "/proc"
+    sysfs: str = "/sys"
+
+
+@dataclass(frozen=True)
+class Dcgm:
+    enabled: bool = False
+    host_label: str = "Hostname"
+
+
+@dataclass(frozen=True)
+class Recordings:
+    max_bytes: int = 64 * 2**20  # of all of them together; 0 saves none
+
+
+@dataclass(frozen=True)
+class Config:
+    listen: Address = field(default_factory=lambda: Address("127.0.0.1", 19473))
+    web_config_file: str | None = None
+    interval: float = 1.0
+    state_dir: Path = field(default_factory=_default_state_dir)
+    logs: Logs = field(default_factory=Logs)
+    host: HostRoots = field(default_factory=HostRoots)
+    diagnosis: Settings = field(default_factory=Settings)
+    recordings: Recordings = field(default_factory=Recordings)
+    dcgm: Dcgm = field(default_factory=Dcgm)
+
+    @property
+    def window(self) -> float:
+        """Rules judge shares of samples, so a window is stretched to hold at least two."""
+        return max(self.diagnosis.window, 2 * self.interval)
+
+    @property
+    def slow_interval(self) -> float:
+        """For what is costly to read, or changes slowly."""
+        return self.window / 2
+
+    @property
+    def longest_wait(self) -> float:
+        """For one collector or output. All the waits fit in the two seconds that SIGTERM gets."""
+        return min(self.interval / 5, 0.1)
+
+    @property
+    def stale_after(self) -> float:
+        """How long a call may block before it counts as failing."""
+        return max(4 * self.interval, self.window / 4)
+
+    @property
+    def settings(self) -> Settings:
+        return replace(self.diagnosis, window=self.window)
+
+
+def load_config(path: str | Path | None) -> Config:
+    """The configuration in the file at `path`, or the defaults without one."""
+    return Config() if path is None else parse_config(read_limited(path), printable(str(path)))
+
+
+def parse_config(data: bytes, source: str) -> Config:
+    try:
+        return cast(Config, _CONFIG(parse_yaml(data, source)))
+    except ValueError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def _section(build: Callable[..., object], readers: Mapping[str, Reader]) -> Reader:
+    read = values.section(readers, nullable=("kernel",), hint=_belongs_elsewhere)
+    return lambda value: build(**read(value))
+
+
+def _belongs_elsewhere(key: object) -> str:
+    homes = [name for name, (_, readers) in _SECTIONS.items() if key in readers]
+    return f", and '{key}' belongs under '{homes[0]}'" if homes else ""
+
+
+def _pattern(
+    name: str = "", kind: str = "", contains: str = "", regex: str | None = None
+) -> object:
+    if not (name and kind and contains):
+        raise ValueError("each pattern needs a name, a kind and contains")
+    pattern = UserPattern(name, cast(Literal["stall", "error"], kind), contains, regex)
+    try:
+        check_pattern(pattern)
+    except ValueError as error:
+        raise ValueError(f"{printable(name, 60)}: {printable(str(error))}") from None
+    return pattern
+
+
+_PATTERN = _section(
+    _pattern,
+    {
+        "name": values.text,
+        "kind": values.one_of("kind", ("stall", "error")),
+        "contains": values.text,
+        "regex": values.text,
+    },
+)
+_THRESHOLDS = _section(
+    dict,
+    {
+        group: _section(dict, {t.name: values.number(t.least, t.most) for t in thresholds})
+        for group, thresholds in THRESHOLDS.items()
+    },
+)
+_SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
+    "logs": (
+        Logs,
+        {
+            "paths": values.several(values.path),
+            "discover": values.switch,
+            "kernel": lambda value: None if value in (None, False) else values.path(value),
+            "patterns": values.several(_PATTERN, MAX_PATTERNS),
+        },
+    ),
+    "host": (HostRoots, {"procfs": values.path, "sysfs": values.path}),
+    "diagnosis": (
+        Settings,
+        {
+            "window": values.duration(0.1, 3600),
+            "disable": values.several(values.one_of("finding", FINDINGS)),
+            "thresholds": _THRESHOLDS,
+        },
+    ),
+    "recordings": (Recordings, {"max_bytes": values.size}),
+    "dcgm": (
+        Dcgm,
+        {"enabled": values.switch, "host_label": values.one_of("label", ("Hostname", "hostname"))},
+    ),
+}
+_CONFIG = _section(
+    Config,
+    {
+        "listen": values.address,
+        "web_config_file": values.path,
+        "interval": values.duration(0.05, 600),
+        "state_dir": lambda value: Path(values.path(value)),
+        **{name: _section(*section) for name, section in _SECTIONS.items()},
+    },
+)

@@ -1,0 +1,67 @@
+"""What `gpuwhy demo` says on the terminal."""
+
+import sys
+
+from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.demo.simulation import Simulation
+from gpuwhy.daemon.demo.stories import STORIES, Story
+from gpuwhy.daemon.demo.tour import Tour
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
+from gpuwhy.model.findings import Finding
+
+
+class DemoConsole:
+    """The output that tells each story as it plays."""
+
+    def __init__(self, tour: Tour) -> None:
+        self._tour = tour
+        self._playing: Simulation | None = None
+        self._said: set[str] = set()  # in this story
+
+    def welcome(self, url: str, speed: float, only: Story | None) -> None:
+        pace = f" Its clock runs up to {speed:g} times faster than yours." if speed > 1 else ""
+        pick = "" if only else " It plays each story in turn; `gpuwhy demo --list` names them."
+        _say(
+            heading("gpuwhy demo: this node is SIMULATED"),
+            paragraph(f"No real GPU is read; the diagnosis is the real one.{pace}{pick}"),
+            "",
+            f"  Status page  {url.rstrip('/')}/",
+            f"  Metrics      {url.rstrip('/')}/metrics",
+            "  Stop         Ctrl-C",
+        )
+
+    def publish(self, state: State) -> None:
+        playing = self._tour.playing
+        story = playing.story
+        if playing is not self._playing:
+            self._playing, self._said = playing, set()
+            title = f"Story {STORIES.index(story) + 1} of {len(STORIES)}: {story.title}"
+            _say("", heading(title), paragraph(story.seen), "", "Watching...")
+        if playing.over and story.ending:
+            self._once(story.ending)
+        for finding in state.diagnosis.raised:
+            _say("", self._describe(finding))
+        for finding in state.diagnosis.cleared:
+            _say(f"  {finding.code} has cleared.")
+        if playing.age >= story.told and not (story.finding or state.diagnosis.findings):
+            self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
+        if self._tour.holding:
+            self._once("The story stays on, now in real time, for Prometheus to see.")
+
+    def _describe(self, finding: Finding) -> str:
+        """In full the first time; after that, only what is new."""
+        if finding.code in self._said:
+            again = f"{finding.code} again: {finding.summary}; {finding.evidence[-1]}."
+            return paragraph(again, "", "  ")
+        self._said.add(finding.code)
+        return format_finding(finding, wants_colour(sys.stdout))
+
+    def _once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            _say("", paragraph(text))
+
+
+def _say(*lines: str) -> None:
+    print(*lines, sep="\n", flush=True)

@@ -1,0 +1,68 @@
+"""The simulated job: its ranks, and a log that goes through the real parser."""
+
+from random import Random
+
+from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.daemon.demo.stories import Scene, Story
+from gpuwhy.model.events import Event
+from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
+
+_LOG = "/home/demo/train.log"
+_HOROVOD_WARNING = (
+    "[1,0]<stderr>:[W horovod/common/stall_inspector.cc:107] One or more tensors were submitted "
+    "to be reduced, gathered or broadcasted by subset of ranks and are waiting for remainder of "
+    "ranks for more than {seconds} seconds. This may indicate that different ranks are trying to "
+    "submit different tensors or that only subset of ranks is submitting tensors, which will "
+    "cause deadlock. \n[1,0]<stderr>:Missing ranks:\n"
+)
+
+
+class SimulatedJob:
+    def __init__(self, story: Story, job_id: str, random: Random) -> None:
+        self._story, self._job_id, self._random = story, job_id, random
+        self._first_pid = random.randrange(20_000, 60_000)
+        self._parser = LogParser(file=_LOG, stream=job_id, count_lines=True)
+        self._cpu_seconds = 0.0
+        self._steps = self._warnings = 0
+
+    def job(self, scene: Scene, seconds: float) -> Job:
+        story = self._story
+        workers = tuple(self._worker(rank, scene) for rank in range(story.ranks))
+        self._cpu_seconds += seconds * sum(worker.cpu_cores or 0 for worker in workers)
+        setup = JobSetup(story.nccl_settings, shm_bytes=64 << 30, memlock_bytes=-1)
+        return Job(
+            self._job_id,
+            "demo",
+            story.launcher,
+            workers,
+            "train.py",
+            story.ranks,
+            self._cpu_seconds,
+            setup,
+        )
+
+    def write_log(self, scene: Scene, window: float) -> tuple[JobLog, list[Event]]:
+        text = ""
+        if scene.load.writes_log:
+            self._steps += 1
+            text += f"step {self._steps} loss {7 / self._steps**0.2:.4f}\n"
+        # Horovod's check runs once a window here; it is 60 s unless configured.
+        earlier, self._warnings = self._warnings, int(scene.horovod_waited)
+        if self._warnings > earlier:
+            text += _HOROVOD_WARNING.format(seconds=max(round(window), 1))
+            text += "".join(f"[1,0]<stderr>:{r}: [HorovodAllreduce]\n" for r in scene.exceptions)
+        events = self._parser.feed(text.encode())
+        pids = tuple(range(self._first_pid, self._first_pid + self._story.ranks))
+        return JobLog((_LOG,), self._parser.ordinary_bytes, stderr_of=pids), events
+
+    def _worker(self, rank: int, scene: Scene) -> Worker:
+        load, effort = scene.exceptions.get(rank, scene.load), self._random.uniform(0.93, 1.07)
+        return Worker(
+            self._first_pid + rank,
+            rank,
+            (rank,),
+            gpu_memory_bytes=self._story.machine.gib * 850 << 20,
+            cpu_cores=round(load.cpu_cores * effort, 2),
+            children_cpu_cores=round(load.loader_cores * effort, 2),
+            io_rate=round(load.loader_cores * effort * 2e7),
+        )

@@ -1,0 +1,107 @@
+"""A story as snapshots. There is no clock here: the caller says what time it is.
+
+To fill a database with an hour in which a job hangs after 40 minutes, for 10:
+
+    pipeline = Pipeline(Settings())
+    times = range(start, start + 3600, 5)  # Unix times
+    for snapshot in simulate(find_story("hang"), times, lead=2400, lasts=600, node="dgx-2"):
+        text = Board(Config(), pipeline.step(snapshot)).metrics()
+
+Keep the times at most a third of a window apart, or the rules have too few samples.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from random import Random
+
+from gpuwhy.daemon.demo.gpu import SimulatedGpu
+from gpuwhy.daemon.demo.job import SimulatedJob
+from gpuwhy.daemon.demo.loads import UNUSED
+from gpuwhy.daemon.demo.stories import Scene, Story
+from gpuwhy.model.gpus import Driver, GpuProcess
+from gpuwhy.model.snapshot import CollectorStatus, Snapshot
+
+_COLLECTORS = ("nvml", "jobs", "logs", "host", "kernel")
+
+
+def simulate(
+    story: Story,
+    times: Iterable[float],
+    *,
+    window: float = 30,
+    lead: float | None = None,
+    lasts: float = math.inf,
+    seed: int = 0,
+    node: str = "",
+    job_id: str = "",
+) -> Iterator[Snapshot]:
+    """A snapshot for each of `times`, which are Unix times in rising order.
+
+    The trouble begins `lead` seconds after the first, and `lasts` for that many seconds.
+    Each `node` has GPUs and noise of its own.
+    """
+    story = story if lead is None else replace(story, lead=lead / window)
+    simulation = Simulation(story, lasts / window, seed, node, job_id)
+    for time in times:
+        yield simulation.snapshot(time, time, window)
+
+
+class Simulation:
+    def __init__(
+        self, story: Story, lasts: float, seed: int = 0, node: str = "", job_id: str = ""
+    ) -> None:
+        """The trouble `lasts` for that many windows."""
+        self.story, self.lasts = story, lasts
+        self.age = -story.lead  # windows since the trouble began
+        machine, serial = story.machine, f"{node}/{story.name}"
+        self._random = random = Random(f"{serial}/{seed}")
+        self._gpus = [SimulatedGpu(machine, index, serial, random) for index in range(machine.gpus)]
+        self._job = SimulatedJob(story, job_id or f"demo-{story.name}", random)
+        self._driver = Driver("ok", machine.driver, machine.cuda)
+        self._hosts = machine.host(story.iommu_translates), machine.host(iommu_translates=False)
+        self._previous: tuple[float, float] | None = None
+        self._slow_read_at = -math.inf
+
+    @property
+    def over(self) -> bool:
+        return self.age >= self.lasts
+
+    def snapshot(self, time: float, wall_time: float, window: float) -> Snapshot:
+        """`time` may run faster than `wall_time`. Counters follow the latter, as scrapes do."""
+        before, self._previous = self._previous or (time, wall_time), (time, wall_time)
+        elapsed, scraped = time - before[0], max(wall_time - before[1], 0)
+        self.age += elapsed / window
+        if slow := time - self._slow_read_at >= window / 2:
+            self._slow_read_at = time
+        scene = self._scene()
+        job = self._job.job(scene, scraped) if scene else None
+        workers = {worker.rank: worker for worker in job.workers} if job else {}
+        gpus, counters = [], {}
+        for index, gpu in enumerate(self._gpus):
+            load, process = UNUSED, None
+            if scene and (worker := workers.get(index)):
+                load = scene.exceptions.get(index, scene.load)
+                process = GpuProcess(worker.pid, worker.gpu_memory_bytes)
+            gpus.append(gpu.read(load, process, elapsed, slow))
+            counters[gpu.card.uuid] = gpu.count(gpus[-1].reading, scraped)
+        snapshot = Snapshot(
+            time,
+            wall_time,
+            self._driver,
+            tuple(gpus),
+            counters,
+            host=self._hosts[self.over],
+            collectors=tuple(CollectorStatus(name, True, "", wall_time) for name in _COLLECTORS),
+            simulated=True,
+        )
+        if not (scene and job):
+            return snapshot
+        log, events = self._job.write_log(scene, window)
+        owned = tuple(replace(event, job_id=job.job_id) for event in events)
+        return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned)
+
+    def _scene(self) -> Scene | None:
+        if self.age < 0:
+            return self.story.before
+        return self.story.after if self.over else self.story.trouble(self.age, self._random)

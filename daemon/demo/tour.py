@@ -1,0 +1,36 @@
+"""Which story is on: one that stays, or each in turn, over and over."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+
+from gpuwhy.daemon.demo.simulation import Simulation
+from gpuwhy.daemon.demo.stories import STORIES, Story
+from gpuwhy.model.snapshot import Snapshot
+
+# In windows.
+_READING_TIME = 4
+_CLEARING_TIME = 4  # every finding has cleared by then, so none is left on the next machine
+
+
+class Tour:
+    def __init__(self, only: Story | None, seed: int = 0) -> None:
+        self._coming = iter([Simulation(only, math.inf, seed)]) if only else _in_turn(seed)
+        self.playing = next(self._coming)
+
+    @property
+    def holding(self) -> bool:
+        """Whether the story has been told, and stays on."""
+        return self.playing.lasts == math.inf and self.playing.age >= self.playing.story.told
+
+    def snapshot(self, time: float, wall_time: float, window: float) -> Snapshot:
+        clearing = _CLEARING_TIME if self.playing.story.finding else 0
+        if self.playing.age >= self.playing.lasts + clearing:
+            self.playing = next(self._coming)
+        return self.playing.snapshot(time, wall_time, window)
+
+
+def _in_turn(seed: int) -> Iterator[Simulation]:
+    for lap in count():
+        for story in STORIES:
+            yield Simulation(story, story.told + _READING_TIME, seed + lap)

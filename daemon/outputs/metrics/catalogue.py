@@ -1,0 +1,61 @@
+"""Every metric. `/metrics` and the reference in the docs both come from here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gpuwhy.daemon.outputs.metrics import gpus, jobs, node
+from gpuwhy.daemon.outputs.metrics.exposition import Family, label_text
+from gpuwhy.daemon.outputs.metrics.metric import Metric
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.model.gpus import Counters, Health, Reading
+
+
+class Group(NamedTuple):
+    title: str
+    identity: tuple[str, ...]  # the labels that all its series carry
+    metrics: Sequence[Metric[Any]]
+
+
+_GPU, _JOB = ("gpu", "uuid"), ("job_id",)
+GROUPS = (
+    Group("GPU", _GPU, gpus.BASICS),
+    Group("Power, clocks and throttling", _GPU, gpus.POWER),
+    Group("Links", _GPU, gpus.LINKS),
+    Group("Faults", _GPU, gpus.FAULTS),
+    Group("Jobs", _JOB, jobs.JOBS),
+    Group("Stalls", (), node.STALLS),
+    Group("Findings", (), node.FINDINGS),
+    Group("Agent", (), node.AGENT),
+)
+HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
+    "http_refused_total", "Connections and requests that were refused.", dict, ("reason",)
+)
+
+
+def families(state: State) -> Iterator[Family]:
+    subjects: dict[tuple[str, ...], Sequence[tuple[str, object]]] = {
+        _GPU: list(_gpus(state)),
+        _JOB: [(label_text(job_id=status.job.job_id), status) for status in state.diagnosis.jobs],
+        (): [("", state)],
+    }
+    for group in GROUPS:
+        for metric in group.metrics:
+            yield metric.family(subjects[group.identity])
+
+
+def _gpus(state: State) -> Iterator[tuple[str, gpus.GpuValues]]:
+    snapshot, totals = state.snapshot, state.diagnosis.totals
+    for gpu in snapshot.gpus:
+        uuid, up = gpu.card.uuid, gpu.reading is not None
+        yield (
+            label_text(gpu=gpu.card.index, uuid=uuid),
+            gpus.GpuValues(
+                gpu.card,
+                None if snapshot.driver.state == "released" else up,
+                gpu.reading or Reading(),
+                (up and gpu.health) or Health(),
+                (up and snapshot.counters.get(uuid)) or Counters(),
+                {xid: count for (owner, xid), count in totals.xids.items() if owner == uuid},
+                totals.last_xid.get(uuid),
+            ),
+        )

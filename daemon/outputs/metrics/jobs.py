@@ -1,0 +1,49 @@
+"""The catalogue's job metrics. Each series carries `job_id`."""
+
+from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
+from gpuwhy.model.findings import RANK_STATES, JobStatus
+
+
+def _ranks(status: JobStatus) -> dict[tuple[int | None, int], Value]:
+    return {(worker.rank, gpu): 1 for worker in status.job.workers for gpu in worker.gpus}
+
+
+def _states(status: JobStatus) -> dict[tuple[int | None, str], Value]:
+    return {
+        (worker.rank, state): state == status.states[worker.pid]
+        for worker in status.job.workers
+        if worker.pid in status.states
+        for state in RANK_STATES
+    }
+
+
+def _memory(status: JobStatus) -> Value:
+    known = [w.gpu_memory_bytes for w in status.job.workers if w.gpu_memory_bytes is not None]
+    return sum(known) if known and status.running else None
+
+
+JOBS: tuple[Metric[JobStatus], ...] = (
+    Metric(
+        "job_info",
+        "A job on this node's GPUs. Always 1.",
+        lambda status: {(status.job.user, status.job.launcher): 1},
+        ("user", "launcher"),
+    ),
+    Metric("job_running", "0 for the 10 windows after the job ends.", lambda s: s.running),
+    Metric("job_ranks", "The job's ranks on all nodes, as far as known.", lambda s: s.job.size),
+    Metric("job_log_in_view", "Whether its output is being read.", lambda s: bool(s.log_files)),
+    Metric("job_gpu_memory_bytes", "GPU memory that it holds on this node.", _memory),
+    Metric("job_cpu_seconds_total", "CPU time on this node.", lambda s: s.job.cpu_seconds),
+    Metric(
+        "rank_info",
+        "A rank and its GPU. The rank is empty where the launcher gives none. Always 1.",
+        _ranks,
+        ("rank", "gpu"),
+    ),
+    Metric(
+        "rank_state",
+        "1 for what the rank is doing: computing, spinning, host_busy or idle (or ended).",
+        _states,
+        ("rank", "state"),
+    ),
+)

@@ -1,0 +1,142 @@
+"""The catalogue's metrics of the node as a whole: stalls, findings and the agent itself."""
+
+import sys
+from collections.abc import Callable
+
+from gpuwhy import __version__
+from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.model.findings import Culprit
+from gpuwhy.model.settings import PATIENCE
+from gpuwhy.model.snapshot import CollectorStatus
+
+MAX_CULPRITS = 64  # series for one finding
+_STALLING_LIBRARIES = ("horovod", "pytorch", "gloo", "custom")
+_FAILING_LIBRARIES = ("pytorch", "nccl", "gloo", "horovod", "custom")
+
+
+def _active(state: State) -> dict[tuple[str | int | None, ...], Value]:
+    return {
+        (f.code, f.severity, f.job_id, culprit.gpu, culprit.rank, f.cause): 1
+        for f in state.diagnosis.findings
+        for culprit in f.culprits[:MAX_CULPRITS] or (Culprit(),)
+    }
+
+
+def _ages(state: State) -> dict[tuple[str, str], Value]:
+    oldest_last = sorted(state.diagnosis.findings, key=lambda finding: finding.age_seconds)
+    return {(f.code, f.job_id): round(f.age_seconds, 3) for f in oldest_last}
+
+
+def _ranks(field: str) -> Callable[[State], dict[tuple[str, int], Value]]:
+    return lambda state: {
+        (finding.job_id, rank): 1
+        for finding in state.diagnosis.findings
+        for rank in getattr(finding, field)[:MAX_CULPRITS]
+    }
+
+
+def _fatal(state: State) -> dict[str, Value]:
+    return {finding.job_id: 1 for finding in state.diagnosis.findings if finding.fatal}
+
+
+def _collector(name: str, help: str, read: Callable[[CollectorStatus], Value]) -> Metric[State]:
+    return Metric(
+        name,
+        help,
+        lambda state: {status.name: read(status) for status in state.snapshot.collectors},
+        ("collector",),
+    )
+
+
+STALLS: tuple[Metric[State], ...] = (
+    Metric(
+        "stall_warnings_total",
+        "Stall warnings in logs; one for each, however many lines or echoes it has.",
+        lambda s: {**dict.fromkeys(_STALLING_LIBRARIES, 0), **s.diagnosis.totals.stall_warnings},
+        ("library",),
+    ),
+    Metric(
+        "stall_missing_rank",
+        "A rank that a log names as missing. It may be on another node. Always 1.",
+        _ranks("missing_ranks"),
+        ("job_id", "rank"),
+    ),
+    Metric(
+        "stall_suspect_rank",
+        "A rank that a stalled or hung job probably waits for. Always 1.",
+        _ranks("suspect_ranks"),
+        ("job_id", "rank"),
+    ),
+    Metric("stall_fatal", "A stall that ended in a fatal timeout. Always 1.", _fatal, ("job_id",)),
+    Metric(
+        "log_errors_total",
+        "Faults in jobs' logs, without their echoes.",
+        lambda s: {**dict.fromkeys(_FAILING_LIBRARIES, 0), **s.diagnosis.totals.log_errors},
+        ("library",),
+    ),
+)
+
+FINDINGS: tuple[Metric[State], ...] = (
+    Metric(
+        "finding_active",
+        "An active finding, once for each culprit. Labels that don't apply are empty. Always 1.",
+        _active,
+        ("code", "severity", "job_id", "gpu", "rank", "cause"),
+    ),
+    Metric("finding_age_seconds", "How long it has been active.", _ages, ("code", "job_id")),
+    Metric(
+        "finding_gpu_seconds_total",
+        "GPU time spent under a finding, counting every local GPU of the job that it affects.",
+        lambda state: state.diagnosis.totals.gpu_seconds,
+        ("code",),
+    ),
+    Metric("diagnosis_window_seconds", "The window.", lambda state: state.settings.window),
+    Metric(
+        "diagnosis_patience_seconds",
+        "How long waiting for a working rank is only a warning.",
+        lambda state: PATIENCE * state.settings.window,
+    ),
+)
+
+AGENT: tuple[Metric[State], ...] = (
+    Metric(
+        "build_info",
+        "The agent's version. Always 1.",
+        lambda _: {(__version__, sys.version.split()[0]): 1},
+        ("version", "python_version"),
+    ),
+    Metric(
+        "driver_info",
+        "The driver's version. Always 1.",
+        lambda s: {(d.version, d.cuda_version): 1} if (d := s.snapshot.driver).version else {},
+        ("version", "cuda_version"),
+    ),
+    Metric("simulated", "1 if the data is the demo's, not real.", lambda s: s.snapshot.simulated),
+    Metric(
+        "nvml_released",
+        "1 while the agent has let go of the GPUs on request.",
+        lambda state: state.snapshot.driver.state == "released",
+    ),
+    _collector("collector_up", "Whether the collector works, in full.", lambda c: c.up),
+    _collector(
+        "collector_last_success_timestamp_seconds",
+        "When it last returned data.",
+        lambda collector: collector.last_success,
+    ),
+    _collector(
+        "collector_duration_seconds",
+        "How long its last poll took.",
+        lambda collector: round(collector.duration_seconds, 6),
+    ),
+    Metric(
+        "collector_dropped_total",
+        "What it refused or dropped at a limit.",
+        lambda state: {
+            (collector.name, limit): count
+            for collector in state.snapshot.collectors
+            for limit, count in collector.dropped.items()
+        },
+        ("collector", "limit"),
+    ),
+)

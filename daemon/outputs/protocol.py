@@ -1,0 +1,15 @@
+"""The shape of every output."""
+
+from typing import Protocol
+
+from gpuwhy.daemon.outputs.state import State
+
+
+class OutputError(Exception):
+    """Trouble that is no bug, such as a full disk. The message names the cause."""
+
+
+class Output(Protocol):
+    """Given every state in order, in a thread of its own. It may also have a `close()`."""
+
+    def publish(self, state: State) -> None: ...

@@ -1,0 +1,73 @@
+"""State as JSON, for the API, the status page and the commands."""
+
+from dataclasses import asdict
+from typing import Any
+
+from gpuwhy import __version__
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.causes import CAUSES, remedy
+from gpuwhy.diagnosis.checks import host_checks
+from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.model.gpus import Gpu
+
+Json = dict[str, Any]
+
+
+def finding_json(finding: Finding) -> Json:
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "summary": finding.summary,
+        "evidence": list(finding.evidence),
+        "cause": CAUSES[finding.cause].explanation,
+        "cause_code": finding.cause,
+        "remedy": remedy(finding),
+        "since": finding.since or None,
+        "until": finding.until,
+        "job_id": finding.job_id,
+        "gpus": finding.gpus,
+        "ranks": finding.ranks,
+        "missing_ranks": list(finding.missing_ranks),
+        "suspect_ranks": list(finding.suspect_ranks),
+    }
+
+
+def report(state: State) -> Json:
+    """Everything that is known now. `null` means unknown."""
+    snapshot, diagnosis = state.snapshot, state.diagnosis
+    return {
+        "version": __version__,
+        "time": snapshot.wall_time,
+        "simulated": snapshot.simulated,
+        "window_seconds": state.settings.window,
+        "driver": asdict(snapshot.driver),
+        "findings": [finding_json(finding) for finding in diagnosis.findings],
+        "recent_findings": [finding_json(finding) for finding in diagnosis.recent],
+        "gpus": [_gpu_json(gpu) for gpu in snapshot.gpus],
+        "jobs": [_job_json(status) for status in diagnosis.jobs],
+        "checks": [asdict(check) for check in host_checks(snapshot)],
+        "unchecked": [asdict(unchecked) for unchecked in snapshot.unchecked],
+        "collectors": [asdict(collector) for collector in snapshot.collectors],
+    }
+
+
+def _gpu_json(gpu: Gpu) -> Json:
+    reading = asdict(gpu.reading) if gpu.reading else None
+    if reading and reading["throttle_reasons"] is not None:
+        reading["throttle_reasons"] = sorted(reading["throttle_reasons"])
+    health = asdict(gpu.health) if gpu.health and gpu.reading else None
+    return asdict(gpu.card) | {"lost": gpu.lost, "reading": reading, "health": health}
+
+
+def _job_json(status: JobStatus) -> Json:
+    job = status.job
+    return {
+        "job_id": job.job_id,
+        "name": job.name,
+        "user": job.user,
+        "launcher": job.launcher,
+        "size": job.size,
+        "running": status.running,
+        "log_files": list(status.log_files),
+        "ranks": [asdict(w) | {"state": status.states.get(w.pid)} for w in job.workers],
+    }

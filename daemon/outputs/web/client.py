@@ -1,0 +1,23 @@
+"""How `gpuwhy doctor` and `gpuwhy install` ask the agent on this machine."""
+
+import http.client
+import ssl
+from contextlib import closing
+
+from gpuwhy.daemon.config.values import Address
+
+UNANSWERED = (OSError, http.client.HTTPException)
+
+
+def get(address: Address, path: str, tls: bool, seconds: float, most: int) -> tuple[int, bytes]:
+    """The status, and at most `most` bytes. It knows no proxies and follows no redirects."""
+    connection = http.client.HTTPConnection(*address, timeout=seconds)
+    if tls:
+        # Nothing secret is sent, and the certificate need not name the local address.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(*address, timeout=seconds, context=context)
+    with closing(connection):
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read(most)

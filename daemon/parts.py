@@ -1,0 +1,34 @@
+"""The agent's collectors and outputs, each in the order in which they are run."""
+
+# ruff: noqa: E501 (one row of a table a line)
+
+from gpuwhy.collectors.host.collector import HostCollector
+from gpuwhy.collectors.jobs.collector import JobCollector, stale_jobs
+from gpuwhy.collectors.logs.collector import LogCollector
+from gpuwhy.collectors.logs.kernel import KernelCollector
+from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
+from gpuwhy.collectors.requests import RequestCollector
+from gpuwhy.daemon.live import CollectorRow
+from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput
+from gpuwhy.daemon.outputs.log import LogOutput
+from gpuwhy.daemon.outputs.recorder import RecorderOutput
+from gpuwhy.daemon.publisher import OutputRow
+
+# fmt: off
+COLLECTORS = (
+    CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested}),
+    # Without persistence mode, NVML takes seconds to wake each GPU.
+    CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
+    CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval), stale_jobs),
+    CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
+    CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
+    CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
+)
+
+# The agent adds the metrics and the web server, which the demo has too.
+OUTPUTS = (
+    OutputRow("log", LogOutput),
+    OutputRow("checkpoint", CheckpointOutput, fails_as="logs"),
+    OutputRow("recorder", RecorderOutput),
+)
+# fmt: on

@@ -1,0 +1,79 @@
+"""The one step from a snapshot to published state, shared by run, doctor, demo and replay."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuwhy.daemon.outputs.state import (
+    FULL_HISTORY,
+    MAX_SNAPSHOTS,
+    THINNED_HISTORY,
+    THINNED_SPACING,
+    State,
+)
+from gpuwhy.diagnosis.engine import Engine
+from gpuwhy.errors import internal_error
+from gpuwhy.model.findings import Diagnosis, Finding
+from gpuwhy.model.settings import AFTERMATH, Settings
+from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
+
+
+class Pipeline:
+    """Diagnoses each snapshot, and keeps the recent ones for recordings."""
+
+    def __init__(self, settings: Settings, restored: Sequence[Finding] = ()) -> None:
+        """`restored` are the findings that were open before a restart."""
+        self._errors: list[Exception] = []
+        self._engine = Engine(settings, self._errors.append, restored)
+        self._diagnosis = Diagnosis()
+        self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
+        self._settings = settings
+        self._recent: deque[Snapshot] = deque()
+        self._older: deque[Snapshot] = deque(maxlen=MAX_SNAPSHOTS)
+
+    def configure(self, settings: Settings) -> None:
+        if settings != self._settings:
+            self._engine.configure(settings)
+            self._settings = settings
+
+    def step(self, snapshot: Snapshot, failing_outputs: Sequence[CollectorStatus] = ()) -> State:
+        try:
+            self._diagnosis = self._engine.step(snapshot)
+        except Exception as error:  # a bug in the diagnosis must not take the readings with it
+            self._errors.append(error)
+            self._diagnosis = replace(self._diagnosis, raised=(), cleared=())
+        self._remember(replace(snapshot, counters={}))
+        if self._errors:  # a rule may fail only now and then
+            until = snapshot.time + AFTERMATH * self._settings.window
+            self._failures["diagnosis"] = until, internal_error(self._errors[0])
+            self._errors.clear()
+        self._failures |= {
+            output.name: (snapshot.time, output.problem) for output in failing_outputs
+        }
+        history = (*self._older, *self._recent)
+        return State(self._with_failures(snapshot), self._diagnosis, self._settings, history)
+
+    def _with_failures(self, snapshot: Snapshot) -> Snapshot:
+        """A diagnosis or output that fails is shown, logged and alerted on as a collector is."""
+        if not self._failures:
+            return snapshot
+        statuses = {status.name: status for status in snapshot.collectors}
+        unchecked = list(snapshot.unchecked)
+        for name, (until, problem) in self._failures.items():
+            status = statuses.setdefault(name, CollectorStatus(name, True))
+            if snapshot.time <= until:
+                statuses[name] = replace(status, up=False, problem=problem)
+                unchecked.append(
+                    Unchecked("some findings" if name == "diagnosis" else name, problem)
+                )
+        return replace(snapshot, collectors=tuple(statuses.values()), unchecked=tuple(unchecked))
+
+    def _remember(self, snapshot: Snapshot) -> None:
+        window, recent, older = self._settings.window, self._recent, self._older
+        recent.append(snapshot)
+        while recent[0].time < snapshot.time - FULL_HISTORY * window or len(recent) > MAX_SNAPSHOTS:
+            aged = recent.popleft()
+            if aged.events or not older or aged.time - older[-1].time >= THINNED_SPACING * window:
+                older.append(aged)
+        while older and older[0].time < snapshot.time - THINNED_HISTORY * window:
+            older.popleft()

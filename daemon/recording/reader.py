@@ -1,0 +1,136 @@
+"""A recording's bytes to snapshots, or a `UserError`."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwhy.daemon.recording.format import (
+    FORMAT,
+    MAX_BYTES,
+    MAX_SNAPSHOTS,
+    MAX_WEIGHT,
+    VERSION,
+    Header,
+    RecordedSettings,
+    weight,
+)
+from gpuwhy.decoding import Invalid, decode
+from gpuwhy.errors import UserError
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import byte_size, printable
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_BLOCK = 1024  # damage loses the block that holds it
+_LONGEST_HEADER = 2**16
+_LONGEST_LINE = 8 * 2**20
+_MOST_OBJECTS = 4 * MAX_WEIGHT
+
+
+@dataclass(frozen=True)
+class Recording:
+    written_by: str  # gpuwhy's version
+    settings: RecordedSettings  # well typed, but not checked against the rules
+    snapshots: tuple[Snapshot, ...]  # oldest first; none only if it is truncated
+    expected: int  # how many were written
+    truncated: bool
+
+
+def load_recording(path: str | Path) -> Recording:
+    source = printable(str(path))
+    try:
+        with open(path, "rb") as file:
+            return read_recording(file.read(MAX_BYTES + 1), source)
+    except OSError as error:
+        raise UserError(f"{source}: {error.strerror}") from None
+
+
+def read_recording(data: bytes, source: str = "the recording") -> Recording:
+    """`data` may have been unpacked already. `source` names it in errors."""
+    try:
+        return _read(data)
+    except ValueError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def _read(data: bytes) -> Recording:
+    data, whole = _unpack(data) if data.startswith(_GZIP_MAGIC) else (data, True)
+    text = data.decode(json.detect_encoding(data), "replace")
+    header = _header(text[:_LONGEST_HEADER].partition("\n")[0], whole)
+    if len(data) > MAX_BYTES or text.count("{") > _MOST_OBJECTS:
+        raise _too_large()
+    lines = text.rstrip().split("\n", MAX_SNAPSHOTS + 1)[1:]
+    if len(lines) > MAX_SNAPSHOTS:
+        raise _too_large()
+    if lines and not text.endswith("\n") and _parse(lines[-1]) is None:
+        del lines[-1]
+    snapshots = _snapshots(lines)
+    truncated = not whole or len(snapshots) < header.snapshots
+    if not (snapshots or truncated):
+        raise ValueError("the recording holds no snapshot")
+    return Recording(header.written_by, header.settings, snapshots, header.snapshots, truncated)
+
+
+def _unpack(data: bytes) -> tuple[bytes, bool]:
+    """As much as can be had, to just past the limit, and whether that is all of it."""
+    stream, unpacked = zlib.decompressobj(zlib.MAX_WBITS | 16), bytearray()
+    for start in range(0, len(data), _BLOCK):
+        try:
+            unpacked += stream.decompress(data[start : start + _BLOCK])
+        except zlib.error as error:
+            if "data check" in str(error):  # nothing says which part is wrong
+                raise ValueError("the recording is damaged: its checksum is wrong") from None
+            break
+        if stream.eof or len(unpacked) > MAX_BYTES:
+            break
+    return bytes(unpacked), stream.eof
+
+
+def _header(line: str, whole: bool) -> Header:
+    given = _parse(line)
+    if not isinstance(given, dict) or given.get("format") != FORMAT:
+        if not whole and len(line) < _LONGEST_HEADER and (not line or line.startswith("{")):
+            raise ValueError("not a gpuwhy recording, or truncated within its first line")
+        raise ValueError("not a gpuwhy recording; for a job's log, use `gpuwhy scan`")
+    version = given.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"the recording has format version {printable(str(version), 20)}, which is newer than "
+            f"this gpuwhy reads ({VERSION}); upgrade gpuwhy"
+        )
+    try:
+        return decode(Header, given)
+    except Invalid as error:
+        raise ValueError(f"the recording is damaged in line 1: {error}") from None
+
+
+def _snapshots(lines: list[str]) -> tuple[Snapshot, ...]:
+    snapshots: list[Snapshot] = []
+    total, previous = 0, None
+    for number, line in enumerate(lines, 2):
+        if len(line) > _LONGEST_LINE:
+            raise _too_large()
+        try:
+            snapshot = decode(Snapshot, _parse(line), previous)
+            if previous and snapshot.time < previous.time:
+                raise Invalid("runs backwards", "time")
+        except Invalid as error:
+            raise ValueError(f"the recording is damaged in line {number}: {error}") from None
+        if (total := total + weight(snapshot)) > MAX_WEIGHT:
+            raise _too_large()
+        snapshots.append(previous := snapshot)
+    return tuple(snapshots)
+
+
+def _parse(line: str) -> object:
+    try:
+        return json.loads(line) if len(line) <= _LONGEST_LINE else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _too_large() -> ValueError:
+    return ValueError(
+        f"larger than any recording that gpuwhy writes ({byte_size(MAX_BYTES)} unpacked, "
+        f"{MAX_SNAPSHOTS} snapshots)"
+    )

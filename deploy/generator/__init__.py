@@ -1,0 +1,1 @@
+"""Generates the alert rules, their tests and the runbooks from the findings."""

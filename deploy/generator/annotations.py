@@ -1,0 +1,220 @@
+"""An alert's text, as Prometheus templates.
+
+Facts come from `query`, not from joins in the alert's expression: a fact that is missing or that
+changes can then neither hide the alert nor make it a new one. Each optional clause begins with
+`{{-` and brings its own space.
+"""
+
+import re
+
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.causes import CAUSES
+
+WAITS = ("collective_stall", "collective_hang")
+# Causes that the join across nodes can give to either kind of wait.
+_JOINED_CAUSES = ("rank_working", "rank_overdue", "rank_exited", "rank_stuck")
+_SELECTORS = {
+    "NODE": ("instance",),
+    "GPU": ("instance", "gpu"),
+    "JOB_HERE": ("instance", "job_id"),
+    "JOB": ("cluster", "job_id"),
+    "RANK": ("cluster", "job_id", "rank"),
+}
+
+
+def _query(expression: str) -> str:
+    """Run PromQL in which NODE, GPU and so on stand for matchers of the alert's own labels."""
+    arguments: list[str] = []
+
+    def matchers(match: re.Match[str]) -> str:
+        labels = _SELECTORS[match[0]]
+        arguments.extend(f"$labels.{label}" for label in labels)
+        return ",".join(f"{label}=%q" for label in labels)
+
+    text = re.sub(rf"\b({'|'.join(_SELECTORS)})\b", matchers, expression)
+    return f'printf "{text}" {" ".join(arguments)} | query'
+
+
+def _if(expression: str, text: str) -> str:
+    return f"{{{{- with {_query(expression)} }}}}{text}{{{{ end }}}}"
+
+
+def _number(expression: str, text: str, digits: int = 0) -> str:
+    """`text` with the result in place of `#`, or nothing if there is none."""
+    value = f'{{{{ . | first | value | printf "%.{digits}f" }}}}'
+    return _if(expression, text.replace("#", value))
+
+
+def _label(name: str) -> str:
+    return f'{{{{ . | first | label "{name}" }}}}'
+
+
+def _each(label: str) -> str:
+    return (
+        f'{{{{ range $i, $s := sortByLabel "{label}" . }}}}{{{{ if $i }}}},{{{{ end }}}} '
+        f"{{{{ $s.Labels.{label} }}}}{{{{ end }}}}"
+    )
+
+
+def _of_job(expression: str) -> str:
+    return f"{expression} and on (gpu) gpuwhy_rank_info{{JOB_HERE}}"
+
+
+_SM_CLOCK = "gpuwhy_gpu_clock_hertz{GPU,clock='sm'}"
+_CLOCKS = (
+    _number(f"{_SM_CLOCK} / 1e6", " SM clock # MHz"),
+    _number(f"gpuwhy_gpu_clock_max_hertz{{GPU}} / 1e6 and {_SM_CLOCK}", " of at most # MHz"),
+    _if(_SM_CLOCK, "."),
+    _number("gpuwhy_gpu_power_watts{GPU}", " Power # W."),
+    _number("gpuwhy_gpu_power_limit_watts{GPU}", " Limit # W."),
+    _number(
+        "gpuwhy_gpu_power_default_limit_watts{GPU} > gpuwhy_gpu_power_limit_watts{GPU}",
+        " Default limit # W.",
+    ),
+    _number("gpuwhy_gpu_temperature_celsius{GPU,sensor='core'}", " Core # °C."),
+    _number("gpuwhy_gpu_temperature_celsius{GPU,sensor='memory'}", " Memory # °C."),
+)
+_NVLINK_RATE = "sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{NODE}[5m]))"
+_PCIE_RATE = "irate(gpuwhy_pcie_transmit_bytes_total{NODE}[5m])"
+_TRAFFIC = (
+    _number(f"avg({_of_job(_PCIE_RATE)}) / 1e9", " Each GPU sends # GB/s over PCIe.", 1),
+    _number(f"min({_of_job('gpuwhy_pcie_width_lanes{NODE}')})", " Narrowest PCIe link: x#."),
+    _number(f"avg({_of_job(_NVLINK_RATE)}) / 1e9", " Each sends # GB/s over NVLink.", 1),
+)
+_WAIT = (
+    _number("count(rank:gpuwhy_spinning:timestamp_seconds{JOB})", " Ranks spinning: #."),
+    _number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
+    _if(
+        "gpuwhy_rank_state{RANK,rank!=''} == 1 and on (instance) up{NODE}",
+        f" This rank is {_label('state')}.",
+    ),
+    _if("gpuwhy_stall_fatal{JOB,job_id!=''} == 1", " Its log reports a fatal timeout."),
+    _if(
+        "(job:gpuwhy_wait_deadline:timestamp_seconds{JOB} and job:gpuwhy_wait:held) - time() > 0",
+        '{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in '
+        '{{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}',
+    ),
+)
+_XIDS = (
+    _number("gpuwhy_gpu_last_xid{GPU}", " Latest: Xid #."),
+    _if(
+        "gpuwhy_gpu_xid_errors_total{GPU} > 0",
+        "{{ if gt (len .) 1 }} Xids since the agent started:" + _each("xid") + ".{{ end }}",
+    ),
+)
+_FACTS: dict[str, tuple[str, ...]] = {
+    "thermal_throttle": _CLOCKS,
+    "power_brake": _CLOCKS,
+    "clocks_limited": _CLOCKS,
+    "straggler": _CLOCKS,
+    "collective_stall": (
+        *_WAIT,
+        _number(
+            "sum(gpuwhy_stall_warnings_total{NODE}) > 1",
+            " This node has logged # stall warnings since its agent started.",
+        ),
+        _number(
+            "gpuwhy_finding_gpu_seconds_total{NODE,code='collective_stall'} / 60 >= 1",
+            " Stalls have cost this node # GPU-minutes so far.",
+        ),
+    ),
+    "collective_hang": _WAIT,
+    "nvlink_unused": _TRAFFIC,
+    "communication_bound": _TRAFFIC,
+    "input_starved": (
+        _number(
+            f"100 * avg({_of_job('avg_over_time(gpuwhy_gpu_utilization_ratio{NODE}[2m])')})",
+            " Mean utilisation #%.",
+        ),
+    ),
+    "nvlink_down": (_if("gpuwhy_nvlink_up{GPU} == 0", f" Links down:{_each('link')}."),),
+    "nvlink_errors": (
+        _if(
+            "sum by (link) (increase(gpuwhy_nvlink_errors_total{GPU}[10m])) > 0",
+            f" Links with new errors:{_each('link')}.",
+        ),
+    ),
+    "pcie_degraded": (
+        _number("gpuwhy_pcie_width_lanes{GPU}", " Width x#."),
+        _number("gpuwhy_pcie_max_width_lanes{GPU}", " Best width x#."),
+        _number("gpuwhy_pcie_generation{GPU}", " Generation #."),
+        _number("gpuwhy_pcie_max_generation{GPU}", " Best generation #."),
+    ),
+    "xid_error": _XIDS,
+    "gpu_lost": _XIDS,
+    "memory_errors": (
+        _number(
+            "gpuwhy_gpu_ecc_errors_total{GPU,type='uncorrected'}",
+            " Uncorrectable errors since the driver loaded: #.",
+        ),
+    ),
+}
+
+_NODE = "node {{ or $labels.node $labels.instance }}"
+_SIMULATED = _if("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
+
+
+def summary(code: str) -> list[str]:
+    title = FINDINGS[code].title
+    opening = [f"{_SIMULATED}{title}:"]
+    if code in WAITS:
+        is_named = _query("gpuwhy_stall_missing_rank{RANK}")
+        opening = [
+            _SIMULATED,
+            '{{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works',
+            "{{- else }}" + title + "{{ end }}:",
+            "{{- if or $labels.rank $labels.gpu }}",
+            "{{- if " + is_named + " }} it waits for",
+            "{{- else }} it probably waits for{{ end }}{{ end }}",
+        ]
+    return [
+        *opening,
+        "{{- with $labels.rank }} rank {{ . }},{{ end }}",
+        "{{- with $labels.gpu }} GPU {{ . }},{{ end }}",
+        "{{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}",
+        _NODE,
+        "{{- with $labels.job_id }}, job {{ . }}{{ end }}",
+        _if("gpuwhy_job_info{JOB_HERE,user!=''}", f" of {_label('user')}"),
+    ]
+
+
+def description(code: str) -> list[str]:
+    model = f" GPU {{{{ $labels.gpu }}}}: {_label('model')} at {_label('pci_bus_id')}."
+    gpus = _if(
+        "group by (gpu) (gpuwhy_rank_info{JOB_HERE})", f" The job's GPUs there:{_each('gpu')}."
+    )
+    return [
+        f"On {_NODE}.",
+        _if("gpuwhy_simulated{NODE} == 1", " This node is simulated; nothing real is wrong."),
+        _if("gpuwhy_gpu_info{GPU}", model),
+        "{{- if not $labels.gpu }}",
+        gpus,
+        "{{- end }}",
+        *_FACTS.get(code, ()),
+        *_causes(code),
+        "Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.",
+    ]
+
+
+def causes_of(code: str) -> list[str]:
+    """Every cause that this finding's alert can carry."""
+    causes = FINDINGS[code].causes
+    return list(dict.fromkeys((*causes, *_JOINED_CAUSES) if code in WAITS else causes))
+
+
+def _causes(code: str) -> list[str]:
+    lines: list[str] = []
+    for name in causes_of(code):
+        cause = CAUSES[name]
+        lines += [
+            f'{{{{- {"else if" if lines else "if"} eq $labels.cause "{name}" }}}}',
+            f"Likely cause: {cause.explanation}",
+            "Next step: " + cause.remedy.replace("-i GPU", '-i {{ or $labels.gpu "GPU" }}'),
+        ]
+    return [
+        *lines,
+        "{{- else }}",
+        "Likely cause: {{ $labels.cause }}, which these rules are too old to explain.",
+        "Next step: Read the runbook, and update the rules with `gpuwhy assets`.",
+        "{{- end }}",
+    ]

@@ -1,0 +1,1 @@
+"""What the diagnosis remembers of GPUs, jobs and their logs."""

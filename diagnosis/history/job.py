@@ -1,0 +1,120 @@
+"""What is remembered of one job and its ranks."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from gpuwhy.diagnosis.history.activity import Classifier, is_asleep, nvlink_rate
+from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.series import Series, share
+from gpuwhy.model.findings import JobStatus, RankState
+from gpuwhy.model.jobs import Job, JobLog, Worker
+
+WORKING: tuple[RankState, ...] = ("computing", "host_busy")
+
+
+class JobTrack:
+    def __init__(self, now: float, job: Job) -> None:
+        self.job = job
+        self.log: JobLog | None = None
+        self.running = True
+        self.first_seen = self.last_seen = self.last_progress = now
+        self.last_computed: float | None = None
+        self.last_gpu_use = now
+        self.used_nvlink = False
+        self.stderr_in_view: set[int] = set()  # pids; kept as the job falls apart
+        self.departed: dict[int, Worker] = {}  # by rank: those that ended before the rest
+        self.spinning_since: dict[int, float] = {}  # by pid
+        self._progress_bytes: int | None = None  # kept while the log is out of view
+        self._states: Series[Mapping[int, RankState]] = Series()
+
+    @property
+    def all_ranks_local(self) -> bool:
+        return len(self.job.workers) + len(self.departed) >= self.job.size
+
+    def worker(self, rank: int) -> Worker | None:
+        return next((w for w in self.job.workers if w.rank == rank), self.departed.get(rank))
+
+    def update(
+        self,
+        now: float,
+        job: Job,
+        log: JobLog | None,
+        gpus: Mapping[int, GpuTrack],
+        shared_gpus: Collection[int],
+        classifier: Classifier,
+        keep: float,
+    ) -> None:
+        """`shared_gpus` are those that hold more than one job."""
+        ranks = {worker.rank for worker in job.workers}
+        known = self.departed | {w.rank: w for w in self.job.workers if w.rank is not None}
+        # An elastic job that restarts with fewer ranks does not wait for the rest.
+        world = job.world_size or float("inf")
+        self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
+        if log and log.progress_bytes != self._progress_bytes:
+            self.last_progress, self._progress_bytes = now, log.progress_bytes
+        if log and log != self.log:
+            pids = {worker.pid for worker in job.workers}
+            self.stderr_in_view = pids & {*self.stderr_in_view, *log.stderr_of}
+        self.job, self.log, self.running, self.last_seen = job, log, True, now
+
+        for track in (gpus.get(index) for index in job.gpus):
+            # A GPU that can't be read may be in use.
+            if track is None or track.activity != "idle":
+                self.last_gpu_use = now
+            if track and track.gpu.reading and not self.used_nvlink:
+                rate = nvlink_rate(track.gpu.reading) or 0
+                self.used_nvlink = rate >= classifier.moving_nvlink_rate
+        states = _rank_states(job, gpus, shared_gpus, classifier)
+        if "computing" in states.values():
+            self.last_computed = now
+        previous = self._states.last or {}
+        # One stray sample does not end a wait; a step of compute does.
+        self.spinning_since = {
+            pid: self.spinning_since.get(pid, now)
+            for pid, state in states.items()
+            if state == "spinning" or (state != "computing" and previous.get(pid) == "spinning")
+        }
+        self._states.append(now, states, keep)
+
+    def observed(self, seconds: float) -> bool:
+        """Whether its ranks' states are known throughout the last `seconds`."""
+        states = self._states.covering(self.last_seen - seconds, self.last_seen)
+        return share(states, bool) > 0.9
+
+    def share(self, worker: Worker, seconds: float, *states: RankState) -> float:
+        """Of the last `seconds` in which the job was seen, the share spent in `states`."""
+        recent = self._states.since(self.last_seen - seconds)
+        return share(recent, lambda sample: sample.get(worker.pid) in states)
+
+    def status(self, seconds: float) -> JobStatus:
+        """The job, with the state that each rank was mostly in for the last `seconds`."""
+        recent = self._states.since(self.last_seen - seconds)[::-1]
+        states: dict[int, RankState] = {}
+        for pid in recent[0] if recent and self.running else ():
+            states[pid] = Counter(s[pid] for s in recent if pid in s).most_common(1)[0][0]
+        gone = [*self.departed.values(), *(() if self.running else self.job.workers)]
+        states.update({worker.pid: "idle" for worker in gone})
+        job = self.job
+        if self.departed:
+            left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
+            job = replace(job, workers=(*job.workers, *left))
+        return JobStatus(job, self.running, states, self.log.files if self.log else ())
+
+
+def _rank_states(
+    job: Job, gpus: Mapping[int, GpuTrack], shared_gpus: Collection[int], classifier: Classifier
+) -> dict[int, RankState]:
+    sharing: dict[tuple[int, ...], list[Worker]] = {}
+    for worker in job.workers:
+        sharing.setdefault(worker.gpus, []).append(worker)
+    states: dict[int, RankState] = {}
+    for indexes, workers in sharing.items():
+        activities = [gpus[index].activity if index in gpus else None for index in indexes]
+        for worker in workers:
+            neighbours = [other for other in workers if other is not worker]
+            if worker.orphaned and is_asleep(worker) and all(i in shared_gpus for i in indexes):
+                states[worker.pid] = "idle"  # what its GPU does is the next job's work
+            elif state := classifier.rank_state(worker, activities, neighbours):
+                states[worker.pid] = state
+    return states

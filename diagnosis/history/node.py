@@ -1,0 +1,139 @@
+"""Takes in snapshots, and keeps as much of the past as the rules need."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
+from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.model.events import Event
+from gpuwhy.model.jobs import Job
+from gpuwhy.model.settings import AFTERMATH, Settings
+from gpuwhy.model.snapshot import Snapshot
+
+MAX_ENDED_JOBS = 128
+MAX_JOURNALS = 2048
+_LONGEST_DEFAULT_SPAN = 3  # windows
+_XID_BURST_SECONDS = 10  # within which NVML and the kernel log both report an Xid
+
+
+class Memory:
+    def __init__(self, settings: Settings) -> None:
+        self.configure(settings)
+        self.gpus: dict[str, GpuTrack] = {}  # by uuid
+        self.jobs: dict[str, JobTrack] = {}
+        self.node_faults = NodeFaults()
+        self.stall_warnings: Counter[str] = Counter()  # by library
+        self.log_errors: Counter[str] = Counter()
+        self._journals: dict[str, Journal] = {}
+        self._driver_state = ("", 0.0)
+
+    def configure(self, settings: Settings) -> None:
+        self._window = settings.window
+        self._classifier = Classifier(**settings.thresholds.get("activity", {}))
+        spans = [thresholds.get("windows", 0) for thresholds in settings.thresholds.values()]
+        self._keep = max([_LONGEST_DEFAULT_SPAN, *spans]) * settings.window
+
+    def take(self, snapshot: Snapshot) -> View:
+        now = snapshot.time
+        if snapshot.driver.state != self._driver_state[0]:
+            self._driver_state = (snapshot.driver.state, now)
+        known, self.gpus = self.gpus, {}
+        for gpu in snapshot.gpus:
+            track = self.gpus[gpu.card.uuid] = known.get(gpu.card.uuid) or GpuTrack(gpu)
+            track.update(now, gpu, self._classifier, self._window, self._keep)
+        # When a GPU drops out of the count, another one inherits its index.
+        lost_first = sorted(self.gpus.values(), key=lambda track: not track.gpu.lost)
+        by_index = {track.index: track for track in lost_first}
+
+        for job_track in self.jobs.values():
+            job_track.running = False
+        holders = Counter(index for job in snapshot.jobs for index in job.gpus)
+        shared = {index for index, jobs in holders.items() if jobs > 1}
+        for job in snapshot.jobs:
+            job_track = self.jobs.get(job.job_id) or JobTrack(now, job)
+            self.jobs[job.job_id] = job_track
+            log = snapshot.logs.get(job.job_id)
+            ranked = self._ranked(job)
+            job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
+        for event in snapshot.events:
+            self._take_event(now, event)
+        self._forget(now)
+        return View(
+            snapshot,
+            self._window,
+            list(self.gpus.values()),
+            by_index,
+            self.jobs,
+            self._journals,
+            list(self.node_faults.recent.values()),
+            self._driver_state[1],
+        )
+
+    def _ranked(self, job: Job) -> Job:
+        """Where the launcher gives no ranks, NCCL's own log may."""
+        journal = self._journals.get(job.job_id)
+        if not journal or not journal.ranks_heard or any(w.rank is not None for w in job.workers):
+            return job
+        workers = tuple(replace(w, rank=journal.rank_of(w.pid)) for w in job.workers)
+        return replace(job, workers=workers) if len(workers) > 1 else job
+
+    def _take_event(self, now: float, event: Event) -> None:
+        if event.code in NODE_FAULT_CODES:
+            if event.detail != "other_device":
+                self.node_faults.add(now, event, self._job_at(now, event), _XID_BURST_SECONDS)
+            return
+        job_id = event.job_id or self._only_job_without_a_log()
+        key = job_id or event.file
+        if key not in self._journals:
+            if len(self._journals) >= MAX_JOURNALS:
+                del self._journals[min(self._journals, key=lambda k: self._journals[k].last_entry)]
+            self._journals[key] = Journal(job_id, "" if job_id else event.file)
+        journal = self._journals[key]
+        stalled = journal.stall is not None
+        if journal.add(now, event):
+            counts = self.stall_warnings if event.kind == "stall" else self.log_errors
+            counts[event.library] += 1
+        if journal.stall and not stalled and job_id in self.jobs:
+            note_who_waits(journal.stall, self.jobs[job_id], self._window)
+
+    def _job_at(self, now: float, event: Event) -> str:
+        """The job that a GPU's fault hit. It has often died of it by now."""
+        indexes = {t.index for t in self.gpus.values() if t.card.pci_bus_id == event.pci_bus_id}
+        hit = [
+            track
+            for track in self.jobs.values()
+            if indexes.intersection(track.job.gpus) and track.last_seen >= now - self._window
+        ]
+        by_pid = [t for t in hit if any(worker.pid == event.pid for worker in t.job.workers)]
+        return max(by_pid or hit, key=lambda t: (t.last_seen, t.job.size)).job.job_id if hit else ""
+
+    def _only_job_without_a_log(self) -> str:
+        """Whose a configured log is, if it can be only one job's."""
+        several_ranks = [t for t in self.jobs.values() if t.running and t.job.size > 1]
+        alone = len(several_ranks) == 1 and several_ranks[0].log is None
+        return several_ranks[0].job.job_id if alone else ""
+
+    def _forget(self, now: float) -> None:
+        horizon = now - AFTERMATH * self._window
+        self.node_faults.forget(horizon)
+        for key, journal in list(self._journals.items()):
+            journal.forget_faults(horizon)
+            follow_stall(journal, self.jobs.get(journal.job_id), now, self._window)
+            if key not in self.jobs and not journal.stall and journal.last_entry < horizon:
+                del self._journals[key]
+        ended = [track for track in self.jobs.values() if not track.running]
+        # Those with something to say are the last to go.
+        ended.sort(key=lambda track: (self._troubled(track), track.last_seen), reverse=True)
+        for position, track in enumerate(ended):
+            expired = track.last_seen < horizon and not self._troubled(track)
+            if expired or position >= MAX_ENDED_JOBS:
+                del self.jobs[track.job.job_id]
+
+    def _troubled(self, track: JobTrack) -> bool:
+        journal = self._journals.get(track.job.job_id)
+        return journal is not None and bool(journal.stall or journal.faults)

@@ -1,0 +1,48 @@
+"""How a logged stall begins and ends. No library says when a wait is over."""
+
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.model.settings import AFTERMATH
+
+_MISSED_REPEATS = 2.5
+_SHORTEST_STALL = 2  # windows; long enough for a scrape to see it
+_RESUMED_FOR = 1.5  # windows
+
+
+def note_who_waits(stall: Stall, job: JobTrack, window: float) -> None:
+    """Keep this now: after a fatal timeout, the ranks are soon gone."""
+    spinning = [w for w in job.job.workers if job.share(w, 2 * window, "spinning") >= 0.5]
+    if spinning:
+        stall.bystanders = tuple(worker for worker in job.job.workers if worker not in spinning)
+        stall.all_spinning = not stall.bystanders
+
+
+def follow_stall(journal: Journal, job: JobTrack | None, now: float, window: float) -> None:
+    if (stall := journal.stall) is None:
+        return
+    quiet_for = now - stall.last
+    if stall.fatal:
+        if quiet_for > AFTERMATH * window:
+            journal.end_stall(stall.last)
+    elif quiet_for > _expiry(stall, window) or (job and now - job.last_seen > AFTERMATH * window):
+        journal.end_stall(stall.last)
+    elif job and job.running:
+        span = _RESUMED_FOR * window
+        if not _waiters_compute(stall, job, span):
+            stall.seen_waiting = True
+        # If their GPUs never stopped, only the log can show that the wait is over.
+        elif quiet_for >= span and (stall.seen_waiting or job.last_progress > stall.last):
+            journal.end_stall(now - span)
+
+
+def _expiry(stall: Stall, window: float) -> float:
+    repeats = stall.incidents[-1].event.repeat_seconds
+    if repeats is None:
+        return AFTERMATH * window
+    return max(_MISSED_REPEATS * repeats, _SHORTEST_STALL * window)
+
+
+def _waiters_compute(stall: Stall, job: JobTrack, seconds: float) -> bool:
+    missing = stall.incidents[-1].event.missing_ranks
+    waiters = [worker for worker in job.job.workers if worker.rank not in missing]
+    return bool(waiters) and all(job.share(w, seconds, "computing") >= 0.7 for w in waiters)

@@ -1,0 +1,149 @@
+"""The recent past of the node, as rules see it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.node_faults import NodeFault
+from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
+from gpuwhy.model.gpus import Health
+from gpuwhy.model.jobs import Worker
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import agreeing, capitalized, named
+
+MAX_EVIDENCE = 16
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a rule concludes about one GPU."""
+
+    gpu: GpuTrack
+    severity: Severity
+    cause: str
+    summary: str  # follows the GPU's name: "is throttled by heat"
+    evidence: tuple[str, ...]
+    job_id: str | None = None  # by default, the job that is on it now
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class View:
+    snapshot: Snapshot
+    window: float
+    gpus: Sequence[GpuTrack]  # lost ones too
+    by_index: Mapping[int, GpuTrack]
+    tracks: Mapping[str, JobTrack]  # by job_id; ended ones too
+    journals: Mapping[str, Journal]  # by job_id, or by file for a log with no job
+    node_faults: Sequence[NodeFault]
+    driver_state_since: float
+
+    @property
+    def now(self) -> float:
+        return self.snapshot.time
+
+    @property
+    def jobs(self) -> list[JobTrack]:
+        return [track for track in self.tracks.values() if track.running]
+
+    def samples(self, gpu: GpuTrack, windows: float) -> list[Sample]:
+        """Those of the last `windows`; none unless it was read throughout, and is now."""
+        if gpu.gpu.reading is None:
+            return []
+        return gpu.samples.covering(self.now - windows * self.window, self.now)
+
+    def health(self, gpu: GpuTrack, windows: float) -> list[Health]:
+        """Its slow-tier values during the last `windows`; none unless it is being read."""
+        if gpu.gpu.reading is None:
+            return []
+        return gpu.health.reaching(self.now - windows * self.window)
+
+    def job_samples(self, job: JobTrack, windows: float) -> dict[GpuTrack, list[Sample]]:
+        """The samples of each of the job's GPUs; none unless the job was seen throughout."""
+        if not job.observed(windows * self.window):
+            return {}
+        samples = {gpu: self.samples(gpu, windows) for gpu in self.gpus_of(job)}
+        return samples if all(samples.values()) else {}
+
+    def gpus_of(self, job: JobTrack) -> list[GpuTrack]:
+        return [self.by_index[index] for index in job.job.gpus if index in self.by_index]
+
+    def jobs_on(self, gpu: GpuTrack) -> list[JobTrack]:
+        """The likeliest to be using it first."""
+        if self.by_index.get(gpu.index) is not gpu:
+            return []
+        jobs = [track for track in self.jobs if gpu.index in track.job.gpus]
+        return sorted(jobs, key=_claim)
+
+    def findings(
+        self, code: str, verdicts: Iterable[Verdict | None], variant: str = ""
+    ) -> Iterator[Finding]:
+        """One finding for each job whose GPUs have verdicts, about the worst of them."""
+        by_job: dict[str, list[Verdict]] = {}
+        for verdict in filter(None, verdicts):
+            job_id = verdict.job_id
+            if job_id is None:
+                job_id = next((track.job.job_id for track in self.jobs_on(verdict.gpu)), "")
+            by_job.setdefault(job_id, []).append(verdict)
+        for job_id, group in by_job.items():
+            first = min(group, key=lambda verdict: SEVERITIES.index(verdict.severity))
+            worst = [verdict for verdict in group if verdict.severity == first.severity]
+            indexes = [verdict.gpu.index for verdict in worst]
+            job = self.tracks.get(job_id)
+            culprits = culprits_on(indexes, job)
+            evidence = [f"GPU {v.gpu.index}: {line}" for v in worst for line in v.evidence]
+            yield Finding(
+                code,
+                first.severity,
+                capitalized(f"{_gpus_and_ranks(culprits)} {agreeing(len(worst), first.summary)}"),
+                tuple(evidence[:MAX_EVIDENCE]),
+                first.cause,
+                job_id,
+                culprits,
+                affected_gpus=job.job.gpus if job and job.running else tuple(indexes),
+                advice=f"{first.advice} {self._renumbering(first.gpu)}".strip(),
+                variant=variant,
+            )
+
+    def _renumbering(self, gpu: GpuTrack) -> str:
+        """A reset of the wrong GPU would end a healthy job."""
+        if gpu.gpu.lost or not any(other.gpu.lost for other in self.gpus):
+            return ""
+        return f"With a GPU missing, nvidia-smi may count differently: this one is {gpu.card.uuid}."
+
+
+def _claim(track: JobTrack) -> tuple[bool, int, bool, float]:
+    job = track.job
+    return all(w.orphaned for w in job.workers), -job.size, job.on_demand, track.first_seen
+
+
+def culprits_on(indexes: Iterable[int], job: JobTrack | None) -> tuple[Culprit, ...]:
+    """These GPUs, each with the job's ranks on it."""
+    workers = job.job.workers if job else ()
+    return tuple(
+        Culprit(index, rank)
+        for index in sorted(set(indexes))
+        for rank in dict.fromkeys([w.rank for w in workers if index in w.gpus] or [None])
+    )
+
+
+def culprits_of(workers: Iterable[Worker]) -> tuple[Culprit, ...]:
+    pairs = (Culprit(gpu, w.rank) for w in workers for gpu in w.gpus or (None,))
+    return tuple(dict.fromkeys(pairs))
+
+
+def _gpus_and_ranks(culprits: Sequence[Culprit]) -> str:
+    gpus = named("GPU", (c.gpu for c in culprits if c.gpu is not None))
+    ranks = [c.rank for c in culprits if c.rank is not None]
+    return f"{gpus} ({named('rank', ranks)})" if ranks else gpus
+
+
+def ranks_and_gpus(culprits: Sequence[Culprit]) -> str:
+    """`rank 5 (GPU 1)`, or as much of it as is known."""
+    ranks = [c.rank for c in culprits if c.rank is not None]
+    gpus = [c.gpu for c in culprits if c.gpu is not None]
+    if not ranks:
+        return f"the process on {named('GPU', gpus)}"
+    return f"{named('rank', ranks)} ({named('GPU', gpus)})" if gpus else named("rank", ranks)

@@ -1,0 +1,123 @@
+"""`gpuwhy scan`, as a person runs it."""
+
+import argparse
+import gzip
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from gpuwhy.daemon.cli.commands import scan, timeline
+from gpuwhy.errors import UserError
+from tests.log_formats.support import CASES, EXPECTED, case, horovod_stall, parse, watchdog
+
+COMMAND = [sys.executable, "-m", "gpuwhy", "scan"]
+XID = "[{}.000000] NVRM: Xid (PCI:0000:4b:00): {}, pid=1\n"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*files, as_json=False, config=None):
+        code = scan.main(argparse.Namespace(files=[*map(str, files)], json=as_json, config=config))
+        out = capsys.readouterr().out
+        return code, json.loads(out) if as_json else out
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return write
+
+
+def test_every_case_gives_its_events_and_exit_code(run):
+    for name, want in EXPECTED.items():
+        code, result = run(CASES / f"{name}.log", as_json=True)
+        missing = {rank for event in result["events"] for rank in event["missing_ranks"]}
+        assert sorted(missing) == want["missing_ranks"], name
+        assert code == int(want["stall"] or want["error"]), name
+        assert run(CASES / f"{name}.log")[0] == code, name
+
+
+def test_a_real_hang_points_to_the_rank_that_torchrun_does_not_blame(run):
+    assert run(CASES / "real_nccl_hang.log", as_json=True)[1]["findings"][0]["ranks"] == [1]
+    text = run(CASES / "real_nccl_hang.log")[1]
+    assert "12-25 05:49:29  line 86" in text
+    assert "probably for rank 1" in text
+
+
+def test_gzip_on_standard_input():
+    data = gzip.compress(horovod_stall(3).encode())
+    done = subprocess.run([*COMMAND, "--json", "-"], input=data, capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert json.loads(done.stdout)["findings"][0]["ranks"] == [3]
+
+
+def test_a_truncated_archive_is_reported_with_what_it_held(run, write, capsys):
+    data = gzip.compress(horovod_stall(3).encode() + os.urandom(5000))
+    with pytest.raises(UserError, match="cut short"):
+        run(write("a.log.gz", data[:-2000]))
+    assert "rank 3" in capsys.readouterr().out
+
+
+def test_what_cannot_be_read_is_named(run, write, tmp_path):
+    with pytest.raises(UserError, match=r"gone\.log: No such file"):
+        run(tmp_path / "gone.log")
+    with pytest.raises(UserError, match="is a folder"):
+        run(tmp_path)
+    with pytest.raises(UserError, match="zstdcat"):
+        run(write("a.zst", b"\x28\xb5\x2f\xfd..."))
+
+
+def test_an_empty_log(run, write):
+    assert run(write("a.log", ""), as_json=True) == (0, {"events": [], "findings": []})
+
+
+def test_files_are_ordered_by_time(run, write):
+    fault = case("pt_watchdog_cuda_error")
+    _, result = run(write("0.log", watchdog(0)), write("2.log", fault), as_json=True)
+    assert [finding["code"] for finding in result["findings"]] == ["job_error", "collective_stall"]
+
+
+def test_a_file_name_cannot_drive_the_terminal(run, write):
+    assert "\x1b" not in run(write("\x1b[2J.log", watchdog(0)), write("b.log", watchdog(1)))[1]
+
+
+def test_patterns_from_the_configuration(run, write):
+    config = write("c.yaml", "logs: {patterns: [{name: nan, kind: error, contains: is NaN}]}")
+    log = write("a.log", "loss is NaN\n")
+    assert (run(log)[0], run(log, config=str(config))[0]) == (0, 1)
+
+
+def test_progress_shows_on_a_terminal(write):
+    log = write("big.log", b"step 1 loss 2.0\n" * (scan.PROGRESS_EVERY // 8))
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", 0) as terminal, open(theirs, "wb", 0) as stderr:
+        subprocess.run([*COMMAND, log], stdout=subprocess.DEVNULL, stderr=stderr, check=True)
+        assert b"Reading big.log: 16 MiB, 50%" in terminal.read(4096)
+
+
+def test_a_flood_keeps_its_ends_and_the_rare_fault_between(monkeypatch):
+    monkeypatch.setattr(timeline, "BATCH", 50)
+    monkeypatch.setattr(timeline, "KEPT_AT_EACH_END", 10)
+    digest = timeline.Digest()
+    for event in parse("".join(XID.format(n * 10, 79 if n == 400 else 13) for n in range(1000))):
+        digest.add(event)
+    assert [event.line for event in digest.events()] == [*range(1, 11), 401, *range(991, 1001)]
+    assert digest.left_out == 979
+
+
+def test_the_timeline_stays_short():
+    events = parse(horovod_stall(0) * 5 + "".join(map(horovod_stall, range(1, 100))))
+    rows = timeline.timeline(events, several_files=False)
+    assert len(rows) == 13
+    assert rows[0].endswith("rank 0 missing (5 times)")
+    assert rows[8] == "… 88 more …"
+    assert rows[-1].endswith("rank 99 missing")
