@@ -6,8 +6,7 @@ from grafana_foundation_sdk.models import units
 from gpuwhy.dashboards.panels import DATASOURCE, Line, Look, Panel, Size, by_number, query, timeline
 from gpuwhy.dashboards.promql import numbered, peak
 from gpuwhy.dashboards.tables import JOB, NODE, Column, Link, table
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.model.findings import SEVERITIES
 
 STANDING = "|".join(code for code, kind in FINDINGS.items() if kind.standing)

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.history.node import Memory
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
-from gpuwhy.diagnosis.rules.registry import RULES
+from gpuwhy.diagnosis.rules.stall import awaits_first_look
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
-from gpuwhy.model.settings import LINGER, Settings
+from gpuwhy.model.settings import LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
 
 # In windows. Every sample is kept, but rules that judge whole windows need not run for each.
@@ -18,16 +18,23 @@ _RANK_STATE_SPAN = 1 / 3
 
 
 class Engine:
+    """Runs the rules over the history, and keeps the ledger of what they find."""
+
     def __init__(
         self,
         settings: Settings,
         on_error: Callable[[Exception], None] | None = None,
         restored: Sequence[Finding] = (),
     ) -> None:
-        """With `on_error`, a rule that raises is reported to it, and the other rules go on."""
+        """With `on_error`, a rule that raises is reported to it, and the other rules go on.
+
+        `restored` are the findings that were open before a restart.
+        """
         self._settings, self._on_error = settings, on_error
-        self._memory = Memory(settings)
+        self._history = NodeHistory(settings)
         self._ledger = Ledger()
+        self._restored = restored
+        self._started: float | None = None
         self._gpu_seconds = dict.fromkeys(FINDINGS, 0.0)
         self._findings: tuple[Finding, ...] = ()
         self._jobs: tuple[JobStatus, ...] = ()
@@ -36,16 +43,23 @@ class Engine:
     def configure(self, settings: Settings) -> None:
         """Go on with new settings, keeping the past and the active findings."""
         self._settings = settings
-        self._memory.configure(settings)
+        self._history.configure(settings)
 
     def step(self, snapshot: Snapshot) -> Diagnosis:
         now, window = snapshot.time, self._settings.window
-        view = self._memory.take(snapshot)
+        view = self._history.take(snapshot)
+        if self._started is None:
+            self._started = now
+            self._ledger.restore(now, filter(self._is_known, self._restored))
+        if snapshot.driver.state == "starting":
+            self._started = now  # the rules' spans begin with the first readings
+        warming_up = now - self._started < WARM_UP * window
         self._count_gpu_seconds(now)
         raised: tuple[Finding, ...] = ()
         cleared: tuple[Finding, ...] = ()
         if self._is_due(snapshot):
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
+            self._ledger.review_restored(lambda old: _still_holds(view, old, warming_up))
             raised, cleared = self._ledger.update(
                 now, snapshot.wall_time, self._judge(view), ended, LINGER * window
             )
@@ -53,7 +67,20 @@ class Engine:
             self._jobs = tuple(t.status(_RANK_STATE_SPAN * window) for t in view.tracks.values())
         self._previous = snapshot
         recent = tuple(self._ledger.recent)
-        return Diagnosis(self._findings, raised, cleared, recent, self._jobs, self._totals())
+        return Diagnosis(
+            self._findings,
+            raised,
+            cleared,
+            recent,
+            self._jobs,
+            self._totals(),
+            warming_up,
+            any(awaits_first_look(view, job) for job in view.jobs),
+        )
+
+    def _is_known(self, finding: Finding) -> bool:
+        enabled = finding.code in FINDINGS and finding.code not in self._settings.disable
+        return enabled and finding.cause in CAUSES
 
     def _is_due(self, snapshot: Snapshot) -> bool:
         previous = self._previous
@@ -65,11 +92,11 @@ class Engine:
 
     def _judge(self, view: View) -> list[Finding]:
         findings: list[Finding] = []
-        for code, rule in RULES.items():
+        for code, rule in FINDINGS.items():
             if code in self._settings.disable:
                 continue
             try:
-                findings += rule(view, **self._settings.thresholds.get(code, {}))
+                findings += rule.judge(view, **self._settings.thresholds.get(code, {}))
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -84,15 +111,22 @@ class Engine:
             self._gpu_seconds[code] += gpus * (now - self._previous.time)
 
     def _totals(self) -> Totals:
-        memory, faults = self._memory, self._memory.node_faults
-        uuids = {track.card.pci_bus_id: uuid for uuid, track in memory.gpus.items()}
+        history, faults = self._history, self._history.node_faults
+        uuids = {track.card.pci_bus_id: uuid for uuid, track in history.gpus.items()}
         return Totals(
-            dict(memory.stall_warnings),
-            dict(memory.log_errors),
+            dict(history.stall_warnings),
+            dict(history.log_errors),
             {(uuids[bus], xid): n for (bus, xid), n in faults.xid_counts.items() if bus in uuids},
             {uuids[bus]: xid for bus, xid in faults.last_xid.items() if bus in uuids},
             dict(self._gpu_seconds),
         )
+
+
+def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
+    still_holds = FINDINGS[restored.code].still_holds
+    if restored.ends_at is not None:
+        return view.now < restored.ends_at and (not still_holds or still_holds(view, restored))
+    return warming_up or bool(still_holds and still_holds(view, restored))
 
 
 def _worker_pids(snapshot: Snapshot) -> list[int]:

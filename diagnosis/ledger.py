@@ -1,7 +1,7 @@
 """From what the rules say now to what is active: causes hide symptoms, and nothing flaps."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -18,19 +18,28 @@ class _Entry:
     raised_at: float
     confirmed_at: float  # when a rule last said at least as much as `finding`
     seen_at: float  # when a rule last said anything
+    restored: bool = False  # from before a restart, and no rule has said as much since
 
 
 def _gravity(finding: Finding) -> int:
     return -SEVERITIES.index(finding.severity)
 
 
-def _hides(cause: Finding, symptom: Finding) -> bool:
-    return (
-        symptom.code in FINDINGS[cause.code].hides
-        and cause.job_id == symptom.job_id
-        and _gravity(cause) >= _gravity(symptom)
-        and bool(cause.job_id or set(cause.gpus) & set(symptom.gpus))
-    )
+def _subjects(finding: Finding) -> list[str] | list[int]:
+    """Its job, or without one its GPUs."""
+    return [finding.job_id] if finding.job_id else finding.gpus
+
+
+def _unhidden(findings: Collection[Finding]) -> list[Finding]:
+    """A cause hides its symptoms on the same subject, unless they are more severe."""
+    hidden = {
+        (symptom, subject, severity)
+        for cause in findings
+        for subject in _subjects(cause)
+        for symptom in FINDINGS[cause.code].hides
+        for severity in SEVERITIES[SEVERITIES.index(cause.severity) :]
+    }
+    return [f for f in findings if hidden.isdisjoint((f.code, s, f.severity) for s in _subjects(f))]
 
 
 def _continues(new: Finding, old: Finding) -> bool:
@@ -51,9 +60,23 @@ def _says_less(new: Finding, old: Finding) -> bool:
 
 
 class Ledger:
+    """The findings that are active, and those that cleared lately."""
+
     def __init__(self) -> None:
         self._entries: dict[FindingKey, _Entry] = {}
         self.recent: deque[Finding] = deque(maxlen=RECENT_KEPT)
+
+    def restore(self, now: float, findings: Iterable[Finding]) -> None:
+        """They stay, without being raised again, for as long as `review_restored` lets them."""
+        for finding in findings:
+            long_ago = float("-inf")
+            self._entries[finding.key] = _Entry(
+                finding, now - finding.age_seconds, long_ago, long_ago, restored=True
+            )
+
+    def review_restored(self, still_holds: Callable[[Finding], bool]) -> None:
+        for entry in self._entries.values():
+            entry.restored = entry.restored and still_holds(entry.finding)
 
     def active(self, now: float) -> tuple[Finding, ...]:
         """Worst first."""
@@ -73,7 +96,11 @@ class Ledger:
         lingering = {}
         for key, entry in self._entries.items():
             old = entry.finding
-            if key in current or FINDINGS[old.code].from_events:
+            if key in current:
+                continue
+            if FINDINGS[old.code].from_events:
+                if entry.restored:
+                    lingering[key] = old
                 continue
             heir = next((new for new in current.values() if _continues(new, old)), None)
             if heir and not heir.job_id and old.job_id in ended_jobs:
@@ -81,14 +108,10 @@ class Ledger:
                 del current[heir.key]
                 culprits = tuple(culprit for culprit in old.culprits if culprit.gpu in heir.gpus)
                 current[key] = replace(heir, job_id=old.job_id, culprits=culprits)
-            elif not heir and now - entry.seen_at < linger:
+            elif not heir and (entry.restored or now - entry.seen_at < linger):
                 lingering[key] = old
-        standing = lingering | current
-        causes: dict[str, list[Finding]] = {}
-        for finding in standing.values():
-            causes.setdefault(finding.job_id, []).append(finding)
-        shown = [k for k, f in standing.items() if not any(_hides(c, f) for c in causes[f.job_id])]
-        kept = set(sorted(shown, key=lambda key: -_gravity(standing[key]))[:MAX_ACTIVE])
+        shown = _unhidden((lingering | current).values())
+        kept = {f.key for f in sorted(shown, key=lambda f: -_gravity(f))[:MAX_ACTIVE]}
 
         cleared = []
         for key in [key for key in self._entries if key not in kept]:
@@ -107,7 +130,13 @@ class Ledger:
             self._entries[said.key] = _Entry(said, now, now, now)
             return said
         entry.seen_at, old = now, entry.finding
+        milder = _gravity(said) < _gravity(old)
+        if entry.restored and (milder or set(said.culprits) < set(old.culprits)):
+            # The rule has seen too little to know better, but has heard of the fault again.
+            entry.finding = replace(old, ends_at=said.ends_at)
+            return None
         if now - entry.confirmed_at < linger and _says_less(said, old):
             return None
+        entry.restored = False
         entry.finding, entry.confirmed_at = replace(said, since=old.since), now
         return entry.finding if _gravity(said) > _gravity(old) else None

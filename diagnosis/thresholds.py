@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
+from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.activity import Classifier
-from gpuwhy.diagnosis.rules.registry import RULES
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """A number that `diagnosis.thresholds` can set."""
+
     name: str
     default: float
     meaning: str
@@ -32,5 +34,8 @@ def _thresholds(owner: Callable[..., object]) -> tuple[Threshold, ...]:
     )
 
 
-_OWNERS: dict[str, Callable[..., object]] = {"activity": Classifier, **RULES}
+_OWNERS: dict[str, Callable[..., object]] = {
+    "activity": Classifier,
+    **{code: rule.judge for code, rule in FINDINGS.items()},
+}
 THRESHOLDS = {name: found for name, owner in _OWNERS.items() if (found := _thresholds(owner))}

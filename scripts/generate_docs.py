@@ -6,8 +6,7 @@ from pathlib import Path
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
 from gpuwhy.daemon.outputs.metrics.exposition import kind_of
 from gpuwhy.daemon.outputs.metrics.process import PROCESS_METRICS
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 
 DOCS = Path(__file__).parents[1] / "docs"

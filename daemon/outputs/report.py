@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuwhy import __version__
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.diagnosis.causes import CAUSES, remedy
+from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.model.findings import Finding, JobStatus
 from gpuwhy.model.gpus import Gpu

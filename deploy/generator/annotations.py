@@ -7,8 +7,7 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 
 import re
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 
 WAITS = ("collective_stall", "collective_hang")
 # Causes that the join across nodes can give to either kind of wait.

@@ -5,8 +5,7 @@ from typing import Any
 import yaml
 
 from gpuwhy.deploy.generator.annotations import WAITS
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES, remedy
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy
 from gpuwhy.model.findings import Culprit, Finding
 
 _TARGET = {"job": "nodes", "instance": "dgx-1:19473", "rack": "a7"}

@@ -3,8 +3,7 @@
 import re
 
 from gpuwhy.deploy.generator.annotations import causes_of
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 
 _DELIVERY = {"critical": "pages", "warning": "is a ticket", "info": "is not sent"}
 

@@ -13,6 +13,8 @@ _SLOWEST_WORKING_PSTATE = 2
 
 
 class Sample(NamedTuple):
+    """One reading of a GPU, and what it shows."""
+
     time: float
     reading: Reading
     reasons: frozenset[str]
@@ -32,6 +34,8 @@ def at_power_limit(reading: Reading) -> bool:
 
 
 class GpuTrack:
+    """A GPU's recent readings and health."""
+
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.samples: Series[Sample] = Series()

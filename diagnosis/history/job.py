@@ -14,6 +14,8 @@ WORKING: tuple[RankState, ...] = ("computing", "host_busy")
 
 
 class JobTrack:
+    """A job, and what its ranks have been doing."""
+
     def __init__(self, now: float, job: Job) -> None:
         self.job = job
         self.log: JobLog | None = None

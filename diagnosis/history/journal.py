@@ -12,6 +12,8 @@ MAX_RANKS = 65536
 
 @dataclass
 class Incident:
+    """A message and its echoes."""
+
     event: Event
     first: float
     last: float
@@ -45,6 +47,8 @@ class Stall:
 
 
 class Journal:
+    """The stalls and faults that one job has logged."""
+
     def __init__(self, job_id: str, file: str) -> None:
         self.job_id, self.file = job_id, file
         self.last_entry = 0.0

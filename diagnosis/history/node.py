@@ -21,7 +21,9 @@ _LONGEST_DEFAULT_SPAN = 3  # windows
 _XID_BURST_SECONDS = 10  # within which NVML and the kernel log both report an Xid
 
 
-class Memory:
+class NodeHistory:
+    """The recent past of every GPU, job and log on the node."""
+
     def __init__(self, settings: Settings) -> None:
         self.configure(settings)
         self.gpus: dict[str, GpuTrack] = {}  # by uuid

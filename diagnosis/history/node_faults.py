@@ -24,6 +24,8 @@ class NodeFault:
 
 
 class NodeFaults:
+    """The node's recent faults, and how many there have been."""
+
     def __init__(self) -> None:
         self.recent: dict[tuple[str, str, int | None], NodeFault] = {}
         self.xid_counts: Counter[tuple[str, int]] = Counter()  # by bus id and Xid

@@ -14,6 +14,8 @@ _WIDEST_GAP = 0.6
 
 
 class Series(Generic[Item]):
+    """Values with their times, of which old ones are dropped."""
+
     def __init__(self) -> None:
         self._times: list[float] = []
         self._items: list[Item] = []

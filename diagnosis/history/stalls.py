@@ -1,5 +1,7 @@
 """How a logged stall begins and ends. No library says when a wait is over."""
 
+from collections.abc import Collection
+
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal, Stall
 from gpuwhy.model.settings import AFTERMATH
@@ -24,25 +26,26 @@ def follow_stall(journal: Journal, job: JobTrack | None, now: float, window: flo
     if stall.fatal:
         if quiet_for > AFTERMATH * window:
             journal.end_stall(stall.last)
-    elif quiet_for > _expiry(stall, window) or (job and now - job.last_seen > AFTERMATH * window):
+    elif quiet_for > expiry(stall, window) or (job and now - job.last_seen > AFTERMATH * window):
         journal.end_stall(stall.last)
     elif job and job.running:
         span = _RESUMED_FOR * window
-        if not _waiters_compute(stall, job, span):
+        if not waiters_compute(job, stall.incidents[-1].event.missing_ranks, window):
             stall.seen_waiting = True
         # If their GPUs never stopped, only the log can show that the wait is over.
         elif quiet_for >= span and (stall.seen_waiting or job.last_progress > stall.last):
             journal.end_stall(now - span)
 
 
-def _expiry(stall: Stall, window: float) -> float:
+def expiry(stall: Stall, window: float) -> float:
+    """How long after its last warning it ends."""
     repeats = stall.incidents[-1].event.repeat_seconds
-    if repeats is None:
+    if repeats is None or stall.fatal:
         return AFTERMATH * window
     return max(_MISSED_REPEATS * repeats, _SHORTEST_STALL * window)
 
 
-def _waiters_compute(stall: Stall, job: JobTrack, seconds: float) -> bool:
-    missing = stall.incidents[-1].event.missing_ranks
+def waiters_compute(job: JobTrack, missing: Collection[int], window: float) -> bool:
+    seconds = _RESUMED_FOR * window
     waiters = [worker for worker in job.job.workers if worker.rank not in missing]
     return bool(waiters) and all(job.share(w, seconds, "computing") >= 0.7 for w in waiters)

@@ -27,10 +27,13 @@ class Verdict:
     evidence: tuple[str, ...]
     job_id: str | None = None  # by default, the job that is on it now
     advice: str = ""
+    ends_at: float | None = None
 
 
 @dataclass(frozen=True)
 class View:
+    """What a rule is given."""
+
     snapshot: Snapshot
     window: float
     gpus: Sequence[GpuTrack]  # lost ones too
@@ -105,6 +108,8 @@ class View:
                 affected_gpus=job.job.gpus if job and job.running else tuple(indexes),
                 advice=f"{first.advice} {self._renumbering(first.gpu)}".strip(),
                 variant=variant,
+                ends_at=max((v.ends_at for v in worst if v.ends_at is not None), default=None),
+                uuids=tuple(verdict.gpu.card.uuid for verdict in worst),
             )
 
     def _renumbering(self, gpu: GpuTrack) -> str:

@@ -1,0 +1,1 @@
+"""One file a subject: its rules, thresholds, codes, causes and remedies together."""

@@ -6,9 +6,11 @@ from typing import Annotated, NamedTuple
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.gpus import SLOWDOWNS
 
+CLOCK_LIMITS = ("power_limit", "locked_clocks", "unexplained_clocks")
 _ALIKE = 0.8  # slowest over fastest; below this, the slow one is a straggler
 
 
@@ -91,3 +93,34 @@ def clocks_limited(
         return Verdict(gpu, severity, limit.cause, summary, (f"SM clock {clocks}", limit.evidence))
 
     return view.findings("clocks_limited", map(judge, speeds))
+
+
+RULES = (
+    Rule(
+        clocks_limited,
+        order=30,
+        title="GPUs run far below their clocks",
+        severities=("warning", "info"),
+        raised_when="A lone GPU, or all of a job's alike, run far below their clocks under load.",
+        quiet_when="The default power cap. A modest, deliberate limit is `info`.",
+        causes=CLOCK_LIMITS,
+        hides=("communication_bound",),
+    ),
+)
+
+CAUSES = {
+    "power_limit": Cause(
+        "The power limit is set below the card's default.",
+        "If that is not intended, restore it: `sudo nvidia-smi -i GPU -pl WATTS`, with the default "
+        "from `nvidia-smi -q -d POWER`.",
+    ),
+    "locked_clocks": Cause(
+        "The clocks are held down by a setting.",
+        "If that is not intended, reset it: `sudo nvidia-smi -i GPU -rgc` and `-rac`.",
+    ),
+    "unexplained_clocks": Cause(
+        "The driver gives no reason. The clocks may be locked, or the card may be overheating or "
+        "short of power without saying so.",
+        "Try `sudo nvidia-smi -i GPU -rgc`. If the clock stays low, check cooling and power.",
+    ),
+}

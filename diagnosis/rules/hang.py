@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.rule import WAITING, Cause, Rule
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
@@ -87,6 +88,14 @@ def _judge(
     )
 
 
+def _still_spins(view: View, hang: Finding) -> bool:
+    """An overdue rank would pass for a working one for another 20 windows."""
+    job = view.tracks.get(hang.job_id)
+    if not job or not job.running or job.last_progress > job.first_seen + view.window:
+        return False
+    return any(job.share(w, 2 * view.window, "spinning") >= 0.5 for w in job.job.workers)
+
+
 def _is_remnant(job: JobTrack) -> bool:
     """What a dead job left behind: `leftover_process` speaks for it, and wakes nobody."""
     workers = job.job.workers
@@ -121,3 +130,40 @@ def _readings(spinning: dict[GpuTrack, list[Sample]]) -> str:
     parts = [f"{name} {ratio:.0%}" for name, ratio in ratios.items() if ratio is not None]
     parts += [f"{name} {byte_rate(rate)}" for name, rate in rates.items() if rate is not None]
     return ", ".join(parts)
+
+
+RULES = (
+    Rule(
+        collective_hang,
+        order=50,
+        title="A job is hung in a collective",
+        severities=("critical",),
+        raised_when="Ranks of a multi-rank job spin, next to no bytes move on NVLink or PCIe, and "
+        "its log shows no progress.",
+        quiet_when="Bytes move; the log advances; a single process; a server whose first rank "
+        "awaits requests. While the awaited rank is working it is a `straggler`, and a hang after "
+        "20 windows.",
+        causes=(
+            "rank_stuck",
+            "rank_overdue",
+            "rank_exited",
+            "remote_rank",
+            "iommu",
+            "acs",
+            "false_p2p",
+            "link_down",
+            "all_waiting",
+        ),
+        hides=(*WAITING, "leftover_process"),
+        still_holds=_still_spins,
+    ),
+)
+
+CAUSES = {
+    "all_waiting": Cause(
+        "Every rank is inside a collective and none finishes: they called different collectives, "
+        "or the transport is broken.",
+        "Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with "
+        "`TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.",
+    ),
+}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.messages import place_of
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.topology import (
     behind_acs,
     behind_iommu,
@@ -72,3 +73,60 @@ def _about(
     return Finding(
         code, severity, summary, tuple(evidence), cause, culprits=culprits, affected_gpus=indexes
     )
+
+
+RULES = (
+    Rule(
+        iommu_translation,
+        order=160,
+        title="The IOMMU translates GPU peer-to-peer traffic",
+        severities=("warning",),
+        raised_when="On bare metal, GPU pairs would use PCIe P2P through a translating IOMMU; or "
+        "the kernel logs IOMMU faults of a GPU.",
+        quiet_when="A virtual machine; passthrough; cards with no P2P; NVSwitch.",
+        causes=("iommu",),
+        standing=True,
+    ),
+    Rule(
+        acs_redirect,
+        order=170,
+        title="ACS redirects GPU peer-to-peer traffic",
+        severities=("warning",),
+        raised_when="On bare metal, GPU pairs would use PCIe P2P through a bridge with ACS "
+        "redirect on.",
+        quiet_when="A virtual machine; cards with no P2P; NVSwitch.",
+        causes=("acs",),
+        standing=True,
+    ),
+    Rule(
+        p2p_suspect,
+        order=180,
+        title="GeForce cards claim peer-to-peer access",
+        severities=("info",),
+        raised_when="GeForce cards without NVLink claim P2P.",
+        quiet_when="They are bridged, or claim none.",
+        causes=("false_p2p",),
+        standing=True,
+    ),
+)
+
+CAUSES = {
+    "iommu": Cause(
+        "The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or "
+        "corrupted data.",
+        "Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; "
+        "`iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a "
+        "reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.",
+    ),
+    "acs": Cause(
+        "ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.",
+        "Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs "
+        "virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the "
+        "host.",
+    ),
+    "false_p2p": Cause(
+        "Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then "
+        "hang or compute wrong results.",
+        "Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.",
+    ),
+}

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.gpu import Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
@@ -55,6 +56,12 @@ def job_idle(
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in workers),
         )
+
+
+def _has_not_computed(view: View, finding: Finding) -> bool:
+    job = view.tracks.get(finding.job_id)
+    quiet = job and job.last_computed is None and job.last_progress <= job.first_seen + view.window
+    return bool(job and job.running and quiet)
 
 
 def input_starved(
@@ -149,3 +156,61 @@ def _starved(job: JobTrack, use: float, samples: list[list[Sample]], span: float
         affected_gpus=job.job.gpus,
         pids=tuple(worker.pid for worker in workers),
     )
+
+
+RULES = (
+    Rule(
+        job_idle,
+        order=60,
+        title="A job holds GPUs and does nothing",
+        severities=("warning", "critical", "info"),
+        raised_when="A job that computed has held idle GPUs with a silent log for 20 windows. "
+        "`critical` for a multi-rank job whose log is in view; after 40 windows if its CPUs are "
+        "busy.",
+        quiet_when="Notebooks and servers between requests. A lone process with no launcher is "
+        "`info`.",
+        causes=("silent_stall", "idle_holder"),
+        still_holds=_has_not_computed,
+    ),
+    Rule(
+        input_starved,
+        order=110,
+        title="A job's GPUs wait for input",
+        severities=("warning",),
+        raised_when="A job computes in bursts and mostly waits.",
+        quiet_when="The wait is a stall or a brief pause; the job has not yet used the GPU; "
+        "notebooks and servers.",
+        causes=("slow_input",),
+    ),
+    Rule(
+        leftover_process,
+        order=210,
+        title="A dead job's rank still holds GPU memory",
+        severities=("warning",),
+        raised_when="A rank's parent has exited, and it sits on GPU memory.",
+        quiet_when="Daemons, and detached jobs that still compute.",
+        causes=("orphaned_rank",),
+        hides=("job_idle",),
+    ),
+)
+
+CAUSES = {
+    "silent_stall": Cause(
+        "The ranks probably wait for one another on the CPU, as Gloo does without a word, or the "
+        "job has finished and does not exit.",
+        "Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.",
+    ),
+    "idle_holder": Cause(
+        "The job has finished, waits for something, or is in a long phase without the GPU.",
+        "Ask its user, or look with `py-spy dump --pid PID`. Ending it frees the GPU.",
+    ),
+    "orphaned_rank": Cause(
+        "The launcher has exited and left this rank behind.",
+        "Check with its user, then end it (`kill PID`) to free the memory.",
+    ),
+    "slow_input": Cause(
+        "The GPU probably waits for the data loader, the storage or other work on the CPU.",
+        "Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid "
+        "PID` shows where the time goes.",
+    ),
+}

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
 from gpuwhy.model.findings import Culprit, Finding
+from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
 _CAUSES = {"mismatched_collective": "mismatched_calls", "custom": "custom_pattern"}
@@ -46,4 +48,69 @@ def job_error(view: View) -> Iterator[Finding]:
             tuple(culprits),
             affected_gpus=job.job.gpus if job and job.running else (),
             variant=journal.file,
+            ends_at=max(fault.last for fault in journal.faults) + AFTERMATH * view.window,
         )
+
+
+RULES = (
+    Rule(
+        job_error,
+        order=70,
+        title="A job's log reports a fault",
+        severities=("warning",),
+        raised_when="Out of memory, or a CUDA, NCCL or network fault in a job's log. Stays for 10 "
+        "windows.",
+        quiet_when="Harmless warnings; the teardown after a timeout.",
+        causes=(
+            "out_of_memory",
+            "cuda_error",
+            "nccl_error",
+            "network_error",
+            "peer_closed",
+            "shared_memory",
+            "duplicate_gpu",
+            "mismatched_calls",
+            "custom_pattern",
+        ),
+        from_events=True,
+    ),
+)
+
+CAUSES = {
+    "out_of_memory": Cause(
+        "The job ran out of GPU memory.",
+        "Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use "
+        "activation checkpointing.",
+    ),
+    "cuda_error": Cause(
+        "A CUDA call failed: usually a bug in the job, unless an Xid came with it.",
+        "Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to "
+        "find the failing line.",
+    ),
+    "nccl_error": Cause(
+        "An NCCL call failed.",
+        "Run again with `NCCL_DEBUG=WARN`, and read the first warning of any rank.",
+    ),
+    "network_error": Cause(
+        "A connection between ranks failed. The fault may be at either end, or between them.",
+        "Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the "
+        "firewall.",
+    ),
+    "peer_closed": Cause(
+        "Another rank went away first; the rank that reports it is a victim.",
+        "Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.",
+    ),
+    "shared_memory": Cause(
+        "NCCL could not create its shared memory; /dev/shm is probably too small.",
+        "Give the container more (`--shm-size=1g`, or an `emptyDir` of medium Memory on /dev/shm).",
+    ),
+    "duplicate_gpu": Cause(
+        "Two ranks chose the same GPU.",
+        "Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more "
+        "ranks than there are GPUs.",
+    ),
+    "custom_pattern": Cause(
+        "The log matched a pattern in this node's configuration (logs.patterns).",
+        "Read the log at that line.",
+    ),
+}

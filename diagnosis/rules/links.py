@@ -6,6 +6,7 @@ from typing import Annotated
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.series import rises, share
 from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
 from gpuwhy.diagnosis.rules.topology import has_nvswitch, is_virtual
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import Link
@@ -129,3 +130,71 @@ def pcie_degraded(
         return None
 
     return view.findings("pcie_degraded", map(judge, view.gpus))
+
+
+RULES = (
+    Rule(
+        nvlink_down,
+        order=120,
+        title="An NVLink is down",
+        severities=("warning",),
+        raised_when="A link that was up is down, or fewer are up than on sibling GPUs.",
+        quiet_when="The sleep state; no bridge fitted; MIG mode.",
+        causes=("link_down",),
+        standing=True,
+    ),
+    Rule(
+        nvlink_errors,
+        order=130,
+        title="NVLink errors are rising",
+        severities=("warning",),
+        raised_when="A link's error counters rise.",
+        quiet_when="Old counts; a stray corrected error.",
+        causes=("link_errors",),
+    ),
+    Rule(
+        fabric_not_ready,
+        order=140,
+        title="The NVSwitch fabric is not ready",
+        severities=("warning",),
+        raised_when="The fabric has not completed, or on cards that can't say, Fabric Manager is "
+        "not running.",
+        quiet_when="No NVSwitch.",
+        causes=("fabric_manager",),
+        standing=True,
+    ),
+    Rule(
+        pcie_degraded,
+        order=150,
+        title="A GPU's PCIe link is degraded",
+        severities=("warning",),
+        raised_when="Under load, width or generation is below the link's maximum, or replays rise.",
+        quiet_when="Idle down-training.",
+        causes=("pcie_link", "pcie_replays"),
+    ),
+)
+
+CAUSES = {
+    "link_down": Cause(
+        "An NVLink has failed or did not train, so collectives are slower or hang.",
+        f"See `nvidia-smi nvlink -s`. Drain the node and {RESET}. If the link stays down, reseat "
+        "the bridge or call the vendor.",
+    ),
+    "link_errors": Cause(
+        "An NVLink is corrupting packets and sending them again.",
+        "Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and "
+        f"{BUG_REPORT}.",
+    ),
+    "fabric_manager": Cause(
+        "Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.",
+        "See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.",
+    ),
+    "pcie_link": Cause(
+        "The PCIe link trained below what the card and slot can do.",
+        "Reseat the card and its riser, and check the slot's settings in the BIOS.",
+    ),
+    "pcie_replays": Cause(
+        "The PCIe link is corrupting packets and sending them again.",
+        "Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.",
+    ),
+}

@@ -6,6 +6,7 @@ from typing import Annotated
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.series import rises
 from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
 from gpuwhy.model.findings import Finding
 
 
@@ -32,3 +33,33 @@ def memory_errors(
         return None
 
     return view.findings("memory_errors", map(judge, view.gpus))
+
+
+RULES = (
+    Rule(
+        memory_errors,
+        order=200,
+        title="A GPU's memory is failing",
+        severities=("critical", "warning"),
+        raised_when="The volatile count of uncorrectable ECC errors rises, or a remap has failed. "
+        "`warning` for a pending remap or page retirement.",
+        quiet_when="Old counts.",
+        causes=("uncorrectable_ecc", "remap_failed", "remap_pending"),
+        standing=True,
+    ),
+)
+
+CAUSES = {
+    "uncorrectable_ecc": Cause(
+        "The GPU's memory returned data that ECC could not correct.",
+        f"End the jobs on it, {RESET}. Resume them from a checkpoint made before the error.",
+    ),
+    "remap_failed": Cause(
+        "The GPU could not replace a bad memory row.",
+        f"Take the GPU out of service and {BUG_REPORT}: it probably needs replacing.",
+    ),
+    "remap_pending": Cause(
+        "A bad part of the memory stays in use until the next reset.",
+        f"When the GPU is free, {RESET}.",
+    ),
+}

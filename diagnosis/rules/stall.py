@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
+from gpuwhy.diagnosis.rules.rule import WAITING, Cause, Rule
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
 from gpuwhy.model.events import Event
@@ -25,9 +27,21 @@ def collective_stall(view: View) -> Iterator[Finding]:
         if (stall := journal.stall) is None:
             continue
         job = view.tracks.get(journal.job_id)
-        just_seen = job and job.running and view.now - job.first_seen < _FIRST_LOOK * view.window
-        if stall.fatal or not just_seen:
+        if not (job and awaits_first_look(view, job)):
             yield _judge(view, journal, stall, job)
+
+
+def awaits_first_look(view: View, job: JobTrack) -> bool:
+    journal = view.journals.get(job.job.job_id)
+    just_seen = job.running and view.now - job.first_seen < _FIRST_LOOK * view.window
+    return bool(just_seen and journal and journal.stall and not journal.stall.fatal)
+
+
+def _has_not_resumed(view: View, stall: Finding) -> bool:
+    job = view.tracks.get(stall.job_id)
+    if stall.fatal or not job or not job.observed(_WORKING_SPAN * view.window):
+        return True
+    return not waiters_compute(job, stall.missing_ranks, view.window)
 
 
 def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> Finding:
@@ -80,6 +94,7 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
         affected_gpus=job.job.gpus if job and job.running else (),
         pids=tuple(worker.pid for worker in local) if job and job.running else (),
         variant=journal.file,
+        ends_at=stall.last + expiry(stall, view.window),
     )
 
 
@@ -150,3 +165,53 @@ def _cost(view: View, journal: Journal, stall: Stall, job: JobTrack) -> str:
         total = (seconds + journal.earlier_stall_seconds) * waiting / 60
         line += f", {total:.0f} in this job's {journal.earlier_stalls + 1} stalls"
     return line
+
+
+RULES = (
+    Rule(
+        collective_stall,
+        order=40,
+        title="A job's log says that ranks are waiting",
+        severities=("critical", "warning"),
+        raised_when="A log says that ranks wait. For 20 windows it is a `warning` if the missing "
+        "rank is working, or a start-up wait is being retried. It ends when the warnings stop "
+        "repeating or the job resumes; a fatal timeout stays for 10 windows.",
+        quiet_when="The text was in the log before the agent or the job started.",
+        causes=(
+            "rank_stuck",
+            "rank_working",
+            "rank_overdue",
+            "rank_exited",
+            "remote_rank",
+            "earlier_fault",
+            "startup_wait",
+            "mismatched_calls",
+            "iommu",
+            "acs",
+            "false_p2p",
+            "link_down",
+            "unknown_wait",
+        ),
+        hides=(*WAITING, "collective_hang"),
+        from_events=True,
+        still_holds=_has_not_resumed,
+    ),
+)
+
+CAUSES = {
+    "unknown_wait": Cause(
+        "The log does not say which rank is awaited. Ranks that report a timeout are victims.",
+        "Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, "
+        "PyTorch names the late rank next time.",
+    ),
+    "earlier_fault": Cause(
+        "A fault came first; the timeouts are its echo.",
+        "Fix that first fault, then restart the job.",
+    ),
+    "startup_wait": Cause(
+        "Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach "
+        "the master.",
+        "Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and "
+        "WORLD_SIZE, and that no firewall blocks the port.",
+    ),
+}

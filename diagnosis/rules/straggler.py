@@ -10,12 +10,14 @@ from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.series import mean, quantile
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.clocks import (
+    CLOCK_LIMITS,
     clock_limit,
     clock_of,
     limit_ratio,
     megahertz,
     steadily_loaded,
 )
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.waiting import describe, is_working
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
@@ -26,6 +28,8 @@ _LEAST_EFFORT = 0.15  # below this, a ratio of two efforts is noise
 
 
 class Lag(NamedTuple):
+    """Which ranks are slow, and why."""
+
     workers: list[Worker]
     cause: str
     summary: str  # follows the ranks' name
@@ -165,3 +169,30 @@ def _on(job: JobTrack, gpus: Sequence[GpuTrack]) -> list[Worker]:
         for worker in job.job.workers
         if indexes.intersection(worker.gpus)
     ]
+
+
+RULES = (
+    Rule(
+        straggler,
+        order=80,
+        title="One rank holds back its job",
+        severities=("warning",),
+        raised_when="One GPU of a job is much slower than the rest, or they wait while its rank is "
+        "working.",
+        quiet_when="All are equally capped.",
+        causes=(*CLOCK_LIMITS, "shared_gpu", "rank_working", "uneven_work"),
+        hides=("clocks_limited", "communication_bound", "input_starved", "nvlink_unused"),
+    ),
+)
+
+CAUSES = {
+    "shared_gpu": Cause(
+        "Another process is using the same GPU.",
+        "Find it with `nvidia-smi`, and move it or the job to a free GPU.",
+    ),
+    "uneven_work": Cause(
+        "This rank probably has more to do than the others: larger inputs, an extra stage or "
+        "extra logging.",
+        "Compare batch sizes and sequence lengths across ranks, then profile this one.",
+    ),
+}

@@ -13,6 +13,8 @@ VICTIMS_FAULTS = frozenset({"peer_closed", "network_error"})
 
 
 class Suspects(NamedTuple):
+    """The ranks that are probably awaited, and why we think so."""
+
     ranks: tuple[int, ...]
     why: str
     cause: str = ""  # where the reason for the suspicion is also the cause

@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample, at_power_limit
 from gpuwhy.diagnosis.history.series import mean, quantile, share
 from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.diagnosis.rules.clocks import clock_of, limit_ratio, megahertz
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, SLOWNESS, Cause, Rule
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import THERMAL_REASONS, Card, Reading
 from gpuwhy.text import duration
@@ -150,3 +151,58 @@ def _temperatures(card: Card, reading: Reading) -> str:
     if reading.power_watts is not None and reading.power_limit_watts:
         parts.append(f"{reading.power_watts:.0f} W of {reading.power_limit_watts:.0f}")
     return ", ".join(parts)
+
+
+RULES = (
+    Rule(
+        thermal_throttle,
+        order=10,
+        title="Heat is slowing a GPU",
+        severities=("critical", "info"),
+        raised_when="Under load, a thermal reason costs real clock speed, steadily or on and off, "
+        "whatever the core reads.",
+        quiet_when="The GPU is idle. A slight loss, or one that is the power cap's, is `info`.",
+        causes=("hot_core", "hot_memory", "hot_spot"),
+        hides=(*SLOWNESS, "collective_hang"),
+    ),
+    Rule(
+        power_brake,
+        order=20,
+        title="The hardware is braking a GPU",
+        severities=("critical",),
+        raised_when="The power brake is on, or a hardware slowdown lasts without heat.",
+        quiet_when="A blip at a P-state change; the ordinary power cap.",
+        causes=("power_supply", "hardware_slowdown"),
+        hides=(*SLOWNESS, "collective_hang"),
+    ),
+)
+
+CAUSES = {
+    "hot_core": Cause(
+        "The core is at its temperature limit, so the driver cuts the clock.",
+        "Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit "
+        "(`sudo nvidia-smi -i GPU -pl WATTS`) usually costs less than the throttling.",
+    ),
+    "hot_memory": Cause(
+        "The memory is at its temperature limit, so the driver cuts the clock.",
+        "Check airflow and the cooler's contact with the memory. If only this GPU is affected, "
+        "have its cooler reseated.",
+    ),
+    "hot_spot": Cause(
+        "The core reads cool, so the heat is probably in the memory or a hot spot that this card "
+        "does not report.",
+        "Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, "
+        "pump and coolant flow; a cool core does not rule heat out.",
+    ),
+    "power_supply": Cause(
+        "The system is asserting the GPU's power brake, usually for a failed or overloaded power "
+        "supply.",
+        "Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then "
+        "the GPU's power cables.",
+    ),
+    "hardware_slowdown": Cause(
+        "The board has slowed itself without heat, which points to its power delivery.",
+        "Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, "
+        f"{BUG_REPORT}.",
+    ),
+}

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import byte_rate, duration, named
@@ -145,3 +146,74 @@ def _pcie_links(gpus: Sequence[GpuTrack]) -> str:
         return ""
     width, generation = min(links, key=lambda link: link[0])
     return f"; the narrowest link is x{width}" + (f" Gen{generation}" if generation else "")
+
+
+RULES = (
+    Rule(
+        nvlink_unused,
+        order=90,
+        title="A job does not use NVLink",
+        severities=("warning",),
+        raised_when="One busy job spans GPUs that NVLink joins, and the links carry nothing.",
+        quiet_when="Independent jobs; unreadable counters; GPUs on different bridges; a phase "
+        "without exchange in a job that has used the links.",
+        causes=("p2p_disabled", "shared_memory_path", "socket_path", "other_backend"),
+        hides=("communication_bound",),
+    ),
+    Rule(
+        communication_bound,
+        order=100,
+        title="A job's GPUs mostly exchange data",
+        severities=("warning",),
+        raised_when="A job's GPUs are busy mostly exchanging data.",
+        quiet_when="They compute.",
+        causes=(
+            "p2p_disabled",
+            "shared_memory_path",
+            "socket_path",
+            "no_p2p",
+            "network_path",
+            "heavy_exchange",
+        ),
+    ),
+)
+
+CAUSES = {
+    "p2p_disabled": Cause(
+        "The job has turned NCCL's peer-to-peer transport off (NCCL_P2P_DISABLE or "
+        "NCCL_P2P_LEVEL), so data between GPUs crosses the host.",
+        "Remove the setting from the job's environment and /etc/nccl.conf, and restart the job. "
+        "If it was there to avoid a hang, run `gpuwhy doctor` first.",
+    ),
+    "shared_memory_path": Cause(
+        "NCCL chose shared memory, so data between GPUs crosses the host.",
+        "Let every rank see all of the job's GPUs, in one container; `NCCL_DEBUG=INFO` should "
+        "then say `via P2P`.",
+    ),
+    "socket_path": Cause(
+        "NCCL sends data over TCP sockets, its slowest path.",
+        "On one node, run the ranks in one container with a shared /dev/shm. Across nodes, check "
+        "that NCCL finds InfiniBand or RoCE: `NCCL_DEBUG=INFO` should say `NET/IB`.",
+    ),
+    "other_backend": Cause(
+        "The ranks probably exchange data through MPI or Gloo on the host instead of NCCL, or "
+        "exchange none.",
+        "Run with `NCCL_DEBUG=INFO` and look for `via P2P`. No NCCL lines mean another backend: "
+        "see `horovodrun --check-build`, or the one given to `init_process_group`.",
+    ),
+    "no_p2p": Cause(
+        "These GPUs have no P2P, so gradients cross PCIe and host memory at every step.",
+        "Compare samples a second, not steps: each step now does more. Exchange less often with a "
+        "larger batch or gradient accumulation (`no_sync`), and use the widest slots.",
+    ),
+    "network_path": Cause(
+        "The job spans nodes, and the exchange between them takes longer than the compute.",
+        "Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. A "
+        "larger batch or gradient accumulation exchanges less often.",
+    ),
+    "heavy_exchange": Cause(
+        "The GPUs talk directly, but the job computes little for each byte that it exchanges.",
+        "Exchange less often with a larger batch or gradient accumulation, or send gradients in "
+        "16 bits. For a communication benchmark this is expected.",
+    ),
+}

@@ -17,6 +17,8 @@ Action = Literal["ignore", "restart_job", "investigate", "reset", "reboot", "dra
 
 @dataclass(frozen=True, slots=True)
 class XidInfo:
+    """One row of the table."""
+
     meaning: str
     fault: Fault
     action: Action

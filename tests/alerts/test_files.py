@@ -8,8 +8,7 @@ import yaml
 
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
 from gpuwhy.deploy.generator.generate import FOLDER, generated
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.model.settings import Settings
 from tests.rig.servers import run_tool
 

@@ -1,49 +1,106 @@
+import itertools
 import threading
+from dataclasses import replace
+from types import SimpleNamespace
 
 from gpuwhy.collectors.protocol import Poll
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.live import CollectorRow, LiveFeed
+from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
-from gpuwhy.daemon.runner import Poller, Turn
-from gpuwhy.log import Narrator, configure_logging
+from gpuwhy.daemon.publisher import OutputRow, Publisher
+from gpuwhy.log import configure_logging
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
 from tests.diagnosis.scene import horovod
+from tests.rig.agent import until
+
+HASTY, PATIENT = Config(interval=0.005), Config(interval=1)
+
+
+def row(name, poll, arguments=lambda _: ()):
+    return CollectorRow(name, lambda *_: SimpleNamespace(poll=poll), arguments)
 
 
 def test_a_blocked_call_is_not_repeated_and_its_events_are_not_lost():
-    poller, gate, calls = Poller("logs", object, 0), threading.Event(), []
+    gate, calls, snapshots = threading.Event(), [], []
 
     def blocking(_):
         calls.append(threading.current_thread())
         gate.wait()
-        return Poll(len(calls), (horovod(1),) if len(calls) == 1 else ())
+        return Poll({}, (horovod(1),) if len(calls) == 1 else (), position={"line": len(calls)})
 
-    for now in range(50):
-        poller.poll(Turn(now, 0.001, 5), (), blocking)
-    assert "blocked for 49 s" in poller.status(Turn(49, 0, 5)).problem
+    feed = LiveFeed([row("logs", blocking)], {"logs": {"line": 0}}, itertools.count().__next__)
+    snapshots += [feed.snapshot(HASTY) for _ in range(50)]
+    assert "blocked for 49 s" in snapshots[-1].collectors[0].problem
+    assert len(calls) == 1 and feed.positions == {"logs": {"line": 0}}
     gate.set()
-    while poller.latest.value < 2:
-        poller.poll(Turn(50, 5, 5), (), blocking)
-    assert len(set(calls)) == 1 and len(poller.take_events()) == 1
-    assert poller.status(Turn(50, 0, 5)).up
-    poller.stop()
+    until("it goes on", lambda: snapshots.append(feed.snapshot(PATIENT)) or len(calls) > 2)
+    assert len(set(calls)) == 1 and sum(len(snapshot.events) for snapshot in snapshots) == 1
+    assert snapshots[-1].collectors[0].up
+    feed.close()
 
 
-def test_a_collector_that_raises_is_down_until_it_works_again():
-    poller, turn = Poller("jobs", object, 0), Turn(0, 30, 60)
-    poller.poll(turn, (), lambda _: Poll(1 // 0))
-    assert "ZeroDivisionError" in poller.status(turn).problem
-    assert poller.status(turn).last_success is None
-    poller.poll(turn, (), lambda _: Poll(7))
-    assert poller.status(turn).up and poller.latest.value == 7
-    poller.stop()
+def test_a_collector_that_raises_is_down_and_unread_until_it_works_again():
+    divisor = [0]
+    feed = LiveFeed([row("jobs", lambda _: Poll({"simulated": bool(1 // divisor[0])}))])
+    (status,) = feed.snapshot(PATIENT).collectors
+    assert "ZeroDivisionError" in status.problem and status.last_success is None
+    divisor[0] = 1
+    until("it is read", lambda: (now := feed.snapshot(PATIENT)).simulated and now.collectors[0].up)
+    divisor[0] = 0
+    until("its readings are dropped", lambda: not feed.snapshot(PATIENT).simulated)
+    feed.close()
+
+
+def test_a_collector_built_anew_by_a_reload_goes_on_from_the_last_position():
+    built = []
+
+    def build(interval):
+        built.append(given := [])
+
+        def poll(context):
+            given.append(context.position)
+            return Poll(position={"interval": interval})
+
+        return SimpleNamespace(poll=poll)
+
+    feed = LiveFeed([CollectorRow("logs", build, lambda config: (config.interval,))])
+    feed.snapshot(Config(interval=1))
+    until("it is rebuilt", lambda: feed.snapshot(Config(interval=2)) and built[1:] and built[1])
+    assert [given[0] for given in built] == [None, {"interval": 1}]
+    feed.close()
+
+
+def test_a_blocked_output_holds_one_thread_stops_no_other_and_misses_nothing():
+    gate, slow, quick = threading.Event(), [], []
+    publisher = Publisher(
+        [
+            OutputRow(
+                "disk", lambda: SimpleNamespace(publish=lambda s: gate.wait() and slow.append(s))
+            ),
+            OutputRow("other", lambda: SimpleNamespace(publish=quick.append)),
+        ]
+    )
+    pipeline, brief = Pipeline(Settings()), Config(interval=0.05, diagnosis=Settings(0.1))
+    states = [replace(pipeline.step(Snapshot(n, n)), config=brief) for n in range(20)]
+    for state in states:
+        publisher.publish(state)
+    (failure,) = until("it is named", publisher.failures)
+    assert failure.name == "disk" and "blocked" in failure.problem
+    assert [thread.name for thread in threading.enumerate()].count("disk") == 1
+    assert quick and not slow
+    gate.set()
+    publisher.close()
+    until("both have all", lambda: slow == quick == states)
 
 
 def test_a_collector_that_flaps_does_not_flood_the_log(capsys):
     configure_logging()
-    pipeline, narrator = Pipeline(Settings()), Narrator()
+    pipeline, output = Pipeline(Settings()), LogOutput()
     for second in range(600):
         status = CollectorStatus("logs", second % 2 == 1, f"trouble {second}")
-        narrator.tell(pipeline.step(Snapshot(second, second, collectors=(status,))))
+        output.publish(pipeline.step(Snapshot(second, second, collectors=(status,))))
     assert len(capsys.readouterr().err.splitlines()) == 4
 
 

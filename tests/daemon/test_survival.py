@@ -7,9 +7,11 @@ from types import SimpleNamespace
 from gpuwhy.daemon.agent import Agent
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
-from gpuwhy.diagnosis.history.node import Memory
-from gpuwhy.diagnosis.rules.registry import RULES
+from gpuwhy.daemon.publisher import OutputRow
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import horovod
@@ -23,7 +25,9 @@ def bug(*_):
 def test_a_rule_that_raises_is_reported_and_the_others_go_on(monkeypatch):
     pipeline = Pipeline(Settings())
     with monkeypatch.context() as patch:
-        patch.setitem(RULES, "thermal_throttle", bug)
+        patch.setitem(
+            FINDINGS, "thermal_throttle", replace(FINDINGS["thermal_throttle"], judge=bug)
+        )
         state = pipeline.step(Snapshot(0, 0, events=(horovod(1),)))
     assert [finding.code for finding in state.diagnosis.findings] == ["collective_stall"]
     (status,) = state.snapshot.collectors
@@ -35,24 +39,33 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(monkeypatch):
 def test_readings_and_findings_outlast_a_diagnosis_that_raises(monkeypatch):
     pipeline = Pipeline(Settings())
     before = pipeline.step(Snapshot(0, 0, events=(horovod(1),))).diagnosis
-    monkeypatch.setattr(Memory, "take", bug)
+    monkeypatch.setattr(NodeHistory, "take", bug)
     state = pipeline.step(Snapshot(1, 1))
     assert (state.diagnosis.findings, state.diagnosis.raised) == (before.findings, ())
     assert state.snapshot.time == 1 and state.snapshot.unchecked
 
 
-def test_an_observer_that_raises_is_logged_once_and_the_others_go_on(monkeypatch, capsys):
+def test_an_output_that_raises_is_logged_once_and_the_others_go_on(monkeypatch, capsys):
     handlers, seen = {}, []
     monkeypatch.setattr(signal, "signal", handlers.__setitem__)
 
-    def stop_at_the_third(_, state):
+    def stop_at_the_third(state):
         seen.append(state)
         if len(seen) == 3:
             handlers[signal.SIGTERM](signal.SIGTERM, None)
 
-    feed = SimpleNamespace(snapshot=lambda _: Snapshot(len(seen), 0), close=lambda: None)
-    config = Config(listen=Address("127.0.0.1", 0), interval=0.01)
-    assert Agent(lambda: config, feed, [bug, stop_at_the_third]).run() == 0
+    feed = SimpleNamespace(
+        snapshot=lambda _: Snapshot(len(seen), 0), close=lambda: None, positions={}
+    )
+    config = Config(listen=Address("127.0.0.1", 0), interval=0.5)
+    outputs = [
+        OutputRow("faulty", lambda: SimpleNamespace(publish=bug)),
+        OutputRow("log", LogOutput),
+        OutputRow("sound", lambda: SimpleNamespace(publish=stop_at_the_third)),
+    ]
+    assert Agent(lambda: config).run(feed, outputs) == 0
+    assert [(s.name, s.up) for s in seen[-1].snapshot.collectors] == [("faulty", False)]
+    assert set(seen[-1].output_seconds) >= {"faulty", "log", "sound"}
     assert capsys.readouterr().err.count("ZeroDivisionError") == 1
 
 

@@ -9,8 +9,7 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.model.findings import RANK_STATES
 from gpuwhy.model.gpus import THROTTLE_REASONS
 from tests.dashboards.boards import BOARDS, ROOT, RULES, expressions, overrides, panels

@@ -6,8 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from tests.dashboards.boards import BOARDS, overrides
 from tests.dashboards.fleet import DEATH, END, START, TROUBLE, instance
 

@@ -1,6 +1,5 @@
 import errno
 import os
-import threading
 from dataclasses import replace
 
 import pytest
@@ -9,7 +8,7 @@ from structlog.testing import capture_logs
 from gpuwhy.daemon.config.schema import Config, Recordings
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.stories import Scene, find_story
-from gpuwhy.daemon.outputs.recorder import Recorder
+from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.recording import load_recording
 from tests.demo.support import WINDOW, play, states
 
@@ -31,14 +30,12 @@ def of_another_job(number):
 
 class Run:
     def __init__(self, state_dir, log):
-        self.recorder, self.config, self.log = Recorder(), Config(state_dir=state_dir), log
+        self.recorder, self.config, self.log = RecorderOutput(), Config(state_dir=state_dir), log
         self.folder = state_dir / "recordings"
 
     def observe(self, states):
         for state in states:
-            self.recorder.observe(self.config, state)
-            if self.recorder.writing:
-                self.recorder._writer.join()
+            self.recorder.publish(replace(state, config=self.config))
 
     def cap(self, max_bytes):
         self.config = replace(self.config, recordings=Recordings(max_bytes))
@@ -117,15 +114,3 @@ def test_a_state_folder_that_cannot_be_made_is_logged_once(run):
     run.config.state_dir.touch()
     run.observe([*of_another_job(1), *of_another_job(2)])
     assert run.events == ["recording not saved"]
-
-
-def test_a_disk_that_hangs_holds_one_thread_and_never_the_loop(run, monkeypatch):
-    release = threading.Event()
-    monkeypatch.setattr(os, "fsync", lambda _: release.wait(60))
-    for state in [*STATES, *of_another_job(1)]:
-        run.recorder.observe(run.config, state)
-    assert [thread.name for thread in threading.enumerate()].count("recorder") == 1
-    release.set()
-    run.recorder._writer.join()
-    run.observe([state])
-    assert len(load_recording(run.files[0]).snapshots) == RAISED[0] + 1 + 4 * WINDOW // 10

@@ -3,8 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import remedy
+from gpuwhy.diagnosis.catalogue import FINDINGS, remedy
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import THROTTLE_REASONS, Card, Driver, Gpu, Health, Link, Peer, Reading
@@ -52,7 +51,8 @@ def xid(number, gpu, library="kernel"):
 class Scene:
     def __init__(self, card, count, iommu="off", virtual=False, **settings):
         self.card, self.all = card, range(count)
-        self.engine = Engine(Settings(window=WINDOW, **settings))
+        self.settings = Settings(window=WINDOW, **settings)
+        self.engine = Engine(self.settings)
         self.time, self.driver = 0.0, Driver("ok", card.driver)
         self.jobs, self.logs, self.chatty, self.events, self.lost = {}, {}, set(), [], set()
         self.raised, self.cleared, self.diagnosis = [], [], None
@@ -172,6 +172,12 @@ class Scene:
             assert finding.cause in kind.causes
             assert finding.severity in kind.severities
             assert finding.summary and finding.evidence and remedy(finding)
+        return self
+
+    def restart(self):
+        """The agent starts afresh, with only the findings that were open."""
+        self.engine = Engine(self.settings, restored=self.diagnosis.findings)
+        self.raised, self.cleared = [], []
         return self
 
     def snapshot(self):

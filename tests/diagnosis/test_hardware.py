@@ -3,11 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.diagnosis.history.series import rises
-from gpuwhy.diagnosis.rules.registry import RULES
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.host import Slot
@@ -20,7 +18,7 @@ linked_nodes = pytest.mark.parametrize(("card", "count"), NODES[:5], ids=node_id
 
 
 def test_the_catalogue_the_rules_and_the_causes_agree():
-    assert list(RULES) == list(FINDINGS)
+    assert len({rule.order for rule in FINDINGS.values()}) == len(FINDINGS)
     assert {cause for kind in FINDINGS.values() for cause in kind.causes} == set(CAUSES)
     assert {code for kind in FINDINGS.values() for code in kind.hides} <= set(FINDINGS)
 

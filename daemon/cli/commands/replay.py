@@ -14,8 +14,7 @@ from gpuwhy.daemon.outputs.report import Json, finding_json
 from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.recording import Recording, load_recording
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.causes import CAUSES
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
 from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey

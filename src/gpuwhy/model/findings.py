@@ -16,12 +16,16 @@ RANK_STATES: tuple[RankState, ...] = ("computing", "spinning", "host_busy", "idl
 
 @dataclass(frozen=True, slots=True)
 class Culprit:
+    """A GPU or a rank that a finding points at."""
+
     gpu: int | None = None  # None for a rank on another node
     rank: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One thing that is wrong, with its evidence and cause."""
+
     code: str
     severity: Severity
     summary: str
@@ -58,6 +62,8 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """One point of the host's or a job's set-up."""
+
     name: str
     status: Literal["fine", "problem", "unknown"]
     detail: str
@@ -86,6 +92,8 @@ class JobStatus:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """What the engine concludes from one snapshot."""
+
     findings: tuple[Finding, ...] = ()  # active, worst first
     raised: tuple[Finding, ...] = ()  # by this step; also those that became more severe
     cleared: tuple[Finding, ...] = ()  # by this step

@@ -31,6 +31,8 @@ class CollectorStatus:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """What the collectors have read, joined."""
+
     time: float  # monotonic seconds: the only clock that rules see
     wall_time: float  # Unix time, for display
     driver: Driver = field(default_factory=Driver)
