@@ -1,5 +1,6 @@
 """From what the rules say now to what is active: causes hide symptoms, and nothing flaps."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
@@ -23,6 +24,10 @@ class _Entry:
 
 def _gravity(finding: Finding) -> int:
     return -SEVERITIES.index(finding.severity)
+
+
+def _new_id(finding: Finding, wall_time: float) -> str:
+    return hashlib.sha256(ascii((finding.key, wall_time)).encode()).hexdigest()[:10]
 
 
 def _subjects(finding: Finding) -> list[str] | list[int]:
@@ -126,7 +131,7 @@ class Ledger:
         """Record it, and return it if it is new or has become more severe."""
         entry = self._entries.get(said.key)
         if entry is None:
-            said = replace(said, since=wall_time)
+            said = replace(said, id=_new_id(said, wall_time), since=wall_time)
             self._entries[said.key] = _Entry(said, now, now, now)
             return said
         entry.seen_at, old = now, entry.finding
@@ -138,5 +143,5 @@ class Ledger:
         if now - entry.confirmed_at < linger and _says_less(said, old):
             return None
         entry.restored = False
-        entry.finding, entry.confirmed_at = replace(said, since=old.since), now
+        entry.finding, entry.confirmed_at = replace(said, id=old.id, since=old.since), now
         return entry.finding if _gravity(said) > _gravity(old) else None

@@ -54,11 +54,12 @@ def findings() -> Iterator[str]:
     )
     yield "## Causes"
     yield _table(
-        ("Cause", "Of", "Explanation", "Remedy"),
+        ("Cause", "Of", "Blame", "Explanation", "Remedy"),
         *(
             (
                 f"`{name}`",
                 _code(code for code, kind in FINDINGS.items() if name in kind.causes),
+                cause.blame,
                 cause.explanation,
                 cause.remedy,
             )

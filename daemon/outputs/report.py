@@ -15,12 +15,16 @@ Json = dict[str, Any]
 
 def finding_json(finding: Finding) -> Json:
     return {
+        "id": finding.id,
         "code": finding.code,
         "severity": finding.severity,
         "summary": finding.summary,
         "evidence": list(finding.evidence),
         "cause": CAUSES[finding.cause].explanation,
         "cause_code": finding.cause,
+        "blame": CAUSES[finding.cause].blame,
+        "location": finding.location and asdict(finding.location),
+        "stacks": [asdict(group) for group in finding.stacks],
         "remedy": remedy(finding),
         "since": finding.since or None,
         "until": finding.until,

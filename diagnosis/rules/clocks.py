@@ -110,15 +110,18 @@ RULES = (
 
 CAUSES = {
     "power_limit": Cause(
+        "node",
         "The power limit is set below the card's default.",
         "If that is not intended, restore it: `sudo nvidia-smi -i GPU -pl WATTS`, with the default "
         "from `nvidia-smi -q -d POWER`.",
     ),
     "locked_clocks": Cause(
+        "node",
         "The clocks are held down by a setting.",
         "If that is not intended, reset it: `sudo nvidia-smi -i GPU -rgc` and `-rac`.",
     ),
     "unexplained_clocks": Cause(
+        "node",
         "The driver gives no reason. The clocks may be locked, or the card may be overheating or "
         "short of power without saying so.",
         "Try `sudo nvidia-smi -i GPU -rgc`. If the clock stays low, check cooling and power.",

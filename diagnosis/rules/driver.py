@@ -104,21 +104,25 @@ RULES = (
 
 CAUSES = {
     "off_the_bus": Cause(
+        "node",
         "The GPU has probably fallen off the PCIe bus: power, heat, a riser or the card itself.",
         f"Drain the node, {BUG_REPORT}, and power-cycle it. If it recurs, reseat the card and "
         "check its power cables.",
     ),
     "driver_blocked": Cause(
+        "node",
         "A call into the driver does not return, usually after a GPU or its firmware has hung.",
         "Look for Xid 79, 119 or 120 (`sudo dmesg -T | grep Xid`). `nvidia-smi` will hang too. "
         "Drain the node and reboot it.",
     ),
     "driver_missing": Cause(
+        "node",
         "The kernel module is not loaded, or its library or device files are out of reach.",
         "Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use "
         "NVIDIA's runtime.",
     ),
     "driver_mismatch": Cause(
+        "node",
         "The driver's library was upgraded while the old kernel module is still loaded. New jobs "
         "cannot start.",
         "Drain the node and reboot it.",

@@ -161,6 +161,7 @@ RULES = (
 
 CAUSES = {
     "all_waiting": Cause(
+        "unknown",
         "Every rank is inside a collective and none finishes: they called different collectives, "
         "or the transport is broken.",
         "Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with "

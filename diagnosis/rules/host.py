@@ -112,6 +112,7 @@ RULES = (
 
 CAUSES = {
     "iommu": Cause(
+        "node",
         "The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or "
         "corrupted data.",
         "Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; "
@@ -119,12 +120,14 @@ CAUSES = {
         "reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.",
     ),
     "acs": Cause(
+        "node",
         "ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.",
         "Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs "
         "virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the "
         "host.",
     ),
     "false_p2p": Cause(
+        "node",
         "Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then "
         "hang or compute wrong results.",
         "Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.",

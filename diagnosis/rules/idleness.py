@@ -196,19 +196,23 @@ RULES = (
 
 CAUSES = {
     "silent_stall": Cause(
+        "job",
         "The ranks probably wait for one another on the CPU, as Gloo does without a word, or the "
         "job has finished and does not exit.",
         "Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.",
     ),
     "idle_holder": Cause(
+        "job",
         "The job has finished, waits for something, or is in a long phase without the GPU.",
         "Ask its user, or look with `py-spy dump --pid PID`. Ending it frees the GPU.",
     ),
     "orphaned_rank": Cause(
+        "job",
         "The launcher has exited and left this rank behind.",
         "Check with its user, then end it (`kill PID`) to free the memory.",
     ),
     "slow_input": Cause(
+        "job",
         "The GPU probably waits for the data loader, the storage or other work on the CPU.",
         "Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid "
         "PID` shows where the time goes.",

@@ -78,38 +78,46 @@ RULES = (
 
 CAUSES = {
     "out_of_memory": Cause(
+        "job",
         "The job ran out of GPU memory.",
         "Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use "
         "activation checkpointing.",
     ),
     "cuda_error": Cause(
+        "job",
         "A CUDA call failed: usually a bug in the job, unless an Xid came with it.",
         "Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to "
         "find the failing line.",
     ),
     "nccl_error": Cause(
+        "unknown",
         "An NCCL call failed.",
         "Run again with `NCCL_DEBUG=WARN`, and read the first warning of any rank.",
     ),
     "network_error": Cause(
+        "network",
         "A connection between ranks failed. The fault may be at either end, or between them.",
         "Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the "
         "firewall.",
     ),
     "peer_closed": Cause(
+        "unknown",
         "Another rank went away first; the rank that reports it is a victim.",
         "Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.",
     ),
     "shared_memory": Cause(
+        "job",
         "NCCL could not create its shared memory; /dev/shm is probably too small.",
         "Give the container more (`--shm-size=1g`, or an `emptyDir` of medium Memory on /dev/shm).",
     ),
     "duplicate_gpu": Cause(
+        "job",
         "Two ranks chose the same GPU.",
         "Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more "
         "ranks than there are GPUs.",
     ),
     "custom_pattern": Cause(
+        "unknown",
         "The log matched a pattern in this node's configuration (logs.patterns).",
         "Read the log at that line.",
     ),

@@ -176,24 +176,29 @@ RULES = (
 
 CAUSES = {
     "link_down": Cause(
+        "node",
         "An NVLink has failed or did not train, so collectives are slower or hang.",
         f"See `nvidia-smi nvlink -s`. Drain the node and {RESET}. If the link stays down, reseat "
         "the bridge or call the vendor.",
     ),
     "link_errors": Cause(
+        "node",
         "An NVLink is corrupting packets and sending them again.",
         "Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and "
         f"{BUG_REPORT}.",
     ),
     "fabric_manager": Cause(
+        "node",
         "Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.",
         "See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.",
     ),
     "pcie_link": Cause(
+        "node",
         "The PCIe link trained below what the card and slot can do.",
         "Reseat the card and its riser, and check the slot's settings in the BIOS.",
     ),
     "pcie_replays": Cause(
+        "node",
         "The PCIe link is corrupting packets and sending them again.",
         "Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.",
     ),

@@ -51,14 +51,17 @@ RULES = (
 
 CAUSES = {
     "uncorrectable_ecc": Cause(
+        "node",
         "The GPU's memory returned data that ECC could not correct.",
         f"End the jobs on it, {RESET}. Resume them from a checkpoint made before the error.",
     ),
     "remap_failed": Cause(
+        "node",
         "The GPU could not replace a bad memory row.",
         f"Take the GPU out of service and {BUG_REPORT}: it probably needs replacing.",
     ),
     "remap_pending": Cause(
+        "node",
         "A bad part of the memory stays in use until the next reset.",
         f"When the GPU is free, {RESET}.",
     ),

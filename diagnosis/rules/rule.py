@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.model.findings import Finding, Severity
+from gpuwhy.model.findings import Blame, Finding, Severity
 
 # Symptoms that several causes hide.
 SLOWNESS = ("straggler", "communication_bound", "input_starved", "clocks_limited")
@@ -39,5 +39,6 @@ class Rule:
 class Cause:
     """Why a finding happens and what to do. Written for a tired person on call."""
 
+    blame: Blame
     explanation: str
     remedy: str

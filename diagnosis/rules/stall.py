@@ -200,15 +200,18 @@ RULES = (
 
 CAUSES = {
     "unknown_wait": Cause(
+        "unknown",
         "The log does not say which rank is awaited. Ranks that report a timeout are victims.",
         "Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, "
         "PyTorch names the late rank next time.",
     ),
     "earlier_fault": Cause(
+        "unknown",
         "A fault came first; the timeouts are its echo.",
         "Fix that first fault, then restart the job.",
     ),
     "startup_wait": Cause(
+        "unknown",
         "Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach "
         "the master.",
         "Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and "

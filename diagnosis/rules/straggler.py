@@ -187,10 +187,12 @@ RULES = (
 
 CAUSES = {
     "shared_gpu": Cause(
+        "unknown",
         "Another process is using the same GPU.",
         "Find it with `nvidia-smi`, and move it or the job to a free GPU.",
     ),
     "uneven_work": Cause(
+        "job",
         "This rank probably has more to do than the others: larger inputs, an extra stage or "
         "extra logging.",
         "Compare batch sizes and sequence lengths across ranks, then profile this one.",

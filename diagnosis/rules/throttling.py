@@ -179,28 +179,33 @@ RULES = (
 
 CAUSES = {
     "hot_core": Cause(
+        "node",
         "The core is at its temperature limit, so the driver cuts the clock.",
         "Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit "
         "(`sudo nvidia-smi -i GPU -pl WATTS`) usually costs less than the throttling.",
     ),
     "hot_memory": Cause(
+        "node",
         "The memory is at its temperature limit, so the driver cuts the clock.",
         "Check airflow and the cooler's contact with the memory. If only this GPU is affected, "
         "have its cooler reseated.",
     ),
     "hot_spot": Cause(
+        "node",
         "The core reads cool, so the heat is probably in the memory or a hot spot that this card "
         "does not report.",
         "Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, "
         "pump and coolant flow; a cool core does not rule heat out.",
     ),
     "power_supply": Cause(
+        "node",
         "The system is asserting the GPU's power brake, usually for a failed or overloaded power "
         "supply.",
         "Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then "
         "the GPU's power cables.",
     ),
     "hardware_slowdown": Cause(
+        "node",
         "The board has slowed itself without heat, which points to its power delivery.",
         "Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, "
         f"{BUG_REPORT}.",

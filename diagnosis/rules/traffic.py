@@ -180,38 +180,45 @@ RULES = (
 
 CAUSES = {
     "p2p_disabled": Cause(
+        "job",
         "The job has turned NCCL's peer-to-peer transport off (NCCL_P2P_DISABLE or "
         "NCCL_P2P_LEVEL), so data between GPUs crosses the host.",
         "Remove the setting from the job's environment and /etc/nccl.conf, and restart the job. "
         "If it was there to avoid a hang, run `gpuwhy doctor` first.",
     ),
     "shared_memory_path": Cause(
+        "job",
         "NCCL chose shared memory, so data between GPUs crosses the host.",
         "Let every rank see all of the job's GPUs, in one container; `NCCL_DEBUG=INFO` should "
         "then say `via P2P`.",
     ),
     "socket_path": Cause(
+        "job",
         "NCCL sends data over TCP sockets, its slowest path.",
         "On one node, run the ranks in one container with a shared /dev/shm. Across nodes, check "
         "that NCCL finds InfiniBand or RoCE: `NCCL_DEBUG=INFO` should say `NET/IB`.",
     ),
     "other_backend": Cause(
+        "job",
         "The ranks probably exchange data through MPI or Gloo on the host instead of NCCL, or "
         "exchange none.",
         "Run with `NCCL_DEBUG=INFO` and look for `via P2P`. No NCCL lines mean another backend: "
         "see `horovodrun --check-build`, or the one given to `init_process_group`.",
     ),
     "no_p2p": Cause(
+        "node",
         "These GPUs have no P2P, so gradients cross PCIe and host memory at every step.",
         "Compare samples a second, not steps: each step now does more. Exchange less often with a "
         "larger batch or gradient accumulation (`no_sync`), and use the widest slots.",
     ),
     "network_path": Cause(
+        "network",
         "The job spans nodes, and the exchange between them takes longer than the compute.",
         "Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. A "
         "larger batch or gradient accumulation exchanges less often.",
     ),
     "heavy_exchange": Cause(
+        "job",
         "The GPUs talk directly, but the job computes little for each byte that it exchanges.",
         "Exchange less often with a larger batch or gradient accumulation, or send gradients in "
         "16 bits. For a communication benchmark this is expected.",

@@ -71,33 +71,39 @@ def host_causes(view: View, job: JobTrack) -> dict[str, str]:
 
 CAUSES = {
     "rank_stuck": Cause(
+        "job",
         "The awaited rank has not joined the collective: probably it is blocked in data loading "
         "or on a lock, or took a different branch. Ranks that report a timeout are its victims.",
         f"{GET_STACK}; if it has ended, read the last lines that it wrote. Then restart the job "
         "from its last checkpoint.",
     ),
     "rank_working": Cause(
+        "job",
         "The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles "
         "while the others wait.",
         "Nothing is broken yet. To win the time back, spread evaluation over all ranks and save "
         "checkpoints in the background.",
     ),
     "rank_overdue": Cause(
+        "job",
         "The awaited rank is still busy, but for longer than evaluation or a checkpoint should "
         "take. It may be in an endless loop or on very slow storage.",
         f"{GET_STACK}, twice. If it moves on, let it finish; if not, restart the job.",
     ),
     "rank_exited": Cause(
+        "unknown",
         "A rank has exited or was killed, and the others wait for it.",
         "Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the "
         "kernel's out-of-memory killer. Then restart the job.",
     ),
     "remote_rank": Cause(
+        "unknown",
         "The awaited rank is probably on another node, or the network between the nodes is down.",
         "Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy "
         "doctor` on its other nodes. If all spin, check the network (`ibstat`).",
     ),
     "mismatched_calls": Cause(
+        "job",
         "Ranks called different collectives, or with different sizes, at the same step.",
         "Look for code that only some ranks run, or uneven numbers of batches. "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.",

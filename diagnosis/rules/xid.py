@@ -103,26 +103,32 @@ RULES = (
 
 CAUSES = {
     "xid_reset": Cause(
+        "node",
         "The GPU is in a state that only a reset clears.",
         f"End the jobs on it, {RESET}. If it comes back, {BUG_REPORT}.",
     ),
     "xid_reboot": Cause(
+        "node",
         "The GPU cannot recover while the node is up.",
         f"Drain the node, {BUG_REPORT}, and reboot.",
     ),
     "xid_drain": Cause(
+        "node",
         "The hardware has failed in a way that can corrupt results.",
         f"Drain the node and {RESET}. Resume jobs from a checkpoint made before the fault.",
     ),
     "xid_restart_job": Cause(
+        "unknown",
         "The fault hit one job; the GPU can go on.",
         "Restart the job. Suspect the GPU only if different jobs fail on it.",
     ),
     "xid_investigate": Cause(
+        "node",
         "The fault needs a look, but not at once.",
         f"Read the lines around it (`sudo dmesg -T | grep -i xid`). If it repeats, {BUG_REPORT}.",
     ),
     "xid_noted": Cause(
+        "node",
         "The driver has handled it, or it is the echo of another fault.",
         "Nothing, unless another Xid came with it.",
     ),

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.stacks import Frame, StackGroup
 
 FindingKey = tuple[str, str, str]
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
+Blame = Literal["job", "node", "network", "storage", "scheduler", "unknown"]  # who should act
 
 RankState = Literal["computing", "spinning", "host_busy", "idle"]
 RANK_STATES: tuple[RankState, ...] = ("computing", "spinning", "host_busy", "idle")
@@ -40,6 +42,9 @@ class Finding:
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
     advice: str = ""  # for this very case, shown before the cause's remedy
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
+    location: Frame | None = None  # the deepest frame of the user's own code, on the culprit
+    stacks: tuple[StackGroup, ...] = ()  # the culprit's first
+    id: str = ""  # of this occurrence
     since: float = 0.0  # Unix time
     age_seconds: float = 0.0  # by the monotonic clock
     until: float | None = None  # Unix time, once cleared
