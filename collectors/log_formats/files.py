@@ -4,6 +4,8 @@ import contextlib
 import gzip
 import io
 import os
+import re
+import shlex
 import stat
 import sys
 import zlib
@@ -11,18 +13,32 @@ from collections.abc import Iterator
 from typing import cast
 
 from gpuwhy.errors import UserError
-from gpuwhy.text import printable
+from gpuwhy.text import byte_size, printable
 
 STANDARD_INPUT = "-"
 BLOCK_SIZE = 256 * 1024
+MAX_UNPACKED = 2**30
 
-_UNREADABLE = {
-    b"\xfd7zXZ": "xzcat",
-    b"BZh91AY": "bzcat",
-    b"\x28\xb5\x2f\xfd": "zstdcat",
-    b"PK\x03\x04": "unzip -p",
-    b"LPKSHHRH": "journalctl --file",
+_GZIP = b"\x1f\x8b"
+_MOST_COMPRESSION = 1032  # that gzip can reach
+_HEAD = 512
+# By how a file begins, once it is out of its gzip: what it is, and what to do.
+_NOT_A_LOG = {
+    rb"\x1f\x8b": "is gzipped twice: try `zcat {file} | gpuwhy scan -`",
+    rb"\xfd7zXZ": "is compressed with xz: try `xzcat {file} | gpuwhy scan -`",
+    rb"BZh\d1AY": "is compressed with bzip2: try `bzcat {file} | gpuwhy scan -`",
+    rb"\x28\xb5\x2f\xfd": "is compressed with zstd: try `zstdcat {file} | gpuwhy scan -`",
+    rb"PK(\x03\x04|\x05\x06)": "is a zip archive: run `unzip {file}`, and scan the logs in it",
+    rb".{257}ustar(  )?\0": "is a tar archive: run `tar -xf {file}`, and scan the logs in it",
+    rb"LPKSHHRH": "is a binary journal: try `journalctl --file {file} | gpuwhy scan -`",
+    rb'.{0,3}\{"format": ?"gpuwhy-recording"': "is a recording: use `gpuwhy replay {file}`",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "is an image, not text: scan the log that it shows",
+    rb"%PDF-|\x7fELF|SQLite format 3\0": "is not text: scan the file that the job wrote",
 }
+_JUDGED_BYTES = 4 * 2**20
+_LEAST_TEXT = 0.25
+# Twelve characters in a row with no control character or invalid byte are rare by chance.
+_TEXT = re.compile(r"[^\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]{12,}|\A\ufffd{0,2}[\s -~\ufeff]+\Z")
 
 
 def check_readable(name: str) -> None:
@@ -43,28 +59,27 @@ def check_readable(name: str) -> None:
 
 
 class LogFile:
+    """One file to scan. Whatever stops it being read as a log is a UserError."""
+
     def __init__(self, name: str) -> None:
         self.label = "standard input" if name == STANDARD_INPUT else name
+        self.holds_events = False  # set by the reader: then it is a log, whatever else it holds
         self._name = name
         self._descriptor = -1
 
     def blocks(self) -> Iterator[bytes]:
-        try:
-            with contextlib.ExitStack() as stack:
-                if self._name == STANDARD_INPUT:
-                    raw = cast(io.BufferedReader, sys.stdin.buffer)
-                else:
-                    raw = stack.enter_context(open(self._name, "rb"))
-                self._descriptor = raw.fileno()
-                source = self._decompressed(raw)
-                # read1 hands over all that a truncated archive holds before it fails.
-                while block := source.read1(BLOCK_SIZE):
-                    yield block
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or f"it is cut short or corrupt ({error})"
-            raise UserError(
-                f"cannot read all of {printable(self.label)}: {printable(reason)}"
-            ) from None
+        head, sample = b"", bytearray()
+        for block in self._unpacked():
+            if len(head) < _HEAD:
+                head += block[:_HEAD]
+                self._check_kind(head)
+            yield block
+            if len(sample) < _JUDGED_BYTES:
+                sample += block.translate(None, b"\0")
+                if len(sample) >= _JUDGED_BYTES:
+                    self._check_text(sample)
+        if head and len(sample) < _JUDGED_BYTES:
+            self._check_text(sample)
 
     def share_read(self) -> float | None:
         """While `blocks` is running; None for a pipe."""
@@ -73,12 +88,58 @@ class LogFile:
             return None
         return os.lseek(self._descriptor, 0, os.SEEK_CUR) / status.st_size
 
-    def _decompressed(self, raw: io.BufferedReader) -> io.BufferedIOBase:
-        start = raw.peek(10)
-        if start.startswith(b"\x1f\x8b"):
-            return gzip.GzipFile(fileobj=raw)
-        for magic, command in _UNREADABLE.items():
-            if start.startswith(magic):
-                label = printable(self.label)
-                raise UserError(f"{label} is not text: try `{command} {label} | gpuwhy scan -`")
-        return raw
+    def _unpacked(self) -> Iterator[bytes]:
+        try:
+            with contextlib.ExitStack() as stack:
+                if self._name == STANDARD_INPUT:
+                    raw = cast(io.BufferedReader, sys.stdin.buffer)
+                else:
+                    raw = stack.enter_context(open(self._name, "rb"))
+                self._descriptor = raw.fileno()
+                if raw.peek(2).startswith(_GZIP):
+                    self._check_unpacked_size(raw)
+                    yield from self._gunzipped(raw)
+                else:
+                    yield from iter(lambda: raw.read1(BLOCK_SIZE), b"")
+        except (OSError, EOFError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or f"it is cut short or corrupt ({error})"
+            raise UserError(
+                f"cannot read all of {printable(self.label)}: {printable(reason)}"
+            ) from None
+
+    def _gunzipped(self, raw: io.BufferedReader) -> Iterator[bytes]:
+        source, size = gzip.GzipFile(fileobj=raw), 0
+        # read1 hands over all that a truncated archive holds before it fails.
+        while block := source.read1(BLOCK_SIZE):
+            if (size := size + len(block)) > MAX_UNPACKED:
+                raise self._refusal(
+                    f"unpacks past the limit of {byte_size(MAX_UNPACKED)}: "
+                    "to read it all the same, run `zcat {file} | gpuwhy scan -`"
+                )
+            yield block
+
+    def _check_unpacked_size(self, raw: io.BufferedReader) -> None:
+        """Unpacking alone is quick, where parsing up to the limit can take minutes."""
+        if os.fstat(self._descriptor).st_size * _MOST_COMPRESSION > MAX_UNPACKED and raw.seekable():
+            start = raw.tell()
+            with contextlib.suppress(OSError, EOFError, zlib.error):  # reported when it is read
+                for _ in self._gunzipped(raw):
+                    pass
+            raw.seek(start)
+
+    def _check_kind(self, head: bytes) -> None:
+        for signature, problem in _NOT_A_LOG.items():
+            if re.match(signature, head, re.DOTALL):
+                raise self._refusal(problem)
+
+    def _check_text(self, sample: bytearray) -> None:
+        text = sample.decode(errors="replace")
+        readable = sum(map(len, _TEXT.findall(text)))
+        if not self.holds_events and readable <= _LEAST_TEXT * len(text):
+            raise self._refusal(
+                "is binary data, not text: if a log is in it, try `strings {file} | gpuwhy scan -`"
+            )
+
+    def _refusal(self, problem: str) -> UserError:
+        file = "FILE" if self._name == STANDARD_INPUT else shlex.quote(printable(self._name))
+        return UserError(f"{printable(self.label)} {problem.format(file=file)}")

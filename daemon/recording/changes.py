@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from gpuwhy.daemon.recording.fields import KEPT_FIELDS
 from gpuwhy.decoding import defaults
 from gpuwhy.model.gpus import Health
 
@@ -24,9 +25,9 @@ def changes(new: object, old: object = None) -> Any:
 
 def _fields(new: object, old: object) -> Any:
     kind: type = type(new)
-    found, comparable = {}, type(old) is kind
-    for name, default in defaults(kind).items():
-        value, before = getattr(new, name), getattr(old, name) if comparable else default
+    found, comparable, initial = {}, type(old) is kind, defaults(kind)
+    for name in KEPT_FIELDS[kind.__name__]:
+        value, before = getattr(new, name), getattr(old, name) if comparable else initial[name]
         if value is not before and (change := _value(value, before)) is not _SAME:
             found[name] = change
     # Rules count each read of the slow tier, also one that says the same as the last.

@@ -15,6 +15,8 @@ MAX_WEIGHT = 500_000
 
 
 class DiagnosisSettings(Protocol):
+    """Any settings that can be recorded."""
+
     @property
     def window(self) -> float: ...
     @property
@@ -25,6 +27,8 @@ class DiagnosisSettings(Protocol):
 
 @dataclass(frozen=True)
 class RecordedSettings:
+    """The diagnosis settings that the agent ran with."""
+
     window: float
     disable: tuple[str, ...] = ()
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -32,6 +36,8 @@ class RecordedSettings:
 
 @dataclass(frozen=True)
 class Header:
+    """A recording's first line."""
+
     format: str
     version: int
     written_by: str  # gpuwhy's version

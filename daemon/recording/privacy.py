@@ -1,9 +1,9 @@
-"""Takes out what names people, files and projects: a recording goes into bug reports."""
+"""Replaces the names of people and files with numbers: a recording goes into bug reports."""
 
 from dataclasses import replace
 
 from gpuwhy.model.jobs import Job
-from gpuwhy.model.snapshot import CollectorStatus, Snapshot
+from gpuwhy.model.snapshot import Snapshot
 
 
 class Anonymizer:
@@ -16,25 +16,17 @@ class Anonymizer:
     def snapshot(self, snapshot: Snapshot) -> Snapshot:
         return replace(
             snapshot,
-            counters={},
-            job_files=(),
             jobs=tuple(map(self._job, snapshot.jobs)),
             logs={
                 job_id: replace(log, files=tuple(map(self._file, log.files)))
                 for job_id, log in snapshot.logs.items()
             },
             events=tuple(replace(event, file=self._file(event.file)) for event in snapshot.events),
-            # Their texts quote paths, and no rule reads them.
-            collectors=tuple(
-                CollectorStatus(status.name, status.up, dropped=status.dropped)
-                for status in snapshot.collectors
-            ),
-            unchecked=(),
         )
 
     def _job(self, job: Job) -> Job:
         user = self._users.setdefault(job.user, f"user-{len(self._users) + 1}")
-        return replace(job, user=user, name="")
+        return replace(job, user=user)
 
     def _file(self, path: str) -> str:
         return path and self._files.setdefault(path, f"log-{len(self._files) + 1}")

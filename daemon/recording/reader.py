@@ -29,9 +29,11 @@ _MOST_OBJECTS = 4 * MAX_WEIGHT
 
 @dataclass(frozen=True)
 class Recording:
+    """What was read from a recording's file."""
+
     written_by: str  # gpuwhy's version
     settings: RecordedSettings  # well typed, but not checked against the rules
-    snapshots: tuple[Snapshot, ...]  # oldest first; none only if it is truncated
+    snapshots: tuple[Snapshot, ...]  # oldest first; at least one
     expected: int  # how many were written
     truncated: bool
 
@@ -66,8 +68,9 @@ def _read(data: bytes) -> Recording:
         del lines[-1]
     snapshots = _snapshots(lines)
     truncated = not whole or len(snapshots) < header.snapshots
-    if not (snapshots or truncated):
-        raise ValueError("the recording holds no snapshot")
+    if not snapshots:
+        why = ": it is truncated before the first, so copy it again" * truncated
+        raise ValueError(f"the recording holds no snapshot{why}")
     return Recording(header.written_by, header.settings, snapshots, header.snapshots, truncated)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.daemon.recording import encode_recording, load_recording, read_recording, writer
+from gpuwhy.daemon.recording.fields import KEPT_FIELDS
 from gpuwhy.daemon.recording.privacy import Anonymizer
 from gpuwhy.errors import UserError
 from gpuwhy.model.settings import Settings
@@ -23,7 +24,20 @@ LINES = lines_of(RECORDING)
 
 
 def anonymous(snapshots):
-    return tuple(map(Anonymizer().snapshot, snapshots))
+    return tuple(kept(snapshot) for snapshot in map(Anonymizer().snapshot, snapshots))
+
+
+def kept(snapshot):
+    return replace(
+        snapshot,
+        counters={},
+        unchecked=(),
+        jobs=tuple(replace(job, name="") for job in snapshot.jobs),
+        collectors=tuple(
+            CollectorStatus(each.name, each.up, dropped=each.dropped)
+            for each in snapshot.collectors
+        ),
+    )
 
 
 def refusal(data):
@@ -92,19 +106,40 @@ def text_fields(hint, name=""):
     if hint is str:
         yield name
     elif dataclasses.is_dataclass(hint):
-        for field, inner in typing.get_type_hints(hint).items():
+        for field in KEPT_FIELDS[hint.__name__]:
+            inner = typing.get_type_hints(hint)[field]
             yield from text_fields(inner, f"{hint.__name__}.{field}")
     elif typing.get_origin(hint) is not typing.Literal:
         for inner in typing.get_args(hint):
             yield from text_fields(inner, name)
 
 
-def test_every_text_in_the_model_has_been_judged_for_privacy():
-    """A new one is recorded as it is: list it as harmless, or take it out in privacy.py."""
-    taken_out = """
-        Job.user Job.name JobLog.files Event.file CollectorStatus.problem
-        Unchecked.subject Unchecked.reason Snapshot.counters Counters.throttle_seconds
-    """
+def with_a_new_field(value, seen):
+    """`value`, as if every class of the model had gained a field."""
+    if isinstance(value, tuple):
+        return tuple(with_a_new_field(item, seen) for item in value)
+    if isinstance(value, dict):
+        return {key: with_a_new_field(item, seen) for key, item in value.items()}
+    if not dataclasses.is_dataclass(value):
+        return value
+    kind = type(value)
+    if kind not in seen:
+        extra = [("added", str, "")]
+        seen[kind] = dataclasses.make_dataclass(kind.__name__, extra, bases=(kind,), frozen=True)
+    fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    return seen[kind](**with_a_new_field(fields, seen), added="private")
+
+
+def test_a_new_field_of_any_class_is_left_out():
+    snapshot, seen = next(snapshot for snapshot in STALL if snapshot.events), {}
+    grown = with_a_new_field(snapshot, seen)
+    assert grown.jobs[0].workers[0].added == "private" and len(seen) > 12
+    assert encode_recording([grown], Settings()) == encode_recording([snapshot], Settings())
+
+
+def test_every_text_that_is_kept_has_been_judged_for_privacy():
+    """List a new one as harmless, or replace it in privacy.py."""
+    replaced = "Job.user JobLog.files Event.file"
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors
@@ -113,7 +148,7 @@ def test_every_text_in_the_model_has_been_judged_for_privacy():
         Slot.iommu_unknown Slot.acs_bridges Slot.acs_unknown CollectorStatus.name
         CollectorStatus.dropped
     """
-    assert set(text_fields(Snapshot)) == {*taken_out.split(), *harmless.split()}
+    assert set(text_fields(Snapshot)) == {*replaced.split(), *harmless.split()}
 
 
 @pytest.mark.parametrize("whole", [RECORDING, gzip.decompress(RECORDING)], ids=["gzip", "text"])
@@ -128,8 +163,7 @@ def test_a_truncated_recording_is_read_as_far_as_it_goes(whole):
 
 def test_one_cut_at_its_start_says_so():
     assert "truncated" in refusal(RECORDING[:20])
-    recording = read_recording(RECORDING[:600])
-    assert recording.truncated and (recording.snapshots, recording.expected) == ((), len(STALL))
+    assert "no snapshot: it is truncated" in refusal(RECORDING[:600])
     assert "holds no snapshot" in refusal(packed([LINES[0] | {"snapshots": 0}]))
 
 

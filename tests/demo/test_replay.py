@@ -85,11 +85,15 @@ def test_a_cut_before_the_finding_is_not_passed_off_as_health(replay):
     data = VERSION_1.read_bytes()
     status, out, _ = replay(packed(lines_of(data)[:2]))
     assert status == 0 and "No finding was raised before the cut" in out
-    # The first snapshot can be half of a short recording.
-    status, out, err = replay(data[:600])
-    assert status == 0 and "says nothing about the node" in out and "is truncated" in err
-    said = replay(data[:600], "--json")[1]
-    assert (said["truncated"], said["snapshots"], said["start"]) == (True, 0, None)
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_a_recording_with_no_snapshot_exits_2(replay, options):
+    data = VERSION_1.read_bytes()
+    header = lines_of(data)[0]
+    for empty in (data[:600], packed([header]), packed([header | {"snapshots": 0}])):
+        status, out, err = replay(empty, *options)
+        assert (status, out) == (2, "") and "holds no snapshot" in err
 
 
 def test_a_configuration_replaces_the_recorded_settings(replay, tmp_path):

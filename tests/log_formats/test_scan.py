@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -96,12 +97,13 @@ def test_patterns_from_the_configuration(run, write):
     assert (run(log)[0], run(log, config=str(config))[0]) == (0, 1)
 
 
-def test_progress_shows_on_a_terminal(write):
+def test_progress_shows_only_on_a_terminal(write):
     log = write("big.log", b"step 1 loss 2.0\n" * (scan.PROGRESS_EVERY // 8))
     ours, theirs = pty.openpty()
     with open(ours, "rb", 0) as terminal, open(theirs, "wb", 0) as stderr:
         subprocess.run([*COMMAND, log], stdout=subprocess.DEVNULL, stderr=stderr, check=True)
-        assert b"Reading big.log: 16 MiB, 50%" in terminal.read(4096)
+        assert re.search(rb"Reading big\.log: \d+ MiB, \d+%", terminal.read(4096))
+    assert subprocess.run([*COMMAND, log], capture_output=True, check=True).stderr == b""
 
 
 def test_a_flood_keeps_its_ends_and_the_rare_fault_between(monkeypatch):

@@ -27,6 +27,8 @@ MAX_FINDINGS_SHOWN = 8
 
 
 class Change(NamedTuple):
+    """One row of a replay's timeline."""
+
     time: float  # Unix time
     what: str  # raised, worsened or cleared
     finding: Finding
@@ -34,6 +36,8 @@ class Change(NamedTuple):
 
 @dataclass
 class Outcome:
+    """What the diagnosis made of a recording."""
+
     timeline: list[Change] = field(default_factory=list)
     # Each as it was when it reached its worst severity; or at the end, if it still stands so.
     findings: list[Finding] = field(default_factory=list)
@@ -127,17 +131,15 @@ def as_json(recording: Recording, outcome: Outcome) -> Json:
             }
             for when, what, f in outcome.timeline
         ],
-        "start": snapshots[0].wall_time if snapshots else None,
-        "end": snapshots[-1].wall_time if snapshots else None,
+        "start": snapshots[0].wall_time,
+        "end": snapshots[-1].wall_time,
         "snapshots": len(snapshots),
         "truncated": recording.truncated,
-        "simulated": snapshots[-1].simulated if snapshots else None,
+        "simulated": snapshots[-1].simulated,
     }
 
 
 def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
-    if not recording.snapshots:
-        return "It ends before its first snapshot, so it says nothing about the node."
     first, last = recording.snapshots[0], recording.snapshots[-1]
     began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(first.wall_time))
     node = f"{'a SIMULATED node' if last.simulated else 'a node'} with {len(last.gpus)} GPU"

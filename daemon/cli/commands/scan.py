@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 
@@ -21,7 +22,7 @@ from gpuwhy.model.events import Event, UserPattern
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import byte_size, printable
 
-PROGRESS_EVERY = 16 * 2**20
+PROGRESS_EVERY = 16 * 2**20  # bytes; or a second, if that comes first
 MAX_FINDINGS_SHOWN = 10
 _JSON_FIELDS = [field.name for field in fields(Event) if field.name != "job_id"]
 
@@ -46,18 +47,19 @@ def main(arguments: argparse.Namespace) -> int:
     digest = Digest()
     damage: list[str] = []
     # Events are written as they are found: a log can hold millions.
-    if arguments.json:
-        print('{"events": [', end="")
-    for position, event in enumerate(_events(names, patterns, damage)):
+    opening = '{"events": ['
+    for event in _events(names, patterns, damage):
         digest.add(event)
         if arguments.json:
             record = {name: getattr(event, name) for name in _JSON_FIELDS}
-            print("," if position else "", "\n", json.dumps(record), sep="", end="")
+            print(opening or ",", json.dumps(record), sep="\n", end="")
+            opening = ""
     events = digest.events()
     findings = diagnose_events(events)
-    if arguments.json:
-        print(f'\n], "findings": {json.dumps([finding_json(f) for f in findings], indent=1)}}}')
-    elif findings or not damage:
+    if arguments.json and not (damage and opening):
+        listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
+        print(f'{opening}\n], "findings": {listed}}}')
+    elif findings or not damage:  # no finding in what could not be read is no all-clear
         print(_report(events, findings, digest.left_out, several_files=len(names) > 1))
     if damage:
         raise UserError("; ".join(damage))
@@ -73,11 +75,13 @@ def _events(
         parser = LogParser(file=log.label, stream=name, patterns=patterns, count_lines=True)
         try:
             for block in _with_progress(log):
-                yield from parser.feed(block)
+                events = parser.feed(block)
+                log.holds_events |= bool(events)
+                yield from events
         except UserError as error:
             damage.append(str(error))
         yield from parser.finish()
-        if parser.overlong_lines:
+        if parser.overlong_lines and not damage:
             print(
                 f"{printable(log.label)}: of {parser.overlong_lines} line(s) over "
                 f"{MAX_LINE // 1024} KiB, only the start and the end were read",
@@ -87,12 +91,13 @@ def _events(
 
 def _with_progress(log: LogFile) -> Iterator[bytes]:
     on_terminal, read, shown = sys.stderr.isatty(), 0, 0
+    due = time.monotonic() + 1
     try:
         for block in log.blocks():
             yield block
             read += len(block)
-            if on_terminal and read - shown >= PROGRESS_EVERY:
-                shown, share = read, log.share_read()
+            if on_terminal and (read - shown >= PROGRESS_EVERY or time.monotonic() >= due):
+                shown, due, share = read, time.monotonic() + 1, log.share_read()
                 amount = byte_size(read) + ("" if share is None else f", {share:.0%}")
                 label = printable(os.path.basename(log.label), 40)
                 print(f"\r\x1b[KReading {label}: {amount}", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,50 @@
+"""The fields that a recording keeps, by class. Any other is left out, and reads as its default.
+
+A recording goes into bug reports. List a field when a rule reads it, and only if it names no
+person, host, file or project, or `privacy.py` replaces the name.
+"""
+
+_KEPT = {
+    "Header": "format version written_by snapshots settings",
+    "RecordedSettings": "window disable thresholds",
+    "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated",
+    "Driver": "state version cuda_version problem version_mismatch library_replaced",
+    "Gpu": "card reading health processes lost",
+    "Card": """
+        index uuid model pci_bus_id minor_number architecture geforce virtual mig memory_total_bytes
+        default_power_limit_watts max_sm_clock_hertz max_memory_clock_hertz thresholds_celsius
+        pcie_max_generation pcie_max_width pcie_card_generation peers
+    """,
+    "Peer": "gpu p2p nvlink path",
+    "Reading": """
+        utilization memory_utilization sm_active tensor_active dram_active graphics_active
+        power_watts power_limit_watts sm_clock_hertz memory_clock_hertz core_celsius memory_celsius
+        memory_used_bytes pstate throttle_reasons pcie_receive_rate pcie_transmit_rate
+        nvlink_receive_rate nvlink_transmit_rate
+    """,
+    "Health": """
+        links fabric thermal_share margin_celsius fan_ratio pcie_generation pcie_width pcie_replays
+        ecc_corrected_volatile ecc_uncorrected_volatile ecc_corrected_aggregate
+        ecc_uncorrected_aggregate remapped_rows_correctable remapped_rows_uncorrectable
+        remap_pending remap_failed retired_pages_single_bit retired_pages_double_bit
+        retirement_pending memory_reserved_bytes encoder_utilization decoder_utilization
+        vgpu_licensed
+    """,
+    "Link": "index state remote_type remote_gpu errors",
+    "GpuProcess": "pid memory_bytes",
+    "Job": "job_id user launcher workers world_size cpu_seconds setup on_demand",
+    "Worker": """
+        pid rank gpus gpu_memory_bytes cpu_cores children_cpu_cores io_rate in_disk_wait orphaned
+    """,
+    "JobSetup": "nccl_settings shm_bytes memlock_bytes",
+    "JobLog": "files progress_bytes stderr_of",
+    "Event": """
+        kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size
+        subgroup reporters_hidden fatal startup waited_seconds repeat_seconds operation sequence
+        exit_code xid sxid pci_bus_id pid timestamp file line job_id
+    """,
+    "Host": "kernel cpu_vendor virtual fabric_manager_running slots",
+    "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
+    "CollectorStatus": "name up dropped",
+}
+KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}
