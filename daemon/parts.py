@@ -9,7 +9,6 @@ from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.daemon.live import CollectorRow
-from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.publisher import OutputRow
@@ -28,7 +27,6 @@ COLLECTORS = (
 # The agent adds the metrics and the web server, which the demo has too.
 OUTPUTS = (
     OutputRow("log", LogOutput),
-    OutputRow("checkpoint", CheckpointOutput, fails_as="logs"),
     OutputRow("recorder", RecorderOutput),
 )
 # fmt: on

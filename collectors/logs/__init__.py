@@ -1,0 +1,1 @@
+"""Finds logs, follows them, and splits what is new in them into events."""

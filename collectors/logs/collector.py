@@ -1,33 +1,165 @@
 """Follows the configured globs and the jobs' own outputs."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from gpuwhy.collectors.logs.lazy import LazySource
-from gpuwhy.collectors.logs.positions import Positions
-from gpuwhy.collectors.logs.store import Store
-from gpuwhy.collectors.logs.tail import Tail
-from gpuwhy.collectors.protocol import Context, Poll
-from gpuwhy.model.events import UserPattern
+from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
+from gpuwhy.collectors.logs.follower import ReadResult
+from gpuwhy.collectors.logs.glob_finder import GlobFinder
+from gpuwhy.collectors.logs.opening import Refused
+from gpuwhy.collectors.logs.output_finder import OutputFinder
+from gpuwhy.collectors.logs.positions import LogPosition, Moment
+from gpuwhy.collectors.protocol import Context, Poll, Position
+from gpuwhy.decoding import decode, encode
+from gpuwhy.model.events import Event, UserPattern
+from gpuwhy.model.jobs import JobFile
+from gpuwhy.model.snapshot import Unchecked
+from gpuwhy.text import printable
+
+MAX_EVENTS = 512  # from one file in one poll; as many again are kept if they say something new
+MAX_NAMES_SHOWN = 3
+TURN_SECONDS = 0.02  # for one busy file, before the next
+LOST_POLLS = 8  # for how long a lost position is reported
+LIMITS = ("line_length", "events", "files", "folders", "job_files", "state_file")
 
 
-class LogCollector(LazySource[Tail]):
-    """With no `state_dir`, it keeps no state."""
+class LogCollector:
+    """Gives the logs' events, and the account of each job whose output is in view."""
+
+    def __init__(
+        self, paths: Sequence[str], patterns: Sequence[UserPattern], interval: float
+    ) -> None:
+        self._arguments = paths, patterns, interval
+        self._tailer: Tailer | None = None
+
+    def poll(self, context: Context) -> Poll:
+        if self._tailer is None:
+            position = decode(LogPosition, context.position or {}, limited=False)
+            self._tailer = Tailer(*self._arguments, position, context.now)
+        return self._tailer.poll(context.now, context.snapshot.job_files)
+
+    def close(self) -> None:
+        if self._tailer:
+            self._tailer.close()
+
+
+class Tailer:
+    """Finds files and reads them. With `kernel` it gives only the kernel's events, else none."""
 
     def __init__(
         self,
         paths: Sequence[str],
         patterns: Sequence[UserPattern],
         interval: float,
-        state_dir: Path | None = None,
+        position: LogPosition,
+        now: float,
+        kernel: bool = False,
     ) -> None:
-        super().__init__()
-        self._paths, self._patterns, self._interval = paths, patterns, interval
-        self._store = Store(state_dir, "logs.json", Positions, interval)
+        self._interval, self._kernel = interval, kernel
+        self._first_start = position.first_start or Moment.now()
+        self._files = FollowedFiles(patterns, interval, self._take)
+        self._files.restore(position, set(paths), now)
+        self._files.dropped["state_file"] += bool(position.lost)
+        self._globs = GlobFinder(paths, position.globs, self._files, interval)
+        self._outputs = OutputFinder(self._files, self._first_start, interval)
+        self._lost, self._lost_until = position.lost, now + LOST_POLLS * interval
+        self._events = list(position.undelivered)
+        self._event_counts: Counter[FollowedFile] = Counter()
+        self._gists: dict[FollowedFile, set[object]] = {}
 
-    def poll(self, context: Context) -> Poll:
-        """`now` is monotonic. The value holds each job whose output is in view, by job_id."""
-        return self._started(context.now).poll(context.now, context.snapshot.job_files)
+    def poll(self, now: float, outputs: Sequence[JobFile] = ()) -> Poll:
+        files, interval, start = self._files, self._interval, time.monotonic()
+        self._outputs.update(outputs, now, start + 0.15 * interval)
+        self._globs.update(now, start + 0.35 * interval)
+        deadline = start + 0.8 * interval
+        # One block from each first, so that no flood comes before a quiet file.
+        behind = files.read(files.due(now), 0, now, deadline)
+        if successors := self._globs.adopt(now, deadline):
+            behind += files.read(successors, 0, now, deadline)
+        while behind and time.monotonic() < deadline:
+            behind = files.read(behind, min(TURN_SECONDS, interval / 20), now, deadline)
+        poll = self._report(now)
+        self._events, self._event_counts, self._gists = [], Counter(), {}
+        return poll
 
-    def _start(self, now: float) -> Tail:
-        return Tail(self._paths, self._patterns, self._store, self._interval, now, kernel=False)
+    def close(self) -> None:
+        for part in (self._globs, self._outputs, self._files):
+            part.close()
+
+    def _take(self, file: FollowedFile, result: ReadResult) -> None:
+        self._files.dropped["line_length"] += result.overlong_lines
+        self._outputs.progress.update(dict.fromkeys(file.jobs(), result.ordinary_bytes))
+        self._globs.look_again(file, result.vacated, result.rotations)
+        for event in result.events:
+            if (event.library == "kernel") == self._kernel and self._has_room(file, event):
+                self._events.append(_with_job(event, file))
+
+    def _has_room(self, file: FollowedFile, event: Event) -> bool:
+        self._event_counts[file] += 1
+        if self._event_counts[file] <= MAX_EVENTS:
+            return True
+        gists = self._gists.setdefault(file, set())
+        ranks = (event.missing_ranks, event.reporting_ranks)
+        gist = (event.code, event.detail, ranks, event.xid, event.pci_bus_id)
+        if gist in gists or len(gists) >= MAX_EVENTS * (2 if event.kind == "stall" else 1):
+            self._files.dropped["events"] += 1
+            return False
+        gists.add(gist)
+        return True
+
+    def _position(self) -> Position | None:
+        if (files := self._files.position()) is None:
+            return None
+        return {
+            "first_start": encode(self._first_start),
+            "globs": encode(self._globs.positions()),
+            **files,
+        }
+
+    def _report(self, now: float) -> Poll:
+        errors = [(one.name, one.error) for one in self._files.by_identity.values() if one.error]
+        errors += self._globs.trouble()
+        # A user's odd file, or an unprivileged agent's kernel log, is no reason to wake anyone.
+        expected = (Refused, PermissionError) if self._kernel else Refused
+        failed = [one for one in errors if not isinstance(one[1], expected)]
+        skipped = [one for one in errors if isinstance(one[1], expected)]
+        skipped += self._outputs.trouble()
+        problems = [f"can't read {names}: {reason}" for reason, names in _by_reason(failed)]
+        parts = (self._files, self._globs, self._outputs)
+        if blocked := {name for part in parts for name in part.blocked(now)}:
+            problems.append(f"reading {_listed(blocked)} is blocked, as on a dead network mount")
+        if self._lost and now < self._lost_until:
+            problems.append(self._lost)
+        return Poll(
+            {"logs": self._outputs.job_logs(now)},
+            tuple(self._events),
+            "; ".join(problems),
+            tuple(Unchecked(f"the log {names}", reason) for reason, names in _by_reason(skipped)),
+            {limit: self._files.dropped[limit] for limit in LIMITS},
+            self._position(),
+        )
+
+
+def _with_job(event: Event, file: FollowedFile) -> Event:
+    """In a file that jobs share, only a PID tells whose a message is. No job beats a wrong one."""
+    jobs = file.jobs()
+    if len(jobs) > 1:
+        jobs = [job_id for job_id in jobs if event.pid in file.writers[job_id].pids]
+    return replace(event, job_id=jobs[0]) if len(jobs) == 1 else event
+
+
+def _by_reason(troubles: Iterable[tuple[str, Exception]]) -> list[tuple[str, str]]:
+    """A few lines, which stay the same while the trouble does."""
+    paths: dict[str, set[str]] = defaultdict(set)
+    for path, error in troubles:
+        reason = error.strerror if isinstance(error, OSError) else None
+        paths[reason or f"an internal error ({type(error).__name__})"].add(path)
+    return [(printable(reason), _listed(names)) for reason, names in sorted(paths.items())]
+
+
+def _listed(names: set[str]) -> str:
+    shown = ", ".join(map(printable, sorted(names)[:MAX_NAMES_SHOWN]))
+    hidden = len(names) - MAX_NAMES_SHOWN
+    return f"{shown} and {hidden} more" if hidden > 0 else shown

@@ -1,16 +1,17 @@
 """Tells a job's own output from what its file held before the job, or the agent, started."""
 
 import calendar
+import ctypes
 import math
 import os
 import re
+import struct
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.prefixes import any_time
-from gpuwhy.collectors.logs.clock import creation_time
 from gpuwhy.model.events import Event
 
 SAMPLE_BYTES = 2 << 20  # read from each end of a file's past
@@ -24,10 +25,15 @@ _REDIRECT_SECONDS = 0.1  # a launcher creates the file just before it starts the
 _SHORTEST_RUN_SECONDS = 2  # no earlier run has set up NCCL in less
 _DAY = 86400
 _TICK_SECONDS = 0.01  # a process's start is rounded down to this
+_STATX = getattr(ctypes.CDLL(None), "statx", None)
+_AT_EMPTY_PATH, _STATX_BTIME, _STATX_SIZE = 0x1000, 0x800, 256
+_STATX_MASK_AND_BTIME = struct.Struct("=I76xqI")
 _TIMESTAMP = re.compile(r"(?:(\d{4})-)?(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d)")
 
 
 class JobStart(NamedTuple):
+    """What is known of a job when it is first found to write to a file."""
+
     started: float  # Unix time
     first_start: float  # the agent's, in Unix time
     reused: bool  # the file was opened for appending, so it may hold an earlier run
@@ -42,7 +48,7 @@ def recall(
 
     Bytes before `read_to` were dealt with, and give only the notices that describe the job.
     """
-    created = creation_time(descriptor) or -math.inf
+    created = _creation_time(descriptor) or -math.inf
     made_for_job = created >= max(job.started - _REDIRECT_SECONDS, job.first_start)
     written_by_job = status.st_mtime >= job.started + _TICK_SECONDS
     if not job.unwatched:
@@ -139,3 +145,12 @@ def _unix_times(timestamp: str, near: float) -> list[float]:
         except (ValueError, OverflowError):
             return []
     return readings
+
+
+def _creation_time(descriptor: int) -> float | None:
+    """When a file was created, where the file system records it. `os.stat` does not say."""
+    answer = ctypes.create_string_buffer(_STATX_SIZE)
+    if _STATX is None or _STATX(descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, answer) != 0:
+        return None
+    mask, seconds, nanoseconds = _STATX_MASK_AND_BTIME.unpack_from(answer)
+    return seconds + nanoseconds / 1e9 if mask & _STATX_BTIME and seconds else None

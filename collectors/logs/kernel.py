@@ -3,44 +3,136 @@
 import errno
 import glob
 import os
+import re
 import stat
-from pathlib import Path
+import time
+from dataclasses import replace
 
-from gpuwhy.collectors.logs.kmsg import Ring, RingPosition
-from gpuwhy.collectors.logs.lazy import LazySource
-from gpuwhy.collectors.logs.positions import Positions
-from gpuwhy.collectors.logs.store import Store
-from gpuwhy.collectors.logs.tail import Tail
+from gpuwhy.collectors.boot import boot_id
+from gpuwhy.collectors.logs.collector import Tailer
+from gpuwhy.collectors.logs.opening import Descriptor
+from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition, RingPosition
+from gpuwhy.collectors.logs.splitter import new_parser
 from gpuwhy.collectors.protocol import Context, Poll
+from gpuwhy.decoding import decode, encode
 from gpuwhy.model.snapshot import Unchecked
 from gpuwhy.text import printable
 
-_TEXT_REMEDY = "run the agent as root or in the group that may read it, often adm"
+RECORD_BYTES = 8192  # a smaller buffer than the record gives EINVAL
+MAX_EVENTS = 512  # in one poll; the rest wait in the ring
+RETRY_POLLS = 10
+CONTEXT_RECORDS = 8  # before a restart, that may begin a message which ends after it
+
+# priority,sequence,microseconds,flags;text. Lines after the first are the record's properties.
+_RECORD = re.compile(rb"(\d+,(\d+),\d+,[^;]*;)(.*)")
+_REMEDIES = {
+    PermissionError: "no permission: run the agent as root, or grant it CAP_SYSLOG",
+    FileNotFoundError: "it does not exist: in a container, pass the device in",
+}
+_TEXT_REMEDIES = {
+    os.strerror(errno.EACCES): "no permission: run the agent as root or in the group that may "
+    "read it, often adm"
+}
 
 
-class KernelCollector(LazySource[Ring | Tail]):
-    """With no `state_dir`, it keeps no state."""
+class KernelCollector:
+    """Gives the faults that the kernel reports."""
 
-    def __init__(self, path: str, interval: float, state_dir: Path | None = None) -> None:
-        super().__init__()
-        self._path, self._state_dir, self._interval = path, state_dir, interval
+    def __init__(self, path: str, interval: float) -> None:
+        self._path, self._interval = path, interval
+        self._source: KernelRing | Tailer | None = None
 
     def poll(self, context: Context) -> Poll:
-        now = context.now
-        reader = self._started(now)
-        if isinstance(reader, Ring):
-            return reader.poll(now)
-        poll = reader.poll(now, ())
+        source = self._source = self._source or self._start(context)
+        poll = source.poll(context.now)
         subject = f"the kernel log {printable(self._path)}"
-        unchecked = tuple(Unchecked(subject, _with_remedy(one.reason)) for one in poll.unchecked)
-        return Poll({}, poll.events, poll.problem, unchecked, poll.dropped)
+        reasons = (_TEXT_REMEDIES.get(one.reason, one.reason) for one in poll.unchecked)
+        unchecked = tuple(Unchecked(subject, reason) for reason in reasons)
+        position = poll.position and {
+            "file" if isinstance(source, Tailer) else "ring": poll.position
+        }
+        return replace(poll, readings={}, unchecked=unchecked, position=position)
 
-    def _start(self, now: float) -> Ring | Tail:
-        folder, interval = self._state_dir, self._interval
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+    def _start(self, context: Context) -> "KernelRing | Tailer":
+        position = decode(KernelPosition, context.position or {}, limited=False)
         if _is_device(self._path):
-            return Ring(self._path, Store(folder, "kmsg.json", RingPosition, interval), interval)
-        store = Store(folder, "kernel-log.json", Positions, interval)
-        return Tail([glob.escape(self._path)], (), store, interval, now, kernel=True)
+            return KernelRing(self._path, self._interval, position.ring)
+        paths, in_file = [glob.escape(self._path)], position.file or LogPosition()
+        return Tailer(paths, (), self._interval, in_file, context.now, kernel=True)
+
+
+class KernelRing:
+    """Reads /dev/kmsg: one record a read, numbered from boot, in a ring that may overtake us."""
+
+    def __init__(self, path: str, interval: float, position: RingPosition | None) -> None:
+        self._path, self._interval = path, interval
+        self._in_history = position is None
+        # After a reboot the whole ring is newer than the first start.
+        self._next = position.next_sequence if position and position.boot == boot_id() else 0
+        self._given: int | None = None  # as the last position
+        self._events = list(position.undelivered if position else ())
+        self._parser = new_parser(path, ())
+        self._descriptor: Descriptor | None = None
+        self._error: OSError | None = None
+        self._retry_at = -1.0
+        self._overwritten = 0
+
+    def poll(self, now: float) -> Poll:
+        if self._error is None or now >= self._retry_at:
+            try:
+                self._read(time.monotonic() + 0.8 * self._interval)
+                self._error = None
+            except OSError as error:
+                self._descriptor, self._error = None, error.with_traceback(None)
+                self._retry_at = now + RETRY_POLLS * self._interval
+        position, problem, unchecked = None, "", []
+        if not self._in_history and self._next != self._given:
+            position, self._given = encode(RingPosition(boot_id(), self._next)), self._next
+        if self._error and (remedy := _REMEDIES.get(type(self._error))):
+            unchecked.append(Unchecked(self._path, remedy))
+        elif self._error:
+            problem = f"can't read {printable(self._path)}: {self._error.strerror}"
+        events, self._events = tuple(self._events), []
+        dropped = {"kernel_records": self._overwritten}
+        return Poll({}, events, problem, tuple(unchecked), dropped, position)
+
+    def close(self) -> None:
+        self._descriptor = None
+
+    def _read(self, deadline: float) -> None:
+        self._descriptor = self._descriptor or open_ring(self._path)
+        while len(self._events) < MAX_EVENTS and time.monotonic() < deadline:
+            try:
+                record = os.read(self._descriptor.number, RECORD_BYTES)
+            except BrokenPipeError:  # overtaken: the next read gives the oldest that is left
+                continue
+            except BlockingIOError:
+                record = b""
+            if not record:
+                self._in_history = False
+                return
+            self._take(record)
+
+    def _take(self, record: bytes) -> None:
+        match = _RECORD.match(record)
+        if match is None:
+            raise OSError(0, "it does not give kernel log records")
+        header, sequence, text = match[1], int(match[2]), match[3]
+        if not self._in_history and sequence >= self._next - CONTEXT_RECORDS:
+            lines = b"".join(header + line + b"\n" for line in text.split(rb"\x0a"))
+            events = [one for one in self._parser.feed(lines) if one.library == "kernel"]
+            if sequence >= self._next:
+                self._overwritten += sequence - self._next
+                self._events += events
+        self._next = max(self._next, sequence + 1)
+
+
+def open_ring(path: str) -> Descriptor:
+    return Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
 
 
 def _is_device(path: str) -> bool:
@@ -48,7 +140,3 @@ def _is_device(path: str) -> bool:
         return stat.S_ISCHR(os.stat(path).st_mode)
     except OSError:
         return os.path.basename(path) == "kmsg"
-
-
-def _with_remedy(reason: str) -> str:
-    return f"no permission: {_TEXT_REMEDY}" if reason == os.strerror(errno.EACCES) else reason

@@ -5,31 +5,47 @@ after the positions and read again.
 """
 
 import json
+import math
+import os
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from gpuwhy.atomic import replace_file
 from gpuwhy.collectors.boot import boot_id
+from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition
 from gpuwhy.collectors.protocol import Position
+from gpuwhy.daemon.outputs import migration
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.decoding import decode
+from gpuwhy.daemon.runner import Runner
+from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 
 VERSION = 1
 FILE = "checkpoint.json"
+MAX_BYTES = 32 << 20
+LOADING_SECONDS = 5.0  # after which the agent starts without it
+
+_LAYOUTS: Mapping[str, type] = {"logs": LogPosition, "kernel": KernelPosition}
 _LONGEST_ABSENCE = 4 * AFTERMATH  # windows; what was open longer ago than this is no news
-_QUIET_INTERVALS = 5  # between writes, while positions move and no finding changes
+# Between writes while no finding changes. Reading ordinary output twice does no harm.
+_QUIET_INTERVALS = 5
+_QUIET_BYTES_A_SECOND = 16 << 10
+
+Content = TypeVar("Content")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """The file's content."""
 
-    positions: Mapping[str, Position] = field(default_factory=dict)
+    positions: Mapping[str, Position] = field(default_factory=dict)  # by collector
     findings: tuple[Finding, ...] = ()
     time: float = 0.0  # monotonic
     boot_id: str = ""
@@ -39,18 +55,21 @@ class Checkpoint:
 class CheckpointOutput:
     """Writes at once when a log says something or a finding changes, and else now and then."""
 
-    def __init__(self) -> None:
-        self._written = Checkpoint(time=float("-inf"))
+    def __init__(self, loaded: Checkpoint) -> None:
+        self._positions = self._written = loaded.positions
         self._latest: State | None = None
         self._urgent = True
+        self._due = -math.inf
 
     def publish(self, state: State) -> None:
-        self._latest, diagnosis, written = state, state.diagnosis, self._written
+        self._latest, diagnosis = state, state.diagnosis
+        # A warning that has not been judged yet is in no finding, so it must be read again.
+        held = self._positions if diagnosis.unjudged_events else {}
+        self._positions = {**state.positions, **held}
         self._urgent |= bool(state.snapshot.events or diagnosis.raised or diagnosis.cleared)
-        overdue = state.snapshot.time - written.time >= _QUIET_INTERVALS * state.config.interval
-        if self._urgent or (
-            overdue and (diagnosis.findings or state.positions != written.positions)
-        ):
+        self._urgent |= self._positions.keys() != self._written.keys()
+        due = state.snapshot.time >= self._due
+        if self._urgent or (due and (diagnosis.findings or self._positions != self._written)):
             self._write(state)
 
     def close(self) -> None:
@@ -58,14 +77,10 @@ class CheckpointOutput:
             self._write(self._latest)
 
     def _write(self, state: State) -> None:
-        # A warning that has not been judged yet is in no finding, so it must be read again.
-        held_back = state.diagnosis.unjudged_events and self._written.positions
-        checkpoint = Checkpoint(
-            held_back or state.positions, state.diagnosis.findings, state.snapshot.time, boot_id()
-        )
-        findings = [asdict(finding) for finding in checkpoint.findings]
-        text = json.dumps(vars(checkpoint) | {"findings": findings}, separators=(",", ":"))
-        path = state.config.state_dir / FILE
+        config, now = state.config, state.snapshot.time
+        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot_id()))
+        text = json.dumps(document | {"positions": self._positions}, separators=(",", ":"))
+        path = config.state_dir / FILE
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Syncing can take seconds while a job saves its weights.
@@ -74,22 +89,83 @@ class CheckpointOutput:
             raise OutputError(
                 f"can't write {path}: {error.strerror}; a restart may repeat or miss warnings"
             ) from None
-        self._written, self._urgent = checkpoint, False
+        if self._due == -math.inf:  # the first write holds all that they did
+            migration.remove_files(config.state_dir)
+        by_size = min(len(text) / _QUIET_BYTES_A_SECOND, AFTERMATH * config.window)
+        self._due = now + max(_QUIET_INTERVALS * config.interval, by_size)
+        self._written, self._urgent = self._positions, False
 
 
 def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
-    """With the findings that may still hold, on today's clock."""
-    try:
-        document = json.loads((state_dir / FILE).read_bytes())
-    except OSError:
-        return Checkpoint()
-    positions = document.pop("positions")
-    checkpoint = replace(decode(Checkpoint, document), positions=positions)
-    findings = checkpoint.findings
+    """With the findings that may still hold, on today's clock. No trouble with it is fatal."""
+    runner: Runner[Checkpoint] = Runner("checkpoint-loader")
+    runner.stop(lambda: _load(state_dir))
+    runner.join(time.monotonic() + LOADING_SECONDS)
+    if not (results := runner.take_results()):
+        trouble = runner.trouble(0, 0) or "it is blocked, as on a dead network mount"
+        return _with_problems(Checkpoint(), [f"can't read {state_dir}: {trouble}"])
+    checkpoint = results[0]
     absence = time.monotonic() - checkpoint.time
-    if checkpoint.boot_id != boot_id() or absence > _LONGEST_ABSENCE * window:
+    if checkpoint.boot_id != boot_id() or not 0 <= absence <= _LONGEST_ABSENCE * window:
         return replace(checkpoint, findings=())
-    return replace(checkpoint, findings=tuple(_paused(f, absence) for f in findings))
+    return replace(checkpoint, findings=tuple(_paused(f, absence) for f in checkpoint.findings))
+
+
+def _load(state_dir: Path) -> Checkpoint:
+    problems: list[str] = []
+    checkpoint = _read(state_dir / FILE, VERSION, _decoded, problems)
+    if checkpoint is None and not problems:
+        old = {
+            name: _read(
+                state_dir / name, migration.VERSION, partial(migration.convert, name), problems
+            )
+            for name in migration.FILES
+        }
+        checkpoint = Checkpoint(migration.positions(old))
+    return _with_problems(checkpoint or Checkpoint(), problems)
+
+
+def _decoded(document: Any) -> Checkpoint:
+    checkpoint = decode(Checkpoint, document, limited=False)
+    for name, layout in _LAYOUTS.items():
+        decode(layout, checkpoint.positions.get(name, {}), limited=False)
+    return checkpoint
+
+
+def _read(
+    path: Path, version: int, convert: Callable[[Any], Content], problems: list[str]
+) -> Content | None:
+    """None if there is no such file, or it can't be used. Then it is set aside, as a problem."""
+    try:
+        # Not blocking, in case it is a FIFO.
+        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
+            content = file.read(MAX_BYTES + 1) or b""
+        if len(content) > MAX_BYTES:
+            reason = f"is larger than {MAX_BYTES >> 20} MiB"
+        elif (document := json.loads(content))["version"] == version:
+            return convert(document)
+        else:
+            reason = "is from a newer gpuwhy" if document["version"] > version else "is corrupt"
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        reason = f"can't be read ({error.strerror})"
+    except (Invalid, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        reason = "is corrupt"
+    outcome = "is ignored"
+    with suppress(OSError):
+        outcome = f"was set aside as {path.replace(path.with_suffix('.set-aside')).name}"
+    problems.append(f"{path} {reason} and {outcome}")
+    return None
+
+
+def _with_problems(checkpoint: Checkpoint, problems: list[str]) -> Checkpoint:
+    """The log collector reports and counts them."""
+    if not problems:
+        return checkpoint
+    lost = "; ".join([*problems, "what logs hold now is history"])
+    logs = {**checkpoint.positions.get("logs", {}), "lost": lost}
+    return replace(checkpoint, positions={**checkpoint.positions, "logs": logs})
 
 
 def _paused(finding: Finding, absence: float) -> Finding:

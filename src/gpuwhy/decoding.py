@@ -1,8 +1,10 @@
-"""The reverse of `changes`, for JSON that nobody vouches for. The model's annotations check it."""
+"""Dataclasses to JSON and back. Nobody vouches for the JSON, so the annotations check it."""
 
 import dataclasses
+import math
+import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -28,6 +30,8 @@ _RANGE_OF = {
 
 
 class Invalid(Exception):
+    """JSON that does not fit the annotations. The message names the field."""
+
     def __init__(self, problem: str, *fields: str) -> None:
         self.problem, self.fields = problem, fields
 
@@ -44,33 +48,75 @@ def defaults(kind: type) -> dict[str, Any]:
     }
 
 
-def decode(kind: type[Model], change: object, old: Model | None = None) -> Model:
-    """Fields that `kind` lacks are skipped, so a recording may come from a later release."""
+def encode(value: Any) -> Any:
+    """Plain JSON with every field, which `decode` turns back into `value`."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): encode(item) for key, item in value.items()}
+    if isinstance(value, tuple | list | frozenset):
+        return [encode(item) for item in value]
+    kind: type = type(value)
+    return {name: encode(getattr(value, name)) for name in defaults(kind)}
+
+
+def decode(
+    kind: type[Model], change: object, old: Model | None = None, *, limited: bool = True
+) -> Model:
+    """Fields that `change` lacks are as in `old`, or at their default. Unknown ones are skipped.
+
+    Without `limited`, for the agent's own files, texts, lists and floats may be of any size.
+    """
     hint: type = kind
-    decoded: Model = _decoder(hint, "")(change, old)
+    decoded: Model = _decoder(hint, "", limited)(change, old)
     return decoded
 
 
 @cache
-def _decoder(hint: Any, name: str) -> Decoder:
+def _decoder(hint: Any, name: str, limited: bool) -> Decoder:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, types.UnionType):
-        known = _decoder(arguments[0], name)
+        (kind,) = (one for one in arguments if one is not types.NoneType)
+        known = _decoder(kind, name, limited)
         return lambda given, old: None if given is None else known(given, old)
     if origin is Literal:
         return lambda given, _: _choice(given, arguments)
-    if origin in (tuple, frozenset):
-        return _sequence(origin, _decoder(arguments[0], ""), _MOST_ITEMS_OF.get(name, _MOST_ITEMS))
-    if origin is Mapping:
-        return _mapping(arguments[0], _decoder(arguments[1], ""))
+    if origin is tuple and arguments[-1] is not ...:
+        return _row(tuple, [_decoder(one, "", limited) for one in arguments])
+    if origin in (tuple, frozenset, list, Sequence):
+        most = _MOST_ITEMS_OF.get(name, _MOST_ITEMS) if limited else sys.maxsize
+        build = tuple if origin is Sequence else origin
+        return _sequence(build, _decoder(arguments[0], "", limited), most)
+    if origin in (Mapping, dict):
+        key, item = (_decoder(one, "", limited) for one in arguments)
+        return _mapping(arguments[0], item, key)
     if hint in (int, float):
-        return _number(hint, *_RANGE_OF.get(name, (-_LARGEST, _LARGEST)))
-    return {str: _text, bool: _switch}.get(hint) or _dataclass(hint)
+        largest = _LARGEST if limited or hint is int else math.inf
+        return _number(hint, *_RANGE_OF.get(name, (-largest, largest)))
+    if hint is str:
+        return _text(_LONGEST_TEXT if limited else sys.maxsize)
+    if hint is Any:
+        return lambda given, _: given
+    if issubclass(hint, tuple):  # a NamedTuple
+        items = [_decoder(one, "", limited) for one in get_type_hints(hint).values()]
+        return _row(hint._make, items)
+    return _switch if hint is bool else _dataclass(hint, limited)
 
 
-def _dataclass(kind: type) -> Decoder:
+def _row(build: Callable[[Any], Any], items: list[Decoder]) -> Decoder:
+    def decode(given: Any, _: Any) -> Any:
+        if not isinstance(given, list) or len(given) != len(items):
+            raise Invalid(f"is not a list of {len(items)} items")
+        return build(item(value, None) for item, value in zip(items, given, strict=True))
+
+    return decode
+
+
+def _dataclass(kind: type, limited: bool) -> Decoder:
     hints = get_type_hints(kind)
-    decoders = {name: _decoder(hint, f"{kind.__name__}.{name}") for name, hint in hints.items()}
+    decoders = {
+        name: _decoder(hint, f"{kind.__name__}.{name}", limited) for name, hint in hints.items()
+    }
     initial = defaults(kind)
 
     def decode(given: Any, old: Any) -> Any:
@@ -103,10 +149,10 @@ def _sequence(build: Callable[[Any], Any], item: Decoder, most: int) -> Decoder:
     return decode
 
 
-def _mapping(key_type: type, item: Decoder) -> Decoder:
+def _mapping(key_type: type, item: Decoder, text_key: Decoder) -> Decoder:
     def key(text: str) -> object:
-        if key_type is str:
-            return _text(text, None)
+        if key_type is not int:
+            return text_key(text, None)
         if not text.isdecimal() or len(text) > 18:
             raise Invalid("has a key that is not a number")
         return int(text)
@@ -130,10 +176,13 @@ def _number(kind: type, least: float, most: float) -> Decoder:
     return decode
 
 
-def _text(given: Any, _: Any) -> str:
-    if not isinstance(given, str) or len(given) > _LONGEST_TEXT:
-        raise Invalid(f"is not text of at most {_LONGEST_TEXT} characters")
-    return given
+def _text(longest: int) -> Decoder:
+    def decode(given: Any, _: Any) -> Any:
+        if not isinstance(given, str) or len(given) > longest:
+            raise Invalid(f"is not text of at most {longest} characters")
+        return given
+
+    return decode
 
 
 def _switch(given: Any, _: Any) -> bool:

@@ -126,33 +126,6 @@ def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
         assert agent.process.poll() is None
 
 
-def test_after_kill_9_only_what_nobody_saw_is_raised():
-    with Node(V100, 1) as node:
-        log = node.dir / "train.log"
-        agent = node.agent([log], window="1s")
-        append(log, STALL.format(1))
-        agent.expect("collective_stall", ranks=[1])
-        state = node.dir / "state/logs.json"
-        until("it is stored as seen", lambda: "horovod_stall" not in state.read_text())
-        agent.process.kill()
-        agent.process.wait()
-        append(log, STALL.format(2))
-        agent = node.agent([log], window="1s")
-        agent.expect("collective_stall", ranks=[2])
-        assert agent.value("stall_warnings_total") == 1
-
-
-def test_an_unusable_state_folder_is_named_and_stops_nothing():
-    with Node(V100, 1) as node:
-        (node.dir / "state").touch()
-        log = node.dir / "train.log"
-        agent = node.agent([log], window="1s")
-        append(log, STALL.format(1))
-        agent.expect("collective_stall", ranks=[1])
-        assert agent.value("collector_up", collector="logs") == 0
-        assert agent.value("collector_up", collector="nvml") == 1
-
-
 def test_a_reload_applies_a_good_file_and_keeps_the_old_one_for_a_bad():
     with Node(V100, 1) as node:
         log = node.dir / "train.log"

@@ -1,15 +1,16 @@
-"""Real files and processes for the tests, and a source driven by an injected clock."""
+"""Real files and processes for the tests, and a collector driven by an injected clock."""
 
+import json
 import os
-import shutil
 import subprocess
-import threading
 import time
 from contextlib import contextmanager
 
 from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.kernel import KernelCollector
+from gpuwhy.collectors.protocol import Context
 from gpuwhy.model.jobs import JobFile
+from gpuwhy.model.snapshot import Snapshot
 
 INTERVAL = 1.0
 NOBODY = 65534
@@ -67,11 +68,15 @@ def open_files(folder):
 
 
 class Agent:
-    """Polls a source as the daemon does, and keeps what it was given."""
+    """Polls a collector as the daemon does, and keeps what it was given."""
 
-    def __init__(self, source, state_dir):
-        self.source, self.state_dir = source, state_dir
+    def __init__(self, collector, position):
+        self.collector, self.position = collector, position
         self.now, self.outputs, self.events, self.last = 1000.0, [], [], None
+
+    @property
+    def logs(self):
+        return self.last.readings["logs"]
 
     @property
     def ranks(self):
@@ -84,8 +89,9 @@ class Agent:
     def poll(self, times=1):
         for _ in range(times):
             self.now += INTERVAL
-            outputs = () if isinstance(self.source, KernelCollector) else (self.outputs,)
-            self.last = self.source.poll(self.now, *outputs)
+            snapshot = Snapshot(self.now, time.time(), job_files=tuple(self.outputs))
+            self.last = self.collector.poll(Context(snapshot, self.position))
+            self.position = self.last.position or self.position
             self.events += self.last.events
         return self.last
 
@@ -101,32 +107,26 @@ class Agent:
         self.poll(4)
         assert sorted(self.ranks) == sorted(ranks)
 
-    def acknowledge(self):
-        self.source.acknowledge(self.events)
-
 
 class Node:
     def __init__(self, folder):
-        self.logs, self.state = folder / "logs", folder / "state"
+        self.logs, self.position = folder / "logs", None
         self.logs.mkdir()
         self.log = self.logs / "train.log"
         self.agents, self.processes = [], []
 
     def start(self, *globs, outputs=(), patterns=()):
         paths = [str(self.logs / glob) for glob in globs]
-        return self._started(LogCollector(paths, patterns, self.state, INTERVAL), outputs)
+        return self._started(LogCollector(paths, patterns, INTERVAL), outputs)
 
     def start_kernel(self, path):
-        return self._started(KernelCollector(str(path), self.state, INTERVAL), ())
+        return self._started(KernelCollector(str(path), INTERVAL), ())
 
     def kill(self, agent):
-        """As kill -9 does: the next agent finds only what had been written by now."""
-        for thread in threading.enumerate():
-            if thread.name == "log-state":  # on a busy machine a write can outlast its poll
-                thread.join(30)
-        self.state = self.state.with_name(self.state.name + "+")
-        shutil.copytree(agent.state_dir, self.state, ignore=shutil.ignore_patterns("*.new"))
-        agent.source.close()
+        """The next agent has only the last position that this one gave."""
+        self.position = json.loads(json.dumps(agent.position))
+        assert self.position == agent.position, "it is not plain JSON"
+        agent.collector.close()
 
     def job(self, path, job_id="job", ranks=1, mode="ab"):
         """Start processes that hold `path` as their standard error, and return their outputs."""
@@ -149,10 +149,10 @@ class Node:
     def close(self):
         self.end_jobs()
         for agent in self.agents:
-            agent.source.close()
+            agent.collector.close()
 
-    def _started(self, source, outputs):
-        agent = Agent(source, self.state)
+    def _started(self, collector, outputs):
+        agent = Agent(collector, self.position)
         agent.outputs = list(outputs)
         self.agents.append(agent)
         tick()

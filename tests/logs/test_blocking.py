@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gpuwhy.collectors.logs import workers
+from gpuwhy.collectors.logs import pool
 from tests.logs.support import STEP, append, stall
 
 
@@ -71,10 +71,10 @@ def test_a_mount_with_many_files_takes_only_a_few_threads(node, mount):
         append(node.logs / f"dead{rank}.log", stall(rank))
     mount.block("pread")
     agent.poll(40)
-    assert len(mount.waiting) == workers.MAX_BLOCKED_IN_GROUP
+    assert len(mount.waiting) == pool.MAX_BLOCKED_IN_GROUP
     mount.recovered.set()
     agent.expect(*range(30))
-    agent.source.close()
+    agent.collector.close()
     for thread in mount.waiting:
         thread.join(30)
         assert not thread.is_alive()
@@ -82,20 +82,23 @@ def test_a_mount_with_many_files_takes_only_a_few_threads(node, mount):
 
 def test_a_job_whose_log_blocks_is_out_of_view_and_not_silent(node, mount):
     agent = node.start(outputs=node.job(node.logs / "dead.log"))
-    assert "job" in agent.last.value
+    assert "job" in agent.logs
     append(node.logs / "dead.log", STEP)
     mount.block("pread")
     agent.until(lambda: agent.last.problem)
-    assert agent.last.value == {}
+    assert agent.logs == {}
     mount.recovered.set()
-    agent.until(lambda: agent.last.value and agent.last.value["job"].progress_bytes == len(STEP))
+    agent.until(lambda: agent.logs and agent.logs["job"].progress_bytes == len(STEP))
 
 
-def test_a_state_folder_that_blocks_stops_nothing(node, mount):
-    node.state = node.state.with_name("dead-state")
+def test_a_read_that_returns_late_does_not_move_the_position_before_its_events(node, mount):
+    dead = node.logs / "dead.log"
+    append(dead, STEP)
     agent = node.start("*.log")
-    mount.block("open")
-    for rank in range(3):
-        append(node.log, stall(rank))
-        agent.until(lambda: len(agent.ranks) == len(node.log.read_text().split("Missing")) - 1)
-    assert len(mount.waiting) == 1
+    append(dead, stall(1))
+    mount.block("pread")
+    append(node.log, stall(2))
+    agent.expect(2)
+    node.kill(agent)
+    mount.recovered.set()
+    node.start("*.log").expect(1)

@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from gpuwhy.collectors.logs import reader, tail
+from gpuwhy.collectors.logs import collector, splitter
 from tests.logs.support import STEP, append, stall
 
 MIB = 1 << 20
@@ -23,7 +23,8 @@ def test_invalid_utf8_in_the_text_and_in_the_name(node):
     append(bytes(node.logs) + b"/\xff\x1b[2J.log", b"\xff\xfe\xc3\n" + stall(1).encode())
     agent.expect(1)
     node.kill(agent)
-    node.start("*.log").expect(1)
+    append(bytes(node.logs) + b"/\xff\x1b[2J.log", stall(2))
+    node.start("*.log").expect(2)
 
 
 def test_a_300_mib_line_is_counted_and_takes_no_memory(node):
@@ -64,7 +65,7 @@ def test_a_flood_does_not_come_before_a_quiet_log(node):
 
 
 def test_a_flood_of_faults_is_cut_but_what_is_new_in_it_is_kept(node, monkeypatch):
-    monkeypatch.setattr(tail, "MAX_EVENTS", 10)
+    monkeypatch.setattr(collector, "MAX_EVENTS", 10)
     agent = node.start("*.log")
     append(node.logs / "draft", stall(1) * 200 + stall(2))
     (node.logs / "draft").rename(node.log)
@@ -77,8 +78,11 @@ def test_a_last_line_without_a_newline_is_read_after_a_while(node):
     agent = node.start("*.log")
     append(node.log, stall(1).rstrip())
     agent.expect(1)
-    append(node.log, "\n" + stall(2))
+    append(node.log, "\n" + stall(2).rstrip())
     agent.expect(1, 2)
+    node.kill(agent)
+    append(node.log, "\n" + stall(3))
+    node.start("*.log").expect(3)
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -108,7 +112,7 @@ def test_zeros_that_nfs_shows_before_the_data_arrives_are_not_a_rewrite(node):
 @pytest.mark.parametrize("seed", range(3))
 def test_where_writes_and_reads_fall_makes_no_difference(node, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", rng.randrange(100, 700))
+    monkeypatch.setattr(splitter, "BLOCK_BYTES", rng.randrange(100, 700))
     agent = node.start("*.log")
     text = "".join(STEP * rng.randrange(40) + stall(rank) for rank in range(10))
     while text:

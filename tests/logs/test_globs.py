@@ -4,13 +4,11 @@ import resource
 
 import pytest
 
-from gpuwhy.collectors.logs import globbed
-from gpuwhy.collectors.logs.collector import LogCollector
-from gpuwhy.collectors.logs.followed import FollowedFiles
-from gpuwhy.collectors.logs.marks import Mark
-from gpuwhy.collectors.logs.reading import Reading
+from gpuwhy.collectors.logs import glob_finder
+from gpuwhy.collectors.logs.files import FollowedFiles
+from gpuwhy.collectors.logs.positions import Cursor
 from gpuwhy.model.events import UserPattern
-from tests.logs.support import NOBODY, STEP, append, open_files, stall, tick, unprivileged, xid
+from tests.logs.support import NOBODY, STEP, append, open_files, stall, unprivileged, xid
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it gives files to another user")
 
@@ -189,18 +187,17 @@ def test_a_thousand_files_are_followed_with_few_descriptors(node):
 
 
 def test_each_of_a_thousand_quiet_files_is_due_within_two_polls():
-    files = FollowedFiles(())
+    files = FollowedFiles((), 1.0, on_read=print)
     for inode in range(1000):
-        files.add((1, inode), f"{inode}.log", Mark(5, head=1, tail=1), now=0.0)
-    reading = Reading(files, 1.0, on_turn=print)
+        files.add((1, inode), f"{inode}.log", Cursor(5, head=1, tail=1), now=0.0)
     for now in (100.0, 101.0):
-        for file in reading.due(now):
+        for file in files.due(now):
             file.looked = now
     assert {file.looked for file in files.by_identity.values()} == {100.0, 101.0}
 
 
 def test_past_the_limit_the_oldest_files_are_left_out_and_counted(node, monkeypatch):
-    monkeypatch.setattr(globbed, "MAX_FILES", 3)
+    monkeypatch.setattr(glob_finder, "MAX_FILES", 3)
     for number in range(5):
         append(node.logs / f"job{number}.log", stall(9))
         os.utime(node.logs / f"job{number}.log", (number + 1, number + 1))
@@ -210,7 +207,6 @@ def test_past_the_limit_the_oldest_files_are_left_out_and_counted(node, monkeypa
     append(node.logs / "job4.log", stall(4))
     agent.expect(1, 4)
     assert agent.last.dropped["files"] == 3
-    agent.acknowledge()
     node.kill(agent)
     node.start("*.log").expect()
 
@@ -227,15 +223,3 @@ def test_the_operators_patterns_apply(node):
     append(node.log, "step 9: loss is NaN\n")
     agent.until(lambda: agent.events)
     assert [(event.code, event.detail) for event in agent.events] == [("custom", "nan")]
-
-
-def test_without_a_state_folder_nothing_is_written(node):
-    source = LogCollector([str(node.log)], (), None, 5.0)
-    source.poll(0.0, ())
-    tick()
-    append(node.log, stall(1))
-    events = source.poll(1.0, ()).events
-    source.acknowledge(events)
-    source.close()
-    assert events[-1].missing_ranks == (1,)
-    assert not node.state.exists()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.collectors.logs import discovered, history
+from gpuwhy.collectors.logs import history, output_finder
 from tests.logs.support import STEP, append, open_files, stall, tick, xid
 
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
@@ -32,8 +32,8 @@ def test_a_file_of_several_ranks_and_a_glob_is_followed_once_for_the_job(node):
     agent.expect(1)
     assert {event.job_id for event in agent.events} == {"job"}
     assert agent.xids == []
-    assert agent.last.value["job"].files == (str(node.log),)
-    assert agent.last.value["job"].stderr_of
+    assert agent.logs["job"].files == (str(node.log),)
+    assert agent.logs["job"].stderr_of
     assert len(open_files(node.logs)) == 1
 
 
@@ -142,7 +142,7 @@ def test_a_dead_jobs_log_is_read_to_its_end_and_let_go(node):
     agent.expect(1)
     assert {event.job_id for event in agent.events} == {"job"}
     agent.poll(20)
-    assert agent.last.value == {}
+    assert agent.logs == {}
     assert open_files(node.logs) == []
 
 
@@ -177,7 +177,7 @@ def test_a_file_that_two_jobs_share_blames_neither(node):
     agent.expect(1)
     jobs = {event.code: event.job_id for event in agent.events}
     assert (jobs["horovod_stall"], jobs["rank_identity"]) == ("", "b")
-    logs = agent.last.value
+    logs = agent.logs
     assert logs["a"].progress_bytes == logs["b"].progress_bytes > 0
     assert logs["a"].stderr_of == ()
 
@@ -186,7 +186,7 @@ def test_progress_counts_ordinary_output_only_and_never_falls(node):
     agent = node.start(outputs=node.job(node.log))
 
     def progress():
-        return agent.last.value["job"].progress_bytes
+        return agent.logs["job"].progress_bytes
 
     append(node.log, STEP * 10)
     agent.until(lambda: progress() == len(STEP) * 10)
@@ -219,15 +219,15 @@ def test_an_output_that_is_refused_is_unchecked_and_no_problem(node):
     agent = node.start(outputs=outputs)
     assert agent.last.problem == ""
     assert [one.reason for one in agent.last.unchecked] == ["not a regular file"]
-    assert agent.last.value["job"].stderr_of == (outputs[0].pid,)
+    assert agent.logs["job"].stderr_of == (outputs[0].pid,)
 
 
 def test_one_jobs_many_files_leave_room_for_the_next(node, monkeypatch):
-    monkeypatch.setattr(discovered, "MAX_FILES_A_JOB", 2)
+    monkeypatch.setattr(output_finder, "MAX_FILES_A_JOB", 2)
     outputs = [one for number in range(3) for one in node.job(node.logs / str(number), "greedy")]
     agent = node.start(outputs=outputs + node.job(node.log))
     agent.poll(70)
-    assert {job: len(log.files) for job, log in agent.last.value.items()} == {"greedy": 2, "job": 1}
+    assert {job: len(log.files) for job, log in agent.logs.items()} == {"greedy": 2, "job": 1}
     assert agent.last.dropped["job_files"] == 1
 
 
@@ -237,7 +237,6 @@ def test_what_a_job_wrote_while_the_agent_was_down_is_read(node, survives):
     agent = node.start(outputs=outputs)
     append(node.log, nccl_start(7) + stall(1))
     agent.expect(1)
-    agent.acknowledge()
     node.kill(agent)
     append(node.log, stall(2, when=False) + STEP)
     if not survives:

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from gpuwhy.collectors.logs import kmsg
+from gpuwhy.collectors.logs import kernel
 from gpuwhy.collectors.logs.opening import Descriptor
 from tests.logs.support import append, stall, unprivileged, xid
 
@@ -39,7 +39,7 @@ class FakeRing:
 @pytest.fixture
 def ring(monkeypatch):
     ring = FakeRing()
-    monkeypatch.setattr(kmsg, "open_ring", ring.open)
+    monkeypatch.setattr(kernel, "open_ring", ring.open)
     yield ring
     ring.close()
 
@@ -60,23 +60,34 @@ def test_the_ring_before_the_first_start_is_history_and_only_kernel_faults_count
     ]
 
 
-def test_a_restart_repeats_only_what_was_not_acknowledged_and_misses_nothing(node, ring):
+def test_a_restart_repeats_nothing_and_misses_nothing(node, ring):
     agent = node.start_kernel(DEVICE)
     ring.print(xid(31))
     ring.print(xid(48))
     agent.until(lambda: agent.xids == [31, 48])
-    agent.source.acknowledge(agent.events[:1])
     node.kill(agent)
     ring.close()
     ring.print(xid(79))
-    assert node.start_kernel(DEVICE).xids == [48, 79]
+    assert node.start_kernel(DEVICE).xids == [79]
+
+
+def test_a_message_of_several_records_is_read_across_a_restart(node, ring):
+    agent = node.start_kernel(DEVICE)
+    ring.print("NVRM: The NVIDIA GPU 0000:8a:00.0")
+    ring.print("NVRM: (PCI ID: 10de:2330) installed in this system has")
+    agent.poll(2)
+    node.kill(agent)
+    ring.close()
+    ring.print("NVRM: fallen off the bus and is not responding to commands.")
+    events = node.start_kernel(DEVICE).events
+    assert [(event.code, event.pci_bus_id) for event in events] == [("gpu_off_bus", "0000:8a:00.0")]
 
 
 def test_after_a_reboot_the_ring_is_read_from_its_start(node, ring, monkeypatch):
     for _ in range(5):
         ring.print(xid(13))
-    node.start_kernel(DEVICE).source.close()
-    monkeypatch.setattr(kmsg, "boot_id", lambda: "another boot")
+    node.kill(node.start_kernel(DEVICE))
+    monkeypatch.setattr(kernel, "boot_id", lambda: "another boot")
     ring.close()
     ring.records, ring.sequence = [], 0
     ring.print(xid(79))
@@ -88,7 +99,7 @@ def test_records_that_the_ring_overwrote_are_counted(node, ring, monkeypatch):
     real, overtaken = os.read, [True]
 
     def read(descriptor, size):
-        if size == kmsg.RECORD_BYTES and overtaken and overtaken.pop():
+        if size == kernel.RECORD_BYTES and overtaken and overtaken.pop():
             raise BrokenPipeError
         return real(descriptor, size)
 
@@ -103,12 +114,12 @@ def test_no_permission_for_the_device_is_unchecked_until_it_is_granted(node, rin
     def refuse(path):
         raise PermissionError(1, "Operation not permitted")
 
-    monkeypatch.setattr(kmsg, "open_ring", refuse)
+    monkeypatch.setattr(kernel, "open_ring", refuse)
     ring.print(xid(13))
     agent = node.start_kernel(DEVICE)
     assert agent.last.problem == ""
     assert "CAP_SYSLOG" in agent.last.unchecked[0].reason
-    monkeypatch.setattr(kmsg, "open_ring", ring.open)
+    monkeypatch.setattr(kernel, "open_ring", ring.open)
     agent.until(lambda: not agent.last.unchecked)
     assert agent.xids == []
 
@@ -119,7 +130,7 @@ def test_a_device_that_is_not_the_kernel_log_is_a_problem(node):
 
 def test_the_real_device_is_read_or_the_remedy_is_given(node):
     agent = node.start_kernel("/dev/kmsg")
-    agent.until(lambda: agent.last.unchecked or (node.state / "kmsg.json").exists())
+    agent.until(lambda: agent.last.unchecked or agent.position)
     assert (agent.events, agent.last.problem) == ([], "")
 
 
@@ -130,7 +141,6 @@ def test_a_text_file_is_followed_through_rotation_and_restart(node):
     append(log, xid(31) + "\n" + stall(1))
     agent.until(lambda: agent.xids)
     assert [event.library for event in agent.events] == ["kernel"]
-    agent.acknowledge()
     node.kill(agent)
     append(log, xid(48) + "\n")
     log.rename(f"{log}.1")
@@ -142,9 +152,8 @@ def test_a_text_file_is_followed_through_rotation_and_restart(node):
 def test_a_text_file_that_is_missing_or_closed_is_unchecked(node):
     agent = node.start_kernel(node.log)
     assert [one.reason for one in agent.last.unchecked] == ["there is no such file yet"]
-    agent.source.close()
+    agent.collector.close()
     node.log.touch(mode=0)
-    node.state = None
     with unprivileged():
         agent = node.start_kernel(node.log)
     assert agent.last.problem == ""

@@ -63,7 +63,6 @@ def test_rotations_while_the_agent_is_down_lose_nothing(node, log, glob, rotate)
     agent = node.start(glob)
     append(log, stall(1))
     agent.expect(1)
-    agent.acknowledge()
     node.kill(agent)
     for rank in (2, 3):
         append(log, stall(rank))
@@ -177,10 +176,8 @@ def test_any_mix_of_writes_rotations_and_kills_gives_each_warning_once(node, see
         if rng.random() < 0.5:
             rng.choice([rename, copy_and_truncate])(node.log)
         agent.poll(rng.randrange(4))
-        if rng.random() < 0.5:
-            agent.acknowledge()
-            served, agent.events = served + agent.ranks, []
         if rng.random() < 0.3:
+            served += agent.ranks
             node.kill(agent)
             agent = node.start(glob)
         tick()

@@ -10,8 +10,9 @@ from gpuwhy.daemon.cli.options import add_server_options, flag, with_server_opti
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.live import LiveFeed
-from gpuwhy.daemon.outputs.checkpoint import load_checkpoint
+from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput, load_checkpoint
 from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
+from gpuwhy.daemon.publisher import OutputRow
 
 _ENOUGH_DESCRIPTORS = 16384  # each followed log holds one
 
@@ -41,4 +42,5 @@ def main(arguments: argparse.Namespace) -> int:
         )
     agent = Agent(load)
     checkpoint = load_checkpoint(agent.config.state_dir, agent.config.window)
-    return agent.run(LiveFeed(COLLECTORS, checkpoint.positions), OUTPUTS, checkpoint.findings)
+    outputs = (OutputRow("checkpoint", lambda: CheckpointOutput(checkpoint), "logs"), *OUTPUTS)
+    return agent.run(LiveFeed(COLLECTORS, checkpoint.positions), outputs, checkpoint.findings)

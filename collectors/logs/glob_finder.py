@@ -1,22 +1,19 @@
-"""Decides which files under the globs to follow, and from where."""
+"""Finds the files under the globs, as they come and go."""
 
 import math
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from gpuwhy.collectors.logs.clock import Moment
-from gpuwhy.collectors.logs.followed import Followed, FollowedFiles
-from gpuwhy.collectors.logs.globs import Folder, Listing
-from gpuwhy.collectors.logs.marks import Mark
-from gpuwhy.collectors.logs.opening import Refused, identity_of, locate
-from gpuwhy.collectors.logs.rotation import COMPRESSED, original_paths
-from gpuwhy.collectors.logs.workers import Task, Workers
+from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
+from gpuwhy.collectors.logs.follower import original_paths
+from gpuwhy.collectors.logs.opening import Folder, Listing, Refused, identity_of, locate
+from gpuwhy.collectors.logs.pool import Pool
+from gpuwhy.collectors.logs.positions import Cursor, GlobPosition, Moment
 
 MAX_FILES = 4096
 MAX_FOLDERS = 4096  # for one glob
@@ -24,17 +21,10 @@ FOLDERS_A_POLL = 250
 NEW_FILES_A_POLL = 2048
 RELIST_POLLS = 30  # some file systems don't stamp a folder when it changes
 RETRY_POLLS = 3
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
 _COMPRESSED = Refused(0, "compressed")
 _NO_MATCH = Refused(0, "there is no such file yet")
-
-
-@dataclass(frozen=True, slots=True)
-class Watch:
-    """What is kept of a glob across a restart."""
-
-    since: Moment  # a file last written before this is history
-    folders: tuple[str, ...] = ()  # those in which every match was known
 
 
 class _Match(NamedTuple):
@@ -43,27 +33,29 @@ class _Match(NamedTuple):
     rotation: bool = False  # it was found beside a rotated log, and need not match the glob
 
 
-class GlobbedFiles:
+class GlobFinder:
+    """Has the files under the globs followed, and decides from where."""
+
     def __init__(
         self,
         patterns: Sequence[str],
-        known: Mapping[str, Watch],
+        known: Mapping[str, GlobPosition],
         files: FollowedFiles,
         interval: float,
     ) -> None:
         self._files = files
         self._interval = interval
-        self._watches = {one: known.get(one) or Watch(Moment.now()) for one in patterns}
-        self._roots = [Folder.root(one, first_pass=one not in known) for one in self._watches]
+        self._globs = {one: known.get(one) or GlobPosition(Moment.now()) for one in patterns}
+        self._roots = [Folder.root(one, first_pass=one not in known) for one in self._globs]
         self._folders = {root.pattern: {root} for root in self._roots}
         self._pending: dict[str, _Match] = {}
         self._left_out: dict[str, set[str]] = {}  # by folder: paths past the limit
         self._trouble: dict[Folder, dict[str, tuple[Exception, _Match | None]]] = {}  # by path
         self._sources: dict[str, Folder] = {}  # of the pending paths
-        self._lister: Workers[Listing | None] = Workers("log-folders", interval)
-        self._locator: Workers[os.stat_result] = Workers("log-paths", interval)
+        self._lister: Pool[Folder, Listing | None] = Pool("log-folders", interval, Folder.mount)
+        self._locator: Pool[str, os.stat_result] = Pool("log-paths", interval, os.path.dirname)
         for root in self._roots:
-            root.listed = root.path in self._watches[root.pattern].folders
+            root.listed = root.path in self._globs[root.pattern].folders
 
     def update(self, now: float, deadline: float) -> None:
         folders = [folder for group in self._folders.values() for folder in group]
@@ -73,22 +65,19 @@ class GlobbedFiles:
             due = self._list(due, now, deadline)
         self.adopt(now, deadline)
 
-    def look_again(self, file: Followed, vacated: str | None, rotations: Iterable[str]) -> None:
+    def look_again(self, file: FollowedFile, vacated: str | None, rotations: Iterable[str]) -> None:
         """A file was renamed, deleted or rewritten: see what took its place or its content."""
         if file.pattern is None:
             return
         if vacated is not None:
             self._pending[vacated] = _Match(file.pattern, -math.inf)
-        since = self._watches[file.pattern].since.earliest()
+        since = self._globs[file.pattern].since.earliest()
         for path in rotations:
             self._pending.setdefault(path, _Match(file.pattern, since, rotation=True))
 
-    def adopt(self, now: float, deadline: float) -> list[Followed]:
+    def adopt(self, now: float, deadline: float) -> list[FollowedFile]:
         """Start following the paths that are waiting, and return the new files."""
-        tasks = [
-            (Task(path, path, os.path.dirname(path)), partial(_status, path))
-            for path in islice(self._pending, NEW_FILES_A_POLL)
-        ]
+        tasks = [(path, partial(_status, path)) for path in islice(self._pending, NEW_FILES_A_POLL)]
         outcomes = self._locator.run(tasks, now, deadline)
         if not outcomes:
             return []
@@ -96,8 +85,7 @@ class GlobbedFiles:
         for known in self._files.by_identity.values():
             by_name[known.name].append(known)
         added = []
-        for task, outcome in outcomes:
-            path = task.name
+        for path, outcome in outcomes:
             match, folder = self._pending.pop(path), self._sources.pop(path, None)
             if isinstance(outcome, Exception):
                 if folder is not None and folder in self._trouble:
@@ -118,17 +106,17 @@ class GlobbedFiles:
             if all(one.refreshed > -math.inf and not one.has_files for one in folders):
                 yield pattern, _NO_MATCH
 
-    def blocked(self, now: float) -> list[Task]:
-        return self._lister.blocked(now) + self._locator.blocked(now)
+    def blocked(self, now: float) -> list[str]:
+        return [one.path for one in self._lister.blocked(now)] + self._locator.blocked(now)
 
-    def watches(self) -> dict[str, Watch]:
+    def positions(self) -> dict[str, GlobPosition]:
         unsettled = {os.path.dirname(path) for path in self._pending} | set(self._left_out)
         return {
-            pattern: Watch(
-                watch.since,
+            pattern: GlobPosition(
+                glob.since,
                 tuple({one.path for one in self._folders[pattern] if one.listed} - unsettled),
             )
-            for pattern, watch in self._watches.items()
+            for pattern, glob in self._globs.items()
         }
 
     def close(self) -> None:
@@ -138,15 +126,13 @@ class GlobbedFiles:
     def _list(self, folders: list[Folder], now: float, deadline: float) -> list[Folder]:
         """Look at these folders, and return the new ones below them."""
         stale = now - RELIST_POLLS * self._interval
-        tasks = [(_task(one), partial(one.look, one.refreshed < stale)) for one in folders]
+        tasks = [(one, partial(one.look, one.refreshed < stale)) for one in folders]
         outcomes = self._lister.run(tasks, now, deadline)
         for folder in folders[: len(folders) - self._lister.left_over]:
             folder.looked = now
         new: list[Folder] = []
         followed: set[str | None] | None = None
-        for task, outcome in outcomes:
-            assert isinstance(task.key, Folder)
-            folder = task.key
+        for folder, outcome in outcomes:
             if outcome is None or folder not in self._folders[folder.pattern]:
                 continue
             if isinstance(outcome, Exception):
@@ -156,7 +142,7 @@ class GlobbedFiles:
                 followed = {file.path for file in self._files.by_identity.values()}
             self._take_files(folder, outcome, followed or set())
             new += self._take_folders(folder, outcome)
-            self._files.changed |= folder.listed != (outcome.identity is not None)
+            self._files.moved |= folder.listed != (outcome.identity is not None)
             folder.identity, folder.listed = outcome.identity, outcome.identity is not None
             folder.first_pass, folder.refreshed = False, now
             folder.has_files = bool(outcome.files)
@@ -168,7 +154,7 @@ class GlobbedFiles:
         elif folder.listed and folder.identity in (None, listing.identity):
             history_before = -math.inf
         else:  # a new folder, or one that has just been mounted or made readable
-            history_before = self._watches[folder.pattern].since.earliest()
+            history_before = self._globs[folder.pattern].since.earliest()
         left_out = self._left_out.pop(folder.path, set()).intersection(listing.files)
         if left_out:
             self._left_out[folder.path] = left_out
@@ -195,7 +181,7 @@ class GlobbedFiles:
                 self._files.dropped["folders"] += 1
                 break
             child = Folder(folder.pattern, *key, first_pass=folder.first_pass)
-            child.listed = child.path in self._watches[folder.pattern].folders
+            child.listed = child.path in self._globs[folder.pattern].folders
             folder.children[key] = child
             group.add(child)
             new.append(child)
@@ -215,47 +201,43 @@ class GlobbedFiles:
         path: str,
         status: os.stat_result,
         match: _Match,
-        by_name: Mapping[str, list[Followed]],
+        by_name: Mapping[str, list[FollowedFile]],
         now: float,
-    ) -> Followed | None:
+    ) -> FollowedFile | None:
         if file := self._files.by_identity.get(identity_of(status)):
             if file.path is None:
-                file.follower.handle.path, file.pattern = path, match.pattern
-                self._files.changed = True
+                file.follower.path, file.pattern = path, match.pattern
+                self._files.touched.add(file)
             return None
         history = status.st_mtime < match.history_before
         if history and match.rotation:
             return None
-        mark = self._files.earlier_mark(path, status.st_size, status.st_mtime)
+        cursor = self._files.earlier_cursor(path, status.st_size, status.st_mtime)
         if history:
-            mark = Mark(status.st_size, modified=status.st_mtime)
-        file = self._files.add(identity_of(status), path, mark, now)
-        file.follower.handle.path, file.pattern = path, match.pattern
+            cursor = Cursor(status.st_size, modified=status.st_mtime)
+        file = self._files.add(identity_of(status), path, cursor, now)
+        file.follower.path, file.pattern = path, match.pattern
         if history:
             file.grew = -math.inf
         else:
             originals = [one for name in original_paths(path) for one in by_name.get(name, ())]
             file.follower.originals = tuple(one.follower for one in originals)
+            file.may_be_copy = bool(originals)
             for original in originals:
                 original.looked = -math.inf  # its truncation must be noticed first
         return file
 
     def _keep_to_limit(self) -> None:
         """Leave out the files that were written longest ago."""
-        globbed = [one for one in self._files.by_identity.values() if one.path and not one.claims]
-        globbed.sort(key=lambda file: (file.grew, file.mark.modified), reverse=True)
+        globbed = [one for one in self._files.by_identity.values() if one.path and not one.writers]
+        globbed.sort(key=lambda file: (file.grew, file.cursor.modified), reverse=True)
         for file in globbed[MAX_FILES:]:
             assert file.path is not None and file.pattern is not None
             self._files.remove(file)
             self._files.dropped["files"] += 1
             self._left_out.setdefault(os.path.dirname(file.path), set()).add(file.path)
             if file.grew > -math.inf:  # it was read, and a restart must not read it again
-                self._watches[file.pattern] = Watch(Moment.now())
-
-
-def _task(folder: Folder) -> Task:
-    mount = folder.identity[0] if folder.identity else os.path.dirname(folder.path)
-    return Task(folder, folder.path, mount)
+                self._globs[file.pattern] = GlobPosition(Moment.now())
 
 
 def _status(path: str) -> os.stat_result:

@@ -4,49 +4,48 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 MAX_BLOCKED = 12
 MAX_BLOCKED_IN_GROUP = 3
 
+Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
 
-class Task(NamedTuple):
-    key: Hashable  # one task a key runs at a time
-    name: str  # the path to show if it blocks
-    group: Hashable  # tasks that tend to block together, such as those of one mount
-
-
 class _Running(NamedTuple):
-    task: Task
+    key: Any
+    group: Hashable
     started: float
     poll_time: float
 
 
-class Workers(Generic[Result]):
-    """One thread runs tasks in order. If a task overstays, a new thread takes over the rest."""
+class Pool(Generic[Key, Result]):
+    """One thread runs tasks in order. If a task overstays, a new thread takes over the rest.
 
-    def __init__(self, name: str, interval: float) -> None:
-        self._name = name
+    One task a key runs at a time. Keys of one `group`, such as a mount, tend to block together.
+    """
+
+    def __init__(self, name: str, interval: float, group: Callable[[Key], Hashable]) -> None:
+        self._name, self._group = name, group
         self._patience = min(interval / 5, 1.0)
         self._report_after = max(3 * interval, 2.0)
         self._changed = threading.Condition(threading.Lock())
         self._current: threading.Thread | None = None
-        self._queue: deque[tuple[Task, Callable[[], Result]]] = deque()
+        self._queue: deque[tuple[Key, Callable[[], Result]]] = deque()
         self._running: dict[threading.Thread, _Running] = {}
-        self._taken: set[Hashable] = set()  # running, or finished and not yet handed back
-        self._finished: list[tuple[Task, Result | Exception]] = []
+        self._taken: set[Key] = set()  # running, or finished and not yet handed back
+        self._finished: list[tuple[Key, Result | Exception]] = []
         self._poll_time = 0.0
         self.left_over = 0  # how many of the last run's tasks, from the end, never got their turn
 
     def run(
         self,
-        work: Iterable[tuple[Task, Callable[[], Result]]],
+        work: Iterable[tuple[Key, Callable[[], Result]]],
         now: float,
         deadline: float,
         patient: bool = False,
-    ) -> list[tuple[Task, Result | Exception]]:
+    ) -> list[tuple[Key, Result | Exception]]:
         """Outcomes of the tasks that ran by `deadline`, and of earlier ones that ended late.
 
         `patient` is for tasks known to be slow: none is given up on before the deadline.
@@ -59,19 +58,19 @@ class Workers(Generic[Result]):
                 self._supervise(deadline, patient)
                 self._drop_queue()
             finished, self._finished = self._finished, []
-            self._taken = {running.task.key for running in self._running.values()}
+            self._taken = {running.key for running in self._running.values()}
             return finished
 
-    def blocked(self, now: float) -> list[Task]:
-        """Tasks that have run for too long to be merely slow."""
+    def blocked(self, now: float) -> list[Key]:
+        """The keys whose tasks have run for too long to be merely slow."""
         with self._changed:
             running = self._running.values()
-            return [one.task for one in running if now - one.poll_time >= self._report_after]
+            return [one.key for one in running if now - one.poll_time >= self._report_after]
 
     def refuses(self, group: Hashable) -> bool:
         """Whether so many tasks are blocked that none of this group is started."""
         running = list(self._running.values())
-        in_group = sum(one.task.group == group for one in running)
+        in_group = sum(one.group == group for one in running)
         return len(running) >= MAX_BLOCKED or in_group >= MAX_BLOCKED_IN_GROUP
 
     def close(self) -> None:
@@ -119,11 +118,11 @@ class Workers(Generic[Result]):
                     self._changed.notify_all()
                     self._changed.wait()
 
-    def _perform(self, thread: threading.Thread, task: Task, call: Callable[[], Result]) -> None:
-        if task.key in self._taken or (self._running and self.refuses(task.group)):
+    def _perform(self, thread: threading.Thread, key: Key, call: Callable[[], Result]) -> None:
+        if key in self._taken or (self._running and self.refuses(self._group(key))):
             return
-        self._taken.add(task.key)
-        self._running[thread] = _Running(task, time.monotonic(), self._poll_time)
+        self._taken.add(key)
+        self._running[thread] = _Running(key, self._group(key), time.monotonic(), self._poll_time)
         self._changed.release()
         outcome: Result | Exception
         try:
@@ -132,4 +131,4 @@ class Workers(Generic[Result]):
             outcome = error.with_traceback(None)  # its frames would keep descriptors open
         self._changed.acquire()
         del self._running[thread]
-        self._finished.append((task, outcome))
+        self._finished.append((key, outcome))
