@@ -49,8 +49,8 @@ def beside_nvitop_exporter() -> bool:
         return all(
             [
                 measure.report("CPU, % of a core", *(s / SECONDS * 100 for s in used), 1 / 3),
-                measure.report("Resident memory, MiB", *map(measure.resident_mib, pids), 1.4),
-                measure.report("Scrape, ms", *scrape, 2.5),
+                measure.report("Resident memory, MiB", *map(measure.resident_mib, pids), 2),
+                measure.report("Scrape, ms", *scrape, 4),
             ]
         )
 

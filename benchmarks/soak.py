@@ -19,7 +19,8 @@ from benchmarks import measure
 from benchmarks.training_log import ordinary_output
 from gpuwhy.daemon.config.schema import Config, HostRoots, Logs
 from gpuwhy.daemon.live import LiveFeed
-from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
+from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
 from tests.rig.node import H100, IDLE, POWER_CAPPED, TRAINING, WAITING, Node, append
 
@@ -97,8 +98,9 @@ def soak(node: Node, cluster: Cluster) -> bool:
         host=HostRoots(sysfs=str(node.dir / "sys")),
     )
     now = 0
-    feed, pipeline, own = LiveFeed(clock=lambda: now), Pipeline(config.settings), psutil.Process()
-    board, raised, seen, rows = None, [], 0, []
+    feed, pipeline = LiveFeed(COLLECTORS, clock=lambda: now), Pipeline(config.settings)
+    metrics, own = MetricsOutput(), psutil.Process()
+    known, raised, seen, rows = set(), [], 0, []
     print("hour   jobs seen   MiB  descriptors  threads  series")
     for now in range(0, int(HOURS * 3600) + 1, INTERVAL):
         cluster.advance(now)
@@ -107,13 +109,12 @@ def soak(node: Node, cluster: Cluster) -> bool:
         if time.monotonic() - asked > 0.1:  # a late collector must not be outrun by the clock
             time.sleep(1)
         state = pipeline.step(snapshot)
-        known = {job.job_id for job in board.state.snapshot.jobs} if board else ()
         seen += sum(job.job_id not in known for job in snapshot.jobs)
-        board = board or Board(config, state)
-        board.state = state
+        known = {job.job_id for job in snapshot.jobs}
+        metrics.publish(state)
         raised += [finding for finding in state.diagnosis.raised if finding.severity != "info"]
         if now % 60 == 0:
-            exposition = board.metrics()
+            exposition, _ = metrics.render()
         if now and now % 3600 == 0:
             gc.collect()
             row = (own.memory_info().rss / 2**20, own.num_fds(), measure.series_in(exposition))

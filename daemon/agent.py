@@ -12,6 +12,7 @@ from gpuwhy import __version__
 from gpuwhy.daemon import systemd
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.daemon.outputs.web.output import WebOutput
@@ -37,7 +38,7 @@ class Agent:
         self.config = load()
         inherited = os.environ.pop(_INHERITED_SOCKET, None)
         self._server = _bind(self.config, int(inherited) if inherited else None)
-        self._web = WebOutput()
+        self._web, self._metrics = WebOutput(), MetricsOutput()
         self._obstacle = ""
 
     @property
@@ -49,7 +50,8 @@ class Agent:
     ) -> int:
         """`restored` are the findings that were open when the agent last ran."""
         pipeline = Pipeline(self.config.settings, restored)
-        publisher = Publisher([OutputRow("web", lambda: self._web), *outputs])
+        served = OutputRow("metrics", lambda: self._metrics), OutputRow("web", lambda: self._web)
+        publisher = Publisher([*served, *outputs])
 
         def step() -> State:
             pipeline.configure(self.config.settings)
@@ -65,8 +67,10 @@ class Agent:
         try:
             log.info("started", version=__version__, url=self.url)
             due = time.monotonic()
-            self._web.publish(step())
-            self._server.start(self._web)
+            first = step()
+            for output in (self._metrics, self._web):  # their threads may not have had it yet
+                output.publish(first)
+            self._server.start(self._web, self._metrics)
             systemd.notify("READY=1")
             while self._sleep_until(due := max(due + self.config.interval, time.monotonic())):
                 if step().snapshot.driver.library_replaced and self._can_start_afresh():
@@ -120,7 +124,7 @@ class Agent:
             self._server = _bind(self.config)
             raise
         finally:
-            self._server.start(self._web)
+            self._server.start(self._web, self._metrics)
 
     def _can_start_afresh(self) -> bool:
         try:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from prometheus_client import PROCESS_COLLECTOR
+
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
-from gpuwhy.daemon.outputs.metrics.exposition import kind_of
-from gpuwhy.daemon.outputs.metrics.process import PROCESS_METRICS
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 
@@ -28,11 +28,14 @@ def metrics() -> Iterator[str]:
         if group.identity:
             yield f"Every series carries {_code(group.identity)}."
         own = group is GROUPS[-1]
-        rows = [(m.full_name, m.labels, m.help) for m in (*group.metrics, *[HTTP_REFUSED] * own)]
-        rows += [(name, (), help) for name, (help, _) in PROCESS_METRICS.items() if own]
+        listed = (*group.metrics, *[HTTP_REFUSED] * own)
+        rows = [(m.full_name, m.kind, m.labels, m.help) for m in listed]
+        if own:
+            process = PROCESS_COLLECTOR.collect()
+            rows += [(f.samples[0].name, f.type, (), f.documentation) for f in process]
         yield _table(
             ("Metric", "Type", "Labels", "Meaning"),
-            *((f"`{name}`", kind_of(name), _code(labels), help) for name, labels, help in rows),
+            *((f"`{name}`", kind, _code(labels), help) for name, kind, labels, help in rows),
         )
 
 

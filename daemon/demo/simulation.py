@@ -2,10 +2,11 @@
 
 To fill a database with an hour in which a job hangs after 40 minutes, for 10:
 
-    pipeline = Pipeline(Settings())
+    pipeline, metrics = Pipeline(Settings()), MetricsOutput()
     times = range(start, start + 3600, 5)  # Unix times
     for snapshot in simulate(find_story("hang"), times, lead=2400, lasts=600, node="dgx-2"):
-        text = Board(Config(), pipeline.step(snapshot)).metrics()
+        metrics.publish(pipeline.step(snapshot))
+        text, _ = metrics.render()
 
 Keep the times at most a third of a window apart, or the rules have too few samples.
 """

@@ -1,5 +1,6 @@
 """State as JSON, for the API, the status page and the commands."""
 
+import os
 from dataclasses import asdict
 from typing import Any
 
@@ -36,6 +37,10 @@ def finding_json(finding: Finding) -> Json:
     }
 
 
+def hostname(state: State) -> str:
+    return "simulated-node" if state.snapshot.simulated else os.uname().nodename
+
+
 def report(state: State) -> Json:
     """Everything that is known now. `null` means unknown."""
     snapshot, diagnosis = state.snapshot, state.diagnosis
@@ -44,6 +49,7 @@ def report(state: State) -> Json:
         "time": snapshot.wall_time,
         "simulated": snapshot.simulated,
         "window_seconds": state.settings.window,
+        "warming_up": diagnosis.warming_up,
         "driver": asdict(snapshot.driver),
         "findings": [finding_json(finding) for finding in diagnosis.findings],
         "recent_findings": [finding_json(finding) for finding in diagnosis.recent],

@@ -1,20 +1,22 @@
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
+from prometheus_client.openmetrics import parser as strict
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.outputs.metrics.catalogue import families
-from gpuwhy.daemon.outputs.metrics.exposition import render
-from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.gpus import Counters, Driver
 from gpuwhy.model.snapshot import CollectorStatus
 from tests.diagnosis.scene import Scene, horovod, xid
 from tests.rig.cards import A6000, H100, SPINNING, TRAINING, WAITING, uuid
+from tests.web.site import played, with_dcgm
 
 GOLDEN = Path(__file__).parents[1] / "data/metrics.txt"
+OPENMETRICS = "application/openmetrics-text; version=1.0.0"
 
 
 def state_after(scene, seconds, pipeline=None):
@@ -31,8 +33,14 @@ def state_after(scene, seconds, pipeline=None):
     return state
 
 
+def rendered(state, accept=""):
+    output = MetricsOutput()
+    output.publish(state)
+    return output.render(accept)[0].decode()
+
+
 def samples(state):
-    text = Board(Config(), state).metrics().decode()
+    text = rendered(state)
     return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
 
@@ -41,8 +49,8 @@ def test_the_released_names_and_labels_stay_as_they_are():
     scene = Scene(A6000, 2).job().load([0], SPINNING).load([1], WAITING)
     scene.say(horovod(1))
     scene.events.append(xid(13, 0))
-    kept = (f for f in families(state_after(scene, 40)) if f.name != "gpuwhy_build_info")
-    text = render(kept).decode()
+    lines = rendered(state_after(scene, 40)).splitlines(keepends=True)
+    text = "".join(line for line in lines if not re.search(r"\b(process_|gpuwhy_build_info)", line))
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(text)
     assert text == GOLDEN.read_text()
@@ -79,6 +87,33 @@ def test_nothing_stale_is_served_for_a_gpu_that_is_not_read():
     ]
 
 
-def test_a_poll_is_rendered_once():
-    board = Board(Config(), state_after(Scene(H100, 1), 2))
-    assert board.metrics() is board.metrics()
+def test_a_poll_is_rendered_once_in_each_format():
+    output, state = MetricsOutput(), state_after(Scene(H100, 1), 2)
+    output.publish(state)
+    text, other = output.render()[0], output.render(OPENMETRICS)[0]
+    assert output.render("*/*")[0] is text and output.render(OPENMETRICS)[0] is other != text
+    output.publish(replace(state, output_seconds={"log": 0.25}))
+    assert b'gpuwhy_output_duration_seconds{output="log"} 0.25\n' in output.render()[0]
+
+
+def test_both_formats_have_the_same_series_and_dcgms_counters_keep_their_names():
+    state = with_dcgm(played("hang"))
+    text = rendered(state)
+    parsed = strict.text_string_to_metric_families(rendered(state, OPENMETRICS))
+    names = [sample.name for family in parsed for sample in family.samples]
+    assert names == re.findall(r"^\w+", text, re.MULTILINE)
+    assert (
+        "# TYPE DCGM_FI_DEV_PCIE_REPLAY_COUNTER counter\nDCGM_FI_DEV_PCIE_REPLAY_COUNTER{" in text
+    )
+    assert not [name for name in names if re.search(r"_created$|^DCGM.*_total$", name)]
+
+
+def test_every_worker_without_a_rank_shows_in_rank_state():
+    state = state_after(Scene(H100, 2).job().load([0, 1], TRAINING), 10)
+    (status,) = state.diagnosis.jobs
+    workers = tuple(replace(worker, rank=None) for worker in status.job.workers)
+    states = {workers[0].pid: "spinning", workers[1].pid: "idle"}
+    status = replace(status, job=replace(status.job, workers=workers), states=states)
+    found = samples(replace(state, diagnosis=replace(state.diagnosis, jobs=(status,))))
+    shown = {s.labels["state"]: s.value for s in found if s.name == "gpuwhy_rank_state"}
+    assert shown == {"computing": 0, "spinning": 1, "host_busy": 0, "idle": 1}

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
-from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Gpu
@@ -86,13 +85,14 @@ def _nodes():
 
 
 def _scrapes(name, snapshots):
-    pipeline = Pipeline(Settings())
+    pipeline, metrics = Pipeline(Settings()), MetricsOutput()
     for snapshot in snapshots:
         state, time = pipeline.step(snapshot), int(snapshot.time)
         if name == "dead" and time > DEATH:
             yield time, "up 0\n"
         elif (time - START) % STEP == 0:
-            yield time, Board(Config(), state).metrics().decode() + "up 1\n"
+            metrics.publish(state)
+            yield time, metrics.render()[0].decode() + "up 1\n"
 
 
 def _openmetrics():

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
 from gpuwhy.daemon.outputs.metrics.dcgm import dcgm_families
-from gpuwhy.daemon.outputs.metrics.exposition import render
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.snapshot import Snapshot
 from tests.rig.node import H100, POWER_CAPPED, RTX4090
@@ -18,7 +19,8 @@ def scrape(devices, last_xid=None, host_label="Hostname"):
     snapshot = Snapshot(0, 0, devices.driver, devices.gpus, devices.counters)
     families = dcgm_families(snapshot, Totals(last_xid=last_xid or {}), host_label, 'dgx"7')
     gpus = {}
-    for family in text_string_to_metric_families(render(families).decode()):
+    text = generate_latest(SimpleNamespace(collect=lambda: families)).decode()
+    for family in text_string_to_metric_families(text):
         for sample in family.samples:
             name = family.name.removeprefix("DCGM_FI_")
             gpus.setdefault(int(sample.labels["gpu"]), {})[name] = sample
@@ -60,7 +62,7 @@ def test_an_h100_in_dcgms_units_and_labels(rig):
         "PROF_PCIE_TX_BYTES": 1 << 20,
         "PROF_PCIE_RX_BYTES": 2 << 20,
     }
-    assert list(samples["DEV_GPU_TEMP"].labels.items()) == [
+    assert set(samples["DEV_GPU_TEMP"].labels.items()) == {
         ("gpu", "1"),
         ("UUID", node.uuid(1)),
         ("pci_bus_id", "00000000:2A:00.0"),
@@ -68,7 +70,7 @@ def test_an_h100_in_dcgms_units_and_labels(rig):
         ("modelName", H100.name),
         ("Hostname", 'dgx"7'),
         ("DCGM_FI_DRIVER_VERSION", "580.178.04"),
-    ]
+    }
     manual = (Path(__file__).parents[2] / "docs/gpus.md").read_text()
     assert [name for name in samples if f"`{name}`" not in manual] == []
 

@@ -88,16 +88,20 @@ def test_updates_keep_selection_scroll_and_open_rows(visit):
     page.evaluate("getSelection().selectAllChildren(document.querySelector('#recent li'))")
     page.evaluate("scrollTo(0, 300)")
     selected, before = page.evaluate("String(getSelection())"), page.inner_text(".pulse")
-    site.board.state = played("hang", 420, lasts=150)
+    site.publish(played("hang", 420, lasts=150))
     page.wait_for_selector(f".pulse:not(:text('{before}'))")
     assert selected and page.evaluate("String(getSelection())") == selected
     assert page.evaluate("scrollY") == 300 and page.is_visible("#recent li")
 
 
-def test_a_new_finding_appears_by_itself(visit):
-    site, page = visit(played("thermal", 30))
+def test_all_is_well_only_after_time_to_judge_and_a_finding_appears_by_itself(visit):
+    calm = played("thermal", 30)
+    site, page = visit(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=True)))
+    assert "has not had time to judge" in page.inner_text(".verdict.unknown h3")
+    site.publish(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=False)))
+    page.wait_for_selector(".verdict.fine")
     assert page.inner_text(".verdict h3") == "Nothing needs attention"
-    site.board.state = played("thermal")
+    site.publish(played("thermal"))
     page.wait_for_selector(".finding.critical")
     assert page.locator(".verdict").count() == 0 and page.locator(".band.critical").count() > 0
 
@@ -106,7 +110,7 @@ def test_it_says_when_the_agent_stops_polling_or_answering(visit):
     site, page = visit(played("healthy", 30))
     assert page.locator("#stale").count() == 0
     page.wait_for_selector("#stale:has-text('has stopped polling')")
-    site.board.state = played("healthy", 35)
+    site.publish(played("healthy", 35))
     page.wait_for_selector("#stale", state="detached")
     site.close()
     page.wait_for_selector("#stale:has-text('does not answer')")

@@ -1,7 +1,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from gpuwhy.daemon.outputs.web import conversation, watcher
+from gpuwhy.daemon.outputs.web import access, watcher
 from tests.web.site import Certificates, Site, played, save
 
 
@@ -22,9 +22,9 @@ def logs():
 
 
 @pytest.fixture
-def serve(hang, tmp_path, monkeypatch, logs):
+def serve(hang, tmp_path, monkeypatch, logs, caplog):
     """Starts a server with these sections in its web.yml. No request may make it fail."""
-    monkeypatch.setattr(conversation, "WRONG_PASSWORD_SECONDS", 0)
+    monkeypatch.setattr(access, "WRONG_PASSWORD_SECONDS", 0)
     monkeypatch.setattr(watcher, "LOOK_SECONDS", 0.05)
     sites = []
 
@@ -36,6 +36,7 @@ def serve(hang, tmp_path, monkeypatch, logs):
     for site in sites:
         site.close()
     assert [entry for entry in logs if entry["event"] == "a request failed"] == []
+    assert caplog.get_records("call") == []  # nor aiohttp or asyncio log a traceback
 
 
 @pytest.fixture

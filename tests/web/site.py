@@ -6,15 +6,16 @@ import json
 import socket
 import ssl
 from contextlib import closing
+from dataclasses import replace
 
 import bcrypt
 import trustme
 
-from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import find_story
-from gpuwhy.daemon.outputs.web.output import Board
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
+from gpuwhy.daemon.outputs.web.output import WebOutput
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.settings import Settings
@@ -31,6 +32,11 @@ def played(story, seconds=180, step=5, edit=lambda snapshot: snapshot, **options
     for snapshot in simulate(find_story(story), times, **{"lead": 60, **options}):
         state = pipeline.step(edit(snapshot))
     return state
+
+
+def with_dcgm(state):
+    config = state.config
+    return replace(state, config=replace(config, dcgm=replace(config.dcgm, enabled=True)))
 
 
 def basic(user, password):
@@ -92,12 +98,17 @@ class Certificates:
 
 class Site:
     def __init__(self, state, web_config_file=None):
-        self.board = Board(Config(), state)
+        self.outputs = WebOutput(), MetricsOutput()
+        self.publish(state)
         self.server = WebServer(Address("127.0.0.1", 0), web_config_file)
-        self.server.start(self.board)
+        self.server.start(*self.outputs)
         self.port = int(self.server.url.rpartition(":")[2])
-        self.refused = self.board.refused
+        self.refused = self.outputs[1].refused
         self._sockets = []
+
+    def publish(self, state):
+        for output in self.outputs:
+            output.publish(state)
 
     def close(self):
         self.server.close()
@@ -124,9 +135,8 @@ class Site:
         return sock
 
     def raw(self, data):
-        """All that comes back for `data`, after which the client says no more."""
+        """All that comes back for `data`, until the server closes."""
         with self.socket(data) as sock:
-            sock.shutdown(socket.SHUT_WR)
             return b"".join(iter(lambda: sock.recv(2**20), b""))
 
 

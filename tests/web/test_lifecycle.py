@@ -3,9 +3,7 @@ import socket
 
 import pytest
 
-from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
-from gpuwhy.daemon.outputs.web.output import Board
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.errors import UserError
 from tests.rig.agent import until
@@ -39,12 +37,12 @@ def test_closing_ends_connections_and_frees_the_port(site):
     WebServer(Address("127.0.0.1", site.port), None).close()
 
 
-def test_a_duplicate_keeps_the_port_and_its_waiting_clients(site, hang):
+def test_a_duplicate_keeps_the_port_and_its_waiting_clients(site):
     duplicate = os.dup(site.server.fileno())
     site.server.close()
     waiting = site.socket(SCRAPE)
     heir = WebServer(LOOPBACK, None, inherited=duplicate)
-    heir.start(Board(Config(), hang))
+    heir.start(*site.outputs)
     try:
         assert heir.url == site.server.url
         assert waiting.recv(15, socket.MSG_WAITALL) == b"HTTP/1.1 200 OK"

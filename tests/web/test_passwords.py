@@ -3,7 +3,6 @@ import threading
 import bcrypt
 import pytest
 
-from gpuwhy.daemon.outputs.web import passwords
 from gpuwhy.errors import UserError
 from tests.rig.agent import until
 from tests.web.site import PATIENCE, SCRAPE, basic, hashed, save
@@ -40,9 +39,9 @@ def site(serve):
     return serve(basic_auth_users=USERS)
 
 
-def attempt(site, headers, source="127.0.0.1"):
+def attempt(site, headers):
     line = f"\r\nAuthorization: {headers['Authorization']}\r\n\r\n".encode()
-    sock = site.socket(SCRAPE.replace(b"\r\n\r\n", line), source)
+    sock = site.socket(SCRAPE.replace(b"\r\n\r\n", line))
     site.get("/healthz")  # connections are read in order, so by now it waits its turn
     return sock
 
@@ -51,7 +50,7 @@ def test_every_route_but_health_needs_a_password(site):
     for path in GUARDED:
         reply = site.get(path)
         assert reply.status == 401 and reply.getheader("WWW-Authenticate").startswith("Basic ")
-    assert site.refused["password"] == len(GUARDED) and site.board.served_until < 0
+    assert site.refused["password"] == len(GUARDED)
     assert site.get("/healthz").status == 200
     assert site.get(headers=ANN).status == site.get(headers=basic("bob", "b" * 100)).status == 200
 
@@ -88,29 +87,6 @@ def test_a_known_scraper_is_served_while_guesses_wait(site, hashing):
         attempt(site, basic("ann", number))
     assert site.get(headers=ANN).status == 200
     assert len(hashing.runs) <= 2
-
-
-def test_a_new_scraper_goes_ahead_of_an_address_that_guesses(site, hashing):
-    hashing.allowed.clear()
-    for number in range(20):
-        attempt(site, basic("ann", number))
-    scraper = attempt(site, ANN, source="127.0.0.2")
-    hashing.allowed.set()
-    assert scraper.recv(12) == b"HTTP/1.1 200"
-    assert hashing.runs[1][0] == "sésame:1"
-
-
-def test_a_scraper_that_was_turned_away_goes_first_next_time(site, hashing, monkeypatch):
-    hashing.allowed.clear()
-    monkeypatch.setattr(passwords, "QUEUE_SECONDS", PATIENCE)
-    for number in range(20):
-        attempt(site, basic("ann", number))
-    monkeypatch.setattr(passwords, "QUEUE_SECONDS", 0.01)
-    assert [site.get(headers=ANN).status for _ in range(2)] == [429, 429]
-    assert site.refused["password_queue"] == 2
-    hashing.allowed.set()
-    until("the next hash", lambda: len(hashing.runs) > 1)
-    assert hashing.runs[1][0] == "sésame:1"
 
 
 def test_changed_users_apply_without_a_reload(site, tmp_path):

@@ -1,16 +1,24 @@
 import gzip
 import re
+import threading
+import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
 from gpuwhy.daemon import recording
 from gpuwhy.daemon.outputs.web import routes
-from gpuwhy.daemon.outputs.web.conversation import REFUSALS
+from gpuwhy.daemon.outputs.web.access import REFUSALS
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from tests.web.site import SCRAPE, START, ask, played
+from tests.rig.agent import until
+from tests.rig.servers import prometheus
+from tests.web.site import SCRAPE, START, ask, played, with_dcgm
+
+LAST = b"Connection: close\r\n\r\n"
 
 
 def test_metrics_start_every_refusal_at_zero(site):
@@ -18,23 +26,51 @@ def test_metrics_start_every_refusal_at_zero(site):
     assert reply.getheader("Content-Type") == "text/plain; version=0.0.4; charset=utf-8"
     assert b"gpuwhy_gpu_power_watts{" in reply.body
     for reason in REFUSALS:
-        assert f'gpuwhy_http_refused_total{{reason="{reason}"}} 0\n'.encode() in reply.body
+        assert f'gpuwhy_http_refused_total{{reason="{reason}"}} 0.0\n'.encode() in reply.body
 
 
 def test_findings_follow_the_state(site):
     (finding,) = site.json("/api/v1/findings")["findings"]
     assert finding["code"] == "collective_hang" and finding["remedy"]
-    site.board.state = played("healthy", 10)
-    assert site.json("/api/v1/findings") == {"findings": []}
+    site.publish(played("healthy", 10))
+    assert site.json("/api/v1/findings")["findings"] == []
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/api/v1/findings"])
-def test_only_metrics_and_findings_count_as_delivery(site, hang, path):
-    for other in ("/", "/healthz", "/api/v1/status", "/api/v1/history"):
-        site.get(other)
-    assert site.board.served_until < 0
-    site.get(path)
-    assert site.board.served_until == hang.snapshot.time
+@pytest.mark.parametrize("warming_up", [True, False])
+def test_every_answer_says_whether_there_was_time_to_judge(site, hang, warming_up):
+    site.publish(replace(hang, diagnosis=replace(hang.diagnosis, warming_up=warming_up)))
+    for path in ("/api/v1/findings", "/api/v1/status"):
+        assert site.json(path)["warming_up"] is warming_up
+    assert f"\ngpuwhy_diagnosis_warming_up {warming_up:.1f}\n".encode() in site.get().body
+
+
+def test_prometheus_stores_the_same_series_from_both_formats(site, hang, tmp_path):
+    site.publish(with_dcgm(hang))
+    scraped = {"static_configs": [{"targets": [f"127.0.0.1:{site.port}"]}]}
+    (tmp_path / "metrics.txt").write_bytes(site.get().body)  # asked for with no Accept header
+    files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), files) as plain:
+        threading.Thread(target=plain.serve_forever, args=(0.01,), daemon=True).start()
+        copied = {"static_configs": [{"targets": [f"127.0.0.1:{plain.server_port}"]}]}
+        jobs = [
+            {"job_name": "openmetrics", **scraped},
+            {"job_name": "text", "metrics_path": "/metrics.txt", **copied},
+        ]
+        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}
+        with prometheus(tmp_path / "prometheus", config) as server:
+            until("both are scraped", lambda: len(server.query("up == 1")) == 2, 60)
+            text, openmetrics = (
+                {
+                    frozenset((row["metric"] | {"job": "", "instance": ""}).items())
+                    for row in server.query(f'{{job="{job}"}}')
+                }
+                for job in ("text", "openmetrics")
+            )
+            assert text == openmetrics
+            assert len(server.query("DCGM_FI_DEV_PCIE_REPLAY_COUNTER")) == 16
+            about = server.api("metadata")["DCGM_FI_DEV_PCIE_REPLAY_COUNTER"]
+            assert {entry["type"] for entry in about} == {"counter", "unknown"}  # one for each
+        plain.shutdown()
 
 
 def test_status_names_the_host(site):
@@ -70,9 +106,9 @@ def test_one_connection_serves_get_head_and_404(site):
 
 
 def test_pipelined_old_and_absolute_requests(site):
-    assert site.raw(SCRAPE * 3).count(b"HTTP/1.1 200 OK") == 3
+    assert site.raw(SCRAPE * 2 + SCRAPE[:-2] + LAST).count(b"HTTP/1.1 200 OK") == 3
     assert site.raw(b"GET /healthz HTTP/1.0\r\n\r\n").endswith(b"\r\n\r\nok\n")
-    assert site.raw(b"GET http://node/healthz HTTP/1.1\r\nHost: node\r\n\r\n").endswith(b"ok\n")
+    assert site.raw(b"GET http://node/healthz HTTP/1.1\r\nHost: a\r\n" + LAST).endswith(b"ok\n")
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "OPTIONS"])
@@ -130,16 +166,20 @@ def test_the_recording_holds_the_history(site, hang):
 
 
 def test_a_failing_route_is_logged_once_and_spares_the_others(site, monkeypatch, logs):
-    monkeypatch.setattr(recording, "encode_recording", lambda *_: 1 / 0)
+    monkeypatch.setattr(routes, "encode_recording", lambda *_: 1 / 0)
     assert [site.get("/api/v1/recording").status for _ in range(3)] == [500] * 3
     assert site.get().status == 200
     assert "ZeroDivisionError" in logs.pop()["problem"] and not logs
 
 
-def test_health_fails_while_the_loop_is_stuck(site, hang, monkeypatch):
-    assert site.get("/healthz").status == 200
-    monkeypatch.setattr(routes, "STUCK_SECONDS", -site.board.config.interval)
+def test_the_first_health_check_after_the_loop_froze_fails(site, hang, monkeypatch):
+    monkeypatch.setattr(routes, "STUCK_SECONDS", 0.1 - hang.config.interval)
+    site.publish(played("healthy", 10))  # which no request has seen
+    time.sleep(0.2)
     assert site.get("/healthz").status == 503
+    monkeypatch.setattr(routes, "STUCK_SECONDS", 60)
+    site.publish(hang)
+    assert site.get("/healthz").status == 200
 
 
 def test_history_shows_the_throttling_and_is_bounded():

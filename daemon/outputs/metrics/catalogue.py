@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from prometheus_client.core import Metric as Family
+
 from gpuwhy.daemon.outputs.metrics import gpus, jobs, node
-from gpuwhy.daemon.outputs.metrics.exposition import Family, label_text
-from gpuwhy.daemon.outputs.metrics.metric import Metric
+from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
 
 
 class Group(NamedTuple):
+    """Metrics about one kind of subject, and one section of the reference."""
+
     title: str
     identity: tuple[str, ...]  # the labels that all its series carry
     metrics: Sequence[Metric[Any]]
@@ -33,22 +36,23 @@ HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
 
 
 def families(state: State) -> Iterator[Family]:
-    subjects: dict[tuple[str, ...], Sequence[tuple[str, object]]] = {
+    subjects: dict[tuple[str, ...], Sequence[tuple[LabelValues, object]]] = {
         _GPU: list(_gpus(state)),
-        _JOB: [(label_text(job_id=status.job.job_id), status) for status in state.diagnosis.jobs],
-        (): [("", state)],
+        _JOB: [(label_values(status.job.job_id), status) for status in state.diagnosis.jobs],
+        (): [((), state)],
     }
     for group in GROUPS:
         for metric in group.metrics:
-            yield metric.family(subjects[group.identity])
+            if (family := metric.family(group.identity, subjects[group.identity])).samples:
+                yield family
 
 
-def _gpus(state: State) -> Iterator[tuple[str, gpus.GpuValues]]:
+def _gpus(state: State) -> Iterator[tuple[LabelValues, gpus.GpuValues]]:
     snapshot, totals = state.snapshot, state.diagnosis.totals
     for gpu in snapshot.gpus:
         uuid, up = gpu.card.uuid, gpu.reading is not None
         yield (
-            label_text(gpu=gpu.card.index, uuid=uuid),
+            label_values((gpu.card.index, uuid)),
             gpus.GpuValues(
                 gpu.card,
                 None if snapshot.driver.state == "released" else up,

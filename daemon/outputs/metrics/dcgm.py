@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpuwhy.daemon.outputs.metrics.exposition import Family, Kind, label_text
+from prometheus_client.core import GaugeMetricFamily, UnknownMetricFamily
+from prometheus_client.core import Metric as Family
+
+from gpuwhy.daemon.outputs.metrics.metric import LabelValues, label_values
 from gpuwhy.diagnosis.rules.xid_table import describe_xid
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.gpus import Card, Counters, Gpu, Health, Reading
@@ -10,7 +13,8 @@ from gpuwhy.model.snapshot import Snapshot
 
 _MIB = 2**20
 _XID = "DEV_XID_ERRORS"
-_SERIES: dict[str, tuple[Kind, str]] = {
+_CARD_LABELS = ("gpu", "UUID", "pci_bus_id", "device", "modelName")
+_SERIES: dict[str, tuple[str, str]] = {
     "DEV_SM_CLOCK": ("gauge", "Clock of the SMs, in MHz."),
     "DEV_MEM_CLOCK": ("gauge", "Clock of the memory, in MHz."),
     "DEV_MEMORY_TEMP": ("gauge", "Temperature of the memory, in degrees Celsius."),
@@ -45,31 +49,35 @@ _SERIES: dict[str, tuple[Kind, str]] = {
 def dcgm_families(
     snapshot: Snapshot, totals: Totals, host_label: str, hostname: str
 ) -> Iterator[Family]:
-    families = {name: Family(f"DCGM_FI_{name}", *about) for name, about in _SERIES.items()}
-    node = label_text(**{host_label: hostname}, DCGM_FI_DRIVER_VERSION=snapshot.driver.version)
+    names = (*_CARD_LABELS, host_label, "DCGM_FI_DRIVER_VERSION")
+    families = {name: _family(name, names) for name in _SERIES}
     for gpu in snapshot.gpus:
-        labels = f"{_card_labels(gpu.card)},{node}"
+        labels = _card_labels(gpu.card) + label_values((hostname, snapshot.driver.version))
         if gpu.reading:
             counters = snapshot.counters.get(gpu.card.uuid) or Counters()
             for name, value in _values(gpu, gpu.reading, counters).items():
-                families[name].add(labels, value)
+                if value is not None:
+                    families[name].add_metric(labels, value)
         # An Xid outlasts the readings: 79 is the last thing that a lost GPU says.
         xid = totals.last_xid.get(gpu.card.uuid, 0)
         if xid or gpu.reading:
             meaning = describe_xid(xid).meaning if xid else "No Error"
-            families[_XID].add(f"{labels},{label_text(err_code=xid, err_msg=meaning)}", xid)
+            families[_XID].add_metric(labels + label_values((xid, meaning)), xid)
     return (family for family in families.values() if family.samples)
 
 
-def _card_labels(card: Card) -> str:
+def _family(name: str, labels: tuple[str, ...]) -> GaugeMetricFamily | UnknownMetricFamily:
+    kind, help = _SERIES[name]
+    labels += ("err_code", "err_msg") if name == _XID else ()
+    # As a counter it would be renamed. `MetricsOutput.render` gives it back its type.
+    build = UnknownMetricFamily if kind == "counter" else GaugeMetricFamily
+    return build(f"DCGM_FI_{name}", help, labels=labels)
+
+
+def _card_labels(card: Card) -> LabelValues:
     domain, colon, rest = card.pci_bus_id.upper().partition(":")
-    return label_text(
-        gpu=card.index,
-        UUID=card.uuid,
-        pci_bus_id=f"{domain:0>8}:{rest}" if colon else "",
-        device=f"nvidia{card.index}",
-        modelName=card.model,
-    )
+    bus_id = f"{domain:0>8}:{rest}" if colon else ""
+    return label_values((card.index, card.uuid, bus_id, f"nvidia{card.index}", card.model))
 
 
 def _values(gpu: Gpu, reading: Reading, counters: Counters) -> dict[str, float | None]:

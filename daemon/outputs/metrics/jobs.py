@@ -9,12 +9,10 @@ def _ranks(status: JobStatus) -> dict[tuple[int | None, int], Value]:
 
 
 def _states(status: JobStatus) -> dict[tuple[int | None, str], Value]:
-    return {
-        (worker.rank, state): state == status.states[worker.pid]
-        for worker in status.job.workers
-        if worker.pid in status.states
-        for state in RANK_STATES
-    }
+    """Workers with no rank share their series, so several of those can be 1."""
+    known = [worker for worker in status.job.workers if worker.pid in status.states]
+    held = {(worker.rank, status.states[worker.pid]) for worker in known}
+    return {(w.rank, state): (w.rank, state) in held for w in known for state in RANK_STATES}
 
 
 def _memory(status: JobStatus) -> Value:
@@ -42,7 +40,8 @@ JOBS: tuple[Metric[JobStatus], ...] = (
     ),
     Metric(
         "rank_state",
-        "1 for what the rank is doing: computing, spinning, host_busy or idle (or ended).",
+        "1 for what the rank is doing: computing, spinning, host_busy or idle (or ended). "
+        "With an empty rank, 1 for what any worker without a rank is doing.",
         _states,
         ("rank", "state"),
     ),

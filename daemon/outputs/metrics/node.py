@@ -91,6 +91,11 @@ FINDINGS: tuple[Metric[State], ...] = (
         lambda state: state.diagnosis.totals.gpu_seconds,
         ("code",),
     ),
+    Metric(
+        "diagnosis_warming_up",
+        "1 while the agent has only just started, and no finding does not yet mean all is well.",
+        lambda state: state.diagnosis.warming_up,
+    ),
     Metric("diagnosis_window_seconds", "The window.", lambda state: state.settings.window),
     Metric(
         "diagnosis_patience_seconds",
@@ -138,5 +143,11 @@ AGENT: tuple[Metric[State], ...] = (
             for limit, count in collector.dropped.items()
         },
         ("collector", "limit"),
+    ),
+    Metric(
+        "output_duration_seconds",
+        "How long the output took over the last poll.",
+        lambda state: {name: round(took, 6) for name, took in state.output_seconds.items()},
+        ("output",),
     ),
 )

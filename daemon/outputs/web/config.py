@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.values import Reader
 from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited, shown
-from gpuwhy.daemon.outputs.web.tls import CIPHER_SUITES, CLIENT_AUTH_TYPES, Tls
+from gpuwhy.daemon.outputs.web.tls import CIPHER_SUITES, CLIENT_AUTH_TYPES, Tls, build_tls
 from gpuwhy.errors import UserError
 from gpuwhy.text import printable
 
@@ -25,6 +25,8 @@ _HEADERS = (
 
 @dataclass(frozen=True)
 class WebConfig:
+    """What the file asks for, with its certificates loaded."""
+
     tls: Tls | None = None
     users: Mapping[bytes, bytes] = field(default_factory=dict, repr=False)  # bcrypt hashes
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -58,11 +60,7 @@ def load_web_config(path: str | None) -> WebConfig:
     def tls(value: object) -> Tls | None:
         given = values.section(_TLS)(value)
         given.pop("prefer_server_cipher_suites", None)  # Go ignores it too
-        if not given:
-            return None
-        from gpuwhy.daemon.outputs.web.tls_context import build_tls
-
-        return build_tls(given, read_beside)
+        return build_tls(given, read_beside) if given else None
 
     source = printable(path)
     document = parse_yaml(read_limited(path), source)
@@ -150,6 +148,6 @@ _OTHER_SECTIONS: dict[str, Reader] = {
     ),
     "basic_auth_users": _users,
     "rate_limit": values.section(
-        dict.fromkeys(("interval", "burst"), _refused("the agent has limits of its own"))
+        dict.fromkeys(("interval", "burst"), _refused("limit rates with a firewall or a proxy"))
     ),
 }

@@ -7,8 +7,6 @@ from gpuwhy.daemon.config.values import Address
 from gpuwhy.errors import UserError
 
 _BACKLOG = 1024
-_SEND_BUFFER = 64 * 1024
-_RECEIVE_BUFFER = 16 * 1024
 _HINTS = {
     errno.EADDRINUSE: "; is gpuwhy running already? --listen picks another port",
     errno.EADDRNOTAVAIL: "; no interface of this machine has that address",
@@ -31,10 +29,8 @@ def listen(address: Address, inherited: int | None) -> socket.socket:
         raise UserError(f"cannot listen on {address}: not a host name") from None
     listener.set_inheritable(False)
     listener.setblocking(False)
-    # Connections inherit these. The kernel would hold megabytes for each client that never reads.
+    # Connections inherit this.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
     return listener
 
 

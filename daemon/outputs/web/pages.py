@@ -3,29 +3,31 @@
 import os
 import re
 from functools import cache
+from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuwhy import deploy
-from gpuwhy.daemon.outputs.web.response import HTML, Response
 
 _STATIC = Path(__file__).parent / "static"
 _RUNBOOKS = Path(deploy.__file__).parent / "prometheus" / "runbooks"
-_TYPES = {
-    ".css": "text/css; charset=utf-8",
-    ".js": "text/javascript; charset=utf-8",
-    ".svg": "image/svg+xml",
-}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-def page(path: str) -> Response | None:
+class Page(NamedTuple):
+    """A file, ready to be served."""
+
+    text: str
+    content_type: str
+
+
+def page(path: str) -> Page | None:
     """A name is only ever looked up in a listing, never joined to a folder unchecked."""
     folder, _, name = path.rpartition("/")
     if path == "/":
         return _static("index.html")
     if folder == "/static" and name in _names(_STATIC) and Path(name).suffix in _TYPES:
         return _static(name)
-    if path == "/runbooks":
-        return Response(b"", status=308, headers={"Location": "runbooks/"})
     if path == "/runbooks/":
         return _runbook_index()
     if folder == "/runbooks" and (file := name.removesuffix(".md") + ".md") in _names(_RUNBOOKS):
@@ -39,18 +41,18 @@ def _names(folder: Path) -> list[str]:
 
 
 @cache
-def _static(name: str) -> Response:
+def _static(name: str) -> Page:
     file = _STATIC / name
-    return Response(file.read_bytes(), _TYPES.get(file.suffix, HTML))
+    return Page(file.read_text("utf-8"), _TYPES.get(file.suffix, "text/html"))
 
 
 @cache
-def _runbook(name: str) -> Response:
+def _runbook(name: str) -> Page:
     return _rendered(_markdown(name))
 
 
 @cache
-def _runbook_index() -> Response:
+def _runbook_index() -> Page:
     names = [name.removesuffix(".md") for name in _names(_RUNBOOKS) if name.endswith(".md")]
     rows = [f"| [`{name}`]({name}) | {_title(_markdown(name + '.md'))} |" for name in names]
     return _rendered("\n".join(["# Runbooks", "", "| Code | Title |", "|---|---|", *rows]))
@@ -65,11 +67,9 @@ def _title(markdown: str) -> str:
     return heading[1] if heading else "Runbook"
 
 
-def _rendered(markdown: str) -> Response:
-    from html import escape
-
-    from markdown_it import MarkdownIt
+def _rendered(markdown: str) -> Page:
+    from markdown_it import MarkdownIt  # most agents never show a runbook
 
     body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
     template = (_STATIC / "runbook.html").read_text("utf-8")
-    return Response(template.format(title=escape(_title(markdown)), body=body).encode(), HTML)
+    return Page(template.format(title=escape(_title(markdown)), body=body), "text/html")

@@ -1,105 +1,91 @@
 """What each path answers."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
-from urllib.parse import urlsplit
+from http import HTTPStatus
 
-from gpuwhy.daemon.outputs.metrics.exposition import CONTENT_TYPE
-from gpuwhy.daemon.outputs.report import finding_json, report
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
+from gpuwhy.daemon.outputs.report import finding_json, hostname, report
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.output import WebOutput
 from gpuwhy.daemon.outputs.web.pages import page
-from gpuwhy.daemon.outputs.web.rationed import Ration
-from gpuwhy.daemon.outputs.web.response import Response, as_json, failure
-from gpuwhy.log import log
-from gpuwhy.text import printable
+from gpuwhy.daemon.recording import encode_recording
 
 HEALTH = "/healthz"
 STUCK_SECONDS = 60.0  # past the interval
-_QUIET_SECONDS = 600.0
 
 
-def path_of(target: bytes) -> str:
-    text = target.decode("latin-1")
-    try:
-        return text.partition("?")[0] if text.startswith("/") else urlsplit(text).path or "/"
-    except ValueError:
-        return ""
+def failure(status: int, reason: str, **headers: str) -> web.Response:
+    text = f"{status} {HTTPStatus(status).phrase}: {reason}\n"
+    return web.Response(status=status, text=text, headers=headers)
+
+
+def _findings(state: State) -> object:
+    findings = [finding_json(finding) for finding in state.diagnosis.findings]
+    return {"findings": findings, "warming_up": state.diagnosis.warming_up}
+
+
+def _status(state: State) -> object:
+    return report(state) | {"hostname": hostname(state), "interval_seconds": state.config.interval}
 
 
 class Routes:
-    def __init__(self, board: WebOutput) -> None:
-        self._board = board
-        self._builders: dict[str, Callable[[State], Response]] = {
-            "/metrics": lambda _: Response(board.metrics(), CONTENT_TYPE),
-            "/api/v1/findings": self._findings,
-            "/api/v1/status": self._status,
-            "/api/v1/history": lambda state: as_json(history_json(state)),
-        }
-        self._state, self._first_seen = board.state, time.monotonic()
-        self._built: dict[str, Response] = {}  # from that state, so any crowd costs one a poll
-        self._recording: asyncio.Task[Response] | None = None
-        self._ration = Ration(burst_seconds=2.0)
-        self._reported = float("-inf")
+    """The table of paths, and their handlers."""
 
-    async def answer(self, path: str) -> Response:
-        if (state := self._board.state) is not self._state:
-            self._state, self._first_seen, self._built = state, time.monotonic(), {}
-        try:
-            if path in self._builders:
-                if path not in self._built:
-                    self._built[path] = self._builders[path](state)
-                return self._built[path]
-            if path == HEALTH:
-                return self._health()
-            if path == "/api/v1/recording":
-                return await self._shared_recording()
-            return page(path) or failure(404, "see / for the status page, and /metrics")
-        except Exception as error:  # one route's trouble must not reach the others
-            self.report(error)
-            return failure(500, "see the agent's log")
+    def __init__(self, output: WebOutput, metrics: MetricsOutput) -> None:
+        self._output, self._metrics = output, metrics
+        self._encoding: asyncio.Task[bytes] | None = None
+        self.table = [
+            web.get("/metrics", self._scrape),
+            web.get(HEALTH, self._health),
+            web.get("/api/v1/findings", self._json(_findings)),
+            web.get("/api/v1/status", self._json(_status)),
+            web.get("/api/v1/history", self._json(history_json)),
+            web.get("/api/v1/recording", self._recording),
+            web.get("/{page:(?s:.*)}", self._page),
+        ]
 
-    def report(self, error: object) -> None:
-        """Clients decide how often this happens, so most of it is not logged."""
-        if time.monotonic() - self._reported >= _QUIET_SECONDS:
-            self._reported = time.monotonic()
-            log.error("a request failed", problem=printable(repr(error), 500))
+    def _json(self, build: Callable[[State], object]) -> Handler:
+        built_at, text = None, ""
 
-    def _findings(self, _: State) -> Response:
-        findings = self._board.state.diagnosis.findings
-        return as_json({"findings": [finding_json(finding) for finding in findings]})
+        async def handle(_: web.Request) -> web.Response:
+            nonlocal built_at, text
+            if built_at != (published_at := self._output.published_at):  # at most once a poll
+                text = json.dumps(build(self._output.state), separators=(",", ":"))
+                built_at = published_at
+            return web.Response(body=text.encode(), content_type="application/json")
 
-    def _status(self, state: State) -> Response:
-        board = self._board
-        return as_json(
-            report(state) | {"hostname": board.hostname, "interval_seconds": board.config.interval}
-        )
+        return handle
 
-    def _health(self) -> Response:
+    async def _scrape(self, request: web.Request) -> web.Response:
+        body, content_type = self._metrics.render(request.headers.get("Accept", ""))
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+    async def _health(self, _: web.Request) -> web.Response:
         """Of the agent alone: a restart does not mend a sick GPU, and would lose its history."""
-        still = time.monotonic() - self._first_seen
-        if still > self._board.config.interval + STUCK_SECONDS:
+        still = time.monotonic() - self._output.published_at
+        if still > self._output.state.config.interval + STUCK_SECONDS:
             return failure(503, f"the agent has not polled for {still:.0f} s")
-        return Response(b"ok\n")
+        return web.Response(text="ok\n")
 
-    async def _shared_recording(self) -> Response:
-        if self._recording is None:
-            self._recording = asyncio.create_task(self._record())
-        return await asyncio.shield(self._recording)
+    async def _recording(self, _: web.Request) -> web.Response:
+        if self._encoding is None or self._encoding.done():  # those who ask meanwhile share it
+            state = self._output.state
+            work = asyncio.to_thread(encode_recording, state.history, state.settings)
+            self._encoding = asyncio.create_task(work)
+        headers = {"Content-Disposition": 'attachment; filename="gpuwhy-recording.jsonl.gz"'}
+        body = await asyncio.shield(self._encoding)
+        return web.Response(body=body, content_type="application/gzip", headers=headers)
 
-    async def _record(self) -> Response:
-        def encode() -> bytes:
-            from gpuwhy.daemon.recording import encode_recording
-
-            state = self._board.state
-            return encode_recording(state.history, state.settings)
-
-        try:
-            await self._ration.rested()
-            body = await self._ration.run(encode)
-        finally:
-            self._recording = None
-        name = 'attachment; filename="gpuwhy-recording.jsonl.gz"'
-        return Response(body, "application/gzip", headers={"Content-Disposition": name})
+    async def _page(self, request: web.Request) -> web.Response:
+        if request.path == "/runbooks":
+            return web.Response(status=308, headers={"Location": "runbooks/"})
+        if found := page(request.path):
+            return web.Response(text=found.text, content_type=found.content_type)
+        return failure(404, "see / for the status page, and /metrics")

@@ -1,32 +1,28 @@
-"""The HTTP server: one thread that accepts connections and runs their conversations."""
+"""The HTTP server: aiohttp, in a thread of its own."""
 
 import asyncio
-import errno
 import threading
 from contextlib import suppress
-from typing import Any
+
+from aiohttp import web
 
 from gpuwhy.daemon.config.values import Address
-from gpuwhy.daemon.outputs.web.conversation import REFUSALS, Conversation, Site
-from gpuwhy.daemon.outputs.web.crowd import Crowd
+from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
+from gpuwhy.daemon.outputs.web.access import Access
+from gpuwhy.daemon.outputs.web.application import ErrorLog, application
+from gpuwhy.daemon.outputs.web.connection import connect
 from gpuwhy.daemon.outputs.web.listener import from_here, listen
 from gpuwhy.daemon.outputs.web.output import WebOutput
-from gpuwhy.daemon.outputs.web.passwords import Passwords
-from gpuwhy.daemon.outputs.web.rationed import Ration
 from gpuwhy.daemon.outputs.web.routes import Routes
-from gpuwhy.daemon.outputs.web.stream import Stream, ready
 from gpuwhy.daemon.outputs.web.watcher import Watcher
 
-# Clients that come straight back after a refusal would spin a core. So after a burst of
-# refusals, connections are accepted at a pace, and wait their turn in the kernel's queue.
-_REFUSAL_CPU_SECONDS = 0.0003
-_REFUSAL_BURST = 1000
-_DESCRIPTOR_PAUSE = 0.003  # gives the last newcomer time to speak
-_FAILURE_PAUSE = 0.1
+_RETRY_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
 
 
 class WebServer:
+    """Serves the web and metrics outputs at one address."""
+
     def __init__(
         self, address: Address, web_config_file: str | None, inherited: int | None = None
     ) -> None:
@@ -43,20 +39,14 @@ class WebServer:
     def fileno(self) -> int:
         return self._listener.fileno()
 
-    def start(self, board: WebOutput) -> None:
-        board.refused.update(dict.fromkeys(REFUSALS, 0))
-        routes = Routes(board)
-        site = Site(
-            lambda: self._watcher.config, routes, Passwords(), Crowd(board.refused), board.refused
-        )
-
-        def on_error(_: object, context: dict[str, Any]) -> None:
-            routes.report(context.get("exception") or context["message"])
-
+    def start(self, output: WebOutput, metrics: MetricsOutput) -> None:
+        """Both must have been given a state."""
+        access, errors = Access(lambda: self._watcher.config, metrics.refused), ErrorLog()
+        app = application(Routes(output, metrics), access, errors)
         loop = asyncio.new_event_loop()
-        loop.set_exception_handler(on_error)
-        task = loop.create_task(self._accept_forever(site))
-        thread = threading.Thread(target=_run, args=(task, site.crowd), name="web", daemon=True)
+        loop.set_exception_handler(lambda _, it: errors.report(it.get("exception", it["message"])))
+        task = loop.create_task(self._serve(app, access))
+        thread = threading.Thread(target=_run, args=(task,), name="web", daemon=True)
         self._running = thread, task
         thread.start()
         self._watcher.start()
@@ -76,43 +66,31 @@ class WebServer:
             thread.join(_CLOSE_SECONDS)
         self._listener.close()
 
-    async def _accept_forever(self, site: Site) -> None:
-        ration, refusals = Ration(_REFUSAL_BURST * _REFUSAL_CPU_SECONDS), site.refused.total()
-        while True:
-            await ready(self._listener)
-            if pause := self._accept(site):
-                await asyncio.sleep(pause)
-            elif site.refused.total() > refusals:
-                refusals = site.refused.total()
-                ration.charge(_REFUSAL_CPU_SECONDS)
-                await ration.rested()
-
-    def _accept(self, site: Site) -> float:
-        """Returns how long to wait before the next."""
+    async def _serve(self, app: web.Application, access: Access) -> None:
+        # Not one of aiohttp's sites: those fix TLS at the start, and hide failed handshakes.
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=_RETRY_SECONDS)
+        await runner.setup()
+        assert runner.server
+        connecting: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         try:
-            sock, (peer, *_) = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return 0
-        except OSError as error:
-            if error.errno not in (errno.EMFILE, errno.ENFILE):
-                return _FAILURE_PAUSE
-            anyone = len(site.crowd) > 0
-            if site.crowd.free_descriptor():
-                return self._accept(site)  # at once, before another thread takes it
-            return _DESCRIPTOR_PAUSE if anyone else _FAILURE_PAUSE
-        Conversation(site, Stream(sock), peer)
-        if site.crowd.is_overfull():
-            site.crowd.make_room("connections")
-        return 0
+            while True:
+                try:
+                    sock, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+                except OSError:  # such as no descriptor left; the client waits in the backlog
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    continue
+                connecting.add(task := asyncio.create_task(connect(sock, runner.server, access)))
+                task.add_done_callback(connecting.discard)
+        finally:
+            await runner.cleanup()
 
 
-def _run(accepting: "asyncio.Task[None]", crowd: Crowd) -> None:
-    loop = accepting.get_loop()
+def _run(serving: "asyncio.Task[None]") -> None:
+    loop = serving.get_loop()
     with suppress(asyncio.CancelledError):
-        loop.run_until_complete(accepting)
+        loop.run_until_complete(serving)
     if tasks := asyncio.all_tasks(loop):
         for task in tasks:
             task.cancel()
         loop.run_until_complete(asyncio.wait(tasks))
-    crowd.close()
     loop.close()

@@ -27,7 +27,9 @@ function verdict(status) {
   const running = status.jobs.filter((job) => job.running).length;
   const unseen = blindSpots(status).length;
   const whole = read > 0 && read === status.gpus.length && status.collectors.every((c) => c.up);
-  const title = whole ? "Nothing needs attention" : "No findings, but the agent can't see everything";
+  const fine = whole && !status.warming_up;
+  const judged = whole ? "Nothing needs attention" : "No findings, but the agent can't see everything";
+  const title = status.warming_up ? "The agent has just started, and has not had time to judge" : judged;
   const { state, problem } = status.driver;
   const detail =
     state === "ok"
@@ -35,8 +37,8 @@ function verdict(status) {
       : `The driver is ${state}${problem && `: ${problem}`}. `;
   const link = unseen > 0 && h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`);
   return h(
-    `div.panel.verdict.${whole ? "fine" : "unknown"}`,
-    h("span.mark", whole ? "✓" : "?"),
+    `div.panel.verdict.${fine ? "fine" : "unknown"}`,
+    h("span.mark", fine ? "✓" : "?"),
     h("div", h("h3", title), h("p.muted", detail, link)),
   );
 }
