@@ -3,7 +3,16 @@
 from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
 from grafana_foundation_sdk.models import units
 
-from gpuwhy.dashboards.panels import DATASOURCE, Line, Look, Panel, Size, by_number, query, timeline
+from gpuwhy.dashboards.panels import (
+    DATASOURCE,
+    Line,
+    Panel,
+    Size,
+    ValueLabel,
+    by_number,
+    query,
+    timeline,
+)
 from gpuwhy.dashboards.promql import numbered, peak
 from gpuwhy.dashboards.tables import JOB, NODE, Column, Link, table
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
@@ -11,10 +20,12 @@ from gpuwhy.model.findings import SEVERITIES
 
 STANDING = "|".join(code for code, kind in FINDINGS.items() if kind.standing)
 COLORS = {"critical": "red", "warning": "orange", "info": "blue"}
-FINDING = Column("Finding", "code", looks={code: Look(k.title) for code, k in FINDINGS.items()})
+FINDING = Column(
+    "Finding", "code", looks={code: ValueLabel(k.title) for code, k in FINDINGS.items()}
+)
 ROWS_A_SEVERITY = 50
 
-_LEVELS = [Look(severity, COLORS[severity]) for severity in SEVERITIES]
+_LEVELS = [ValueLabel(severity, COLORS[severity]) for severity in SEVERITIES]
 # Other ways to read a cell give its mapped text, not the code.
 _RUNBOOK = Link(
     "Open the runbook", "http://${__data.fields.Node:raw}/runbooks/${__value.raw}", new_tab=True
@@ -36,8 +47,8 @@ def active_findings(scope: str, *culprits: Column) -> Panel:
     )
     for level, severity in enumerate(SEVERITIES):  # as numbers, they sort worst first
         rows = f'label_replace({rows}, "severity", "{level}", "severity", "{severity}")'
-    explanations = {code: Look(cause.explanation) for code, cause in CAUSES.items()}
-    remedies = {code: Look(cause.remedy) for code, cause in CAUSES.items()}
+    explanations = {code: ValueLabel(cause.explanation) for code, cause in CAUSES.items()}
+    remedies = {code: ValueLabel(cause.remedy) for code, cause in CAUSES.items()}
     return table(
         "What is wrong now",
         "Findings that are active at the end of the time range, worst first: the newest "

@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from gpuwhy.dashboards.findings import COLORS, FINDING, STANDING, active_findings, annotation
 from gpuwhy.dashboards.frame import assemble
-from gpuwhy.dashboards.panels import Line, Look, Panel, chart, data_origin, number
+from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, data_origin, number
 from gpuwhy.dashboards.promql import labelled, peak
 from gpuwhy.dashboards.tables import NODE, Column, table
 
@@ -133,7 +133,7 @@ def _blind_spots() -> Panel:
         Column(
             "State",
             expr=f"{silent} or max by (instance, collector) (gpuwhy_collector_up) == 0",
-            looks={"0": Look("failing", "red")},
+            looks={"0": ValueLabel("failing", "red")},
         ),
         sort="Node",
         absent="No failure is reported",

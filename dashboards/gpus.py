@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.models import units
 
-from gpuwhy.dashboards.panels import Line, Look, Panel, by_number, chart, timeline
+from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, by_number, chart, timeline
 from gpuwhy.dashboards.promql import numbered, peak
 from gpuwhy.dashboards.tables import GPU, Column, table
 
@@ -12,17 +12,17 @@ RUNNING_TOTAL = "A running total: a flat line is history, and a step up is a new
 
 # Least serious first. The driver sets hw_slowdown along with either of the last two.
 THROTTLE_LOOKS = {
-    "gpu_idle": Look("idle", "#808080"),
-    "display_clocks": Look("display clocks", "super-light-blue"),
-    "sync_boost": Look("sync boost", "light-blue"),
-    "reliability": Look("reliability", "super-light-purple"),
-    "board_limit": Look("board limit", "super-light-yellow"),
-    "applications_clocks": Look("clock setting", "blue"),
-    "sw_power_cap": Look("power cap", "yellow"),
-    "sw_thermal": Look("heat (software)", "orange"),
-    "hw_slowdown": Look("hardware slowdown", "light-red"),
-    "hw_thermal": Look("heat (hardware)", "dark-red"),
-    "hw_power_brake": Look("power brake", "purple"),
+    "gpu_idle": ValueLabel("idle", "#808080"),
+    "display_clocks": ValueLabel("display clocks", "super-light-blue"),
+    "sync_boost": ValueLabel("sync boost", "light-blue"),
+    "reliability": ValueLabel("reliability", "super-light-purple"),
+    "board_limit": ValueLabel("board limit", "super-light-yellow"),
+    "applications_clocks": ValueLabel("clock setting", "blue"),
+    "sw_power_cap": ValueLabel("power cap", "yellow"),
+    "sw_thermal": ValueLabel("heat (software)", "orange"),
+    "hw_slowdown": ValueLabel("hardware slowdown", "light-red"),
+    "hw_thermal": ValueLabel("heat (hardware)", "dark-red"),
+    "hw_power_brake": ValueLabel("power brake", "purple"),
 }
 
 
@@ -61,7 +61,7 @@ def speed() -> list[Panel]:
             "The most serious reason that held down each GPU's clock. Idle and the power cap are "
             "normal; heat, hardware slowdown and the power brake are not. A gap is unknown.",
             Line(numbered(reasons, by="gpu"), EACH_GPU),
-            by_number((Look("none", "green"), *THROTTLE_LOOKS.values())),
+            by_number((ValueLabel("none", "green"), *THROTTLE_LOOKS.values())),
             size=(24, 8),
         ),
         chart(
@@ -161,7 +161,7 @@ def errors() -> list[Panel]:
         expr = f"sum by (gpu) (max by (gpu, cause) ({series(name)}))"
         return Column(title, expr=expr, unit=units.NoUnit)
 
-    flag = by_number((Look("no", "text"), Look("yes", "red")))
+    flag = by_number((ValueLabel("no", "text"), ValueLabel("yes", "red")))
     pending = f"{by_gpu('gpu_row_remap_pending')} or {by_gpu('gpu_page_retirement_pending')}"
     return [
         chart(

@@ -7,8 +7,8 @@ from gpuwhy.dashboards.findings import active_findings, annotations, past_findin
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.panels import (
     Line,
-    Look,
     Panel,
+    ValueLabel,
     by_number,
     chart,
     data_origin,
@@ -19,16 +19,16 @@ from gpuwhy.dashboards.promql import numbered, peak
 from gpuwhy.dashboards.tables import GPU, NODE, RANK, Column, table
 
 STATE_LOOKS = {
-    "computing": Look("computing", "green"),
-    "spinning": Look("spinning", "orange"),
-    "host_busy": Look("busy on the host", "blue"),
-    "idle": Look("idle or ended", "#808080"),
+    "computing": ValueLabel("computing", "green"),
+    "spinning": ValueLabel("spinning", "orange"),
+    "host_busy": ValueLabel("busy on the host", "blue"),
+    "idle": ValueLabel("idle or ended", "#808080"),
 }
 
 _IN_JOB = 'job_id="$job_id"'
 # Without it, each query on a GPU would read the series of the whole fleet.
 _ON_NODES = 'instance=~"$nodes"'
-_BASES = (Look("probably awaited", "orange"), Look("missing, says a log", "red"))
+_BASES = (ValueLabel("probably awaited", "orange"), ValueLabel("missing, says a log", "red"))
 
 
 def build() -> Dashboard:
@@ -82,7 +82,7 @@ def _status() -> list[Panel]:
             "At the end of the time range. A job is no longer reported soon after it ends: to "
             "see the tables for an old one, end the time range while it ran.",
             f"max({_job('job_running')})",
-            looks=(Look("Ended", "text"), Look("Running", "green")),
+            looks=(ValueLabel("Ended", "text"), ValueLabel("Running", "green")),
             absent="Not reported",
         ),
         number(
@@ -103,7 +103,7 @@ def _status() -> list[Panel]:
             "Whether any agent reads the job's output. If none does, stall warnings and errors "
             "go unseen; a hang is still found from the GPUs.",
             f"max({_job('job_log_in_view')})",
-            looks=(Look("Not in view", "orange"), Look("In view", "text")),
+            looks=(ValueLabel("Not in view", "orange"), ValueLabel("In view", "text")),
         ),
     ]
 

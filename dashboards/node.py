@@ -7,7 +7,15 @@ from gpuwhy.dashboards import gpus, links
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.gpus import ON_NODE
-from gpuwhy.dashboards.panels import Line, Look, Panel, by_number, data_origin, number, timeline
+from gpuwhy.dashboards.panels import (
+    Line,
+    Panel,
+    ValueLabel,
+    by_number,
+    data_origin,
+    number,
+    timeline,
+)
 from gpuwhy.dashboards.tables import GPU, JOB, RANK, Column, table
 
 
@@ -50,7 +58,7 @@ def _status() -> list[Panel]:
             "Whether Prometheus reaches the agent. While it is down, this page cannot show what "
             "is wrong.",
             f"max(up{{{ON_NODE}}} and on (job) last_over_time({_series('build_info')}[1d]))",
-            looks=(Look("DOWN", "red"), Look("Up", "green")),
+            looks=(ValueLabel("DOWN", "red"), ValueLabel("Up", "green")),
         ),
         number(
             "Collectors failing",
@@ -63,7 +71,7 @@ def _status() -> list[Panel]:
             "Released after `gpuwhy release`, which lets a GPU be reset. No GPU is read until "
             "the agent takes hold again.",
             f"max({_series('nvml_released')})",
-            looks=(Look("Not released", "text"), Look("Released", "orange")),
+            looks=(ValueLabel("Not released", "text"), ValueLabel("Released", "orange")),
         ),
         number(
             "GPUs not answering",
@@ -97,13 +105,13 @@ def _jobs() -> Panel:
         Column(
             "State",
             expr=f"{running} or {gone}",
-            looks=by_number((Look("ended", "text"), Look("running", "green"))),
+            looks=by_number((ValueLabel("ended", "text"), ValueLabel("running", "green"))),
         ),
         Column("Ranks", expr=each(latest("job_ranks")), unit=units.NoUnit),
         Column(
             "Log",
             expr=each(latest("job_log_in_view")),
-            looks=by_number((Look("not in view", "orange"), Look("in view", "text"))),
+            looks=by_number((ValueLabel("not in view", "orange"), ValueLabel("in view", "text"))),
         ),
         sort="State",
         descending=True,
@@ -118,6 +126,6 @@ def _collectors() -> Panel:
         "Whether each source worked in full. Findings that depend on a failing one may be "
         "missing; a gap in every row means that the agent was down.",
         Line(f"min by (collector) ({_series('collector_up')})", "{{collector}}"),
-        by_number((Look("failing", "red"), Look("working", "green"))),
+        by_number((ValueLabel("failing", "red"), ValueLabel("working", "green"))),
         size=(24, 6),
     )

@@ -17,7 +17,7 @@ Panel = graph.Panel | stat.Panel | statetimeline.Panel | table.Panel
 Size = tuple[int, int]  # width, of 24, and height
 
 
-class Look(NamedTuple):
+class ValueLabel(NamedTuple):
     """What is shown in place of a value."""
 
     text: str
@@ -25,6 +25,8 @@ class Look(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One series of a chart."""
+
     expr: str
     legend: str
     limit: bool = False  # drawn dashed
@@ -49,7 +51,7 @@ def describe(panel: Panel, title: str, reading: str, unit: str, absent: str, siz
     panel.datasource(DATASOURCE).span(width).height(height)
 
 
-def value_map(looks: Mapping[str, Look]) -> model.ValueMap:
+def value_map(looks: Mapping[str, ValueLabel]) -> model.ValueMap:
     return model.ValueMap(
         options={
             value: model.ValueMappingResult(text=look.text, color=look.color, index=index)
@@ -58,7 +60,7 @@ def value_map(looks: Mapping[str, Look]) -> model.ValueMap:
     )
 
 
-def by_number(looks: Sequence[Look], first: int = 0) -> dict[str, Look]:
+def by_number(looks: Sequence[ValueLabel], first: int = 0) -> dict[str, ValueLabel]:
     return {str(number): look for number, look in enumerate(looks, first)}
 
 
@@ -114,7 +116,7 @@ def timeline(
     title: str,
     reading: str,
     line: Line,
-    looks: Mapping[str, Look],
+    looks: Mapping[str, ValueLabel],
     *,
     absent: str = "Not reported",
     size: Size = (12, 8),
@@ -143,7 +145,7 @@ def number(
     *,
     unit: str = units.NoUnit,
     alarm: str = "text",
-    looks: Sequence[Look] = (),
+    looks: Sequence[ValueLabel] = (),
     absent: str = "Unknown",
     width: int = 4,
 ) -> stat.Panel:
@@ -166,7 +168,7 @@ def data_origin(selector: str, absent: str = "Unknown") -> stat.Panel:
         "Data",
         "SIMULATED if any of the data in this time range came from `gpuwhy demo`, not from GPUs.",
         f"max(max_over_time({selector}[$__range]))",
-        looks=(Look("Real", "text"), Look("SIMULATED", "purple")),
+        looks=(ValueLabel("Real", "text"), ValueLabel("SIMULATED", "purple")),
         absent=absent,
     )
 

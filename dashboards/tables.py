@@ -10,10 +10,12 @@ from grafana_foundation_sdk.models import common, units
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from gpuwhy.dashboards.panels import Look, Size, describe, fixed_color, query, value_map
+from gpuwhy.dashboards.panels import Size, ValueLabel, describe, fixed_color, query, value_map
 
 
 class Link(NamedTuple):
+    """A link from a table's row."""
+
     title: str
     url: str
     new_tab: bool = False
@@ -27,7 +29,7 @@ class Column(NamedTuple):
     expr: str = ""
     unit: str = units.String  # or Grafana would format a label such as "007" as a number
     width: int | None = None
-    looks: Mapping[str, Look] | None = None
+    looks: Mapping[str, ValueLabel] | None = None
     link: Link | None = None
     decimals: int | None = None
     bar: bool = False

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-from gpuwhy.collectors.jobs.procfs import numbers, read
+from gpuwhy.collectors.jobs.procfs import numbers, read, read_stat
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.model.host import Host, Slot
 from gpuwhy.text import printable
@@ -83,7 +83,8 @@ class _FabricManager:
     def _is_it(self, pid: int) -> bool:
         if read(f"{self._procfs}/{pid}/comm") != _FABRIC_MANAGER:
             return False
-        return b") Z " not in (read(f"{self._procfs}/{pid}/stat") or b") Z ")
+        stat = read_stat(self._procfs, pid)
+        return stat is not None and stat.state != "Z"
 
 
 def _text(path: str) -> str | None:

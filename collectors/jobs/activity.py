@@ -35,7 +35,7 @@ class _DescendantIo(NamedTuple):
 
 
 class Activity:
-    """Rates between the last two samples. None until there are two."""
+    """A process's CPU and I/O rates between the last two samples; None until there are two."""
 
     def __init__(self, process: Process) -> None:
         self._process = process

@@ -26,7 +26,7 @@ _PRIVILEGES = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 
 
 class JobCollector:
-    """Between samples, a poll that finds the same processes reads only where their output goes."""
+    """Groups the GPUs' processes into jobs, samples their activity, and finds their logs."""
 
     def __init__(self, procfs: str, discover: bool, slow_interval: float) -> None:
         self._table = ProcessTable(procfs.rstrip("/"))
@@ -46,6 +46,7 @@ class JobCollector:
         self._last = self._publish()
 
     def poll(self, context: Context) -> Poll:
+        """Between samples, with the same processes, it reads only where their output goes."""
         now, moved = context.now, self._placement.update(context.snapshot.gpus)
         sampling = now >= self._next_sample and bool(self._placement.memory)
         if self._discover:

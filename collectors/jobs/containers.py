@@ -24,6 +24,8 @@ _GROUP = re.compile(
 
 
 class Container(NamedTuple):
+    """A Docker or Kubernetes container, by its id."""
+
     runtime: Literal["docker", "kubernetes"]
     id: str
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuwhy.collectors.jobs.containers import find_log
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, link, read
-from gpuwhy.collectors.jobs.streams import Sink, Tracer, Trail
+from gpuwhy.collectors.jobs.streams import Route, Sink, Tracer
 from gpuwhy.model.jobs import JobFile
 
 MAX_OUTPUTS = 128  # of one job
@@ -18,7 +18,9 @@ _EARLIER_TICKS = 60 * TICKS_PER_SECOND
 _PLACEHOLDER = re.compile("%[%hp]")
 
 
-class Found(NamedTuple):
+class JobOutputs(NamedTuple):
+    """The files that a job was found to write to."""
+
     outputs: tuple[JobFile, ...] = ()
     missing: str = ""  # why some worker's standard error is in no file
     direct: bool = False  # no other process is involved, so only the workers can change it
@@ -32,7 +34,7 @@ def stream_targets(workers: Sequence[Process]) -> list[str | None]:
 
 def discover(
     table: ProcessTable, tracer: Tracer, workers: Sequence[Process], job_id: str, started: float
-) -> Found:
+) -> JobOutputs:
     outputs: dict[object, JobFile] = {}
     stderr_of: dict[object, list[int]] = {}
     lost: list[str] = []
@@ -43,15 +45,15 @@ def discover(
             continue
         blank = JobFile(job_id, "descriptor", "", "", worker.pid, worker.uid, started)
         for stream in (_STDERR, 1):
-            trail = tracer.trace(worker, stream)
-            direct = direct and not trail.passed
+            route = tracer.trace(worker, stream)
+            direct = direct and not route.passed
             keys: list[object] = []
-            for sink in trail.sinks:
+            for sink in route.sinks:
                 keys.append(key := (sink.name, sink.info.mount, sink.info.inode))
                 if key not in outputs:
                     outputs[key] = _held(table, blank, worker, sink)
-            dead_end = trail.dead_end
-            if _reaches_runtime(table, worker, trail):
+            dead_end = route.dead_end
+            if _reaches_runtime(table, worker, route):
                 dead_end = "to the container runtime, whose log file was not found"
                 if log := outputs.get(worker.container) or _container_log(table, blank, worker):
                     outputs[worker.container] = log
@@ -66,7 +68,7 @@ def discover(
         replace(output, stderr_of=tuple(stderr_of.get(key, ())))
         for key, output in list(outputs.items())[:MAX_OUTPUTS]
     ]
-    return Found(tuple(kept), _why(lost, len(workers)), direct, len(outputs) - len(kept))
+    return JobOutputs(tuple(kept), _why(lost, len(workers)), direct, len(outputs) - len(kept))
 
 
 def _why(lost: list[str], workers: int) -> str:
@@ -98,9 +100,9 @@ def _held(table: ProcessTable, blank: JobFile, worker: Process, sink: Sink) -> J
     )
 
 
-def _reaches_runtime(table: ProcessTable, worker: Process, trail: Trail) -> bool:
+def _reaches_runtime(table: ProcessTable, worker: Process, route: Route) -> bool:
     """A runtime logs the streams of a container's first process, not those of `docker exec`."""
-    if worker.container is None or not trail.passed:
+    if worker.container is None or not route.passed:
         return False
     first = worker
     for ancestor in table.ancestors(worker):
@@ -109,7 +111,7 @@ def _reaches_runtime(table: ProcessTable, worker: Process, trail: Trail) -> bool
             first = next(inside, first)
             break
         first = ancestor
-    return not trail.passed.isdisjoint({*stream_targets([first])} - {"/dev/null"})
+    return not route.passed.isdisjoint({*stream_targets([first])} - {"/dev/null"})
 
 
 def _container_log(table: ProcessTable, blank: JobFile, worker: Process) -> JobFile | None:

@@ -40,6 +40,8 @@ LAUNCHERS = {
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """The job that a process belongs to, and its rank in it."""
+
     job_id: str
     launcher: str
     name: str
@@ -54,13 +56,15 @@ class Identity:
 
 
 class Identifier:
+    """Works out the identity of a process from its environment and its relatives."""
+
     def __init__(self, table: ProcessTable) -> None:
         self._table = table
         self._boot = read(f"{table.procfs}/sys/kernel/random/boot_id")
-        self._broods: dict[tuple[int, str], list[Process]] = {}
+        self._siblings_of: dict[tuple[int, str], list[Process]] = {}
 
     def end_poll(self) -> None:
-        self._broods.clear()
+        self._siblings_of.clear()
 
     def unseen_id(self, pid: int) -> str:
         return f"proc-{digest(self._boot, pid)}"
@@ -95,7 +99,9 @@ class Identifier:
         if scheme is TORCH and "TORCHELASTIC_RUN_ID" not in env:
             inner = scheme_of({key: value for key, value in env.items() if key != "RANK"})
             launcher = (
-                inner.launcher if inner and inner is not LIGHTNING else _surroundings(process)
+                inner.launcher
+                if inner and inner is not LIGHTNING
+                else _scheduler_or_runtime(process)
             )
         launcher = self._typed_launcher(top) or launcher
         rank = None if scheme is LIGHTNING and integer(env, "NODE_RANK") else int(env[scheme.rank])
@@ -121,23 +127,23 @@ class Identifier:
         run, address = env.get("TORCHELASTIC_RUN_ID", ""), env.get("MASTER_ADDR", "")
         if _UUID.fullmatch(run):  # --standalone; it outlasts restarts, which change the port
             return _job_id(env, "torch", process.uid, run)
-        meeting = (process.uid, run, address, env.get("MASTER_PORT"))
+        rendezvous = (process.uid, run, address, env.get("MASTER_PORT"))
         here = env.get("LOCAL_WORLD_SIZE") or env.get("LOCAL_SIZE")
         loopback = address.startswith(("127.", "localhost", "::1"))
         if not (here == env.get("WORLD_SIZE") if here else loopback):
-            return _job_id(env, "torch", *meeting)
+            return _job_id(env, "torch", *rendezvous)
         # On one node, every default run meets at 127.0.0.1:29500, so tell the runs apart.
         folder, attempt, _ = env.get("TORCHELASTIC_ERROR_FILE", "").rpartition("/attempt_")
         if attempt:  # torchrun makes it anew, with a random name
             return _job_id(env, "torch", process.uid, self._boot, folder)
         launcher = parent.key if parent and parent.program in LAUNCHERS else None
         network = link(f"{process.folder}/ns/net") if loopback else None
-        return _job_id(env, "torch", *meeting, self._boot, network, launcher)
+        return _job_id(env, "torch", *rendezvous, self._boot, network, launcher)
 
     def _alone(self, process: Process, parent: Process | None) -> Identity:
         env = process.env
         job_id = _job_id(env, "proc", self._boot, process.key)
-        launcher = "spawn" if process.spawned else _surroundings(process)
+        launcher = "spawn" if process.spawned else _scheduler_or_runtime(process)
         if "MASTER_PORT" in env:
             if "NODE_RANK" in env and (integer(env, "WORLD_SIZE") or 0) > 1:
                 job_id = self._torch_id(process, None)  # it will start this node's other ranks
@@ -150,7 +156,7 @@ class Identifier:
 
     def _by_ancestors(self, process: Process) -> Identity:
         """With no environment to read, the children of one launcher are still one job."""
-        root, launcher = process, _surroundings(process)
+        root, launcher = process, _scheduler_or_runtime(process)
         parent = self._table.parent(process)
         if parent and process.spawned and not adopted(process, parent):
             root, launcher = parent, "spawn"
@@ -179,12 +185,12 @@ class Identifier:
             and (parent.is_python or scheme_of(env) is LIGHTNING)  # not a script around one rank
             and env.get("RANK") == parent.env.get("RANK")
             and parent.env.get("LOCAL_RANK", "0") == "0"
-            and all(peer.env["LOCAL_RANK"] != "0" for peer in self._brood(parent, "lightning"))
+            and all(peer.env["LOCAL_RANK"] != "0" for peer in self._siblings(parent, "lightning"))
         )
 
     def _lightning(self, process: Process, parent: Process, head: Identity) -> Identity:
         env = process.env
-        peers = (process, *self._brood(parent, "lightning"))
+        peers = (process, *self._siblings(parent, "lightning"))
         local = 1 + max(int(peer.env["LOCAL_RANK"]) for peer in peers)
         first = (integer(env, "NODE_RANK") or 0) * local
         rank, size = first + int(env["LOCAL_RANK"]), integer(env, "WORLD_SIZE")
@@ -194,8 +200,10 @@ class Identifier:
 
     def _spawn(self, process: Process, parent: Process, head: Identity) -> Identity:
         """mp.spawn passes the rank through a pipe, but starts its processes in order."""
-        brood = [peer.pid for peer in self._brood(parent, "spawn" if process.spawned else "fork")]
-        if len(brood) < 2 or process.pid not in brood:
+        siblings = [
+            peer.pid for peer in self._siblings(parent, "spawn" if process.spawned else "fork")
+        ]
+        if len(siblings) < 2 or process.pid not in siblings:
             return replace(head, top=process.stat, head=parent.pid, head_rank=None)
         # A parent that has a rank stands for its node, as under srun with one task a node.
         node = integer(process.env, "NODE_RANK") or 0 if head.rank is None else head.rank
@@ -204,21 +212,21 @@ class Identifier:
             "spawn",
             head.name,
             process.stat,
-            node * len(brood) + brood.index(process.pid),
-            head.world_size and head.world_size * len(brood),
+            node * len(siblings) + siblings.index(process.pid),
+            head.world_size and head.world_size * len(siblings),
             head=parent.pid,
         )
 
-    def _brood(self, parent: Process, kind: str) -> list[Process]:
+    def _siblings(self, parent: Process, kind: str) -> list[Process]:
         """The children that `parent` started in one way, the oldest first."""
-        if (parent.pid, kind) not in self._broods:
+        if (parent.pid, kind) not in self._siblings_of:
             alike = {
                 "lightning": lambda child: "LOCAL_RANK" in child.env and _own_rank(child, parent),
                 "spawn": lambda child: child.spawned,
                 "fork": lambda child: _forked(child, parent),
             }[kind]
-            self._broods[parent.pid, kind] = list(filter(alike, self._table.children(parent)))
-        return self._broods[parent.pid, kind]
+            self._siblings_of[parent.pid, kind] = list(filter(alike, self._table.children(parent)))
+        return self._siblings_of[parent.pid, kind]
 
 
 def _own_rank(child: Process, parent: Process) -> bool:
@@ -236,7 +244,7 @@ def _job_id(env: Mapping[str, str], prefix: str, *parts: object) -> str:
     return f"{prefix}-{digest(*parts)}"
 
 
-def _surroundings(process: Process) -> str:
+def _scheduler_or_runtime(process: Process) -> str:
     if "SLURM_JOB_ID" in process.env:
         return "slurm"
     return process.container.runtime if process.container else "process"

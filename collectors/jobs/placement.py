@@ -8,6 +8,8 @@ _Listing = dict[str, tuple[int, tuple[GpuProcess, ...] | None]]  # the index and
 
 
 class Placement:
+    """The memory that each process holds on each GPU."""
+
     def __init__(self) -> None:
         self.memory: dict[int, dict[int, int | None]] = {}  # by PID, then by GPU index
         self._listing: _Listing = {}

@@ -13,6 +13,8 @@ UNREADABLE = (psutil.Error, OSError, ValueError, AttributeError, RuntimeError)
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that are used."""
+
     pid: int
     name: str
     state: str
@@ -31,6 +33,8 @@ class Stat(NamedTuple):
 
 
 class DescriptorInfo(NamedTuple):
+    """The fields of /proc/PID/fdinfo/N that are used."""
+
     flags: int
     position: int | None
     mount: int | None

@@ -7,6 +7,8 @@ _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps
 
 
 class Scheme(NamedTuple):
+    """The variables that hold the rank and the world size under one launcher."""
+
     launcher: str
     rank: str
     size: str

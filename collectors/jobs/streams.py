@@ -42,7 +42,7 @@ class Sink(NamedTuple):
     info: DescriptorInfo
 
 
-class Trail(NamedTuple):
+class Route(NamedTuple):
     """What became of one stream."""
 
     sinks: list[Sink]
@@ -51,7 +51,7 @@ class Trail(NamedTuple):
 
 
 class Tracer:
-    """What it learns about processes is valid for one poll."""
+    """Follows streams to their files. What it learns about processes is valid for one poll."""
 
     def __init__(self, table: ProcessTable, serves_many: Callable[[int], bool]) -> None:
         self._table = table
@@ -61,7 +61,7 @@ class Tracer:
         self._by_input: dict[str, list[int]] | None = None
         self._sruns: list[Process] | None = None
 
-    def trace(self, worker: Process, stream: int) -> Trail:
+    def trace(self, worker: Process, stream: int) -> Route:
         sinks: list[Sink] = []
         passed: set[str] = set()
         dead_end = "to a pipe that no process writes to a file"
@@ -90,7 +90,7 @@ class Tracer:
                 pending += [(*each, hops + 1) for each in exits]
             else:
                 dead_end = _describe(target) or dead_end
-        return Trail(sinks, passed, dead_end)
+        return Route(sinks, passed, dead_end)
 
     def _is_named_pipe(self, holder: Process, number: int, target: str) -> bool:
         try:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from gpuwhy.collectors.jobs.discovery import Found, discover, stream_targets
+from gpuwhy.collectors.jobs.discovery import JobOutputs, discover, stream_targets
 from gpuwhy.collectors.jobs.on_demand import works_on_demand
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
@@ -17,11 +17,13 @@ _SAME_LAUNCH_TICKS = 2 * TICKS_PER_SECOND
 
 
 class TrackedJob:
+    """A running job, with its processes and output files."""
+
     def __init__(self, job_id: str, first: Member, now: float) -> None:
         self.members: dict[int, Member] = {}
         self.uid = first.process.uid
         self.cpu_seconds = 0.0
-        self.found = Found()
+        self.found = JobOutputs()
         user = printable(user_name(self.uid), 64)
         self.job = Job(job_id, user, "", (), setup=read_setup(first.process))
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

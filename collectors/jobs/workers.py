@@ -28,24 +28,28 @@ class Member:
 
 
 @dataclass(eq=False)
-class _Seat:
-    """A worker in the making, with the processes that only assist it."""
+class _Candidate:
+    """A process that may be a worker, with the processes that only assist it."""
 
     member: Member
     rank: int | None
     helpers: list[Member] = field(default_factory=list)
-    bystanders: list[Member] = field(default_factory=list)  # only their memory is counted
+    starters: list[Member] = field(default_factory=list)  # only their memory is counted
 
 
 def build_workers(members: Sequence[Member]) -> tuple[tuple[Worker, ...], int | None]:
     """The workers by rank, and the size of the world."""
-    seats = {member.process.pid: _Seat(member, member.identity.rank) for member in members}
-    if len(seats) > 1:
-        _settle_heads(seats)
-        _fold_subprocesses(seats)
-    ordered = sorted(seats.values(), key=lambda s: (s.rank is None, s.rank, s.member.process.pid))
-    workers = tuple(map(_worker, ordered, _working_gpus([seat.member for seat in ordered])))
-    sizes = (seat.member.identity.world_size or 0 for seat in ordered)
+    candidates = {
+        member.process.pid: _Candidate(member, member.identity.rank) for member in members
+    }
+    if len(candidates) > 1:
+        _classify_heads(candidates)
+        _merge_subprocesses(candidates)
+    ordered = sorted(
+        candidates.values(), key=lambda c: (c.rank is None, c.rank, c.member.process.pid)
+    )
+    workers = tuple(map(_worker, ordered, _working_gpus([each.member for each in ordered])))
+    sizes = (each.member.identity.world_size or 0 for each in ordered)
     return workers, max(sizes) or None
 
 
@@ -54,41 +58,42 @@ def memory_held(processes: Iterable[Mapping[int, int | None]]) -> int | None:
     return None if None in sizes else sum(size or 0 for size in sizes)
 
 
-def _settle_heads(seats: dict[int, _Seat]) -> None:
+def _classify_heads(candidates: dict[int, _Candidate]) -> None:
     """Decide what a process is when both it and the processes it started are on GPUs."""
-    broods: dict[int, list[_Seat]] = {}
-    for seat in seats.values():
-        if (head_pid := seat.member.identity.head) in seats and head_pid is not None:
-            broods.setdefault(head_pid, []).append(seat)
-    # The youngest head first, so that a rank's own children are settled before the rank is.
-    for pid in sorted(broods, key=lambda pid: -len(seats[pid].member.ancestors)):
-        head, brood = seats.get(pid), [s for s in broods[pid] if s.member.process.pid in seats]
-        if head is None or not brood:
+    children_of: dict[int, list[_Candidate]] = {}
+    for each in candidates.values():
+        if (head_pid := each.member.identity.head) in candidates and head_pid is not None:
+            children_of.setdefault(head_pid, []).append(each)
+    # The youngest head first, so that a rank's own children are classified before the rank is.
+    for pid in sorted(children_of, key=lambda pid: -len(candidates[pid].member.ancestors)):
+        head = candidates.get(pid)
+        children = [each for each in children_of[pid] if each.member.process.pid in candidates]
+        if head is None or not children:
             continue
-        theirs = {gpu for seat in brood for gpu in seat.member.memory}
+        theirs = {gpu for each in children for gpu in each.member.memory}
         apart = bool(head.member.memory.keys() - theirs)
-        largest = max(seat.member.largest for seat in brood)
-        if (known_rank := brood[0].member.identity.head_rank) is not None:
+        largest = max(each.member.largest for each in children)
+        if (known_rank := children[0].member.identity.head_rank) is not None:
             head.rank = known_rank
         elif len(theirs) == 1 and head.member.largest >= largest * (2 if apart else 1):
             # Data loaders that use CUDA.
-            head.helpers += [seats.pop(seat.member.process.pid).member for seat in brood]
+            head.helpers += [candidates.pop(each.member.process.pid).member for each in children]
         elif apart and head.member.largest * 2 >= largest and head.rank is None:
             # It drives a GPU of its own, and started a process for each other one.
             head.rank = 0
-            for seat in brood:
-                seat.rank = (seat.rank or 0) + 1
+            for each in children:
+                each.rank = (each.rank or 0) + 1
         else:
             # It only touched CUDA before it started the ranks.
-            brood[0].bystanders.append(seats.pop(pid).member)
+            children[0].starters.append(candidates.pop(pid).member)
 
 
-def _fold_subprocesses(seats: dict[int, _Seat]) -> None:
+def _merge_subprocesses(candidates: dict[int, _Candidate]) -> None:
     """A program that a rank runs inherits the rank's variables."""
-    for pid, seat in list(seats.items()):
-        for ancestor in reversed(seat.member.ancestors):
-            if ancestor in seats and seats[ancestor].rank == seat.rank:
-                seats[ancestor].helpers.append(seats.pop(pid).member)
+    for pid, each in list(candidates.items()):
+        for ancestor in reversed(each.member.ancestors):
+            if ancestor in candidates and candidates[ancestor].rank == each.rank:
+                candidates[ancestor].helpers.append(candidates.pop(pid).member)
                 break
 
 
@@ -124,22 +129,24 @@ def _without_bare_context(memory: Mapping[int, int | None]) -> dict[int, int]:
     return sizes
 
 
-def _worker(seat: _Seat, gpus: tuple[int, ...]) -> Worker:
-    member, activity = seat.member, seat.member.activity
+def _worker(candidate: _Candidate, gpus: tuple[int, ...]) -> Worker:
+    member, activity = candidate.member, candidate.member.activity
     children, io_rate = activity.children_cpu_cores, activity.io_rate
-    for helper in (each.activity for each in seat.helpers):
+    for helper in (each.activity for each in candidate.helpers):
         if children is not None:
             children += (helper.cpu_cores or 0) + (helper.children_cpu_cores or 0)
         if io_rate is not None:
             io_rate += helper.io_rate or 0
     return Worker(
         pid=member.process.pid,
-        rank=seat.rank,
+        rank=candidate.rank,
         gpus=gpus,
-        gpu_memory_bytes=memory_held(m.memory for m in (member, *seat.helpers, *seat.bystanders)),
+        gpu_memory_bytes=memory_held(
+            m.memory for m in (member, *candidate.helpers, *candidate.starters)
+        ),
         cpu_cores=activity.cpu_cores,
         children_cpu_cores=children,
         io_rate=io_rate,
-        in_disk_wait=any(each.activity.in_disk_wait for each in (member, *seat.helpers)),
+        in_disk_wait=any(each.activity.in_disk_wait for each in (member, *candidate.helpers)),
         orphaned=member.orphaned,
     )

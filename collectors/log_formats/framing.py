@@ -31,6 +31,8 @@ class _Piece:
 
 
 class Unframer:
+    """Takes a stream's lines out of their Docker, CRI or JSON records."""
+
     def __init__(self) -> None:
         self.pieces: dict[str, _Piece] = {}  # by stream; while any waits, every line is needed
         self._open_record = ""  # the stream of a partial CRI record that a `\r` interrupted

@@ -15,6 +15,8 @@ _DAY = 86400
 
 @dataclass(slots=True)
 class Episode:
+    """An incident that is still open to echoes."""
+
     incident: str
     ordinary_bytes: int
     seconds: float | None
@@ -28,6 +30,8 @@ class Episode:
 
 
 class Incidents:
+    """Gives a stream's messages their incident ids, the same for echoes."""
+
     def __init__(self, stream: str) -> None:
         self.ordinary_bytes = 0
         self.timeout: Episode | None = None

@@ -23,7 +23,7 @@ def line_start(data: bytes, earliest: int, index: int) -> int:
 
 
 class LineCutter:
-    """Of an overlong line it keeps both ends: a message begins a line, or is glued to its end."""
+    """Cuts blocks into lines. Of an overlong one it keeps both ends, where messages are."""
 
     def __init__(self) -> None:
         self.held_bytes = 0

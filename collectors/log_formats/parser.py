@@ -21,7 +21,7 @@ AFTERMATH_BYTES = 16 * 1024
 
 
 class LogParser:
-    """For one stream. `stream` is unique to it and seeds incident ids; `file` goes into events."""
+    """Turns one stream into events. `stream` is unique to it, and seeds incident ids."""
 
     def __init__(
         self,

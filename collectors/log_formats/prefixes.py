@@ -33,6 +33,8 @@ _TIME_OR_BAR = re.compile(
 
 
 class Line(NamedTuple):
+    """A line of a log, without its wrappers."""
+
     text: str
     tag: str = ""  # the stream, and the MPI rank, that wrote it
     mpi_rank: int | None = None
@@ -40,6 +42,8 @@ class Line(NamedTuple):
 
 
 class Time(NamedTuple):
+    """The time that a line gives."""
+
     text: str
     seconds: float | None  # since midnight or boot: only for telling near from far
 

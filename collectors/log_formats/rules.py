@@ -52,6 +52,8 @@ class Context:
 
 @dataclass
 class Message:
+    """A rule's match in a line, as its reader receives it."""
+
     context: Context
     line: Line
     match: re.Match[str]
@@ -117,6 +119,8 @@ Reader = Callable[[Message], Iterable[Event]]
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """How to find and read one kind of message."""
+
     anchors: tuple[str, ...]
     regex: re.Pattern[str]
     read: Reader
@@ -124,6 +128,8 @@ class Rule:
 
 
 class Rules(list[Rule]):
+    """A module's rules, which `on` adds to."""
+
     def on(self, *anchors: str, regex: str, trouble: bool = True) -> Callable[[Reader], Reader]:
         def add(read: Reader) -> Reader:
             self.append(Rule(anchors, re.compile(regex, re.ASCII | re.MULTILINE), read, trouble))

@@ -16,7 +16,7 @@ _MAX_ROUNDS_BETWEEN_SEARCHES = 8
 
 
 class NvmlCollector:
-    """Use it from one thread. Any call may block for as long as the driver does."""
+    """Reads the GPUs through NVML. Any call may block for as long as the driver does."""
 
     def __init__(self, slow_interval: float) -> None:
         self._slow_interval = slow_interval

@@ -42,7 +42,7 @@ class Energy:
 
 
 @dataclass(slots=True)
-class Ledger:
+class RunningTotals:
     """What we add up ourselves for one GPU."""
 
     energy: Energy = field(default_factory=Energy)

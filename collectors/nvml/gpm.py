@@ -22,6 +22,8 @@ _VERSION = 1
 
 
 class Gpm:
+    """Reads one GPU's activity and traffic from its performance monitor."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._samples: list[ctypes.c_void_p] = []

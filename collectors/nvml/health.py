@@ -16,6 +16,8 @@ _FABRIC_STATES: dict[int, FabricState] = {1: "not_started", 2: "in_progress", 3:
 
 
 class HealthReader:
+    """Reads one GPU's `Health`."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._fields = Fields(device, [(field, 0) for field in _FIELDS])

@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from gpuwhy.collectors.nvml.counting import Ledger
+from gpuwhy.collectors.nvml.counting import RunningTotals
 from gpuwhy.model.gpus import Card
 
 _UNIDENTIFIED = "unidentified-"
 
 
 @dataclass(slots=True)
-class Known:
+class KnownGpu:
+    """A GPU that has been seen, whether or not it still answers."""
+
     card: Card
     lost: bool = False
-    ledger: Ledger = field(default_factory=Ledger)
+    totals: RunningTotals = field(default_factory=RunningTotals)
 
 
 class Inventory:
+    """The GPUs seen since the start, each with a stable index."""
+
     def __init__(self) -> None:
-        self.gpus: dict[str, Known] = {}  # in the order of their indexes
+        self.gpus: dict[str, KnownGpu] = {}  # in the order of their indexes
         self.renumbered = False  # some GPU is shown with an index that is no longer NVML's
 
     def update(self, present: Sequence[Card], silent: Sequence[int]) -> None:
@@ -51,7 +55,7 @@ class Inventory:
             if card.uuid not in indexes:
                 taken = set(indexes.values())
                 indexes[card.uuid] = next(i for i in count(card.index) if i not in taken)
-            known = gpus[card.uuid] = self.gpus.get(card.uuid) or Known(card)
+            known = gpus[card.uuid] = self.gpus.get(card.uuid) or KnownGpu(card)
             shown = replace(card, index=indexes[card.uuid], peers=known.card.peers)
             if shown != known.card:
                 known.card = shown

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuwhy.collectors.nvml import gpm
 from gpuwhy.collectors.nvml.binding import Device
 from gpuwhy.collectors.nvml.card import MEMORY_CLOCK, SM_CLOCK, mig_enabled, watts
-from gpuwhy.collectors.nvml.counting import Ledger
+from gpuwhy.collectors.nvml.counting import RunningTotals
 from gpuwhy.collectors.nvml.fields import Fields
 from gpuwhy.collectors.nvml.health import HealthReader, ratio
 from gpuwhy.collectors.nvml.nvlink import NvLinks
@@ -34,18 +34,20 @@ class Context:
 
 
 class Monitor:
+    """Takes one GPU's readings, each at its own pace."""
+
     def __init__(
-        self, device: Device, ledger: Ledger, context: Context, position: int, of: int
+        self, device: Device, totals: RunningTotals, context: Context, position: int, of: int
     ) -> None:
         """`position` among `of` GPUs sets this one's turn on the slow tier."""
         self.device = device
-        self._ledger = ledger
+        self._totals = totals
         self._clock = context.clock
         self._slow_interval = context.slow_interval
         self._average_seconds = min(
             max(context.slow_interval / 8, _MIN_AVERAGE_SECONDS), _MAX_AVERAGE_SECONDS
         )
-        self._throttle = Throttle(device, context.driver_version, ledger.throttle_seconds)
+        self._throttle = Throttle(device, context.driver_version, totals.throttle_seconds)
         self._nvlinks = NvLinks(device, context.indexes)
         self._gpm = gpm.Gpm(device)
         self._pcie = PcieMeter(device)
@@ -78,7 +80,7 @@ class Monitor:
 
         utilization = device.get("UtilizationRates")
         power = watts(device.number("PowerUsage"))
-        self._ledger.energy.advance((power or 0.0) * elapsed)
+        self._totals.energy.advance((power or 0.0) * elapsed)
         core = device.core_celsius()
         pstate = device.number("PerformanceState")
         reasons = self._throttle.read(elapsed)
@@ -122,9 +124,9 @@ class Monitor:
         )
 
     def counters(self) -> Counters:
-        received, transmitted = self._ledger.pcie_bytes if self._pcie_readable else UNKNOWN
+        received, transmitted = self._totals.pcie_bytes if self._pcie_readable else UNKNOWN
         return Counters(
-            energy_joules=self._ledger.energy.joules,
+            energy_joules=self._totals.energy.joules,
             throttle_seconds=dict(self._throttle.seconds),
             pcie_receive_bytes=received,
             pcie_transmit_bytes=transmitted,
@@ -174,7 +176,7 @@ class Monitor:
         self._throttle.read_slow(self._clock(), thorough)
         if thorough:
             millijoules = self.device.number("TotalEnergyConsumption")
-            self._ledger.energy.anchor(None if millijoules is None else millijoules / 1000)
+            self._totals.energy.anchor(None if millijoules is None else millijoules / 1000)
         self._read_memory()
         self._gpm.read_slow()
         self._nvlinks.read_slow()
@@ -199,8 +201,8 @@ class Monitor:
         )
         self._pcie_readable = measured or receive is not None
         if self._pcie_readable:
-            received, transmitted = self._ledger.pcie_bytes
-            self._ledger.pcie_bytes = (
+            received, transmitted = self._totals.pcie_bytes
+            self._totals.pcie_bytes = (
                 received + (receive or 0.0) * elapsed,
                 transmitted + (transmit or 0.0) * elapsed,
             )

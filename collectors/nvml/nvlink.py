@@ -33,6 +33,8 @@ _ERROR_COUNTERS = {"replay": (0,), "recovery": (1,), "crc": (2, 3)}  # of the ca
 
 
 class NvLinks:
+    """Reads the state and counters of one GPU's NVLinks."""
+
     def __init__(self, device: Device, indexes: Mapping[str, int]) -> None:
         """`indexes` gives each GPU's index by its PCI address."""
         self._device = device

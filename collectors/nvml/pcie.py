@@ -44,6 +44,8 @@ class WrappingRate:
 
 
 class PcieMeter:
+    """Measures one GPU's PCIe traffic where it has no performance monitor."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._fields = Fields(device, _COUNTERS)

@@ -17,6 +17,8 @@ _COMPUTE, _MPS = (
 
 
 class Processes:
+    """Lists one GPU's compute processes."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._count = ctypes.c_uint()

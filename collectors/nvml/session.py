@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuwhy.collectors.nvml import binding
 from gpuwhy.collectors.nvml.binding import Device, DriverError
 from gpuwhy.collectors.nvml.card import read_card
-from gpuwhy.collectors.nvml.inventory import Inventory, Known
+from gpuwhy.collectors.nvml.inventory import Inventory, KnownGpu
 from gpuwhy.collectors.nvml.monitor import Context, Monitor
 from gpuwhy.collectors.nvml.topology import read_peers
 from gpuwhy.collectors.nvml.xids import Xids
@@ -26,6 +26,8 @@ class DevicesChanged(Exception):
 
 
 class Session:
+    """An open connection to the driver, with a monitor for each GPU."""
+
     def __init__(
         self, inventory: Inventory, clock: Callable[[], float], slow_interval: float
     ) -> None:
@@ -116,7 +118,7 @@ class Session:
         unwatched = []
         for position, (uuid, device) in enumerate(devices.items()):
             known = known_gpus[uuid]
-            self._monitors[uuid] = Monitor(device, known.ledger, context, position, len(devices))
+            self._monitors[uuid] = Monitor(device, known.totals, context, position, len(devices))
             if not self.xids.watch(device, uuid, known.card.pci_bus_id):
                 unwatched.append(known.card.index)
         if unwatched:
@@ -138,7 +140,7 @@ class Session:
 
     def _read_topology(self) -> None:
         """Peers are read again when a link or the fabric changes, as they do while a node boots."""
-        live: list[tuple[Known, Device, Health]] = []
+        live: list[tuple[KnownGpu, Device, Health]] = []
         for uuid, monitor in self._monitors.items():
             self._wirings[uuid] = _wiring(monitor.health)
             if monitor.health and not (known := self._inventory.gpus[uuid]).lost:

@@ -37,6 +37,8 @@ def _counter_keys(driver_version: str | None) -> dict[str, Key]:
 
 
 class Throttle:
+    """Reads why one GPU's clocks are held down, and for how long."""
+
     def __init__(
         self, device: Device, driver_version: str | None, seconds: dict[str, float]
     ) -> None:

@@ -12,6 +12,8 @@ MAX_EVENTS_A_POLL = 256  # the rest stay queued
 
 
 class Xids:
+    """Receives Xid events from the driver."""
+
     def __init__(self) -> None:
         self._set = ctypes.c_void_p()
         function("nvmlEventSetCreate")(ctypes.byref(self._set))

@@ -28,6 +28,8 @@ def _default_state_dir() -> Path:
 
 @dataclass(frozen=True)
 class Logs:
+    """The `logs` section: which logs to follow, and what else to look for in them."""
+
     paths: tuple[str, ...] = ()
     discover: bool = True
     kernel: str | None = "/dev/kmsg"
@@ -36,23 +38,31 @@ class Logs:
 
 @dataclass(frozen=True)
 class HostRoots:
+    """The `host` section: where /proc and /sys are mounted."""
+
     procfs: str = "/proc"
     sysfs: str = "/sys"
 
 
 @dataclass(frozen=True)
 class Dcgm:
+    """The `dcgm` section: whether to serve dcgm-exporter's metric names too."""
+
     enabled: bool = False
     host_label: str = "Hostname"
 
 
 @dataclass(frozen=True)
 class Recordings:
+    """The `recordings` section: how much room they may take."""
+
     max_bytes: int = 64 * 2**20  # of all of them together; 0 saves none
 
 
 @dataclass(frozen=True)
 class Config:
+    """The whole configuration, checked."""
+
     listen: Address = field(default_factory=lambda: Address("127.0.0.1", 19473))
     web_config_file: str | None = None
     interval: float = 1.0

@@ -23,6 +23,8 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 class Address(NamedTuple):
+    """A host and port to listen on."""
+
     host: str  # empty for every interface
     port: int
 

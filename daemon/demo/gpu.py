@@ -13,6 +13,8 @@ _CLASSIC_REASONS = THROTTLE_REASONS[:9]
 
 
 class SimulatedGpu:
+    """Gives the readings and counters of one GPU under a load."""
+
     def __init__(self, machine: Machine, index: int, serial: str, random: Random) -> None:
         self._machine, self._random = machine, random
         self.card = machine.card(index, serial)

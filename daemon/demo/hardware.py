@@ -13,6 +13,8 @@ _CARD_WIDTH = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
+    """The hardware of a simulated node."""
+
     gpus: int
     model: str
     architecture: str

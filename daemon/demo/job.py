@@ -18,6 +18,8 @@ _HOROVOD_WARNING = (
 
 
 class SimulatedJob:
+    """Gives the workers and log events of a story's job."""
+
     def __init__(self, story: Story, job_id: str, random: Random) -> None:
         self._story, self._job_id, self._random = story, job_id, random
         self._first_pid = random.randrange(20_000, 60_000)

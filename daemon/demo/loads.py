@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
+    """The typical readings of a rank and its GPU in one activity."""
+
     utilization: float = 0
     memory_utilization: float = 0
     sm_active: float = 0

@@ -49,6 +49,8 @@ def simulate(
 
 
 class Simulation:
+    """Plays one story as snapshots."""
+
     def __init__(
         self, story: Story, lasts: float, seed: int = 0, node: str = "", job_id: str = ""
     ) -> None:

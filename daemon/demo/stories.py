@@ -22,6 +22,8 @@ class Scene:
 
 @dataclass(frozen=True, kw_only=True)
 class Story:
+    """A simulated incident: a machine, a job, and what goes wrong."""
+
     name: str
     title: str
     seen: str  # by the people it happened to

@@ -14,6 +14,8 @@ _CLEARING_TIME = 4  # every finding has cleared by then, so none is left on the 
 
 
 class Tour:
+    """Chooses the simulation that the demo is playing."""
+
     def __init__(self, only: Story | None, seed: int = 0) -> None:
         self._coming = iter([Simulation(only, math.inf, seed)]) if only else _in_turn(seed)
         self.playing = next(self._coming)

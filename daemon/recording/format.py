@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from gpuwhy.model.snapshot import Snapshot
 
@@ -14,20 +13,9 @@ MAX_SNAPSHOTS = 4000
 MAX_WEIGHT = 500_000
 
 
-class DiagnosisSettings(Protocol):
-    """Any settings that can be recorded."""
-
-    @property
-    def window(self) -> float: ...
-    @property
-    def disable(self) -> tuple[str, ...]: ...
-    @property
-    def thresholds(self) -> Mapping[str, Mapping[str, float]]: ...
-
-
 @dataclass(frozen=True)
 class RecordedSettings:
-    """The diagnosis settings that the agent ran with."""
+    """The diagnosis settings in a header, which always states its window."""
 
     window: float
     disable: tuple[str, ...] = ()

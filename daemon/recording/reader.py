@@ -12,11 +12,11 @@ from gpuwhy.daemon.recording.format import (
     MAX_WEIGHT,
     VERSION,
     Header,
-    RecordedSettings,
     weight,
 )
 from gpuwhy.decoding import Invalid, decode
 from gpuwhy.errors import UserError
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import byte_size, printable
 
@@ -32,7 +32,7 @@ class Recording:
     """What was read from a recording's file."""
 
     written_by: str  # gpuwhy's version
-    settings: RecordedSettings  # well typed, but not checked against the rules
+    settings: Settings  # well typed, but not checked against the rules
     snapshots: tuple[Snapshot, ...]  # oldest first; at least one
     expected: int  # how many were written
     truncated: bool
@@ -71,7 +71,8 @@ def _read(data: bytes) -> Recording:
     if not snapshots:
         why = ": it is truncated before the first, so copy it again" * truncated
         raise ValueError(f"the recording holds no snapshot{why}")
-    return Recording(header.written_by, header.settings, snapshots, header.snapshots, truncated)
+    settings = Settings(**vars(header.settings))
+    return Recording(header.written_by, settings, snapshots, header.snapshots, truncated)
 
 
 def _unpack(data: bytes) -> tuple[bytes, bool]:

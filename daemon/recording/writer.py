@@ -13,16 +13,16 @@ from gpuwhy.daemon.recording.format import (
     MAX_SNAPSHOTS,
     MAX_WEIGHT,
     VERSION,
-    DiagnosisSettings,
     Header,
     RecordedSettings,
     weight,
 )
 from gpuwhy.daemon.recording.privacy import Anonymizer
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
 
-def encode_recording(snapshots: Sequence[Snapshot], settings: DiagnosisSettings) -> bytes:
+def encode_recording(snapshots: Sequence[Snapshot], settings: Settings) -> bytes:
     """`snapshots` are oldest first. Of more than a reader accepts, the newest are kept."""
     totals = accumulate(map(weight, reversed(snapshots)))
     count = min(sum(total <= MAX_WEIGHT for total in totals), MAX_SNAPSHOTS)

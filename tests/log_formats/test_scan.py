@@ -109,11 +109,11 @@ def test_progress_shows_only_on_a_terminal(write):
 def test_a_flood_keeps_its_ends_and_the_rare_fault_between(monkeypatch):
     monkeypatch.setattr(timeline, "BATCH", 50)
     monkeypatch.setattr(timeline, "KEPT_AT_EACH_END", 10)
-    digest = timeline.Digest()
+    kept = timeline.KeptEvents()
     for event in parse("".join(XID.format(n * 10, 79 if n == 400 else 13) for n in range(1000))):
-        digest.add(event)
-    assert [event.line for event in digest.events()] == [*range(1, 11), 401, *range(991, 1001)]
-    assert digest.left_out == 979
+        kept.add(event)
+    assert [event.line for event in kept.events()] == [*range(1, 11), 401, *range(991, 1001)]
+    assert kept.left_out == 979
 
 
 def test_the_timeline_stays_short():

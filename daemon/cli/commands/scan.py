@@ -12,7 +12,7 @@ from gpuwhy.collectors.log_formats.files import LogFile, check_readable
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.commands.timeline import Digest, timeline
+from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.daemon.outputs.terminal import format_finding
@@ -44,23 +44,23 @@ def main(arguments: argparse.Namespace) -> int:
     for name in names:
         check_readable(name)
 
-    digest = Digest()
+    kept = KeptEvents()
     damage: list[str] = []
     # Events are written as they are found: a log can hold millions.
     opening = '{"events": ['
     for event in _events(names, patterns, damage):
-        digest.add(event)
+        kept.add(event)
         if arguments.json:
             record = {name: getattr(event, name) for name in _JSON_FIELDS}
             print(opening or ",", json.dumps(record), sep="\n", end="")
             opening = ""
-    events = digest.events()
+    events = kept.events()
     findings = diagnose_events(events)
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
         print(f'{opening}\n], "findings": {listed}}}')
     elif findings or not damage:  # no finding in what could not be read is no all-clear
-        print(_report(events, findings, digest.left_out, several_files=len(names) > 1))
+        print(_report(events, findings, kept.left_out, several_files=len(names) > 1))
     if damage:
         raise UserError("; ".join(damage))
     return int(any(finding.severity != "info" for finding in findings))

@@ -20,7 +20,7 @@ FIRST_ROWS, LAST_ROWS = 8, 4
 _CALENDAR_TIME = re.compile(r"\d\d-\d\d \d\d:.*")
 
 
-class Digest:
+class KeptEvents:
     """Keeps the first and last incidents, and the first of each kind between them."""
 
     def __init__(self) -> None:

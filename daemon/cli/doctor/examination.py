@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.daemon.recording.format import DiagnosisSettings
+from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Examination:
+    """The snapshots that the doctor looked at, and the report on them."""
+
     source: Literal["agent", "watch"]
     report: Json  # as /api/v1/status gives it
     snapshots: tuple[Snapshot, ...]
-    settings: DiagnosisSettings
+    settings: Settings
 
     @property
     def seconds(self) -> float:

@@ -22,6 +22,8 @@ _UNIT_FILE = f"/etc/systemd/system/{UNIT}"
 
 
 class Step(NamedTuple):
+    """One change to the machine: its description, and the call that makes it."""
+
     what: str
     do: Callable[[], object] = lambda: None
 

@@ -17,6 +17,8 @@ _TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class System:
+    """The machine or image to install on."""
+
     image: Path | None = None  # its root; None for the running system
 
     def path(self, absolute: str) -> Path:

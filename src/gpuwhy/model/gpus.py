@@ -28,6 +28,8 @@ FabricState = Literal["not_started", "in_progress", "ready", "failed"]
 
 @dataclass(frozen=True, slots=True)
 class Driver:
+    """The NVIDIA driver's version, and whether it answers."""
+
     state: DriverState = "starting"
     version: str | None = None
     cuda_version: str | None = None
@@ -48,7 +50,7 @@ class Peer:
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """What is read once."""
+    """A GPU's fixed properties, which are read once."""
 
     index: int
     uuid: str
@@ -73,7 +75,7 @@ class Card:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """What is read at every poll."""
+    """A GPU's values at one poll."""
 
     utilization: float | None = None
     memory_utilization: float | None = None
@@ -99,6 +101,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Link:
+    """One NVLink of a GPU."""
+
     index: int
     state: LinkState
     remote_type: Literal["gpu", "switch", "other"] | None = None
@@ -142,6 +146,8 @@ class Health:
 
 @dataclass(frozen=True, slots=True)
 class GpuProcess:
+    """A process on a GPU, and the memory that it holds there."""
+
     pid: int
     memory_bytes: int | None = None
 

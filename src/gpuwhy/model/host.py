@@ -18,6 +18,8 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """The machine's kernel and CPU, and the PCIe path to each GPU."""
+
     kernel: str = ""
     cpu_vendor: Literal["amd", "intel", "other"] | None = None
     virtual: bool | None = None

@@ -32,6 +32,8 @@ class JobSetup:
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """The GPU processes on this node that were launched together."""
+
     job_id: str
     user: str
     launcher: str  # torchrun, mpirun, horovodrun, slurm, spawn, kubernetes, docker, process, ...
