@@ -1,6 +1,5 @@
 """Small YAML files as people really save them, with one-line errors."""
 
-import codecs
 import difflib
 from collections.abc import Collection, Hashable
 from pathlib import Path
@@ -8,19 +7,13 @@ from typing import Any
 
 import yaml
 
+from gpuwhy.encoding import decode_text
 from gpuwhy.errors import UserError
 from gpuwhy.text import printable
 
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 16
 MAX_ALIASES = 100
-
-_MARKS = (  # UTF-32's marks begin like UTF-16's, so they come first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class _Loader(yaml.SafeLoader):
@@ -52,7 +45,7 @@ def parse_yaml(data: bytes, source: str) -> object:
         raise UserError(f"{source}: larger than the limit of {MAX_BYTES // 1024} KiB")
     text = ""
     try:
-        text = _decoded(data)
+        text = decode_text(data)
         _check_shape(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -78,18 +71,6 @@ def shown(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 64:
         return "a huge number"
     return "nothing" if value is None else printable(repr(value), 60)
-
-
-def _decoded(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if b"\0" in data[:2]:  # UTF-16 saved without a mark
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def _check_shape(text: str, source: str) -> None:

@@ -60,6 +60,12 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved):
     assert parse(saved) == parse(CLEAN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_short_file_with_many_accents_and_symbols_is_read(encoding):
+    text = "# ÉTÉ\n# ÉTÉ\ninterval: 2s # —\n"
+    assert parse(text.encode(encoding)).interval == 2
+
+
 @pytest.mark.parametrize("text", ["", "# nothing\n", "logs:\ndiagnosis: {}\n", "interval:\n"])
 def test_what_is_empty_keeps_its_default(text):
     assert parse(text) == Config()
