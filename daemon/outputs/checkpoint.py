@@ -67,7 +67,7 @@ class CheckpointOutput:
         held = self._positions if diagnosis.unjudged_events else {}
         self._positions = {**state.positions, **held}
         self._urgent |= bool(state.snapshot.events or diagnosis.raised or diagnosis.cleared)
-        self._urgent |= self._positions.keys() != self._written.keys()
+        self._urgent |= _outline(self._positions) != _outline(self._written)
         due = state.snapshot.time >= self._due
         if self._urgent or (due and (diagnosis.findings or self._positions != self._written)):
             self._write(state)
@@ -94,6 +94,12 @@ class CheckpointOutput:
         by_size = min(len(text) / _QUIET_BYTES_A_SECOND, AFTERMATH * config.window)
         self._due = now + max(_QUIET_INTERVALS * config.interval, by_size)
         self._written, self._urgent = self._positions, False
+
+
+def _outline(positions: Mapping[str, Position]) -> object:
+    """What is followed. A restart that did not know of a glob or a file would take it for old."""
+    logs = positions.get("logs", {})
+    return set(positions), set(logs.get("globs", ())), len(logs.get("files", ()))
 
 
 def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
