@@ -3,6 +3,7 @@
 # ruff: noqa: E501 (one row of a table a line)
 
 from gpuwhy.collectors.host.collector import HostCollector
+from gpuwhy.collectors.host.ports import PortCollector, stale_ports
 from gpuwhy.collectors.jobs.collector import JobCollector, stale_jobs
 from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.kernel import KernelCollector
@@ -21,6 +22,7 @@ COLLECTORS = (
     CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval), stale_jobs),
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
+    CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
     CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
 )
 

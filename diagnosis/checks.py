@@ -33,6 +33,8 @@ def host_checks(snapshot: Snapshot) -> tuple[Check, ...]:
         ("PCIe width", _pcie_width),
     ):
         checks.append(check(snapshot, name) if snapshot.gpus else Check(name, "unknown", _NO_GPUS))
+    if snapshot.ports:
+        checks.append(_network(snapshot))
     for job in snapshot.jobs:
         if job.size > 1:
             checks += _job_setup(snapshot, job)
@@ -109,6 +111,17 @@ def _pcie_width(snapshot: Snapshot, name: str) -> Check:
     if None in widths:
         return Check(name, "unknown", "the driver does not say")
     return Check(name, "fine", " and ".join(sorted(f"x{width}" for width in widths)))
+
+
+def _network(snapshot: Snapshot) -> Check:
+    ports, name = snapshot.ports, "Network ports"
+    if faulty := [port.name for port in ports if port.went_down or port.slowed]:
+        return Check(name, "problem", f"down or slow: {', '.join(faulty)}")
+    if unread := [port.name for port in ports if port.up is None]:
+        return Check(name, "unknown", f"cannot be read: {', '.join(unread)}")
+    up = sum(bool(port.up) for port in ports)
+    unused = f", {len(ports) - up} not seen up since boot" if up < len(ports) else ""
+    return Check(name, "fine", f"{up} up{unused}")
 
 
 def _job_setup(snapshot: Snapshot, job: Job) -> Iterator[Check]:

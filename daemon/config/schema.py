@@ -45,6 +45,13 @@ class HostRoots:
 
 
 @dataclass(frozen=True)
+class Network:
+    """The `network` section."""
+
+    exclude: tuple[str, ...] = ()  # devices, as globs
+
+
+@dataclass(frozen=True)
 class Dcgm:
     """The `dcgm` section: whether to serve dcgm-exporter's metric names too."""
 
@@ -69,6 +76,7 @@ class Config:
     state_dir: Path = field(default_factory=_default_state_dir)
     logs: Logs = field(default_factory=Logs)
     host: HostRoots = field(default_factory=HostRoots)
+    network: Network = field(default_factory=Network)
     diagnosis: Settings = field(default_factory=Settings)
     recordings: Recordings = field(default_factory=Recordings)
     dcgm: Dcgm = field(default_factory=Dcgm)
@@ -160,6 +168,7 @@ _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
         },
     ),
     "host": (HostRoots, {"procfs": values.path, "sysfs": values.path}),
+    "network": (Network, {"exclude": values.several(values.text)}),
     "diagnosis": (
         Settings,
         {

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from gpuwhy.atomic import replace_file
 from gpuwhy.collectors.boot import boot_id
+from gpuwhy.collectors.host.ports import PortsPosition
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.daemon.outputs import migration
@@ -32,7 +33,11 @@ FILE = "checkpoint.json"
 MAX_BYTES = 32 << 20
 LOADING_SECONDS = 5.0  # after which the agent starts without it
 
-_LAYOUTS: Mapping[str, type] = {"logs": LogPosition, "kernel": KernelPosition}
+_LAYOUTS: Mapping[str, type] = {
+    "logs": LogPosition,
+    "kernel": KernelPosition,
+    "ports": PortsPosition,
+}
 _LONGEST_ABSENCE = 4 * AFTERMATH  # windows; what was open longer ago than this is no news
 # Between writes while no finding changes. Reading ordinary output twice does no harm.
 _QUIET_INTERVALS = 5

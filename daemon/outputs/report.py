@@ -54,6 +54,7 @@ def report(state: State) -> Json:
         "findings": [finding_json(finding) for finding in diagnosis.findings],
         "recent_findings": [finding_json(finding) for finding in diagnosis.recent],
         "gpus": [_gpu_json(gpu) for gpu in snapshot.gpus],
+        "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
         "jobs": [_job_json(status) for status in diagnosis.jobs],
         "checks": [asdict(check) for check in host_checks(snapshot)],
         "unchecked": [asdict(unchecked) for unchecked in snapshot.unchecked],

@@ -7,7 +7,7 @@ person, host, file or project, or `privacy.py` replaces the name.
 _KEPT = {
     "Header": "format version written_by snapshots settings",
     "RecordedSettings": "window disable thresholds",
-    "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated",
+    "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated ports",
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost",
     "Card": """
@@ -45,6 +45,10 @@ _KEPT = {
     """,
     "Host": "kernel cpu_vendor virtual fabric_manager_running slots",
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
+    "Port": """
+        device number state kind physical_state was_up gigabits best_gigabits receive_bytes
+        transmit_bytes receive_rate transmit_rate errors saturated
+    """,
     "CollectorStatus": "name up dropped",
 }
 KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}

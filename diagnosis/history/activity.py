@@ -58,6 +58,7 @@ class Classifier:
     # A hung H100 still reads 75 MB/s over PCIe, polling flags in host memory.
     moving_pcie_rate: Annotated[float, "PCIe bytes a second that mean data moves"] = 3e8
     moving_nvlink_rate: Annotated[float, "NVLink bytes a second that mean data moves"] = 5e7
+    moving_network_rate: Annotated[float, "bytes a second on a port that mean data moves"] = 1e7
     busy_cores: Annotated[float, "CPU cores, with its children's, of a working rank"] = 0.3
     busy_io_rate: Annotated[float, "disk bytes a second of a working rank"] = 1e6
 

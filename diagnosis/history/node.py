@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
 from gpuwhy.diagnosis.history.view import View
@@ -28,6 +29,7 @@ class NodeHistory:
         self.configure(settings)
         self.gpus: dict[str, GpuTrack] = {}  # by uuid
         self.jobs: dict[str, JobTrack] = {}
+        self.network = NetworkHistory()
         self.node_faults = NodeFaults()
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
@@ -62,6 +64,7 @@ class NodeHistory:
             log = snapshot.logs.get(job.job_id)
             ranked = self._ranked(job)
             job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
+        self.network.update(now, snapshot.ports, self._classifier.moving_network_rate, self._keep)
         for event in snapshot.events:
             self._take_event(now, event)
         self._forget(now)
@@ -74,6 +77,7 @@ class NodeHistory:
             self._journals,
             list(self.node_faults.recent.values()),
             self._driver_state[1],
+            network=self.network,
         )
 
     def _ranked(self, job: Job) -> Job:

@@ -1,11 +1,12 @@
 """The recent past of the node, as rules see it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
 from gpuwhy.model.gpus import Health
@@ -42,6 +43,7 @@ class View:
     journals: Mapping[str, Journal]  # by job_id, or by file for a log with no job
     node_faults: Sequence[NodeFault]
     driver_state_since: float
+    network: NetworkHistory = field(kw_only=True)
 
     @property
     def now(self) -> float:
@@ -69,6 +71,10 @@ class View:
             return {}
         samples = {gpu: self.samples(gpu, windows) for gpu in self.gpus_of(job)}
         return samples if all(samples.values()) else {}
+
+    def network_moves(self, windows: float) -> bool:
+        """Whether a read during the last `windows` found data, not keep-alives, crossing a port."""
+        return self.network.moved_since(self.now - windows * self.window)
 
     def gpus_of(self, job: JobTrack) -> list[GpuTrack]:
         return [self.by_index[index] for index in job.job.gpus if index in self.by_index]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.links import links_down
+from gpuwhy.diagnosis.rules.network import describe_down, ports_down
 from gpuwhy.diagnosis.rules.rule import GET_STACK, Cause
 from gpuwhy.diagnosis.rules.topology import (
     behind_acs,
@@ -55,6 +56,8 @@ def host_causes(view: View, job: JobTrack) -> dict[str, str]:
     snapshot, indexes = view.snapshot, job.job.gpus
     journal = view.journals.get(job.job.job_id)
     causes = {}
+    if ports := ports_down(view, job):
+        causes["port_down"] = "; ".join(map(describe_down, ports[:_MOST_DESCRIBED]))
     if broken := [gpu.index for gpu in view.gpus_of(job) if links_down(view, gpu)]:
         causes["link_down"] = f"an NVLink of {named('GPU', broken)} is down"
     if p2p_setting(job.job) or (journal and journal.p2p_disabled):

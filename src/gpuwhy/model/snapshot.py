@@ -7,6 +7,7 @@ from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
+from gpuwhy.model.network import Port
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,5 +46,6 @@ class Snapshot:
     collectors: tuple[CollectorStatus, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     simulated: bool = False
+    ports: tuple[Port, ...] = ()
     job_files: tuple[JobFile, ...] = ()
     release_requested: bool = False  # an operator wants NVML let go of
