@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableSort
 
-from gpuwhy.dashboards import gpus, links
+from gpuwhy.dashboards import gpus, links, network
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.gpus import ON_NODE
@@ -39,6 +39,7 @@ def build() -> Dashboard:
             "Load": gpus.load(),
             "NVLink": links.nvlink(),
             "PCIe": links.pcie(),
+            "Network": network.ports(),
             "Errors": [*gpus.errors(), *links.errors()],
             "Agent": [_collectors()],
         },

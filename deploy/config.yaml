@@ -31,6 +31,10 @@
   #procfs: /proc
   #sysfs: /sys
 
+#network:
+  # InfiniBand, RoCE and EFA devices that are not read, such as [mlx5_8, "irdma*"].
+  #exclude: []
+
 #diagnosis:
   # Every rule's patience is a multiple of this.
   #window: 30s

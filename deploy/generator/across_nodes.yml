@@ -157,7 +157,8 @@
     label_replace(rank:gpuwhy_wait:awaited, "cause", "rank_stuck", "", "")
 
 # Findings whose GPU was not found. One node speaks for the job: the gravest, then the one that
-# spoke before, then one that has a cause to offer.
+# spoke before, then one that has a cause to offer. A node with a port down goes before all that
+# can only guess, and they wait for it.
 - record: instance:gpuwhy_wait:unplaced
   expr: |-
     topk by (cluster, job_id, rank) (1,
@@ -165,6 +166,13 @@
       + (2 * instance:gpuwhy_wait:unplaced ^ 0 or 0 * instance:gpuwhy_finding_active:waits)
       + (instance:gpuwhy_finding_active:waits{cause!="remote_rank"} or 0 * instance:gpuwhy_finding_active:waits)
       and instance:gpuwhy_finding_active:waits{gpu=""}
+      unless (
+        instance:gpuwhy_finding_active:waits{cause=~"remote_rank|iommu|acs|false_p2p", rank=""}
+        and on (cluster, job_id) (
+          gpuwhy_finding_active{code="network_down", cause="port_down"}
+          or instance:gpuwhy_finding_active:waits{cause="port_down"}
+        )
+      )
     )
     and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
     unless on (cluster, job_id, rank) gpu:gpuwhy_wait:awaited

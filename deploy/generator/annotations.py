@@ -80,7 +80,12 @@ _TRAFFIC = (
     _number(f"min({_of_job('gpuwhy_pcie_width_lanes{NODE}')})", " Narrowest PCIe link: x#."),
     _number(f"avg({_of_job(_NVLINK_RATE)}) / 1e9", " Each sends # GB/s over NVLink.", 1),
 )
+_PORTS_DOWN = _if(
+    "gpuwhy_network_port_up{NODE} < gpuwhy_network_port_was_up{NODE}",
+    f" Network ports down:{_each('device')}.",
+)
 _WAIT = (
+    _PORTS_DOWN,
     _number("count(rank:gpuwhy_spinning:timestamp_seconds{JOB})", " Ranks spinning: #."),
     _number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
     _if(
@@ -138,6 +143,13 @@ _FACTS: dict[str, tuple[str, ...]] = {
         _number("gpuwhy_pcie_max_width_lanes{GPU}", " Best width x#."),
         _number("gpuwhy_pcie_generation{GPU}", " Generation #."),
         _number("gpuwhy_pcie_max_generation{GPU}", " Best generation #."),
+    ),
+    "network_down": (_PORTS_DOWN,),
+    "network_errors": (
+        _if(
+            "sum by (device) (increase(gpuwhy_network_port_errors_total{NODE}[10m])) > 0",
+            f" Devices with new errors:{_each('device')}.",
+        ),
     ),
     "xid_error": _XIDS,
     "gpu_lost": _XIDS,

@@ -558,6 +558,76 @@ groups:
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/pcie_degraded
 
+      - alert: GpuwhyNetworkDown
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="network_down"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port is down or slow:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            {{- else if eq $labels.cause "port_slow" }}
+            Likely cause: A link trained at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
+            Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/network_down
+
+      - alert: GpuwhyNetworkErrors
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="network_errors"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port's errors are rising:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "sum by (device) (increase(gpuwhy_network_port_errors_total{instance=%q}[10m])) > 0" $labels.instance | query }} Devices with new errors:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- if eq $labels.cause "port_errors" }}
+            Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
+            Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port's cable.
+            {{- else if eq $labels.cause "packet_loss" }}
+            Likely cause: Packets are lost or go unanswered somewhere between this node and another.
+            Next step: Look for a node of the job that is down or has a network finding. If there is none, check the switches' ports, and on RoCE their flow control (PFC and ECN).
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/network_errors
+
       - alert: GpuwhyIommuTranslation
         expr: |-
           instance:gpuwhy_finding_active:steady{code="iommu_translation"}

@@ -162,7 +162,8 @@ groups:
           label_replace(rank:gpuwhy_wait:awaited, "cause", "rank_stuck", "", "")
 
       # Findings whose GPU was not found. One node speaks for the job: the gravest, then the one that
-      # spoke before, then one that has a cause to offer.
+      # spoke before, then one that has a cause to offer. A node with a port down goes before all that
+      # can only guess, and they wait for it.
       - record: instance:gpuwhy_wait:unplaced
         expr: |-
           topk by (cluster, job_id, rank) (1,
@@ -170,6 +171,13 @@ groups:
             + (2 * instance:gpuwhy_wait:unplaced ^ 0 or 0 * instance:gpuwhy_finding_active:waits)
             + (instance:gpuwhy_finding_active:waits{cause!="remote_rank"} or 0 * instance:gpuwhy_finding_active:waits)
             and instance:gpuwhy_finding_active:waits{gpu=""}
+            unless (
+              instance:gpuwhy_finding_active:waits{cause=~"remote_rank|iommu|acs|false_p2p", rank=""}
+              and on (cluster, job_id) (
+                gpuwhy_finding_active{code="network_down", cause="port_down"}
+                or instance:gpuwhy_finding_active:waits{cause="port_down"}
+              )
+            )
           )
           and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
           unless on (cluster, job_id, rank) gpu:gpuwhy_wait:awaited
@@ -244,6 +252,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "count(rank:gpuwhy_spinning:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks spinning: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
@@ -275,6 +284,9 @@ groups:
             {{- else if eq $labels.cause "mismatched_calls" }}
             Likely cause: Ranks called different collectives, or with different sizes, at the same step.
             Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
             {{- else if eq $labels.cause "iommu" }}
             Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.
@@ -324,6 +336,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "count(rank:gpuwhy_spinning:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks spinning: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}

@@ -362,6 +362,54 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyPcieDegraded
     exp_alerts: []
+- name: network_down is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyNetworkDown
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyNetworkDown
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_down}
+      exp_annotations: {summary: 'A network port is down or slow: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+
+          Next step: See `ibstat` and `sudo dmesg -T | grep -i -E ''mlx5|link down''`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/network_down'}
+  - eval_time: 4m
+    alertname: GpuwhyNetworkDown
+    exp_alerts: []
+- name: network_errors is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyNetworkErrors
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyNetworkErrors
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_errors, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_errors}
+      exp_annotations: {summary: 'A network port''s errors are rising: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
+
+          Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port''s cable.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/network_errors'}
+  - eval_time: 4m
+    alertname: GpuwhyNetworkErrors
+    exp_alerts: []
 - name: iommu_translation is quiet, fires, and resolves
   interval: 1m
   input_series:

@@ -52,6 +52,17 @@ def test_with_every_rank_spinning_one_node_pages(tmp_path):
     fleet.play()
 
 
+def test_the_node_whose_port_is_down_speaks_for_the_hang_even_if_it_is_the_last(tmp_path):
+    fleet = Fleet(tmp_path, 300)
+    fleet.state(EVERY_RANK, "spinning", 60)
+    fleet.finding([3], "network_down", 70, 150, severity="info", cause="port_down")
+    fleet.finding([0, 1], "hang", 120)
+    fleet.finding([2], "hang", 120, cause="iommu")
+    fleet.finding([3], "hang", 150, cause="port_down")
+    fleet.ever(alert(3, "hang", "critical", "", "", "port_down"))
+    fleet.play()
+
+
 def test_a_missing_rank_without_an_agent_still_pages(tmp_path):
     fleet = Fleet(tmp_path, 150)
     fleet.missing(0, 12, 120)

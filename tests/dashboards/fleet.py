@@ -10,6 +10,7 @@ from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Gpu
+from gpuwhy.model.network import Port
 from gpuwhy.model.settings import Settings
 from tests.dashboards.boards import RULES
 from tests.dashboards.grafana import STEP
@@ -66,6 +67,19 @@ def _faulty():
         )
 
 
+def _cabled():
+    """A busy port, an uncabled one, and one that goes down."""
+    for snapshot in _play(replace(find_story("thermal"), trouble=lambda *_: None), "cabled"):
+        moved = int(snapshot.time - START) * 10**10
+        counts = {"receive_bytes": moved, "transmit_bytes": moved, "errors": {"symbol_error": 3}}
+        ports = (
+            Port("mlx5_0", 1, "active", was_up=True, gigabits=400, **counts),
+            Port("mlx5_1", 1, "down"),
+            Port("mlx5_2", 1, "active" if snapshot.time < TROUBLE else "down", was_up=True),
+        )
+        yield replace(snapshot, ports=ports)
+
+
 def _nodes():
     waiting, asleep = loads.POLLING_ON_CPU, loads.ASLEEP
     halves = {
@@ -80,6 +94,7 @@ def _nodes():
         **{story.name: _play(story, story.name) for story in STORIES},
         **{name: _half_of_a_job(name, *half) for name, half in halves.items()},
         "faulty": _faulty(),
+        "cabled": _cabled(),
         "dead": _play(replace(find_story("thermal"), trouble=lambda *_: None), "dead", "ended"),
     }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.doctor.examination import Examination
-from gpuwhy.daemon.cli.doctor.tables import gpu_table, job_lines, topology_lines
+from gpuwhy.daemon.cli.doctor.tables import gpu_table, job_lines, port_lines, topology_lines
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_finding_json, heading, paragraph
 from gpuwhy.model.findings import SEVERITIES
@@ -14,7 +14,12 @@ from gpuwhy.text import duration
 
 MOST_FINDINGS = 5  # in full; the rest get a line each
 MOST_LINES = 8  # in a list
-_CHECK_BEHIND = {"iommu_translation": "IOMMU", "acs_redirect": "ACS", "p2p_suspect": "P2P"}
+_CHECK_BEHIND = {
+    "iommu_translation": "IOMMU",
+    "acs_redirect": "ACS",
+    "p2p_suspect": "P2P",
+    "network_down": "Network ports",
+}
 
 
 def page(examination: Examination) -> str:
@@ -31,6 +36,7 @@ def page(examination: Examination) -> str:
         _title(examination),
         "\n".join(gpu_table(snapshot)),
         _section("Topology", _listed(topology_lines(snapshot))),
+        _section("Network", _listed(port_lines(snapshot.ports))),
         _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * bool(snapshot.gpus))),
         _findings(report["findings"], any(gpu.reading for gpu in snapshot.gpus)),
         _section("Cleared earlier", _listed(earlier, 3)),

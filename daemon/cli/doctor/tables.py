@@ -6,6 +6,7 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import heading
 from gpuwhy.diagnosis.rules.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
+from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import named, printable, ranges
 
@@ -79,6 +80,23 @@ def _pairs(joined: Sequence[tuple[int, Peer]]) -> str:
     for index, peer in joined:
         peers.setdefault(index, []).append(peer.gpu)
     return "; ".join(f"{index} with {ranges(others)}" for index, others in peers.items())
+
+
+def port_lines(ports: Sequence[Port]) -> list[str]:
+    """Like ports share a line, the faulty ones first."""
+    names: dict[str, list[str]] = {}
+    for port in sorted(ports, key=lambda port: not (port.went_down or port.slowed)):
+        names.setdefault(_port_state(port), []).append(port.name)
+    return [f"{', '.join(group)}: {state}" for state, group in names.items()]
+
+
+def _port_state(port: Port) -> str:
+    if port.up:
+        best = f" of {port.best_gigabits:g}" if port.slowed else ""
+        return f"{port.kind}, up" + (f", {port.gigabits:g}{best} Gb/s" if port.gigabits else "")
+    if port.went_down:
+        return port.state + (f" ({port.physical_state})" if port.physical_state else "")
+    return "cannot be read" if port.up is None else "not seen up since boot"
 
 
 def job_lines(jobs: Sequence[Json]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client.core import Metric as Family
 
-from gpuwhy.daemon.outputs.metrics import gpus, jobs, node
+from gpuwhy.daemon.outputs.metrics import gpus, jobs, network, node
 from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
@@ -20,11 +20,13 @@ class Group(NamedTuple):
 
 
 _GPU, _JOB = ("gpu", "uuid"), ("job_id",)
+_PORT = ("device", "port")
 GROUPS = (
     Group("GPU", _GPU, gpus.BASICS),
     Group("Power, clocks and throttling", _GPU, gpus.POWER),
     Group("Links", _GPU, gpus.LINKS),
     Group("Faults", _GPU, gpus.FAULTS),
+    Group("Network ports", _PORT, network.PORTS),
     Group("Jobs", _JOB, jobs.JOBS),
     Group("Stalls", (), node.STALLS),
     Group("Findings", (), node.FINDINGS),
@@ -38,6 +40,7 @@ HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
 def families(state: State) -> Iterator[Family]:
     subjects: dict[tuple[str, ...], Sequence[tuple[LabelValues, object]]] = {
         _GPU: list(_gpus(state)),
+        _PORT: [(label_values((p.device, p.number)), p) for p in state.snapshot.ports],
         _JOB: [(label_values(status.job.job_id), status) for status in state.diagnosis.jobs],
         (): [((), state)],
     }

@@ -6,6 +6,7 @@ import { clock, count, duration } from "./format.js";
 import { gpusSection } from "./gpus.js";
 import { checksSection, uncheckedSection } from "./host.js";
 import { jobsSection } from "./jobs.js";
+import { portsSection } from "./network.js";
 import { topologySection } from "./topology.js";
 
 const REFRESH_MS = 2000;
@@ -83,6 +84,7 @@ function content(stale) {
     recentSection(status),
     gpusSection(status, history, pointer),
     jobsSection(status),
+    portsSection(status),
     h("div.columns", h("div", topologySection(status), uncheckedSection(status)), checksSection(status)),
   );
 }

@@ -1,0 +1,139 @@
+"""Files in, findings out: the collector and the rules together, with no clock."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuwhy.collectors.host.ports import PortCollector
+from gpuwhy.collectors.protocol import Context
+from gpuwhy.diagnosis.catalogue import CAUSES
+from gpuwhy.diagnosis.history.node import NodeHistory
+from gpuwhy.model.snapshot import CollectorStatus
+from tests.diagnosis.scene import WINDOW, Scene, timeout, words
+from tests.rig.cards import H100, SPINNING, TRAINING
+from tests.rig.ports import port
+
+
+class Cabled(Scene):
+    """Two ports that are up, and one without a cable."""
+
+    def __init__(self, sysfs, **settings):
+        super().__init__(H100, 2, **settings)
+        self.sysfs, self.collector = sysfs, PortCollector(str(sysfs), (), WINDOW / 2)
+        self.words, self.traffic = 0, 0  # bytes a second that mlx5_1 sends
+        self.port(), port(sysfs, "mlx5_1"), port(sysfs, "mlx5_2", up=False)
+
+    def port(self, **fields):
+        port(self.sysfs, "mlx5_0", **fields)
+
+    def spans_nodes(self):
+        return self.job(world_size=16).load(self.all, TRAINING).run(3)
+
+    def snapshot(self):
+        if self.traffic:
+            self.words += int(self.traffic * 2 / 4)
+            port(self.sysfs, "mlx5_1", port_xmit_data=self.words)
+        snapshot = super().snapshot()
+        ports = self.collector.poll(Context(snapshot)).readings["ports"]
+        return replace(snapshot, ports=ports, collectors=(CollectorStatus("ports", True, "", 1),))
+
+    def pages(self):
+        return [(f.code, f.cause) for f in self.raised if f.severity == "critical"]
+
+
+@pytest.fixture
+def scene(tmp_path):
+    return Cabled(tmp_path)
+
+
+def test_uncabled_ports_old_counts_stray_errors_and_resets_are_quiet(scene):
+    scene.port(symbol_error=65535, link_downed=4, port_rcv_errors=900)
+    scene.spans_nodes()
+    lossy = {"hw_counters/packet_seq_err": 20, "hw_counters/np_cnp_sent": 10**6}
+    scene.port(port_rcv_errors=901, port_xmit_wait=10**9, files=lossy)
+    scene.run(3).port()
+    scene.stays_quiet()
+
+
+def test_a_port_that_goes_down_is_a_ticket_until_it_is_back(scene):
+    scene.job().load(scene.all, TRAINING).run(1)
+    scene.port(up=False, link_downed=1, symbol_error=500)
+    down = scene.raises_only("network_down", windows=30)
+    assert (down.severity, down.job_id, CAUSES[down.cause].blame) == ("warning", "", "network")
+    assert down.summary == "InfiniBand mlx5_0 port 1 is down" and "mlx5_2" not in words(down)
+    scene.port(link_downed=1, symbol_error=500)
+    scene.clears()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "says"),
+    [
+        ({"up": False}, "port_down", "Polling"),
+        ({"files": {"state": "2: INIT"}}, "port_down", "no subnet manager"),
+        ({"files": {"rate": "200 Gb/sec (2X NDR)"}}, "port_slow", "200 of 400 Gb/s"),
+    ],
+)
+def test_under_a_job_that_spans_nodes_it_pages(scene, change, cause, says):
+    scene.spans_nodes().port(**change)
+    down = scene.raises_only("network_down")
+    assert (down.severity, down.cause, down.job_id) == ("critical", cause, "train")
+    assert says in words(down)
+
+
+def test_a_count_that_is_asked_for_finds_a_port_that_never_came_up(tmp_path):
+    Cabled(tmp_path, thresholds={"network_down": {"ports": 2}}).stays_quiet()
+    short = Cabled(tmp_path, thresholds={"network_down": {"ports": 3}}).raises_only("network_down")
+    assert "2 of 3" in short.summary and "mlx5_2" in words(short)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [{"symbol_error": 40}, {"symbol_error": 65535}, {"link_downed": 1}, {"link_error_recovery": 1}],
+)
+def test_rising_link_errors_are_found_and_clear(scene, counts):
+    scene.run(1).port(**counts)
+    found = scene.raises_only("network_errors", windows=1)
+    assert (found.severity, found.cause) == ("warning", "port_errors")
+    assert f"mlx5_0 port 1: {next(iter(counts))} rose" in words(found)
+    scene.clears()
+
+
+def test_a_slow_steady_rise_pages_under_a_job_that_spans_nodes(scene):
+    scene.spans_nodes()
+    for count in range(1, 5):
+        scene.port(port_rcv_errors=count)
+        scene.run(0.5)
+    assert scene.pages() == [("network_errors", "port_errors")]
+
+
+@pytest.mark.parametrize(("traffic", "severity"), [(2e10, "critical"), (0, "warning")])
+def test_lost_packets_page_only_while_data_moves(scene, traffic, severity):
+    scene.traffic = traffic
+    scene.port(files={"hw_counters/local_ack_timeout_err": 0})
+    scene.spans_nodes().port(files={"hw_counters/local_ack_timeout_err": 500})
+    found = scene.raises_only("network_errors", windows=1)
+    assert (found.severity, found.cause) == (severity, "packet_loss")
+
+
+@pytest.mark.parametrize(("traffic", "moves"), [(2e10, True), (5e4, False)])
+def test_data_moves_the_network_and_keep_alives_do_not(scene, traffic, moves):
+    history = NodeHistory(scene.settings)
+
+    def after(windows):
+        for _ in range(windows * WINDOW // 2):
+            scene.time += 2
+            view = history.take(scene.snapshot())
+        return view
+
+    scene.traffic = traffic
+    assert after(2).network_moves(0.5) == moves
+    scene.traffic = 0
+    view = after(2)
+    assert (view.network_moves(1), view.network_moves(3)) == (False, moves)
+
+
+def test_a_timeout_after_a_port_went_down_blames_the_port(scene):
+    scene.spans_nodes().load(scene.all, SPINNING).port(up=False)
+    scene.run(1.5).say(timeout(0), timeout(1))
+    assert scene.raises_only("collective_stall").cause == "port_down"
+    assert scene.pages() == [("collective_stall", "port_down")]
