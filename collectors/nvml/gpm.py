@@ -24,8 +24,8 @@ _VERSION = 1
 class Gpm:
     """Reads one GPU's activity and traffic from its performance monitor."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, mig_instance: int | None = None) -> None:
+        self._device, self._mig_instance = device, mig_instance
         self._samples: list[ctypes.c_void_p] = []
         self._request = ctypes.create_string_buffer(0)
         self._has_earlier = False
@@ -54,7 +54,11 @@ class Gpm:
             return
         self._samples.reverse()
         had_earlier = self._has_earlier
-        code = function("nvmlGpmSampleGet")(self._device.handle, self._samples[1])
+        handle, sample = self._device.handle, self._samples[1]
+        if self._mig_instance is None:
+            code = function("nvmlGpmSampleGet")(handle, sample)
+        else:
+            code = function("nvmlGpmMigSampleGet")(handle, self._mig_instance, sample)
         self._has_earlier = self._device.check(code)
         self.warming_up = self._has_earlier and not had_earlier
         knew_nothing = not self.values

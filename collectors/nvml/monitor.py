@@ -9,6 +9,7 @@ from gpuwhy.collectors.nvml.card import MEMORY_CLOCK, SM_CLOCK, mig_enabled, wat
 from gpuwhy.collectors.nvml.counting import RunningTotals
 from gpuwhy.collectors.nvml.fields import Fields
 from gpuwhy.collectors.nvml.health import HealthReader, ratio
+from gpuwhy.collectors.nvml.mig import Mig
 from gpuwhy.collectors.nvml.nvlink import NvLinks
 from gpuwhy.collectors.nvml.pcie import UNKNOWN, PcieMeter, Rates
 from gpuwhy.collectors.nvml.processes import Processes
@@ -65,11 +66,13 @@ class Monitor:
         self._core_at_margin = 0
         self._pcie_readable = False
         self.mig = False
+        self.mig_reader = Mig(device)
         self.health: Health | None = None
         self.processes: tuple[GpuProcess, ...] | None = None
 
     def close(self) -> None:
         self._gpm.close()
+        self.mig_reader.close()
 
     def read(self) -> Reading:
         device, time = self.device, self._clock()
@@ -91,6 +94,8 @@ class Monitor:
         wait = _MIN_AVERAGE_SECONDS if self._gpm.warming_up else self._average_seconds
         if self._clock() - self._averaged_at >= wait:
             self._read_averages()
+        if self.mig and not self.processes and self.mig_reader.processes is not None:
+            self.processes = self.mig_reader.processes  # the whole GPU's list takes privileges
         if self.processes is not before:  # the list holds each process's memory
             self._read_memory()
         if first:
@@ -137,6 +142,8 @@ class Monitor:
     def _probe(self) -> None:
         """Ask again for what has never answered."""
         self.mig = mig_enabled(self.device)
+        if not self.mig:
+            self.mig_reader.close()
         self._gpm.probe()
         self._nvlinks.probe()
         self._throttle.probe()
@@ -147,6 +154,8 @@ class Monitor:
     def _read_averages(self) -> None:
         """What loses nothing by a second's wait: counters, true averages, and slow movers."""
         self._gpm.sample(nvlink=self._nvlinks.uncounted)
+        if self.mig:
+            self.mig_reader.read()
         self._averaged_at = self._clock()
         if self._gpm_measures_pcie():
             self._pcie.forget()
@@ -167,6 +176,7 @@ class Monitor:
         if thorough:
             self._probe()
         self._process_reader.probe()
+        self.mig_reader.take_slow_turn()
         self._read_slow(core, thorough)
 
     def _read_slow(self, core: int | None, thorough: bool) -> None:

@@ -50,7 +50,12 @@ class Session:
 
     @property
     def unchecked(self) -> tuple[Unchecked, ...]:
-        return tuple(self._unchecked)
+        known = self._inventory.gpus
+        hidden = [known[u].card.index for u, m in self._monitors.items() if m.mig_reader.incomplete]
+        if not hidden:
+            return tuple(self._unchecked)
+        reason = "NVML refuses to show some; this user may need access to /dev/nvidia-caps"
+        return (*self._unchecked, Unchecked(f"MIG instances of {named('GPU', hidden)}", reason))
 
     def read(self) -> Readings:
         if binding.device_count() != self._count:
@@ -72,7 +77,13 @@ class Session:
             self._read_topology()
         live = {uuid: self._monitors[uuid] for uuid, reading in readings.items() if reading}
         gpus = tuple(
-            Gpu(known.card, readings[uuid], live[uuid].health, live[uuid].processes)
+            Gpu(
+                known.card,
+                readings[uuid],
+                live[uuid].health,
+                live[uuid].processes,
+                instances=live[uuid].mig_reader.instances,
+            )
             if uuid in live
             else Gpu(known.card, lost=True)
             for uuid, known in known_gpus.items()

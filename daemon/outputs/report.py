@@ -1,6 +1,7 @@
 """State as JSON, for the API, the status page and the commands."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -55,7 +56,7 @@ def report(state: State) -> Json:
         "recent_findings": [finding_json(finding) for finding in diagnosis.recent],
         "gpus": [_gpu_json(gpu) for gpu in snapshot.gpus],
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
-        "jobs": [_job_json(status) for status in diagnosis.jobs],
+        "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
         "checks": [asdict(check) for check in host_checks(snapshot)],
         "unchecked": [asdict(unchecked) for unchecked in snapshot.unchecked],
         "collectors": [asdict(collector) for collector in snapshot.collectors],
@@ -67,10 +68,24 @@ def _gpu_json(gpu: Gpu) -> Json:
     if reading and reading["throttle_reasons"] is not None:
         reading["throttle_reasons"] = sorted(reading["throttle_reasons"])
     health = asdict(gpu.health) if gpu.health and gpu.reading else None
-    return asdict(gpu.card) | {"lost": gpu.lost, "reading": reading, "health": health}
+    return asdict(gpu.card) | {
+        "lost": gpu.lost,
+        "reading": reading,
+        "health": health,
+        "instances": list(map(asdict, gpu.instances)),
+    }
 
 
-def _job_json(status: JobStatus) -> Json:
+def _mig_instances(pid: int, gpus: Sequence[Gpu]) -> list[Json]:
+    return [
+        {"gpu": gpu.card.index, "id": instance.id, "profile": instance.profile}
+        for gpu in gpus
+        for instance in gpu.instances
+        if pid in (instance.pids or ())
+    ]
+
+
+def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
     job = status.job
     return {
         "job_id": job.job_id,
@@ -80,5 +95,9 @@ def _job_json(status: JobStatus) -> Json:
         "size": job.size,
         "running": status.running,
         "log_files": list(status.log_files),
-        "ranks": [asdict(w) | {"state": status.states.get(w.pid)} for w in job.workers],
+        "ranks": [
+            asdict(w)
+            | {"state": status.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}
+            for w in job.workers
+        ],
     }

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated ports",
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
-    "Gpu": "card reading health processes lost",
+    "Gpu": "card reading health processes lost instances",
     "Card": """
         index uuid model pci_bus_id minor_number architecture geforce virtual mig memory_total_bytes
         default_power_limit_watts max_sm_clock_hertz max_memory_clock_hertz thresholds_celsius
@@ -31,6 +31,10 @@ _KEPT = {
         vgpu_licensed
     """,
     "Link": "index state remote_type remote_gpu errors",
+    "MigInstance": """
+        id profile memory_total_bytes memory_used_bytes memory_reserved_bytes pids sm_active
+        tensor_active dram_active graphics_active
+    """,
     "GpuProcess": "pid memory_bytes",
     "Job": "job_id user launcher workers world_size cpu_seconds setup on_demand",
     "Worker": """

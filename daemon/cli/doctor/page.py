@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.doctor.examination import Examination
-from gpuwhy.daemon.cli.doctor.tables import gpu_table, job_lines, port_lines, topology_lines
+from gpuwhy.daemon.cli.doctor.tables import (
+    gpu_table,
+    job_lines,
+    mig_lines,
+    port_lines,
+    topology_lines,
+)
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_finding_json, heading, paragraph
 from gpuwhy.model.findings import SEVERITIES
@@ -35,6 +41,7 @@ def page(examination: Examination) -> str:
     sections = [
         _title(examination),
         "\n".join(gpu_table(snapshot)),
+        _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
         _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * bool(snapshot.gpus))),

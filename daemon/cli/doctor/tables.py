@@ -50,6 +50,24 @@ def _of(value: float | None, most: float | None, unit: float = 1) -> str:
     return f"{value / unit:.0f}" + (f"/{most / unit:.0f}" if most else "")
 
 
+def mig_lines(snapshot: Snapshot) -> list[str]:
+    """A line for each instance, those in use first."""
+    instances = [(gpu.card.index, each) for gpu in snapshot.gpus for each in gpu.instances]
+    lines = []
+    for index, each in sorted(instances, key=lambda pair: not pair[1].pids):
+        memory = _of(each.memory_used_bytes, each.memory_total_bytes, 2**30)
+        jobs = [j for j in snapshot.jobs if any(w.pid in (each.pids or ()) for w in j.workers)]
+        facts = [
+            memory and f"{memory} GiB",
+            "" if each.sm_active is None else f"SMs {each.sm_active:.0%} busy",
+            *(f"job {job.job_id}" for job in jobs),
+            "no process" * (each.pids == ()),
+        ]
+        name = f"GPU {index}, instance {each.id} ({each.profile})"
+        lines.append(f"{name}: {', '.join(filter(None, facts))}")
+    return lines
+
+
 def topology_lines(snapshot: Snapshot) -> list[str]:
     """A line for each way in which GPUs reach one another."""
     nvlink = "NVSwitch" if any(map(has_nvswitch, snapshot.gpus)) else "NVLink"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client.core import Metric as Family
 
-from gpuwhy.daemon.outputs.metrics import gpus, jobs, network, node
+from gpuwhy.daemon.outputs.metrics import gpus, jobs, mig, network, node
 from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
@@ -26,6 +26,7 @@ GROUPS = (
     Group("Power, clocks and throttling", _GPU, gpus.POWER),
     Group("Links", _GPU, gpus.LINKS),
     Group("Faults", _GPU, gpus.FAULTS),
+    Group("MIG instances", mig.IDENTITY, mig.INSTANCES),
     Group("Network ports", _PORT, network.PORTS),
     Group("Jobs", _JOB, jobs.JOBS),
     Group("Stalls", (), node.STALLS),
@@ -40,6 +41,7 @@ HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
 def families(state: State) -> Iterator[Family]:
     subjects: dict[tuple[str, ...], Sequence[tuple[LabelValues, object]]] = {
         _GPU: list(_gpus(state)),
+        mig.IDENTITY: list(mig.subjects(state.snapshot)),
         _PORT: [(label_values((p.device, p.number)), p) for p in state.snapshot.ports],
         _JOB: [(label_values(status.job.job_id), status) for status in state.diagnosis.jobs],
         (): [((), state)],

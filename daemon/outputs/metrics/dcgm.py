@@ -9,6 +9,7 @@ from gpuwhy.daemon.outputs.metrics.metric import LabelValues, label_values
 from gpuwhy.diagnosis.rules.xid_table import describe_xid
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.gpus import Card, Counters, Gpu, Health, Reading
+from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.snapshot import Snapshot
 
 _MIB = 2**20
@@ -58,6 +59,12 @@ def dcgm_families(
             for name, value in _values(gpu, gpu.reading, counters).items():
                 if value is not None:
                     families[name].add_metric(labels, value)
+        for instance in gpu.instances:
+            own = dict(zip(names, labels, strict=True))
+            own |= {"GPU_I_ID": str(instance.id), "GPU_I_PROFILE": instance.profile}
+            for name, value in _instance_values(instance).items():
+                if value is not None:
+                    families[name].add_sample(families[name].name, own, value)
         # An Xid outlasts the readings: 79 is the last thing that a lost GPU says.
         xid = totals.last_xid.get(gpu.card.uuid, 0)
         if xid or gpu.reading:
@@ -114,6 +121,20 @@ def _values(gpu: Gpu, reading: Reading, counters: Counters) -> dict[str, float |
         "PROF_DRAM_ACTIVE": reading.dram_active,
         "PROF_PCIE_TX_BYTES": _whole(reading.pcie_transmit_rate, 1) if profiled else None,
         "PROF_PCIE_RX_BYTES": _whole(reading.pcie_receive_rate, 1) if profiled else None,
+    }
+
+
+def _instance_values(instance: MigInstance) -> dict[str, float | None]:
+    total, used = instance.memory_total_bytes, instance.memory_used_bytes
+    reserved = instance.memory_reserved_bytes
+    free = None if total is None or used is None else total - used - (reserved or 0)
+    return {
+        "DEV_FB_FREE": _mebibytes(free),
+        "DEV_FB_USED": _mebibytes(used),
+        "DEV_FB_RESERVED": _mebibytes(reserved),
+        "PROF_GR_ENGINE_ACTIVE": instance.graphics_active,
+        "PROF_PIPE_TENSOR_ACTIVE": instance.tensor_active,
+        "PROF_DRAM_ACTIVE": instance.dram_active,
     }
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuwhy.model.mig import MigInstance
+
 # Bit n of NVML's clock-event mask is THROTTLE_REASONS[n].
 THROTTLE_REASONS = (
     "gpu_idle",
@@ -161,6 +163,7 @@ class Gpu:
     health: Health | None = None
     processes: tuple[GpuProcess, ...] | None = None
     lost: bool = False
+    instances: tuple[MigInstance, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import { clock, count, duration } from "./format.js";
 import { gpusSection } from "./gpus.js";
 import { checksSection, uncheckedSection } from "./host.js";
 import { jobsSection } from "./jobs.js";
+import { migSection } from "./mig.js";
 import { portsSection } from "./network.js";
 import { topologySection } from "./topology.js";
 
@@ -83,6 +84,7 @@ function content(stale) {
     findingsSection(status),
     recentSection(status),
     gpusSection(status, history, pointer),
+    migSection(status),
     jobsSection(status),
     portsSection(status),
     h("div.columns", h("div", topologySection(status), uncheckedSection(status)), checksSection(status)),
