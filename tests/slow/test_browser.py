@@ -8,6 +8,8 @@ import pytest
 
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.jobs import JobLog
+from gpuwhy.model.mig import MigInstance
+from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 from tests.web.site import START, Site, hashed, played, save
 
@@ -55,6 +57,30 @@ def named_in_html(snapshot):
     jobs = tuple(replace(job, job_id=JOB, name=JOB, user=USER) for job in snapshot.jobs)
     logs = {JOB: JobLog((f"/logs/{JOB}",))}
     return replace(snapshot, jobs=jobs, logs=logs, unchecked=(Unchecked(JOB, USER),))
+
+
+def test_ports_and_mig_instances_are_listed(visit):
+    state = played("healthy")
+    first, *others = state.snapshot.gpus
+    pid = state.snapshot.jobs[0].workers[0].pid
+    instances = (
+        MigInstance(1, "3g.40gb", ("MIG-1",), 40 << 30, 12 << 30, pids=(pid,), sm_active=0.8),
+        MigInstance(9, "1g.10gb"),
+    )
+    busy = {"receive_rate": 2e10, "transmit_rate": 3e10, "errors": {"symbol_error": 7}}
+    ports = (
+        Port("mlx5_0", 1, "active", "InfiniBand", "LinkUp", True, 200, 400, **busy),
+        Port("mlx5_1", 1, "down", "InfiniBand", "Polling", was_up=True),
+        Port(JOB, 1, "down", "RoCE", "Disabled"),
+    )
+    gpus = (replace(first, instances=instances), *others)
+    _, page = visit(replace(state, snapshot=replace(state.snapshot, gpus=gpus, ports=ports)))
+    network, mig = page.inner_text("#ports"), page.inner_text("#mig")
+    for text in ("200 of 400 Gb/s", "20 / 30 GB/s", "symbol_error 7", "unused (Disabled)", JOB):
+        assert text in network
+    assert page.inner_text("#ports .critical") == "down (Polling)"
+    assert f"3g.40gb\t12 of 40 GiB\t80%\t{state.snapshot.jobs[0].name}" in mig
+    assert "NaN" not in page.content() and "undefined" not in page.content()
 
 
 def test_a_hang_is_shown_with_its_evidence_rank_and_runbook(visit):
