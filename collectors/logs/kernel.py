@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 
 from gpuwhy.collectors.boot import boot_id
-from gpuwhy.collectors.logs.collector import Tailer
+from gpuwhy.collectors.logs.collector import NEVER_REACHED, Tailer
 from gpuwhy.collectors.logs.opening import Descriptor
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition, RingPosition
 from gpuwhy.collectors.logs.splitter import new_parser
@@ -97,7 +97,8 @@ class KernelRing:
         elif self._error:
             problem = f"can't read {printable(self._path)}: {self._error.strerror}"
         events, self._events = tuple(self._events), []
-        dropped = {"kernel_records": self._overwritten}
+        # A checkpoint that was set aside is counted once, by the log collector.
+        dropped = {"kernel_records": self._overwritten, "state_file": 0} | NEVER_REACHED
         return Poll({}, events, problem, tuple(unchecked), dropped, position)
 
     def close(self) -> None:
