@@ -7,9 +7,9 @@ from typing import Any
 
 from gpuwhy.collectors.protocol import Collector, Context, Poll, Position, Readings
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.runner import Runner, close
 from gpuwhy.model.events import Event
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
+from gpuwhy.runner import Runner, close
 
 _FIRST_WAIT = 0.5  # seconds
 _CLOSING_SECONDS = 0.6

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from gpuwhy.daemon.outputs.protocol import Output, OutputError
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.daemon.runner import Runner, close
 from gpuwhy.model.snapshot import CollectorStatus
+from gpuwhy.runner import Runner, close
 
 MAX_WAITING = 120  # states kept for an output that is blocked; it misses older ones
 _CLOSING_SECONDS = 0.6

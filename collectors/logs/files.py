@@ -194,7 +194,7 @@ class FollowedFiles:
         for file in files[: len(files) - self._pool.left_over]:
             file.looked = now
         behind = []
-        for file, result in outcomes:
+        for file, result in outcomes.items():
             if result is None or isinstance(result, Exception):
                 file.error = result
             elif self.by_identity.get(file.identity) is file:
@@ -204,7 +204,7 @@ class FollowedFiles:
 
     def in_view(self, file: FollowedFile, now: float) -> bool:
         """Whether silence from this file means that nothing was written."""
-        blocked = file in self._pool.blocked(now) or self._pool.refuses(file.identity[0])
+        blocked = file in self._pool.blocked(now) or self._pool.refuses(file)
         return not (blocked or file.error)
 
     def blocked(self, now: float) -> list[str]:

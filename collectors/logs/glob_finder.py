@@ -85,7 +85,7 @@ class GlobFinder:
         for known in self._files.by_identity.values():
             by_name[known.name].append(known)
         added = []
-        for path, outcome in outcomes:
+        for path, outcome in outcomes.items():
             match, folder = self._pending.pop(path), self._sources.pop(path, None)
             if isinstance(outcome, Exception):
                 if folder is not None and folder in self._trouble:
@@ -132,7 +132,7 @@ class GlobFinder:
             folder.looked = now
         new: list[Folder] = []
         followed: set[str | None] | None = None
-        for folder, outcome in outcomes:
+        for folder, outcome in outcomes.items():
             if outcome is None or folder not in self._folders[folder.pattern]:
                 continue
             if isinstance(outcome, Exception):

@@ -60,7 +60,7 @@ class OutputFinder:
             for link in self._links.values()
             if now >= link.due
         ]
-        for link, outcome in self._opener.run(tasks, now, deadline):
+        for link, outcome in self._opener.run(tasks, now, deadline).items():
             self._take(link, outcome, now)
         for link in self._links.values():
             if link.file and (writer := link.file.writers.get(link.output.job_id)):

@@ -4,7 +4,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
+
+from gpuwhy.runner import Runner
 
 MAX_BLOCKED = 12
 MAX_BLOCKED_IN_GROUP = 3
@@ -13,15 +16,8 @@ Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
 
-class _Running(NamedTuple):
-    key: Any
-    group: Hashable
-    started: float
-    poll_time: float
-
-
 class Pool(Generic[Key, Result]):
-    """One thread runs tasks in order. If a task overstays, a new thread takes over the rest.
+    """One `Runner` does the tasks in order. If a task overstays, a new one takes over the rest.
 
     One task a key runs at a time. Keys of one `group`, such as a mount, tend to block together.
     """
@@ -30,13 +26,12 @@ class Pool(Generic[Key, Result]):
         self._name, self._group = name, group
         self._patience = min(interval / 5, 1.0)
         self._report_after = max(3 * interval, 2.0)
-        self._changed = threading.Condition(threading.Lock())
-        self._current: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._runner: Runner[None] | None = None
+        self._task_started = 0.0
         self._queue: deque[tuple[Key, Callable[[], Result]]] = deque()
-        self._running: dict[threading.Thread, _Running] = {}
-        self._taken: set[Key] = set()  # running, or finished and not yet handed back
-        self._finished: list[tuple[Key, Result | Exception]] = []
-        self._poll_time = 0.0
+        self._running: dict[Key, float] = {}  # with the time of the poll that started each
+        self._finished: dict[Key, Result | Exception] = {}  # and not yet handed back
         self.left_over = 0  # how many of the last run's tasks, from the end, never got their turn
 
     def run(
@@ -45,90 +40,65 @@ class Pool(Generic[Key, Result]):
         now: float,
         deadline: float,
         patient: bool = False,
-    ) -> list[tuple[Key, Result | Exception]]:
+    ) -> dict[Key, Result | Exception]:
         """Outcomes of the tasks that ran by `deadline`, and of earlier ones that ended late.
 
         `patient` is for tasks known to be slow: none is given up on before the deadline.
         """
-        with self._changed:
-            self._poll_time = now
-            self._queue.extend(work)
-            self.left_over = 0
-            if self._queue:
-                self._supervise(deadline, patient)
-                self._drop_queue()
-            finished, self._finished = self._finished, []
-            self._taken = {running.key for running in self._running.values()}
-            return finished
+        # Whatever the steps before it took, each gets a moment.
+        deadline = max(deadline, time.monotonic() + self._patience / 4)
+        self._queue.extend(work)
+        while self._queue and time.monotonic() < deadline:
+            runner = self._runner = self._runner or Runner(self._name)
+            self._task_started = time.monotonic()
+            runner.run(partial(self._serve, runner, now, deadline), now, wait=0)
+            self._wait(runner, deadline if patient else 0)
+        with self._lock:
+            self.left_over = len(self._queue)
+            self._queue.clear()
+            finished, self._finished = self._finished, {}
+        return finished
 
     def blocked(self, now: float) -> list[Key]:
         """The keys whose tasks have run for too long to be merely slow."""
-        with self._changed:
-            running = self._running.values()
-            return [one.key for one in running if now - one.poll_time >= self._report_after]
+        running = self._running.copy()
+        return [key for key in running if now - running[key] >= self._report_after]
 
-    def refuses(self, group: Hashable) -> bool:
-        """Whether so many tasks are blocked that none of this group is started."""
-        running = list(self._running.values())
-        in_group = sum(one.group == group for one in running)
-        return len(running) >= MAX_BLOCKED or in_group >= MAX_BLOCKED_IN_GROUP
+    def refuses(self, key: Key) -> bool:
+        """Whether so many tasks are blocked that none of this key's group is started."""
+        groups = [self._group(one) for one in self._running.copy()]
+        return len(groups) >= MAX_BLOCKED or groups.count(self._group(key)) >= MAX_BLOCKED_IN_GROUP
 
     def close(self) -> None:
-        with self._changed:
-            self._current = None
-            self._finished.clear()
-            self._changed.notify_all()
+        """The runner's thread ends when its task does. A later run starts another."""
+        if runner := self._runner:
+            self._runner = None
+            runner.stop(lambda: None)
 
-    def _supervise(self, deadline: float, patient: bool) -> None:
-        # Whatever the steps before it took, each gets a moment.
-        deadline = max(deadline, time.monotonic() + self._patience / 4)
-        self._changed.notify_all()
-        while True:
-            if self._current is None:
-                if not self._queue or len(self._running) >= MAX_BLOCKED:
-                    return
-                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                thread.start()
-                self._current = thread
-            running = self._running.get(self._current)
-            if running is None and not self._queue:
+    def _wait(self, runner: Runner[None], at_least_until: float) -> None:
+        left = 0.0
+        while not runner.is_free(left):
+            left = max(self._task_started + self._patience, at_least_until) - time.monotonic()
+            if left <= 0:
+                self.close()
                 return
-            clock = time.monotonic()
-            overdue = (running.started if running else clock) + self._patience
-            overdue = max(overdue, deadline) if patient else overdue
-            if clock >= overdue:
-                self._current = None
-            else:
-                wake = min(overdue, deadline) if clock < deadline else overdue
-                self._changed.wait(wake - clock)
-            if time.monotonic() >= deadline:
-                self._drop_queue()
+        runner.take_results()
 
-    def _drop_queue(self) -> None:
-        self.left_over += len(self._queue)
-        self._queue.clear()
-
-    def _serve(self) -> None:
-        thread = threading.current_thread()
-        with self._changed:
-            while self._current is thread:
-                if self._queue:
-                    self._perform(thread, *self._queue.popleft())
-                else:
-                    self._changed.notify_all()
-                    self._changed.wait()
-
-    def _perform(self, thread: threading.Thread, key: Key, call: Callable[[], Result]) -> None:
-        if key in self._taken or (self._running and self.refuses(self._group(key))):
-            return
-        self._taken.add(key)
-        self._running[thread] = _Running(key, self._group(key), time.monotonic(), self._poll_time)
-        self._changed.release()
-        outcome: Result | Exception
-        try:
-            outcome = call()
-        except Exception as error:
-            outcome = error.with_traceback(None)  # its frames would keep descriptors open
-        self._changed.acquire()
-        del self._running[thread]
-        self._finished.append((key, outcome))
+    def _serve(self, runner: Runner[None], now: float, deadline: float) -> None:
+        while True:
+            with self._lock:
+                if self._runner is not runner or not self._queue or time.monotonic() >= deadline:
+                    return
+                key, call = self._queue.popleft()
+                taken = key in self._running or key in self._finished
+                if taken or (self._running and self.refuses(key)):
+                    continue
+                self._running[key], self._task_started = now, time.monotonic()
+            outcome: Result | Exception
+            try:
+                outcome = call()
+            except Exception as error:
+                outcome = error.with_traceback(None)  # its frames would keep descriptors open
+            with self._lock:
+                del self._running[key]
+                self._finished[key] = outcome

@@ -23,10 +23,10 @@ from gpuwhy.collectors.protocol import Position
 from gpuwhy.daemon.outputs import migration
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.daemon.runner import Runner
 from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
+from gpuwhy.runner import Runner
 
 VERSION = 1
 FILE = "checkpoint.json"

@@ -1,4 +1,4 @@
-"""Runs one collector or output in a thread of its own, so that it can harm only itself."""
+"""Runs a collector, an output or file operations in a thread, so that each harms only itself."""
 
 import threading
 import time
