@@ -20,7 +20,7 @@ from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow, Publisher
 from gpuwhy.errors import UserError
-from gpuwhy.log import configure_logging, log
+from gpuwhy.log import log
 from gpuwhy.model.findings import Finding
 
 _INHERITED_SOCKET = "GPUWHY_LISTEN_FD"
@@ -33,7 +33,6 @@ class Agent:
         self._signals: SimpleQueue[int] = SimpleQueue()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._signals.put(received))
-        configure_logging()
         self._load = load
         self.config = load()
         inherited = os.environ.pop(_INHERITED_SOCKET, None)

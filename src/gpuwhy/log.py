@@ -1,37 +1,38 @@
 """The agent's own log: readable on a terminal, JSON otherwise."""
 
+import json
 import sys
 from contextlib import suppress
-from typing import cast
-
-import structlog
-from structlog.typing import FilteringBoundLogger, Processor
+from datetime import datetime, timezone
+from functools import partialmethod
 
 from gpuwhy.colour import wants_colour
 
-log = cast(FilteringBoundLogger, structlog.get_logger())
+_COLOURS = {"info": 32, "warning": 33, "error": 31}
 
 
-class _Stderr:
-    """A full disk, or a reader that has gone, costs the line and not the agent."""
+class Log:
+    """Writes each event, with its fields, as one line of standard error."""
 
-    def msg(self, line: str) -> None:
-        with suppress(OSError):
+    hidden: tuple[str, ...] = ()  # events that begin so are left out
+
+    def write(self, level: str, event: str, /, **fields: object) -> None:
+        if event.startswith(self.hidden):
+            return
+        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        line = json.dumps(fields | {"event": event, "level": level, "timestamp": now}, default=repr)
+        if sys.stderr.isatty():
+            pairs = " ".join(f"{key}={value!r}" for key, value in fields.items())
+            line = f"{now} [{level:9}] {event:30} {pairs}"
+            if wants_colour(sys.stderr):
+                line = line.replace(level, f"\x1b[{_COLOURS[level]};1m{level}\x1b[0m", 1)
+        with suppress(OSError):  # a full disk, or a reader that has gone, costs only the line
             sys.stderr.write(line + "\n")
             sys.stderr.flush()
 
-    info = warning = error = msg
+    info = partialmethod(write, "info")
+    warning = partialmethod(write, "warning")
+    error = partialmethod(write, "error")
 
 
-def configure_logging() -> None:
-    renderer: Processor = structlog.processors.JSONRenderer()
-    if sys.stderr.isatty():
-        renderer = structlog.dev.ConsoleRenderer(colors=wants_colour(sys.stderr), sort_keys=False)
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            renderer,
-        ],
-        logger_factory=_Stderr,
-    )
+log = Log()

@@ -9,7 +9,6 @@ from gpuwhy.daemon.live import CollectorRow, LiveFeed
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow, Publisher
-from gpuwhy.log import configure_logging
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
 from tests.diagnosis.scene import horovod
@@ -96,7 +95,6 @@ def test_a_blocked_output_holds_one_thread_stops_no_other_and_misses_nothing():
 
 
 def test_a_collector_that_flaps_does_not_flood_the_log(capsys):
-    configure_logging()
     pipeline, output = Pipeline(Settings()), LogOutput()
     for second in range(600):
         status = CollectorStatus("logs", second % 2 == 1, f"trouble {second}")

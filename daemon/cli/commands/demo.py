@@ -5,9 +5,6 @@ import sys
 import time
 from dataclasses import replace
 
-import structlog
-from structlog.typing import EventDict
-
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.daemon.agent import Agent
 from gpuwhy.daemon.cli.options import add_server_options, flag, with_server_options
@@ -18,6 +15,7 @@ from gpuwhy.daemon.demo.stories import STORIES, find_story
 from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.publisher import OutputRow
+from gpuwhy.log import log
 from gpuwhy.model.snapshot import Snapshot
 
 _POLLS_A_WINDOW = 6
@@ -59,7 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
     tour = Tour(only)
     console, agent = DemoConsole(tour), Agent(load)
     if sys.stdout.isatty() and sys.stderr.isatty():
-        structlog.configure(processors=[_untold, *structlog.get_config()["processors"]])
+        log.hidden = ("finding", "started")  # the console tells these, on the same screen
     console.welcome(agent.url, speed, only)
     return agent.run(
         DemoFeed(tour, speed), [OutputRow("log", LogOutput), OutputRow("demo", lambda: console)]
@@ -82,10 +80,3 @@ class DemoFeed:
 
     def close(self) -> None:
         """It holds no file or thread."""
-
-
-def _untold(_logger: object, _method: str, entry: EventDict) -> EventDict:
-    """Keeps the agent's log from repeating what the console prints on the same screen."""
-    if entry["event"].startswith(("finding", "started")):
-        raise structlog.DropEvent
-    return entry
