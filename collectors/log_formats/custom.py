@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from gpuwhy.collectors.log_formats.prefixes import without_colours
+from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine
 from gpuwhy.collectors.log_formats.rules import Message, Rule, one
 from gpuwhy.model.events import Event, UserPattern
 
 MIN_CONTAINS = 4
 MAX_PATTERN_LENGTH = 1000
 MAX_RANGE = 4096
+MAX_STEP = 10**15
 GROUPS = ("missing_ranks", "rank")
+PROGRESS_GROUPS = ("step", "total", "loss")
 
 _RANK_OR_RANGE = re.compile(r"(?<!\d)(\d{1,7})(?:-(\d{1,7}))?(?!\d)", re.ASCII)
 
@@ -24,8 +28,27 @@ def check_pattern(pattern: UserPattern) -> None:
         raise ValueError("`contains` must be printable text from one line")
     if max(len(pattern.contains), len(pattern.regex or "")) > MAX_PATTERN_LENGTH:
         raise ValueError(f"`contains` and `regex` may each hold {MAX_PATTERN_LENGTH} characters")
-    if pattern.regex is not None:
-        _compile(pattern.regex)
+    captured = [] if pattern.regex is None else list(map(_text, _compile(pattern.regex).groupindex))
+    *others, last = known = PROGRESS_GROUPS if pattern.kind == "progress" else GROUPS
+    for name in captured:
+        if name not in known:
+            read = f"{', '.join(others)} and {last}"
+            raise ValueError(f"`regex` captures {name!r}; only {read} are read")
+    if pattern.kind == "progress" and not {"step", "loss"}.intersection(captured):
+        raise ValueError("a progress pattern needs a `regex` that captures step or loss")
+
+
+def read_custom_progress(pattern: UserPattern, text: str) -> ProgressLine | None:
+    match = _compile(pattern.regex).search(without_colours(text).rstrip("\r\n").encode())
+    if match is None:
+        return None
+    groups = {_text(name): _number(value) for name, value in match.groupdict().items()}
+    step, total, loss = map(groups.get, PROGRESS_GROUPS)
+    count = None
+    if step is not None and 0 <= step < MAX_STEP:
+        known_total = int(total) if total and 0 < total < MAX_STEP else None
+        count = Count(f"pattern {pattern.name}", int(step), known_total, "training")
+    return ProgressLine(count, None if loss is None else Loss("", loss))
 
 
 def rule_for(pattern: UserPattern) -> Rule:
@@ -40,7 +63,7 @@ def rule_for(pattern: UserPattern) -> Rule:
             groups = {_text(name): value for name, value in match.groupdict().items()}
         incidents = message.context.incidents
         yield message.event(
-            pattern.kind,
+            "stall" if pattern.kind == "stall" else "error",
             "custom",
             "custom",
             incident=incidents.new(),
@@ -68,14 +91,18 @@ def _compile(regex: str) -> Any:
             f"`regex` is not valid: {_text(error.args[0])!r} "
             "(the syntax is RE2's, without look-around or back-references)"
         ) from None
-    for name in map(_text, compiled.groupindex):
-        if name not in GROUPS:
-            raise ValueError(f"`regex` captures {name!r}; only missing_ranks and rank are read")
     return compiled
 
 
 def _text(value: bytes | str) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _number(captured: bytes | None) -> float | None:
+    try:
+        return float((captured or b"").replace(b",", b""))
+    except ValueError:
+        return None
 
 
 def _ranks(captured: bytes | None) -> tuple[int, ...]:

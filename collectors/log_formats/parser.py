@@ -37,8 +37,8 @@ class LogParser:
         self._context = Context(file, self._incidents, 1 if count_lines else None)
         self._custom_search: Search | None = None
         self._custom: Sequence[Rule] = ()
-        if patterns:
-            self._custom_search, self._custom = custom_rules(tuple(patterns))
+        if messages := tuple(one for one in patterns if one.kind != "progress"):
+            self._custom_search, self._custom = custom_rules(messages)
         self._offset = 0
         self._aftermath_ends = 0
         self._counted_early = 0  # ordinary bytes of a line that `finish` has already seen

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
 from gpuwhy.collectors.logs.follower import ReadResult
 from gpuwhy.collectors.logs.glob_finder import GlobFinder
@@ -14,7 +15,7 @@ from gpuwhy.collectors.logs.positions import LogPosition, Moment
 from gpuwhy.collectors.protocol import Context, Poll, Position
 from gpuwhy.decoding import decode, encode
 from gpuwhy.model.events import Event, UserPattern
-from gpuwhy.model.jobs import JobFile
+from gpuwhy.model.jobs import JobFile, JobLog
 from gpuwhy.model.snapshot import Unchecked
 from gpuwhy.text import printable
 
@@ -69,6 +70,7 @@ class Tailer:
         self._events = list(position.undelivered)
         self._event_counts: Counter[FollowedFile] = Counter()
         self._gists: dict[FollowedFile, set[object]] = {}
+        self._trackers: dict[str, ProgressTracker] = defaultdict(lambda: ProgressTracker(patterns))
 
     def poll(self, now: float, outputs: Sequence[JobFile] = ()) -> Poll:
         files, interval, start = self._files, self._interval, time.monotonic()
@@ -92,6 +94,8 @@ class Tailer:
     def _take(self, file: FollowedFile, result: ReadResult) -> None:
         self._files.dropped["line_length"] += result.overlong_lines
         self._outputs.progress.update(dict.fromkeys(file.jobs(), result.ordinary_bytes))
+        if result.tail and len(jobs := file.jobs()) == 1:  # in a shared file, whose step is it?
+            self._trackers[jobs[0]].feed(file.name, result.tail)
         self._globs.look_again(file, result.vacated, result.rotations)
         for event in result.events:
             if (event.library == "kernel") == self._kernel and self._has_room(file, event):
@@ -119,6 +123,15 @@ class Tailer:
             **files,
         }
 
+    def _job_logs(self, now: float) -> dict[str, JobLog]:
+        logs = self._outputs.job_logs(now)
+        for job_id, tracker in list(self._trackers.items()):
+            if job_id in logs:
+                logs[job_id] = replace(logs[job_id], progress=tracker.progress())
+            elif job_id not in self._outputs.progress:  # the job and its files are gone
+                del self._trackers[job_id]
+        return logs
+
     def _report(self, now: float) -> Poll:
         errors = [(one.name, one.error) for one in self._files.by_identity.values() if one.error]
         errors += self._globs.trouble()
@@ -134,7 +147,7 @@ class Tailer:
         if self._lost and now < self._lost_until:
             problems.append(self._lost)
         return Poll(
-            {"logs": self._outputs.job_logs(now)},
+            {"logs": self._job_logs(now)},
             tuple(self._events),
             "; ".join(problems),
             tuple(Unchecked(f"the log {names}", reason) for reason, names in _by_reason(skipped)),

@@ -49,6 +49,7 @@ class ReadResult(NamedTuple):
     vacated: str | None  # a path that no longer leads to this file
     rotations: list[str]  # files that may hold bytes which never were read here
     error: Exception | None
+    tail: bytes  # of what is new; held back until the end is reached, as a backlog has no pace
 
 
 class Follower:
@@ -93,8 +94,11 @@ class Follower:
         result = ReadResult(
             request, splitter.cursor, splitter.spent, splitter.events, splitter.ordinary_bytes,
             splitter.overlong_lines, more, bool(self.originals), vacated, rotations, error,
+            b"" if more else splitter.tail,
         )  # fmt: skip
         splitter.events, splitter.ordinary_bytes, splitter.overlong_lines = [], 0, 0
+        if not more:
+            splitter.tail = b""
         return result
 
     def close(self) -> None:

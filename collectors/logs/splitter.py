@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from gpuwhy.collectors.log_formats.parser import AFTERMATH_BYTES, LogParser
+from gpuwhy.collectors.log_formats.progress_tracker import TAIL_BYTES
 from gpuwhy.collectors.logs.history import JobStart, recall
 from gpuwhy.collectors.logs.positions import MAX_HELD_BYTES, Cursor, Edges
 from gpuwhy.model.events import Event, UserPattern
@@ -28,6 +29,7 @@ class Splitter:
         self.events: list[Event] = []
         self.ordinary_bytes = 0
         self.overlong_lines = 0
+        self.tail = b""  # the end of what has been read, for its progress lines
         self.interrupted = False  # by a restart, perhaps in the middle of a message
         self._patterns = patterns
         self._parser: LogParser | None = None  # most globbed files never need one
@@ -108,6 +110,7 @@ class Splitter:
         ordinary, overlong = parser.ordinary_bytes, parser.overlong_lines
         # Moved first: a block that the parser fails on must not be tried for ever.
         self.cursor = self.cursor.moved(self.cursor.offset + len(block), edges.extended(block))
+        self.tail = (self.tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
         self.events += parser.feed(block)
         self.cursor = self.cursor._replace(
             held=min(parser.held_bytes, self.cursor.offset, MAX_HELD_BYTES)

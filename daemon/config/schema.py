@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import cast, get_args
 
 from gpuwhy.collectors.log_formats.custom import check_pattern
 from gpuwhy.daemon.config import values
@@ -13,7 +13,7 @@ from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
-from gpuwhy.model.events import UserPattern
+from gpuwhy.model.events import PatternKind, UserPattern
 from gpuwhy.model.settings import Settings
 from gpuwhy.text import printable
 
@@ -133,7 +133,7 @@ def _pattern(
 ) -> object:
     if not (name and kind and contains):
         raise ValueError("each pattern needs a name, a kind and contains")
-    pattern = UserPattern(name, cast(Literal["stall", "error"], kind), contains, regex)
+    pattern = UserPattern(name, cast(PatternKind, kind), contains, regex)
     try:
         check_pattern(pattern)
     except ValueError as error:
@@ -145,7 +145,7 @@ _PATTERN = _section(
     _pattern,
     {
         "name": values.text,
-        "kind": values.one_of("kind", ("stall", "error")),
+        "kind": values.one_of("kind", get_args(PatternKind)),
         "contains": values.text,
         "regex": values.text,
     },

@@ -1,5 +1,6 @@
 """State as JSON, for the API, the status page and the commands."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,6 +12,7 @@ from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.model.findings import Finding, JobStatus
 from gpuwhy.model.gpus import Gpu
+from gpuwhy.model.progress import Pace
 
 Json = dict[str, Any]
 
@@ -76,6 +78,12 @@ def _gpu_json(gpu: Gpu) -> Json:
     }
 
 
+def _pace_json(pace: Pace) -> Json:
+    diverged = pace.loss is not None and math.isnan(pace.loss)  # which JSON can't hold
+    loss = None if diverged else pace.loss
+    return asdict(pace) | {"loss": loss, "diverged": diverged, "seconds_left": pace.seconds_left}
+
+
 def _mig_instances(pid: int, gpus: Sequence[Gpu]) -> list[Json]:
     return [
         {"gpu": gpu.card.index, "id": instance.id, "profile": instance.profile}
@@ -95,6 +103,7 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "size": job.size,
         "running": status.running,
         "log_files": list(status.log_files),
+        "progress": status.pace and _pace_json(status.pace),
         "ranks": [
             asdict(w)
             | {"state": status.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}

@@ -41,7 +41,10 @@ _KEPT = {
         pid rank gpus gpu_memory_bytes cpu_cores children_cpu_cores io_rate in_disk_wait orphaned
     """,
     "JobSetup": "nccl_settings shm_bytes memlock_bytes",
-    "JobLog": "files progress_bytes stderr_of",
+    "JobLog": "files progress_bytes stderr_of progress",
+    "Progress": "step total divergence counter steps_made jumps interruptions moves",
+    "Divergence": "first last_good reports masked",
+    "Point": "step epoch",
     "Event": """
         kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size
         subgroup reporters_hidden fatal startup waited_seconds repeat_seconds operation sequence

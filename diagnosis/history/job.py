@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier, is_asleep, nvlink_rate
 from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.model.findings import JobStatus, RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
@@ -19,6 +20,7 @@ class JobTrack:
     def __init__(self, now: float, job: Job) -> None:
         self.job = job
         self.log: JobLog | None = None
+        self.progress = ProgressHistory()
         self.running = True
         self.first_seen = self.last_seen = self.last_progress = now
         self.last_computed: float | None = None
@@ -101,7 +103,8 @@ class JobTrack:
         if self.departed:
             left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
             job = replace(job, workers=(*job.workers, *left))
-        return JobStatus(job, self.running, states, self.log.files if self.log else ())
+        files = self.log.files if self.log else ()
+        return JobStatus(job, self.running, states, files, self.progress.pace())
 
 
 def _rank_states(

@@ -47,6 +47,13 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def step_time(seconds: float) -> str:
+    """`45 ms`, `0.62 s`, `1.9 s`, or as `duration`."""
+    if seconds < 0.1:
+        return f"{seconds * 1000:.2g} ms" if seconds < 0.01 else f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.{2 if seconds < 1 else 1}f} s" if seconds < 20 else duration(seconds)
+
+
 def byte_rate(bytes_per_second: float) -> str:
     if bytes_per_second >= 1e9:
         return f"{bytes_per_second / 1e9:.1f} GB/s"

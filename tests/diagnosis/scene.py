@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.diagnosis.catalogue import FINDINGS, remedy
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.model.events import Event
@@ -48,6 +49,23 @@ def xid(number, gpu, library="kernel"):
     return Event("error", library, "xid", incident, xid=number, pci_bus_id=cards.pci_bus_id(gpu))
 
 
+class Printer:
+    """A job's output, read by the real tracker."""
+
+    def __init__(self):
+        self.tracker, self.done, self.printed, self.text = ProgressTracker(), 0.0, 0, ""
+        self.seconds, self.every, self.loss = None, 1, 2.5
+
+    def progress(self, elapsed):
+        self.done += elapsed / self.seconds if self.seconds else 0
+        step = int(self.done + 1e-9) // self.every * self.every
+        for one in range(self.printed + 1, step + 1):
+            self.text += f"step {one}/1000000 | loss {self.loss}\n"
+        self.tracker.feed("log", self.text.encode())
+        self.printed, self.text = max(step, self.printed), ""
+        return self.tracker.progress()
+
+
 class Scene:
     def __init__(self, card, count, iommu="off", virtual=False, **settings):
         self.card, self.all = card, range(count)
@@ -58,7 +76,7 @@ class Scene:
         self.raised, self.cleared, self.diagnosis = [], [], None
         self.cards = {gpu: self._card(gpu) for gpu in self.all}
         self.healths = {gpu: self._health(gpu) for gpu in self.all}
-        self.readings = {}
+        self.readings, self.printers = {}, {}
         self.load(self.all, IDLE)
         slots = {cards.pci_bus_id(gpu): Slot(iommu, "", (), "", 16) for gpu in self.all}
         self.host = Host("6.8", "amd", virtual, True, slots)
@@ -158,6 +176,17 @@ class Scene:
         workers = tuple(w for w in self.jobs[name].workers if w.rank not in ranks)
         self.jobs[name] = replace(self.jobs[name], workers=workers, world_size=len(self.all))
 
+    def steps(self, seconds, name="train", every=1, loss=2.5):
+        """From now on a step takes `seconds` (None: no more), and lines come `every` so many."""
+        printer = self.printers.setdefault(name, Printer())
+        printer.seconds, printer.every, printer.loss = seconds, every, loss
+        return self
+
+    def prints(self, text, name="train"):
+        """Any other output, such as a frame of an evaluation's bar, for the next snapshot."""
+        self.printers.setdefault(name, Printer()).text += text
+        return self
+
     def say(self, *events, name="train"):
         self.events += [replace(event, job_id=name) for event in events]
 
@@ -184,6 +213,10 @@ class Scene:
         for name in self.chatty:
             log = self.logs[name]
             self.logs[name] = replace(log, progress_bytes=log.progress_bytes + 80)
+        for name in self.printers.keys() & self.logs.keys():
+            log, progress = self.logs[name], self.printers[name].progress(WINDOW / SAMPLES_A_WINDOW)
+            written = log.progress_bytes + 80 * (progress != log.progress)
+            self.logs[name] = replace(log, progress=progress, progress_bytes=written)
         readable = set(self.all) - self.lost if self.driver.state == "ok" else ()
         gpus = tuple(
             Gpu(self.cards[gpu], self.readings[gpu], self.healths[gpu], ())

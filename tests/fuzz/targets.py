@@ -23,6 +23,22 @@ def logs(data):
     assert whole.held_bytes == 0
 
 
+def progress(data):
+    """Whatever a job prints, its figures can be shown, recorded and read back."""
+    from gpuwhy.daemon.recording.changes import changes
+    from gpuwhy.decoding import decode
+    from gpuwhy.model.progress import Progress
+    from tests.progress.support import Job
+
+    job, size = Job(window=2), 20 + zlib.crc32(data) % 200
+    for start in range(0, len(data), size):
+        job.tracker.feed("log", data[start : start + size])
+        if latest := job.waits(1).latest:
+            recorded = json.dumps([changes(latest), latest.loss], allow_nan=False)
+            assert decode(Progress, json.loads(recorded)[0]).step == latest.step
+        assert job.history.step_seconds is None or job.history.step_seconds > 0
+
+
 def config(data):
     from gpuwhy.daemon.config.schema import parse_config
 
@@ -43,7 +59,7 @@ def recording(data):
         json.dumps(replay.as_json(read, outcome), allow_nan=False)
 
 
-TARGETS = {"logs": logs, "config": config, "recording": recording}
+TARGETS = {"logs": logs, "progress": progress, "config": config, "recording": recording}
 
 CONFIG = b"""listen: 127.0.0.1:19473
 interval: 250ms
@@ -79,6 +95,11 @@ def _small_recordings():
 def seeds(target):
     if target == "logs":
         return [path.read_bytes()[-4000:] for path in sorted(DATA.glob("log-cases/*.log"))]
+    if target == "progress":
+        from tests.progress.support import CASES, printed
+
+        steps = [(7, "0.5"), (8, "nan"), (9, "inf"), (1, "2.5E+00")]
+        return ["".join(printed(case, *step) for step in steps).encode() for case in CASES]
     if target == "recording":
         packed = list(_small_recordings())
         return [packed[0], *map(gzip.decompress, packed)]

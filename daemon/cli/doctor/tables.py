@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.rules.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.text import named, printable, ranges
+from gpuwhy.text import duration, named, printable, ranges, step_time
 
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
@@ -137,4 +137,18 @@ def _job_line(job: Json) -> str:
     about = ", ".join(filter(None, [job["name"], job["launcher"]]))
     size = f" {job['size']} ranks" if job["size"] > 1 else ""
     where = f" on {named('GPU', gpus)}" if gpus else ""
+    if job.get("progress"):  # an agent of an earlier release gives none
+        states.append(progress_text(job["progress"]))
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
+
+
+def progress_text(progress: Json) -> str:
+    """`step 120/5000, 0.41 s a step, loss 2.31, 33 min left`, or as much as is known."""
+    step, total, loss = progress["step"], progress["total"], progress["loss"]
+    parts = [
+        step is not None and f"step {step}" + (f"/{total}" if total else ""),
+        progress["step_seconds"] and f"{step_time(progress['step_seconds'])} a step",
+        "loss NaN" if progress["diverged"] else loss is not None and f"loss {loss:.4g}",
+        progress["seconds_left"] and f"{duration(progress['seconds_left'])} left",
+    ]
+    return ", ".join(part for part in parts if part)

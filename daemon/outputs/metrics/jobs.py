@@ -2,6 +2,7 @@
 
 from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
 from gpuwhy.model.findings import RANK_STATES, JobStatus
+from gpuwhy.model.progress import Pace
 
 
 def _ranks(status: JobStatus) -> dict[tuple[int | None, int], Value]:
@@ -20,6 +21,10 @@ def _memory(status: JobStatus) -> Value:
     return sum(known) if known and status.running else None
 
 
+def _pace(status: JobStatus) -> Pace:
+    return status.pace if status.pace and status.running else Pace()
+
+
 JOBS: tuple[Metric[JobStatus], ...] = (
     Metric(
         "job_info",
@@ -32,6 +37,11 @@ JOBS: tuple[Metric[JobStatus], ...] = (
     Metric("job_log_in_view", "Whether its output is being read.", lambda s: bool(s.log_files)),
     Metric("job_gpu_memory_bytes", "GPU memory that it holds on this node.", _memory),
     Metric("job_cpu_seconds_total", "CPU time on this node.", lambda s: s.job.cpu_seconds),
+    Metric("job_step", "The last training step that it printed.", lambda s: _pace(s).step),
+    Metric("job_step_seconds", "The recent time a step.", lambda s: _pace(s).step_seconds),
+    Metric(
+        "job_loss", "The last loss that it printed; NaN if not finite.", lambda s: _pace(s).loss
+    ),
     Metric(
         "rank_info",
         "A rank and its GPU. The rank is empty where the launcher gives none. Always 1.",

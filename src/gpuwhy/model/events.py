@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 EventKind = Literal["stall", "error", "notice"]
+PatternKind = Literal["stall", "error", "progress"]
 Library = Literal["horovod", "pytorch", "nccl", "gloo", "kernel", "nvml", "custom"]
 EventCode = Literal[
     # Stalls.
@@ -82,9 +83,9 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class UserPattern:
-    """A stall or error message that the operator has described."""
+    """A stall, error or progress message that the operator has described."""
 
     name: str
-    kind: Literal["stall", "error"]
+    kind: PatternKind
     contains: str  # literal text that every such line holds
-    regex: str | None = None  # must match too; may capture `missing_ranks` and `rank`
+    regex: str | None = None  # must match too; may capture ranks, or the step, total and loss

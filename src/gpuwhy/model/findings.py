@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.progress import Pace
 from gpuwhy.model.stacks import Frame, StackGroup
 
 FindingKey = tuple[str, str, str]
@@ -93,6 +94,7 @@ class JobStatus:
     running: bool
     states: Mapping[int, RankState]  # by pid, where known; a process that has ended is idle
     log_files: tuple[str, ...] = ()  # empty when its output is not in view
+    pace: Pace | None = None  # None unless it prints steps or a loss
 
 
 @dataclass(frozen=True, slots=True)

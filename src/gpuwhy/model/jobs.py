@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuwhy.model.progress import Progress
+
 
 @dataclass(frozen=True, slots=True)
 class Worker:
@@ -76,3 +78,4 @@ class JobLog:
     files: tuple[str, ...]
     progress_bytes: int = 0  # rises when the job writes anything but stall and fault messages
     stderr_of: tuple[int, ...] = ()  # the PIDs of the workers for which that holds
+    progress: Progress | None = None

@@ -8,6 +8,11 @@ export function duration(seconds) {
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
+export function stepTime(seconds) {
+  if (seconds < 0.1) return `${Number((seconds * 1000).toPrecision(2))} ms`;
+  return seconds < 20 ? `${seconds.toFixed(seconds < 1 ? 2 : 1)} s` : duration(seconds);
+}
+
 /** In the reader's time zone, with the date unless it is today. */
 export function clock(unixTime) {
   const date = new Date(unixTime * 1000);

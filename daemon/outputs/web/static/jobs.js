@@ -1,7 +1,7 @@
 // Jobs, and what each of their ranks on this node is doing.
 
 import { h, section } from "./dom.js";
-import { count, named } from "./format.js";
+import { count, duration, named, stepTime } from "./format.js";
 
 const STATES = {
   computing: "works on its GPU",
@@ -49,10 +49,21 @@ function jobRow(job, findings) {
       "div",
       h("h3", h("bdi", job.name || job.job_id), " ", !job.running && h("span.chip.unknown", "ended")),
       h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
+      job.progress && h("p.facts.progress", progressFacts(job).map((fact) => h("span", fact))),
       job.running && h("p.muted.small", log ? `Log: ${log}${more}` : "Its log is not in view."),
     ),
     h("ul.ranks", ranks.map((rank) => tile(rank, job.running, blamed.includes(rank.rank)))),
   );
+}
+
+function progressFacts({ progress, running }) {
+  const { step, total, step_seconds, loss, diverged, seconds_left } = progress;
+  return [
+    step !== null && `step ${step}${total ? ` of ${total}` : ""}`,
+    step_seconds && `${stepTime(step_seconds)} a step`,
+    diverged ? "loss NaN" : loss !== null && `loss ${Number(loss.toPrecision(4))}`,
+    running && seconds_left && `${duration(seconds_left)} left`,
+  ].filter(Boolean);
 }
 
 function tile(worker, running, blamed) {

@@ -1,0 +1,225 @@
+"""Reads the step, total and loss from one line. docs/progress.md lists what it knows."""
+
+import math
+import re
+from typing import Literal, NamedTuple
+
+from gpuwhy.collectors.log_formats.prefixes import without_colours
+
+MAX_TEXT = 4096
+
+# `unnamed` is a counter that does not say what it counts; `other` is work that is not training.
+Work = Literal["training", "unnamed", "other"]
+
+
+class Count(NamedTuple):
+    """A counter of work, as one line shows it."""
+
+    name: str  # with `total`, tells it from the job's other counters
+    step: int
+    total: int | None
+    work: Work
+
+
+class Loss(NamedTuple):
+    """A training loss, as one line shows it."""
+
+    name: str
+    value: float
+    nan_gradients: bool = False
+
+    @property
+    def masked(self) -> bool:
+        """Hugging Face's Trainer leaves NaN out of its mean, which is then 0."""
+        return self.value == 0 and self.nan_gradients
+
+    @property
+    def diverged(self) -> bool:
+        return self.masked or not math.isfinite(self.value)
+
+
+class ProgressLine(NamedTuple):
+    """What one line says of progress."""
+
+    counter: Count | None
+    loss: Loss | None
+    epoch: float | None = None
+
+
+# All of these see the line in lower case.
+_WHOLE = r"(\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12})"
+_FLOAT = r"([-+]?(?:nan|inf(?:inity)?|(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?))"
+_IS = r"""["']?\s{0,20}[:=#]?\s{0,20}["'\[(]?\s{0,20}"""
+_OF_TOTAL = rf"(?:\s{{0,20}}(?:/|of)\s{{0,20}}{_WHOLE})?"
+_NO_UNIT = r"(?![\w%]|\.\d|:\d\d| ?m?s\b)"
+_SCALED = r"(\d{1,12}(?:\.\d{1,3})?[kmgt]?)"
+_BAR_GLYPH = "[━╸╺─█]"
+
+_WORTH_READING = re.compile(r"loss|step|iter|epoch|batch|update|\d/ *[\d?]|\[\d\d:")
+_TQDM = re.compile(rf"(?<![\w.]){_SCALED}(?:/(?:{_SCALED}|\?)| ?[a-z]{{1,12}}) \[\d+:\d\d[:<,]")
+_DRAWN_BAR = re.compile(
+    rf"{_BAR_GLYPH} +{_SCALED}/{_SCALED}"  # Rich and Ultralytics
+    rf"|(?<![\w.])(\d{{1,12}})/(?:(\d{{1,12}})|unknown) (?:{_BAR_GLYPH}|\[[=>.]{{5}}|(?:- )?\d+s )"
+)
+_BEFORE_BAR = re.compile(r"\d%|\||" + _BAR_GLYPH)
+_YOLO_ROW = re.compile(rf"(?<!\S)(\d{{1,6}})/\d{{1,6}} +[\d.]{{1,8}}g +{_FLOAT} ")
+_NAMED_COUNTER = re.compile(
+    r"(?<![a-z_])(?<![a-z]/)(?<!per )(?<!micro )(?:train(?:er|ing)?[_/]|num_|cur(?:rent)?_)?"
+    r"(global[_ ]?steps?|steps?|iter(?:ation)?s?|itr?|(?:mini)?batch|updates?)"
+    rf"(?:_(?:idx|id|num)|/max_steps|\((?:train|val|test)\))?{_IS}{_WHOLE}{_OF_TOTAL}{_NO_UNIT}"
+)
+_EPOCH_AND_BATCH = re.compile(r"\[(\d{1,6}), +(\d{1,12})\] loss")
+_FRACTION = re.compile(
+    r"(\[ *)?(?<![\w./:-])(\d{1,12}) */ *(\d{1,12})(?![\w/]|\.\d| \d\d:\d\d:\d\d| ?[gm]i?b)"
+)
+_EPOCH = re.compile(
+    rf"(?<![a-z_])epoch(?:\([a-z]+\))?{_IS}(\d{{1,9}}(?:\.\d{{1,20}})?)(?:/(\d{{1,9}}))?"
+)
+_LOSS = re.compile(
+    rf"loss([a-z_/]{{0,30}}| train| ?\([a-z ]{{1,12}}\)){_IS}(?:tensor\()?{_FLOAT}(?![\w%])"
+)
+_LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
+_NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{_IS}-?(?:nan|inf)")
+_NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron then omits the loss
+
+_MAIN_LOSS = re.compile(r"(?:(?:train|training|total|lm|avg|mean|reduced|step)?[_/ ]?)*")
+_NO_TRAINING_LOSS = re.compile(
+    r"(?<![a-z])(?:e?val|test|dev(?![a-z])|best|min(?![a-z])|packet|scal|weight|coef)"
+)
+_WORD = r"(?<![\w/.-])(?:{})(?![\w/-]|\.\w)"
+_EVALUATION = re.compile(
+    _WORD.format(r"val|valid(?:at[a-z]+)?|eval(?:uat[a-z]+)?|test(?:ing)?|sanity|predict[a-z]*")
+)
+_OTHER_WORK = re.compile(
+    r"(?<![a-z])(?:(?:down|up)?load|sav(?:e|ing)|checkpoint|resum|restor|fetch|extract|generat"
+    r"|tokeniz|map\b|filter|(?:pre)?process|prepar|pack|convert|cach|captur|sampling|denois"
+    r"|infer|decod|prefill|compil|scann|index|build)"
+)
+_MONITOR = re.compile(
+    r"heartbeat|monitor|watchdog|keep-?alive|health|poll|retry|attempt|waiting|sleep|http/|request"
+)
+_TRAINING = re.compile(
+    r"(?<![a-z])(?:(?:pre)?train(?!\w*\.py)|epoch|fine-?tun|lr\b|learning.rate|grad|ppl|perplexity"
+    r"|reward|mfu|tflop|global.?step|consumed|samples ?(?:/|per) ?s)"
+)
+_STEP_LABEL = re.compile(r"(?:step|iter|iteration)s?\W*$")
+_LETTERS = re.compile(r"[a-z]{2}")
+_LAUNCHER_TAG = re.compile(r"^\S+ std(?:out|err) [pf] |\[[^\]]*\](?:<std...>)?|\([^)]*pid=[^)]*\)")
+_SCALES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_CURSOR_UP = "\x1b[A"  # ends each frame of a bar that is drawn inside another
+
+
+def read_progress(line: str) -> ProgressLine | None:
+    text = without_colours(line[:MAX_TEXT]).lower()
+    if not _WORTH_READING.search(text):
+        return None
+    loss = _loss(text)
+    named_epoch = _EPOCH.search(text)
+    epoch = float(named_epoch[1]) if named_epoch else None
+    if bar := _TQDM.search(text) or _DRAWN_BAR.search(text):
+        if row := _YOLO_ROW.search(text, 0, bar.start()):
+            epoch, loss = float(row[1]), Loss("", float(row[2]))
+        count: Count | None = _bar_count(text, bar, loss, nested=_CURSOR_UP in line)
+    else:
+        count = _line_count(text, named_epoch, loss)
+    if count is None:
+        # With no step beside it, a loss must be plainly the training loss, and not a setting.
+        plain = loss and (not loss.name or "train" in loss.name) and "train_runtime" not in text
+        evaluation = _EVALUATION.search(text, 0, max(text.find("loss"), 0))
+        return ProgressLine(None, loss, epoch) if plain and not evaluation else None
+    return ProgressLine(count, loss if count.work == "training" else None, epoch)
+
+
+def _loss(text: str) -> Loss | None:
+    """The main loss, whose name is empty; or else the first of its parts."""
+    found = None
+    for match in _LOSS.finditer(text):
+        before = _LOSS_PREFIX.search(text, max(match.start() - 40, 0), match.start())
+        word, prefix = before.groups("") if before else ("", "")
+        name = prefix + match[1]
+        if _NO_TRAINING_LOSS.search(name if prefix else f"{word} {name}"):
+            continue
+        if not _MAIN_LOSS.sub("", name):
+            found = "", match[2]
+            break
+        found = found or (name, match[2])
+    if found is None:
+        return Loss("", math.nan) if _NAN_ITERATIONS.search(text) else None
+    return Loss(found[0], float(found[1]), bool(_NAN_GRADIENTS.search(text)))
+
+
+def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -> Count:
+    step, *total = (number for number in bar.groups() if number)
+    label = _BEFORE_BAR.split(text[: bar.start()], maxsplit=1)[0].rstrip("0123456789")
+    work: Work
+    if _EVALUATION.search(label) or "b/s" in text:
+        work = "other"
+    elif loss:
+        work = "training"
+    elif _OTHER_WORK.search(label):
+        work = "other"
+    elif _TRAINING.search(label) or _STEP_LABEL.search(label):
+        work = "training"
+    else:
+        named = _LETTERS.search(_LAUNCHER_TAG.sub("", label))
+        work = "other" if named or nested else "unnamed"
+    name = "other bar" if work == "other" else "bar"
+    return Count(name, _scaled(step), _scaled(total[0]) if total else None, work)
+
+
+def _line_count(text: str, epoch: re.Match[str] | None, loss: Loss | None) -> Count | None:
+    if not (found := _counter(text, epoch)):
+        return None
+    name, start, step, total = found
+    work: Work
+    if _EVALUATION.search(text, 0, start):
+        work = "other"
+    elif loss:
+        work = "training"
+    elif _MONITOR.search(text):
+        return None
+    elif _OTHER_WORK.search(text, 0, start) or _EVALUATION.search(text) or _LOSS.search(text):
+        work = "other"
+    elif _TRAINING.search(text) and name not in ("steps", "iterations", "updates"):
+        work = "training"
+    elif name == "step":
+        alone = not _LETTERS.search(text.replace("step", ""))
+        work = "training" if alone else "unnamed"
+    elif total and name != "fraction":
+        work = "unnamed"
+    else:
+        return None
+    name = f"other {name}" if work == "other" else name
+    return Count(name, _whole(step), _whole(total) if total else None, work)
+
+
+def _counter(text: str, epoch: re.Match[str] | None) -> tuple[str, int, str, str | None] | None:
+    """The name, place, step and total of the likeliest of the line's counters."""
+    if named := min(_NAMED_COUNTER.finditer(text), key=_unlikeliness, default=None):
+        return named[1], named.start(2), named[2], named[3]
+    if pair := _EPOCH_AND_BATCH.search(text):
+        return "batch", pair.start(), pair[2], None
+    fractions = [
+        match
+        for match in _FRACTION.finditer(text)
+        if int(match[2]) <= int(match[3]) and not (epoch and match.start(2) == epoch.start(1))
+    ]
+    if fractions:
+        fraction = next((match for match in reversed(fractions) if match[1]), fractions[0])
+        return "fraction", fraction.start(), fraction[2], fraction[3]
+    if epoch and epoch[1].isdigit():
+        return "epoch", epoch.start(1), epoch[1], epoch[2]
+    return None
+
+
+def _unlikeliness(match: re.Match[str]) -> tuple[bool, bool, bool]:
+    name = match[1]
+    return not match[3], not name.startswith("global"), name not in ("step", "iter", "iteration")
+
+
+def _whole(number: str) -> int:
+    return int(number.replace(",", ""))
+
+
+def _scaled(number: str) -> int:
+    return min(round(float(number.rstrip("kmgt")) * _SCALES.get(number[-1], 1)), 10**15)

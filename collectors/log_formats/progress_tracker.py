@@ -1,0 +1,209 @@
+"""Follows the counters in one job's output, and tells which of them is its training step."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpuwhy.bounded import remember
+from gpuwhy.collectors.log_formats.custom import read_custom_progress
+from gpuwhy.collectors.log_formats.framing import Unframer
+from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, read_progress
+from gpuwhy.model.events import UserPattern
+from gpuwhy.model.progress import Divergence, Point, Progress
+
+# Of each poll, only the end is read: matching every line is hundreds of times slower than tailing.
+TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
+TAIL_LINES = 48
+MAX_COUNTERS = 256
+MOVES_TO_TAKE_OVER = 3
+
+
+@dataclass(eq=False, slots=True)
+class _Counter:
+    """One kind of line that counts, in one file."""
+
+    count: Count
+    epoch: float | None
+    training: bool
+    moves: int = 0
+    lead: int = 0  # its moves since the training counter's last
+    wraps: bool = False  # it has been seen to start again with a new epoch
+    seen_since_loss: bool = True
+
+
+class ProgressTracker:
+    """Is fed the end of what each of a job's files has gained, and then asked, once a poll."""
+
+    def __init__(self, patterns: Sequence[UserPattern] = ()) -> None:
+        self._patterns = [pattern for pattern in patterns if pattern.kind == "progress"]
+        self._open_lines: dict[str, bytes] = {}  # by file
+        self._counters: dict[tuple[str, str, int | None], _Counter] = {}
+        self._training: _Counter | None = None
+        # The counters read in this poll, each as it stood before; None for a new one.
+        self._before: dict[_Counter, tuple[int, float | None] | None] = {}
+        self._fallen: set[_Counter] = set()
+        self._losses = _Losses()
+        self._progress: Progress | None = None
+
+    def feed(self, file: str, tail: bytes) -> None:
+        """A `tail` of TAIL_BYTES or more is taken to begin in the middle of a line."""
+        if len(tail) < TAIL_BYTES:
+            lines = (self._open_lines.get(file, b"") + tail).splitlines(keepends=True)
+        else:
+            lines = tail.splitlines(keepends=True)[1:]
+        open_line = lines.pop() if lines and not lines[-1].endswith((b"\n", b"\r")) else b""
+        # A bar never ends its line, but is written whole. Any other may be cut inside a number.
+        redrawn = bool(open_line and lines and lines[-1].endswith(b"\r"))
+        remember(self._open_lines, file, open_line[-TAIL_BYTES:], MAX_COUNTERS)
+        self.read_lines(file, [*lines[-TAIL_LINES:], open_line] if redrawn else lines[-TAIL_LINES:])
+
+    def read_lines(self, file: str, lines: Sequence[bytes]) -> None:
+        for line in filter(None, map(self.read, _texts(lines))):
+            if line.counter:
+                self._count(file, line.counter, line.epoch)
+            if line.loss:
+                self._loss(line, line.loss)
+
+    def read(self, text: str) -> ProgressLine | None:
+        for pattern in self._patterns:
+            if pattern.contains in text and (line := read_custom_progress(pattern, text)):
+                return line
+        return read_progress(text)
+
+    def progress(self) -> Progress | None:
+        """Ends the poll. None until the output has shown any counter or loss."""
+        losses, old = self._losses, self._progress or Progress()
+        if not self._before and not losses.reported:
+            return self._progress
+        moved = {
+            counter: before
+            for counter, before in self._before.items()
+            if before and (counter in self._fallen or before != (counter.count.step, counter.epoch))
+        }
+        self._choose(list(moved))
+        new_loss = self._progress is not None and losses.value not in (None, old.loss)
+        new = replace(
+            old,
+            loss=losses.value,
+            divergence=losses.divergence,
+            moves=old.moves + bool(moved or new_loss),
+            interruptions=old.interruptions + any(not counter.training for counter in moved),
+        )
+        if training := self._training:
+            name, step, total, _ = training.count
+            identity = zlib.crc32(f"{name} {total}".encode())
+            new = replace(new, step=step, total=total, counter=identity)
+            if training in moved:
+                new = self._advanced(new, training, *moved[training])
+        self._before, self._fallen, losses.reported, self._progress = {}, set(), False, new
+        return new
+
+    def _count(self, file: str, count: Count, epoch: float | None) -> None:
+        key = file, count.name, count.total
+        counter = self._counters.pop(key, None)
+        if counter is None:
+            counter = _Counter(count, epoch, training=False)
+            self._before[counter] = None
+        remember(self._counters, key, counter, MAX_COUNTERS)
+        step, again = counter.count.step, counter in self._before
+        self._before.setdefault(counter, (step, counter.epoch))
+        counter.training |= count.work == "training"
+        counter.seen_since_loss = True
+        if count.step < step:
+            new_epoch = (epoch or 0) > (counter.epoch or 0)
+            if not new_epoch and count.step > step // 2 and (again or count.step == step - 1):
+                return  # another rank, a little behind
+            counter.wraps |= new_epoch
+            self._fallen.add(counter)
+        counter.count, counter.epoch = count, counter.epoch if epoch is None else epoch
+        if counter.training and self._training is None:
+            self._training = counter
+
+    def _loss(self, line: ProgressLine, loss: Loss) -> None:
+        if line.counter and line.counter.name != "epoch":
+            self._losses.add(loss, Point(line.counter.step, line.epoch))
+            return
+        # A loss on a line of its own shows that the longest bar beside it is training.
+        seen = [one for one in self._counters.values() if one.seen_since_loss]
+        beside = [one for one in seen if one.count.work != "other" and one.count.name != "epoch"]
+        if beside and not any(one.training for one in beside):
+            longest = max(beside, key=lambda one: one.count.total or 0)
+            longest.training = True
+            self._training = self._training or longest
+        for one in seen:
+            one.seen_since_loss = False
+        step = self._training.count.step if self._training in beside and self._training else None
+        self._losses.add_apart(loss, Point(step, line.epoch))
+
+    def _choose(self, moved: Sequence[_Counter]) -> None:
+        """Of several counters of training, the one that moves most often is the step."""
+        for counter in moved:
+            counter.moves, counter.lead = counter.moves + 1, counter.lead + 1
+        current = self._training
+        if current and current not in moved:
+            enough = MOVES_TO_TAKE_OVER if current.moves else 1
+            rivals = (one for one in moved if one.training and one.lead >= enough)
+            self._training = next(rivals, current)
+        if self._training in moved:
+            for counter in self._counters.values():
+                counter.lead = 0
+
+    def _advanced(
+        self, progress: Progress, counter: _Counter, step: int, epoch: float | None
+    ) -> Progress:
+        made, total = counter.count.step - step, counter.count.total
+        epochs = int((counter.epoch or 0) - (epoch or 0)) if counter.wraps else 0
+        if epochs > 0 and total:
+            made += epochs * total
+            progress = replace(progress, interruptions=progress.interruptions + 1)
+        elif epochs or counter in self._fallen or step == 0:  # from 0, it may be a resumption
+            return replace(progress, jumps=progress.jumps + 1)
+        return replace(progress, steps_made=(progress.steps_made + max(made, 0)) % 2**62)
+
+
+class _Losses:
+    """The last loss, and since when none has been finite."""
+
+    def __init__(self) -> None:
+        self.value: float | None = None
+        self.divergence: Divergence | None = None
+        self.reported = False
+        self._name: str | None = None  # of the loss that is printed apart from the step
+        self._last: Point | None = None
+        self._last_good: Point | None = None
+
+    def add(self, loss: Loss, point: Point) -> None:
+        repeated = point == self._last and point.step is not None  # a redraw, or another rank
+        self._last, self.reported = point, True
+        if not loss.diverged:
+            self.value, self.divergence = loss.value, None
+            if not loss.nan_gradients:
+                self._last_good = point
+        elif self.divergence is None:
+            self.value, self.divergence = None, Divergence(point, self._last_good, 1, loss.masked)
+        elif not repeated:
+            self.divergence = replace(self.divergence, reports=self.divergence.reports + 1)
+
+    def add_apart(self, loss: Loss, point: Point) -> None:
+        if self._name is None or not loss.name:
+            self._name = loss.name
+        if loss.name != self._name:
+            return
+        last = self._last
+        if point.step is None and last and last.step is not None and last.epoch != point.epoch:
+            # Two losses with no step between them were held in a buffer, so the step is too late.
+            early = replace(last, step=None)
+            if self._last_good == last:
+                self._last_good = early
+            if self.divergence and self.divergence.first == last:
+                self.divergence = replace(self.divergence, first=early)
+        self.add(loss, point)
+
+
+def _texts(lines: Sequence[bytes]) -> Iterator[str]:
+    for line in lines:
+        if line.startswith(b'{"log":"'):
+            frames = Unframer().unframe(line, 0)[-TAIL_LINES // 4 :]
+            yield from (frame.text for frame in frames)
+        elif len(line) > 4:
+            yield line.decode(errors="replace")
