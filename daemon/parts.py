@@ -19,7 +19,7 @@ COLLECTORS = (
     CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested}),
     # Without persistence mode, NVML takes seconds to wake each GPU.
     CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
-    CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval), stale_jobs),
+    CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs), stale_jobs),
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),

@@ -28,10 +28,12 @@ _PRIVILEGES = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 class JobCollector:
     """Groups the GPUs' processes into jobs, samples their activity, and finds their logs."""
 
-    def __init__(self, procfs: str, discover: bool, slow_interval: float) -> None:
+    def __init__(
+        self, procfs: str, discover: bool, slow_interval: float, sysfs: str = "/sys"
+    ) -> None:
         self._table = ProcessTable(procfs.rstrip("/"))
         self._identifier = Identifier(self._table)
-        self._discover = discover
+        self._discover, self._slow_interval, self._sysfs = discover, slow_interval, sysfs
         period = min(slow_interval / _SAMPLES_A_SLOW_INTERVAL, _LONGEST_SAMPLE_SECONDS)
         self._sample_gap = period * 0.9  # a poll that comes a little early still counts
         self._longest_trace_wait = slow_interval * _SLOW_INTERVALS_A_TRACE
@@ -39,6 +41,7 @@ class JobCollector:
         self._placement = Placement()
         self._jobs: dict[str, TrackedJob] = {}
         self._job_of: dict[int, TrackedJob] = {}
+        self._just_ended: list[Job] = []  # given once more, with what their end told
         self._ended: set[int] = set()  # NVML lists a process for a while after its end
         self._absent: dict[int, bool] = {}  # not in /proc; True once that is no passing race
         self._refused: set[int] = set()
@@ -52,7 +55,7 @@ class JobCollector:
         if self._discover:
             for job in self._jobs.values():
                 job.notice_redirection(now)
-        if moved or sampling or self._absent or self._traces_due(now):
+        if moved or sampling or self._absent or self._just_ended or self._traces_due(now):
             try:
                 self._refresh(now, moved or bool(self._absent), sampling)
             finally:
@@ -80,7 +83,10 @@ class JobCollector:
                     changed.add(job)
         for job in changed:
             if job.members:
-                job.rebuild()
+                job.rebuild(self._table)
+                job.review(self._table, now, self._slow_interval)
+        gone = (job.last_state() for job in changed if job.job.job_id not in self._jobs)
+        self._just_ended = list(filter(None, gone))
         if self._discover:
             self._trace(now)
         self._last = self._publish()
@@ -156,7 +162,7 @@ class JobCollector:
             ):
                 job_id = variant
         if job_id not in self._jobs:
-            self._jobs[job_id] = TrackedJob(job_id, member, now)
+            self._jobs[job_id] = TrackedJob(job_id, member, now, self._sysfs)
         self._job_of[process.pid] = self._jobs[job_id]
         self._jobs[job_id].add(member, now)
         return member
@@ -177,6 +183,7 @@ class JobCollector:
     def _publish(self) -> Poll:
         unseen = [pid for pid, lasting in self._absent.items() if lasting]
         jobs = [job.job for job in self._jobs.values()] + [self._unseen_job(p) for p in unseen]
+        jobs += self._just_ended
         outputs = tuple(output for job in self._jobs.values() for output in job.found.outputs)
         return Poll(
             {"jobs": tuple(jobs), "job_files": outputs},

@@ -76,7 +76,7 @@ class Identifier:
         if parent and nesting < _MAX_NESTING and not adopted(process, parent):
             if self._started_by_lightning(process, parent):
                 return self._lightning(process, parent, self.identify(parent, nesting + 1))
-            if process.spawned or _forked(process, parent):
+            if process.spawned or process.is_part_of(parent):
                 return self._spawn(process, parent, self.identify(parent, nesting + 1))
         scheme = scheme_of(process.env)
         return self._launched(process, scheme) if scheme else self._alone(process, parent)
@@ -200,9 +200,8 @@ class Identifier:
 
     def _spawn(self, process: Process, parent: Process, head: Identity) -> Identity:
         """mp.spawn passes the rank through a pipe, but starts its processes in order."""
-        siblings = [
-            peer.pid for peer in self._siblings(parent, "spawn" if process.spawned else "fork")
-        ]
+        kind = "spawn" if process.spawned or process.title else "fork"
+        siblings = [peer.pid for peer in self._siblings(parent, kind)]
         if len(siblings) < 2 or process.pid not in siblings:
             return replace(head, top=process.stat, head=parent.pid, head_rank=None)
         # A parent that has a rank stands for its node, as under srun with one task a node.
@@ -222,8 +221,8 @@ class Identifier:
         if (parent.pid, kind) not in self._siblings_of:
             alike = {
                 "lightning": lambda child: "LOCAL_RANK" in child.env and _own_rank(child, parent),
-                "spawn": lambda child: child.spawned,
-                "fork": lambda child: _forked(child, parent),
+                "spawn": lambda child: child.spawned or bool(child.title),
+                "fork": lambda child: child.forked_from(parent),
             }[kind]
             self._siblings_of[parent.pid, kind] = list(filter(alike, self._table.children(parent)))
         return self._siblings_of[parent.pid, kind]
@@ -231,11 +230,6 @@ class Identifier:
 
 def _own_rank(child: Process, parent: Process) -> bool:
     return child.env["LOCAL_RANK"] != parent.env.get("LOCAL_RANK")
-
-
-def _forked(process: Process, parent: Process) -> bool:
-    same_image = process.stat.image == parent.stat.image != 0
-    return same_image and parent.is_python and process.program == parent.program
 
 
 def _job_id(env: Mapping[str, str], prefix: str, *parts: object) -> str:

@@ -4,6 +4,7 @@ import pwd
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import psutil
 
@@ -13,6 +14,7 @@ from gpuwhy.collectors.jobs.procfs import (
     UNREADABLE,
     Stat,
     field,
+    link,
     numbers,
     psutil_process,
     read,
@@ -25,6 +27,17 @@ _SPAWNED = "multiprocessing"
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _SAFE_PROGRAM = re.compile(r"[\w.+-]{1,63}", re.ASCII)
 _PYTHON_LAUNCHERS = ("accelerate", "deepspeed", "horovodrun", "torchrun")
+# Arguments hold secrets, so no more than this is kept of them.
+_SUBCOMMANDS = ("", "dev", "edit", "run", "serve", "vllm-serve")
+_TITLE = re.compile(r"^[\w.:+-]{1,32} ?", re.ASCII)
+
+
+class _Command(NamedTuple):
+    program: str
+    python: bool
+    entry: str
+    subcommand: str
+    title: str
 
 
 class Process:
@@ -70,44 +83,76 @@ class Process:
         return parse_container(read(f"{self.folder}/cgroup", CGROUP_BYTES))
 
     @cached_property
-    def _command(self) -> tuple[str, bool]:
+    def _command(self) -> _Command:
         words = (read(f"{self.folder}/cmdline") or b"").decode(errors="replace").split("\0")
-        python = bool(_PYTHON.fullmatch(words[0].rpartition("/")[2]))
-        program = _python_program(words[1:]) if python else ""
+        entry, rest, title = words[0].rpartition("/")[2], words[1:], ""
+        program, python = "", bool(_PYTHON.fullmatch(entry))
+        if python:
+            program, entry, rest = _python_program(rest)
+        elif not any(rest):  # a title is one word, whatever spaces it holds
+            executable = link(f"{self.folder}/exe") or ""
+            python = bool(_PYTHON.match(executable.rpartition("/")[2]))
+            title = "".join(_TITLE.findall(words[0])) if python or "::" in words[0] else ""
         if not _SAFE_PROGRAM.fullmatch(program):
             program = re.sub(r"[^\w.+-]", "_", self.stat.name, flags=re.ASCII)
-        return program, python
+        first = rest[0] if rest else ""
+        subcommand = first if first in _SUBCOMMANDS else "other"
+        entry = entry if _SAFE_PROGRAM.fullmatch(entry) else ""
+        return _Command(program, python, entry, subcommand, title)
 
     @property
     def program(self) -> str:
         """The executable, or the script or module that Python runs."""
-        return self._command[0]
+        return self._command.program
+
+    @property
+    def command(self) -> tuple[str, str]:
+        """The module, script or executable in full, and its subcommand: `other` if not listed."""
+        return self._command.entry, self._command.subcommand
+
+    @property
+    def title(self) -> str:
+        """The start of what it has put in place of its command line, as with setproctitle."""
+        return self._command.title
 
     @property
     def is_python(self) -> bool:
-        return self._command[1]
+        return self._command.python
 
     @property
     def spawned(self) -> bool:
         """Started by multiprocessing's `spawn` method."""
-        return self._command == (_SPAWNED, True)
+        return self.is_python and self.program == _SPAWNED
+
+    def forked_from(self, parent: "Process") -> bool:
+        same_image = self.stat.image == parent.stat.image != 0
+        return same_image and parent.is_python and self.program == parent.program
+
+    def is_part_of(self, parent: "Process") -> bool:
+        """Whether it runs its parent's program. Under a title, only the session hints at that."""
+        titled = bool(self.title) and self.stat.session == parent.stat.session
+        return self.forked_from(parent) or (parent.is_python and (self.spawned or titled))
 
 
-def _python_program(arguments: list[str]) -> str:
+def _python_program(arguments: list[str]) -> tuple[str, str, list[str]]:
+    """The name that may be shown, the module or script, and its arguments."""
     words = iter(arguments)
     for word in words:
         if word == "-c":
-            return _SPAWNED if next(words, "").startswith("from multiprocessing.spawn ") else ""
+            spawned = next(words, "").startswith("from multiprocessing.spawn ")
+            return _SPAWNED if spawned else "", "", []
         if word == "-m":
-            return next(words, "")
+            module = next(words, "")
+            return module, module, list(words)
         if word in ("-W", "-X"):
             next(words, "")
         elif not word.startswith("-"):
             script = word.rpartition("/")[2]
-            return script if script.endswith(".py") or script in _PYTHON_LAUNCHERS else ""
+            shown = script.endswith(".py") or script in _PYTHON_LAUNCHERS
+            return script if shown else "", script, list(words)
         elif not re.fullmatch(r"-[BbEIOPqSsuv]+|-[WX].+", word):
             break  # what follows may be an argument
-    return ""
+    return "", "", []
 
 
 @lru_cache(maxsize=256)

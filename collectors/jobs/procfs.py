@@ -1,12 +1,15 @@
 """The way into /proc under a given root: psutil, and single reads for what it does not give."""
 
 import os
-import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import psutil
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+MAX_DESCRIPTORS = 4096  # that are looked at in one process
 _PAGE = 4096
 # psutil raises the last three where a kernel or a sandbox leaves a file of /proc out, or empty.
 UNREADABLE = (psutil.Error, OSError, ValueError, AttributeError, RuntimeError)
@@ -130,11 +133,26 @@ def read_stat(procfs: str, pid: int) -> Stat | None:
         return None
 
 
-def listening_sockets(process_folder: str, port: int) -> list[str]:
-    """As the links of descriptors name them. Listeners come first in the kernel's tables."""
-    tables = (read(f"{process_folder}/net/{name}", 64 << 10) or b"" for name in ("tcp", "tcp6"))
-    row = re.compile(rb": \w+:%04X \S+ 0A(?: +\S+){5} +(\d+)" % port)
-    return [f"socket:[{int(inode)}]" for table in tables for inode in row.findall(table)]
+def held_sockets(process_folder: str) -> set[str]:
+    """As the links of descriptors name them."""
+    held = sorted(numbers(f"{process_folder}/fd"))[:MAX_DESCRIPTORS]
+    targets = (link(f"{process_folder}/fd/{descriptor}") or "" for descriptor in held)
+    return {target for target in targets if target.startswith("socket:")}
+
+
+def listening_sockets(process_folder: str) -> dict[str, int]:
+    """The port of each TCP listener in a process's network namespace, by its link's name."""
+    found = {}
+    for table in ("tcp", "tcp6"):
+        # Listeners come first in the kernel's tables, so the connections need not be read.
+        for row in takewhile(lambda row: row[3] == "0A", _socket_rows(process_folder, table)):
+            found[f"socket:[{row[9]}]"] = int(row[1][-4:], 16)
+    return found
+
+
+def _socket_rows(process_folder: str, table: str) -> Iterator[list[str]]:
+    with suppress(OSError), open(f"{process_folder}/net/{table}", encoding="ascii") as lines:
+        yield from map(str.split, islice(lines, 1, None))
 
 
 def read_descriptor_info(path: str, folder: int | None = None) -> DescriptorInfo | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpuwhy.collectors.jobs.launchers import LAUNCHERS
 from gpuwhy.collectors.jobs.processes import SHELLS, Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import (
+    MAX_DESCRIPTORS,
     DescriptorInfo,
     is_file,
     link,
@@ -22,7 +23,6 @@ from gpuwhy.collectors.jobs.procfs import (
 )
 
 MAX_HOPS = 8
-MAX_DESCRIPTORS = 4096  # of one process that may be reading a pipe
 _TERMINAL_MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 # They copy a terminal to a file, even when a shell runs in it.
 _RECORDERS = frozenset(
@@ -178,7 +178,7 @@ class Tracer:
             srun
             for srun in self._sruns
             if srun.uid == worker.uid
-            and not self._open(srun).keys().isdisjoint(listening_sockets(srun.folder, port))
+            and port in map(listening_sockets(srun.folder).get, self._open(srun))
         ]
 
     def _inputs(self) -> dict[str, list[int]]:

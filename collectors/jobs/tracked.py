@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 
 from gpuwhy.collectors.jobs.discovery import JobOutputs, discover, stream_targets
-from gpuwhy.collectors.jobs.on_demand import works_on_demand
+from gpuwhy.collectors.jobs.on_demand import listens, works_on_demand
+from gpuwhy.collectors.jobs.oom import OomCounter
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
 from gpuwhy.collectors.jobs.setup import read_setup
@@ -19,11 +20,14 @@ _SAME_LAUNCH_TICKS = 2 * TICKS_PER_SECOND
 class TrackedJob:
     """A running job, with its processes and output files."""
 
-    def __init__(self, job_id: str, first: Member, now: float) -> None:
+    def __init__(self, job_id: str, first: Member, now: float, sysfs: str) -> None:
         self.members: dict[int, Member] = {}
         self.uid = first.process.uid
         self.cpu_seconds = 0.0
         self.found = JobOutputs()
+        self._oom = OomCounter(sysfs)
+        self._regrouped = True
+        self._next_review = now
         user = printable(user_name(self.uid), 64)
         self.job = Job(job_id, user, "", (), setup=read_setup(first.process))
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -33,10 +37,13 @@ class TrackedJob:
 
     def add(self, member: Member, now: float) -> None:
         self.members[member.process.pid] = member
+        self._oom.add(member.process)
+        self._regrouped, self._next_review = True, now
         self._changed = self._next_trace = now
 
     def remove(self, pid: int, now: float) -> None:
         del self.members[pid]
+        self._oom.update()
         self._next_trace = now
 
     def launched_with(self, new: Member) -> bool:
@@ -51,7 +58,7 @@ class TrackedJob:
             _of_another_run(member, new) for member in self.members.values()
         )
 
-    def rebuild(self) -> None:
+    def rebuild(self, table: ProcessTable) -> None:
         members = list(self.members.values())
         workers, world_size = build_workers(members)
         # A first process that starts the other ranks does not know by what they were launched.
@@ -60,11 +67,28 @@ class TrackedJob:
             self.job,
             launcher=identity.launcher,
             name=identity.name,
-            on_demand=works_on_demand(identity.name, members[0].process.program),
             workers=workers,
             world_size=world_size,
             cpu_seconds=self.cpu_seconds,
+            oom_kills=self._oom.kills,
         )
+        # Only when it grows: what is left of a job is still that job.
+        if self._regrouped:
+            self._regrouped = False
+            self.job = replace(self.job, on_demand=works_on_demand(table, members))
+
+    def review(self, table: ProcessTable, now: float, slow_interval: float) -> None:
+        """Reads what belongs to the slow tier, if that is due."""
+        if now >= self._next_review:
+            self._next_review = now + slow_interval
+            self._oom.update()
+            listening = listens(table, self.job, list(self.members.values()))
+            self.job = replace(self.job, listens=listening, oom_kills=self._oom.kills)
+
+    def last_state(self) -> Job | None:
+        """Once its processes have gone: the job as it was, if their end has added to it."""
+        ended = replace(self.job, oom_kills=self._oom.kills)
+        return None if ended == self.job else ended
 
     def notice_redirection(self, now: float) -> None:
         targets = stream_targets([member.process for member in self.members.values()])

@@ -73,7 +73,9 @@ class Scene:
                 child.communicate()
 
     def restart(self, procfs="/proc", discover=True):
-        self.source = JobCollector(str(procfs), discover, slow_interval=1)
+        self.source = JobCollector(
+            str(procfs), discover, slow_interval=1, sysfs=str(self.folder / "sys")
+        )
 
     def start(self, command=SLEEP, env=(), **options):
         """A text is run by the shell."""

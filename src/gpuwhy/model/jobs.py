@@ -45,6 +45,8 @@ class Job:
     cpu_seconds: float = 0.0  # since the agent first saw it
     setup: JobSetup = field(default_factory=JobSetup)
     on_demand: bool = False  # a notebook or a server, which idles between requests
+    listens: bool = False  # it has a TCP port open, and is no distributed launch
+    oom_kills: int = 0  # in its cgroups, by any out-of-memory killer, since it was first seen
 
     @property
     def gpus(self) -> tuple[int, ...]:
