@@ -1,10 +1,13 @@
-"""An operator's request that the agent let go of the GPUs, for a reset or a driver upgrade.
+"""An operator's requests: to let go of the GPUs for a reset or an upgrade, or to clear a finding.
 
-It is a file in the state folder, so it holds across a restart of the agent. Its deadline is on the
-monotonic clock of one boot: a reboot ends it, and a step of the wall clock does not.
+Each is a JSON file in the state folder, so it holds across a restart of the agent, and has its
+`version` and `boot_id`: a reboot ends it. `release.json` adds `until`, on the monotonic clock,
+which a step of the wall clock does not move. `clear-ID.json` adds the finding's `id` and `signs`;
+the agent removes it once its checkpoint holds the effect.
 """
 
 import json
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +15,18 @@ from pathlib import Path
 from gpuwhy.atomic import replace_file
 from gpuwhy.collectors.boot import boot_id
 from gpuwhy.collectors.protocol import Context, Poll
+from gpuwhy.decoding import Invalid, decode, encode
+from gpuwhy.model.faults import ClearRequest
 
 VERSION = 1
 _REQUEST = "release.json"
 _CONFIRMATION = "released"
+_CLEAR = "clear-"
+_MAX_BYTES = 1 << 20
 
 
 class RequestCollector:
-    """Reads the request, and confirms it once NVML has been let go of."""
+    """Reads the requests, and confirms a release once NVML has been let go of."""
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
@@ -28,7 +35,10 @@ class RequestCollector:
         released = context.snapshot.driver.state == "released"
         if released != is_confirmed(self._state_dir):
             confirm(self._state_dir, released)
-        return Poll({"release_requested": is_requested(self._state_dir)})
+        folder = self._state_dir
+        return Poll(
+            {"release_requested": is_requested(folder), "clear_requests": clear_requests(folder)}
+        )
 
 
 def request(state_dir: Path, seconds: float) -> None:
@@ -60,3 +70,35 @@ def confirm(state_dir: Path, released: bool) -> None:
 
 def is_confirmed(state_dir: Path) -> bool:
     return (state_dir / _CONFIRMATION).exists()
+
+
+def request_clear(state_dir: Path, clear: ClearRequest) -> None:
+    content = {"version": VERSION, "boot_id": boot_id(), **encode(clear)}
+    replace_file(_clear_path(state_dir, clear.id), json.dumps(content).encode(), mode=0o644)
+
+
+def clear_requests(state_dir: Path) -> tuple[ClearRequest, ...]:
+    """Those of this boot that can be read."""
+    found = []
+    with suppress(OSError):
+        for name in sorted(n for n in os.listdir(state_dir) if n.startswith(_CLEAR)):
+            with suppress(OSError, Invalid, ValueError, LookupError, TypeError):
+                with open(state_dir / name, "rb") as file:
+                    content = json.loads(file.read(_MAX_BYTES))
+                current = content["version"] == VERSION and content["boot_id"] == boot_id()
+                if current and name == f"{_CLEAR}{content['id']}.json":
+                    found.append(decode(ClearRequest, content, limited=False))
+    return tuple(found)
+
+
+def is_clearing(state_dir: Path, finding_id: str) -> bool:
+    return _clear_path(state_dir, finding_id).exists()
+
+
+def confirm_clear(state_dir: Path, finding_id: str) -> None:
+    with suppress(OSError):
+        _clear_path(state_dir, finding_id).unlink()
+
+
+def _clear_path(state_dir: Path, finding_id: str) -> Path:
+    return state_dir / f"{_CLEAR}{finding_id}.json"

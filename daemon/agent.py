@@ -21,6 +21,7 @@ from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow, Publisher
 from gpuwhy.errors import UserError
 from gpuwhy.log import log
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
 
 _INHERITED_SOCKET = "GPUWHY_LISTEN_FD"
@@ -45,10 +46,14 @@ class Agent:
         return self._server.url
 
     def run(
-        self, feed: Feed, outputs: Sequence[OutputRow], restored: Sequence[Finding] = ()
+        self,
+        feed: Feed,
+        outputs: Sequence[OutputRow],
+        restored: Sequence[Finding] = (),
+        ended_signs: Sequence[Sign] = (),
     ) -> int:
-        """`restored` are the findings that were open when the agent last ran."""
-        pipeline = Pipeline(self.config.settings, restored)
+        """The findings that were open when the agent last ran, and the signs that had ended."""
+        pipeline = Pipeline(self.config.settings, restored, ended_signs)
         served = OutputRow("metrics", lambda: self._metrics), OutputRow("web", lambda: self._web)
         publisher = Publisher([*served, *outputs])
 

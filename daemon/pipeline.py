@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.state import (
 )
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.errors import internal_error
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding
 from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
@@ -21,10 +22,12 @@ from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 class Pipeline:
     """Diagnoses each snapshot, and keeps the recent ones for recordings."""
 
-    def __init__(self, settings: Settings, restored: Sequence[Finding] = ()) -> None:
-        """`restored` are the findings that were open before a restart."""
+    def __init__(
+        self, settings: Settings, restored: Sequence[Finding] = (), ended_signs: Sequence[Sign] = ()
+    ) -> None:
+        """The findings that were open before a restart, and the signs that had been ended."""
         self._errors: list[Exception] = []
-        self._engine = Engine(settings, self._errors.append, restored)
+        self._engine = Engine(settings, self._errors.append, restored, ended_signs)
         self._diagnosis = Diagnosis()
         self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
         self._settings = settings

@@ -5,6 +5,7 @@ import pkgutil
 
 from gpuwhy.diagnosis import rules
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
+from gpuwhy.model.faults import RECOVERY
 from gpuwhy.model.findings import Finding
 
 _FILES = [
@@ -27,4 +28,7 @@ def remedy(finding: Finding) -> str:
     if finding.pids:
         text = text.replace("--pid PID", f"--pid {finding.pids[0]}")
         text = text.replace("kill PID", "kill " + " ".join(map(str, finding.pids)))
+    # One that came from a log alone has no start, and is open nowhere.
+    if finding.since and any(sign.lasts and sign.name != RECOVERY for sign in finding.signs):
+        text += f" If this finding outlasts the repair, run `sudo gpuwhy clear {finding.id}`."
     return f"{finding.advice} {text}".strip()

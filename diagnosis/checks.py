@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 
 from gpuwhy.diagnosis.rules.topology import (
-    behind_acs,
-    behind_iommu,
     claim_false_p2p,
     gpu_names,
     has_nvswitch,
     is_virtual,
+    keeps_its_width,
     lack_p2p,
     nvlinked,
     p2p_setting,
     pcie_p2p_users,
     slot_of,
+    through_acs,
+    through_iommu,
+    uses_pcie,
 )
 from gpuwhy.model.findings import Check
 from gpuwhy.model.jobs import Job
@@ -27,6 +29,8 @@ _NO_GPUS = "no GPU could be read"
 def host_checks(snapshot: Snapshot) -> tuple[Check, ...]:
     checks = [_machine(snapshot)]
     for name, check in (
+        ("GPU count", _gpu_count),
+        ("Recovery", _recovery),
         ("P2P", _p2p),
         ("IOMMU", _iommu),
         ("ACS", _acs),
@@ -46,6 +50,35 @@ def _machine(snapshot: Snapshot) -> Check:
     if virtual is None:
         return Check("Machine", "unknown", "nothing says whether it is virtual")
     return Check("Machine", "fine", "a virtual machine" if virtual else "bare metal")
+
+
+def _gpu_count(snapshot: Snapshot, name: str) -> Check:
+    on_bus = snapshot.host.pci_gpus if snapshot.host else {}
+    if not on_bus:
+        return Check(name, "unknown", "sysfs shows no NVIDIA GPU to compare the driver's with")
+    uses = list(on_bus.values())
+    ours, counted = uses.count("ours"), sum(not gpu.lost for gpu in snapshot.gpus)
+    if counted < ours:
+        return Check(name, "problem", f"the driver has {counted} of the {ours} on the PCI bus")
+    if hidden := uses.count("hidden"):
+        return Check(
+            name, "unknown", f"{hidden} of {len(uses)} are hidden from this container or job"
+        )
+    return Check(name, "fine", f"the driver has all {ours} on the PCI bus")
+
+
+def _recovery(snapshot: Snapshot, name: str) -> Check:
+    actions = [gpu.health.recovery if gpu.health else None for gpu in snapshot.gpus]
+    asking = [
+        gpu
+        for gpu, action in zip(snapshot.gpus, actions, strict=True)
+        if gpu.reset_required or action not in (None, "none")
+    ]
+    if asking:
+        return Check(name, "problem", f"the driver asks for {gpu_names(asking)} to be recovered")
+    if None in actions:
+        return Check(name, "unknown", "the driver does not say")
+    return Check(name, "fine", "the driver asks for none")
 
 
 def _p2p(snapshot: Snapshot, name: str) -> Check:
@@ -69,12 +102,20 @@ def _p2p(snapshot: Snapshot, name: str) -> Check:
 def _why_harmless(snapshot: Snapshot) -> str:
     if is_virtual(snapshot):
         return "a virtual machine needs it"
-    return "" if pcie_p2p_users(snapshot.gpus) else "no GPU pair uses PCIe P2P"
+    in_use = pcie_p2p_users(snapshot.gpus) or any(map(has_nvswitch, snapshot.gpus))
+    return "" if in_use else "no GPU pair uses PCIe P2P"
+
+
+def _when_it_matters(snapshot: Snapshot) -> str:
+    return (
+        "if this is bare metal" if is_virtual(snapshot) is None else "for RDMA; no adapter was seen"
+    )
 
 
 def _iommu(snapshot: Snapshot, name: str) -> Check:
-    if gpus := behind_iommu(snapshot):
-        return Check(name, "problem", f"translates PCIe P2P between {gpu_names(gpus)}")
+    gpus, traffic = through_iommu(snapshot)
+    if gpus:
+        return Check(name, "problem", f"translates {traffic}")
     slots = [slot_of(snapshot, gpu) for gpu in snapshot.gpus]
     if unread := [slot.iommu_unknown for slot in slots if slot.iommu is None]:
         return Check(name, "unknown", unread[0])
@@ -83,34 +124,51 @@ def _iommu(snapshot: Snapshot, name: str) -> Check:
         return Check(name, "fine", " and ".join(modes))
     if harmless := _why_harmless(snapshot):
         return Check(name, "fine", f"translating, but {harmless}")
-    return Check(name, "unknown", "translating, which matters if this is bare metal")
+    return Check(name, "unknown", f"translating, which matters {_when_it_matters(snapshot)}")
 
 
 def _acs(snapshot: Snapshot, name: str) -> Check:
-    if gpus := behind_acs(snapshot):
-        return Check(name, "problem", f"redirects PCIe P2P between {gpu_names(gpus)}")
+    gpus, traffic = through_acs(snapshot)
+    if gpus:
+        return Check(name, "problem", f"redirects {traffic}")
     slots = [slot_of(snapshot, gpu) for gpu in snapshot.gpus]
     if all(slot.acs_bridges == () for slot in slots):
-        return Check(name, "fine", "no upstream bridge redirects")
+        return Check(name, "fine", "no PCIe switch redirects")
     if harmless := _why_harmless(snapshot):
         return Check(name, "fine", f"does not matter here: {harmless}")
     unread = [slot.acs_unknown for slot in slots if slot.acs_bridges is None]
-    return Check(name, "unknown", unread[0] if unread else "on, which matters on bare metal")
+    return Check(
+        name, "unknown", unread[0] if unread else f"on, which matters {_when_it_matters(snapshot)}"
+    )
 
 
 def _pcie_width(snapshot: Snapshot, name: str) -> Check:
+    gpus = list(filter(uses_pcie, snapshot.gpus))
+    if not gpus:
+        return Check(name, "fine", "the GPU does not reach its CPU by PCIe")
     narrow = [
         gpu
-        for gpu in snapshot.gpus
+        for gpu in gpus
         if 0 < (gpu.card.pcie_max_width or 0) < (slot_of(snapshot, gpu).card_width or 0)
     ]
     if narrow:
         lanes = f"x{narrow[0].card.pcie_max_width} of x{slot_of(snapshot, narrow[0]).card_width}"
         return Check(name, "problem", f"the slot gives {gpu_names(narrow)} only {lanes}")
-    widths = {gpu.card.pcie_max_width for gpu in snapshot.gpus}
-    if None in widths:
+    widths = [(gpu.health.pcie_width or 0) if gpu.health else 0 for gpu in gpus]
+    short = [
+        (g, w) for g, w in zip(gpus, widths, strict=True) if 0 < w < (g.card.pcie_max_width or 0)
+    ]
+    if short:
+        first, width = short[0]
+        lanes = (
+            f"{gpu_names([gpu for gpu, _ in short])} at x{width} of x{first.card.pcie_max_width}"
+        )
+        if keeps_its_width(snapshot, first):
+            return Check(name, "problem", lanes)
+        return Check(name, "unknown", f"{lanes}, which is a fault only if it stays so under load")
+    if not all(widths) or not all(gpu.card.pcie_max_width for gpu in gpus):
         return Check(name, "unknown", "the driver does not say")
-    return Check(name, "fine", " and ".join(sorted(f"x{width}" for width in widths)))
+    return Check(name, "fine", " and ".join(f"x{width}" for width in sorted(set(widths))))
 
 
 def _network(snapshot: Snapshot) -> Check:

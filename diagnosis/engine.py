@@ -7,7 +7,9 @@ from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
+from gpuwhy.diagnosis.open_faults import OpenFaults
 from gpuwhy.diagnosis.rules.stall import awaits_first_look
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
@@ -25,15 +27,19 @@ class Engine:
         settings: Settings,
         on_error: Callable[[Exception], None] | None = None,
         restored: Sequence[Finding] = (),
+        ended_signs: Sequence[Sign] = (),
     ) -> None:
         """With `on_error`, a rule that raises is reported to it, and the other rules go on.
 
-        `restored` are the findings that were open before a restart.
+        `restored` are the findings that were open before a restart, and `ended_signs` those that
+        had been cleared or mended.
         """
         self._settings, self._on_error = settings, on_error
         self._history = NodeHistory(settings)
         self._ledger = Ledger()
-        self._restored = restored
+        self._restored = [finding for finding in restored if self._is_known(finding)]
+        self._faults = OpenFaults()
+        self._faults.restore(self._restored, ended_signs)
         self._started: float | None = None
         self._gpu_seconds = dict.fromkeys(FINDINGS, 0.0)
         self._findings: tuple[Finding, ...] = ()
@@ -50,7 +56,7 @@ class Engine:
         view = self._history.take(snapshot)
         if self._started is None:
             self._started = now
-            self._ledger.restore(now, filter(self._is_known, self._restored))
+            self._ledger.restore(now, self._restored)
         if snapshot.driver.state == "starting":
             self._started = now  # the rules' spans begin with the first readings
         warming_up = now - self._started < WARM_UP * window
@@ -76,32 +82,38 @@ class Engine:
             self._totals(),
             warming_up,
             any(awaits_first_look(view, job) for job in view.jobs),
+            ended_signs=self._faults.ended,
         )
 
     def _is_known(self, finding: Finding) -> bool:
         enabled = finding.code in FINDINGS and finding.code not in self._settings.disable
-        return enabled and finding.cause in CAUSES
+        known = all(sign.code in FINDINGS and sign.cause in CAUSES for sign in finding.signs)
+        return enabled and known and finding.cause in CAUSES
 
     def _is_due(self, snapshot: Snapshot) -> bool:
         previous = self._previous
         if previous is None or snapshot.events or _worker_pids(snapshot) != _worker_pids(previous):
+            return True
+        if snapshot.clear_requests:
             return True
         # On a fixed grid, so that a replay judges the same snapshots wherever it begins.
         period = _JUDGE_EVERY * self._settings.window
         return snapshot.time // period != previous.time // period
 
     def _judge(self, view: View) -> list[Finding]:
-        findings: list[Finding] = []
+        said: list[Finding | Sign] = []
         for code, rule in FINDINGS.items():
             if code in self._settings.disable:
                 continue
             try:
-                findings += rule.judge(view, **self._settings.thresholds.get(code, {}))
+                said += rule.judge(view, **self._settings.thresholds.get(code, {}))
             except Exception as error:
                 if self._on_error is None:
                     raise
                 self._on_error(error)
-        return findings
+        signs = [one for one in said if isinstance(one, Sign)]
+        faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
+        return [one for one in said if isinstance(one, Finding)] + faults
 
     def _count_gpu_seconds(self, now: float) -> None:
         if self._previous is None or not self._findings:

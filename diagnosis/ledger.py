@@ -41,10 +41,15 @@ def _unhidden(findings: Collection[Finding]) -> list[Finding]:
         (symptom, subject, severity)
         for cause in findings
         for subject in _subjects(cause)
-        for symptom in FINDINGS[cause.code].hides
+        for code in {cause.code, *(sign.code for sign in cause.signs)}
+        for symptom in FINDINGS[code].hides
         for severity in SEVERITIES[SEVERITIES.index(cause.severity) :]
     }
-    return [f for f in findings if hidden.isdisjoint((f.code, s, f.severity) for s in _subjects(f))]
+    return [
+        f
+        for f in findings
+        if f.lasts or hidden.isdisjoint((f.code, s, f.severity) for s in _subjects(f))
+    ]
 
 
 def _continues(new: Finding, old: Finding) -> bool:
@@ -55,6 +60,8 @@ def _continues(new: Finding, old: Finding) -> bool:
 
 def _says_less(new: Finding, old: Finding) -> bool:
     """A change that may be noise, and would page afresh each time that it went back and forth."""
+    if new.signs:  # each sign has lingered already
+        return False
     if new.severity != old.severity:
         return _gravity(new) < _gravity(old)
     if FINDINGS[new.code].from_events:
@@ -71,12 +78,16 @@ class Ledger:
         self._entries: dict[FindingKey, _Entry] = {}
         self.recent: deque[Finding] = deque(maxlen=RECENT_KEPT)
 
+    @property
+    def findings(self) -> list[Finding]:
+        return [entry.finding for entry in self._entries.values()]
+
     def restore(self, now: float, findings: Iterable[Finding]) -> None:
         """They stay, without being raised again, for as long as `review_restored` lets them."""
         for finding in findings:
             long_ago = float("-inf")
             self._entries[finding.key] = _Entry(
-                finding, now - finding.age_seconds, long_ago, long_ago, restored=True
+                finding, now - finding.age_seconds, long_ago, long_ago, restored=not finding.signs
             )
 
     def review_restored(self, still_holds: Callable[[Finding], bool]) -> None:
@@ -103,7 +114,7 @@ class Ledger:
             old = entry.finding
             if key in current:
                 continue
-            if FINDINGS[old.code].from_events:
+            if old.signs or FINDINGS[old.code].from_events:
                 if entry.restored:
                     lingering[key] = old
                 continue

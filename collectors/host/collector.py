@@ -2,8 +2,10 @@
 
 import os
 import re
-from typing import Literal
+from pathlib import Path
+from typing import BinaryIO, Literal
 
+from gpuwhy.collectors.host.pci import NvidiaDevices
 from gpuwhy.collectors.jobs.procfs import numbers, read, read_stat
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.model.host import Host, Slot
@@ -19,16 +21,18 @@ _LEGACY_CONFIG_BYTES = 256
 _ACS_CAPABILITY = 0x000D
 _ACS_CONTROL_OFFSET = 6
 _ACS_REDIRECTS = 0x4 | 0x8  # of requests and of completions
+_FIRST_CAPABILITY, _EXPRESS_CAPABILITY, _ROOT_PORT = 0x34, 0x10, 4
 
 
 class HostCollector:
-    """Reads the IOMMU, ACS and slots of the GPUs, and whether Fabric Manager runs."""
+    """Reads the GPUs on the PCI bus with their IOMMU and ACS, and whether Fabric Manager runs."""
 
     def __init__(self, procfs: str, sysfs: str, slow_interval: float) -> None:
         self._procfs, self._sysfs, self._slow_interval = procfs, sysfs, slow_interval
         self._kernel = printable(_text(f"{procfs}/sys/kernel/osrelease") or os.uname().release)
         self._vendor, self._virtual = _read_cpu(procfs, sysfs)
         self._fabric_manager = _FabricManager(procfs)
+        self._devices = NvidiaDevices(procfs, sysfs)
         self._buses: list[str] | None = None
         self._slots: dict[str, Slot] = {}
         self._next_look = self._next_read = float("-inf")
@@ -47,8 +51,17 @@ class HostCollector:
         virtual = self._virtual
         if any(card.virtual for card in cards):
             virtual = True
+        answering = {gpu.card.pci_bus_id for gpu in context.snapshot.gpus if gpu.reading}
+        gpus, nvswitches = self._devices.read(answering, due)
         host = Host(
-            self._kernel, self._vendor, virtual, self._fabric_manager.running(due), self._slots
+            self._kernel,
+            self._vendor,
+            virtual,
+            self._fabric_manager.running(due),
+            self._slots,
+            gpus,
+            nvswitches,
+            rdma=any(Path(self._sysfs, "class/infiniband").glob("*")),
         )
         if host != self._last.readings["host"]:
             self._last = Poll({"host": host})
@@ -166,6 +179,18 @@ def _acs_control(path: str) -> int | None:
                 return None
             if int.from_bytes(header[:2], "little") == _ACS_CAPABILITY:
                 control = os.pread(config.fileno(), 2, offset + _ACS_CONTROL_OFFSET)
-                return int.from_bytes(control, "little")
+                # What reaches a root port is on its way to the CPU already.
+                return 0 if _is_root_port(config) else int.from_bytes(control, "little")
             offset = int.from_bytes(header, "little") >> 20 & 0xFFC
     return 0
+
+
+def _is_root_port(config: BinaryIO) -> bool:
+    offset, visited = os.pread(config.fileno(), 1, _FIRST_CAPABILITY)[0] & 0xFC, set()
+    while offset and offset not in visited:
+        visited.add(offset)
+        capability, following, flags = os.pread(config.fileno(), 3, offset)
+        if capability == _EXPRESS_CAPABILITY:
+            return flags >> 4 == _ROOT_PORT
+        offset = following & 0xFC
+    return False

@@ -17,6 +17,7 @@ RECOVERY_ACTIONS = {
     "system reboot": "reboot",
     "drain p2p": "drain_p2p",
     "drain and reset": "drain_and_reset",
+    "recover imex domain": "recover_imex",
 }
 
 _HEX = "[0-9a-fA-F]"
@@ -25,6 +26,8 @@ _DEVICE = re.compile(rf"([\w-]{{1,32}}) ({_HEX}{{4}}:{_HEX}{{2}}:{_HEX}{{2}}\.[0
 _PID = re.compile(r"pid=(\d{1,9})\b", re.ASCII)
 _NEW_ACTION = re.compile(r" to 0x[0-9a-f]{1,8} \(([^)]{1,40})\)")
 _FATAL = re.compile(r"(?<!Non-)\bFatal\b")
+_LINK_DOWN = re.compile(r"NETIR_LINK_(?:EVT|DOWN)[^(]{0,60}\(0x([0-9a-f]{8})")
+_LINK_DOWNS_WITHOUT_RESET = (0x26, 0x28)  # marked fatal, yet NVIDIA's catalogue says to ignore them
 
 
 def sysfs_address(text: str) -> str:
@@ -42,6 +45,8 @@ def _xid(message: Message) -> Iterator[Event]:
     action = _NEW_ACTION.search(text) if xid == RECOVERY_XID else None
     detail = RECOVERY_ACTIONS.get(action[1].lower(), "") if action else ""
     fatal = xid in NVLINK5_XIDS and bool(_FATAL.search(text))
+    if fatal and (link_down := _LINK_DOWN.search(text)):
+        fatal = int(link_down[1], 16) >> 20 & 0x3F not in _LINK_DOWNS_WITHOUT_RESET
     yield _fault(
         message,
         "xid",

@@ -139,3 +139,4 @@ class KernelPosition:
 
     ring: RingPosition | None = None
     file: LogPosition | None = None
+    past_read: bool = False  # the faults that this boot had logged before were handed over

@@ -42,7 +42,7 @@ class NvmlCollector:
         events, self._events = tuple(self._events), []
         if devices and self._session:
             return Poll(devices, events, unchecked=self._session.unchecked)
-        gpus = tuple(Gpu(known.card, lost=known.lost) for known in self._inventory.gpus.values())
+        gpus = tuple(known.unread for known in self._inventory.gpus.values())
         readings = {"driver": self._failure, "gpus": gpus}
         return Poll(readings, events, problem=self._failure.problem, has_data=False)
 

@@ -6,13 +6,32 @@ import struct
 from gpuwhy.collectors.nvml.binding import OK, Device, function
 from gpuwhy.collectors.nvml.card import VGPU_GUEST
 from gpuwhy.collectors.nvml.fields import Fields
-from gpuwhy.model.gpus import FabricState, Health, Link
+from gpuwhy.model.gpus import RECOVERY_ACTIONS, FabricState, Health, Link
 
-_FIELDS = (3, 4, 5, 6, 29, 30, 31, 94, 142, 143, 144, 145)
-# nvmlGpuFabricInfo_t: a UUID, the status, a clique and the state. Its successor adds a version.
+_FIELDS = (3, 4, 5, 6, 29, 30, 31, 94, 142, 143, 144, 145, 230)
+# nvmlGpuFabricInfo_t: a UUID, the status, a clique and the state. Its successor adds a version
+# before them, and the health mask after.
 _FABRIC = struct.Struct("=16xI4xB")
 _FABRIC_V2 = struct.pack("=I32x", 0x02000024)
 _FABRIC_STATES: dict[int, FabricState] = {1: "not_started", 2: "in_progress", 3: "ready"}
+_HEALTH_MASK = struct.Struct("=32xI")
+# Two bits each, from the lowest: 0 is unsupported, 1 is true and 2 is false.
+_FABRIC_FAULTS = (
+    "degraded_bandwidth",
+    "route_recovery",
+    "unhealthy_route",
+    "access_timeout_recovery",
+)
+# Bits 8 to 11: 0 is unsupported, 1 is none, and the rest are kinds of wrong configuration.
+_WRONG_CONFIGURATIONS = {
+    2: "wrong_system_guid",
+    3: "wrong_chassis_serial",
+    4: "no_partition",
+    5: "too_few_nvlinks",
+    6: "incompatible_gpu_firmware",
+    7: "invalid_location",
+    8: "invalid_gpu_state",
+}
 
 
 class HealthReader:
@@ -38,9 +57,10 @@ class HealthReader:
     ) -> Health:
         device = self._device
         field = {field: value for (field, _), value in self._fields.read().items()}.get
+        fabric, health_mask = self._fabric()
         return Health(
             links=links,
-            fabric=self._fabric(),
+            fabric=fabric,
             thermal_share=thermal_share,
             margin_celsius=margin_celsius,
             fan_ratio=self._fan(),
@@ -62,6 +82,8 @@ class HealthReader:
             encoder_utilization=self._codec("EncoderUtilization"),
             decoder_utilization=self._codec("DecoderUtilization"),
             vgpu_licensed=self._licensed() if self._vgpu_guest else None,
+            recovery=_recovery(field(230)),
+            fabric_faults=_fabric_faults(health_mask),
         )
 
     def _fan(self) -> float | None:
@@ -81,16 +103,28 @@ class HealthReader:
         features = licensing.gridLicensableFeatures[: licensing.licensableFeaturesCount]
         return any(feature.featureState for feature in features)
 
-    def _fabric(self) -> FabricState | None:
-        info = ctypes.create_string_buffer(_FABRIC_V2)
+    def _fabric(self) -> tuple[FabricState | None, int]:
+        info, mask = ctypes.create_string_buffer(_FABRIC_V2), 0
         if function("nvmlDeviceGetGpuFabricInfoV")(self._device.handle, info) == OK:
             status, state = _FABRIC.unpack_from(info, 4)
+            (mask,) = _HEALTH_MASK.unpack_from(info)
         elif function("nvmlDeviceGetGpuFabricInfo")(self._device.handle, info) == OK:
             status, state = _FABRIC.unpack_from(info)
         else:
-            return None
+            return None, 0
         fabric = _FABRIC_STATES.get(state)
-        return "failed" if fabric == "ready" and status != OK else fabric
+        return "failed" if fabric == "ready" and status != OK else fabric, mask if fabric else 0
+
+
+def _fabric_faults(mask: int) -> tuple[str, ...]:
+    faults = [name for n, name in enumerate(_FABRIC_FAULTS) if mask >> 2 * n & 3 == 1]
+    if (configuration := mask >> 8 & 0xF) > 1:
+        faults.append(_WRONG_CONFIGURATIONS.get(configuration, "wrong_configuration"))
+    return tuple(faults)
+
+
+def _recovery(action: int | None) -> str | None:
+    return None if action is None else dict(enumerate(RECOVERY_ACTIONS)).get(action, "other")
 
 
 def ratio(percent: int | None) -> float | None:

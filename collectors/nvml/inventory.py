@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from gpuwhy.collectors.nvml.counting import RunningTotals
-from gpuwhy.model.gpus import Card
+from gpuwhy.model.gpus import Card, Gpu
 
 _UNIDENTIFIED = "unidentified-"
 
@@ -15,8 +15,14 @@ class KnownGpu:
     """A GPU that has been seen, whether or not it still answers."""
 
     card: Card
-    lost: bool = False
+    lost: bool = False  # it does not answer
+    reset_required: bool = False  # and the driver says that this is why
     totals: RunningTotals = field(default_factory=RunningTotals)
+
+    @property
+    def unread(self) -> Gpu:
+        refused = self.lost and self.reset_required
+        return Gpu(self.card, lost=self.lost and not refused, reset_required=refused)
 
 
 class Inventory:

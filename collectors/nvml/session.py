@@ -69,6 +69,7 @@ class Session:
             known = known_gpus[uuid]
             self.recovered |= known.lost and readings[uuid] is not None
             known.lost = readings[uuid] is None
+            known.reset_required = _needs_reset(monitor.device)
             if not known.lost and monitor.mig != known.card.mig:
                 known.card = replace(known.card, mig=monitor.mig)
             if monitor.health is not health and self._wirings.get(uuid) != _wiring(monitor.health):
@@ -85,7 +86,7 @@ class Session:
                 instances=live[uuid].mig_reader.instances,
             )
             if uuid in live
-            else Gpu(known.card, lost=True)
+            else known.unread
             for uuid, known in known_gpus.items()
         )
         counters = {uuid: gpu.counters() for uuid, gpu in live.items()}
@@ -111,6 +112,9 @@ class Session:
             if forbidden:
                 raise DriverError(binding.NO_PERMISSION)
         self._inventory.update(cards, silent)
+        refused = {index for index in silent if _needs_reset(devices[index])}
+        for known in self._inventory.gpus.values():
+            known.reset_required = known.card.index in refused
         if forbidden:
             self._note(named("GPU", forbidden), "this user may not open the device")
         if self._inventory.renumbered:
@@ -147,7 +151,8 @@ class Session:
         # The UUID may come from NVML's cache, so it alone does not show that the GPU is there.
         vitals = (reading.power_watts, reading.sm_clock_hertz, reading.core_celsius)
         mute = vitals == (None, None, None) and device.errors - _REFUSALS
-        return None if mute or device.errors & _GONE or not _still_is(device, uuid) else reading
+        unusable = device.errors & {*_GONE, binding.RESET_REQUIRED}
+        return None if mute or unusable or not _still_is(device, uuid) else reading
 
     def _read_topology(self) -> None:
         """Peers are read again when a link or the fabric changes, as they do while a node boots."""
@@ -160,6 +165,10 @@ class Session:
         for known, _, _ in live:
             if peers[known.card.index] != known.card.peers:
                 known.card = replace(known.card, peers=peers[known.card.index])
+
+
+def _needs_reset(device: Device) -> bool:
+    return binding.RESET_REQUIRED in device.errors and not device.errors & _GONE
 
 
 def _still_is(device: Device, uuid: str) -> bool:

@@ -20,6 +20,7 @@ _COMMANDS = {
     "check-config": "check a configuration file",
     "install": "set up the systemd service, or remove it",
     "assets": "write out the dashboards, alert rules and configurations",
+    "clear": "end a hardware finding whose fault has been dealt with",
     "release": "make the agent let go of the GPUs for a while, for a reset or a driver upgrade",
 }
 

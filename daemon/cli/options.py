@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from gpuwhy.daemon.config import values
-from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.errors import UserError
 
 Value = TypeVar("Value")
@@ -37,3 +39,23 @@ def with_server_options(config: Config, arguments: argparse.Namespace) -> Config
     if arguments.listen is not None:
         config = replace(config, listen=flag("--listen", values.address, arguments.listen))
     return replace(config, web_config_file=arguments.web_config_file or config.web_config_file)
+
+
+def add_agent_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="the agent's, if it is not the service")
+
+
+def agent_config(path: str | None) -> Config:
+    """The configuration at `path`, or else the service's, with the agent's state folder."""
+    service = path is None and os.path.exists(SERVICE_CONFIG)
+    config = load_config(SERVICE_CONFIG if service else path)
+    by_default = config.state_dir == Config().state_dir and path in (None, SERVICE_CONFIG)
+    if by_default and os.path.isdir(SERVICE_STATE_DIR):
+        # The service learns its folder from systemd, not from its configuration.
+        return replace(config, state_dir=Path(SERVICE_STATE_DIR))
+    return config
+
+
+def state_error(state_dir: Path, error: OSError) -> UserError:
+    hint = "; try sudo" if isinstance(error, PermissionError) else ""
+    return UserError(f"{state_dir}: {error.strerror}{hint}")

@@ -20,10 +20,12 @@ from gpuwhy.collectors.boot import boot_id
 from gpuwhy.collectors.host.ports import PortsPosition
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition
 from gpuwhy.collectors.protocol import Position
+from gpuwhy.collectors.requests import confirm_clear
 from gpuwhy.daemon.outputs import migration
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.decoding import Invalid, decode, encode
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.runner import Runner
@@ -38,10 +40,12 @@ _LAYOUTS: Mapping[str, type] = {
     "kernel": KernelPosition,
     "ports": PortsPosition,
 }
-_LONGEST_ABSENCE = 4 * AFTERMATH  # windows; what was open longer ago than this is no news
+# In windows. What was open longer ago than this is no news, unless it lasts until it is mended.
+_LONGEST_ABSENCE = 4 * AFTERMATH
 # Between writes while no finding changes. Reading ordinary output twice does no harm.
 _QUIET_INTERVALS = 5
 _QUIET_BYTES_A_SECOND = 16 << 10
+_CORRUPT = (Invalid, ValueError, TypeError, KeyError, OverflowError, RecursionError)
 
 Content = TypeVar("Content")
 
@@ -54,6 +58,7 @@ class Checkpoint:
     findings: tuple[Finding, ...] = ()
     time: float = 0.0  # monotonic
     boot_id: str = ""
+    ended_signs: tuple[Sign, ...] = ()  # of faults that were cleared or mended
     version: int = VERSION
 
 
@@ -63,6 +68,7 @@ class CheckpointOutput:
     def __init__(self, loaded: Checkpoint) -> None:
         self._positions = self._written = loaded.positions
         self._latest: State | None = None
+        self._ended = loaded.ended_signs
         self._urgent = True
         self._due = -math.inf
 
@@ -73,6 +79,7 @@ class CheckpointOutput:
         self._positions = {**state.positions, **held}
         self._urgent |= bool(state.snapshot.events or diagnosis.raised or diagnosis.cleared)
         self._urgent |= _outline(self._positions) != _outline(self._written)
+        self._urgent |= bool(state.snapshot.clear_requests) or diagnosis.ended_signs != self._ended
         due = state.snapshot.time >= self._due
         if self._urgent or (due and (diagnosis.findings or self._positions != self._written)):
             self._write(state)
@@ -83,7 +90,8 @@ class CheckpointOutput:
 
     def _write(self, state: State) -> None:
         config, now = state.config, state.snapshot.time
-        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot_id()))
+        self._ended = state.diagnosis.ended_signs
+        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot_id(), self._ended))
         text = json.dumps(document | {"positions": self._positions}, separators=(",", ":"))
         path = config.state_dir / FILE
         try:
@@ -96,6 +104,8 @@ class CheckpointOutput:
             ) from None
         if self._due == -math.inf:  # the first write holds all that they did
             migration.remove_files(config.state_dir)
+        for request in state.snapshot.clear_requests:
+            confirm_clear(config.state_dir, request.id)
         by_size = min(len(text) / _QUIET_BYTES_A_SECOND, AFTERMATH * config.window)
         self._due = now + max(_QUIET_INTERVALS * config.interval, by_size)
         self._written, self._urgent = self._positions, False
@@ -115,11 +125,29 @@ def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
     if not (results := runner.take_results()):
         trouble = runner.trouble(0, 0) or "it is blocked, as on a dead network mount"
         return _with_problems(Checkpoint(), [f"can't read {state_dir}: {trouble}"])
-    checkpoint = results[0]
+    return _today(results[0], window)
+
+
+def peek_checkpoint(state_dir: Path, window: float) -> Checkpoint | None:
+    """For a command, which leaves the file alone. None if there is none; OSError if unusable."""
+    try:
+        document = json.loads(_content(state_dir / FILE))
+        if document["version"] == VERSION:
+            return _today(_decoded(document), window)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except _CORRUPT:
+        pass
+    raise OSError(0, f"{FILE} is corrupt, or from another version of gpuwhy")
+
+
+def _today(checkpoint: Checkpoint, window: float) -> Checkpoint:
+    if checkpoint.boot_id != boot_id():
+        return replace(checkpoint, findings=(), ended_signs=())
     absence = time.monotonic() - checkpoint.time
-    if checkpoint.boot_id != boot_id() or not 0 <= absence <= _LONGEST_ABSENCE * window:
-        return replace(checkpoint, findings=())
-    return replace(checkpoint, findings=tuple(_paused(f, absence) for f in checkpoint.findings))
+    brief = 0 <= absence <= _LONGEST_ABSENCE * window
+    kept = (finding for finding in checkpoint.findings if brief or finding.lasts)
+    return replace(checkpoint, findings=tuple(_paused(finding, absence) for finding in kept))
 
 
 def _load(state_dir: Path) -> Checkpoint:
@@ -148,9 +176,7 @@ def _read(
 ) -> Content | None:
     """None if there is no such file, or it can't be used. Then it is set aside, as a problem."""
     try:
-        # Not blocking, in case it is a FIFO.
-        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
-            content = file.read(MAX_BYTES + 1) or b""
+        content = _content(path)
         if len(content) > MAX_BYTES:
             reason = f"is larger than {MAX_BYTES >> 20} MiB"
         elif (document := json.loads(content))["version"] == version:
@@ -161,13 +187,19 @@ def _read(
         return None
     except OSError as error:
         reason = f"can't be read ({error.strerror})"
-    except (Invalid, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    except _CORRUPT:
         reason = "is corrupt"
     outcome = "is ignored"
     with suppress(OSError):
         outcome = f"was set aside as {path.replace(path.with_suffix('.set-aside')).name}"
     problems.append(f"{path} {reason} and {outcome}")
     return None
+
+
+def _content(path: Path) -> bytes:
+    # Not blocking, in case it is a FIFO.
+    with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
+        return file.read(MAX_BYTES + 1) or b""
 
 
 def _with_problems(checkpoint: Checkpoint, problems: list[str]) -> Checkpoint:

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated ports",
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
-    "Gpu": "card reading health processes lost instances",
+    "Gpu": "card reading health processes lost instances reset_required",
     "Card": """
         index uuid model pci_bus_id minor_number architecture geforce virtual mig memory_total_bytes
         default_power_limit_watts max_sm_clock_hertz max_memory_clock_hertz thresholds_celsius
@@ -28,7 +28,7 @@ _KEPT = {
         ecc_uncorrected_aggregate remapped_rows_correctable remapped_rows_uncorrectable
         remap_pending remap_failed retired_pages_single_bit retired_pages_double_bit
         retirement_pending memory_reserved_bytes encoder_utilization decoder_utilization
-        vgpu_licensed
+        vgpu_licensed recovery fabric_faults
     """,
     "Link": "index state remote_type remote_gpu errors",
     "MigInstance": """
@@ -48,9 +48,9 @@ _KEPT = {
     "Event": """
         kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size
         subgroup reporters_hidden fatal startup waited_seconds repeat_seconds operation sequence
-        exit_code xid sxid pci_bus_id pid timestamp file line job_id
+        exit_code xid sxid pci_bus_id pid timestamp file line job_id past
     """,
-    "Host": "kernel cpu_vendor virtual fabric_manager_running slots",
+    "Host": "kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma",
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
     "Port": """
         device number state kind physical_state was_up gigabits best_gigabits receive_bytes

@@ -37,7 +37,7 @@ inhibit_rules:
     target_matchers: ['code=~"straggler|input_starved|nvlink_unused|communication_bound"']
     equal: [cluster, job_id]
   # The other nodes wait for a broken GPU or port, which has already paged.
-  - source_matchers: ['code=~"network_down|gpu_lost|xid_error"', 'severity="critical"', 'job_id!=""']
+  - source_matchers: ['code=~"network_down|gpu_lost|gpu_needs_reset|memory_errors|xid_error"', 'severity="critical"', 'job_id!=""']
     target_matchers: ['code="collective_hang"']
     equal: [cluster, job_id]
   # They also wait for a slow GPU. A rank that is stuck still pages.

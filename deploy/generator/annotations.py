@@ -153,6 +153,7 @@ _FACTS: dict[str, tuple[str, ...]] = {
     ),
     "xid_error": _XIDS,
     "gpu_lost": _XIDS,
+    "gpu_needs_reset": _XIDS,
     "memory_errors": (
         _number(
             "gpuwhy_gpu_ecc_errors_total{GPU,type='uncorrected'}",

@@ -513,6 +513,9 @@ groups:
             {{- if eq $labels.cause "fabric_manager" }}
             Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
             Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
+            {{- else if eq $labels.cause "fabric_unhealthy" }}
+            Likely cause: The NVSwitch fabric has lost bandwidth or a route, or is wrongly configured.
+            Next step: Read the Fabric section of `nvidia-smi -q`, and /var/log/fabricmanager.log. Drain the node before restarting Fabric Manager.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -650,8 +653,8 @@ groups:
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
             {{- if eq $labels.cause "iommu" }}
-            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or corrupted data.
-            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.
+            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -754,11 +757,20 @@ groups:
             Likely cause: The hardware has failed in a way that can corrupt results.
             Next step: Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. Resume jobs from a checkpoint made before the fault.
             {{- else if eq $labels.cause "xid_restart_job" }}
+            Likely cause: One of the job's kernels probably has a bug; the GPU can go on.
+            Next step: Restart the job. Suspect the GPU only if different jobs fail on it.
+            {{- else if eq $labels.cause "xid_contained" }}
+            Likely cause: A hardware error ended one job; the GPU can go on.
+            Next step: Restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "xid_job_hit" }}
             Likely cause: The fault hit one job; the GPU can go on.
             Next step: Restart the job. Suspect the GPU only if different jobs fail on it.
             {{- else if eq $labels.cause "xid_investigate" }}
             Likely cause: The fault needs a look, but not at once.
             Next step: Read the lines around it (`sudo dmesg -T | grep -i xid`). If it repeats, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else if eq $labels.cause "xid_job_stopped" }}
+            Likely cause: A program faulted or was killed, and the driver stopped its work. The GPU is healthy.
+            Next step: Nothing on the node. The job's own log says why it ended.
             {{- else if eq $labels.cause "xid_noted" }}
             Likely cause: The driver has handled it, or it is the echo of another fault.
             Next step: Nothing, unless another Xid came with it.
@@ -800,12 +812,63 @@ groups:
             {{- else if eq $labels.cause "remap_pending" }}
             Likely cause: A bad part of the memory stays in use until the next reset.
             Next step: When the GPU is free, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`.
+            {{- else if eq $labels.cause "reboot_required" }}
+            Likely cause: After a fault, the driver cannot recover while the node is up.
+            Next step: Drain the node, keep the output of `sudo nvidia-bug-report.sh` for the vendor, and reboot.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/memory_errors
+
+      - alert: GpuwhyGpuNeedsReset
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver asks for a GPU to be recovered:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
+            {{- if eq $labels.cause "reset_required" }}
+            Likely cause: After a fault, the driver will not use this GPU until it is reset.
+            Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else if eq $labels.cause "drain_and_reset" }}
+            Likely cause: The GPU has contained a fault, and works with less capacity until it is reset.
+            Next step: Start nothing new on it. When its jobs have finished, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`.
+            {{- else if eq $labels.cause "reboot_required" }}
+            Likely cause: After a fault, the driver cannot recover while the node is up.
+            Next step: Drain the node, keep the output of `sudo nvidia-bug-report.sh` for the vendor, and reboot.
+            {{- else if eq $labels.cause "drain_p2p" }}
+            Likely cause: The driver can't tell what recovery the GPU needs until traffic between GPUs has stopped.
+            Next step: End the jobs that span this GPU, turn off UVM persistence mode if it is on, and read the GPU Recovery Action in `nvidia-smi -q` again.
+            {{- else if eq $labels.cause "recover_imex" }}
+            Likely cause: The driver has stopped sharing GPU memory with the other nodes of its NVLink domain.
+            Next step: End the jobs that span the domain, and see `systemctl status nvidia-imex` on each node.
+            {{- else if eq $labels.cause "other_recovery" }}
+            Likely cause: The driver asks for a recovery that is newer than this version of gpuwhy.
+            Next step: Read the GPU Recovery Action in `nvidia-smi -q`, and do as it says.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/gpu_needs_reset
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
@@ -870,6 +933,37 @@ groups:
             {{- end }}
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/gpu_lost
+
+      - alert: GpuwhyGpuMissing
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="gpu_missing"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU is missing from the driver:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "gpu_not_started" }}
+            Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
+            Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/gpu_missing
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-

@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.activity import Activity, Classifier
 from gpuwhy.diagnosis.history.series import Series
 from gpuwhy.model.gpus import SLOWDOWNS, Card, Gpu, Health, Link, Reading
 
+REPLAY_SECONDS = 60  # the span over which PCIe replays are counted
 _COOL_READINGS_KEPT = 32
 _RECOVERY = 0.5  # windows; the clock may stay low for a while after its reason has gone
 _SLOWEST_WORKING_PSTATE = 2
@@ -40,6 +41,7 @@ class GpuTrack:
         self.gpu = gpu
         self.samples: Series[Sample] = Series()
         self.health: Series[Health] = Series()
+        self.pcie_replays: Series[int | None] = Series()
         self.activity: Activity | None = None
         self.lost_since: float | None = None
         self.links_seen_up: set[int] = set()
@@ -82,4 +84,5 @@ class GpuTrack:
             self.cool_readings.clear()
         if gpu.health is not None and gpu.health is not self.health.last:
             self.health.append(now, gpu.health, keep)
+            self.pcie_replays.append(now, gpu.health.pcie_replays, REPLAY_SECONDS)
             self.links_seen_up.update(link.index for link in self.links if link.works)

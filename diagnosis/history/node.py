@@ -92,7 +92,8 @@ class NodeHistory:
     def _take_event(self, now: float, event: Event) -> None:
         if event.code in NODE_FAULT_CODES:
             if event.detail != "other_device":
-                self.node_faults.add(now, event, self._job_at(now, event), _XID_BURST_SECONDS)
+                job_id = "" if event.past else self._job_at(now, event)
+                self.node_faults.add(now, event, job_id, _XID_BURST_SECONDS)
             return
         job_id = event.job_id or self._only_job_without_a_log()
         key = job_id or event.file

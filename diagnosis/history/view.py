@@ -28,7 +28,6 @@ class Verdict:
     evidence: tuple[str, ...]
     job_id: str | None = None  # by default, the job that is on it now
     advice: str = ""
-    ends_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -106,19 +105,18 @@ class View:
             yield Finding(
                 code,
                 first.severity,
-                capitalized(f"{_gpus_and_ranks(culprits)} {agreeing(len(worst), first.summary)}"),
+                capitalized(f"{gpus_and_ranks(culprits)} {agreeing(len(worst), first.summary)}"),
                 tuple(evidence[:MAX_EVIDENCE]),
                 first.cause,
                 job_id,
                 culprits,
                 affected_gpus=job.job.gpus if job and job.running else tuple(indexes),
-                advice=f"{first.advice} {self._renumbering(first.gpu)}".strip(),
+                advice=f"{first.advice} {self.renumbering(first.gpu)}".strip(),
                 variant=variant,
-                ends_at=max((v.ends_at for v in worst if v.ends_at is not None), default=None),
                 uuids=tuple(verdict.gpu.card.uuid for verdict in worst),
             )
 
-    def _renumbering(self, gpu: GpuTrack) -> str:
+    def renumbering(self, gpu: GpuTrack) -> str:
         """A reset of the wrong GPU would end a healthy job."""
         if gpu.gpu.lost or not any(other.gpu.lost for other in self.gpus):
             return ""
@@ -145,7 +143,7 @@ def culprits_of(workers: Iterable[Worker]) -> tuple[Culprit, ...]:
     return tuple(dict.fromkeys(pairs))
 
 
-def _gpus_and_ranks(culprits: Sequence[Culprit]) -> str:
+def gpus_and_ranks(culprits: Sequence[Culprit]) -> str:
     gpus = named("GPU", (c.gpu for c in culprits if c.gpu is not None))
     ranks = [c.rank for c in culprits if c.rank is not None]
     return f"{gpus} ({named('rank', ranks)})" if ranks else gpus

@@ -3,42 +3,69 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.history.devices import devices, missing_devices
+from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, WAITING, Cause, Rule
+from gpuwhy.diagnosis.rules.signs import placed
+from gpuwhy.model.events import OFF_THE_BUS_XID
+from gpuwhy.model.faults import GONE, Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import duration
 
 
 def gpu_lost(
     view: View, *, windows: Annotated[float, "how long the GPU is gone"] = 0.5
-) -> Iterator[Finding]:
+) -> Iterator[Sign]:
     answering = sum(not gpu.gpu.lost for gpu in view.gpus)
-    verdicts = (
-        Verdict(
-            gpu,
-            "critical",
-            "off_the_bus",
-            "has vanished",
-            (
-                f"{gpu.card.model} at {gpu.card.pci_bus_id}, {gpu.card.uuid}"
-                if gpu.card.pci_bus_id
+    logged = {
+        fault.event.pci_bus_id
+        for fault in view.node_faults
+        if fault.event.xid == OFF_THE_BUS_XID or fault.event.code == "gpu_off_bus"
+    }
+    for device, gpu in devices(view).items():
+        if gpu.lost_since is None:
+            continue
+        seconds, card = view.now - gpu.lost_since, gpu.card
+        if seconds >= windows * view.window or device in logged:
+            evidence = (
+                f"{card.model} at {card.pci_bus_id}, {card.uuid}"
+                if card.pci_bus_id
                 else "the driver counts it, but it has not answered since the agent started",
-                f"gone for {duration(view.now - gpu.lost_since)}; "
+                f"gone for {duration(seconds)}; "
                 f"GPUs that still answer: {answering} of {len(view.gpus)}",
-            ),
+            )
+            sign = Sign(
+                device,
+                GONE,
+                "gpu_lost",
+                "critical",
+                "off_the_bus",
+                "has vanished",
+                evidence,
+                needs_reboot=True,
+            )
+            yield placed(view, sign, gpu)
+
+
+def gpu_missing(
+    view: View, *, windows: Annotated[float, "how long the driver has been answering"] = 0.5
+) -> Iterator[Sign]:
+    settled = view.now - view.driver_state_since >= windows * view.window
+    missing = missing_devices(view) if view.snapshot.driver.state == "ok" and settled else []
+    counted = len(view.gpus)
+    evidence = (f"GPUs on the PCI bus: {counted + len(missing)}; the driver counts {counted}",)
+    summary = "is on the PCI bus, but unknown to the driver"
+    for device in missing:
+        yield Sign(
+            device,
+            GONE,
+            "gpu_missing",
+            "critical",
+            "gpu_not_started",
+            summary,
+            evidence,
+            needs_reboot=True,
         )
-        for gpu in view.gpus
-        if gpu.lost_since is not None and view.now - gpu.lost_since >= windows * view.window
-    )
-    return view.findings("gpu_lost", verdicts)
-
-
-def _is_still_lost(view: View, finding: Finding) -> bool:
-    """A fresh NVML may not count a lost GPU at all."""
-    answering = {gpu.card.uuid for gpu in view.gpus if not gpu.gpu.lost}
-    # One that never answered has no real uuid, but is still counted, so the rule sees it.
-    missing = any(uuid.startswith("GPU-") and uuid not in answering for uuid in finding.uuids)
-    return missing and view.snapshot.driver.state != "released"
 
 
 def driver_unresponsive(
@@ -76,11 +103,22 @@ RULES = (
         order=220,
         title="A GPU has vanished",
         severities=("critical",),
-        raised_when="A known GPU no longer answers, or is gone from the count.",
-        quiet_when="NVML has been released on purpose.",
+        raised_when="A known GPU no longer answers, or is gone from the count. It lasts until the "
+        "GPU answers, the node reboots, or `gpuwhy clear ID`.",
+        quiet_when="NVML has been released on purpose; the GPU only needs a reset.",
         causes=("off_the_bus",),
         hides=(*WAITING, "collective_hang"),
-        still_holds=_is_still_lost,
+    ),
+    Rule(
+        gpu_missing,
+        order=225,
+        title="A GPU is missing from the driver",
+        severities=("critical",),
+        raised_when="The PCI bus shows more GPUs than the driver does.",
+        quiet_when="GPUs given to virtual machines or to another driver; a container or a Slurm "
+        "job that is shown only some.",
+        causes=("gpu_not_started",),
+        standing=True,
     ),
     Rule(
         driver_unresponsive,
@@ -108,6 +146,12 @@ CAUSES = {
         "The GPU has probably fallen off the PCIe bus: power, heat, a riser or the card itself.",
         f"Drain the node, {BUG_REPORT}, and power-cycle it. If it recurs, reseat the card and "
         "check its power cables.",
+    ),
+    "gpu_not_started": Cause(
+        "node",
+        "The driver could not start this GPU, or it fell off the bus before the agent looked.",
+        "Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. "
+        "If the GPU stays away, reseat the card and check its power cables.",
     ),
     "driver_blocked": Cause(
         "node",

@@ -6,11 +6,12 @@ from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.messages import place_of
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.topology import (
-    behind_acs,
-    behind_iommu,
     claim_false_p2p,
     gpu_names,
+    has_nvswitch,
     slot_of,
+    through_acs,
+    through_iommu,
 )
 from gpuwhy.model.findings import Culprit, Finding, Severity
 from gpuwhy.model.gpus import Gpu
@@ -18,7 +19,8 @@ from gpuwhy.model.gpus import Gpu
 
 def iommu_translation(view: View) -> Iterator[Finding]:
     snapshot = view.snapshot
-    gpus, by_bus = behind_iommu(snapshot), {gpu.card.pci_bus_id: gpu for gpu in snapshot.gpus}
+    gpus, traffic = through_iommu(snapshot)
+    by_bus = {gpu.card.pci_bus_id: gpu for gpu in snapshot.gpus}
     # Other devices fault too. In a log read on its own, nothing says which are GPUs.
     faults = [
         fault
@@ -33,11 +35,14 @@ def iommu_translation(view: View) -> Iterator[Finding]:
     if gpus:
         vendor = snapshot.host.cpu_vendor if snapshot.host else None
         cpu = {"amd": ", with an AMD CPU", "intel": ", with an Intel CPU"}.get(vendor or "", "")
+        why = "some pairs have P2P but no NVLink"
+        if has_nvswitch(gpus[0]):
+            why = "traffic to the RDMA adapters crosses PCIe, not NVSwitch"
         evidence[:0] = [
             f"the IOMMU groups of {gpu_names(gpus)} are in translated (DMA) mode",
-            f"some pairs have P2P but no NVLink; this is bare metal{cpu}",
+            f"{why}; this is bare metal{cpu}",
         ]
-        summary = f"The IOMMU translates PCIe P2P between {gpu_names(gpus)}: jobs on them may hang"
+        summary = f"The IOMMU translates {traffic}: jobs on them may hang"
         yield _about("iommu_translation", "warning", summary, evidence, "iommu", gpus)
     elif faults:
         gpus = [by_bus[f.event.pci_bus_id] for f in faults if f.event.pci_bus_id in by_bus]
@@ -46,9 +51,10 @@ def iommu_translation(view: View) -> Iterator[Finding]:
 
 
 def acs_redirect(view: View) -> Iterator[Finding]:
-    if gpus := behind_acs(view.snapshot):
+    gpus, traffic = through_acs(view.snapshot)
+    if gpus:
         bridges = sorted({b for gpu in gpus for b in slot_of(view.snapshot, gpu).acs_bridges or ()})
-        summary = f"ACS redirects PCIe P2P between {gpu_names(gpus)} through the CPU"
+        summary = f"ACS redirects {traffic} through the CPU"
         evidence = [f"redirect is on at the upstream bridges {', '.join(bridges[:16])}"]
         yield _about("acs_redirect", "warning", summary, evidence, "acs", gpus)
 
@@ -81,9 +87,10 @@ RULES = (
         order=160,
         title="The IOMMU translates GPU peer-to-peer traffic",
         severities=("warning",),
-        raised_when="On bare metal, GPU pairs would use PCIe P2P through a translating IOMMU; or "
-        "the kernel logs IOMMU faults of a GPU.",
-        quiet_when="A virtual machine; passthrough; cards with no P2P; NVSwitch.",
+        raised_when="On bare metal, GPU pairs would use PCIe P2P through a translating IOMMU, or "
+        "NVSwitch GPUs would use RDMA through one; or the kernel logs IOMMU faults of a GPU.",
+        quiet_when="A virtual machine; passthrough; cards with no P2P; NVSwitch with no RDMA "
+        "adapter.",
         causes=("iommu",),
         standing=True,
     ),
@@ -92,9 +99,10 @@ RULES = (
         order=170,
         title="ACS redirects GPU peer-to-peer traffic",
         severities=("warning",),
-        raised_when="On bare metal, GPU pairs would use PCIe P2P through a bridge with ACS "
-        "redirect on.",
-        quiet_when="A virtual machine; cards with no P2P; NVSwitch.",
+        raised_when="On bare metal, GPU pairs would use PCIe P2P through a PCIe switch with ACS "
+        "redirect on, or NVSwitch GPUs would use RDMA through one.",
+        quiet_when="A virtual machine; cards with no P2P; NVSwitch with no RDMA adapter; ACS "
+        "on a root port.",
         causes=("acs",),
         standing=True,
     ),
@@ -113,11 +121,12 @@ RULES = (
 CAUSES = {
     "iommu": Cause(
         "node",
-        "The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or "
-        "corrupted data.",
+        "The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network "
+        "adapter: silent hangs, or corrupted data.",
         "Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; "
         "`iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a "
-        "reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.",
+        "reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. "
+        "For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.",
     ),
     "acs": Cause(
         "node",

@@ -1,18 +1,21 @@
 """NVLink, the NVSwitch fabric and PCIe."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.gpu import REPLAY_SECONDS, GpuTrack
 from gpuwhy.diagnosis.history.series import rises, share
 from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
-from gpuwhy.diagnosis.rules.topology import has_nvswitch, is_virtual
+from gpuwhy.diagnosis.rules.topology import has_nvswitch, is_virtual, keeps_its_width, uses_pcie
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import Link
 from gpuwhy.text import duration, named
 
 _STEADY_RISES = 3  # a counter that rises at this many reads is no stray error, however slowly
+_GIGATRANSFERS = (2.5, 5, 8, 16, 32, 64)  # a second on a lane, from Gen1
+_BIT_ERROR_RATE = 1e-12  # that the PCIe specification allows
 
 
 def _working(links: Sequence[Link]) -> set[int]:
@@ -30,8 +33,10 @@ def links_down(view: View, gpu: GpuTrack, windows: float = 1) -> str:
         return f"{named('link', lost)} went down; {len(working)} of {len(gpu.links)} are up"
     siblings = [other for other in view.gpus if other.card.model == gpu.card.model]
     best = max(siblings, key=lambda other: len(_working(other.links)))
-    # A card with no link up has no bridge fitted, unless its siblings' links end at a switch.
-    if len(working) < len(_working(best.links)) and (working or has_nvswitch(best.gpu)):
+    # Unless links end at a switch, a card with none up has no bridge fitted, and a virtual
+    # machine may hold part of a mesh.
+    comparable = has_nvswitch(best.gpu) or (working and not is_virtual(view.snapshot))
+    if len(working) < len(_working(best.links)) and comparable:
         counts = f"{len(working)} are up, against {len(_working(best.links))} on GPU {best.index}"
         return f"{named('link', down)} down; {counts}" if down else counts
     return ""
@@ -78,17 +83,28 @@ def fabric_not_ready(
     view: View, *, windows: Annotated[float, "how long the fabric is not ready"] = 2
 ) -> Iterator[Finding]:
     host = view.snapshot.host
-    # In a virtual machine, Fabric Manager may run outside it.
-    unmanaged = host and host.fabric_manager_running is False and not is_virtual(view.snapshot)
+    managed, switches = (host.fabric_manager_running, host.nvswitches) if host else (None, 0)
+    # Fabric Manager runs where the switches are, which may be outside a virtual machine.
+    unmanaged = managed is False and (switches or not is_virtual(view.snapshot))
 
     def judge(gpu: GpuTrack) -> Verdict | None:
-        states = [health.fabric for health in view.health(gpu, windows)]
-        if not states or "ready" in states or not view.samples(gpu, windows):
+        healths = view.health(gpu, windows)
+        if not healths or not view.samples(gpu, windows):
+            return None
+        if all(health.fabric_faults for health in healths):
+            evidence = f"fabric health: {', '.join(healths[-1].fabric_faults).replace('_', ' ')}"
+            summary = "has an unhealthy NVSwitch fabric"
+            return Verdict(gpu, "warning", "fabric_unhealthy", summary, (evidence,), job_id="")
+        states = [health.fabric for health in healths]
+        untrained = gpu.links and not any(_working(other.links) for other in view.gpus)
+        if "ready" in states:
             return None
         if states[-1] is not None:
             evidence = f"fabric state: {states[-1].replace('_', ' ')}"
-        elif unmanaged and has_nvswitch(gpu.gpu):
-            evidence = "its links end at an NVSwitch, and nv-fabricmanager is not running"
+        elif unmanaged and (switches or has_nvswitch(gpu.gpu)):
+            evidence = "the node has NVSwitches, and nv-fabricmanager is not running"
+        elif switches and untrained and not gpu.card.mig:
+            evidence = "the node has NVSwitches, and no GPU has an NVLink up"
         else:
             return None
         summary = "is not registered with the NVSwitch fabric"
@@ -102,34 +118,44 @@ def pcie_degraded(
     *,
     windows: Annotated[float, "span that is judged"] = 2,
     loaded_share: Annotated[float, "least share of it under load, to judge the link"] = 0.8,
-    replays: Annotated[float, "least new replays"] = 10,
+    replays: Annotated[float, "least new replays in a minute, whatever the link allows"] = 10,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         healths, card = view.health(gpu, windows), gpu.card
-        loaded = share(view.samples(gpu, windows), lambda sample: sample.working_hard)
-        if healths and loaded >= loaded_share:
-            # One value at full speed shows that the link can do it.
-            width = max(health.pcie_width or 0 for health in healths)
-            generation = max(health.pcie_generation or 0 for health in healths)
-            short = [
-                f"{unit}{actual} of {unit}{most}"
-                for unit, actual, most in (
-                    ("x", width, card.pcie_max_width),
-                    ("Gen", generation, card.pcie_max_generation),
-                )
-                if 0 < actual < (most or 0)
-            ]
-            if short:
-                summary = f"has a PCIe link at {' and '.join(short)} under load"
-                evidence = f"{', '.join(short)} throughout {duration(windows * view.window)}"
-                return Verdict(gpu, "warning", "pcie_link", summary, (evidence,))
-        steps = rises(health.pcie_replays for health in healths)
-        if sum(steps) >= replays or len(steps) >= _STEADY_RISES:
-            evidence = f"{sum(steps)} new replays in {duration(windows * view.window)}"
+        if not healths or not uses_pcie(gpu.gpu):
+            return None
+        samples = view.samples(gpu, windows)
+        loaded = share(samples, lambda sample: sample.working_hard) >= loaded_share
+        # One value at full speed shows that the link can do it.
+        width = max(health.pcie_width or 0 for health in healths)
+        generation = max(health.pcie_generation or 0 for health in healths)
+        fixed = samples and keeps_its_width(view.snapshot, gpu.gpu)
+        short = [
+            f"{unit}{actual} of {unit}{most}"
+            for unit, actual, most, judged in (
+                ("x", width, card.pcie_max_width, loaded or fixed),
+                ("Gen", generation, card.pcie_max_generation, loaded),
+            )
+            if judged and 0 < actual < (most or 0)
+        ]
+        if short:
+            summary = f"has a PCIe link at {' and '.join(short)}{' under load' * loaded}"
+            evidence = f"{', '.join(short)} throughout {duration(windows * view.window)}"
+            return Verdict(gpu, "warning", "pcie_link", summary, (evidence,))
+        new = sum(rises(gpu.pcie_replays.reaching(view.now - REPLAY_SECONDS)))
+        allowed = _replays_allowed(width or 16, generation or card.pcie_max_generation or 1)
+        if new > allowed and new >= replays and rises(h.pcie_replays for h in healths):
+            evidence = f"{new} new replays in a minute; a sound link may have {allowed}"
             return Verdict(gpu, "warning", "pcie_replays", "has rising PCIe replays", (evidence,))
         return None
 
     return view.findings("pcie_degraded", map(judge, view.gpus))
+
+
+def _replays_allowed(lanes: int, generation: int) -> int:
+    """In a minute, as DCGM reckons it."""
+    bits = lanes * _GIGATRANSFERS[min(generation, len(_GIGATRANSFERS)) - 1] * 1e9 * REPLAY_SECONDS
+    return math.ceil(bits * _BIT_ERROR_RATE)
 
 
 RULES = (
@@ -139,7 +165,8 @@ RULES = (
         title="An NVLink is down",
         severities=("warning",),
         raised_when="A link that was up is down, or fewer are up than on sibling GPUs.",
-        quiet_when="The sleep state; no bridge fitted; MIG mode.",
+        quiet_when="The sleep state; no bridge fitted; MIG mode; a virtual machine with part of "
+        "a mesh.",
         causes=("link_down",),
         standing=True,
     ),
@@ -157,10 +184,10 @@ RULES = (
         order=140,
         title="The NVSwitch fabric is not ready",
         severities=("warning",),
-        raised_when="The fabric has not completed, or on cards that can't say, Fabric Manager is "
-        "not running.",
+        raised_when="The fabric has not completed, or its health mask shows a fault. On cards that "
+        "can't say: the node has NVSwitches, and Fabric Manager is not running or no link is up.",
         quiet_when="No NVSwitch.",
-        causes=("fabric_manager",),
+        causes=("fabric_manager", "fabric_unhealthy"),
         standing=True,
     ),
     Rule(
@@ -168,8 +195,11 @@ RULES = (
         order=150,
         title="A GPU's PCIe link is degraded",
         severities=("warning",),
-        raised_when="Under load, width or generation is below the link's maximum, or replays rise.",
-        quiet_when="Idle down-training.",
+        raised_when="Under load, width or generation is below the link's maximum; on a datacentre "
+        "card, width at idle too. Or there are more replays than the link allows: at x16, 16 a "
+        "minute on Gen4 and 31 on Gen5.",
+        quiet_when="Idle down-training; a few replays; GH200, GB200 and GB10, which have a link "
+        "of their own to the CPU.",
         causes=("pcie_link", "pcie_replays"),
     ),
 )
@@ -191,6 +221,12 @@ CAUSES = {
         "node",
         "Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.",
         "See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.",
+    ),
+    "fabric_unhealthy": Cause(
+        "node",
+        "The NVSwitch fabric has lost bandwidth or a route, or is wrongly configured.",
+        "Read the Fabric section of `nvidia-smi -q`, and /var/log/fabricmanager.log. Drain the "
+        "node before restarting Fabric Manager.",
     ),
     "pcie_link": Cause(
         "node",

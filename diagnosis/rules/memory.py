@@ -3,36 +3,65 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.series import rises
-from gpuwhy.diagnosis.history.view import Verdict, View
-from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
-from gpuwhy.model.findings import Finding
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, LASTS, RESET, Cause, Rule
+from gpuwhy.diagnosis.rules.signs import placed
+from gpuwhy.model.faults import Sign
+from gpuwhy.model.findings import Severity
 
 
 def memory_errors(
-    view: View, *, windows: Annotated[float, "span in which a new ECC error counts"] = 2
-) -> Iterator[Finding]:
-    def judge(gpu: GpuTrack) -> Verdict | None:
+    view: View, *, windows: Annotated[float, "span in which an ECC error counts as new"] = 2
+) -> Iterator[Sign]:
+    for device, gpu in devices(view).items():
         if not (healths := view.health(gpu, windows)):
-            return None
+            continue
         now = healths[-1]
-        if new := sum(rises(health.ecc_uncorrected_volatile for health in healths)):
-            counts = f"{new} new, {now.ecc_uncorrected_volatile} since the driver loaded"
-            summary = "has uncorrectable ECC errors"
-            return Verdict(gpu, "critical", "uncorrectable_ecc", summary, (counts,))
+        if count := now.ecc_uncorrected_volatile:
+            new = sum(rises(health.ecc_uncorrected_volatile for health in healths))
+            evidence = f"uncorrectable ECC errors since the driver loaded: {count}"
+            evidence += f", {new} of them new" * bool(new)
+            mark = f"{count} of {now.ecc_uncorrected_aggregate}"
+            sign = _sign(device, "uncorrectable_ecc", evidence, mark)
+            yield placed(view, sign, gpu, None if new else "")
         rows = f"{now.remapped_rows_uncorrectable or 0} rows remapped for uncorrectable errors"
         if now.remap_failed:
-            summary = "failed to remap a bad memory row"
-            return Verdict(gpu, "critical", "remap_failed", summary, (rows,), job_id="")
+            yield placed(
+                view, _sign(device, "remap_failed", f"a remap failed; {rows}", rows), gpu, ""
+            )
         if now.remap_pending or now.retirement_pending:
             pages = f"{now.retired_pages_double_bit or 0} pages retired for double-bit errors"
-            evidence = (f"a remap is pending; {rows}" if now.remap_pending else pages,)
-            summary = "has bad memory that only a reset retires"
-            return Verdict(gpu, "warning", "remap_pending", summary, evidence, job_id="")
-        return None
+            evidence = f"a remap is pending; {rows}" if now.remap_pending else pages
+            yield placed(view, _sign(device, "remap_pending", evidence, evidence), gpu, "")
 
-    return view.findings("memory_errors", map(judge, view.gpus))
+
+_SIGNS: dict[str, tuple[Severity, str, str]] = {
+    "uncorrectable_ecc": ("critical", "has uncorrectable ECC errors", ""),
+    "remap_failed": (
+        "critical",
+        "failed to remap a bad memory row",
+        "A reset does not mend a failed remap.",
+    ),
+    "remap_pending": ("warning", "has bad memory that only a reset retires", ""),
+}
+
+
+def _sign(device: str, cause: str, evidence: str, mark: str) -> Sign:
+    severity, summary, advice = _SIGNS[cause]
+    return Sign(
+        device,
+        cause,
+        "memory_errors",
+        severity,
+        cause,
+        summary,
+        (evidence,),
+        advice,
+        mark,
+        of_memory=True,
+    )
 
 
 RULES = (
@@ -41,10 +70,11 @@ RULES = (
         order=200,
         title="A GPU's memory is failing",
         severities=("critical", "warning"),
-        raised_when="The volatile count of uncorrectable ECC errors rises, or a remap has failed. "
-        "`warning` for a pending remap or page retirement.",
-        quiet_when="Old counts.",
-        causes=("uncorrectable_ecc", "remap_failed", "remap_pending"),
+        raised_when="There have been uncorrectable ECC errors since the driver loaded, or a remap "
+        f"has failed. `warning` for a pending remap or page retirement. {LASTS}",
+        quiet_when="Counts from before the last reset or reboot.",
+        causes=("uncorrectable_ecc", "remap_failed", "remap_pending", "reboot_required"),
+        hides=("collective_hang",),
         standing=True,
     ),
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Blame, Finding, Severity
 
 # Symptoms that several causes hide.
@@ -14,13 +15,16 @@ WAITING = ("straggler", "input_starved", "job_idle", "nvlink_unused", "communica
 GET_STACK = "Get the rank's Python stack with `py-spy dump --pid PID`"
 RESET = "run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i GPU`"
 BUG_REPORT = "keep the output of `sudo nvidia-bug-report.sh` for the vendor"
+LASTS = "It lasts until the GPU is reset, the node reboots, or `gpuwhy clear ID`."
 
 
 @dataclass(frozen=True)
 class Rule:
     """One finding code. Its docs and its alert are generated from this."""
 
-    judge: Callable[..., Iterable[Finding]]  # named for the code; its keywords are the thresholds
+    # Named for the code; its keywords are the thresholds. A rule about broken hardware gives
+    # signs, and those of one fault become one finding.
+    judge: Callable[..., Iterable[Finding | Sign]]
     _: KW_ONLY
     order: int  # in lists, among findings of one severity
     title: str

@@ -1,5 +1,6 @@
 """How GPUs reach one another, and what on the host stands in the way."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from gpuwhy.model.gpus import Gpu
@@ -9,6 +10,7 @@ from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import named
 
 _P2P_OFF = {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("0", "LOC")}
+_SUPERCHIP = re.compile(r"\bG[HB]\d{2,3}\b")  # GH200, GB200, GB10
 
 
 def gpu_names(gpus: Sequence[Gpu]) -> str:
@@ -18,6 +20,22 @@ def gpu_names(gpus: Sequence[Gpu]) -> str:
 def has_nvswitch(gpu: Gpu) -> bool:
     links = gpu.health.links if gpu.health else ()
     return any(link.remote_type == "switch" for link in links)
+
+
+def uses_pcie(gpu: Gpu) -> bool:
+    """A GPU that shares a package or board with its CPU has a link whose figures mean nothing."""
+    return not _SUPERCHIP.search(gpu.card.model)
+
+
+def keeps_its_width(snapshot: Snapshot, gpu: Gpu) -> bool:
+    """Whether a narrow link at idle is a fault. Other cards than datacentre ones save power so."""
+    health = gpu.health
+    if not health or gpu.card.geforce or health.fan_ratio is not None:
+        return False
+    # Clouds wire their smaller cards with eight lanes.
+    widths = {other.health.pcie_width for other in snapshot.gpus if other.health}
+    by_design = is_virtual(snapshot) and widths == {8}
+    return health.ecc_uncorrected_volatile is not None and not by_design
 
 
 def nvlinked(gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -66,6 +84,30 @@ def behind_iommu(snapshot: Snapshot, indexes: Collection[int] | None = None) -> 
 
 def behind_acs(snapshot: Snapshot, indexes: Collection[int] | None = None) -> list[Gpu]:
     return [gpu for gpu in _exposed(snapshot, indexes) if slot_of(snapshot, gpu).acs_bridges]
+
+
+def rdma_users(snapshot: Snapshot) -> list[Gpu]:
+    """On bare metal, NVSwitch GPUs that reach the network's adapters by PCIe P2P."""
+    in_use = snapshot.host and snapshot.host.rdma and is_virtual(snapshot) is False
+    return [gpu for gpu in snapshot.gpus if in_use and has_nvswitch(gpu)]
+
+
+def through_iommu(snapshot: Snapshot) -> tuple[list[Gpu], str]:
+    """The GPUs whose traffic the IOMMU translates, and what traffic that is."""
+    rdma = [gpu for gpu in rdma_users(snapshot) if slot_of(snapshot, gpu).iommu == "translated"]
+    return _traffic(behind_iommu(snapshot), rdma)
+
+
+def through_acs(snapshot: Snapshot) -> tuple[list[Gpu], str]:
+    """The GPUs whose traffic ACS redirects, and what traffic that is."""
+    rdma = [gpu for gpu in rdma_users(snapshot) if slot_of(snapshot, gpu).acs_bridges]
+    return _traffic(behind_acs(snapshot), rdma)
+
+
+def _traffic(p2p: list[Gpu], rdma: list[Gpu]) -> tuple[list[Gpu], str]:
+    if p2p:
+        return p2p, f"PCIe P2P between {gpu_names(p2p)}"
+    return rdma, f"RDMA between {gpu_names(rdma)} and the network"
 
 
 def claim_false_p2p(snapshot: Snapshot, indexes: Collection[int] | None = None) -> list[Gpu]:

@@ -1,82 +1,140 @@
 """Faults that the driver reports: Xids, SXids and a GPU off the bus."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from gpuwhy.diagnosis.history.devices import devices
+from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.node_faults import NodeFault
-from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.messages import place_of
-from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
-from gpuwhy.diagnosis.rules.xid_table import XidInfo, describe_sxid, describe_xid
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, LASTS, RESET, Cause, Rule
+from gpuwhy.diagnosis.rules.signs import placed
+from gpuwhy.diagnosis.rules.xid_table import (
+    MEMORY_XIDS,
+    SPREADING_XIDS,
+    XidInfo,
+    describe_sxid,
+    describe_unworded_xid,
+    describe_xid,
+)
 from gpuwhy.model.events import OFF_THE_BUS_XID, RECOVERY_XID
-from gpuwhy.model.findings import Finding, Severity
+from gpuwhy.model.faults import Sign
+from gpuwhy.model.findings import Severity
 from gpuwhy.model.settings import AFTERMATH
 
 _ACTIONS: dict[str, tuple[Severity, str]] = {
     "reset": ("critical", "xid_reset"),
     "reboot": ("critical", "xid_reboot"),
     "drain": ("critical", "xid_drain"),
-    "restart_job": ("warning", "xid_restart_job"),
+    "restart_job": ("warning", "xid_job_hit"),
     "investigate": ("warning", "xid_investigate"),
     "ignore": ("info", "xid_noted"),
 }
+# By action and whose fault it is, where that changes who is to blame.
+_BLAMING_CAUSES = {
+    ("restart_job", "application"): "xid_restart_job",
+    ("restart_job", "hardware"): "xid_contained",
+    ("ignore", "application"): "xid_job_stopped",
+}
+_LINE_WINDOWS = 0.25  # within which the kernel's line follows NVML's event, if it is read
+_SAME_MOMENT_SECONDS = 5
+_CLOCK = re.compile(r"(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d)")
 
 
-def xid_error(view: View) -> Iterator[Finding]:
-    by_bus = {gpu.card.pci_bus_id: gpu for gpu in view.gpus if gpu.card.pci_bus_id}
-    verdicts: dict[str, dict[str, Verdict]] = {}
+def xid_error(view: View) -> Iterator[Sign]:
+    gpus = devices(view) if view.node_faults else {}
+    numbered = {f.event.pci_bus_id for f in view.node_faults if f.event.xid == OFF_THE_BUS_XID}
     for fault in view.node_faults:
-        event = fault.event
-        if event.code == "iommu_fault" or _only_announces(fault, view):
+        if fault.event.code == "gpu_off_bus" and fault.event.pci_bus_id in numbered:
             continue
-        name, info = _identify(fault)
-        severity, cause = _ACTIONS[info.action]
-        label = "a fault" if event.xid is None and event.sxid is None else name
-        summary = f"reported {label}: {info.meaning}"
-        times = "once" if fault.count == 1 else f"{fault.count} times"
-        source = "by NVML" if event.library == "nvml" else f"by the kernel{place_of(event)}"
-        whose = "not known" if info.fault == "unknown" else f"usually the {info.fault}'s"
-        evidence = (f"{label}, logged {times} {source}", f"whose fault: {whose}")
-        ends_at = fault.last + AFTERMATH * view.window
-        if gpu := by_bus.get(event.pci_bus_id):
-            verdict = Verdict(
-                gpu, severity, cause, summary, evidence, fault.job_id, info.advice, ends_at
-            )
-            verdicts.setdefault(name, {}).setdefault(event.pci_bus_id, verdict)
-        else:
-            device = "The NVSwitch" if event.code == "sxid" else "The GPU"
-            at = f" at {event.pci_bus_id}" if event.pci_bus_id else ""
-            summary, variant = f"{device}{at} {summary}", f"{name}{at}"
-            yield Finding(
-                "xid_error",
-                severity,
-                summary,
-                evidence,
-                cause,
-                advice=info.advice,
-                variant=variant,
-                ends_at=ends_at,
-            )
-    for name, of_gpus in verdicts.items():
-        yield from view.findings("xid_error", of_gpus.values(), variant=name)
+        # Whether an old fault has been mended is for the driver to say.
+        waits = fault.past and view.snapshot.driver.state == "starting"
+        if fault.event.code != "iommu_fault" and not waits:
+            gpu = gpus.get(fault.event.pci_bus_id)
+            sign = _sign(view, fault, gpu)
+            if sign.lasts or not fault.past:
+                yield placed(view, sign, gpu, fault.job_id)
 
 
-def _only_announces(fault: NodeFault, view: View) -> bool:
-    """The driver follows a fault with the recovery that it needs. One page is enough."""
-    return fault.event.xid == RECOVERY_XID and any(
-        other.event.pci_bus_id == fault.event.pci_bus_id
-        and other.event.code != "iommu_fault"
-        and other is not fault
-        and _identify(other)[1].action in (_identify(fault)[1].action, "reboot")
-        for other in view.node_faults
+def _sign(view: View, fault: NodeFault, gpu: GpuTrack | None) -> Sign:
+    event = fault.event
+    name, info = _identify(view, fault, gpu)
+    severity, cause = _ACTIONS[info.action]
+    label = "a fault" if event.xid is None and event.sxid is None else name
+    times = "once" if fault.count == 1 else f"{fault.count} times"
+    source = (
+        f"by the kernel{place_of(fault.line if event.library == 'nvml' else event)}"
+        if fault.line
+        else "by NVML"
+    )
+    when = "earlier in this boot" if fault.past else times
+    whose = f"; usually the {info.fault}'s fault"
+    if info.fault == "unknown" or severity == "info":
+        whose = ""
+    stamp = fault.line.timestamp if fault.line else ""
+    reboot = info.action == "reboot"
+    return Sign(
+        event.pci_bus_id,
+        name,
+        "xid_error",
+        severity,
+        _BLAMING_CAUSES.get((info.action, info.fault), cause),
+        f"reported {label}: {info.meaning}",
+        (f"{label}, logged {when} {source}: {info.meaning}{whose}",),
+        info.advice,
+        mark=f"{stamp} {fault.count}" if stamp or fault.past else str(fault.last),
+        of_memory=event.xid in MEMORY_XIDS,
+        spreads=event.xid in SPREADING_XIDS or (event.xid == RECOVERY_XID and reboot),
+        needs_reboot=reboot,
+        logged=True,
+        log_seconds=_log_seconds(fault),
+        ends_at=None if severity == "critical" else fault.last + AFTERMATH * view.window,
+        mended=severity == "critical" and _was_reset(view, fault, gpu),
     )
 
 
-def _identify(fault: NodeFault) -> tuple[str, XidInfo]:
+def _identify(view: View, fault: NodeFault, gpu: GpuTrack | None) -> tuple[str, XidInfo]:
     event = fault.event
     if event.sxid is not None:
         return f"SXid {event.sxid}", describe_sxid(event.sxid, event.fatal)
     xid = OFF_THE_BUS_XID if event.xid is None else event.xid
-    return f"Xid {xid}", describe_xid(xid, event.fatal, event.detail)
+    if fault.line:
+        return f"Xid {xid}", describe_xid(xid, event.fatal, fault.recovery)
+    info = describe_unworded_xid(xid, driver_advises=_recovery(gpu) is not None)
+    if info != describe_xid(xid) and view.now - fault.began < _LINE_WINDOWS * view.window:
+        info = replace(info, action="ignore")
+    return f"Xid {xid}", info
+
+
+def _recovery(gpu: GpuTrack | None) -> str | None:
+    return gpu.gpu.health.recovery if gpu and gpu.gpu.reading and gpu.gpu.health else None
+
+
+def _was_reset(view: View, fault: NodeFault, gpu: GpuTrack | None) -> bool:
+    """The driver logged that it needed a reset after this, and has stopped asking since."""
+    device = fault.event.pci_bus_id
+    asked = next(
+        (f for f in view.node_faults if f.reset_asked and f.event.pci_bus_id == device), None
+    )
+    if asked is None or gpu is None:
+        return False
+    if asked.recovery == "none":
+        return fault.serial < asked.serial
+    then, later = _log_seconds(asked), _log_seconds(fault)
+    together = then is not None and later is not None and 0 <= later - then <= _SAME_MOMENT_SECONDS
+    read_since = asked.past or view.now - asked.last >= view.window
+    return (fault.serial <= asked.serial or together) and read_since and _recovery(gpu) == "none"
+
+
+def _log_seconds(fault: NodeFault) -> float | None:
+    """Only for telling near from far."""
+    stamp = fault.line.timestamp if fault.line else ""
+    if clock := _CLOCK.search(stamp):
+        month, day, hour, minute, second = map(int, clock.groups())
+        return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
+    return float(stamp) if re.fullmatch(r"[0-9]+\.[0-9]+", stamp) else None
 
 
 RULES = (
@@ -85,15 +143,20 @@ RULES = (
         order=190,
         title="The driver reported a GPU fault",
         severities=("critical", "warning", "info"),
-        raised_when="An Xid, an SXid or a GPU off the bus. `critical` where the action is a reset, "
-        "reboot or drain. Stays for 10 windows.",
-        quiet_when="It predates the agent's first start.",
+        raised_when="An Xid, an SXid or a GPU off the bus. The lines that follow from one fault "
+        "are its evidence. `critical` where the action is a reset, reboot or drain, even if it was "
+        f"logged in this boot before the agent first started. {LASTS} A milder one stays for 10 "
+        "windows.",
+        quiet_when="A mild one from before the agent's first start.",
         causes=(
             "xid_reset",
             "xid_reboot",
             "xid_drain",
             "xid_restart_job",
+            "xid_contained",
+            "xid_job_hit",
             "xid_investigate",
+            "xid_job_stopped",
             "xid_noted",
         ),
         hides=("collective_hang",),
@@ -118,9 +181,24 @@ CAUSES = {
         f"Drain the node and {RESET}. Resume jobs from a checkpoint made before the fault.",
     ),
     "xid_restart_job": Cause(
+        "job",
+        "One of the job's kernels probably has a bug; the GPU can go on.",
+        "Restart the job. Suspect the GPU only if different jobs fail on it.",
+    ),
+    "xid_contained": Cause(
+        "node",
+        "A hardware error ended one job; the GPU can go on.",
+        "Restart the job from its last checkpoint.",
+    ),
+    "xid_job_hit": Cause(
         "unknown",
         "The fault hit one job; the GPU can go on.",
         "Restart the job. Suspect the GPU only if different jobs fail on it.",
+    ),
+    "xid_job_stopped": Cause(
+        "job",
+        "A program faulted or was killed, and the driver stopped its work. The GPU is healthy.",
+        "Nothing on the node. The job's own log says why it ended.",
     ),
     "xid_investigate": Cause(
         "node",

@@ -1,7 +1,8 @@
 """What each Xid and SXid means, whose fault it is, and what to do.
 
 Actions follow the immediate action in NVIDIA's Xid catalogue. Where that is "ignore" but its
-second step is to call support, the action here is `investigate`.
+second step is to call support, the action here is `investigate`, unless the fault is a program's.
+The catalogue gives no action for 162 and later: those are inferred from the driver's source.
 """
 
 # ruff: noqa: E501 (one row of the table a line)
@@ -30,7 +31,11 @@ _WATCH = "The GPU can stay in use."
 _NO_TRUST = "Do not trust what the job computed since its last checkpoint."
 
 _COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
-_MEDIA_ENGINES = (60, 65, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139, 142)
+_MEDIA_ENGINES = (60, 65, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
+MEMORY_XIDS = (48, 63, 64, 92, 94, 95, 140, 171, 172)
+# A GPU also logs these when a peer or a switch fails.
+SPREADING_XIDS = (43, 45, 74, 137, *NVLINK5_XIDS, 155)
+_NEVER_FATAL, _ALWAYS_FATAL = (147, 148), 150
 
 _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     ((8,), "the GPU stopped making progress on a program's work", "unknown", "restart_job", ""),
@@ -39,7 +44,7 @@ _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     ((31,), "a kernel touched an unmapped address (a GPU page fault)", "application", "restart_job", _DEBUG),
     ((37, 38), "the driver's firmware reported an error", "driver", "investigate", _WATCH),
     (_COPY_ENGINES, "a copy engine raised an exception", "unknown", "restart_job", ""),
-    ((43,), "a program faulted and was stopped; the GPU is healthy", "application", "restart_job", _DEBUG),
+    ((43,), "a program faulted and was stopped; the GPU is healthy", "application", "ignore", _DEBUG),
     ((44,), "the GPU faulted while switching between programs", "driver", "investigate", _WATCH),
     ((45,), "the driver cleaned up after a killed program or an earlier error", "application", "ignore", ""),
     ((46,), "the GPU timed out and stopped working", "hardware", "reset", ""),
@@ -48,7 +53,7 @@ _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     (_MEDIA_ENGINES, "a video or image engine raised an exception", "unknown", "restart_job", ""),
     ((61,), "a microcontroller on the GPU hit a breakpoint", "driver", "investigate", _WATCH),
     ((62, 169), "a microcontroller on the GPU halted", "hardware", "reset", ""),
-    ((63,), "a failing row or page of memory was marked for replacement", "hardware", "investigate", "The GPU can stay in use. The repair takes effect at its next reset."),
+    ((63,), "a failing row or page of memory was marked for replacement", "hardware", "ignore", "The GPU can stay in use. The repair takes effect at its next reset."),
     ((64,), "a failing row or page of memory could not be replaced", "hardware", "reset", ""),
     ((66, 67), "the driver made an illegal access", "driver", "investigate", _WATCH),
     ((69,), "the GPU was sent an invalid command", "application", "restart_job", _DEBUG),
@@ -67,9 +72,10 @@ _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     ((120,), "the GPU's firmware (GSP) crashed", "driver", "reset", ""),
     ((121,), "corrected errors on the link between CPU and GPU", "hardware", "investigate", _WATCH),
     ((136,), "an NVLink failed to come up", "hardware", "reset", ""),
-    ((137,), "a program made a forbidden access to a peer's memory over NVLink", "application", "restart_job", _DEBUG),
+    ((137,), "a program made a forbidden access to a peer's memory over NVLink", "application", "ignore", _DEBUG),
     ((140,), "an ECC memory error from which the driver could not recover", "hardware", "reset", _NO_TRUST),
     ((141,), "an error in the driver's fast path for CUDA", "driver", "investigate", _WATCH),
+    ((142,), "a video engine raised an exception", "unknown", "investigate", _WATCH),
     ((143,), "the GPU failed to initialise", "hardware", "reset", ""),
     (tuple(NVLINK5_XIDS), "an NVLink error that the driver did not mark fatal", "hardware", "investigate", _WATCH),
     ((151,), "key rotation failed under confidential computing", "driver", "reboot", "Restart the virtual machine."),
@@ -84,8 +90,15 @@ _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     ((161,), "a failing memory channel could not be replaced", "hardware", "investigate", _WATCH),
     ((162,), "power smoothing is working again", "hardware", "ignore", ""),
     ((163, 164, 165), "power smoothing is off, or near the end of its life", "hardware", "investigate", _WATCH),
+    ((166,), "confidential traffic came before NVLink's encryption was set up", "driver", "investigate", ""),
     ((167,), "a fatal PCIe timeout", "hardware", "investigate", _WATCH),
+    ((168,), "the GPU has less memory, after errors in its protected region", "hardware", "investigate", _WATCH),
+    ((170,), "an error on an encrypted NVLink", "unknown", "investigate", ""),
     ((171, 172), "where an uncorrectable memory error struck", "hardware", "investigate", "Act on the Xid 48 that comes with it."),
+    ((173,), "the link between CPU and GPU failed", "hardware", "reset", ""),
+    ((174,), "the driver reset a program's channel and ended the program", "application", "ignore", ""),
+    ((175,), "the GPU's firmware stopped answering because its memory failed", "hardware", "reset", ""),
+    ((176,), "too many corrected errors on the PCIe link", "hardware", "investigate", _WATCH),
 )  # fmt: skip
 _XIDS = {xid: XidInfo(row[1], row[2], row[3], row[4]) for row in _TABLE for xid in row[0]}
 
@@ -111,6 +124,12 @@ _RECOVERIES = {
         "drain",
         "Running jobs may finish first, but start nothing new on this GPU.",
     ),
+    "recover_imex": XidInfo(
+        "the driver asks for the IMEX domain to be recovered",
+        "unknown",
+        "drain",
+        "See `systemctl status nvidia-imex` on every node of the NVLink domain.",
+    ),
 }
 
 _CORRECTED_SXIDS = frozenset(
@@ -124,7 +143,9 @@ _SXIDS = {
     10005: "an NVSwitch has cooled down",
     20001: "an NVSwitch link had to resend packets",
     20034: "an NVSwitch link went down",
+    22013: "a harmless notice from an NVSwitch link's microcontroller",
 }
+_HARMLESS_SXIDS = (10005, 22013)
 
 
 def describe_xid(xid: int, fatal: bool = False, detail: str = "") -> XidInfo:
@@ -135,6 +156,21 @@ def describe_xid(xid: int, fatal: bool = False, detail: str = "") -> XidInfo:
     if fatal and xid in NVLINK5_XIDS:
         return replace(info, meaning="a fatal NVLink error", action="reset", advice="")
     return info
+
+
+def describe_unworded_xid(xid: int, driver_advises: bool) -> XidInfo:
+    """NVML's event has only the number. With `driver_advises`, the recovery action is read too."""
+    info = describe_xid(xid, fatal=xid == _ALWAYS_FATAL)
+    if xid == RECOVERY_XID and driver_advises:
+        return replace(info, action="ignore", advice="")
+    if xid not in NVLINK5_XIDS or xid in (*_NEVER_FATAL, _ALWAYS_FATAL):
+        return info
+    return XidInfo(
+        "an NVLink error that may be fatal",
+        "hardware",
+        "investigate" if driver_advises else "reset",
+        f"Only the kernel log says whether it is: `sudo dmesg -T | grep 'Xid.*: {xid},'`.",
+    )
 
 
 def describe_sxid(sxid: int, fatal: bool) -> XidInfo:
@@ -150,6 +186,6 @@ def describe_sxid(sxid: int, fatal: bool) -> XidInfo:
     return XidInfo(
         _SXIDS.get(sxid, "an NVSwitch error that is not fatal"),
         "hardware",
-        "ignore" if sxid == 10005 else "investigate",
+        "ignore" if sxid in _HARMLESS_SXIDS else "investigate",
         "The node can stay in use. If it recurs, read Fabric Manager's log.",
     )

@@ -426,9 +426,9 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: iommu_translation, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: iommu}
       exp_annotations: {summary: 'The IOMMU translates GPU peer-to-peer traffic: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs: silent hangs, or corrupted data.
+          Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
 
-          Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host.
+          Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/iommu_translation'}
   - eval_time: 4m
@@ -530,6 +530,30 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyMemoryErrors
     exp_alerts: []
+- name: gpu_needs_reset is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyGpuNeedsReset
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyGpuNeedsReset
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_needs_reset, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: reset_required}
+      exp_annotations: {summary: 'The driver asks for a GPU to be recovered: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: After a fault, the driver will not use this GPU until it is reset.
+
+          Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_needs_reset'}
+  - eval_time: 4m
+    alertname: GpuwhyGpuNeedsReset
+    exp_alerts: []
 - name: leftover_process is quiet, fires, and resolves
   interval: 1m
   input_series:
@@ -577,6 +601,30 @@ tests:
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_lost'}
   - eval_time: 4m
     alertname: GpuwhyGpuLost
+    exp_alerts: []
+- name: gpu_missing is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyGpuMissing
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyGpuMissing
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_missing, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: gpu_not_started}
+      exp_annotations: {summary: 'A GPU is missing from the driver: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
+
+          Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_missing'}
+  - eval_time: 4m
+    alertname: GpuwhyGpuMissing
     exp_alerts: []
 - name: driver_unresponsive is quiet, fires, and resolves
   interval: 1m

@@ -205,7 +205,9 @@ class Scene:
 
     def restart(self):
         """The agent starts afresh, with only the findings that were open."""
-        self.engine = Engine(self.settings, restored=self.diagnosis.findings)
+        self.engine = Engine(
+            self.settings, restored=self.diagnosis.findings, ended_signs=self.diagnosis.ended_signs
+        )
         self.raised, self.cleared = [], []
         return self
 

@@ -72,7 +72,7 @@ def test_the_fabric():
 @pytest.mark.parametrize("link", [{"pcie_width": 4}, {"pcie_generation": 1}])
 def test_a_slow_pcie_link_matters_only_under_load(card, count, link):
     scene = Scene(card, count)
-    scene.health(1, **link)
+    scene.health(1, **link, fan_ratio=0.3)  # a datacentre card has none
     scene.stays_quiet(4)
     assert scene.load([1], TRAINING).raises_only("pcie_degraded").gpus == [1]
     scene.health(1, pcie_width=16, pcie_generation=card.pcie_gen)
@@ -153,14 +153,14 @@ def test_checks_say_what_is_unknown_and_what_is_wrong_with_a_job():
     ("number", "severity"),
     [(48, "critical"), (79, "critical"), (119, "critical"), (13, "warning"), (999, "warning")],
 )
-def test_an_xid_stays_for_ten_windows(number, severity):
+def test_a_mild_xid_stays_for_ten_windows_and_a_grave_one_lasts(number, severity):
     scene = Scene(H100, 4).job([2, 3]).run(1)
     scene.jobs.clear()
     scene.events.append(xid(number, 3))
     finding = scene.raises_only("xid_error", 9.5)
     assert (finding.severity, finding.gpus, finding.ranks) == (severity, [3], [1])
     assert f"Xid {number}" in finding.summary
-    scene.clears(1)
+    assert scene.run(1).alarms() == ["xid_error"] * (severity == "critical")
 
 
 def test_xids_from_both_sources_count_once_in_any_order():
@@ -197,7 +197,7 @@ def test_a_counters_rises_ignore_its_resets():
 )
 def test_failing_memory_but_not_old_counts(change, severity):
     scene = Scene(A100, 2)
-    scene.health(1, ecc_uncorrected_volatile=7, ecc_uncorrected_aggregate=90)
+    scene.health(1, ecc_uncorrected_volatile=0, ecc_uncorrected_aggregate=90)
     old = scene.healths[1]
     scene.stays_quiet(3)
     scene.health(1, **change)
@@ -260,5 +260,4 @@ def test_a_gpus_finding_outlives_its_job_and_is_never_shown_twice():
     scene.lost.add(2)
     scene.run(1).jobs.clear()
     findings = [scene.run(0.5).finding("gpu_lost") for _ in range(24)]
-    assert {(f.job_id, *f.ranks) for f in findings[:18]} == {("train", 2)}
-    assert findings[-1].job_id == ""
+    assert {(f.job_id, *f.ranks, f.id) for f in findings} == {("train", 2, findings[0].id)}

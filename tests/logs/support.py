@@ -84,7 +84,11 @@ class Agent:
 
     @property
     def xids(self):
-        return [event.xid for event in self.events if event.xid]
+        return [event.xid for event in self.events if event.xid and not event.past]
+
+    @property
+    def past_xids(self):
+        return [event.xid for event in self.events if event.past]
 
     def poll(self, times=1):
         for _ in range(times):

@@ -54,7 +54,8 @@ def test_the_ring_before_the_first_start_is_history_and_only_kernel_faults_count
         "has\\x0aNVRM: fallen off the bus and is not responding to commands."
     )
     agent.poll(2)
-    assert [(event.code, event.xid, event.pci_bus_id) for event in agent.events] == [
+    assert agent.past_xids == [13]
+    assert [(event.code, event.xid, event.pci_bus_id) for event in agent.events[1:]] == [
         ("xid", 48, "0000:3a:00.0"),
         ("gpu_off_bus", None, "0000:8a:00.0"),
     ]
@@ -122,7 +123,7 @@ def test_no_permission_for_the_device_is_unchecked_until_it_is_granted(node, rin
     assert "CAP_SYSLOG" in agent.last.unchecked[0].reason
     monkeypatch.setattr(kernel, "open_ring", ring.open)
     agent.until(lambda: not agent.last.unchecked)
-    assert agent.xids == []
+    assert (agent.past_xids, agent.xids) == ([13], [])
 
 
 def test_a_device_that_is_not_the_kernel_log_is_a_problem(node):
@@ -132,7 +133,7 @@ def test_a_device_that_is_not_the_kernel_log_is_a_problem(node):
 def test_the_real_device_is_read_or_the_remedy_is_given(node):
     agent = node.start_kernel("/dev/kmsg")
     agent.until(lambda: agent.last.unchecked or agent.position)
-    assert (agent.events, agent.last.problem) == ([], "")
+    assert (agent.xids, agent.last.problem) == ([], "")
 
 
 def test_a_text_file_is_followed_through_rotation_and_restart(node):
@@ -141,7 +142,8 @@ def test_a_text_file_is_followed_through_rotation_and_restart(node):
     agent = node.start_kernel(log)
     append(log, xid(31) + "\n" + stall(1))
     agent.until(lambda: agent.xids)
-    assert [event.library for event in agent.events] == ["kernel"]
+    assert [event.library for event in agent.events] == ["kernel"] * 2
+    assert (agent.past_xids, agent.xids) == ([13], [31])
     node.kill(agent)
     append(log, xid(48) + "\n")
     log.rename(f"{log}.1")
@@ -159,3 +161,44 @@ def test_a_text_file_that_is_missing_or_closed_is_unchecked(node):
         agent = node.start_kernel(node.log)
     assert agent.last.problem == ""
     assert "run the agent as root" in agent.last.unchecked[0].reason
+
+
+def test_the_past_is_handed_over_once_with_the_last_line_of_each_kind(node, ring):
+    for number in (95, 48, *[31] * (2 * kernel.MAX_EVENTS // 10), 95):
+        ring.print(xid(number))
+    agent = node.start_kernel(DEVICE)
+    assert (agent.past_xids, agent.last.unchecked) == ([48, 31, 95], ())
+    node.kill(agent)
+    assert node.start_kernel(DEVICE).events == []
+
+
+def test_a_ring_that_has_lost_its_start_says_so(node, ring):
+    ring.sequence = 900
+    ring.print(xid(13))
+    assert "overwritten" in node.start_kernel(DEVICE).last.unchecked[0].reason
+
+
+BOOT = "Jan  5 09:00:01 dgx kernel: [    0.000000] Linux version 6.8.0-45-generic\n"
+
+
+def test_the_past_of_a_text_file_begins_with_this_boot_even_before_a_rotation(node):
+    log = node.logs / "kern.log"
+    append(f"{log}.1", xid(79) + "\n" + BOOT + xid(48) + "\n")
+    append(log, xid(95) + "\n")
+    assert node.start_kernel(log).past_xids == [48, 95]
+
+
+def test_a_text_file_last_written_before_this_boot_has_no_past(node):
+    append(node.log, xid(79) + "\n")
+    os.utime(node.log, (1e9, 1e9))
+    assert node.start_kernel(node.log).events == []
+
+
+def test_what_a_text_file_gained_just_before_a_reboot_is_no_news(node, monkeypatch):
+    node.log.touch()
+    node.kill(node.start_kernel(node.log))
+    append(node.log, xid(79) + "\n" + BOOT + xid(48) + "\n")
+    monkeypatch.setattr(kernel, "boot_id", lambda: "another boot")
+    agent = node.start_kernel(node.log)
+    agent.until(lambda: agent.xids)
+    assert (agent.past_xids, agent.xids) == ([], [48])

@@ -65,7 +65,8 @@ def test_a_lost_gpu_stays_listed_and_comes_back(rig, error):
     for devices in poller.run(4 * SLOW_S):
         assert watts(devices) == {0: 100, 1: None, 2: 102}
         lost = devices.gpus[1]
-        assert lost.lost and lost.card.uuid == node.uuid(1) and lost.health is None
+        assert (lost.lost, lost.reset_required) == (error != 16, error == 16)
+        assert lost.card.uuid == node.uuid(1) and lost.health is None
         assert node.uuid(1) not in devices.counters and devices.driver.state == "ok"
     node.set(1, error=0)
     devices = poller.poll(8 * SLOW_S)

@@ -4,27 +4,35 @@ import argparse
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent
+from gpuwhy.daemon.cli.doctor import node
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_findings
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
+from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import watch
-from gpuwhy.daemon.cli.options import SERVICE_CONFIG
-from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, agent_config
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import LiveFeed
+from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.recording import encode_recording
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 from gpuwhy.text import duration, printable
 
 LONGEST_SECONDS = 53  # with start-up and the report, under a minute
+_NODE_PATIENCE_SECONDS = 1.5  # for each of at most two addresses
 _ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--node", action="store_true", help="judge only the machine, in under 5 s, for a scheduler"
+    )
     parser.add_argument("--json", action="store_true", help="for scripts and health checks")
     parser.add_argument(
         "--config", metavar="FILE", help=f"the agent's; by default {SERVICE_CONFIG}, if it exists"
@@ -33,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    deadline = time.monotonic() + LONGEST_SECONDS
+    started = time.monotonic()
     if arguments.save is not None:
         _check_writable(Path(arguments.save))
     unchecked: dict[str, str] = {}
@@ -41,15 +49,22 @@ def main(arguments: argparse.Namespace) -> int:
         config = _service_config(unchecked)
         addresses = list(dict.fromkeys([config.listen, Config().listen]))
     else:
-        config = load_config(arguments.config)
+        config = agent_config(arguments.config)
         addresses = [config.listen]
 
-    if examination := _from_agent(addresses, unchecked):
+    if not config.logs.kernel:
+        unchecked["the kernel log"] = "`logs.kernel` is turned off"
+
+    examination: Examination | None
+    if arguments.node:
+        examination = _of_node(config, addresses, unchecked, started)
+    elif examination := _from_agent(addresses, unchecked):
         examination = with_own_acs_check(examination, config)
     else:
         # A request to let go of the GPUs is the agent's to confirm.
-        feed = LiveFeed([row for row in COLLECTORS if row.name != "requests"])
-        examination = watch(feed, config, deadline - time.monotonic())
+        saved = SavedState.read(config)
+        feed = LiveFeed([row for row in COLLECTORS if row.name != "requests"], saved.positions)
+        examination = watch(feed, config, started + LONGEST_SECONDS - time.monotonic(), saved=saved)
     for subject, reason in unchecked.items():
         examination.note_unchecked(subject, reason)
 
@@ -69,10 +84,29 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _service_config(unchecked: dict[str, str]) -> Config:
     try:
-        return load_config(SERVICE_CONFIG if os.path.exists(SERVICE_CONFIG) else None)
+        return agent_config(None)
     except UserError as error:
         unchecked["the service's configuration"] = f"{error}; the defaults were used"
         return Config()
+
+
+def _of_node(
+    config: Config, addresses: list[Address], unchecked: dict[str, str], started: float
+) -> Examination:
+    def ask() -> list[Json] | None:
+        for address in addresses:
+            try:
+                if (findings := ask_findings(address, _NODE_PATIENCE_SECONDS)) is not None:
+                    return findings
+            except Unusable as error:
+                unchecked[f"the findings of the agent on port {address.port}"] = str(error)
+        return None
+
+    saved = SavedState.read(config)
+    with ThreadPoolExecutor(1) as pool:
+        agents = pool.submit(ask)
+        state = node.look_at_node(config, saved, started + node.LONGEST_SECONDS)
+    return node.verdict(state, saved, agents.result())
 
 
 def _from_agent(addresses: list[Address], unchecked: dict[str, str]) -> Examination | None:

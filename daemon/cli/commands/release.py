@@ -1,14 +1,11 @@
 """`gpuwhy release`: an open NVML blocks GPU resets and driver upgrades."""
 
 import argparse
-import os
 import time
-from pathlib import Path
 
 from gpuwhy.collectors import requests as release
-from gpuwhy.daemon.cli.options import SERVICE_CONFIG, SERVICE_STATE_DIR, flag
+from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, state_error
 from gpuwhy.daemon.config import values
-from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.errors import UserError
 from gpuwhy.text import duration
 
@@ -20,17 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     when = parser.add_mutually_exclusive_group()
     when.add_argument("--for", dest="length", metavar="TIME", default="15m", help="default 15m")
     when.add_argument("--end", action="store_true", help="take up the GPUs again now")
-    parser.add_argument("--config", metavar="FILE", help="the agent's, if it is not the service")
+    add_agent_config(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     seconds = flag("--for", values.duration(1, _LONGEST_RELEASE), arguments.length)
-    service = arguments.config is None and os.path.exists(SERVICE_CONFIG)
-    config = load_config(SERVICE_CONFIG if service else arguments.config)
+    config = agent_config(arguments.config)
     state_dir = config.state_dir
-    if state_dir == Config().state_dir and arguments.config in (None, SERVICE_CONFIG):
-        # The service learns its folder from systemd, not from its configuration.
-        state_dir = Path(SERVICE_STATE_DIR) if os.path.isdir(SERVICE_STATE_DIR) else state_dir
     try:
         if arguments.end:
             release.withdraw(state_dir)
@@ -47,7 +40,6 @@ def main(arguments: argparse.Namespace) -> int:
                 )
             time.sleep(0.1)
     except OSError as error:
-        hint = "; try sudo" if isinstance(error, PermissionError) else ""
-        raise UserError(f"{state_dir}: {error.strerror}{hint}") from None
+        raise state_error(state_dir, error) from None
     print(f"The GPUs are released for {duration(seconds)}. `gpuwhy release --end` ends it sooner.")
     return 0

@@ -43,4 +43,5 @@ def main(arguments: argparse.Namespace) -> int:
     agent = Agent(load)
     checkpoint = load_checkpoint(agent.config.state_dir, agent.config.window)
     outputs = (OutputRow("checkpoint", lambda: CheckpointOutput(checkpoint), "logs"), *OUTPUTS)
-    return agent.run(LiveFeed(COLLECTORS, checkpoint.positions), outputs, checkpoint.findings)
+    feed = LiveFeed(COLLECTORS, checkpoint.positions)
+    return agent.run(feed, outputs, checkpoint.findings, checkpoint.ended_signs)

@@ -6,7 +6,9 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 import psutil
 
@@ -14,6 +16,8 @@ from gpuwhy import __version__
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import format_finding_json
 from gpuwhy.daemon.outputs.web import client
 from gpuwhy.daemon.outputs.web.listener import from_here
 from gpuwhy.daemon.recording import MAX_BYTES, read_recording
@@ -22,6 +26,8 @@ from gpuwhy.errors import UserError
 PATIENCE_SECONDS = 8.0
 _STALE_SECONDS = 60  # past its interval
 
+Answer = TypeVar("Answer")
+
 
 class Unusable(Exception):
     """Something is at the address, but its history can't be used. The message says why."""
@@ -29,23 +35,32 @@ class Unusable(Exception):
 
 def ask_agent(address: Address) -> Examination | None:
     """None if nothing listens there."""
-    answers: SimpleQueue[Examination | Unusable | None] = SimpleQueue()
+    return _ask(address, _examine, PATIENCE_SECONDS)
+
+
+def ask_findings(address: Address, patience: float) -> list[Json] | None:
+    """Only the active findings, which is quick."""
+    return _ask(address, _findings, patience)
+
+
+def _ask(address: Address, get: Callable[[Address], Answer], patience: float) -> Answer | None:
+    answers: SimpleQueue[Answer | Unusable | None] = SimpleQueue()
     # A name lookup, or a server that drips, is out of reach of any socket timeout.
-    threading.Thread(target=lambda: answers.put(_try(address)), daemon=True).start()
+    threading.Thread(target=lambda: answers.put(_try(address, get)), daemon=True).start()
     try:
-        answer = answers.get(timeout=PATIENCE_SECONDS)
+        answer = answers.get(timeout=patience)
     except Empty:
-        raise Unusable(f"it did not answer within {PATIENCE_SECONDS:.0f} s") from None
+        raise Unusable(f"it did not answer within {patience:.0f} s") from None
     if isinstance(answer, Unusable):
         raise answer
     return answer
 
 
-def _try(address: Address) -> Examination | Unusable | None:
+def _try(address: Address, get: Callable[[Address], Answer]) -> Answer | Unusable | None:
     try:
         for host in _own_addresses(from_here(address).host):
             try:
-                return _examine(Address(host, address.port))
+                return get(Address(host, address.port))
             except ConnectionRefusedError:
                 continue
     except Unusable as error:
@@ -70,8 +85,8 @@ def _own_addresses(host: str) -> list[str]:
     raise Unusable("that is not an address of this machine")
 
 
-def _examine(address: Address) -> Examination:
-    status = json.loads(_get(address, "/api/v1/status"))
+def _status(address: Address) -> Json:
+    status: Json = json.loads(_get(address, "/api/v1/status"))
     if status["simulated"]:
         raise Unusable("that is `gpuwhy demo`, on a simulated node")
     if status.pop("hostname") != os.uname().nodename:  # such as the end of an SSH tunnel
@@ -80,6 +95,18 @@ def _examine(address: Address) -> Examination:
         raise Unusable("it runs another version of gpuwhy; restart it")
     if time.time() - status["time"] > status.pop("interval_seconds") + _STALE_SECONDS:
         raise Unusable("it has stopped polling; restart it")
+    return status
+
+
+def _findings(address: Address) -> list[Json]:
+    findings: list[Json] = _status(address)["findings"]
+    for finding in findings:
+        format_finding_json(finding, colour=False)  # raises unless it has the shape of one
+    return findings
+
+
+def _examine(address: Address) -> Examination:
+    status = _status(address)
     recording = read_recording(_get(address, "/api/v1/recording"))
     examination = Examination("agent", status, recording.snapshots, recording.settings)
     page(examination)  # raises unless the status has the shape of one

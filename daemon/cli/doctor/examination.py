@@ -12,7 +12,7 @@ from gpuwhy.model.snapshot import Snapshot
 class Examination:
     """The snapshots that the doctor looked at, and the report on them."""
 
-    source: Literal["agent", "watch"]
+    source: Literal["agent", "watch", "node"]
     report: Json  # as /api/v1/status gives it
     snapshots: tuple[Snapshot, ...]
     settings: Settings

@@ -25,6 +25,10 @@ _CHECK_BEHIND = {
     "acs_redirect": "ACS",
     "p2p_suspect": "P2P",
     "network_down": "Network ports",
+    "pcie_degraded": "PCIe width",
+    "gpu_missing": "GPU count",
+    "gpu_lost": "GPU count",
+    "gpu_needs_reset": "Recovery",
 }
 
 
@@ -38,13 +42,14 @@ def page(examination: Examination) -> str:
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
     fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
     earlier = [f"{f['code']}: {f['summary']}" for f in report["recent_findings"]]
+    looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
     sections = [
         _title(examination),
         "\n".join(gpu_table(snapshot)),
         _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
-        _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * bool(snapshot.gpus))),
+        _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * looked_for_jobs)),
         _findings(report["findings"], any(gpu.reading for gpu in snapshot.gpus)),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
@@ -60,6 +65,8 @@ def _title(examination: Examination) -> str:
     how = f"watched for {span}"
     if examination.source == "agent":
         how = f"from the running agent, with {span} of history"
+    elif examination.source == "node":
+        how = "the machine alone"
     driver, host = snapshot.driver, snapshot.host
     facts = {
         "driver {}": driver.version,
@@ -104,7 +111,7 @@ def _by_reason(unknown: Iterable[tuple[str, str]]) -> list[str]:
 def _sudo_advice(examination: Examination, unknown: Iterable[tuple[str, str]]) -> str:
     """Collectors name the capability that the agent would need; here, sudo is simpler."""
     denied = any("CAP_" in reason or "not permitted" in reason for _, reason in unknown)
-    helps = denied and examination.source == "watch" and os.geteuid() != 0
+    helps = denied and examination.source != "agent" and os.geteuid() != 0
     return "Run this with sudo to check what needs a permission." if helps else ""
 
 

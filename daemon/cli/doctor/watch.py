@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.settings import Settings
@@ -32,6 +32,7 @@ def watch(
     config: Config,
     longest: float,
     sleep: Callable[[float], None] = time.sleep,
+    saved: SavedState | None = None,
 ) -> Examination:
     """For at most `longest` seconds."""
     window = min(config.window, LONGEST_WINDOW)
@@ -46,13 +47,11 @@ def watch(
         feed.close()
         _show("")
     settings = _fitted(config.settings, max(min(window, watched / WINDOWS), _SHORTEST_WINDOW))
-    pipeline = Pipeline(settings)
-    for snapshot in snapshots:
-        state = pipeline.step(snapshot)
+    state = (saved or SavedState()).diagnose(list(snapshots), settings)
     examination = Examination("watch", report(state), tuple(snapshots), settings)
     examination.note_unchecked(
         f"anything before these {duration(examination.seconds)}",
-        "old log lines need `gpuwhy scan FILE`; idle jobs and rare faults need the agent "
+        "a job's old log lines need `gpuwhy scan FILE`; idle jobs and rare faults need the agent "
         "(`sudo gpuwhy install`)",
     )
     if not any(map(_is_in_use, snapshots)) and any(gpu.reading for gpu in state.snapshot.gpus):
@@ -99,7 +98,7 @@ def _collect(
         snapshots.append(snapshot := feed.snapshot(config))
         now, start = snapshot.time, snapshots[0].time
         # The jobs are found a poll after the GPUs.
-        if began is None and all(map(_has_answered, snapshots[-2:])) and len(snapshots) > 1:
+        if began is None and all(map(has_answered, snapshots[-2:])) and len(snapshots) > 1:
             began = now
         in_use = in_use or _is_in_use(snapshot)
         needed = WINDOWS * config.window
@@ -113,7 +112,7 @@ def _collect(
         sleep(config.interval)
 
 
-def _has_answered(snapshot: Snapshot) -> bool:
+def has_answered(snapshot: Snapshot) -> bool:
     waiting = any(status.up and status.last_success is None for status in snapshot.collectors)
     return snapshot.driver.state != "starting" and not waiting
 

@@ -79,6 +79,7 @@ class Event:
     file: str = ""
     line: int | None = None
     job_id: str = ""
+    past: bool = False  # logged in this boot, but before the agent first looked
 
 
 @dataclass(frozen=True, slots=True)

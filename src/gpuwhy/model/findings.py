@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Pace
 from gpuwhy.model.stacks import Frame, StackGroup
@@ -51,11 +52,19 @@ class Finding:
     until: float | None = None  # Unix time, once cleared
     ends_at: float | None = None  # monotonic: when a logged fault ends if no more is heard of it
     uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
+    signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
 
     @property
     def key(self) -> FindingKey:
         """What stays the same for as long as it is one finding."""
+        if self.signs:  # a fault that turns out graver takes another code
+            return "fault", "", self.variant
         return self.code, self.job_id, self.variant
+
+    @property
+    def lasts(self) -> bool:
+        """It stays until it is mended or cleared, or the node reboots."""
+        return any(sign.lasts for sign in self.signs)
 
     @property
     def gpus(self) -> list[int]:
@@ -109,3 +118,4 @@ class Diagnosis:
     totals: Totals = field(default_factory=Totals)
     warming_up: bool = False  # too soon after the start for no finding to mean that all is well
     unjudged_events: bool = False  # a warning waits for a longer look at its job
+    ended_signs: tuple[Sign, ...] = ()  # cleared or mended, and not to be raised again

@@ -26,6 +26,19 @@ SLOWDOWNS = THERMAL_REASONS | {"hw_slowdown", "hw_power_brake"}
 DriverState = Literal["starting", "ok", "unavailable", "unresponsive", "released"]
 LinkState = Literal["up", "down", "sleep"]
 FabricState = Literal["not_started", "in_progress", "ready", "failed"]
+# NVML's recovery action n is RECOVERY_ACTIONS[n].
+RECOVERY_ACTIONS = (
+    "none",
+    "reset",
+    "reboot",
+    "drain_p2p",
+    "drain_and_reset",
+    "recover_imex",
+    "bus_reset",
+    "system_reboot",
+)
+# The driver stops asking for these only once the GPU has been reset.
+RESET_ACTIONS = ("reset", "reboot", "drain_and_reset", "bus_reset", "system_reboot")
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +157,8 @@ class Health:
     encoder_utilization: float | None = None
     decoder_utilization: float | None = None
     vgpu_licensed: bool | None = None  # in a vGPU guest
+    recovery: str | None = None  # one of RECOVERY_ACTIONS, or "other"
+    fabric_faults: tuple[str, ...] = ()  # from the fabric's health mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +179,7 @@ class Gpu:
     processes: tuple[GpuProcess, ...] | None = None
     lost: bool = False
     instances: tuple[MigInstance, ...] = ()
+    reset_required: bool = False  # it is there, but the driver refuses calls until it is reset
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+# Whose a GPU on the PCI bus is. `hidden`: the driver has it, and keeps it from this process.
+GpuUse = Literal["ours", "other_driver", "hidden"]
+
 
 @dataclass(frozen=True, slots=True)
 class Slot:
@@ -25,3 +28,6 @@ class Host:
     virtual: bool | None = None
     fabric_manager_running: bool | None = None
     slots: Mapping[str, Slot] = field(default_factory=dict)  # by the GPU's pci_bus_id
+    pci_gpus: Mapping[str, GpuUse] = field(default_factory=dict)  # by PCI address
+    nvswitches: int = 0
+    rdma: bool = False  # there is an InfiniBand, RoCE or EFA adapter

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuwhy.model.events import Event
+from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
@@ -49,3 +50,4 @@ class Snapshot:
     ports: tuple[Port, ...] = ()
     job_files: tuple[JobFile, ...] = ()
     release_requested: bool = False  # an operator wants NVML let go of
+    clear_requests: tuple[ClearRequest, ...] = ()

@@ -1,0 +1,65 @@
+"""NVIDIA's GPUs and switches as the PCI bus shows them, whatever the driver has made of them."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from gpuwhy.collectors.jobs.procfs import read
+from gpuwhy.model.host import GpuUse
+
+_NVIDIA = b"0x10de"
+_GPU_CLASSES = (b"0x030000", b"0x030200")  # the ones that the driver claims
+_NVSWITCH_CLASS = b"0x068000"
+_MINOR = re.compile(rb"Device Minor:\s+(\d+)")
+_EXCLUDED = re.compile(rb"(?:GPU Excluded|Blacklisted):\s+Yes")
+
+
+class NvidiaDevices:
+    """Searches the bus now and then, and asks whose a GPU is only if it does not answer."""
+
+    def __init__(self, procfs: str, sysfs: str) -> None:
+        self._bus, self._driver_gpus = (
+            Path(sysfs, "bus/pci/devices"),
+            Path(procfs, "driver/nvidia/gpus"),
+        )
+        self._gpus: list[Path] = []
+        self._nvswitches = 0
+
+    def read(self, answering: Collection[str], search: bool) -> tuple[dict[str, GpuUse], int]:
+        """Whose each GPU is, and the number of NVSwitches that are this system's to manage."""
+        if search:
+            nvidia = [
+                device for device in self._bus.glob("*") if _value(device / "vendor") == _NVIDIA
+            ]
+            kinds = {d: _value(d / "class") for d in sorted(nvidia) if not (d / "physfn").exists()}
+            self._gpus = [device for device, kind in kinds.items() if kind in _GPU_CLASSES]
+            switches = (device for device, kind in kinds.items() if kind == _NVSWITCH_CLASS)
+            self._nvswitches = sum(
+                _driver(switch) in ("", "nvidia-nvswitch") for switch in switches
+            )
+        uses: dict[str, GpuUse] = {
+            gpu.name: "ours" if gpu.name in answering else self._use(gpu) for gpu in self._gpus
+        }
+        return uses, self._nvswitches
+
+    def _use(self, gpu: Path) -> GpuUse:
+        driver = _driver(gpu)
+        information = read(str(self._driver_gpus / gpu.name / "information"))
+        if driver not in ("", "nvidia") or _EXCLUDED.search(information or b""):
+            return "other_driver"
+        # NVIDIA's container runtime leaves a GPU out of /proc, and Slurm denies its device file.
+        unlisted = driver == "nvidia" and information is None
+        minor = _MINOR.search(information or b"")
+        denied = minor and not os.access(f"/dev/nvidia{int(minor[1])}", os.R_OK)
+        some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void", "")
+        return "hidden" if unlisted or denied or some else "ours"
+
+
+def _value(path: Path) -> bytes:
+    return (read(str(path)) or b"").strip()
+
+
+def _driver(device: Path) -> str:
+    link = device / "driver"
+    return link.readlink().name if link.is_symlink() else ""
