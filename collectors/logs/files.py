@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from operator import attrgetter
 
 from gpuwhy.bounded import remember
@@ -69,7 +68,7 @@ class FollowedFile:
     writers: dict[str, Writer] = field(default_factory=dict)  # by job_id
     joining: JobStart | None = None
     looked: float = -math.inf
-    unnamed_since: float | None = None  # since when no glob or job leads to it
+    unnamed_since: float = math.inf  # since when no glob or job leads to it
     behind: bool = False
     line_tried: bool = False
     may_be_copy: bool = False
@@ -187,10 +186,10 @@ class FollowedFiles:
         self, files: list[FollowedFile], seconds: float, now: float, deadline: float
     ) -> list[FollowedFile]:
         """One block of each, and more for `seconds`. Returns those that have more still."""
-        tasks = [
-            (file, partial(file.follower.read, self._request(file, seconds, now))) for file in files
-        ]
-        outcomes = self._pool.run(tasks, now, deadline, patient=seconds > 0)
+        requests = {file: self._request(file, seconds, now) for file in files}
+        outcomes = self._pool.run(
+            lambda file: file.follower.read(requests[file]), files, now, deadline, seconds > 0
+        )
         for file in files[: len(files) - self._pool.left_over]:
             file.looked = now
         behind = []
@@ -214,7 +213,7 @@ class FollowedFiles:
         """Closing can block too, so it is left to the pool."""
         files = [file for file in self.by_identity.values() if file.follower.descriptor]
         deadline = time.monotonic() + _CLOSING_SECONDS
-        self._pool.run([(file, file.follower.close) for file in files], 0.0, deadline)
+        self._pool.run(lambda file: file.follower.close(), files, 0.0, deadline)
         self._pool.close()
 
     def _keep_open(self, now: float) -> set[FollowedFile]:
@@ -227,21 +226,17 @@ class FollowedFiles:
         return set(recent[: self._open_globbed])
 
     def _request(self, file: FollowedFile, seconds: float, now: float) -> ReadRequest:
-        ended = [
-            job for job, writer in file.writers.items() if self._lingered(file, writer.seen, now)
-        ]
-        unnamed = file.path is None
-        last = False
-        if unnamed and file.writers:
-            last = len(ended) == len(file.writers)
+        unnamed, last = file.path is None, False
+        if file.writers:
+            writers = file.writers.items()
+            left = {job: one for job, one in writers if not self._lingered(file, one.seen, now)}
+            last = unnamed and not left
+            if len(left) < len(writers) and not last and not file.behind:
+                file.writers = left
+                self.touched.add(file)
         elif unnamed:
-            file.unnamed_since = now if file.unnamed_since is None else file.unnamed_since
+            file.unnamed_since = min(file.unnamed_since, now)
             last = self._lingered(file, file.unnamed_since, now)
-        else:
-            file.unnamed_since = None
-        if ended and not last and not file.behind:
-            file.writers = {job: writer for job, writer in file.writers.items() if job not in ended}
-            self.touched.add(file)
         keep_open = unnamed or bool(file.writers) or file in self._kept_open
         unfinished = file.cursor.held > 0 and not file.line_tried
         line = unfinished and now - file.grew >= LINE_POLLS * self._poll

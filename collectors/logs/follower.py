@@ -154,22 +154,18 @@ class Follower:
             self.path = self._new_path(self.path)
             if self.path is not None:
                 return self._status_at(self.path)
-        if self.descriptor is None:
-            self.descriptor = self._reopened_output()
-        try:
-            return os.fstat(self.descriptor.number) if self.descriptor else None
-        except OSError as error:
-            if error.errno not in _ABSENT:
-                raise
-            self.descriptor = None
-            return None
+        self.descriptor = self.descriptor or self._reopened_output()
+        if self.descriptor and (status := self._status_at(self.descriptor.number)):
+            return status
+        self.descriptor = None
+        return None
 
     def _if_same(self, descriptor: Descriptor) -> Descriptor | None:
-        return descriptor if identity_of(os.fstat(descriptor.number)) == self.identity else None
+        return descriptor if self._status_at(descriptor.number) else None
 
-    def _status_at(self, path: str) -> os.stat_result | None:
+    def _status_at(self, place: str | int) -> os.stat_result | None:
         try:
-            status = os.stat(path)
+            status = os.stat(place)
         except OSError as error:
             if error.errno not in _ABSENT:
                 raise

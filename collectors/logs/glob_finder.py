@@ -5,7 +5,6 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -46,16 +45,15 @@ class GlobFinder:
         self._files = files
         self._interval = interval
         self._globs = {one: known.get(one) or GlobPosition(Moment.now()) for one in patterns}
-        self._roots = [Folder.root(one, first_pass=one not in known) for one in self._globs]
-        self._folders = {root.pattern: {root} for root in self._roots}
+        self._folders: dict[str, set[Folder]] = {pattern: set() for pattern in patterns}
         self._pending: dict[str, _Match] = {}
         self._left_out: dict[str, set[str]] = {}  # by folder: paths past the limit
         self._trouble: dict[Folder, dict[str, tuple[Exception, _Match | None]]] = {}  # by path
         self._sources: dict[str, Folder] = {}  # of the pending paths
         self._lister: Pool[Folder, Listing | None] = Pool("log-folders", interval, Folder.mount)
         self._locator: Pool[str, os.stat_result] = Pool("log-paths", interval, os.path.dirname)
-        for root in self._roots:
-            root.listed = root.path in self._globs[root.pattern].folders
+        for pattern in self._globs:
+            self._add(Folder.root(pattern, first_pass=pattern not in known))
 
     def update(self, now: float, deadline: float) -> None:
         folders = [folder for group in self._folders.values() for folder in group]
@@ -77,8 +75,8 @@ class GlobFinder:
 
     def adopt(self, now: float, deadline: float) -> list[FollowedFile]:
         """Start following the paths that are waiting, and return the new files."""
-        tasks = [(path, partial(_status, path)) for path in islice(self._pending, NEW_FILES_A_POLL)]
-        outcomes = self._locator.run(tasks, now, deadline)
+        paths = islice(self._pending, NEW_FILES_A_POLL)
+        outcomes = self._locator.run(lambda path: locate(path).status, paths, now, deadline)
         if not outcomes:
             return []
         by_name = defaultdict(list)
@@ -126,21 +124,20 @@ class GlobFinder:
     def _list(self, folders: list[Folder], now: float, deadline: float) -> list[Folder]:
         """Look at these folders, and return the new ones below them."""
         stale = now - RELIST_POLLS * self._interval
-        tasks = [(one, partial(one.look, one.refreshed < stale)) for one in folders]
-        outcomes = self._lister.run(tasks, now, deadline)
+        outcomes = self._lister.run(lambda f: f.look(f.refreshed < stale), folders, now, deadline)
         for folder in folders[: len(folders) - self._lister.left_over]:
             folder.looked = now
         new: list[Folder] = []
-        followed: set[str | None] | None = None
+        followed: set[str | None] = set()
         for folder, outcome in outcomes.items():
             if outcome is None or folder not in self._folders[folder.pattern]:
                 continue
             if isinstance(outcome, Exception):
                 self._trouble[folder] = {folder.path: (outcome, None)}
                 continue
-            if outcome.files and followed is None:
+            if outcome.files and not followed:
                 followed = {file.path for file in self._files.by_identity.values()}
-            self._take_files(folder, outcome, followed or set())
+            self._take_files(folder, outcome, followed)
             new += self._take_folders(folder, outcome)
             self._files.moved |= folder.listed != (outcome.identity is not None)
             folder.identity, folder.listed = outcome.identity, outcome.identity is not None
@@ -181,11 +178,14 @@ class GlobFinder:
                 self._files.dropped["folders"] += 1
                 break
             child = Folder(folder.pattern, *key, first_pass=folder.first_pass)
-            child.listed = child.path in self._globs[folder.pattern].folders
             folder.children[key] = child
-            group.add(child)
+            self._add(child)
             new.append(child)
         return new
+
+    def _add(self, folder: Folder) -> None:
+        folder.listed = folder.path in self._globs[folder.pattern].folders
+        self._folders[folder.pattern].add(folder)
 
     def _forget(self, folder: Folder) -> None:
         below = [folder]
@@ -207,6 +207,7 @@ class GlobFinder:
         if file := self._files.by_identity.get(identity_of(status)):
             if file.path is None:
                 file.follower.path, file.pattern = path, match.pattern
+                file.unnamed_since = math.inf
                 self._files.touched.add(file)
             return None
         history = status.st_mtime < match.history_before
@@ -238,7 +239,3 @@ class GlobFinder:
             self._left_out.setdefault(os.path.dirname(file.path), set()).add(file.path)
             if file.grew > -math.inf:  # it was read, and a restart must not read it again
                 self._globs[file.pattern] = GlobPosition(Moment.now())
-
-
-def _status(path: str) -> os.stat_result:
-    return locate(path)[1]

@@ -145,11 +145,11 @@ class Folder:
 
 
 def open_regular(path: str) -> Descriptor:
-    located, _ = locate(path)
-    return Descriptor(os.open(located.link, os.O_RDONLY | os.O_NONBLOCK))
+    located = locate(path)  # held, or its handle would close before its link is opened
+    return Descriptor(os.open(located.handle.link, os.O_RDONLY | os.O_NONBLOCK))
 
 
-def locate(path: str) -> tuple[Descriptor, os.stat_result]:
+def locate(path: str) -> _Resolved:
     """An O_PATH handle on the regular file at an absolute path. No FIFO or device is opened."""
     found = _resolve(path)
     if not stat.S_ISREG(found.status.st_mode):
@@ -158,7 +158,7 @@ def locate(path: str) -> tuple[Descriptor, os.stat_result]:
         raise Refused(errno.EPERM, "a link to a file that the link's owner may not read")
     if found.status.st_nlink > 1 and not _may_be_hard_linked(found.status, found.folder):
         raise Refused(errno.EPERM, "a hard link to another user's private file")
-    return found.handle, found.status
+    return found
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

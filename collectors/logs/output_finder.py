@@ -54,13 +54,9 @@ class OutputFinder:
             key = (output.job_id, output.path, output.name)
             link = self._links[key] = earlier.get(key) or _Link(output)
             link.output = output
-        in_hand: set[Identity] = set()
-        tasks = [
-            (link, partial(self._open, link, in_hand))
-            for link in self._links.values()
-            if now >= link.due
-        ]
-        for link, outcome in self._opener.run(tasks, now, deadline).items():
+        due = (link for link in self._links.values() if now >= link.due)
+        outcomes = self._opener.run(partial(self._open, in_hand=set()), due, now, deadline)
+        for link, outcome in outcomes.items():
             self._take(link, outcome, now)
         for link in self._links.values():
             if link.file and (writer := link.file.writers.get(link.output.job_id)):

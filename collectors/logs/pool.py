@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 class Pool(Generic[Key, Result]):
-    """One `Runner` does the tasks in order. If a task overstays, a new one takes over the rest.
+    """One `Runner` does a task for each key. If a task overstays, a new one takes over the rest.
 
     One task a key runs at a time. Keys of one `group`, such as a mount, tend to block together.
     """
@@ -29,14 +29,15 @@ class Pool(Generic[Key, Result]):
         self._lock = threading.Lock()
         self._runner: Runner[None] | None = None
         self._task_started = 0.0
-        self._queue: deque[tuple[Key, Callable[[], Result]]] = deque()
+        self._queue: deque[Key] = deque()
         self._running: dict[Key, float] = {}  # with the time of the poll that started each
         self._finished: dict[Key, Result | Exception] = {}  # and not yet handed back
-        self.left_over = 0  # how many of the last run's tasks, from the end, never got their turn
+        self.left_over = 0  # how many of the last run's keys, from the end, never got their turn
 
     def run(
         self,
-        work: Iterable[tuple[Key, Callable[[], Result]]],
+        task: Callable[[Key], Result],
+        keys: Iterable[Key],
         now: float,
         deadline: float,
         patient: bool = False,
@@ -47,11 +48,11 @@ class Pool(Generic[Key, Result]):
         """
         # Whatever the steps before it took, each gets a moment.
         deadline = max(deadline, time.monotonic() + self._patience / 4)
-        self._queue.extend(work)
+        self._queue.extend(keys)
         while self._queue and time.monotonic() < deadline:
             runner = self._runner = self._runner or Runner(self._name)
             self._task_started = time.monotonic()
-            runner.run(partial(self._serve, runner, now, deadline), now, wait=0)
+            runner.run(partial(self._serve, runner, task, now, deadline), now, wait=0)
             self._wait(runner, deadline if patient else 0)
         with self._lock:
             self.left_over = len(self._queue)
@@ -84,19 +85,21 @@ class Pool(Generic[Key, Result]):
                 return
         runner.take_results()
 
-    def _serve(self, runner: Runner[None], now: float, deadline: float) -> None:
+    def _serve(
+        self, runner: Runner[None], task: Callable[[Key], Result], now: float, deadline: float
+    ) -> None:
         while True:
             with self._lock:
                 if self._runner is not runner or not self._queue or time.monotonic() >= deadline:
                     return
-                key, call = self._queue.popleft()
+                key = self._queue.popleft()
                 taken = key in self._running or key in self._finished
                 if taken or (self._running and self.refuses(key)):
                     continue
                 self._running[key], self._task_started = now, time.monotonic()
             outcome: Result | Exception
             try:
-                outcome = call()
+                outcome = task(key)
             except Exception as error:
                 outcome = error.with_traceback(None)  # its frames would keep descriptors open
             with self._lock:
