@@ -93,28 +93,22 @@ def _worst_nodes() -> Panel:
     # No `topk`: it would break ties differently for each column.
     troubled = f"({hours} or {_findings('critical')} or {_findings('warning')})"
     zero = f"0 * ({_AGENTS} == 1)"
-    figures = (
-        ("GPU-hours lost", f"{hours} or {zero}", units.NoUnit, 2),
-        ("Critical", f"{_findings('critical')} or {zero}", units.NoUnit, 0),
-        ("Warnings", f"{_findings('warning')} or {zero}", units.NoUnit, 0),
-        ("Utilization", "instance:gpuwhy_gpu_utilization_ratio:avg", units.PercentUnit, 0),
-        ("Hottest core", "instance:gpuwhy_gpu_temperature_celsius:max", units.Celsius, 0),
-    )
+
+    def figure(title: str, expr: str, unit: str = units.NoUnit, decimals: int = 0) -> Column:
+        expr = f"max by (instance) ({expr})\nand on (instance) {troubled}"
+        return Column(title, expr=expr, unit=unit, decimals=decimals)
+
     return table(
         "Worst nodes",
         "Nodes that lost GPU time in the time range or have a finding now, the greatest loss "
         "first. The other columns are for now; click one to sort by it. Click a node for its "
         "dashboard. An empty cell is unknown.",
         NODE,
-        *(
-            Column(
-                title,
-                expr=f"max by (instance) ({expr})\nand on (instance) {troubled}",
-                unit=unit,
-                decimals=decimals,
-            )
-            for title, expr, unit, decimals in figures
-        ),
+        figure("GPU-hours lost", f"{hours} or {zero}", decimals=2),
+        figure("Critical", f"{_findings('critical')} or {zero}"),
+        figure("Warnings", f"{_findings('warning')} or {zero}"),
+        figure("Utilization", "instance:gpuwhy_gpu_utilization_ratio:avg", units.PercentUnit),
+        figure("Hottest core", "instance:gpuwhy_gpu_temperature_celsius:max", units.Celsius),
         sort="GPU-hours lost",
         descending=True,
         absent="No node reports a finding or lost time",
@@ -146,12 +140,7 @@ def _standing_risks() -> Panel:
         "How many nodes have each lasting condition now. These can slow, hang or break a job, but "
         "are not counted as lost time.",
         FINDING,
-        Column(
-            "Nodes",
-            expr=f'sum by (code) ({_NODES_BY_CODE}{{code=~"{STANDING}"}})',
-            unit=units.NoUnit,
-            width=90,
-        ),
+        Column("Nodes", expr=f'sum by (code) ({_NODES_BY_CODE}{{code=~"{STANDING}"}})', width=90),
         sort="Nodes",
         descending=True,
         absent="None reported",
@@ -164,13 +153,7 @@ def _lost_time() -> list[Panel]:
             "GPU-hours lost by cause",
             f"GPU time under each kind of finding in the time range. {_UPPER_BOUND}",
             FINDING,
-            Column(
-                "GPU-hours",
-                expr=_gpu_hours(_LOSS_BY_CODE, "code"),
-                unit=units.NoUnit,
-                decimals=2,
-                bar=True,
-            ),
+            Column("GPU-hours", expr=_gpu_hours(_LOSS_BY_CODE, "code"), decimals=2, bar=True),
             sort="GPU-hours",
             descending=True,
             absent="None recorded",

@@ -43,6 +43,7 @@ def assemble(
     rows: Mapping[str, Sequence[Panel]],
 ) -> model.Dashboard:
     """Panels flow from left to right, so the widths on each line must add up to 24."""
+    source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     board = (
         dashboard.Dashboard(f"gpuwhy / {name}")
         .uid(f"gpuwhy-{name.lower()}")
@@ -53,12 +54,8 @@ def assemble(
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(_other_dashboards())
         .annotations(list(annotations))
-        .with_variable(
-            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
-        )
+        .variables([source, *variables])
     )
-    for choice in variables:
-        board.with_variable(choice)
     for panel in top:
         board.with_panel(panel)
     for title, panels in rows.items():

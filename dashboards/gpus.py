@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.models import units
 
-from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, by_number, chart, timeline
+from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, by_number, chart, in_thirds, timeline
 from gpuwhy.dashboards.promql import numbered, peak
 from gpuwhy.dashboards.tables import GPU, Column, table
 
@@ -96,14 +96,13 @@ def temperatures() -> list[Panel]:
             Line(f"min by (threshold) ({limits})", "{{threshold}}", limit=True),
         )
 
-    return [
+    return in_thirds(
         chart(
             "Core temperature",
             "With the lowest of the cards' limits dashed. A cool core does not rule out heat: "
             "trust the throttle reasons, as the memory or a hot spot may be at its limit.",
             units.Celsius,
             *lines("core", "core_max|slowdown"),
-            size=(8, 8),
         ),
         chart(
             "Memory temperature",
@@ -111,7 +110,6 @@ def temperatures() -> list[Panel]:
             units.Celsius,
             *lines("memory", "memory_max"),
             absent="These GPUs report no memory temperature",
-            size=(8, 8),
         ),
         chart(
             "Fan speed",
@@ -119,20 +117,18 @@ def temperatures() -> list[Panel]:
             units.PercentUnit,
             Line(by_gpu("gpu_fan_speed_ratio"), EACH_GPU),
             absent="These GPUs report no fan",
-            size=(8, 8),
         ),
-    ]
+    )
 
 
 def load() -> list[Panel]:
-    return [
+    return in_thirds(
         chart(
             "Utilization",
             "Share of time in which any kernel ran. A GPU that spins in a hung collective also "
             "reads 100%, so compare it with power and activity.",
             units.PercentUnit,
             Line(by_gpu("gpu_utilization_ratio"), EACH_GPU),
-            size=(8, 8),
         ),
         chart(
             "SM and tensor activity",
@@ -142,7 +138,6 @@ def load() -> list[Panel]:
             Line(by_gpu("gpu_activity_ratio", 'unit="sm"'), f"{EACH_GPU} SM"),
             Line(by_gpu("gpu_activity_ratio", 'unit="tensor"'), f"{EACH_GPU} tensor"),
             absent="Not reported: needs GPM, on Hopper or later",
-            size=(8, 8),
         ),
         chart(
             "Memory in use",
@@ -151,19 +146,17 @@ def load() -> list[Panel]:
             units.BytesIEC,
             Line(by_gpu("gpu_memory_used_bytes"), EACH_GPU),
             Line(f"min({series('gpu_memory_total_bytes')})", "installed", limit=True),
-            size=(8, 8),
         ),
-    ]
+    )
 
 
 def errors() -> list[Panel]:
     def count(title: str, name: str) -> Column:
-        expr = f"sum by (gpu) (max by (gpu, cause) ({series(name)}))"
-        return Column(title, expr=expr, unit=units.NoUnit)
+        return Column(title, expr=f"sum by (gpu) (max by (gpu, cause) ({series(name)}))")
 
     flag = by_number((ValueLabel("no", "text"), ValueLabel("yes", "red")))
     pending = f"{by_gpu('gpu_row_remap_pending')} or {by_gpu('gpu_page_retirement_pending')}"
-    return [
+    return in_thirds(
         chart(
             "Xid errors",
             "Faults that the driver reported since the agent started. A line begins at the first "
@@ -173,7 +166,6 @@ def errors() -> list[Panel]:
                 f"max by (gpu, xid) ({series('gpu_xid_errors_total')})", EACH_GPU + " Xid {{xid}}"
             ),
             absent="No Xid is reported",
-            size=(8, 8),
             steps=True,
         ),
         chart(
@@ -182,7 +174,6 @@ def errors() -> list[Panel]:
             units.NoUnit,
             Line(f"max by (gpu, type) ({series('gpu_ecc_errors_total')})", EACH_GPU + " {{type}}"),
             absent="Not reported: no ECC, or it is off",
-            size=(8, 8),
             steps=True,
         ),
         table(
@@ -196,6 +187,5 @@ def errors() -> list[Panel]:
             Column("Failed", expr=by_gpu("gpu_row_remap_failed"), looks=flag),
             sort="GPU",
             absent="These GPUs report no repairs",
-            size=(8, 8),
         ),
-    ]
+    )

@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 
 from gpuwhy.dashboards.gpus import EACH_GPU, RUNNING_TOTAL, by_gpu, series
-from gpuwhy.dashboards.panels import Line, Panel, chart
+from gpuwhy.dashboards.panels import Line, Panel, chart, in_thirds
 from gpuwhy.dashboards.tables import GPU, Column, table
 
 _NO_NVLINK = "No NVLink, or its counters cannot be read"
@@ -66,7 +66,7 @@ def pcie() -> list[Panel]:
         "Gen": "pcie_generation",
         "Best gen": "pcie_max_generation",
     }
-    return [
+    return in_thirds(
         *(
             chart(
                 f"PCIe {short}",
@@ -74,7 +74,6 @@ def pcie() -> list[Panel]:
                 "silent mean that gradients cross PCIe.",
                 units.BytesPerSecondSI,
                 Line(_rate(f"pcie_{direction}_bytes_total", "gpu"), EACH_GPU),
-                size=(8, 8),
             )
             for short, direction, verb in _DIRECTIONS
         ),
@@ -83,14 +82,10 @@ def pcie() -> list[Panel]:
             "Width and generation now, beside the best that card and slot can do. Under load "
             "they should be equal; an idle card lowers its generation to save power.",
             GPU,
-            *(
-                Column(title, expr=by_gpu(name), unit=units.NoUnit)
-                for title, name in figures.items()
-            ),
+            *(Column(title, expr=by_gpu(name)) for title, name in figures.items()),
             sort="GPU",
-            size=(8, 8),
         ),
-    ]
+    )
 
 
 def errors() -> list[Panel]:

@@ -12,6 +12,12 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import QueryEditorMode
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
+_LEGEND = (
+    options.VizLegendOptions()
+    .show_legend(True)
+    .display_mode(common.LegendDisplayMode.LIST)
+    .placement(common.LegendPlacement.BOTTOM)
+)
 
 Panel = graph.Panel | stat.Panel | statetimeline.Panel | table.Panel
 Size = tuple[int, int]  # width, of 24, and height
@@ -51,6 +57,11 @@ def describe(panel: Panel, title: str, reading: str, unit: str, absent: str, siz
     panel.datasource(DATASOURCE).span(width).height(height)
 
 
+def in_thirds(*panels: Panel) -> list[Panel]:
+    """Three panels that share a line."""
+    return [panel.span(8) for panel in panels]
+
+
 def value_map(looks: Mapping[str, ValueLabel]) -> model.ValueMap:
     return model.ValueMap(
         options={
@@ -81,7 +92,7 @@ def chart(
     panel = (
         graph.Panel()
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
-        .legend(_legend())
+        .legend(_LEGEND)
         .tooltip(_tooltip(common.TooltipDisplayMode.MULTI))
         .span_nulls(False)
     )
@@ -130,7 +141,7 @@ def timeline(
         .merge_values(True)
         .span_nulls(False)
         .fill_opacity(80)
-        .legend(_legend())
+        .legend(_LEGEND)
         .tooltip(_tooltip(common.TooltipDisplayMode.SINGLE))
         .per_page(32)
     )
@@ -170,15 +181,6 @@ def data_origin(selector: str, absent: str = "Unknown") -> stat.Panel:
         f"max(max_over_time({selector}[$__range]))",
         looks=(ValueLabel("Real", "text"), ValueLabel("SIMULATED", "purple")),
         absent=absent,
-    )
-
-
-def _legend() -> options.VizLegendOptions:
-    return (
-        options.VizLegendOptions()
-        .show_legend(True)
-        .display_mode(common.LegendDisplayMode.LIST)
-        .placement(common.LegendPlacement.BOTTOM)
     )
 
 

@@ -27,7 +27,7 @@ class Column(NamedTuple):
     title: str
     label: str = ""
     expr: str = ""
-    unit: str = units.String  # or Grafana would format a label such as "007" as a number
+    unit: str = ""
     width: int | None = None
     looks: Mapping[str, ValueLabel] | None = None
     link: Link | None = None
@@ -86,8 +86,10 @@ def _field_names(columns: Sequence[Column]) -> list[str]:
 
 
 def _properties(column: Column) -> list[DynamicConfigValue]:
+    # A label is a string, or Grafana would format one such as "007" as a number.
+    plain = units.NoUnit if column.expr and not column.looks else units.String
     properties: dict[str, object] = {
-        "unit": column.unit,
+        "unit": column.unit or plain,
         "noValue": "",  # or each empty cell would repeat the text for an empty table
         "decimals": column.decimals,
         "custom.width": column.width,
