@@ -62,10 +62,8 @@ class SimulatedGpu:
     def _reading(self, load: Load, celsius: float, process: GpuProcess | None) -> Reading:
         machine = self._machine
         utilization = 1.0 if load.utilization == 1 else self._ratio(load.utilization, 0.03)
-        memory, sm_active = (
-            self._ratio(load.memory_utilization, 0.12),
-            self._ratio(load.sm_active, 0.05),
-        )
+        memory = self._ratio(load.memory_utilization, 0.12)
+        sm_active = self._ratio(load.sm_active, 0.05)
         steps = round(machine.boost_megahertz * load.clock / _CLOCK_STEP_MEGAHERTZ)
         steps -= 0 if machine.datacenter else self._random.randrange(3)
         nvlink = float(round(self._about(load.link_rate * len(self._links), 0.15)))

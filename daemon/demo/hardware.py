@@ -24,8 +24,8 @@ class Machine:
     boost_megahertz: float  # what it holds under load
     memory_megahertz: float
     pcie_generation: int
-    driver: str
-    cuda: str
+    driver: str = "535.183.01"
+    cuda: str = "12.2"
     cpu_vendor: Literal["amd", "intel"] = "intel"
     datacenter: bool = False  # ECC and a memory sensor, and no fan
     gpm: bool = False
@@ -90,8 +90,6 @@ DGX_1 = Machine(
     boost_megahertz=1530,
     memory_megahertz=877,
     pcie_generation=3,
-    driver="535.183.01",
-    cuda="12.2",
     datacenter=True,
     direct_links=(1, 2, 3, 4, 1, 4),
 )
@@ -121,8 +119,6 @@ TWO_3080 = Machine(
     boost_megahertz=1905,
     memory_megahertz=9501,
     pcie_generation=3,
-    driver="535.183.01",
-    cuda="12.2",
     narrow_slot=1,
 )
 EIGHT_A6000 = Machine(
@@ -135,8 +131,6 @@ EIGHT_A6000 = Machine(
     boost_megahertz=1920,
     memory_megahertz=8001,
     pcie_generation=4,
-    driver="535.183.01",
-    cuda="12.2",
     cpu_vendor="amd",
     direct_links=(1, 1, 1, 1),
     pcie_p2p=True,

@@ -1,7 +1,6 @@
 """Which story is on: one that stays, or each in turn, over and over."""
 
 import math
-from collections.abc import Iterator
 from itertools import count
 
 from gpuwhy.daemon.demo.simulation import Simulation
@@ -17,8 +16,12 @@ class Tour:
     """Chooses the simulation that the demo is playing."""
 
     def __init__(self, only: Story | None, seed: int = 0) -> None:
-        self._coming = iter([Simulation(only, math.inf, seed)]) if only else _in_turn(seed)
-        self.playing = next(self._coming)
+        self._coming = (
+            Simulation(story, story.told + _READING_TIME, seed + lap)
+            for lap in count()
+            for story in STORIES
+        )
+        self.playing = Simulation(only, math.inf, seed) if only else next(self._coming)
 
     @property
     def holding(self) -> bool:
@@ -30,9 +33,3 @@ class Tour:
         if self.playing.age >= self.playing.lasts + clearing:
             self.playing = next(self._coming)
         return self.playing.snapshot(time, wall_time, window)
-
-
-def _in_turn(seed: int) -> Iterator[Simulation]:
-    for lap in count():
-        for story in STORIES:
-            yield Simulation(story, story.told + _READING_TIME, seed + lap)
