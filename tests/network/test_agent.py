@@ -2,7 +2,7 @@ import json
 import subprocess
 import urllib.request
 
-from tests.rig.node import H100, Node, executable
+from tests.rig.node import H100, Node, executable, free_port
 from tests.rig.ports import port
 
 
@@ -42,3 +42,25 @@ def test_a_port_is_served_shown_recorded_and_remembered_through_a_restart():
             saved.write_bytes(reply.read())
         replayed = json.loads(gpuwhy("replay", "--json", saved).stdout)
         assert [f["code"] for f in replayed["findings"]] == ["network_down"]
+
+
+def test_the_gate_fails_a_port_that_went_down_and_passes_an_uncabled_one():
+    with Node(H100, 1) as node:
+        sysfs, config = node.dir / "sys", node.dir / "gate.yaml"
+        settings = {
+            "listen": f"127.0.0.1:{free_port()}",
+            "state_dir": str(node.dir / "state"),
+            "logs": {"kernel": str(node.kernel_log)},
+            "host": {"procfs": str(node.dir / "proc"), "sysfs": str(sysfs)},
+        }
+        config.write_text(json.dumps(settings))
+
+        def gate():
+            command = [executable(), "doctor", "--node", "--json", "--config", config]
+            done = subprocess.run(command, env=node.env, capture_output=True, check=False)
+            return done.returncode, [f["code"] for f in json.loads(done.stdout)["findings"]]
+
+        port(sysfs, "mlx5_0", port_xmit_data=1000), port(sysfs, "mlx5_1", up=False)
+        assert gate() == (0, [])
+        port(sysfs, "mlx5_0", up=False, port_xmit_data=1000, link_downed=1)
+        assert gate() == (1, ["network_down"])
