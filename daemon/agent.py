@@ -15,7 +15,7 @@ from gpuwhy.daemon.feed import Feed
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
-from gpuwhy.daemon.outputs.web.output import WebOutput
+from gpuwhy.daemon.outputs.web.routes import WebOutput
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow, Publisher
@@ -38,7 +38,8 @@ class Agent:
         self.config = load()
         inherited = os.environ.pop(_INHERITED_SOCKET, None)
         self._server = _bind(self.config, int(inherited) if inherited else None)
-        self._web, self._metrics = WebOutput(), MetricsOutput()
+        self._metrics = MetricsOutput()
+        self._web = WebOutput(self._metrics)
         self._obstacle = ""
 
     @property
@@ -74,7 +75,7 @@ class Agent:
             first = step()
             for output in (self._metrics, self._web):  # their threads may not have had it yet
                 output.publish(first)
-            self._server.start(self._web, self._metrics)
+            self._server.start(self._web)
             systemd.notify("READY=1")
             while self._sleep_until(due := max(due + self.config.interval, time.monotonic())):
                 if step().snapshot.driver.library_replaced and self._can_start_afresh():
@@ -128,7 +129,7 @@ class Agent:
             self._server = _bind(self.config)
             raise
         finally:
-            self._server.start(self._web, self._metrics)
+            self._server.start(self._web)
 
     def _can_start_afresh(self) -> bool:
         try:

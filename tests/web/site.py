@@ -15,7 +15,7 @@ from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import find_story
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
-from gpuwhy.daemon.outputs.web.output import WebOutput
+from gpuwhy.daemon.outputs.web.routes import WebOutput
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.settings import Settings
@@ -98,10 +98,10 @@ class Certificates:
 
 class Site:
     def __init__(self, state, web_config_file=None):
-        self.outputs = WebOutput(), MetricsOutput()
+        self.outputs = WebOutput(metrics := MetricsOutput()), metrics
         self.publish(state)
         self.server = WebServer(Address("127.0.0.1", 0), web_config_file)
-        self.server.start(*self.outputs)
+        self.server.start(self.outputs[0])
         self.port = int(self.server.url.rpartition(":")[2])
         self.refused = self.outputs[1].refused
         self._sockets = []

@@ -42,7 +42,7 @@ def test_a_duplicate_keeps_the_port_and_its_waiting_clients(site):
     site.server.close()
     waiting = site.socket(SCRAPE)
     heir = WebServer(LOOPBACK, None, inherited=duplicate)
-    heir.start(*site.outputs)
+    heir.start(site.outputs[0])
     try:
         assert heir.url == site.server.url
         assert waiting.recv(15, socket.MSG_WAITALL) == b"HTTP/1.1 200 OK"

@@ -1,19 +1,38 @@
-"""Which requests are let in."""
+"""What is done for every request: whether it is let in, and the headers of its answer."""
 
 import asyncio
+import re
+import time
 from collections import Counter
 from collections.abc import Callable
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.web.config import WebConfig
 from gpuwhy.daemon.outputs.web.passwords import Passwords
 from gpuwhy.daemon.outputs.web.routes import HEALTH, failure
+from gpuwhy.log import log
+from gpuwhy.text import printable
 
 MAX_REQUEST_BYTES = 32 * 1024
 WRONG_PASSWORD_SECONDS = 1.0
 REFUSALS = ("bad_request", "client_certificate", "password", "timeout", "tls", "too_large")
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="gpuwhy", charset="UTF-8"'}
+_QUIET_SECONDS = 600.0
+_LOOPBACK = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
+_GZIP = re.compile(r"(?:^|,)\s*gzip\s*(?:,|$|;(?!\s*q=0(?:\.0*)?\s*(?:,|$)))", re.IGNORECASE)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "Server": "gpuwhy",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "deny",
+}
 
 
 class Access:
@@ -22,8 +41,32 @@ class Access:
     def __init__(self, config: Callable[[], WebConfig], refused: Counter[str]) -> None:
         self.config, self.refused, self._passwords = config, refused, Passwords()
         refused.update(dict.fromkeys(REFUSALS, 0))
+        self._logged_at = float("-inf")
 
-    async def refusal(self, request: web.Request) -> web.Response | None:
+    async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            refusal = await self._refusal(request)
+            response = await handler(request) if refusal is None else refusal
+        except web.HTTPException as error:  # the router's, for a target that is no path
+            response = failure(error.status, "see / for the status page")
+        except Exception as error:  # one route's trouble must not reach the others
+            self.report(error)
+            response = failure(500, "see the agent's log")
+        response.headers.update({**_HEADERS, **self.config().headers})
+        # Over loopback, compressing takes longer than sending.
+        compress = request.remote not in _LOOPBACK and response.content_type != "application/gzip"
+        if compress and _GZIP.search(request.headers.get("Accept-Encoding", "")):
+            response.enable_compression(web.ContentCoding.gzip)
+            response.headers["Vary"] = "Accept-Encoding"
+        return response
+
+    def report(self, error: object) -> None:
+        """Logs a failure in one line, and seldom, since clients decide how often it happens."""
+        if time.monotonic() - self._logged_at >= _QUIET_SECONDS:
+            self._logged_at = time.monotonic()
+            log.error("a request failed", problem=printable(repr(error), 500))
+
+    async def _refusal(self, request: web.Request) -> web.Response | None:
         tls, users = self.config().tls, self.config().users
         if tls and not request.secure:
             return self.refuse("tls", 400, "this port speaks HTTPS")

@@ -6,6 +6,7 @@ import ssl
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
+from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.web.access import MAX_REQUEST_BYTES, Access
 
@@ -32,7 +33,7 @@ class Connection(web.RequestHandler):
         self._deadline.cancel()
         super().connection_lost(exc)
 
-    def begin_request(self, request: web.Request) -> None:
+    async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._deadline.cancel()
         context, tls = request.get_extra_info("sslcontext"), self._access.config().tls
         # After a change of certificates, the client must connect again under the new ones.
@@ -40,6 +41,7 @@ class Connection(web.RequestHandler):
             self._abort()
             raise asyncio.CancelledError
         self._deadline = self._loop.call_later(IDLE_SECONDS, self._abort)
+        return await self._access.answer(request, handler)
 
     def handle_error(
         self,
@@ -53,11 +55,17 @@ class Connection(web.RequestHandler):
         return self._access.refuse("bad_request", 400, "this is not HTTP/1")
 
     def log_exception(self, *_: object, exc_info: object = None, **__: object) -> None:
-        self._loop.call_exception_handler({"message": repr(exc_info)})
+        self._access.report(exc_info)
 
     def _time_out(self) -> None:
         self._access.refused["timeout"] += 1
         self._abort()
+
+
+@web.middleware
+async def through_connection(request: web.Request, handler: Handler) -> web.StreamResponse:
+    assert isinstance(request.protocol, Connection)
+    return await request.protocol.answer(request, handler)
 
 
 async def connect(sock: socket.socket, server: web.Server, access: Access) -> None:

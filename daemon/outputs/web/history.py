@@ -29,24 +29,18 @@ def history_json(state: State) -> dict[str, Any]:
     young = now.time - shown[0].time <= FULL_HISTORY * window
     step = window * (FULL_HISTORY / _POINTS if young else THINNED_SPACING)
     steps = [list(polls) for _, polls in groupby(shown, lambda past: past.time // step)]
-    readings = [_by_uuid(polls) for polls in steps]
     return {
         "time": now.wall_time,
         "seconds_ago": [round(now.time - polls[-1].time, 2) for polls in steps],
         "gpus": {
-            gpu.card.uuid: _series([found.get(gpu.card.uuid, []) for found in readings])
+            gpu.card.uuid: _series([_readings(polls, gpu.card.uuid) for polls in steps])
             for gpu in now.gpus
         },
     }
 
 
-def _by_uuid(polls: list[Snapshot]) -> dict[str, list[Reading]]:
-    found: dict[str, list[Reading]] = {}
-    for snapshot in polls:
-        for gpu in snapshot.gpus:
-            if gpu.reading:
-                found.setdefault(gpu.card.uuid, []).append(gpu.reading)
-    return found
+def _readings(polls: list[Snapshot], uuid: str) -> list[Reading]:
+    return [g.reading for poll in polls for g in poll.gpus if g.reading and g.card.uuid == uuid]
 
 
 def _series(steps: list[list[Reading]]) -> dict[str, object]:

@@ -23,14 +23,12 @@ def listen(address: Address, inherited: int | None) -> socket.socket:
     try:
         listener = _bound(address) if inherited is None else socket.socket(fileno=inherited)
     except OSError as error:
-        reason = f"{error.strerror}{_HINTS.get(error.errno or 0, '')}"
+        reason = str(error.strerror).partition(" (while")[0] + _HINTS.get(error.errno or 0, "")
         raise UserError(f"cannot listen on {address}: {reason}") from None
     except UnicodeError:
         raise UserError(f"cannot listen on {address}: not a host name") from None
     listener.set_inheritable(False)
     listener.setblocking(False)
-    # Connections inherit this.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
@@ -42,14 +40,5 @@ def _bound(address: Address) -> socket.socket:
         family, place = socket.AF_INET6, ("::", address.port)
     else:
         family, place = socket.AF_INET, ("0.0.0.0", address.port)
-    listener = socket.socket(family)
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if family == socket.AF_INET6:
-            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        listener.bind(place)
-        listener.listen(_BACKLOG)
-    except OSError:
-        listener.close()
-        raise
-    return listener
+    both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
+    return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=both)

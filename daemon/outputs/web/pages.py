@@ -1,6 +1,5 @@
 """The files that ship in the package: the status page, and the runbooks as HTML."""
 
-import os
 import re
 from functools import cache
 from html import escape
@@ -22,44 +21,28 @@ class Page(NamedTuple):
 
 
 def page(path: str) -> Page | None:
-    """A name is only ever looked up in a listing, never joined to a folder unchecked."""
-    folder, _, name = path.rpartition("/")
-    if path == "/":
-        return _static("index.html")
-    if folder == "/static" and name in _names(_STATIC) and Path(name).suffix in _TYPES:
-        return _static(name)
-    if path == "/runbooks/":
-        return _runbook_index()
-    if folder == "/runbooks" and (file := name.removesuffix(".md") + ".md") in _names(_RUNBOOKS):
-        return _runbook(file)
-    return None
+    """A path is only ever looked up in a listing, never joined to a folder."""
+    file = _files().get(path)
+    return _load(file) if file else None
 
 
 @cache
-def _names(folder: Path) -> list[str]:
-    return sorted(os.listdir(folder))
+def _files() -> dict[str, Path]:
+    static = {f"/static/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    runbooks = {f"/runbooks/{n}": f for f in _RUNBOOKS.glob("*.md") for n in (f.stem, f.name)}
+    return {"/": _STATIC / "index.html", "/runbooks/": _RUNBOOKS, **static, **runbooks}
 
 
 @cache
-def _static(name: str) -> Page:
-    file = _STATIC / name
-    return Page(file.read_text("utf-8"), _TYPES.get(file.suffix, "text/html"))
-
-
-@cache
-def _runbook(name: str) -> Page:
-    return _rendered(_markdown(name))
-
-
-@cache
-def _runbook_index() -> Page:
-    names = [name.removesuffix(".md") for name in _names(_RUNBOOKS) if name.endswith(".md")]
-    rows = [f"| [`{name}`]({name}) | {_title(_markdown(name + '.md'))} |" for name in names]
-    return _rendered("\n".join(["# Runbooks", "", "| Code | Title |", "|---|---|", *rows]))
-
-
-def _markdown(name: str) -> str:
-    return (_RUNBOOKS / name).read_text("utf-8")
+def _load(file: Path) -> Page:
+    if file == _RUNBOOKS:
+        titles = {one.stem: _title(one.read_text("utf-8")) for one in sorted(file.glob("*.md"))}
+        rows = [f"| [`{name}`]({name}) | {title} |" for name, title in titles.items()]
+        return _rendered("\n".join(["# Runbooks", "", "| Code | Title |", "|---|---|", *rows]))
+    text = file.read_text("utf-8")
+    if file.suffix == ".md":
+        return _rendered(text)
+    return Page(text, _TYPES.get(file.suffix, "text/html"))
 
 
 def _title(markdown: str) -> str:

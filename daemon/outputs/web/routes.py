@@ -1,4 +1,4 @@
-"""What each path answers."""
+"""The output behind the API and the status page: what each path answers."""
 
 import asyncio
 import json
@@ -13,7 +13,6 @@ from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.report import finding_json, hostname, report
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.history import history_json
-from gpuwhy.daemon.outputs.web.output import WebOutput
 from gpuwhy.daemon.outputs.web.pages import page
 from gpuwhy.daemon.recording import encode_recording
 
@@ -35,11 +34,11 @@ def _status(state: State) -> object:
     return report(state) | {"hostname": hostname(state), "interval_seconds": state.config.interval}
 
 
-class Routes:
-    """The table of paths, and their handlers."""
+class WebOutput:
+    """The table of paths, and their handlers. The loop gives it each state, and HTTP only reads."""
 
-    def __init__(self, output: WebOutput, metrics: MetricsOutput) -> None:
-        self._output, self._metrics = output, metrics
+    def __init__(self, metrics: MetricsOutput) -> None:
+        self.metrics = metrics
         self._encoding: asyncio.Task[bytes] | None = None
         self.table = [
             web.get("/metrics", self._scrape),
@@ -51,33 +50,30 @@ class Routes:
             web.get("/{page:(?s:.*)}", self._page),
         ]
 
-    def _json(self, build: Callable[[State], object]) -> Handler:
-        built_at, text = None, ""
+    def publish(self, state: State) -> None:
+        self._state, self._published_at = state, time.monotonic()
 
+    def _json(self, build: Callable[[State], object]) -> Handler:
         async def handle(_: web.Request) -> web.Response:
-            nonlocal built_at, text
-            if built_at != (published_at := self._output.published_at):  # at most once a poll
-                text = json.dumps(build(self._output.state), separators=(",", ":"))
-                built_at = published_at
+            text = json.dumps(build(self._state), separators=(",", ":"))
             return web.Response(body=text.encode(), content_type="application/json")
 
         return handle
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        body, content_type = self._metrics.render(request.headers.get("Accept", ""))
+        body, content_type = self.metrics.render(request.headers.get("Accept", ""))
         return web.Response(body=body, headers={"Content-Type": content_type})
 
     async def _health(self, _: web.Request) -> web.Response:
         """Of the agent alone: a restart does not mend a sick GPU, and would lose its history."""
-        still = time.monotonic() - self._output.published_at
-        if still > self._output.state.config.interval + STUCK_SECONDS:
+        still = time.monotonic() - self._published_at
+        if still > self._state.config.interval + STUCK_SECONDS:
             return failure(503, f"the agent has not polled for {still:.0f} s")
         return web.Response(text="ok\n")
 
     async def _recording(self, _: web.Request) -> web.Response:
         if self._encoding is None or self._encoding.done():  # those who ask meanwhile share it
-            state = self._output.state
-            work = asyncio.to_thread(encode_recording, state.history, state.settings)
+            work = asyncio.to_thread(encode_recording, self._state.history, self._state.settings)
             self._encoding = asyncio.create_task(work)
         headers = {"Content-Disposition": 'attachment; filename="gpuwhy-recording.jsonl.gz"'}
         body = await asyncio.shield(self._encoding)
