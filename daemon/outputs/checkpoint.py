@@ -25,10 +25,11 @@ from gpuwhy.daemon.outputs import migration
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.decoding import Invalid, decode, encode
+from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
-from gpuwhy.runner import Runner
+from gpuwhy.runner import call_within
 
 VERSION = 1
 FILE = "checkpoint.json"
@@ -119,13 +120,13 @@ def _outline(positions: Mapping[str, Position]) -> object:
 
 def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
     """With the findings that may still hold, on today's clock. No trouble with it is fatal."""
-    runner: Runner[Checkpoint] = Runner("checkpoint-loader")
-    runner.stop(lambda: _load(state_dir))
-    runner.join(time.monotonic() + LOADING_SECONDS)
-    if not (results := runner.take_results()):
-        trouble = runner.trouble(0, 0) or "it is blocked, as on a dead network mount"
+    try:
+        checkpoint = call_within(LOADING_SECONDS, lambda: _load(state_dir))
+    except Exception as error:
+        blocked = isinstance(error, TimeoutError)
+        trouble = "it is blocked, as on a dead network mount" if blocked else internal_error(error)
         return _with_problems(Checkpoint(), [f"can't read {state_dir}: {trouble}"])
-    return _today(results[0], window)
+    return _today(checkpoint, window)
 
 
 def peek_checkpoint(state_dir: Path, window: float) -> Checkpoint | None:

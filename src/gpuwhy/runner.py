@@ -74,6 +74,16 @@ class Runner(Generic[Result]):
         self._finished.put(None)
 
 
+def call_within(seconds: float, call: Callable[[], Result]) -> Result:
+    """Raises what `call` does, or TimeoutError if it has not returned by then."""
+    runner: Runner[Result] = Runner("single-call")
+    runner.stop(call)
+    runner.join(time.monotonic() + seconds)
+    if results := runner.take_results():
+        return results[0]
+    raise runner.error or TimeoutError
+
+
 def close(part: object) -> None:
     """Collectors and outputs that hold nothing need no `close`."""
     if method := getattr(part, "close", None):

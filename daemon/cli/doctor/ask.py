@@ -4,10 +4,9 @@ import ipaddress
 import json
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from contextlib import suppress
 from typing import TypeVar
 
 import psutil
@@ -22,6 +21,7 @@ from gpuwhy.daemon.outputs.web import client
 from gpuwhy.daemon.outputs.web.listener import from_here
 from gpuwhy.daemon.recording import MAX_BYTES, read_recording
 from gpuwhy.errors import UserError
+from gpuwhy.runner import call_within
 
 PATIENCE_SECONDS = 8.0
 _STALE_SECONDS = 60  # past its interval
@@ -44,31 +44,21 @@ def ask_findings(address: Address, patience: float) -> list[Json] | None:
 
 
 def _ask(address: Address, get: Callable[[Address], Answer], patience: float) -> Answer | None:
-    answers: SimpleQueue[Answer | Unusable | None] = SimpleQueue()
-    # A name lookup, or a server that drips, is out of reach of any socket timeout.
-    threading.Thread(target=lambda: answers.put(_try(address, get)), daemon=True).start()
     try:
-        answer = answers.get(timeout=patience)
-    except Empty:
+        # A name lookup, or a server that drips, is out of reach of any socket timeout.
+        return call_within(patience, lambda: _first_answer(address, get))
+    except TimeoutError:
         raise Unusable(f"it did not answer within {patience:.0f} s") from None
-    if isinstance(answer, Unusable):
-        raise answer
-    return answer
-
-
-def _try(address: Address, get: Callable[[Address], Answer]) -> Answer | Unusable | None:
-    try:
-        for host in _own_addresses(from_here(address).host):
-            try:
-                return get(Address(host, address.port))
-            except ConnectionRefusedError:
-                continue
-    except Unusable as error:
-        return error
     except client.UNANSWERED:
-        return Unusable("it does not answer HTTP")
+        raise Unusable("it does not answer HTTP") from None
     except (UserError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return Unusable("its answer is not a gpuwhy agent's")
+        raise Unusable("its answer is not a gpuwhy agent's") from None
+
+
+def _first_answer(address: Address, get: Callable[[Address], Answer]) -> Answer | None:
+    for host in _own_addresses(from_here(address).host):
+        with suppress(ConnectionRefusedError):
+            return get(Address(host, address.port))
     return None
 
 
