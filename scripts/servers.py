@@ -55,15 +55,14 @@ class Server:
     """Runs inside a `with` block. Its configuration, data and log are kept in `folder`."""
 
     name: str
+    own_flags: tuple[str, ...]  # {data} is the folder for its data
 
     def __init__(self, folder: Path, config: Json, flags: Sequence[str] = ()) -> None:
         self.folder, self.config, self.flags = folder.resolve(), config, flags
         self.log = self.folder / f"{self.name}.log"
+        self.data = self.folder / f"{self.name}-data"
         self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
-
-    def storage_flags(self) -> list[str]:
-        raise NotImplementedError
 
     def __enter__(self: S) -> S:
         if (program := find(self.name)) is None:
@@ -76,7 +75,7 @@ class Server:
             f"--config.file={file}",
             f"--web.listen-address={self.address}",
             f"--web.external-url={self.url}",
-            *self.storage_flags(),
+            *(flag.format(data=self.data) for flag in self.own_flags),
             *self.flags,
         ]
         with self.log.open("wb") as log:
@@ -118,13 +117,7 @@ class Prometheus(Server):
     """Blocks that are put in `data` before the start are served too."""
 
     name = "prometheus"
-
-    @property
-    def data(self) -> Path:
-        return self.folder / "prometheus-data"
-
-    def storage_flags(self) -> list[str]:
-        return [f"--storage.tsdb.path={self.data}"]
+    own_flags = ("--storage.tsdb.path={data}",)
 
     def api(self, path: str, **parameters: object) -> Any:
         """The `data` of /api/v1/PATH."""
@@ -136,9 +129,7 @@ class Prometheus(Server):
 
 class Alertmanager(Server):
     name = "alertmanager"
-
-    def storage_flags(self) -> list[str]:
-        return [f"--storage.path={self.folder / 'alertmanager-data'}", "--cluster.listen-address="]
+    own_flags = ("--storage.path={data}", "--cluster.listen-address=")
 
 
 class Webhook:
@@ -148,11 +139,8 @@ class Webhook:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 receive(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-                self.send_response(204)
+                self.send_response_only(204)  # which logs nothing
                 self.end_headers()
-
-            def log_message(self, format: str, *args: object) -> None:
-                pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/"

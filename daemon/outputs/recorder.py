@@ -1,7 +1,6 @@
 """Saves the minutes around each critical finding, for `gpuwhy replay`."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,9 +60,7 @@ class RecorderOutput:
             return
         recording.saves_due = [due for due in recording.saves_due if due > now]
         self._open = recording if recording.saves_due else None
-        self._save(
-            recording.path, recording.snapshots, recording.settings, config.recordings.max_bytes
-        )
+        self._save(recording, config.recordings.max_bytes)
 
     def _news(self, state: State) -> str:
         """The code of a critical finding just raised that no recent recording holds."""
@@ -75,11 +72,10 @@ class RecorderOutput:
         self._recorded_at.update(dict.fromkeys(new, now))
         return new[0][0] if new else ""
 
-    def _save(
-        self, path: Path, snapshots: Sequence[Snapshot], settings: Settings, max_bytes: int
-    ) -> None:
+    def _save(self, recording: _OpenRecording, max_bytes: int) -> None:
+        path = recording.path
         try:
-            _store(path, encode_recording(snapshots, settings), max_bytes)
+            _store(path, encode_recording(recording.snapshots, recording.settings), max_bytes)
         except (OSError, ValueError) as error:
             problem = printable(getattr(error, "strerror", None) or str(error))
             if problem != self._logged:

@@ -5,7 +5,7 @@ import math
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from gpuwhy.model.gpus import Health
@@ -80,118 +80,88 @@ def _decoder(hint: Any, name: str, limited: bool) -> Decoder:
         known = _decoder(kind, name, limited)
         return lambda given, old: None if given is None else known(given, old)
     if origin is Literal:
-        return lambda given, _: _choice(given, arguments)
+        problem = "has a value that this release does not know"
+        return partial(_plain, lambda it: it in arguments, problem)
     if origin is tuple and arguments[-1] is not ...:
-        return _row(tuple, [_decoder(one, "", limited) for one in arguments])
+        return partial(_row, tuple, [_decoder(one, "", limited) for one in arguments])
     if origin in (tuple, frozenset, list, Sequence):
         most = _MOST_ITEMS_OF.get(name, _MOST_ITEMS) if limited else sys.maxsize
         build = tuple if origin is Sequence else origin
-        return _sequence(build, _decoder(arguments[0], "", limited), most)
+        return partial(_sequence, build, _decoder(arguments[0], "", limited), most)
     if origin in (Mapping, dict):
         key, item = (_decoder(one, "", limited) for one in arguments)
-        return _mapping(arguments[0], item, key)
+        return partial(_mapping, _number_key if arguments[0] is int else key, item)
     if hint in (int, float):
         largest = _LARGEST if limited or hint is int else math.inf
-        return _number(hint, *_RANGE_OF.get(name, (-largest, largest)))
+        return partial(_number, hint, *_RANGE_OF.get(name, (-largest, largest)))
     if hint is str:
-        return _text(_LONGEST_TEXT if limited else sys.maxsize)
+        most = _LONGEST_TEXT if limited else sys.maxsize
+        problem = f"is not text of at most {most} characters"
+        return partial(_plain, lambda it: isinstance(it, str) and len(it) <= most, problem)
+    if hint is bool:
+        return partial(_plain, lambda it: isinstance(it, bool), "is not true or false")
     if hint is Any:
         return lambda given, _: given
     if issubclass(hint, tuple):  # a NamedTuple
         items = [_decoder(one, "", limited) for one in get_type_hints(hint).values()]
-        return _row(hint._make, items)
-    return _switch if hint is bool else _dataclass(hint, limited)
+        return partial(_row, hint._make, items)
+    hints = get_type_hints(hint).items()
+    fields = {name: _decoder(one, f"{hint.__name__}.{name}", limited) for name, one in hints}
+    return partial(_dataclass, hint, fields)
 
 
-def _row(build: Callable[[Any], Any], items: list[Decoder]) -> Decoder:
-    def decode(given: Any, _: Any) -> Any:
-        if not isinstance(given, list) or len(given) != len(items):
-            raise Invalid(f"is not a list of {len(items)} items")
-        return build(item(value, None) for item, value in zip(items, given, strict=True))
-
-    return decode
+def _row(build: Callable[[Any], Any], items: list[Decoder], given: Any, _: Any) -> Any:
+    if not isinstance(given, list) or len(given) != len(items):
+        raise Invalid(f"is not a list of {len(items)} items")
+    return build(item(value, None) for item, value in zip(items, given, strict=True))
 
 
-def _dataclass(kind: type, limited: bool) -> Decoder:
-    hints = get_type_hints(kind)
-    decoders = {
-        name: _decoder(hint, f"{kind.__name__}.{name}", limited) for name, hint in hints.items()
-    }
-    initial = defaults(kind)
-
-    def decode(given: Any, old: Any) -> Any:
-        if not isinstance(given, dict):
-            raise Invalid("is not an object")
-        comparable = isinstance(old, kind)
-        if comparable and not given and kind is not Health:
-            return old
-        fields = {name: getattr(old, name) for name in initial} if comparable else dict(initial)
-        for name, value in fields.items():
-            try:
-                if name in given:
-                    fields[name] = decoders[name](given[name], value)
-                elif value is dataclasses.MISSING:
-                    raise Invalid("is missing")
-            except Invalid as error:
-                raise Invalid(error.problem, name, *error.fields) from None
-        return kind(**fields)
-
-    return decode
+def _dataclass(kind: type, decoders: Mapping[str, Decoder], given: Any, old: Any) -> Any:
+    if not isinstance(given, dict):
+        raise Invalid("is not an object")
+    comparable, initial = isinstance(old, kind), defaults(kind)
+    if comparable and not given and kind is not Health:
+        return old
+    fields = {name: getattr(old, name) for name in initial} if comparable else dict(initial)
+    for name, value in fields.items():
+        try:
+            if name in given:
+                fields[name] = decoders[name](given[name], value)
+            elif value is dataclasses.MISSING:
+                raise Invalid("is missing")
+        except Invalid as error:
+            raise Invalid(error.problem, name, *error.fields) from None
+    return kind(**fields)
 
 
-def _sequence(build: Callable[[Any], Any], item: Decoder, most: int) -> Decoder:
-    def decode(given: Any, old: Any) -> Any:
-        if not isinstance(given, list) or len(given) > most:
-            raise Invalid(f"is not a list of at most {most} items")
-        before = (old if isinstance(old, tuple) else ()) + (None,) * len(given)
-        return build(map(item, given, before))
-
-    return decode
+def _sequence(build: Callable[[Any], Any], item: Decoder, most: int, given: Any, old: Any) -> Any:
+    if not isinstance(given, list) or len(given) > most:
+        raise Invalid(f"is not a list of at most {most} items")
+    before = (old if isinstance(old, tuple) else ()) + (None,) * len(given)
+    return build(map(item, given, before))
 
 
-def _mapping(key_type: type, item: Decoder, text_key: Decoder) -> Decoder:
-    def key(text: str) -> object:
-        if key_type is not int:
-            return text_key(text, None)
-        if not text.isdecimal() or len(text) > 18:
-            raise Invalid("has a key that is not a number")
-        return int(text)
-
-    def decode(given: Any, _: Any) -> Any:
-        if not isinstance(given, dict) or len(given) > _MOST_ITEMS:
-            raise Invalid(f"is not an object of at most {_MOST_ITEMS} entries")
-        return {key(name): item(value, None) for name, value in given.items()}
-
-    return decode
+def _mapping(key: Decoder, item: Decoder, given: Any, _: Any) -> Any:
+    if not isinstance(given, dict) or len(given) > _MOST_ITEMS:
+        raise Invalid(f"is not an object of at most {_MOST_ITEMS} entries")
+    return {key(name, None): item(value, None) for name, value in given.items()}
 
 
-def _number(kind: type, least: float, most: float) -> Decoder:
-    def decode(given: Any, _: Any) -> Any:
-        if type(given) not in (int, kind):
-            raise Invalid("is not a whole number" if kind is int else "is not a number")
-        if not least <= given <= most:
-            raise Invalid("is out of range")
-        return kind(given if abs(given) > _SMALLEST else 0)
-
-    return decode
+def _number_key(text: str, _: Any) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise Invalid("has a key that is not a number")
+    return int(text)
 
 
-def _text(longest: int) -> Decoder:
-    def decode(given: Any, _: Any) -> Any:
-        if not isinstance(given, str) or len(given) > longest:
-            raise Invalid(f"is not text of at most {longest} characters")
-        return given
-
-    return decode
-
-
-def _switch(given: Any, _: Any) -> bool:
-    if not isinstance(given, bool):
-        raise Invalid("is not true or false")
-    return given
+def _number(kind: type, least: float, most: float, given: Any, _: Any) -> Any:
+    if type(given) not in (int, kind):
+        raise Invalid("is not a whole number" if kind is int else "is not a number")
+    if not least <= given <= most:
+        raise Invalid("is out of range")
+    return kind(given if abs(given) > _SMALLEST else 0)
 
 
-def _choice(given: Any, choices: tuple[str, ...]) -> Any:
-    if given not in choices:
-        raise Invalid("has a value that this release does not know")
+def _plain(fits: Callable[[Any], bool], problem: str, given: Any, _: Any) -> Any:
+    if not fits(given):
+        raise Invalid(problem)
     return given

@@ -1,7 +1,7 @@
 """`gpuwhy install`: set up the systemd service, upgrade it, or remove it."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpuwhy.daemon.cli.install import plan, program, scrape
@@ -36,9 +36,10 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.root == "":  # an unset shell variable must not mean this machine
         raise UserError("--root: expected a folder")
     system = System(None if arguments.root is None else Path(arguments.root).resolve())
+    runs_this_copy = system.is_ours and not arguments.uninstall
     obstacles = []
     try:
-        for check in _checks(system, arguments.uninstall):
+        for check in [system.check, program.check] if runs_this_copy else [system.check]:
             try:
                 check()
             except UserError as error:
@@ -54,10 +55,6 @@ def main(arguments: argparse.Namespace) -> int:
     for obstacle in obstacles:
         print(f"\nWithout --dry-run this would be refused: {printable(str(obstacle), 2000)}")
     return 0
-
-
-def _checks(system: System, removing: bool) -> list[Callable[[], None]]:
-    return [system.check, program.check] if system.is_ours and not removing else [system.check]
 
 
 def _install(system: System, arguments: argparse.Namespace) -> None:

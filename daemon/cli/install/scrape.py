@@ -16,19 +16,17 @@ def await_answer(listen: Address, web: WebConfig, seconds: float = 15) -> str:
     local = from_here(listen)
     url = f"{'https' if web.tls else 'http'}://{local}"
     deadline = time.monotonic() + seconds
-    while problem := _health_problem(local, web):
+    while True:
+        try:
+            status, _ = client.get(local, "/healthz", tls=bool(web.tls), seconds=5, most=0)
+            if status == 200:
+                return url
+            problem = f"status {status}"
+        except client.UNANSWERED as error:
+            problem = str(error)
         if time.monotonic() > deadline:
             raise UserError(f"{url}/healthz does not answer: {problem}")
         time.sleep(0.25)
-    return url
-
-
-def _health_problem(address: Address, web: WebConfig) -> str | None:
-    try:
-        status, _ = client.get(address, "/healthz", tls=bool(web.tls), seconds=5, most=0)
-    except client.UNANSWERED as error:
-        return str(error)
-    return None if status == 200 else f"status {status}"
 
 
 def advice(listen: Address, web: WebConfig) -> str:
