@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
 from gpuwhy.collectors.jobs.activity import Activity
+from gpuwhy.collectors.jobs.exit_status import ExitStatus
+from gpuwhy.collectors.jobs.identity import Identity
 from gpuwhy.collectors.jobs.launchers import Identifier
 from gpuwhy.collectors.jobs.placement import Placement
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
@@ -19,6 +21,7 @@ from gpuwhy.model.snapshot import Snapshot, Unchecked
 from gpuwhy.text import named
 
 MAX_PROCESSES = 4096
+_MAX_PIDFDS = 128
 _LONGEST_SAMPLE_SECONDS = 4.0
 _SAMPLES_A_SLOW_INTERVAL = 4
 _SLOW_INTERVALS_A_TRACE = 4
@@ -32,7 +35,8 @@ class JobCollector:
         self, procfs: str, discover: bool, slow_interval: float, sysfs: str = "/sys"
     ) -> None:
         self._table = ProcessTable(procfs.rstrip("/"))
-        self._identifier = Identifier(self._table)
+        self._identities: dict[int, Identity] = {}
+        self._identifier = Identifier(self._table, self._identities)
         self._discover, self._slow_interval, self._sysfs = discover, slow_interval, sysfs
         period = min(slow_interval / _SAMPLES_A_SLOW_INTERVAL, _LONGEST_SAMPLE_SECONDS)
         self._sample_gap = period * 0.9  # a poll that comes a little early still counts
@@ -52,12 +56,13 @@ class JobCollector:
         """Between samples, with the same processes, it reads only where their output goes."""
         now, moved = context.now, self._placement.update(context.snapshot.gpus)
         sampling = now >= self._next_sample and bool(self._placement.memory)
-        if self._discover:
-            for job in self._jobs.values():
-                job.notice_redirection(now)
-        if moved or sampling or self._absent or self._just_ended or self._traces_due(now):
+        ended = [
+            pid for job in self._jobs.values() if self._discover for pid in job.check_streams(now)
+        ]
+        unsettled = self._absent or self._just_ended or any(j.leaving for j in self._jobs.values())
+        if moved or sampling or ended or unsettled or self._traces_due(now):
             try:
-                self._refresh(now, moved or bool(self._absent), sampling)
+                self._refresh(now, moved or bool(self._absent), sampling, ended)
             finally:
                 self._identifier.end_poll()
                 self._table.end_poll(keep_tree=bool(self._jobs))
@@ -66,8 +71,9 @@ class JobCollector:
     def _traces_due(self, now: float) -> bool:
         return self._discover and any(job.trace_due(now) for job in self._jobs.values())
 
-    def _refresh(self, now: float, moved: bool, sampling: bool) -> None:
-        changed: set[TrackedJob] = set()
+    def _refresh(self, now: float, moved: bool, sampling: bool, ended: list[int]) -> None:
+        changed = {job for job in self._jobs.values() if job.leaving}
+        changed.update(self._release_ended(pid, now) for pid in ended)
         for pid in self._job_of.keys() - self._placement.memory.keys():
             changed.add(self._release(pid, now))
         if sampling:
@@ -82,6 +88,7 @@ class JobCollector:
                     member.memory = memory
                     changed.add(job)
         for job in changed:
+            job.note_exits(now)
             if job.members:
                 job.rebuild(self._table)
                 job.review(self._table, now, self._slow_interval)
@@ -96,9 +103,7 @@ class JobCollector:
             member = job.members[pid]
             stat, before = read_stat(self._table.procfs, pid), member.process.stat
             if stat is None or stat.dead or stat.started != before.started:
-                self._release(pid, now)
-                self._ended.add(pid)
-                self._placement.forget(pid)
+                self._release_ended(pid, now)
             elif stat.image not in (0, before.image):
                 self._release(pid, now)  # it now runs another program, and is admitted afresh
             else:
@@ -120,10 +125,17 @@ class JobCollector:
 
     def _release(self, pid: int, now: float) -> TrackedJob:
         job = self._job_of.pop(pid)
+        del self._identities[pid]
         job.remove(pid, now)
         if not job.members:
             del self._jobs[job.job.job_id]
         return job
+
+    def _release_ended(self, pid: int, now: float) -> TrackedJob:
+        self._ended.add(pid)
+        if pid in self._placement.memory:
+            self._placement.forget(pid)
+        return self._release(pid, now)
 
     def _admit(self, now: float) -> None:
         listed = self._placement.memory
@@ -151,9 +163,11 @@ class JobCollector:
 
     def _join(self, process: Process, now: float) -> Member:
         self._ended.discard(process.pid)
-        identity = self._identifier.identify(process)
+        identity = self._identities[process.pid] = self._identifier.identify(process)
         ancestors = tuple(ancestor.pid for ancestor in self._table.ancestors(process))
-        member = Member(process, identity, Activity(process), ancestors, identity.orphaned)
+        hold = len(self._job_of) < _MAX_PIDFDS
+        status = ExitStatus(self._table.procfs, process, hold)
+        member = Member(process, identity, Activity(process), status, ancestors, identity.orphaned)
         job_id = identity.job_id
         if rival := self._jobs.get(job_id):
             variant = f"{job_id}-{digest(process.uid, identity.top.parent)[:4]}"

@@ -6,12 +6,20 @@ agent starts and in whatever order the ranks reach their GPUs.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
+from gpuwhy.collectors.jobs.identity import (
+    LAUNCHERS,
+    Identity,
+    make_job_id,
+    name_of,
+    scheduler_or_runtime,
+)
+from gpuwhy.collectors.jobs.inheritance import mend_environment
 from gpuwhy.collectors.jobs.orphans import adopted
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
-from gpuwhy.collectors.jobs.procfs import Stat, link, read
+from gpuwhy.collectors.jobs.procfs import link, read
 from gpuwhy.collectors.jobs.schemes import (
     HOROVOD,
     LIGHTNING,
@@ -22,44 +30,18 @@ from gpuwhy.collectors.jobs.schemes import (
     place,
     scheme_of,
 )
+from gpuwhy.collectors.jobs.wiped import by_its_launcher, like_a_sibling
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MAX_NESTING = 4
-
-# By the program of an ancestor. The outermost one is what the user typed.
-LAUNCHERS = {
-    **dict.fromkeys(("torchrun", "torch.distributed.run", "torch.distributed.launch"), "torchrun"),
-    **dict.fromkeys(("accelerate", "accelerate.commands.launch"), "accelerate"),
-    **dict.fromkeys(("deepspeed", "deepspeed.launcher.launch"), "deepspeed"),
-    **dict.fromkeys(("mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy"), "mpirun"),
-    **dict.fromkeys(("orterun", "orted", "prterun", "prted"), "mpirun"),
-    "horovodrun": "horovodrun",
-    "slurmstepd": "slurm",
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Identity:
-    """The job that a process belongs to, and its rank in it."""
-
-    job_id: str
-    launcher: str
-    name: str
-    top: Stat  # the process that the launcher started: this one, or a script around it
-    rank: int | None = None
-    world_size: int | None = None
-    orphaned: bool = False
-    # The process that started this one from inside the job, and may be on a GPU itself.
-    head: int | None = None
-    head_rank: int | None = None  # set when the head is known to be a rank
-    is_rank: bool = True  # also where its number is unknown
 
 
 class Identifier:
     """Works out the identity of a process from its environment and its relatives."""
 
-    def __init__(self, table: ProcessTable) -> None:
-        self._table = table
+    def __init__(self, table: ProcessTable, known: Mapping[int, Identity]) -> None:
+        """`known` holds what the PIDs that are already on a GPU were found to be."""
+        self._table, self._known = table, known
         self._boot = read(f"{table.procfs}/sys/kernel/random/boot_id")
         self._siblings_of: dict[tuple[int, str], list[Process]] = {}
 
@@ -73,13 +55,28 @@ class Identifier:
         parent = self._table.parent(process)
         if process.listed_variables is None:
             return self._by_ancestors(process)
+        mend_environment(self._table, process)
         if parent and nesting < _MAX_NESTING and not adopted(process, parent):
+            if process.wiped and (identity := self._wiped(process, parent)):
+                return identity
             if self._started_by_lightning(process, parent):
                 return self._lightning(process, parent, self.identify(parent, nesting + 1))
             if process.spawned or process.is_part_of(parent):
                 return self._spawn(process, parent, self.identify(parent, nesting + 1))
         scheme = scheme_of(process.env)
         return self._launched(process, scheme) if scheme else self._alone(process, parent)
+
+    def _wiped(self, process: Process, parent: Process) -> Identity | None:
+        def intact(peer: Process) -> Identity | None:
+            return self._known.get(peer.pid) or (None if peer.wiped else self.identify(peer))
+
+        children = self._table.children(parent)
+        if identity := like_a_sibling(process, parent, children, intact):
+            return identity
+        identity = by_its_launcher(process, parent, children, self._boot)
+        return identity and replace(
+            identity, launcher=self._typed_launcher(process) or identity.launcher
+        )
 
     def _launched(self, process: Process, scheme: Scheme) -> Identity:
         env = process.env
@@ -92,7 +89,7 @@ class Identifier:
         orphaned = adopted(top, parent)
         size = integer(env, scheme.size)
         if size == 1:  # a sweep starts many of these, with the same variables
-            job_id = _job_id(env, "proc", self._boot, process.key)
+            job_id = make_job_id(env, "proc", self._boot, process.key)
         else:
             job_id = self._shared_id(process, scheme, None if orphaned else parent)
         launcher = scheme.launcher
@@ -101,11 +98,11 @@ class Identifier:
             launcher = (
                 inner.launcher
                 if inner and inner is not LIGHTNING
-                else _scheduler_or_runtime(process)
+                else scheduler_or_runtime(process)
             )
         launcher = self._typed_launcher(top) or launcher
         rank = None if scheme is LIGHTNING and integer(env, "NODE_RANK") else int(env[scheme.rank])
-        return Identity(job_id, launcher, _name(process), top.stat, rank, size, orphaned)
+        return Identity(job_id, launcher, name_of(process), top.stat, rank, size, orphaned)
 
     def _shared_id(self, process: Process, scheme: Scheme, parent: Process | None) -> str:
         env, uid = process.env, process.uid
@@ -113,56 +110,56 @@ class Identifier:
         if scheme in (TORCH, LIGHTNING) and ("MASTER_PORT" in env or "TORCHELASTIC_RUN_ID" in env):
             return self._torch_id(process, parent)
         if scheme is HOROVOD and (port := env.get("HOROVOD_GLOO_RENDEZVOUS_PORT")):
-            return _job_id(env, "horovod", uid, env.get("HOROVOD_GLOO_RENDEZVOUS_ADDR"), port)
+            return make_job_id(env, "horovod", uid, env.get("HOROVOD_GLOO_RENDEZVOUS_ADDR"), port)
         if scheme.launcher != "slurm" and (
             world := env.get("PMIX_NAMESPACE") or env.get("OMPI_MCA_ess_base_jobid")
         ):
-            return _job_id(env, "mpi", uid, world)
+            return make_job_id(env, "mpi", uid, world)
         if is_step(env):
             return f"slurm-{env['SLURM_JOB_ID']}.{env['SLURM_STEP_ID']}"
-        return _job_id(env, "mpi" if scheme.launcher == "mpirun" else "proc", uid, local)
+        return make_job_id(env, "mpi" if scheme.launcher == "mpirun" else "proc", uid, local)
 
     def _torch_id(self, process: Process, parent: Process | None) -> str:
         env = process.env
         run, address = env.get("TORCHELASTIC_RUN_ID", ""), env.get("MASTER_ADDR", "")
         if _UUID.fullmatch(run):  # --standalone; it outlasts restarts, which change the port
-            return _job_id(env, "torch", process.uid, run)
+            return make_job_id(env, "torch", process.uid, run)
         rendezvous = (process.uid, run, address, env.get("MASTER_PORT"))
         here = env.get("LOCAL_WORLD_SIZE") or env.get("LOCAL_SIZE")
         loopback = address.startswith(("127.", "localhost", "::1"))
         if not (here == env.get("WORLD_SIZE") if here else loopback):
-            return _job_id(env, "torch", *rendezvous)
+            return make_job_id(env, "torch", *rendezvous)
         # On one node, every default run meets at 127.0.0.1:29500, so tell the runs apart.
         folder, attempt, _ = env.get("TORCHELASTIC_ERROR_FILE", "").rpartition("/attempt_")
         if attempt:  # torchrun makes it anew, with a random name
-            return _job_id(env, "torch", process.uid, self._boot, folder)
+            return make_job_id(env, "torch", process.uid, self._boot, folder)
         launcher = parent.key if parent and parent.program in LAUNCHERS else None
         network = link(f"{process.folder}/ns/net") if loopback else None
-        return _job_id(env, "torch", *rendezvous, self._boot, network, launcher)
+        return make_job_id(env, "torch", *rendezvous, self._boot, network, launcher)
 
     def _alone(self, process: Process, parent: Process | None) -> Identity:
         env = process.env
-        job_id = _job_id(env, "proc", self._boot, process.key)
-        launcher = "spawn" if process.spawned else _scheduler_or_runtime(process)
+        job_id = make_job_id(env, "proc", self._boot, process.key)
+        launcher = "spawn" if process.spawned else scheduler_or_runtime(process)
         if "MASTER_PORT" in env:
             if "NODE_RANK" in env and (integer(env, "WORLD_SIZE") or 0) > 1:
                 job_id = self._torch_id(process, None)  # it will start this node's other ranks
             elif parent and parent.is_python and "MASTER_PORT" not in parent.env:
-                job_id = _job_id(env, "proc", self._boot, parent.key, env["MASTER_PORT"])
+                job_id = make_job_id(env, "proc", self._boot, parent.key, env["MASTER_PORT"])
         orphaned = process.spawned and adopted(process, parent)
         return Identity(
-            job_id, launcher, _name(process), process.stat, orphaned=orphaned, is_rank=orphaned
+            job_id, launcher, name_of(process), process.stat, orphaned=orphaned, is_rank=orphaned
         )
 
     def _by_ancestors(self, process: Process) -> Identity:
         """With no environment to read, the children of one launcher are still one job."""
-        root, launcher = process, _scheduler_or_runtime(process)
+        root, launcher = process, scheduler_or_runtime(process)
         parent = self._table.parent(process)
         if parent and process.spawned and not adopted(process, parent):
             root, launcher = parent, "spawn"
         elif parent and LAUNCHERS.get(parent.program):
             root, launcher = parent, self._typed_launcher(process) or LAUNCHERS[parent.program]
-        job_id = _job_id({}, "proc", self._boot, root.key)
+        job_id = make_job_id({}, "proc", self._boot, root.key)
         name = root.program if process.spawned else process.program
         return Identity(job_id, launcher, name, process.stat, is_rank=root is not process)
 
@@ -230,21 +227,3 @@ class Identifier:
 
 def _own_rank(child: Process, parent: Process) -> bool:
     return child.env["LOCAL_RANK"] != parent.env.get("LOCAL_RANK")
-
-
-def _job_id(env: Mapping[str, str], prefix: str, *parts: object) -> str:
-    if "SLURM_JOB_ID" in env:
-        prefix = f"slurm-{env['SLURM_JOB_ID']}"
-    return f"{prefix}-{digest(*parts)}"
-
-
-def _scheduler_or_runtime(process: Process) -> str:
-    if "SLURM_JOB_ID" in process.env:
-        return "slurm"
-    return process.container.runtime if process.container else "process"
-
-
-def _name(process: Process) -> str:
-    in_pod = process.container and process.container.runtime == "kubernetes"
-    pod = process.env.get("HOSTNAME") if in_pod else None
-    return process.env.get("SLURM_JOB_NAME") or pod or process.program

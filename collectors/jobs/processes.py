@@ -69,10 +69,22 @@ class Process:
         return int(nested[-1]) if nested else self.pid
 
     @cached_property
-    def listed_variables(self) -> Mapping[str, str] | None:
-        """None without the privilege to read them."""
+    def _environment(self) -> tuple[Mapping[str, str] | None, bool]:
         block = read(f"{self.folder}/environ", environment.MAX_BYTES)
-        return None if block is None else environment.parse_environment(block)
+        if block is None:
+            return None, False
+        wiped = block.endswith(b"\0\0")  # no intact environment has an empty entry
+        return {} if wiped else environment.parse_environment(block), wiped
+
+    @cached_property
+    def listed_variables(self) -> Mapping[str, str] | None:
+        """None without the privilege to read them. `mend_environment` may replace them."""
+        return self._environment[0]
+
+    @property
+    def wiped(self) -> bool:
+        """setproctitle has overwritten its environment."""
+        return self._environment[1]
 
     @property
     def env(self) -> Mapping[str, str]:

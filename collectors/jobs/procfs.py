@@ -1,7 +1,7 @@
 """The way into /proc under a given root: psutil, and single reads for what it does not give."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -148,6 +148,12 @@ def listening_sockets(process_folder: str) -> dict[str, int]:
         for row in takewhile(lambda row: row[3] == "0A", _socket_rows(process_folder, table)):
             found[f"socket:[{row[9]}]"] = int(row[1][-4:], 16)
     return found
+
+
+def remote_ports(process_folder: str, sockets: Container[str]) -> set[int]:
+    """The ports that these sockets are connected to."""
+    rows = (row for table in ("tcp", "tcp6") for row in _socket_rows(process_folder, table))
+    return {int(row[2][-4:], 16) for row in rows if f"socket:[{row[9]}]" in sockets}
 
 
 def _socket_rows(process_folder: str, table: str) -> Iterator[list[str]]:

@@ -5,12 +5,13 @@ is touched, so a dead file server cannot keep the jobs from being seen.
 """
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from gpuwhy.collectors.jobs.launchers import LAUNCHERS
+from gpuwhy.collectors.jobs.identity import LAUNCHERS
 from gpuwhy.collectors.jobs.processes import SHELLS, Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import (
     MAX_DESCRIPTORS,
@@ -20,9 +21,11 @@ from gpuwhy.collectors.jobs.procfs import (
     listening_sockets,
     numbers,
     read_descriptor_info,
+    remote_ports,
 )
 
 MAX_HOPS = 8
+_SLURMD_LOG = re.compile(r"slurmd.*\.log")
 _TERMINAL_MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 # They copy a terminal to a file, even when a shell runs in it.
 _RECORDERS = frozenset(
@@ -59,7 +62,7 @@ class Tracer:
         self._files: dict[int, list[int]] = {}
         self._descriptors: dict[int, dict[str, list[int]]] = {}
         self._by_input: dict[str, list[int]] | None = None
-        self._sruns: list[Process] | None = None
+        self._by_name: dict[str, list[Process]] = {}
 
     def trace(self, worker: Process, stream: int) -> Route:
         sinks: list[Sink] = []
@@ -145,7 +148,10 @@ class Tracer:
         """The descriptors through which a reader may pass on what it reads."""
         exits = [(reader, number) for number in self._own_files(reader)]
         if reader.program == "slurmstepd":
-            return exits or [(srun, stream) for srun in self._srun(worker)]
+            # `srun --output=FILE` writes the file itself, and its own messages where it did before.
+            for srun in self._sruns(worker, reader):
+                exits += [(srun, number) for number in (*self._own_files(srun), stream)]
+            return exits
         if 0 in self._open(reader).get(target, ()):  # a filter
             return [*exits, (reader, 1)]
         if reader.program in LAUNCHERS:
@@ -156,7 +162,7 @@ class Tracer:
         if reader.pid not in self._files:
             files = self._files[reader.pid] = []
             for name, held in self._open(reader).items():
-                if is_file(name) and held[-1] > 2 and not _is_slurm_log(reader, name):
+                if is_file(name) and held[-1] > 2 and not self._is_slurmd_log(reader, name):
                     info = read_descriptor_info(f"{reader.folder}/fdinfo/{held[-1]}")
                     # Databases and scratch files are open for reading as well.
                     if info and info.flags & os.O_ACCMODE == os.O_WRONLY:
@@ -166,20 +172,31 @@ class Tracer:
                 files.clear()
         return self._files[reader.pid]
 
-    def _srun(self, worker: Process) -> list[Process]:
+    def _sruns(self, worker: Process, slurmstepd: Process) -> list[Process]:
         """slurmstepd sends a step's output to its srun, at a port that the tasks are told."""
-        if "SLURM_SRUN_COMM_PORT" not in worker.env:
-            return []
-        if self._sruns is None:
-            everyone = filter(None, map(self._table.get, self._table.pids()))
-            self._sruns = [process for process in everyone if process.stat.name == "srun"]
-        port = int(worker.env["SLURM_SRUN_COMM_PORT"])
+        sruns = [srun for srun in self._named("srun") if srun.uid == worker.uid]
+        if "SLURM_SRUN_COMM_PORT" in worker.env:
+            ports = {int(worker.env["SLURM_SRUN_COMM_PORT"])}
+        else:  # the task's environment was wiped
+            ports = remote_ports(slurmstepd.folder, self._open(slurmstepd)) if sruns else set()
         return [
             srun
-            for srun in self._sruns
-            if srun.uid == worker.uid
-            and port in map(listening_sockets(srun.folder).get, self._open(srun))
+            for srun in sruns
+            if not ports.isdisjoint(map(listening_sockets(srun.folder).get, self._open(srun)))
         ]
+
+    def _is_slurmd_log(self, reader: Process, name: str) -> bool:
+        """slurmstepd holds it too. It may have any name, and covers every job on the node."""
+        if reader.program != "slurmstepd":
+            return False
+        held = any(name in self._open(slurmd) for slurmd in self._named("slurmd"))
+        return held or bool(_SLURMD_LOG.match(os.path.basename(name)))  # slurmd may be restarting
+
+    def _named(self, name: str) -> list[Process]:
+        if name not in self._by_name:
+            everyone = filter(None, map(self._table.get, self._table.pids()))
+            self._by_name[name] = [process for process in everyone if process.stat.name == name]
+        return self._by_name[name]
 
     def _inputs(self) -> dict[str, list[int]]:
         if self._by_input is None:
@@ -197,10 +214,6 @@ class Tracer:
                 if target := link(f"{process.folder}/fd/{number}"):
                     held.setdefault(target, []).append(number)
         return self._descriptors[process.pid]
-
-
-def _is_slurm_log(reader: Process, name: str) -> bool:
-    return reader.program == "slurmstepd" and os.path.basename(name).startswith("slurmd")
 
 
 def _describe(target: str) -> str | None:

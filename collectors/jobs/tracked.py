@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpuwhy.collectors.jobs.discovery import JobOutputs, discover, stream_targets
+from gpuwhy.collectors.jobs.exit_status import ExitStatus
 from gpuwhy.collectors.jobs.on_demand import listens, works_on_demand
 from gpuwhy.collectors.jobs.oom import OomCounter
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
@@ -11,10 +13,18 @@ from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
 from gpuwhy.collectors.jobs.setup import read_setup
 from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.jobs.workers import Member, build_workers
-from gpuwhy.model.jobs import Job
+from gpuwhy.model.jobs import Exit, Job, Worker
 from gpuwhy.text import printable
 
 _SAME_LAUNCH_TICKS = 2 * TICKS_PER_SECOND
+_LONGEST_EXIT_SECONDS = 60  # after that it has only let go of its GPU
+_MAX_EXITS = 256
+
+
+class _Leaving(NamedTuple):
+    worker: Worker
+    status: ExitStatus
+    time: float
 
 
 class TrackedJob:
@@ -26,6 +36,8 @@ class TrackedJob:
         self.cpu_seconds = 0.0
         self.found = JobOutputs()
         self._oom = OomCounter(sysfs)
+        self.leaving: list[_Leaving] = []
+        self._exits: list[Exit] = []
         self._regrouped = True
         self._next_review = now
         user = printable(user_name(self.uid), 64)
@@ -39,10 +51,16 @@ class TrackedJob:
         self.members[member.process.pid] = member
         self._oom.add(member.process)
         self._regrouped, self._next_review = True, now
+        if any(each.rank == member.identity.rank for each in self._exits):
+            self._exits.clear()  # it has been restarted, or replaces its workers
+        self.leaving = [left for left in self.leaving if left.worker.pid != member.process.pid]
         self._changed = self._next_trace = now
 
     def remove(self, pid: int, now: float) -> None:
-        del self.members[pid]
+        member = self.members.pop(pid)
+        worker = next((worker for worker in self.job.workers if worker.pid == pid), None)
+        if worker and len(self._exits) < _MAX_EXITS:
+            self.leaving.append(_Leaving(worker, member.exit_status, now))
         self._oom.update()
         self._next_trace = now
 
@@ -71,6 +89,7 @@ class TrackedJob:
             world_size=world_size,
             cpu_seconds=self.cpu_seconds,
             oom_kills=self._oom.kills,
+            exits=tuple(self._exits),
         )
         # Only when it grows: what is left of a job is still that job.
         if self._regrouped:
@@ -87,14 +106,30 @@ class TrackedJob:
 
     def last_state(self) -> Job | None:
         """Once its processes have gone: the job as it was, if their end has added to it."""
-        ended = replace(self.job, oom_kills=self._oom.kills)
-        return None if ended == self.job else ended
+        alike = len({each.status for each in self._exits}) < 2
+        if alike and self._oom.kills == self.job.oom_kills:
+            return None
+        return replace(self.job, oom_kills=self._oom.kills, exits=tuple(self._exits))
 
-    def notice_redirection(self, now: float) -> None:
+    def check_streams(self, now: float) -> list[int]:
+        """Notices a redirection. Returns the PIDs that have no streams because they have ended."""
         targets = stream_targets([member.process for member in self.members.values()])
-        # A process that has ended has no streams, and the next sample lets it go.
         if any(new not in (None, old) for new, old in zip(targets, self._targets, strict=False)):
             self._changed = self._next_trace = now
+        if None not in targets or not any(self._targets):
+            return []
+        return [pid for pid, member in self.members.items() if member.exit_status.has_ended()]
+
+    def note_exits(self, now: float) -> None:
+        """A worker leaves its GPU a little before it ends, and then has a status."""
+        waiting, self.leaving = self.leaving, []
+        for left in waiting:
+            if left.status.has_ended():
+                self._exits.append(
+                    Exit(left.worker.pid, left.worker.rank, left.time, left.status.read())
+                )
+            elif now - left.time < _LONGEST_EXIT_SECONDS:
+                self.leaving.append(left)
 
     def trace_due(self, now: float) -> bool:
         return now >= self._next_trace

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuwhy.collectors.jobs.activity import Activity
-from gpuwhy.collectors.jobs.launchers import Identity
+from gpuwhy.collectors.jobs.exit_status import ExitStatus
+from gpuwhy.collectors.jobs.identity import Identity
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.model.jobs import Worker
 
@@ -18,6 +19,7 @@ class Member:
     process: Process
     identity: Identity
     activity: Activity
+    exit_status: ExitStatus
     ancestors: tuple[int, ...]
     orphaned: bool
     memory: Mapping[int, int | None] = field(default_factory=dict)  # by GPU

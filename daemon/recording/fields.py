@@ -36,7 +36,10 @@ _KEPT = {
         tensor_active dram_active graphics_active
     """,
     "GpuProcess": "pid memory_bytes",
-    "Job": "job_id user launcher workers world_size cpu_seconds setup on_demand listens oom_kills",
+    "Job": """
+        job_id user launcher workers world_size cpu_seconds setup on_demand listens oom_kills exits
+    """,
+    "Exit": "pid rank time status",
     "Worker": """
         pid rank gpus gpu_memory_bytes cpu_cores children_cpu_cores io_rate in_disk_wait orphaned
     """,

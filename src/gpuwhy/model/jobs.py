@@ -23,6 +23,16 @@ class Worker:
 
 
 @dataclass(frozen=True, slots=True)
+class Exit:
+    """The end of one of a job's workers."""
+
+    pid: int
+    rank: int | None
+    time: float  # of the first snapshot without it
+    status: int | None = None  # its exit code, or minus its signal; None if it could not be seen
+
+
+@dataclass(frozen=True, slots=True)
 class JobSetup:
     """What a job was started with."""
 
@@ -47,6 +57,7 @@ class Job:
     on_demand: bool = False  # a notebook or a server, which idles between requests
     listens: bool = False  # it has a TCP port open, and is no distributed launch
     oom_kills: int = 0  # in its cgroups, by any out-of-memory killer, since it was first seen
+    exits: tuple[Exit, ...] = ()  # since it last replaced a worker
 
     @property
     def gpus(self) -> tuple[int, ...]:
