@@ -5,7 +5,7 @@ DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate tools stack bench soak fuzz wheel \
-	test-browser test-torchrun test-systemd test-image test-helm test-compose
+	test-browser test-torchrun test-systemd test-image test-helm test-compose test-slurm
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -52,7 +52,7 @@ test-torchrun: $(DEV_READY)
 	test -x .tools/torch/bin/torchrun || { $(PYTHON) -m venv .tools/torch && .tools/torch/bin/pip install -q torch==2.13.0; }
 	$(SLOW) tests/slow/test_torchrun.py
 
-test-systemd test-image test-helm test-compose: test-%: $(DEV_READY)
+test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
 
 $(READY): pyproject.toml
