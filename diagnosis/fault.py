@@ -96,6 +96,8 @@ class Fault:
         if beside:
             return True
         same_job = any(sign.job_id == new.job_id for sign in near)
+        if new.spreads and new.severity == "info" and not _is_the_jobs(best):
+            return True
         if grave and (new.spreads or (_is_the_jobs(new) and same_job and new.job_id)):
             return True
         if new.severity == "critical":

@@ -54,6 +54,7 @@ class HealthReader:
         thermal_share: float | None,
         margin_celsius: float | None,
         memory_reserved_bytes: int | None,
+        joules_since_reset: int | None,
     ) -> Health:
         device = self._device
         field = {field: value for (field, _), value in self._fields.read().items()}.get
@@ -84,6 +85,7 @@ class HealthReader:
             vgpu_licensed=self._licensed() if self._vgpu_guest else None,
             recovery=_recovery(field(230)),
             fabric_faults=_fabric_faults(health_mask),
+            joules_since_reset=joules_since_reset,
         )
 
     def _fan(self) -> float | None:

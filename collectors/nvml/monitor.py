@@ -62,6 +62,7 @@ class Monitor:
         self._memory_used: int | None = None
         self._memory_reserved: int | None = None
         self._memory_celsius: int | None = None
+        self._joules: int | None = None
         self._margin: int | None = None
         self._core_at_margin = 0
         self._pcie_readable = False
@@ -187,11 +188,20 @@ class Monitor:
         if thorough:
             millijoules = self.device.number("TotalEnergyConsumption")
             self._totals.energy.anchor(None if millijoules is None else millijoules / 1000)
+            # Without persistence mode, it also starts again whenever nobody has the GPU open.
+            persistent = millijoules is not None and self.device.number("PersistenceMode")
+            self._joules = (
+                (1 << ((millijoules or 0) // 1000).bit_length()) // 2 if persistent else None
+            )
         self._read_memory()
         self._gpm.read_slow()
         self._nvlinks.read_slow()
         health = self._health_reader.read(
-            self._nvlinks.links, self._throttle.thermal_share, self._margin, self._memory_reserved
+            self._nvlinks.links,
+            self._throttle.thermal_share,
+            self._margin,
+            self._memory_reserved,
+            self._joules,
         )
         if health != self.health:
             self.health = health

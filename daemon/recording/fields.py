@@ -28,7 +28,7 @@ _KEPT = {
         ecc_uncorrected_aggregate remapped_rows_correctable remapped_rows_uncorrectable
         remap_pending remap_failed retired_pages_single_bit retired_pages_double_bit
         retirement_pending memory_reserved_bytes encoder_utilization decoder_utilization
-        vgpu_licensed recovery fabric_faults
+        vgpu_licensed recovery fabric_faults joules_since_reset
     """,
     "Link": "index state remote_type remote_gpu errors",
     "MigInstance": """

@@ -1,10 +1,14 @@
 #!/usr/bin/python3
-"""Drains a Slurm node when `gpuwhy doctor` finds broken hardware. In slurm.conf:
+"""Drains a Slurm node when `gpuwhy doctor --node` finds it broken. In slurm.conf:
 
     HealthCheckProgram=/etc/slurm/slurm-health-check.py
     HealthCheckInterval=300
+    Prolog=/etc/slurm/slurm-health-check.py    # optional: a job is requeued, and not started here
+    Epilog=/etc/slurm/slurm-health-check.py    # optional: no next job lands on what this one broke
 
-Running jobs go on. After the repair: scontrol update NodeName=NODE State=RESUME
+Running jobs go on, and a job's own failure never drains a node. After the repair:
+
+    sudo gpuwhy doctor --node && sudo scontrol update NodeName=NODE State=RESUME
 """
 
 import json
@@ -14,19 +18,23 @@ import subprocess
 import sys
 
 GPUWHY = os.environ.get("GPUWHY", "/opt/gpuwhy/bin/gpuwhy")
-# A stuck job is no reason to drain a node, and a hot room must not drain all of them.
-BROKEN = {"driver_unavailable", "driver_unresponsive", "gpu_lost", "memory_errors", "xid_error"}
+# A hot room, a failed power feed or a BIOS setting would drain every node at once.
+TOLERATED = {"thermal_throttle", "power_brake", "iommu_translation", "acs_redirect"}
+# These come and go, and the node works meanwhile.
+TOLERATED |= {"nvlink_errors", "network_errors", "pcie_replays"}
 
 
 def main() -> int:
     node = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
-    doctor = subprocess.run([GPUWHY, "doctor", "--json"], stdout=subprocess.PIPE, check=False)
-    if not doctor.stdout:  # it could not run, and has said why
-        return 2
+    command = [GPUWHY, "doctor", "--node", "--json"]
+    doctor = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if doctor.returncode not in (0, 1) or not doctor.stdout:
+        return 2  # it could not tell. As a prolog or epilog, Slurm drains the node for that
     faults = [
         finding
         for finding in json.loads(doctor.stdout)["findings"]
-        if finding["severity"] == "critical" and finding["code"] in BROKEN
+        if finding["severity"] != "info"
+        and not TOLERATED & {finding["code"], finding["cause_code"]}
     ]
     if not faults:
         return 0

@@ -38,6 +38,7 @@ def reset_gauges(view: View, device: str, gpu: GpuTrack | None) -> dict[str, int
             ),
             "uncorrected": health.ecc_uncorrected_volatile,
             "corrected": health.ecc_corrected_volatile,
+            "energy": health.joules_since_reset,
             "remap_pending": health.remap_pending,
             "retirement_pending": health.retirement_pending,
         }

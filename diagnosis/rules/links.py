@@ -140,7 +140,7 @@ def pcie_degraded(
         ]
         if short:
             summary = f"has a PCIe link at {' and '.join(short)}{' under load' * loaded}"
-            evidence = f"{', '.join(short)} throughout {duration(windows * view.window)}"
+            evidence = f"{', '.join(short)} throughout {duration(max(windows * view.window, 1))}"
             return Verdict(gpu, "warning", "pcie_link", summary, (evidence,))
         new = sum(rises(gpu.pcie_replays.reaching(view.now - REPLAY_SECONDS)))
         allowed = _replays_allowed(width or 16, generation or card.pcie_max_generation or 1)

@@ -74,6 +74,7 @@ class Scene:
         self.time, self.driver = 0.0, Driver("ok", card.driver)
         self.jobs, self.logs, self.chatty, self.events, self.lost = {}, {}, set(), [], set()
         self.raised, self.cleared, self.diagnosis = [], [], None
+        self.clear_requests = ()
         self.cards = {gpu: self._card(gpu) for gpu in self.all}
         self.healths = {gpu: self._health(gpu) for gpu in self.all}
         self.readings, self.printers = {}, {}
@@ -193,7 +194,9 @@ class Scene:
     def run(self, windows):
         for _ in range(max(round(windows * SAMPLES_A_WINDOW), 1)):
             self.time += WINDOW / SAMPLES_A_WINDOW
-            self.diagnosis = self.engine.step(self.snapshot())
+            self.diagnosis = self.engine.step(
+                replace(self.snapshot(), clear_requests=self.clear_requests)
+            )
             self.raised += self.diagnosis.raised
             self.cleared += self.diagnosis.cleared
         for finding in self.diagnosis.findings:

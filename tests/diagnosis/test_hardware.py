@@ -261,3 +261,99 @@ def test_a_gpus_finding_outlives_its_job_and_is_never_shown_twice():
     scene.run(1).jobs.clear()
     findings = [scene.run(0.5).finding("gpu_lost") for _ in range(24)]
     assert {(f.job_id, *f.ranks, f.id) for f in findings} == {("train", 2, findings[0].id)}
+
+
+def check(scene, name):
+    return next(check.status for check in host_checks(scene.snapshot()) if check.name == name)
+
+
+@pytest.mark.parametrize("running", [False, None])
+def test_a_fabric_manager_that_never_started_on_an_hgx_a100(running):
+    scene = Scene(A100, 2, virtual=True)
+    for gpu in scene.all:
+        for link in range(A100.links):
+            scene.link(gpu, link, state="down", remote_type=None)
+    scene.host = replace(scene.host, fabric_manager_running=running)
+    scene.stays_quiet(3)  # PCIe cards with no bridge
+    scene.host = replace(scene.host, nvswitches=6)
+    assert scene.raises_only("fabric_not_ready").gpus == [0, 1]
+
+
+def test_a_fabric_that_is_ready_but_unhealthy():
+    scene = Scene(H100, 2)
+    scene.health(1, fabric_faults=("degraded_bandwidth",))
+    finding = scene.raises_only("fabric_not_ready")
+    assert finding.cause == "fabric_unhealthy" and "degraded bandwidth" in words(finding)
+    scene.health(1, fabric_faults=())
+    scene.clears()
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "slot"),
+    [
+        ("iommu_translation", "IOMMU", Slot("translated", acs_bridges=())),
+        ("acs_redirect", "ACS", Slot("off", acs_bridges=("0000:19:08.0",))),
+    ],
+)
+def test_on_nvswitch_nodes_host_settings_matter_for_rdma(code, name, slot):
+    scene = Scene(H100, 2)
+    scene.host = replace(scene.host, slots=dict.fromkeys(scene.host.slots, slot))
+    assert (scene.run(1).alarms(), check(scene, name)) == ([], "unknown")
+    scene.host = replace(scene.host, rdma=True)
+    assert "RDMA" in scene.raises_only(code, 1).summary and check(scene, name) == "problem"
+    scene.host = replace(scene.host, virtual=True)
+    scene.clears()
+
+
+@pytest.mark.parametrize(
+    ("card", "virtual", "width", "status"),
+    [
+        (H100, False, 4, "problem"),
+        (H100, True, 4, "problem"),
+        (H100, True, 8, "unknown"),
+        (RTX4090, False, 4, "unknown"),
+        (H100, False, None, "unknown"),
+    ],
+)
+def test_a_narrow_link_at_idle(card, virtual, width, status):
+    scene = Scene(card, 1, virtual=virtual)
+    scene.health(0, pcie_width=width)
+    assert scene.run(3).alarms() == ["pcie_degraded"] * (status == "problem")
+    assert check(scene, "PCIe width") == status
+
+
+@pytest.mark.parametrize(
+    ("card", "a_minute", "alarms"), [(H100, 28, 0), (H100, 36, 1), (A100, 12, 0), (A100, 20, 1)]
+)
+def test_pcie_replays_are_judged_by_what_the_link_allows(card, a_minute, alarms):
+    scene = Scene(card, 1)
+    for quarter in range(12):
+        scene.health(0, pcie_replays=quarter * a_minute // 4)
+        scene.run(8 / 15)
+    assert len(scene.raised) == alarms
+
+
+def test_a_virtual_machine_with_half_of_a_v100_mesh():
+    for virtual, alarms in ((True, []), (False, ["nvlink_down"])):
+        scene = Scene(V100, 4, virtual=virtual)
+        for gpu, up in enumerate((4, 4, 5, 5)):
+            for link in range(up, V100.links):
+                scene.link(gpu, link, state="down")
+        assert scene.run(3).alarms() == alarms
+
+
+def test_a_gb10_with_its_placeholder_link_and_no_power_limit():
+    scene = Scene(RTX4090, 1).job()
+    scene.cards[0] = replace(
+        scene.cards[0],
+        model="NVIDIA GB10",
+        geforce=False,
+        default_power_limit_watts=None,
+        max_sm_clock_hertz=3003e6,
+    )
+    scene.health(0, pcie_width=1, pcie_generation=1)
+    scene.load([0], TRAINING).read(
+        [0], power_limit_watts=None, power_watts=60, sm_clock_hertz=2400e6
+    )
+    scene.stays_quiet(6)
+    assert check(scene, "PCIe width") == "fine"

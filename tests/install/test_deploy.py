@@ -1,5 +1,6 @@
 """The chart's and Compose's use of other files, and the examples."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import yaml
 
 from gpuwhy import __version__
+from tests.demo.test_doctor import configure
 from tests.rig.node import H100, Node, executable
 from tests.rig.servers import run_tool
 
@@ -70,3 +72,29 @@ def test_the_slurm_check_drains_once_and_only_for_broken_hardware():
         *words, reason = calls.read_text().splitlines()
         assert words == ["update", "NodeName=dgx7", "State=DRAIN"]
         assert reason.startswith("Reason=gpuwhy: gpu_lost: ")
+
+
+def test_the_node_problem_detector_plugin_tells_a_fault_from_not_knowing():
+    example = DEPLOY / "examples/node-problem-detector.py"
+    monitor = json.loads(example.with_suffix(".json").read_text())
+    (rule,), (condition,) = monitor["rules"], monitor["conditions"]
+    assert rule["condition"] == condition["type"] and rule["path"].endswith(example.name)
+    with Node(H100, 2) as node:
+        configure(node)
+        wrapper = node.dir / "gpuwhy"
+
+        def check():
+            env = node.env | {"GPUWHY": str(wrapper)}
+            done = subprocess.run(
+                [sys.executable, example], env=env, capture_output=True, text=True, check=False
+            )
+            return done.returncode, done.stdout.split()[0]
+
+        assert check() == (2, "gpuwhy")
+        wrapper.write_text(
+            f'#!/bin/sh\nexec {shlex.quote(executable())} "$@" --config {node.dir}/config.yaml\n'
+        )
+        wrapper.chmod(0o755)
+        assert check() == (0, "no")
+        node.set(1, field230=1)
+        assert check() == (1, "gpu_needs_reset")

@@ -166,3 +166,54 @@ def test_the_same_object_is_handed_on_until_something_changes(machine):
 def test_this_machine():
     host = host_of(HostCollector("/proc", "/sys", 15), 0, [])
     assert host.kernel == os.uname().release and host.cpu_vendor is not None
+
+
+@pytest.mark.parametrize(("kind", "bridges"), [(4, ()), (6, (ROOT_PORT,))], ids=["root", "switch"])
+def test_acs_on_a_root_port_redirects_nothing(machine, kind, bridges):
+    space = bytearray(config(0x1D))
+    space[0x34], space[0x40:0x42], space[0x60:0x63] = 0x40, b"\x01\x60", (0x10, 0, kind << 4 | 2)
+    machine.bridges(config(), space)
+    assert machine.slot().acs_bridges == bridges
+
+
+def pci_device(machine, bus, kind="0x030200", driver=None, information=None, vendor="0x10de"):
+    device = machine.sys / "bus/pci/devices" / bus
+    device.mkdir()
+    (device / "vendor").write_text(vendor + "\n")
+    (device / "class").write_text(kind + "\n")
+    if driver:
+        (device / "driver").symlink_to(f"../../drivers/{driver}")
+    if information:
+        (machine.proc / "driver/nvidia/gpus" / bus).mkdir(parents=True)
+        (machine.proc / "driver/nvidia/gpus" / bus / "information").write_text(information)
+    return device
+
+
+@pytest.mark.parametrize(
+    ("driver", "information", "visible", "use"),
+    [
+        (None, None, "all", "ours"),
+        ("nvidia", "GPU Excluded:\t No\n", "all", "ours"),
+        ("vfio-pci", None, "all", "other_driver"),
+        ("nvidia", "GPU Excluded:\t Yes\n", "all", "other_driver"),
+        ("nvidia", None, "all", "hidden"),
+        ("nvidia", "Device Minor: \t 200\n", "all", "hidden"),
+        (None, None, "0,1", "hidden"),
+    ],
+)
+def test_whose_an_uncounted_gpu_is(machine, monkeypatch, driver, information, visible, use):
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", visible)
+    pci_device(machine, "0000:2a:00.0", driver=driver, information=information)
+    assert machine.host().pci_gpus == {"0000:2a:00.0": use}
+
+
+def test_switches_and_adapters_are_counted_and_other_devices_are_no_gpus(machine):
+    pci_device(machine, "0000:2a:00.1", "0x040300")  # a card's audio
+    pci_device(machine, "0000:03:00.0", "0x030000", vendor="0x1a03")
+    (pci_device(machine, "0000:2a:00.4") / "physfn").mkdir()
+    pci_device(machine, "0000:c4:00.0", "0x068000", "nvidia-nvswitch")
+    pci_device(machine, "0000:c5:00.0", "0x068000", "vfio-pci")
+    host = machine.host()
+    assert (host.pci_gpus, host.nvswitches, host.rdma) == ({}, 1, False)
+    (machine.sys / "class/infiniband/mlx5_0").mkdir(parents=True)
+    assert machine.host().rdma

@@ -140,6 +140,28 @@ def test_fabric_states(rig):
     assert fabrics == [None, "not_started", "in_progress", "failed"]
 
 
+def test_the_fabrics_health_mask(rig):
+    masks = {
+        0: (),
+        0b0001_10_10_10_10: (),
+        0b0001_10_01_10_01: ("degraded_bandwidth", "unhealthy_route"),
+        0b0100_10_10_10_10: ("no_partition",),
+    }
+    node, poller = rig(H100, 4)
+    for gpu, mask in enumerate(masks):
+        node.set(gpu, fabric_health=mask)
+    assert [gpu.health.fabric_faults for gpu in poller.poll().gpus] == list(masks.values())
+
+
+def test_the_recovery_action_and_the_energy_that_a_reset_zeroes(rig):
+    node, poller = rig(H100, 4)
+    for gpu, action in enumerate([None, 0, 4, 99]):
+        node.set(gpu, field230=action, field83=7000, persistence=gpu % 2)
+    healths = [gpu.health for gpu in poller.poll().gpus]
+    assert [health.recovery for health in healths] == [None, "none", "drain_and_reset", "other"]
+    assert [health.joules_since_reset for health in healths] == [None, 4, None, 4]
+
+
 def test_throttle_seconds_come_from_the_driver_or_from_polls(rig):
     node, poller = rig(A100, 1)
     node.set(0, reasons=0x4 | 0x8 | 0x20 | 1 << 40, field74=90e9)

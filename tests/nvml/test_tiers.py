@@ -22,6 +22,7 @@ def test_the_slow_tier_is_staggered_and_misses_no_gpu(rig):
 
 def test_unchanged_cards_and_health_are_the_same_objects(rig):
     node, poller = rig(H100, 2)
+    node.set(0, field83=10**12)  # up for weeks
     poller.settle()
     node.set(1, field94=1)
     before, after = (

@@ -36,9 +36,8 @@ def look_at_node(config: Config, saved: SavedState, deadline: float) -> State:
     asleep = _gpus_are_asleep(config.host.sysfs)
     rows = [row for row in COLLECTORS if row.name not in (*_LEFT_OUT, "nvml" * released)]
     feed = LiveFeed(rows, saved.positions)
-    try:
-        snapshots, answered = _collect(feed, config, deadline)
-    finally:
+    snapshots, answered = _collect(feed, config, deadline)
+    if answered < len(snapshots):  # there is no time to wait for a blocked one to close
         feed.close()
     last = snapshots[-1]
     driver, unchecked = last.driver, list(last.unchecked)
@@ -52,7 +51,8 @@ def look_at_node(config: Config, saved: SavedState, deadline: float) -> State:
     # All that was logged counts as heard at once, so that the verdict is the same each time.
     events = tuple(event for snapshot in snapshots for event in snapshot.events)
     if len(judged := snapshots[answered:]) < _WINDOWS:
-        times = (last.time + _INTERVAL * n for n in range(_WINDOWS))
+        step = max((last.time - snapshots[0].time) / _WINDOWS, _INTERVAL)
+        times = (last.time - step * n for n in range(_WINDOWS, -1, -1))
         judged = [replace(last, time=moment, driver=driver) for moment in times]
     judged = [
         replace(s, events=() if n else events, unchecked=tuple(unchecked))

@@ -159,6 +159,9 @@ class Health:
     vgpu_licensed: bool | None = None  # in a vGPU guest
     recovery: str | None = None  # one of RECOVERY_ACTIONS, or "other"
     fabric_faults: tuple[str, ...] = ()  # from the fabric's health mask
+    # The driver's energy count, in persistence mode. It falls at a reset. Rounded down to a power
+    # of two, so that it seldom changes.
+    joules_since_reset: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
