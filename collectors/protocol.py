@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gpuwhy.model.events import Event
+from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
 Readings = Mapping[str, Any]  # fields of `Snapshot`, by name
@@ -17,6 +18,7 @@ class Context:
 
     snapshot: Snapshot  # with the latest readings of every collector
     position: Position | None = None  # the last that it gave, perhaps before a restart or reload
+    diagnosis: Diagnosis = NO_DIAGNOSIS  # of the poll before
 
     @property
     def now(self) -> float:

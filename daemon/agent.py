@@ -60,7 +60,9 @@ class Agent:
 
         def step() -> State:
             pipeline.configure(self.config.settings)
-            state = pipeline.step(feed.snapshot(self.config), publisher.failures())
+            state = pipeline.step(
+                feed.snapshot(self.config, pipeline.diagnosis), publisher.failures()
+            )
             seconds = publisher.durations()
             state = replace(
                 state, config=self.config, positions=feed.positions, output_seconds=seconds

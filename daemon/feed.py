@@ -5,14 +5,15 @@ from typing import Protocol
 
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.daemon.config.schema import Config
+from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.snapshot import Snapshot
 
 
 class Feed(Protocol):
     """Gives the agent one snapshot after another."""
 
-    def snapshot(self, config: Config) -> Snapshot:
-        """The node now. Called every interval, with the configuration in force; never blocks."""
+    def snapshot(self, config: Config, diagnosis: Diagnosis) -> Snapshot:
+        """The node now, given the configuration and the last diagnosis. Never blocks."""
 
     @property
     def positions(self) -> Mapping[str, Position]:

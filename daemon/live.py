@@ -8,6 +8,7 @@ from typing import Any
 from gpuwhy.collectors.protocol import Collector, Context, Poll, Position, Readings
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.model.events import Event
+from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 from gpuwhy.runner import Runner, close
 
@@ -26,6 +27,7 @@ class CollectorRow:
     # What remains true while it is blocked or failing, given the last snapshot and the trouble.
     when_stale: Callable[[Snapshot, str], Readings] = lambda _last, _trouble: {}
     start_windows: float = 0  # how long its first poll may take
+    longest_seconds: float = 0  # how long any may, where that is longer than for the others
 
 
 class _Slot:
@@ -42,13 +44,14 @@ class _Slot:
         self._arguments: tuple[Any, ...] = ()
 
     def poll(
-        self, config: Config, arguments: tuple[Any, ...], snapshot: Snapshot, wait: float
+        self, config: Config, arguments: tuple[Any, ...], context: Context, wait: float
     ) -> list[Event]:
         """Brings `readings` up to date, and returns the new events."""
-        free, patience = self.runner.is_free(), config.stale_after
+        free, snapshot = self.runner.is_free(), context.snapshot
+        patience = max(config.stale_after, self.row.longest_seconds)
         events = self._take_results()
         if free:
-            context = Context(snapshot, self.position)
+            context = replace(context, position=self.position)
             self.runner.run(lambda: self._poll(arguments, context), snapshot.time, wait)
             events += self._take_results()
         if self.latest is None:
@@ -106,7 +109,7 @@ class LiveFeed:
         moved = {name: slot.position for name, slot in self._slots.items() if slot.position}
         return self._positions | moved
 
-    def snapshot(self, config: Config) -> Snapshot:
+    def snapshot(self, config: Config, diagnosis: Diagnosis = NO_DIAGNOSIS) -> Snapshot:
         wait = config.longest_wait if self._slots else _FIRST_WAIT
         now, events, slots = self._clock(), list[Event](), []
         for row in self._rows:
@@ -116,7 +119,8 @@ class LiveFeed:
                 slots.append((self._slots[row.name], arguments))
         running = [slot for slot, _ in slots]
         for slot, arguments in slots:  # each builds on what those before it have just read
-            events += slot.poll(config, arguments, _joined(now, running), wait)
+            context = Context(_joined(now, running), diagnosis=diagnosis)
+            events += slot.poll(config, arguments, context, wait)
         statuses = tuple(slot.status() for slot in running)
         unchecked = [Unchecked(f"{s.name} collector", s.problem) for s in statuses if not s.up]
         unchecked += (one for slot in running if slot.latest for one in slot.latest.unchecked)

@@ -9,6 +9,7 @@ from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
+from gpuwhy.collectors.stacks.collector import StackCollector
 from gpuwhy.daemon.live import CollectorRow
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
@@ -24,6 +25,7 @@ COLLECTORS = (
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
     CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
+    CollectorRow("stacks", StackCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda *_: {"stacks": {}}, longest_seconds=90),
 )
 
 # The agent adds the metrics and the web server, which the demo has too.

@@ -28,7 +28,7 @@ class Pipeline:
         """The findings that were open before a restart, and the signs that had been ended."""
         self._errors: list[Exception] = []
         self._engine = Engine(settings, self._errors.append, restored, ended_signs)
-        self._diagnosis = Diagnosis()
+        self.diagnosis = Diagnosis()
         self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
         self._settings = settings
         self._recent: deque[Snapshot] = deque()
@@ -41,10 +41,10 @@ class Pipeline:
 
     def step(self, snapshot: Snapshot, failing_outputs: Sequence[CollectorStatus] = ()) -> State:
         try:
-            self._diagnosis = self._engine.step(snapshot)
+            self.diagnosis = self._engine.step(snapshot)
         except Exception as error:  # a bug in the diagnosis must not take the readings with it
             self._errors.append(error)
-            self._diagnosis = replace(self._diagnosis, raised=(), cleared=())
+            self.diagnosis = replace(self.diagnosis, raised=(), cleared=())
         self._remember(replace(snapshot, counters={}))
         if self._errors:  # a rule may fail only now and then
             until = snapshot.time + AFTERMATH * self._settings.window
@@ -54,7 +54,7 @@ class Pipeline:
             output.name: (snapshot.time, output.problem) for output in failing_outputs
         }
         history = (*self._older, *self._recent)
-        return State(self._with_failures(snapshot), self._diagnosis, self._settings, history)
+        return State(self._with_failures(snapshot), self.diagnosis, self._settings, history)
 
     def _with_failures(self, snapshot: Snapshot) -> Snapshot:
         """A diagnosis or output that fails is shown, logged and alerted on as a collector is."""

@@ -14,7 +14,7 @@
 # The time between polls.
 #interval: 1s
 
-# Log positions and recordings. The service may write only to this folder.
+# Open findings, log positions and recordings. The service may write only to this folder.
 #state_dir: /var/lib/gpuwhy
 
 #logs:
@@ -42,6 +42,10 @@
   #disable: []
   # Thresholds, by rule.
   #thresholds: {}
+
+#stacks:
+  # Read a job's Python stacks when it stops or slows, to name the line.
+  #enabled: true
 
 #recordings:
   # The most that recordings take up together. 0 saves none.

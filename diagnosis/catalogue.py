@@ -27,7 +27,8 @@ def remedy(finding: Finding) -> str:
         text = text.replace("-i GPU", "-i " + ",".join(map(str, finding.gpus)))
     if finding.pids:
         text = text.replace("--pid PID", f"--pid {finding.pids[0]}")
-        text = text.replace("kill PID", "kill " + " ".join(map(str, finding.pids)))
+        for command in ("kill", "kill -CONT"):
+            text = text.replace(f"{command} PID", " ".join([command, *map(str, finding.pids)]))
     # One that came from a log alone has no start, and is open nowhere.
     if finding.since and any(sign.lasts and sign.name != RECOVERY for sign in finding.signs):
         text += f" If this finding outlasts the repair, run `sudo gpuwhy clear {finding.id}`."

@@ -1,6 +1,5 @@
 """Snapshots in, findings out. Time is the snapshot's."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
@@ -8,11 +7,13 @@ from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
 from gpuwhy.diagnosis.open_faults import OpenFaults
+from gpuwhy.diagnosis.rules.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.stall import awaits_first_look
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.model.stacks import StackRequest
 
 # In windows. Every sample is kept, but rules that judge whole windows need not run for each.
 _JUDGE_EVERY = 0.1
@@ -42,6 +43,8 @@ class Engine:
         self._faults.restore(self._restored, ended_signs)
         self._started: float | None = None
         self._gpu_seconds = dict.fromkeys(FINDINGS, 0.0)
+        self._lost_gpu_seconds = dict.fromkeys(FINDINGS, 0.0)
+        self._requests: tuple[StackRequest, ...] = ()
         self._findings: tuple[Finding, ...] = ()
         self._jobs: tuple[JobStatus, ...] = ()
         self._previous: Snapshot | None = None
@@ -70,6 +73,7 @@ class Engine:
                 now, snapshot.wall_time, self._judge(view), ended, LINGER * window
             )
             self._findings = self._ledger.active(now)
+            self._requests = tuple(view.stack_requests.values())
             self._jobs = tuple(t.status(_RANK_STATE_SPAN * window) for t in view.tracks.values())
         self._previous = snapshot
         recent = tuple(self._ledger.recent)
@@ -81,6 +85,7 @@ class Engine:
             self._jobs,
             self._totals(),
             warming_up,
+            self._requests,
             any(awaits_first_look(view, job) for job in view.jobs),
             ended_signs=self._faults.ended,
         )
@@ -113,14 +118,21 @@ class Engine:
                 self._on_error(error)
         signs = [one for one in said if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
-        return [one for one in said if isinstance(one, Finding)] + faults
+        return [
+            with_step_time(view, one) if "job_slowdown" in FINDINGS[one.code].hides else one
+            for one in (*said, *faults)
+            if isinstance(one, Finding)
+        ]
 
     def _count_gpu_seconds(self, now: float) -> None:
         if self._previous is None or not self._findings:
             return
-        affected = {(f.code, gpu) for f in self._findings for gpu in f.affected_gpus}
-        for code, gpus in Counter(code for code, _ in affected).items():
-            self._gpu_seconds[code] += gpus * (now - self._previous.time)
+        affected: dict[tuple[str, int], float] = {}  # with the share of its time that is lost
+        for finding in sorted(self._findings, key=lambda finding: finding.lost_share):
+            affected |= {(finding.code, gpu): finding.lost_share for gpu in finding.affected_gpus}
+        for (code, _), lost_share in affected.items():
+            self._gpu_seconds[code] += now - self._previous.time
+            self._lost_gpu_seconds[code] += lost_share * (now - self._previous.time)
 
     def _totals(self) -> Totals:
         history, faults = self._history, self._history.node_faults
@@ -131,6 +143,7 @@ class Engine:
             {(uuids[bus], xid): n for (bus, xid), n in faults.xid_counts.items() if bus in uuids},
             {uuids[bus]: xid for bus, xid in faults.last_xid.items() if bus in uuids},
             dict(self._gpu_seconds),
+            dict(self._lost_gpu_seconds),
         )
 
 

@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "start the agent",
     "doctor": "check this machine and its jobs, and say what is wrong",
     "scan": "find the first fault and the culprit in a job's logs",
+    "stacks": "show where each rank of a job stands now",
     "demo": "start the agent on a simulated node",
     "replay": "diagnose a recording again",
     "check-config": "check a configuration file",

@@ -60,6 +60,13 @@ class Dcgm:
 
 
 @dataclass(frozen=True)
+class Stacks:
+    """The `stacks` section."""
+
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
 class Recordings:
     """The `recordings` section: how much room they may take."""
 
@@ -78,6 +85,7 @@ class Config:
     host: HostRoots = field(default_factory=HostRoots)
     network: Network = field(default_factory=Network)
     diagnosis: Settings = field(default_factory=Settings)
+    stacks: Stacks = field(default_factory=Stacks)
     recordings: Recordings = field(default_factory=Recordings)
     dcgm: Dcgm = field(default_factory=Dcgm)
 
@@ -177,6 +185,7 @@ _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
             "thresholds": _THRESHOLDS,
         },
     ),
+    "stacks": (Stacks, {"enabled": values.switch}),
     "recordings": (Recordings, {"max_bytes": values.size}),
     "dcgm": (
         Dcgm,

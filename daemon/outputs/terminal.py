@@ -3,11 +3,12 @@
 import shutil
 import sys
 import textwrap
+from collections.abc import Sequence
 
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.outputs.report import Json, finding_json
 from gpuwhy.model.findings import Finding
-from gpuwhy.text import printable
+from gpuwhy.text import agreeing, capitalized, named, printable
 
 _COLOURS = {"critical": "1;31", "warning": "1;33", "info": "1;34"}
 _WIDEST, _NARROWEST = 100, 40
@@ -50,3 +51,27 @@ def paragraph(text: str, first: str = "", rest: str = "") -> str:
 
 def _wrapped(label: str, text: str) -> str:
     return paragraph(text, f"  {label}", " " * (2 + len(label)))
+
+
+def format_stacks(groups: Sequence[Json], location: Json | None = None) -> str:
+    """Groups of like stacks, innermost frame first, with the line to read marked."""
+    lines = []
+    for group in groups:
+        who = named("PID", group["pids"])
+        if group["ranks"]:
+            child = "a child of " if group.get("child") else ""
+            who = f"{child}{named('rank', group['ranks'])} ({who})"
+        doing = "waits for other ranks" if group["waiting"] else group.get("doing", "")
+        lines.append(
+            paragraph(
+                capitalized(f"{who} {agreeing(len(group['pids']), doing) if doing else ''}"),
+                "  ",
+                "    ",
+            )
+        )
+        for frame in group["frames"]:
+            mark = ">" if frame == group.get("location", location) else " "
+            lines.append(
+                printable(f"  {mark} {frame['file']}:{frame['line']} {frame['function']}", 400)
+            )
+    return "\n".join(lines)

@@ -7,7 +7,9 @@ person, host, file or project, or `privacy.py` replaces the name.
 _KEPT = {
     "Header": "format version written_by snapshots settings",
     "RecordedSettings": "window disable thresholds",
-    "Snapshot": "time wall_time driver gpus jobs logs events host collectors simulated ports",
+    "Snapshot": """
+        time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
+    """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
     "Card": """
@@ -58,6 +60,12 @@ _KEPT = {
     "Port": """
         device number state kind physical_state was_up gigabits best_gigabits receive_bytes
         transmit_bytes receive_rate transmit_rate errors saturated
+    """,
+    "Frame": "file line function",
+    "JobStacks": "time processes",
+    "ProcessStack": """
+        pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
+        cpu_seconds wakeups io_bytes count
     """,
     "CollectorStatus": "name up dropped",
 }

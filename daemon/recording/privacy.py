@@ -1,9 +1,11 @@
 """Replaces the names of people and files with numbers: a recording goes into bug reports."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.model.stacks import JobStacks, ProcessStack
 
 
 class Anonymizer:
@@ -12,10 +14,13 @@ class Anonymizer:
     def __init__(self) -> None:
         self._users: dict[str, str] = {}
         self._files: dict[str, str] = {}
+        self._stacks: dict[int, JobStacks] = {}  # by the original's id, as snapshots repeat them
 
     def snapshot(self, snapshot: Snapshot) -> Snapshot:
         return replace(
             snapshot,
+            stacks=snapshot.stacks and self._answers(snapshot.stacks),
+            profiles=self._answers(snapshot.profiles),
             jobs=tuple(map(self._job, snapshot.jobs)),
             logs={
                 job_id: replace(log, files=tuple(map(self._file, log.files)))
@@ -28,5 +33,21 @@ class Anonymizer:
         user = self._users.setdefault(job.user, f"user-{len(self._users) + 1}")
         return replace(job, user=user)
 
+    def _answers(self, answers: Mapping[str, JobStacks]) -> dict[str, JobStacks]:
+        for answer in answers.values():
+            if id(answer) not in self._stacks:
+                processes = tuple(map(_without_folders, answer.processes))
+                self._stacks[id(answer)] = replace(answer, processes=processes)
+        return {job_id: self._stacks[id(answer)] for job_id, answer in answers.items()}
+
     def _file(self, path: str) -> str:
         return path and self._files.setdefault(path, f"log-{len(self._files) + 1}")
+
+
+def _without_folders(stack: ProcessStack) -> ProcessStack:
+    """The line is the point of a recording, so files and functions keep their names."""
+    frames = tuple(frame.without_folders() for frame in stack.frames)
+    kind = stack.mount.rpartition(" ")[2]
+    return replace(
+        stack, frames=frames, file=stack.file.rpartition("/")[2], mount=kind and f"a mount {kind}"
+    )

@@ -143,6 +143,64 @@ groups:
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/clocks_limited
 
+      - alert: GpuwhyJobStuck
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="job_stuck"}
+          # A symptom, while the job waits on any of its nodes and just after.
+          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
+        for: 5s  # one more evaluation, by which every node has been scraped
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is stuck on one line:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It sleeps, or polls for something that has not come.
+            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "stuck_at_exit" }}
+            Likely cause: The program has ended or raised an exception, but a thread or a child process keeps it alive, and it keeps its GPU.
+            Next step: Read the last lines that it wrote, then end it (`kill PID`). Make its background threads daemons, or stop them before it exits.
+            {{- else if eq $labels.cause "process_stuck" }}
+            Likely cause: The process waits inside native code, or for something that cannot be seen from outside.
+            Next step: `sudo py-spy dump --native --pid PID` shows the native stack, and pauses the job for a moment. If it does not move, restart the job.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/job_stuck
+
       - alert: GpuwhyJobIdle
         expr: |-
           instance:gpuwhy_finding_active:steady{code="job_idle"}
@@ -285,6 +343,9 @@ groups:
             {{- else if eq $labels.cause "uneven_work" }}
             Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
             Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
+            {{- else if eq $labels.cause "endless_loop" }}
+            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -424,6 +485,55 @@ groups:
             {{- end }}
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/input_starved
+
+      - alert: GpuwhyJobSlowdown
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="job_slowdown"}
+          # A symptom, while the job waits on any of its nodes and just after.
+          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
+        for: 5s  # one more evaluation, by which every node has been scraped
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "slow_rank" }}
+            Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
+            Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
+            {{- else if eq $labels.cause "slower_input" }}
+            Likely cause: The job waits for its input: the data has become costlier to prepare, or the storage slower.
+            Next step: See what changed at that time: a new shard, a cold cache, another job on the same storage. More loader workers or a local copy of the data may help.
+            {{- else if eq $labels.cause "slower_code" }}
+            Likely cause: Much of each step goes to the job's own code on the CPU, probably more than before.
+            Next step: Read the code at that line for something that grows with the run, such as a list of past results, or that a schedule turned on.
+            {{- else if eq $labels.cause "slower_on_gpu" }}
+            Likely cause: The time goes to work on the GPU or to the exchange between ranks, and nothing is seen to slow either.
+            Next step: See whether the job has moved on to longer sequences or larger batches, and whether `nvidia-smi` shows another process on its GPUs.
+            {{- else if eq $labels.cause "slower_elsewhere" }}
+            Likely cause: No rank on this node is busy on the host, so probably a rank on another node or the network sets the pace.
+            Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its node.
+            {{- else if eq $labels.cause "slower_steps" }}
+            Likely cause: Nothing that the agent can see explains it.
+            Next step: `sudo py-spy top --nonblocking --pid PID` shows where a Python job's time goes.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/job_slowdown
 
       - alert: GpuwhyNvlinkDown
         expr: |-

@@ -342,7 +342,40 @@ groups:
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
-            {{- if eq $labels.cause "rank_stuck" }}
+            {{- if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It sleeps, or polls for something that has not come.
+            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "rank_left" }}
+            Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
+            Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
+            {{- else if eq $labels.cause "endless_loop" }}
+            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "mismatched_calls" }}
+            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
+            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "silent_stall" }}
+            Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
+            {{- else if eq $labels.cause "rank_stuck" }}
             Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
             Next step: Get the rank's Python stack with `py-spy dump --pid PID`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_overdue" }}

@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier, is_asleep, nvlink_rate
 from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
+from gpuwhy.diagnosis.history.stacks import StackHistory
 from gpuwhy.model.findings import JobStatus, RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
+from gpuwhy.model.snapshot import Snapshot
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
 
@@ -28,13 +31,21 @@ class JobTrack:
         self.used_nvlink = False
         self.stderr_in_view: set[int] = set()  # pids; kept as the job falls apart
         self.departed: dict[int, Worker] = {}  # by rank: those that ended before the rest
-        self.spinning_since: dict[int, float] = {}  # by pid
+        self.waiting: set[int] = set()  # the pids that a rule has just found waiting for others
+        self.stacks = StackHistory()
+        self.pauses = Pauses(now)
         self._progress_bytes: int | None = None  # kept while the log is out of view
         self._states: Series[Mapping[int, RankState]] = Series()
 
     @property
     def all_ranks_local(self) -> bool:
         return len(self.job.workers) + len(self.departed) >= self.job.size
+
+    @property
+    def serves(self) -> bool:
+        """It waits for requests by design: known by what it runs, or by what it does."""
+        trains = self.stacks.seen_training or self.progress.step_seconds is not None
+        return self.job.on_demand or (not trains and (self.job.listens or self.stacks.seen_serving))
 
     def worker(self, rank: int) -> Worker | None:
         return next((w for w in self.job.workers if w.rank == rank), self.departed.get(rank))
@@ -72,14 +83,14 @@ class JobTrack:
         states = _rank_states(job, gpus, shared_gpus, classifier)
         if "computing" in states.values():
             self.last_computed = now
-        previous = self._states.last or {}
-        # One stray sample does not end a wait; a step of compute does.
-        self.spinning_since = {
-            pid: self.spinning_since.get(pid, now)
-            for pid, state in states.items()
-            if state == "spinning" or (state != "computing" and previous.get(pid) == "spinning")
-        }
+        self.waiting = set()
         self._states.append(now, states, keep)
+
+    def follow(self, snapshot: Snapshot, window: float) -> None:
+        """After its ranks' states and its progress have been updated."""
+        self.stacks.update(snapshot, self.job.job_id)
+        stepped = self.progress.last_advance == snapshot.time
+        self.pauses.update(snapshot.time, self._states.last or {}, stepped, self.stacks, window)
 
     def observed(self, seconds: float) -> bool:
         """Whether its ranks' states are known throughout the last `seconds`."""
@@ -104,7 +115,9 @@ class JobTrack:
             left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
             job = replace(job, workers=(*job.workers, *left))
         files = self.log.files if self.log else ()
-        return JobStatus(job, self.running, states, files, self.progress.pace())
+        return JobStatus(
+            job, self.running, states, files, self.progress.pace(), frozenset(self.waiting)
+        )
 
 
 def _rank_states(

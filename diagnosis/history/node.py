@@ -68,6 +68,8 @@ class NodeHistory:
         self.network.update(now, snapshot.ports, self._classifier.moving_network_rate, self._keep)
         for event in snapshot.events:
             self._take_event(now, event)
+        for job in snapshot.jobs:
+            self.jobs[job.job_id].follow(snapshot, self._window)
         self._forget(now)
         return View(
             snapshot,

@@ -12,6 +12,7 @@ from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
 from gpuwhy.model.gpus import Health
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import agreeing, capitalized, named
 
 MAX_EVIDENCE = 16
@@ -43,6 +44,8 @@ class View:
     node_faults: Sequence[NodeFault]
     driver_state_since: float
     network: NetworkHistory = field(kw_only=True)
+    # What rules want sampled next, by job_id and whether it is a profile.
+    stack_requests: dict[tuple[str, bool], StackRequest] = field(default_factory=dict, kw_only=True)
 
     @property
     def now(self) -> float:

@@ -104,7 +104,7 @@ RULES = (
         raised_when="A lone GPU, or all of a job's alike, run far below their clocks under load.",
         quiet_when="The default power cap. A modest, deliberate limit is `info`.",
         causes=CLOCK_LIMITS,
-        hides=("communication_bound",),
+        hides=("communication_bound", "job_slowdown"),
     ),
 )
 

@@ -1,99 +1,240 @@
-"""The silent hang: NCCL prints nothing for ten minutes while the GPUs read 100% busy."""
+"""The silent hang: ranks wait for one another, and nothing says so for ten minutes or more."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated
 
+from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.blockages import BLOCKAGES
+from gpuwhy.diagnosis.rules.holdup import FIRST_LOOK, Holdup, holdup, smallest, usual_pause
+from gpuwhy.diagnosis.rules.lines import (
+    doing_where,
+    names,
+    stack_evidence,
+    stack_groups,
+    why_no_line,
+)
 from gpuwhy.diagnosis.rules.rule import WAITING, Cause, Rule
+from gpuwhy.diagnosis.rules.standing import Standing
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
-from gpuwhy.text import byte_rate, duration
+from gpuwhy.text import agreeing, byte_rate, duration
+
+# These do not end by themselves, as a sleep, a slow server or a slow disk may.
+_DEADLOCKS = ("blocked_on_lock", "rank_stopped", "rank_left")
 
 
 def collective_hang(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged, and for which the log must be silent"] = 2,
+    windows: Annotated[float, "span that is judged, and in which no step is made"] = 2,
+    deadlock_ratio: Annotated[
+        float, "part of it that is enough where steps have stopped and a stack shows a deadlock"
+    ] = 0.375,
     spinning_share: Annotated[float, "least share of it that a waiting rank spins"] = 0.85,
     computing_share: Annotated[float, "most share of it that a waiting rank computes"] = 0.02,
 ) -> Iterator[Finding]:
     span = windows * view.window
     for job in view.jobs:
-        workers = job.job.workers
-        if job.job.size < 2 or view.now - job.last_progress < span or _is_remnant(job):
+        if job.job.size < 2 or _is_remnant(job):
             continue
-        waiters = [
+        spinning = [
             worker
-            for worker in workers
-            if job.share(worker, span, "spinning") >= spinning_share
+            for worker in job.job.workers
+            if view.now - (job.progress.last_advance or float("-inf")) >= span
+            and job.share(worker, span, "spinning") >= spinning_share
             and job.share(worker, span, "computing") <= computing_share
         ]
-        if not waiters or _awaits_requests(job, waiters):
+        if not job.observed(span):
+            spinning = []
+        if job.job.on_demand and (not spinning or _awaits_requests(job, spinning)):
             continue
-        if not (samples := view.job_samples(job, windows)):
+        if not (held := holdup(view, job, windows, spinning)):
             continue
-        others = [worker for worker in workers if worker not in waiters]
-        # Ranks reach a collective at different moments; wait until each is one thing or the other.
-        if any(job.share(worker, view.window, "spinning") >= 0.5 for worker in others):
-            continue
-        spinning = {g: s for g, s in samples.items() if any(g.index in w.gpus for w in waiters)}
-        if others or job.departed or all(_traffic_is_known(*item) for item in spinning.items()):
-            yield from _judge(view, job, waiters, others, _readings(spinning))
+        if spinning:  # a stray sample of compute does not end a wait
+            held = replace(held, seconds=max(held.seconds, span))
+        if _is_hung(view, job, held, span, deadlock_ratio):
+            yield _finding(view, job, held, span)
 
 
-def _judge(
-    view: View, job: JobTrack, waiters: list[Worker], others: list[Worker], readings: str
-) -> Iterator[Finding]:
-    waited = view.now - max(job.spinning_since.get(worker.pid, view.now) for worker in waiters)
-    span = 2 * view.window
-    if working := [worker for worker in others if is_working(job, worker, span)]:
-        if waited < PATIENCE * view.window:
-            return
-        awaited, cause = working, "rank_overdue"
-    elif job.departed:
-        awaited, cause = list(job.departed.values()), "rank_exited"
+def _is_hung(view: View, job: JobTrack, held: Holdup, span: float, deadlock_ratio: float) -> bool:
+    waiting = [rank for rank in held.waiters if rank.doing in ("waiting", "unsure")]
+    spinning = [r.worker for r in waiting if job.share(r.worker, span, "spinning") >= 0.5]
+    steps_known, patience = job.progress.step_seconds is not None, PATIENCE * view.window
+    if job.serves and (not waiting or _awaits_requests(job, [rank.worker for rank in waiting])):
+        return False
+    # Without stacks or steps, a rank that only ever ran tiny kernels looks like one that spins.
+    log_moves = not steps_known and view.now - job.last_progress < span
+    if log_moves and job.last_computed is None and not held.by_stacks:
+        return False
+    if held.working:
+        needed = patience if spinning or len(waiting) >= len(held.awaited) else float("inf")
+    elif not waiting:
+        needed = 2 * span if _all_stand(job, held) else float("inf")
+    elif held.awaited or job.departed:
+        deadlock = held.awaited and all(rank.cause in _DEADLOCKS for rank in held.awaited)
+        needed = span * deadlock_ratio if deadlock and steps_known else span
+    elif not job.all_ranks_local and view.network_moves(span / view.window):
+        return False
+    elif spinning:
+        unsure = log_moves and not any(rank.call for rank in waiting)
+        needed = float("inf") if unsure or not _no_data_moves(view, job, spinning, span) else span
     else:
-        awaited, cause = others, "rank_stuck"
-    evidence = [f"spinning: {ranks_and_gpus(culprits_of(waiters))}, with {readings}"]
-    evidence += describe(job, awaited, span)
-    silence = duration(view.now - job.last_progress)
-    evidence.append(f"its log has been silent for {silence}" if job.log else "no log is in view")
-    culprits = culprits_of(awaited)
-    if awaited:
-        summary = f"the other ranks spin, probably waiting for {ranks_and_gpus(culprits)}"
-    else:
+        # Gloo's own threads may be busy with a large exchange; at the start, nodes come late.
+        busy = any(is_working(job, rank.worker, span) for rank in waiting)
+        starting = job.last_computed is None and not job.all_ranks_local
+        needed = patience if busy or starting else span
+    needed = max(needed, usual_pause(view, job, held))
+    # A stack is first seen a little after it has stopped.
+    stood = [
+        r.seconds + 2 * FIRST_LOOK * view.window
+        for r in held.awaited
+        if r.seconds and not held.working
+    ]
+    return held.seconds >= needed and all(seconds >= min(needed, 2 * span) for seconds in stood)
+
+
+def _all_stand(job: JobTrack, held: Holdup) -> bool:
+    """No rank here waits for another, and yet none goes on. A scheduler may have suspended them."""
+    ranks = [*held.waiters, *held.awaited]
+    stacks = [rank.stack for rank in ranks if rank.stack]
+    if all(rank.cause == "rank_stopped" or rank.doing == "exiting" for rank in ranks):
+        return False
+    known = held.by_stacks or job.progress.step_seconds is not None
+    return known and job.last_computed is not None and not any(map(signs.is_idle_actor, stacks))
+
+
+def _no_data_moves(view: View, job: JobTrack, spinning: Sequence[Worker], span: float) -> bool:
+    """A healthy all-reduce loop looks the same but for its traffic."""
+    samples = _samples(view, job, spinning, span)
+    return bool(samples) and all(_traffic_is_known(*item) for item in samples.items())
+
+
+def _samples(
+    view: View, job: JobTrack, workers: Sequence[Worker], span: float
+) -> dict[GpuTrack, list[Sample]]:
+    samples = view.job_samples(job, span / view.window)
+    return {gpu: own for gpu, own in samples.items() if any(gpu.index in w.gpus for w in workers)}
+
+
+def _finding(view: View, job: JobTrack, held: Holdup, span: float) -> Finding:
+    awaited, waiters, fitting = held.awaited, held.waiters, {}
+    if not awaited and not job.departed:
         fitting = host_causes(view, job)
-        evidence += fitting.values()
-        cause = next(iter(fitting), "all_waiting" if job.all_ranks_local else "remote_rank")
-        summary = f"all {len(waiters)} ranks spin, and no data moves"
-        if not job.all_ranks_local:
-            summary = f"its ranks on this node ({len(waiters)} of {job.job.size}) all spin"
-    yield Finding(
+        awaited = [] if fitting or not job.all_ranks_local else _odd_call(waiters)
+        waiters = [rank for rank in waiters if rank not in awaited]
+    cause, summary = _conclusion(job, awaited, waiters, list(fitting))
+    # Where none waits and nothing is known of any, none is more to blame than the others.
+    unknown = not waiters and not any(rank.frames for rank in awaited)
+    workers = [] if unknown else [rank.worker for rank in awaited] or list(job.departed.values())
+    span = min(span, held.seconds)
+    evidence = [*stack_evidence([*awaited, *waiters]), *describe(job, workers, span)]
+    if spinning := [r.worker for r in waiters if job.share(r.worker, span, "spinning") >= 0.5]:
+        readings = _readings(_samples(view, job, spinning, span))
+        evidence.append(f"spinning: {ranks_and_gpus(culprits_of(spinning))}, with {readings}")
+    evidence += [_log_evidence(view, job), *fitting.values(), *why_no_line(job, awaited or waiters)]
+    stopped = [s.pid for r in awaited for s in (r.child, r.stack) if s and s.state == "T"]
+    return Finding(
         "collective_hang",
         "critical",
-        f"Hung for {duration(max(waited, view.window))}: {summary}",
+        f"Hung for {duration(held.seconds)}: {summary}",
         tuple(evidence),
         cause,
         job.job.job_id,
-        culprits,
-        suspect_ranks=tuple(sorted(w.rank for w in awaited if w.rank is not None)),
+        culprits_of(workers),
+        suspect_ranks=tuple(sorted(w.rank for w in workers if w.rank is not None)),
         affected_gpus=job.job.gpus,
-        pids=tuple(worker.pid for worker in awaited or waiters),
+        pids=tuple(stopped or [w.pid for w in workers] or [w.pid for w in job.job.workers]),
+        location=awaited[0].location if awaited else None,
+        stacks=stack_groups(awaited, waiters),
+        lost_share=1.0,
     )
 
 
-def _still_spins(view: View, hang: Finding) -> bool:
+def _conclusion(
+    job: JobTrack, awaited: Sequence[Standing], waiters: Sequence[Standing], fitting: Sequence[str]
+) -> tuple[str, str]:
+    """The cause, and the summary's end."""
+    count = len(waiters)
+    here = "" if job.all_ranks_local else " here"
+    wait = f"{count} rank{'s' * (count != 1)}{here} {agreeing(count, 'waits')}"
+    if awaited:
+        first = awaited[0]
+        cause = {"rank_working": "rank_overdue", "all_waiting": "mismatched_calls"}.get(
+            first.cause, first.cause
+        )
+        if not first.phrase:
+            if not waiters:
+                return "silent_stall", "no rank makes a step or does any work"
+            who = ranks_and_gpus(culprits_of(rank.worker for rank in awaited))
+            cause = "rank_overdue" if first.doing == "working" else cause
+            return cause, f"the other ranks spin, probably waiting for {who}"
+        alike = [rank for rank in awaited if doing_where(rank) == doing_where(first)]
+        doing = doing_where(first, len(alike))
+        if cause == "mismatched_calls":
+            others = f"{names(waiters)} {doing_where(waiters[0], count)}"
+            return (
+                cause,
+                f"the ranks made different calls: {names(awaited)} {doing}, while {others}",
+            )
+        if not waiters:
+            return cause, f"{names(alike)} {doing}"
+        which = "which" if len(alike) == len(awaited) else f"of which {names(alike)}"
+        return cause, f"{wait} for {names(awaited)}, {which} {doing}"
+    if job.departed:
+        return (
+            "rank_exited",
+            f"{wait} for {ranks_and_gpus(culprits_of(job.departed.values()))}, which has exited",
+        )
+    verb = "wait" if any(rank.frames for rank in waiters) else "spin"
+    if not job.all_ranks_local:
+        return next(
+            iter(fitting), "remote_rank"
+        ), f"its ranks on this node ({count} of {job.job.size}) all {verb}"
+    if not fitting and len(calls := _calls(waiters)) > 1:
+        both = ", while ".join(f"{names(g)} {doing_where(g[0], len(g))}" for g in calls[:2])
+        return "mismatched_calls", f"the ranks made different calls: {both}"
+    return next(iter(fitting), "all_waiting"), f"all {count} ranks {verb}, and no data moves"
+
+
+def _calls(waiters: Sequence[Standing]) -> list[list[Standing]]:
+    """The ranks by the collective that they are in. Those at a later sync count as one group."""
+    groups: dict[object, list[Standing]] = {}
+    for rank in waiters:
+        groups.setdefault(rank.call and (rank.call, rank.location), []).append(rank)
+    return list(groups.values())
+
+
+def _odd_call(waiters: Sequence[Standing]) -> list[Standing]:
+    """The ranks that went their own way, where that can be told."""
+    groups = _calls(waiters)
+    if len(groups) != 2:
+        return smallest(groups)
+    private = [group for group in groups if signs.is_point_to_point(group[0].call)]
+    explicit = [group for group in groups if group[0].call]
+    return smallest(groups) or next((only[0] for only in (private, explicit) if len(only) == 1), [])
+
+
+def _log_evidence(view: View, job: JobTrack) -> str:
+    if not job.log:
+        return "no log is in view"
+    silence = view.now - job.last_progress
+    if silence < view.window / 2:
+        return "its log goes on, but shows no step"
+    return f"its log has been silent for {duration(silence)}"
+
+
+def _still_waits(view: View, hang: Finding) -> bool:
     """An overdue rank would pass for a working one for another 20 windows."""
     job = view.tracks.get(hang.job_id)
-    if not job or not job.running or job.last_progress > job.first_seen + view.window:
-        return False
-    return any(job.share(w, 2 * view.window, "spinning") >= 0.5 for w in job.job.workers)
+    return bool(job and job.running and job.pauses.since <= job.first_seen + view.window)
 
 
 def _is_remnant(job: JobTrack) -> bool:
@@ -105,11 +246,10 @@ def _is_remnant(job: JobTrack) -> bool:
 def _awaits_requests(job: JobTrack, waiters: Sequence[Worker]) -> bool:
     """Between requests, some servers leave every rank but the first in a collective."""
     first = min(job.job.workers, key=lambda worker: (worker.rank or 0, worker.gpus))
-    return job.job.on_demand and not job.departed and (bool(first.rank) or first not in waiters)
+    return not job.departed and (bool(first.rank) or first not in waiters)
 
 
 def _traffic_is_known(gpu: GpuTrack, samples: Sequence[Sample]) -> bool:
-    """A healthy all-reduce loop looks the same but for its traffic."""
     reading = samples[-1].reading
     linked = any(link.state == "up" for link in gpu.links)
     return pcie_rate(reading) is not None and (not linked or nvlink_rate(reading) is not None)
@@ -138,12 +278,18 @@ RULES = (
         order=50,
         title="A job is hung in a collective",
         severities=("critical",),
-        raised_when="Ranks of a multi-rank job spin, next to no bytes move on NVLink or PCIe, and "
-        "its log shows no progress.",
-        quiet_when="Bytes move; the log advances; a single process; a server whose first rank "
-        "awaits requests. While the awaited rank is working it is a `straggler`, and a hang after "
-        "20 windows.",
+        raised_when="Ranks wait and no step is made: on NCCL, Gloo or MPI, spinning or asleep, "
+        "whatever else the log prints. After 2 windows; after 0.75 where steps have stopped and a "
+        "stack shows a deadlock; after 4 where every rank is blocked and none waits for another.",
+        quiet_when="Bytes move; the job has come back from such a pause before; a step takes that "
+        "long; a server awaits requests; all ranks are suspended. While the awaited rank works it "
+        "is a `straggler`, and a hang after 20 windows.",
         causes=(
+            *BLOCKAGES,
+            "rank_left",
+            "endless_loop",
+            "mismatched_calls",
+            "silent_stall",
             "rank_stuck",
             "rank_overdue",
             "rank_exited",
@@ -155,7 +301,7 @@ RULES = (
             "all_waiting",
         ),
         hides=(*WAITING, "leftover_process"),
-        still_holds=_still_spins,
+        still_holds=_still_waits,
     ),
 )
 

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.gpu import Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.hotspots import is_coming, profile, with_hotspot
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Worker
@@ -30,7 +31,7 @@ def job_idle(
         if patiences < 1:
             continue
         workers = job.job.workers
-        if job.last_computed is None or job.job.on_demand or all(w.orphaned for w in workers):
+        if job.last_computed is None or job.serves or all(w.orphaned for w in workers):
             continue
         busy = [w for w in workers if job.share(w, 2 * view.window, "host_busy") >= 0.5]
         severity: Severity = "warning"
@@ -55,13 +56,13 @@ def job_idle(
             job.job.job_id,
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in workers),
+            lost_share=1.0,
         )
 
 
-def _has_not_computed(view: View, finding: Finding) -> bool:
+def has_not_computed(view: View, finding: Finding) -> bool:
     job = view.tracks.get(finding.job_id)
-    quiet = job and job.last_computed is None and job.last_progress <= job.first_seen + view.window
-    return bool(job and job.running and quiet)
+    return bool(job and job.running and job.pauses.since <= job.first_seen + view.window)
 
 
 def input_starved(
@@ -73,7 +74,7 @@ def input_starved(
 ) -> Iterator[Finding]:
     span = windows * view.window
     for job in view.jobs:
-        if job.job.on_demand or job.last_computed is None:
+        if job.serves or job.last_computed is None:
             continue
         samples = list(view.job_samples(job, windows).values())
         uses = [mean(_use(sample) for sample in own) or 0 for own in samples]
@@ -86,8 +87,9 @@ def input_starved(
             continue
         # A gap that dwarfs the others is a checkpoint or a slow start, not the job's rhythm.
         pause = min(max(own[-1] - 2 * own[-2], 0) for own in gaps)
-        if use <= busy_ratio * (1 - pause / span):
-            yield _starved(job, mean(uses) or 0, samples, span)
+        # The profile may show that it is a server.
+        if use <= busy_ratio * (1 - pause / span) and not is_coming(view, job):
+            yield with_hotspot(_starved(job, mean(uses) or 0, samples, span), profile(view, job))
 
 
 def leftover_process(
@@ -97,7 +99,7 @@ def leftover_process(
     for job in view.jobs:
         workers = job.job.workers
         orphans = [worker for worker in workers if worker.orphaned]
-        if not orphans or job.job.on_demand or not job.observed(span):
+        if not orphans or job.serves or not job.observed(span):
             continue
         if view.now - job.last_progress < span:
             continue
@@ -153,6 +155,7 @@ def _starved(job: JobTrack, use: float, samples: list[list[Sample]], span: float
         tuple(evidence),
         "slow_input",
         job.job.job_id,
+        lost_share=1 - use,
         affected_gpus=job.job.gpus,
         pids=tuple(worker.pid for worker in workers),
     )
@@ -170,7 +173,7 @@ RULES = (
         quiet_when="Notebooks and servers between requests. A lone process with no launcher is "
         "`info`.",
         causes=("silent_stall", "idle_holder"),
-        still_holds=_has_not_computed,
+        still_holds=has_not_computed,
     ),
     Rule(
         input_starved,
@@ -181,6 +184,7 @@ RULES = (
         quiet_when="The wait is a stall or a brief pause; the job has not yet used the GPU; "
         "notebooks and servers.",
         causes=("slow_input",),
+        hides=("job_slowdown",),
     ),
     Rule(
         leftover_process,

@@ -168,6 +168,7 @@ RULES = (
         quiet_when="The sleep state; no bridge fitted; MIG mode; a virtual machine with part of "
         "a mesh.",
         causes=("link_down",),
+        hides=("job_slowdown",),
         standing=True,
     ),
     Rule(
@@ -178,6 +179,7 @@ RULES = (
         raised_when="A link's error counters rise.",
         quiet_when="Old counts; a stray corrected error.",
         causes=("link_errors",),
+        hides=("job_slowdown",),
     ),
     Rule(
         fabric_not_ready,
@@ -201,6 +203,7 @@ RULES = (
         quiet_when="Idle down-training; a few replays; GH200, GB200 and GB10, which have a link "
         "of their own to the CPU.",
         causes=("pcie_link", "pcie_replays"),
+        hides=("job_slowdown",),
     ),
 )
 

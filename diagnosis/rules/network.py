@@ -80,7 +80,7 @@ def _ports_were_read(view: View) -> bool:
 def _may_be_hanging(view: View, job: JobTrack) -> bool:
     """Ranks take up to a step to reach the collective that will not end."""
     down_since = [view.network.down_since[port.name] for port in ports_down(view, job)]
-    patience = (_HANG_WINDOWS if job.spinning_since else 1) * view.window
+    patience = (_HANG_WINDOWS if view.now - job.pauses.since > view.window / 2 else 1) * view.window
     return bool(down_since) and view.now - min(down_since) < patience
 
 

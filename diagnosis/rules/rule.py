@@ -8,8 +8,16 @@ from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Blame, Finding, Severity
 
 # Symptoms that several causes hide.
-SLOWNESS = ("straggler", "communication_bound", "input_starved", "clocks_limited")
-WAITING = ("straggler", "input_starved", "job_idle", "nvlink_unused", "communication_bound")
+SLOWNESS = ("straggler", "communication_bound", "input_starved", "clocks_limited", "job_slowdown")
+WAITING = (
+    "straggler",
+    "input_starved",
+    "job_idle",
+    "nvlink_unused",
+    "communication_bound",
+    "job_slowdown",
+    "job_stuck",
+)
 
 # Steps that several remedies share.
 GET_STACK = "Get the rank's Python stack with `py-spy dump --pid PID`"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.diagnosis.history.stacks import Awaited
 from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
@@ -48,6 +49,12 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
     events = _current_events(stall, view.window)
     missing = tuple(sorted(ranks_in(event.missing_ranks for event in events)))
     suspects = None if missing else infer_suspects(journal, stall, events, job)
+    seen = _seen_in_stacks(view, stall, job, missing)
+    if seen and not missing:
+        if suspects and suspects.cause:
+            seen = None
+        else:
+            suspects = Suspects(seen.ranks, "the stacks showed whom the others waited for")
     ranks = suspects.ranks if suspects else missing
     local = [worker for rank in ranks if job and (worker := job.worker(rank))]
     remote = set(ranks) - {worker.rank for worker in local}
@@ -60,6 +67,7 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
     working = bool(job and local and not remote) and all(
         job and is_working(job, worker, span) for worker in local
     )
+    working = seen.working if seen else working
     starting = all(event.startup for event in events)
     fitting = host_causes(view, job) if job and stall.all_spinning and not missing else {}
     if suspects and suspects.cause:
@@ -77,13 +85,14 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
     evidence = _log_evidence(journal, stall, events, suspects)
     if job and job.running and not stall.fatal:
         evidence += describe(job, local, span)
-    evidence += fitting.values()
+    evidence += [*(seen.evidence if seen else ()), *fitting.values()]
     if job:
         evidence.append(_cost(view, journal, stall, job))
     return Finding(
         "collective_stall",
         "warning" if patient and (working or starting) else "critical",
-        _summary(stall, who, bool(missing), cause, journal.earlier_stalls),
+        _summary(stall, who, bool(missing), cause, journal.earlier_stalls)
+        + (f", in {seen.location}" if seen and seen.location else ""),
         tuple(evidence),
         cause,
         journal.job_id,
@@ -93,9 +102,20 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
         suspect_ranks=suspects.ranks if suspects else (),
         affected_gpus=job.job.gpus if job and job.running else (),
         pids=tuple(worker.pid for worker in local) if job and job.running else (),
+        lost_share=1.0,
+        location=seen.location if seen else None,
+        stacks=seen.stacks if seen else (),
         variant=journal.file,
         ends_at=stall.last + expiry(stall, view.window),
     )
+
+
+def _seen_in_stacks(
+    view: View, stall: Stall, job: JobTrack | None, missing: tuple[int, ...]
+) -> Awaited | None:
+    seen = job.stacks.awaited if job else None
+    of_this_wait = seen and seen.ranks and seen.time >= stall.began - view.window
+    return seen if seen and of_this_wait and missing in ((), seen.ranks) else None
 
 
 def _current_events(stall: Stall, window: float) -> list[Event]:

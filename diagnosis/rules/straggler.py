@@ -17,6 +17,9 @@ from gpuwhy.diagnosis.rules.clocks import (
     megahertz,
     steadily_loaded,
 )
+from gpuwhy.diagnosis.rules.holdup import Holdup, holdup
+from gpuwhy.diagnosis.rules.hotspots import profile, with_hotspot
+from gpuwhy.diagnosis.rules.lines import doing_where, names, stack_evidence, stack_groups, under
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.waiting import describe, is_working
 from gpuwhy.model.findings import Finding
@@ -34,6 +37,7 @@ class Lag(NamedTuple):
     cause: str
     summary: str  # follows the ranks' name
     evidence: list[str]
+    lost_share: float
 
 
 def straggler(
@@ -47,27 +51,63 @@ def straggler(
 ) -> Iterator[Finding]:
     for job in view.jobs:
         several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
-        if not several or job.job.on_demand or not (samples := view.job_samples(job, windows)):
+        if not several or job.serves or not (samples := view.job_samples(job, windows)):
+            continue
+        span = windows * view.window
+        held = (
+            holdup(view, job) if job.job.size > 1 and view.now - job.pauses.since >= span else None
+        )
+        if held and held.by_stacks and held.seconds >= span:
+            # What the stacks show outranks the GPUs' states. A rank that is blocked is a hang's.
+            yield from _held_by_work(view, job, held, span)
             continue
         lag = (
             _slow_clock(job, samples, clock_ratio)
-            or _awaited(view, job, windows * view.window, waiting_share)
+            or _awaited(view, job, span, waiting_share)
             or _overworked(view, job, samples, effort_ratio, shared_effort_ratio)
         )
         if lag:
-            culprits = culprits_of(lag.workers)
-            summary = agreeing(len({culprit.rank for culprit in culprits}), lag.summary)
-            yield Finding(
-                "straggler",
-                "warning",
-                capitalized(f"{ranks_and_gpus(culprits)} {summary}"),
-                tuple(lag.evidence),
-                lag.cause,
-                job.job.job_id,
-                culprits,
-                affected_gpus=job.job.gpus,
-                pids=tuple(worker.pid for worker in lag.workers),
-            )
+            finding = _finding(job, lag)
+            on_host = lag.cause in ("rank_working", "uneven_work")
+            yield with_hotspot(finding, profile(view, job), lag.workers) if on_host else finding
+
+
+def _finding(job: JobTrack, lag: Lag) -> Finding:
+    culprits = culprits_of(lag.workers)
+    summary = agreeing(len({culprit.rank for culprit in culprits}), lag.summary)
+    return Finding(
+        "straggler",
+        "warning",
+        capitalized(f"{ranks_and_gpus(culprits)} {summary}"),
+        tuple(lag.evidence),
+        lag.cause,
+        job.job.job_id,
+        culprits,
+        affected_gpus=job.job.gpus,
+        lost_share=lag.lost_share,
+        pids=tuple(worker.pid for worker in lag.workers),
+    )
+
+
+def _held_by_work(view: View, job: JobTrack, held: Holdup, span: float) -> Iterator[Finding]:
+    if not held.working or len(held.waiters) < len(held.awaited):
+        return
+    first, workers = held.awaited[0], [rank.worker for rank in held.awaited]
+    waiting = f"waiting for {duration(held.seconds)}: {names(held.waiters)}"
+    evidence = [*describe(job, workers, span), waiting, *stack_evidence(held.waiters)]
+    summary = f"{doing_where(first)}{under(first, held.waiters)} while the other ranks wait"
+    lag = Lag(workers, first.cause, summary, evidence, len(held.waiters) / len(job.job.workers))
+    if intruders := _intruders(view, job, _computed_on(view, job, workers, span)):
+        lag = lag._replace(cause="shared_gpu", evidence=evidence + intruders)
+    stacks = stack_groups(held.awaited, held.waiters)
+    yield replace(_finding(job, lag), location=first.location, stacks=stacks)
+
+
+def _computed_on(
+    view: View, job: JobTrack, workers: Sequence[Worker], span: float
+) -> list[GpuTrack]:
+    in_use = {i for w in workers if job.share(w, span, "computing") >= 0.5 for i in w.gpus}
+    return [gpu for gpu in view.gpus_of(job) if gpu.index in in_use]
 
 
 def _slow_clock(job: JobTrack, samples: Samples, clock_ratio: float) -> Lag | None:
@@ -98,7 +138,9 @@ def _slow_clock(job: JobTrack, samples: Samples, clock_ratio: float) -> Lag | No
     if not slow or fastest is None:
         return None
     lost = 1 - min(speeds[gpu] for gpu in slow) / speeds[fastest]
-    return Lag(_on(job, slow), cause, f"holds the job back, with {lost:.0%} less clock", evidence)
+    return Lag(
+        _on(job, slow), cause, f"holds the job back, with {lost:.0%} less clock", evidence, lost
+    )
 
 
 def _awaited(view: View, job: JobTrack, span: float, waiting_share: float) -> Lag | None:
@@ -118,10 +160,12 @@ def _awaited(view: View, job: JobTrack, span: float, waiting_share: float) -> La
     evidence = describe(job, awaited, span)
     how = "spinning" if spinning else "with idle GPUs"
     evidence.append(f"waiting for {duration(span)}, {how}: {ranks_and_gpus(culprits_of(waiters))}")
-    in_use = {i for w in awaited if job.share(w, span, "computing") >= 0.5 for i in w.gpus}
-    if intruders := _intruders(view, job, [g for g in view.gpus_of(job) if g.index in in_use]):
-        return Lag(awaited, "shared_gpu", "shares a GPU; the others wait", evidence + intruders)
-    return Lag(awaited, "rank_working", "is working while the other ranks wait", evidence)
+    lost = len(waiters) / len(workers)
+    if intruders := _intruders(view, job, _computed_on(view, job, awaited, span)):
+        return Lag(
+            awaited, "shared_gpu", "shares a GPU; the others wait", evidence + intruders, lost
+        )
+    return Lag(awaited, "rank_working", "is working while the other ranks wait", evidence, lost)
 
 
 def _overworked(
@@ -145,7 +189,9 @@ def _overworked(
             evidence = [f"GPU {busiest.index}: {name} {effort:.0%}, the others {usual:.0%}"]
             cause = "shared_gpu" if intruders else "uneven_work"
             summary = "is busy while the other ranks mostly wait"
-            return Lag(_on(job, [busiest]), cause, summary, evidence + intruders)
+            return Lag(
+                _on(job, [busiest]), cause, summary, evidence + intruders, 1 - usual / effort
+            )
     return None
 
 
@@ -178,10 +224,16 @@ RULES = (
         title="One rank holds back its job",
         severities=("warning",),
         raised_when="One GPU of a job is much slower than the rest, or they wait while its rank is "
-        "working.",
+        "working. Says in which function.",
         quiet_when="All are equally capped.",
-        causes=(*CLOCK_LIMITS, "shared_gpu", "rank_working", "uneven_work"),
-        hides=("clocks_limited", "communication_bound", "input_starved", "nvlink_unused"),
+        causes=(*CLOCK_LIMITS, "shared_gpu", "rank_working", "uneven_work", "endless_loop"),
+        hides=(
+            "job_slowdown",
+            "clocks_limited",
+            "communication_bound",
+            "input_starved",
+            "nvlink_unused",
+        ),
     ),
 )
 

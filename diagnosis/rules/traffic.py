@@ -3,16 +3,26 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
+from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.hotspots import (
+    Profile,
+    commonest_wait,
+    groups,
+    is_coming,
+    profile,
+    waits_at,
+)
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import byte_rate, duration, named
 
+_SAVING_RATE = 2e7  # bytes a second
 _HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
 
 
@@ -25,7 +35,7 @@ def nvlink_unused(
     detour_rate: Annotated[float, "bytes a second leaving over PCIe that show a detour"] = 3e8,
 ) -> Iterator[Finding]:
     for job in view.jobs:
-        if job.job.on_demand or len(job.job.gpus) < 2:
+        if job.serves or len(job.job.gpus) < 2:
             continue
         samples = view.job_samples(job, windows)
         busy = [
@@ -79,7 +89,9 @@ def communication_bound(
         samples = view.job_samples(job, windows)
         shares = [share(own, lambda s: s.activity == "exchanging") for own in samples.values()]
         # With one GPU that computes on, the rest are waiting for it: that is a straggler.
-        if not shares or min(shares) < exchanging_share:
+        if not shares or min(shares) < exchanging_share or _one_saves(view, job, windows):
+            continue
+        if is_coming(view, job) or _saves(job, found := profile(view, job)):
             continue
         pairs = [(gpu.card, sample.reading) for gpu, own in samples.items() for sample in own]
         pcie = mean(pcie_rate(reading) for _, reading in pairs) or 0
@@ -87,12 +99,14 @@ def communication_bound(
         cause, path, reason = _path(view, job, list(samples), over_nvlink=nvlink > pcie)
         memory = mean(reading.memory_utilization for _, reading in pairs) or 0
         power = mean(power_ratio(card, reading) for card, reading in pairs) or 0
+        waiting = found and commonest_wait(found)
         traffic = f"PCIe carries {byte_rate(pcie)} a GPU{_pcie_links(list(samples))}"
         evidence = (
             f"exchanging for {min(shares):.0%} of {duration(windows * view.window)}: fully "
             f"utilised, but at {memory:.0%} memory utilisation and {power:.0%} of the power limit",
             traffic + (f"; NVLink {byte_rate(nvlink)}" if nvlink else ""),
             *filter(None, [reason]),
+            *([waits_at(waiting)] if waiting else []),
         )
         yield Finding(
             "communication_bound",
@@ -102,7 +116,23 @@ def communication_bound(
             cause,
             job.job.job_id,
             affected_gpus=job.job.gpus,
+            location=waiting.location if waiting else None,
+            stacks=groups(found, waiting) if found and waiting else (),
+            lost_share=min(shares),
         )
+
+
+def _one_saves(view: View, job: JobTrack, windows: float) -> bool:
+    """A checkpoint's copies cross PCIe while the other ranks spin, which reads as an exchange."""
+    gap = max(2 * (job.progress.usual_gap or float("inf")), windows * view.window / 3)
+    if view.now - (job.progress.last_advance or view.now) > gap:
+        return True
+    rates = sorted(worker.io_rate or 0 for worker in job.job.workers)
+    return len(rates) > 1 and rates[-1] >= _SAVING_RATE and rates[-1] > 10 * rates[-2]
+
+
+def _saves(job: JobTrack, found: Profile | None) -> bool:
+    return bool(found and any(found.share(w, signs.saves) > 0.3 for w in job.job.workers))
 
 
 def _host_path(view: View, job: JobTrack) -> tuple[str, str]:
@@ -158,7 +188,7 @@ RULES = (
         quiet_when="Independent jobs; unreadable counters; GPUs on different bridges; a phase "
         "without exchange in a job that has used the links.",
         causes=("p2p_disabled", "shared_memory_path", "socket_path", "other_backend"),
-        hides=("communication_bound",),
+        hides=("communication_bound", "job_slowdown"),
     ),
     Rule(
         communication_bound,
@@ -175,6 +205,7 @@ RULES = (
             "network_path",
             "heavy_exchange",
         ),
+        hides=("job_slowdown",),
     ),
 )
 

@@ -122,6 +122,30 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyCollectiveHang
     exp_alerts: []
+- name: job_stuck is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyJobStuck
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyJobStuck
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: blocked_on_lock}
+      exp_annotations: {summary: 'A job is stuck on one line: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+
+          Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
+  - eval_time: 4m
+    alertname: GpuwhyJobStuck
+    exp_alerts: []
 - name: job_idle is quiet, fires, and resolves
   interval: 1m
   input_series:
@@ -265,6 +289,30 @@ tests:
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
   - eval_time: 4m
     alertname: GpuwhyInputStarved
+    exp_alerts: []
+- name: job_slowdown is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyJobSlowdown
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyJobSlowdown
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_slowdown, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_rank}
+      exp_annotations: {summary: 'A job has slowed down: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
+
+          Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_slowdown'}
+  - eval_time: 4m
+    alertname: GpuwhyJobSlowdown
     exp_alerts: []
 - name: nvlink_down is quiet, fires, and resolves
   interval: 1m

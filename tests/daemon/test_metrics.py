@@ -45,7 +45,7 @@ def samples(state):
 
 
 def test_the_released_names_and_labels_stay_as_they_are():
-    """After adding a series on purpose, run this with UPDATE_GOLDEN=1."""
+    """New series may come beside them. UPDATE_GOLDEN=1 adds those, at a release."""
     scene = Scene(A6000, 2).job().load([0], SPINNING).load([1], WAITING)
     scene.say(horovod(1))
     scene.events.append(xid(13, 0))
@@ -53,7 +53,7 @@ def test_the_released_names_and_labels_stay_as_they_are():
     text = "".join(line for line in lines if not re.search(r"\b(process_|gpuwhy_build_info)", line))
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(text)
-    assert text == GOLDEN.read_text()
+    assert set(GOLDEN.read_text().splitlines()) - set(text.splitlines()) == set()
 
 
 def test_hostile_names_stay_label_values_and_no_series_repeats():

@@ -55,7 +55,7 @@ def test_an_output_that_raises_is_logged_once_and_the_others_go_on(monkeypatch, 
             handlers[signal.SIGTERM](signal.SIGTERM, None)
 
     feed = SimpleNamespace(
-        snapshot=lambda _: Snapshot(len(seen), 0), close=lambda: None, positions={}
+        snapshot=lambda *_: Snapshot(len(seen), 0), close=lambda: None, positions={}
     )
     config = Config(listen=Address("127.0.0.1", 0), interval=0.5)
     outputs = [

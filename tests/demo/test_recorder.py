@@ -14,11 +14,13 @@ from tests.rig.log import capture_logs
 
 
 def flapping(age, _):
-    return Scene(loads.SPINNING, {1: loads.ASLEEP}) if age % 8 < 3 else Scene(loads.TRAINING)
+    """Each hang is much longer than the last, or it would pass for the job's usual pause."""
+    hung = age < 3 or 8 <= age < 15 or age >= 20
+    return Scene(loads.SPINNING, {1: loads.ASLEEP}) if hung else Scene(loads.TRAINING)
 
 
 STORY = replace(find_story("communication"), trouble=flapping)
-STATES = list(states(play(STORY, 20, step=10)))
+STATES = list(states(play(STORY, 33, step=10)))
 RAISED = [n for n, state in enumerate(STATES) if state.diagnosis.raised]
 
 

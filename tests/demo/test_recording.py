@@ -139,7 +139,7 @@ def test_a_new_field_of_any_class_is_left_out():
 
 def test_every_text_that_is_kept_has_been_judged_for_privacy():
     """List a new one as harmless, or replace it in privacy.py."""
-    replaced = "Job.user JobLog.files Event.file"
+    replaced = "Job.user JobLog.files Event.file Frame.file ProcessStack.file ProcessStack.mount"
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors
@@ -148,6 +148,7 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         Slot.iommu_unknown Slot.acs_bridges Slot.acs_unknown CollectorStatus.name
         CollectorStatus.dropped Port.device Port.kind Port.physical_state Port.errors Port.saturated
         MigInstance.profile Health.recovery Health.fabric_faults Host.pci_gpus
+        Snapshot.stacks Snapshot.profiles Frame.function ProcessStack.program ProcessStack.state
     """
     assert set(text_fields(Snapshot)) == {*replaced.split(), *harmless.split()}
 

@@ -25,7 +25,7 @@ class Clocked:
         self.now, self.waking, self.closed = 0.0, waking, False
         self.on_demand = on_demand
 
-    def snapshot(self, config):
+    def snapshot(self, config, _diagnosis):
         if self.now < self.waking:
             return Snapshot(self.now, START, Driver("starting"))
         snapshot = self.simulation.snapshot(self.now, START + self.now, window=1)

@@ -120,8 +120,15 @@ def test_moving_bytes_are_no_hang(card, count):
     assert [finding.code for finding in scene.raised] == ["communication_bound"]
 
 
-def test_an_advancing_log_is_no_hang():
+def test_steps_in_the_log_are_no_hang_but_other_output_hides_none():
+    waiting_for_rank_1().steps(5).stays_quiet(25)
     scene = waiting_for_rank_1()
+    scene.chatty.add("train")
+    assert scene.raises_only("collective_hang").ranks == [1]
+
+
+def test_tiny_kernels_with_an_advancing_log_are_no_hang():
+    scene = Scene(H100, 4).job().load(range(4), SPINNING).load([1], WAITING)
     scene.chatty.add("train")
     scene.stays_quiet(25)
 

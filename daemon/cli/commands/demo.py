@@ -16,6 +16,7 @@ from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.log import log
+from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
 from gpuwhy.model.snapshot import Snapshot
 
 _POLLS_A_WINDOW = 6
@@ -72,7 +73,7 @@ class DemoFeed:
         self._time = time.monotonic()
         self.positions: dict[str, Position] = {}  # nothing outlives the demo
 
-    def snapshot(self, config: Config) -> Snapshot:
+    def snapshot(self, config: Config, diagnosis: Diagnosis = NO_DIAGNOSIS) -> Snapshot:
         # By polls rather than by the clock: a busy machine plays the same story, only later.
         fast = min(config.interval * self._speed, config.window / _POLLS_A_WINDOW)
         self._time += config.interval if self._tour.holding else max(fast, config.interval)

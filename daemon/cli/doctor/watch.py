@@ -12,6 +12,7 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.settings import Settings
@@ -94,8 +95,10 @@ def _collect(
     snapshots: list[Snapshot] = []
     began: float | None = None
     in_use = False
+    pipeline = Pipeline(config.settings)  # only to ask for stacks
     while True:
-        snapshots.append(snapshot := feed.snapshot(config))
+        snapshots.append(snapshot := feed.snapshot(config, pipeline.diagnosis))
+        pipeline.step(snapshot)
         now, start = snapshot.time, snapshots[0].time
         # The jobs are found a poll after the GPUs.
         if began is None and all(map(has_answered, snapshots[-2:])) and len(snapshots) > 1:
@@ -128,6 +131,7 @@ def _fitted(settings: Settings, window: float) -> Settings:
         return settings
     hang = dict(settings.thresholds.get("collective_hang", {}))
     hang["windows"] = max(hang.get("windows", 0), _HANG_WINDOWS)
+    hang["deadlock_ratio"] = 1
     thresholds = {**settings.thresholds, "collective_hang": hang}
     return replace(settings, window=round(window, 2), thresholds=thresholds)
 

@@ -55,4 +55,10 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         _states,
         ("rank", "state"),
     ),
+    Metric(
+        "rank_waiting",
+        "A rank of a job that has stopped, which waits for others, spinning or asleep. Always 1.",
+        lambda status: {w.rank: 1 for w in status.job.workers if w.pid in status.waiting},
+        ("rank",),
+    ),
 )

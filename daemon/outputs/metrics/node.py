@@ -9,6 +9,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.findings import Culprit
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.snapshot import CollectorStatus
+from gpuwhy.text import printable
 
 MAX_CULPRITS = 64  # series for one finding
 _STALLING_LIBRARIES = ("horovod", "pytorch", "gloo", "custom")
@@ -95,6 +96,23 @@ FINDINGS: tuple[Metric[State], ...] = (
         "diagnosis_warming_up",
         "1 while the agent has only just started, and no finding does not yet mean all is well.",
         lambda state: state.diagnosis.warming_up,
+    ),
+    Metric(
+        "finding_lost_gpu_seconds_total",
+        "The part of that which is really lost: all of a hang's, and of a slowdown's what the "
+        "usual pace would have saved.",
+        lambda state: state.diagnosis.totals.lost_gpu_seconds,
+        ("code",),
+    ),
+    Metric(
+        "finding_location_info",
+        "The line of the job's own code that a finding names, such as data.py:88. Always 1.",
+        lambda state: {
+            (f.code, f.job_id, printable(f.location.place, 100)): 1
+            for f in state.diagnosis.findings
+            if f.location
+        },
+        ("code", "job_id", "location"),
     ),
     Metric("diagnosis_window_seconds", "The window.", lambda state: state.settings.window),
     Metric(

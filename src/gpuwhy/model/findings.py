@@ -7,7 +7,7 @@ from typing import Literal
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Pace
-from gpuwhy.model.stacks import Frame, StackGroup
+from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
 
 FindingKey = tuple[str, str, str]
 Severity = Literal["critical", "warning", "info"]
@@ -41,6 +41,7 @@ class Finding:
     suspect_ranks: tuple[int, ...] = ()  # culprits that are inferred
     fatal: bool = False  # a stall that ended in a timeout, which ends the job
     affected_gpus: tuple[int, ...] = ()  # those whose time is being lost
+    lost_share: float = 0.0  # of those GPUs' time that is really lost, where that is known
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
     advice: str = ""  # for this very case, shown before the cause's remedy
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
@@ -93,6 +94,7 @@ class Totals:
     xids: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by uuid and Xid
     last_xid: Mapping[str, int] = field(default_factory=dict)  # by uuid
     gpu_seconds: Mapping[str, float] = field(default_factory=dict)  # by finding code
+    lost_gpu_seconds: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,7 @@ class JobStatus:
     states: Mapping[int, RankState]  # by pid, where known; a process that has ended is idle
     log_files: tuple[str, ...] = ()  # empty when its output is not in view
     pace: Pace | None = None  # None unless it prints steps or a loss
+    waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,5 +120,9 @@ class Diagnosis:
     jobs: tuple[JobStatus, ...] = ()
     totals: Totals = field(default_factory=Totals)
     warming_up: bool = False  # too soon after the start for no finding to mean that all is well
+    stack_requests: tuple[StackRequest, ...] = ()
     unjudged_events: bool = False  # a warning waits for a longer look at its job
     ended_signs: tuple[Sign, ...] = ()  # cleared or mended, and not to be raised again
+
+
+NO_DIAGNOSIS = Diagnosis()  # before the first

@@ -9,6 +9,7 @@ from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
 from gpuwhy.model.network import Port
+from gpuwhy.model.stacks import JobStacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,9 @@ class Snapshot:
     unchecked: tuple[Unchecked, ...] = ()
     simulated: bool = False
     ports: tuple[Port, ...] = ()
+    # The latest of each, by job_id. None where stacks are turned off.
+    stacks: Mapping[str, JobStacks] | None = None
+    profiles: Mapping[str, JobStacks] = field(default_factory=dict)
     job_files: tuple[JobFile, ...] = ()
     release_requested: bool = False  # an operator wants NVML let go of
     clear_requests: tuple[ClearRequest, ...] = ()

@@ -3,13 +3,23 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _STANDARD = re.compile(
     r"^<(?!string>|stdin>|ipython)|/lib(?:64)?/python\d[\d.]*t?/|/usr/local/lib/python"
 )
+_INSTALLED = re.compile(r".*(/(?:site|dist)-packages/.*)|.*(/lib(?:64)?/python\d.*)|^(<.*)")
 # Code that torch generates, and the launchers' console scripts.
 _GENERATED = re.compile(r"/torchinductor_|/\.triton/|/bin/[\w-]+$")
+
+
+@lru_cache(maxsize=4096)
+def _package(file: str) -> str | None:
+    if installed := _PACKAGE.match(file):
+        return installed[1]
+    return "stdlib" if _STANDARD.search(file) or _GENERATED.search(file) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,17 +33,74 @@ class Frame:
     @property
     def package(self) -> str | None:
         """The installed package that it is in; `stdlib`; or None for the user's own code."""
-        if installed := _PACKAGE.match(self.file):
-            return installed[1]
-        return "stdlib" if _STANDARD.search(self.file) or _GENERATED.search(self.file) else None
+        return _package(self.file)
 
     @property
     def place(self) -> str:
         """`data.py:88`."""
         return f"{self.file.rpartition('/')[2]}:{self.line}"
 
+    def without_folders(self) -> "Frame":
+        """With only as much of its path as says whose code it is."""
+        if self.package is None:
+            return Frame(self.file.rpartition("/")[2], self.line, self.function)
+        inner = _INSTALLED.search(self.file)
+        return Frame(
+            "".join(inner.groups("")) if inner else "<generated>", self.line, self.function
+        )
+
     def __str__(self) -> str:
         return f"{self.place} (`{self.function}`)"
+
+
+# What a thread sleeps in, by its system call. Empty while it runs, or where that is not known.
+Sleep = Literal[
+    "", "lock", "file_lock", "file", "flush", "pipe", "socket", "accept", "terminal", "child",
+    "timer", "poll",
+]  # fmt: skip
+# Why a process has no frames.
+Unread = Literal["", "not_python", "no_permission", "too_new", "no_py_spy", "namespace", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessStack:
+    """The thread that does a process's work, at one moment."""
+
+    pid: int
+    worker: int  # the PID of the job's process that this is, or descends from
+    frames: tuple[Frame, ...] = ()  # innermost first
+    unread: Unread = ""
+    program: str = ""  # of a child that is not Python
+    state: str = ""  # as /proc gives it: R, S, D, T and so on
+    sleep: Sleep = ""
+    file: str = ""  # that it sleeps on
+    mount: str = ""  # where that file is, and of what kind
+    holds_gil: bool = False  # so it runs Python, not a library's native code
+    others_run: bool = False  # another Python thread is at work
+    uses_mpi: bool = False
+    # Counters since the process began.
+    cpu_seconds: float = 0.0  # of this thread
+    wakeups: int = 0  # of this thread
+    io_bytes: int = 0  # read and written by the process, in any way but recv and send
+    count: int = 1  # in a profile, how many samples were like this
+
+
+@dataclass(frozen=True, slots=True)
+class JobStacks:
+    """One look at a job's processes, or a profile: many looks, within a few steps."""
+
+    time: float  # monotonic, when it was asked for
+    processes: tuple[ProcessStack, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StackRequest:
+    """The diagnosis has a question about a job. Nothing else makes the agent sample."""
+
+    job_id: str
+    due: float  # monotonic; an answer from then on will do
+    children_of: tuple[int, ...] = ()  # the workers whose children matter too
+    profile_seconds: float = 0.0  # 0 for one look
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Python stacks of a job's processes, read from outside and only on request."""

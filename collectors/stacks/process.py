@@ -1,0 +1,109 @@
+"""One process's stack, joined with what /proc says of its threads."""
+
+from collections.abc import Sequence
+
+from gpuwhy.collectors.jobs.procfs import (
+    TICKS_PER_SECOND,
+    field,
+    link,
+    number,
+    numbers,
+    read,
+    read_stat,
+)
+from gpuwhy.collectors.stacks.pyspy import Thread, Unreadable, dump
+from gpuwhy.collectors.stacks.syscalls import read_wait
+from gpuwhy.model.stacks import ProcessStack, Unread
+from gpuwhy.text import printable
+
+_STATUS_BYTES = 64 << 10
+_MAPS_BYTES = 4 << 20
+
+
+def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
+    """None if it has ended."""
+    folder, process = f"{procfs}/{pid}", read_stat(procfs, pid)
+    if process is None or process.dead:
+        return None
+    maps = read(f"{folder}/maps", _MAPS_BYTES)
+    threads: list[Thread] = []
+    unread: Unread = ""
+    try:
+        # py-spy reads the /proc of our own namespace, where this PID may be another process.
+        if (ours := read_stat("/proc", pid)) is None or ours.started != process.started:
+            raise Unreadable("namespace")
+        if maps and b"libpython" not in maps and "python" not in (link(f"{folder}/exe") or ""):
+            raise Unreadable("not_python")
+        threads = dump(pid)
+    except Unreadable as error:
+        unread = error.reason
+
+    ids = _host_ids(folder) if len(threads) > 1 else {}
+    main = _main_thread(threads, pid, ids)
+    lead = _lead_thread(main, threads) if main else None
+    # Before Python 3.11, only the main thread's id is known without pausing the process.
+    lead_id = pid if lead is main else ids.get(lead.id or 0, 0) if lead else 0
+    task, stat = f"{folder}/task/{lead_id}", read_stat(f"{folder}/task", lead_id)
+    state = stat.state if stat else ""
+    io = read(f"{folder}/io")
+    return ProcessStack(
+        pid,
+        worker,
+        lead.frames if lead else (),
+        unread,
+        printable(process.name) if unread == "not_python" else "",
+        process.state if process.state in "Tt" else state,
+        *read_wait(task, state),
+        holds_gil=bool(lead and lead.holds_gil),
+        others_run=any(_runs(folder, other, ids) for other in threads if other is not lead),
+        uses_mpi=b"/mpi4py/" in (maps or b""),
+        cpu_seconds=stat.own_ticks / TICKS_PER_SECOND if stat else 0.0,
+        wakeups=number(read(f"{task}/status", _STATUS_BYTES), b"voluntary_ctxt_switches") or 0,
+        io_bytes=(number(io, b"rchar") or 0) + (number(io, b"wchar") or 0),
+    )
+
+
+def _host_ids(folder: str) -> dict[int, int]:
+    """Each thread's id here, by the id that it has in its container."""
+    tasks = numbers(f"{folder}/task")
+    if len(field(read(f"{folder}/status", _STATUS_BYTES), b"NSpid")) < 2:
+        return dict(zip(tasks, tasks, strict=True))
+    nested = (field(read(f"{folder}/task/{t}/status", _STATUS_BYTES), b"NSpid") for t in tasks)
+    return {int(ids[-1]): int(ids[0]) for ids in nested if ids}
+
+
+def _main_thread(threads: Sequence[Thread], pid: int, ids: dict[int, int]) -> Thread | None:
+    by_id = (thread for thread in threads if ids.get(thread.id or 0) == pid)
+    by_name = (thread for thread in threads if thread.name == "MainThread")
+    oldest = threads[-1] if threads else None
+    return next(by_id, None) or next(by_name, oldest)
+
+
+def _lead_thread(main: Thread, threads: Sequence[Thread]) -> Thread:
+    """The main thread, unless it has handed the work to another."""
+    users = [thread for thread in threads if thread is not main and _is_in(thread, None)]
+    if not users or not main.frames:
+        return main
+    inner = main.frames[0]
+    if "/autograd/" in inner.file:  # hooks and custom functions run in autograd's own thread
+        return next((t for t in users if _is_native(t)), main)
+    trainers = [thread for thread in users if _is_in(thread, "torch")]
+    if inner.file.endswith("/threading.py") and trainers:
+        return trainers[0]
+    if not _is_in(main, None) and not _is_in(main, "torch") and inner.package != "stdlib":
+        return (trainers or users)[0]  # as under Ray Train
+    return main
+
+
+def _is_in(thread: Thread, package: str | None) -> bool:
+    return any(frame.package == package for frame in thread.frames)
+
+
+def _is_native(thread: Thread) -> bool:
+    """Not started by Python."""
+    return not thread.frames[-1].file.endswith("/threading.py")
+
+
+def _runs(folder: str, thread: Thread, ids: dict[int, int]) -> bool:
+    stat = read_stat(f"{folder}/task", ids.get(thread.id or 0, 0))
+    return bool(thread.frames) and (thread.holds_gil or bool(stat and stat.state == "R"))

@@ -1,0 +1,102 @@
+"""Runs py-spy. It parses other users' memory, so it is a child with limits."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from gpuwhy.model.stacks import Frame, Unread
+from gpuwhy.text import printable
+
+TIMEOUT_SECONDS = 5
+MAX_FRAMES = 32
+_INNER_FRAMES = 16  # always kept; beyond them, only the user's own
+_LONGEST_PATH = 240
+_LONGEST_NAME = 80
+_ATTEMPTS = 3  # a read that does not pause the job can tear
+# 256 MiB of memory, 5 s of CPU, 8 MiB of output (in blocks of 512 bytes), and no core file.
+_LIMITED = 'ulimit -d 262144 && ulimit -t 5 && ulimit -f 16384 && ulimit -c 0 && exec "$@"'
+# Never --locals, as values hold secrets; never without --nonblocking, which pauses the job.
+_DUMP = ("dump", "--json", "--nonblocking", "--full-filenames", "--pid")
+_REASONS: dict[Unread, re.Pattern[bytes]] = {
+    "no_permission": re.compile(rb"(?i)permission denied|not permitted"),
+    "too_new": re.compile(rb"(?i)unsupported version"),
+    "not_python": re.compile(rb"(?i)failed to find python version"),
+}
+
+
+class Thread(NamedTuple):
+    """One Python thread."""
+
+    name: str
+    id: int | None  # as the process knows it, which differs in a container
+    holds_gil: bool
+    frames: tuple[Frame, ...]
+
+
+class Unreadable(Exception):
+    """py-spy gave no stacks."""
+
+    def __init__(self, reason: Unread) -> None:
+        self.reason = reason
+
+
+def dump(pid: int) -> list[Thread]:
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    if not (program := shutil.which("py-spy", path=path)):
+        raise Unreadable("no_py_spy")
+    for _ in range(_ATTEMPTS):
+        output = _run([program, *_DUMP, str(pid)])
+        try:
+            return [_thread(thread) for thread in json.loads(output)]
+        except (ValueError, LookupError, TypeError):
+            for reason, pattern in _REASONS.items():
+                if pattern.search(output[:4096]):
+                    raise Unreadable(reason) from None
+    raise Unreadable("failed")
+
+
+def _run(command: list[str]) -> bytes:
+    """Its output goes to a file in memory, whose size can be limited, as a pipe's can't."""
+    try:
+        with open(os.memfd_create("py-spy"), "w+b") as output:
+            subprocess.run(
+                ["/bin/sh", "-c", _LIMITED, "py-spy", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={},
+                timeout=TIMEOUT_SECONDS,
+                check=False,
+            )
+            output.seek(0)
+            return output.read()
+    except (OSError, subprocess.TimeoutExpired):
+        raise Unreadable("failed") from None
+
+
+def _thread(given: dict[str, Any]) -> Thread:
+    every = (_frame(f["filename"], f["line"], f["name"]) for f in given["frames"])
+    # A forked child still has its parent's stack beneath its own.
+    frames = list(takewhile(lambda frame: not _starts_a_child(frame), every))
+    outer = [frame for frame in frames[_INNER_FRAMES:] if frame.package is None]
+    kept = tuple((frames[:_INNER_FRAMES] + outer)[:MAX_FRAMES])
+    return Thread(given["thread_name"] or "", given["os_thread_id"], given["owns_gil"], kept)
+
+
+def _starts_a_child(frame: Frame) -> bool:
+    return frame.function == "_bootstrap" and frame.file.endswith("/multiprocessing/process.py")
+
+
+@lru_cache(maxsize=1024)  # samples repeat themselves, and the history keeps many
+def _frame(path: str, line: int, name: str) -> Frame:
+    if len(path) > _LONGEST_PATH:
+        path = "…" + path[1 - _LONGEST_PATH :]  # the end names the file
+    # Without its class, as tracebacks and older Pythons name it.
+    function = printable(name.rpartition(".")[2], _LONGEST_NAME)
+    return Frame(printable(path, _LONGEST_PATH), int(line), function)

@@ -1,0 +1,119 @@
+"""What one stack shows, by the library code that it stands in."""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+
+from gpuwhy.model.stacks import Frame, ProcessStack
+
+_COLLECTIVES = re.compile(
+    r"/torch/distributed/(distributed_c10d|_functional_collectives|rendezvous|elastic/utils/store)"
+    r"|/horovod/\w+/mpi_ops|/deepspeed/comm/|/mpi4py/|/jax/experimental/multihost_utils"
+)
+# These block when a collective that was started earlier does not finish.
+_SYNCS = re.compile(
+    r"/torch/(autograd|cuda|nn/parallel|distributed/(?!checkpoint))|/jax/_src/(array|api|interpreters/pxla)"
+    r"|/tensorflow/python/(eager/execute|client/session)"
+)
+_POINT_TO_POINT = frozenset({"send", "recv", "isend", "irecv", "batch_isend_irecv"})
+_EXITS = frozenset({"_shutdown", "_exit_function", "_python_exit", "destroy_process_group"})
+_PROMPTS = re.compile(r"/(pdb|bdb|code|getpass)\.py$|/(_pyrepl|debugpy|IPython|_pydevd_bundle)/")
+_SERVERS = re.compile(
+    r"/(uvicorn|gunicorn|hypercorn|waitress|werkzeug|tornado|gradio|streamlit|celery|kombu|pika"
+    r"|kafka|rq|ipykernel|litserve)/|/socketserver\.py$|/aiohttp/web\.py$|/grpc/_server\.py$"
+    r"|/sglang/srt/managers/scheduler\.py$|/vllm/v1/(engine/core|executor/multiproc_executor)\.py$"
+)
+_TRAINERS = re.compile(
+    r"/torch/(optim|autograd|utils/data)/|/transformers/trainer\.py$|/(pytorch_)?lightning/.*/loops/"
+    r"|/keras/.*/train\w*\.py$|/(optax|megatron)/|/deepspeed/runtime/"
+)
+_SAVERS = re.compile(r"/torch/(serialization\.py|distributed/checkpoint/)|/(safetensors|orbax)/")
+_LOADERS = re.compile(r"/torch/utils/data/|/torchdata/|/nvidia/dali/|/tensorflow/python/data/")
+
+
+def _callees(stack: ProcessStack) -> list[Frame]:
+    """What the user's deepest line has called."""
+    return list(takewhile(lambda frame: frame.package is not None, stack.frames))
+
+
+def _any(pattern: re.Pattern[str], frames: Iterable[Frame]) -> bool:
+    return any(frame.package and pattern.search(frame.file) for frame in frames)
+
+
+def collective_call(stack: ProcessStack) -> str:
+    """The call, such as `barrier`, in which it waits for other ranks."""
+    inside = takewhile(lambda f: f.package and _COLLECTIVES.search(f.file), stack.frames)
+    names = [frame.function for frame in inside]
+    return next((name for name in reversed(names) if not name.startswith("_")), "".join(names[:1]))
+
+
+def is_point_to_point(call: str) -> bool:
+    return call in _POINT_TO_POINT
+
+
+def in_sync(stack: ProcessStack) -> bool:
+    """NCCL's calls return at once, so a rank waits at whatever next needs their result."""
+    return _any(_SYNCS, stack.frames[:1]) and not stack.holds_gil
+
+
+def runs_native_code(stack: ProcessStack) -> bool:
+    """A library's computation, or the spin in which CUDA and MPI wait."""
+    return stack.state == "R" and not stack.holds_gil and bool(stack.frames)
+
+
+def is_exiting(stack: ProcessStack) -> bool:
+    return any(frame.function in _EXITS for frame in _callees(stack))
+
+
+def at_prompt(stack: ProcessStack) -> bool:
+    """It waits for a person."""
+    return stack.state == "t" or stack.sleep == "terminal" or _any(_PROMPTS, _callees(stack))
+
+
+def awaits_requests(stack: ProcessStack) -> bool:
+    return stack.sleep == "accept" or _any(_SERVERS, stack.frames)
+
+
+def is_idle_actor(stack: ProcessStack) -> bool:
+    """A Ray worker between tasks."""
+    return any(f.package == "ray" and f.function == "main_loop" for f in stack.frames[:1])
+
+
+def trains(stack: ProcessStack) -> bool:
+    return _any(_TRAINERS, stack.frames)
+
+
+def saves(stack: ProcessStack) -> bool:
+    return _any(_SAVERS, stack.frames)
+
+
+def in_loader(stack: ProcessStack) -> bool:
+    return _any(_LOADERS, _callees(stack))
+
+
+def awaits_child(stack: ProcessStack) -> bool:
+    in_library = any(
+        frame.package == "stdlib" and re.search(r"/(subprocess\.py|multiprocessing/)", frame.file)
+        for frame in _callees(stack)
+    )
+    return stack.sleep == "child" or in_library
+
+
+def awaits_socket(stack: ProcessStack) -> bool:
+    """With a timeout, Python waits for a socket in poll."""
+    return (
+        stack.sleep in ("socket", "poll", "accept")
+        and not in_loader(stack)
+        and not awaits_child(stack)
+    )
+
+
+def awaits_python_lock(stack: ProcessStack) -> bool:
+    """As against a bare futex, which Gloo and CUDA sleep on too."""
+    inner = stack.frames[0] if stack.frames else None
+    in_library = inner and inner.package in ("stdlib", "filelock")
+    return (
+        stack.sleep == "file_lock"
+        or bool(in_library and stack.sleep in ("lock", ""))
+        or bool(inner and inner.package == "filelock")
+    )

@@ -1,0 +1,113 @@
+"""What a process that stands still is blocked on."""
+
+from gpuwhy.diagnosis.history import signs
+from gpuwhy.diagnosis.rules.rule import Cause
+from gpuwhy.model.stacks import ProcessStack, own_frame
+
+_RESTART = "Then restart the job from its last checkpoint."
+
+
+def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[str, str]:
+    """The cause, and words that follow the rank's name. `child` is the process that it awaits."""
+    if child and (own_frame(child.frames) or child.state in ("T", "t", "D")):
+        cause, phrase = blockage(child)
+        if cause == "rank_stuck" and child.sleep == "lock":
+            cause, phrase = "blocked_on_lock", "is blocked on a lock"
+        loading = signs.in_loader(stack)
+        if cause == "rank_stuck":
+            cause = "blocked_in_loader" if loading else "blocked_on_process"
+        return cause, f"has a {'data-loader worker' if loading else 'subprocess'} that {phrase}"
+    if stack.state == "T":
+        return "rank_stopped", "is stopped by a signal"
+    if signs.at_prompt(stack):
+        return "rank_stopped", "is stopped in a debugger or at a prompt"
+    if stack.sleep == "file":
+        mount = stack.mount and f" on {stack.mount}"
+        return "blocked_on_file", f"is blocked on {stack.file or 'a mapped file'}{mount}"
+    if signs.in_loader(stack):
+        return "blocked_in_loader", "waits for its data loader"
+    if signs.awaits_python_lock(stack) and not signs.awaits_child(stack):
+        queue = any(frame.file.endswith("/queue.py") for frame in stack.frames[:3])
+        what = f"the lock of {stack.file}" if stack.file else "a queue" if queue else "a lock"
+        return "blocked_on_lock", f"is blocked on {what}"
+    if signs.awaits_child(stack) or stack.sleep == "pipe":
+        if stack.file:
+            return "blocked_on_process", f"is blocked on the pipe {stack.file}"
+        if child:
+            return (
+                "blocked_on_process",
+                f"waits for a subprocess, {child.program or 'python'} (PID {child.pid}),",
+            )
+        if stack.sleep == "lock":
+            return (
+                "blocked_on_lock",
+                "is blocked on a lock or queue that it shares with a subprocess",
+            )
+        return "blocked_on_process", "waits for a subprocess or a pipe"
+    if signs.awaits_socket(stack):
+        return "blocked_on_socket", "is blocked on a socket"
+    if stack.sleep == "timer":
+        return "rank_sleeping", "sleeps"
+    return "rank_stuck", "stands still"
+
+
+CAUSES = {
+    "blocked_on_lock": Cause(
+        "job",
+        "It waits for a lock, queue or event that nothing releases: a deadlock, a thread that "
+        "died, or a lock that was held when a worker was forked.",
+        f"Read the code at that line, and find what should release it. {_RESTART}",
+    ),
+    "blocked_in_loader": Cause(
+        "job",
+        "Its data loader hands over no batch, and its workers do not work.",
+        "Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. "
+        "If it stops only with workers, start them with `multiprocessing_context='spawn'`.",
+    ),
+    "blocked_on_file": Cause(
+        "storage",
+        "A call on a file does not return, so the disk or the file server has probably stopped "
+        "answering.",
+        "Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that "
+        "mount. The job goes on by itself if the storage comes back.",
+    ),
+    "blocked_on_socket": Cause(
+        "job",
+        "It waits, with no timeout, for a service that sends nothing: a logger, a data store or a "
+        "download.",
+        f"Check the service that the line calls, and give the call a timeout. {_RESTART}",
+    ),
+    "blocked_on_process": Cause(
+        "job",
+        "It waits for another process, which is idle itself, or for a pipe that nobody reads or "
+        "writes.",
+        "See what that process waits for: input, a password, or a reader for its output. Ending it "
+        "may let the job go on.",
+    ),
+    "rank_sleeping": Cause(
+        "job",
+        "It sleeps, or polls for something that has not come.",
+        "Read the code at that line for what it waits for. If that will not come, restart the job.",
+    ),
+    "rank_stopped": Cause(
+        "unknown",
+        "Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a "
+        "`breakpoint()` left in the code.",
+        "Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.",
+    ),
+    "rank_left": Cause(
+        "job",
+        "The rank has left its training loop before the others: it had fewer batches, stopped "
+        "early by itself, or raised an exception.",
+        "Read the last lines that it wrote. Give every rank the same number of batches "
+        "(`drop_last`, or DDP's `join()`), and make them all decide together when to stop.",
+    ),
+    "endless_loop": Cause(
+        "job",
+        "The rank runs Python in one function, and uses neither GPU nor disk: probably an endless "
+        "loop, or else a very long computation.",
+        "Read the loop at that line. If it cannot end, restart the job.",
+    ),
+}
+# What can block a process; a rule lists these among its causes.
+BLOCKAGES = tuple(code for code in CAUSES if code not in ("rank_left", "endless_loop"))

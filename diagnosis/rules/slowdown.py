@@ -1,0 +1,160 @@
+"""A job's steps take longer than they used to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuwhy.diagnosis.history import signs
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.progress import Slowdown
+from gpuwhy.diagnosis.history.view import View, culprits_of
+from gpuwhy.diagnosis.rules.hotspots import Profile, groups, is_coming, profile, sentence
+from gpuwhy.diagnosis.rules.lines import why_unread
+from gpuwhy.diagnosis.rules.rule import Cause, Rule
+from gpuwhy.model.findings import Finding
+from gpuwhy.text import capitalized, duration
+
+_DAY = 24 * 3600
+
+
+def job_slowdown(view: View) -> Iterator[Finding]:
+    for job in view.jobs:
+        if (slowdown := job.progress.slowdown) is None or job.job.on_demand or is_coming(view, job):
+            continue
+        finding = Finding(
+            "job_slowdown",
+            "warning",
+            capitalized(_steps(view, slowdown)),
+            (_cost(view, job, slowdown),),
+            "slower_steps",
+            job.job.job_id,
+            affected_gpus=job.job.gpus,
+            pids=tuple(worker.pid for worker in job.job.workers),
+            lost_share=1 - slowdown.before / slowdown.now,
+        )
+        yield _explained(finding, job, profile(view, job))
+
+
+def with_step_time(view: View, finding: Finding) -> Finding:
+    """A known cause of a slowdown takes its figures."""
+    job = view.tracks.get(finding.job_id)
+    if not job or not job.running or finding.lost_share == 1:
+        return finding
+    if slowdown := job.progress.slowdown:
+        evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
+        return replace(finding, evidence=evidence, lost_share=1 - slowdown.before / slowdown.now)
+    if seconds := job.progress.step_seconds:
+        return replace(finding, evidence=(*finding.evidence, f"a step takes {_seconds(seconds)}"))
+    return finding
+
+
+def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Finding:
+    if not found or not found.readable:
+        stacks = [stack for own in found.stacks.values() for stack in own] if found else []
+        return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
+    if not found.hotspots:
+        cause, where = (
+            "slower_on_gpu",
+            "its GPUs" if job.job.size == 1 else "their GPUs or for one another",
+        )
+        if not job.all_ranks_local:
+            cause, where = "slower_elsewhere", "their GPUs or for other nodes"
+        who = "It waits" if job.job.size == 1 else "Its ranks on this node wait"
+        return replace(finding, cause=cause, summary=f"{finding.summary}. {who} for {where}")
+    spot = (found.odd or found.hotspots)[0]
+    slow = [other.worker for other in found.odd if other.location == spot.location]
+    cause = "slow_rank" if slow else "slower_code"
+    if signs.in_loader(spot.stack) or spot.stack.sleep == "file":
+        cause = "slower_input"
+    others = "; the others wait for it" if slow else ""
+    return replace(
+        finding,
+        summary=f"{finding.summary}. {capitalized(sentence(found, spot))}{others}",
+        cause=cause,
+        culprits=culprits_of(slow),
+        pids=(spot.worker.pid,),
+        location=spot.location,
+        stacks=groups(found, spot),
+    )
+
+
+def _steps(view: View, slowdown: Slowdown) -> str:
+    ago = view.now - slowdown.since
+    hours, minutes = divmod(int((view.snapshot.wall_time - ago) % _DAY // 60), 60)
+    now, before = _seconds(slowdown.now), _seconds(slowdown.before)
+    return f"steps take {now}, up from {before} since {hours:02}:{minutes:02} UTC"
+
+
+def _cost(view: View, job: JobTrack, slowdown: Slowdown) -> str:
+    """Only the time that its usual pace would have saved is lost."""
+    lasted = view.now - slowdown.since
+    gpus = len(job.job.gpus) * job.job.size / max(len(job.job.workers), 1)  # on all its nodes
+    hours = gpus * lasted * (1 - slowdown.before / slowdown.now) / 3600
+    return f"{hours:.2f} GPU-hours lost in the {duration(lasted)} since"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.{2 if seconds < 10 else 3}g} s" if seconds < 120 else duration(seconds)
+
+
+RULES = (
+    Rule(
+        job_slowdown,
+        order=115,
+        title="A job has slowed down",
+        severities=("warning",),
+        raised_when="Step time has stayed a quarter or more above the job's own usual for 2 "
+        "windows. Says where the time goes.",
+        quiet_when="Warm-up, evaluation, a checkpoint, a new epoch. A known cause hides it, and "
+        "takes its figures.",
+        causes=(
+            "slow_rank",
+            "slower_input",
+            "slower_code",
+            "slower_on_gpu",
+            "slower_elsewhere",
+            "slower_steps",
+        ),
+    ),
+)
+
+CAUSES = {
+    "slow_rank": Cause(
+        "job",
+        "One rank spends time on the host that the others do not, and a step ends only when every "
+        "rank has finished it.",
+        "Read the code at that line, and see what this rank has that the others lack: larger "
+        "samples, extra logging, a slower shard.",
+    ),
+    "slower_input": Cause(
+        "job",
+        "The job waits for its input: the data has become costlier to prepare, or the storage "
+        "slower.",
+        "See what changed at that time: a new shard, a cold cache, another job on the same "
+        "storage. More loader workers or a local copy of the data may help.",
+    ),
+    "slower_code": Cause(
+        "job",
+        "Much of each step goes to the job's own code on the CPU, probably more than before.",
+        "Read the code at that line for something that grows with the run, such as a list of past "
+        "results, or that a schedule turned on.",
+    ),
+    "slower_on_gpu": Cause(
+        "unknown",
+        "The time goes to work on the GPU or to the exchange between ranks, and nothing is seen to "
+        "slow either.",
+        "See whether the job has moved on to longer sequences or larger batches, and whether "
+        "`nvidia-smi` shows another process on its GPUs.",
+    ),
+    "slower_elsewhere": Cause(
+        "unknown",
+        "No rank on this node is busy on the host, so probably a rank on another node or the "
+        "network sets the pace.",
+        "Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on "
+        "its node.",
+    ),
+    "slower_steps": Cause(
+        "unknown",
+        "Nothing that the agent can see explains it.",
+        "`sudo py-spy top --nonblocking --pid PID` shows where a Python job's time goes.",
+    ),
+}

@@ -1,0 +1,94 @@
+"""A scene whose ranks have stacks, given only when the diagnosis asks, as the collector does."""
+
+from dataclasses import replace
+
+from gpuwhy.model.stacks import Frame, JobStacks, ProcessStack
+from tests.diagnosis.scene import Scene
+
+_LIB = "/opt/env/lib/python3.12"
+
+
+def own(function, line, file="train.py"):
+    return Frame(f"/home/ada/project/{file}", line, function)
+
+
+def torch(file, function):
+    return Frame(f"{_LIB}/site-packages/torch/{file}", 100, function)
+
+
+def stdlib(file, function):
+    return Frame(f"{_LIB}/{file}", 200, function)
+
+
+def at(*frames, **fields):
+    fields = {"state": "S", **fields}
+    return ProcessStack(0, 0, (*frames, own("<module>", 200)), **fields)
+
+
+def calling(name, line):
+    return at(torch("distributed/distributed_c10d.py", name), own("main", line), sleep="lock")
+
+
+BACKWARD = at(torch("autograd/graph.py", "_engine_run_backward"), own("main", 50), sleep="lock")
+ITEM = at(own("main", 52), state="R")  # in loss.item(), spinning
+TO_DEVICE = at(own("main", 44), state="R")
+QUEUE = at(
+    stdlib("threading.py", "wait"),
+    stdlib("queue.py", "get"),
+    own("upload", 9),
+    own("main", 60),
+    sleep="lock",
+)
+LOCK = at(own("cached", 88, "data.py"), own("main", 41), sleep="lock")
+SLEEP = at(own("pause", 20), own("main", 61), sleep="timer")
+LOADER = at(
+    stdlib("selectors.py", "select"),
+    torch("utils/data/dataloader.py", "_try_get_data"),
+    own("main", 40),
+    sleep="poll",
+)
+IDLE_WORKER = ProcessStack(
+    0,
+    0,
+    (stdlib("selectors.py", "select"), torch("utils/data/_utils/worker.py", "_worker_loop")),
+    state="S",
+    sleep="poll",
+)
+
+
+def worker_at(frame, **fields):
+    frames = (frame, torch("utils/data/_utils/fetch.py", "fetch"))
+    return ProcessStack(0, 0, frames, **{"state": "S", **fields})
+
+
+class StackScene(Scene):
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        self.standing, self.children, self.looks, self.profiles = {}, {}, {}, {}
+        self.asked = 0
+
+    def stand(self, ranks, *stacks, children=(), **rates):
+        """With several stacks, a rank goes round them. `rates` are its counters', a second."""
+        for rank in ranks:
+            self.standing[rank] = stacks, rates
+            self.children[rank] = children
+        return self
+
+    def snapshot(self):
+        for request in self.diagnosis.stack_requests if self.diagnosis else ():
+            answers = self.profiles if request.profile_seconds else self.looks
+            last = answers.get(request.job_id)
+            if request.job_id in self.jobs and not (last and last.time >= request.due):
+                self.asked += 1
+                answers[request.job_id] = JobStacks(self.time, tuple(self._answer(request)))
+        return replace(super().snapshot(), stacks=dict(self.looks), profiles=dict(self.profiles))
+
+    def _answer(self, request):
+        for worker in self.jobs[request.job_id].workers:
+            stacks, rates = self.standing.get(worker.rank, ((ITEM,), {}))
+            counters = {name: rate * self.time for name, rate in rates.items()}
+            for stack in stacks if request.profile_seconds else [stacks[self.asked % len(stacks)]]:
+                yield replace(stack, pid=worker.pid, worker=worker.pid, **counters)
+            if worker.pid in request.children_of:
+                for number, child in enumerate(self.children.get(worker.rank, ())):
+                    yield replace(child, pid=worker.pid * 100 + number, worker=worker.pid)

@@ -1,0 +1,344 @@
+"""Hangs, stragglers and stuck jobs, told by their stacks."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuwhy.diagnosis.catalogue import CAUSES
+from gpuwhy.model.jobs import Worker
+from gpuwhy.model.stacks import ProcessStack
+from tests.diagnosis.scene import horovod, timeout, words
+from tests.diagnosis.stacks import (
+    BACKWARD,
+    IDLE_WORKER,
+    ITEM,
+    LOADER,
+    LOCK,
+    QUEUE,
+    SLEEP,
+    TO_DEVICE,
+    StackScene,
+    at,
+    calling,
+    own,
+    stdlib,
+    torch,
+    worker_at,
+)
+from tests.rig.cards import EXCHANGING, H100, SPINNING, TRAINING, WAITING
+
+SOCKET = at(stdlib("socket.py", "readinto"), own("report", 70), sleep="socket")
+NFS = at(
+    own("read_shard", 12, "data.py"),
+    state="D",
+    sleep="file",
+    file="/data/a.tar",
+    mount="/data (nfs4)",
+)
+SUBPROCESS = at(stdlib("subprocess.py", "_try_wait"), own("sync", 30), sleep="child")
+LOOP = at(own("find_sample", 77), own("main", 43), state="R", holds_gil=True)
+EXITING = ProcessStack(0, 0, (stdlib("threading.py", "_shutdown"),), state="S", sleep="lock")
+SAVING = at(torch("serialization.py", "save"), own("checkpoint", 81), state="R")
+PROMPT = at(stdlib("pdb.py", "interaction"), own("main", 45), sleep="terminal")
+ACCEPTING = at(stdlib("socketserver.py", "serve_forever"), own("main", 99), sleep="poll")
+
+
+def training(count=4, gpus=None, steps=1, **job):
+    scene = StackScene(H100, count).job(gpus, **job).steps(steps)
+    return scene.load(scene.all, TRAINING).run(3)
+
+
+def stopped(backend="nccl", count=4, **options):
+    """Every rank but 1 waits."""
+    scene = training(
+        1 if backend == "shared" else count, [0] * count if backend == "shared" else None, **options
+    )
+    others = [rank for rank in range(count) if rank != 1]
+    scene.steps(None).load(scene.all, WAITING)
+    if backend == "gloo":
+        return scene.stand(others, BACKWARD)
+    for rank in others:
+        scene.rank(rank, cpu_cores=1.0)
+    if backend == "mpi":
+        return scene.stand(others, replace(ITEM, uses_mpi=True), cpu_seconds=1)
+    scene.load([0] if backend == "shared" else others, SPINNING)
+    return scene.stand(others, ITEM, cpu_seconds=1).stand([0], TO_DEVICE, cpu_seconds=1)
+
+
+every_backend = pytest.mark.parametrize("backend", ["nccl", "gloo", "shared", "mpi"])
+
+
+@every_backend
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize(
+    ("stack", "cause", "place", "says"),
+    [
+        (QUEUE, "blocked_on_lock", "train.py:9", "a queue"),
+        (LOCK, "blocked_on_lock", "data.py:88", "a lock"),
+        (LOADER, "blocked_in_loader", "train.py:40", "data loader"),
+        (NFS, "blocked_on_file", "data.py:12", "/data/a.tar on /data (nfs4)"),
+        (SOCKET, "blocked_on_socket", "train.py:70", "a socket"),
+        (SUBPROCESS, "blocked_on_process", "train.py:30", "subprocess"),
+        (SLEEP, "rank_sleeping", "train.py:20", "sleeps"),
+        (replace(ITEM, state="T"), "rank_stopped", "train.py:52", "stopped"),
+        (PROMPT, "rank_stopped", "train.py:45", "debugger"),
+        (EXITING, "rank_left", None, "exiting"),
+    ],
+)
+def test_a_hang_names_the_rank_its_line_and_its_cause(backend, count, stack, cause, place, says):
+    scene = stopped(backend, count).stand([1], stack)
+    scene.rank(1, in_disk_wait=stack is NFS)
+    finding = scene.raises_only("collective_hang", 2.5)
+    assert (finding.ranks, finding.cause) == ([1], cause)
+    assert (finding.location and finding.location.place) == place
+    assert says in finding.summary and f"{count - 1} rank" in finding.summary
+    assert (finding.stacks[0].ranks, finding.stacks[0].waiting) == ((1,), False)
+    assert all(group.waiting for group in finding.stacks[1:])
+    assert len(scene.diagnosis.jobs[0].waiting) == count - 1
+    scene.load(scene.all, TRAINING).steps(1).clears()
+
+
+def test_a_deadlock_in_a_loaders_worker_is_named_within_a_window():
+    stuck = worker_at(own("__getitem__", 88, "data.py"), sleep="lock")
+    scene = stopped(count=8).stand([1], LOADER, children=(IDLE_WORKER, stuck, IDLE_WORKER))
+    finding = scene.raises_only("collective_hang", 1)
+    assert finding.summary.endswith(
+        "7 ranks wait for rank 1, which has a data-loader worker that is blocked on a lock "
+        "in data.py:88 (`__getitem__`)"
+    )
+    assert CAUSES[finding.cause].blame == "job"
+    assert [group.pids for group in finding.stacks[:2]] == [(100101,), (1001,)]
+
+
+@every_backend
+def test_a_heartbeat_hides_no_hang_and_none_needs_a_log(backend):
+    scene = stopped(backend, steps=None).stand([1], QUEUE)
+    scene.chatty.add("train")
+    assert scene.raises_only("collective_hang").ranks == [1]
+    assert stopped(backend, log=False).stand([1], QUEUE).raises_only("collective_hang").ranks == [1]
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("stacks", "rates", "function", "overdue"),
+    [
+        ([LOOP], {"cpu_seconds": 1}, "find_sample", "endless_loop"),
+        ([SAVING], {"io_bytes": 1e8}, "checkpoint", "rank_overdue"),
+        ([at(own("checkpoint", 83), state="D", sleep="flush")], {}, "checkpoint", "rank_overdue"),
+        ([SOCKET], {"wakeups": 50}, "report", "rank_overdue"),
+        ([replace(QUEUE, others_run=True)], {}, "upload", "rank_overdue"),
+    ],
+)
+def test_a_rank_that_works_is_a_straggler_with_its_function(
+    backend, stacks, rates, function, overdue
+):
+    scene = stopped(backend).stand([1], *stacks, **rates)
+    scene.rank(1, cpu_cores=rates.get("cpu_seconds", 0))
+    finding = scene.raises_only("straggler", 19)
+    assert (finding.ranks, finding.location.function) == ([1], function)
+    assert scene.raises_only("collective_hang", 2).cause == overdue
+
+
+def test_an_evaluating_rank_is_named_with_its_task():
+    forward = [
+        at(own("forward", line, "model.py"), own("evaluate", 90), own("main", 62), state="R")
+        for line in (5, 6, 7)
+    ]
+    scene = stopped().load([1], TRAINING, nvlink=0).stand([1], *forward)
+    assert (
+        "model.py" in (summary := scene.raises_only("straggler").summary)
+        and "`evaluate`" in summary
+    )
+
+
+@pytest.mark.parametrize(
+    ("backend", "count"), [("nccl", 2), ("nccl", 4), ("gloo", 2), ("gloo", 4), ("shared", 3)]
+)
+@pytest.mark.parametrize("call", ["recv", "barrier"])
+def test_mismatched_calls_give_both_lines(backend, count, call):
+    scene = stopped(backend, count).stand([1], calling(call, 33))
+    if backend == "nccl":
+        scene.load([1], SPINNING)
+    finding = scene.raises_only("collective_hang")
+    assert (finding.ranks, finding.cause, finding.location.line) == ([1], "mismatched_calls", 33)
+    assert f"`{call}` at train.py:33" in finding.summary and finding.summary.count("train.py:") == 2
+
+
+def test_two_ranks_in_two_collectives_have_no_culprit():
+    scene = (
+        stopped("gloo", 2).stand([0], calling("barrier", 30)).stand([1], calling("broadcast", 35))
+    )
+    finding = scene.raises_only("collective_hang")
+    assert (finding.ranks, finding.cause) == ([], "mismatched_calls")
+    assert "train.py:30" in finding.summary and "train.py:35" in finding.summary
+
+
+@pytest.mark.parametrize(("world", "cause"), [(4, "all_waiting"), (16, "remote_rank")])
+def test_a_victim_on_a_line_of_its_own_is_not_blamed(world, cause):
+    scene = stopped(world_size=world).load([1], SPINNING).stand([1], ITEM)
+    finding = scene.raises_only("collective_hang")
+    assert (finding.ranks, finding.cause, finding.location) == ([], cause, None)
+
+
+def test_a_node_with_only_the_culprit_names_it():
+    scene = training(1, world_size=4, first_rank=3).steps(None).load([0], WAITING).stand([3], QUEUE)
+    finding = scene.raises_only("collective_hang", 5)
+    assert (finding.ranks, finding.location.line) == ([3], 9)
+
+
+def test_ranks_that_are_all_on_a_dead_mount():
+    scene = training().steps(None).load(range(4), WAITING).stand(range(4), NFS)
+    finding = scene.raises_only("collective_hang", 5)
+    assert (finding.ranks, CAUSES[finding.cause].blame) == ([0, 1, 2, 3], "storage")
+
+
+@pytest.mark.parametrize("stack", [replace(ITEM, state="T"), EXITING])
+def test_ranks_that_are_all_suspended_or_ending_are_no_hang(stack):
+    training().steps(None).load(range(4), WAITING).stand(range(4), stack).stays_quiet(15)
+
+
+@every_backend
+def test_a_pause_that_it_came_back_from_is_no_hang_but_a_longer_one_or_another_line_is(backend):
+    scene = stopped(backend).stand([1], SLEEP)
+    paused = dict(scene.readings)
+
+    def pause(windows):
+        scene.load(scene.all, TRAINING).steps(1).run(4).steps(None)
+        scene.readings, scene.raised = dict(paused), []
+        return {finding.code for finding in scene.run(windows).raised}
+
+    scene.run(4)
+    assert pause(5) == set()
+    assert pause(12) == {"collective_hang"}
+    scene.stand([1], QUEUE)
+    assert pause(2) == {"collective_hang"}
+
+
+def test_a_job_that_steps_every_five_minutes_is_not_hung_after_two():
+    scene = training(steps=300).run(40).steps(None).load(range(4), SPINNING).load([1], WAITING)
+    scene.stand([1], SLEEP).stays_quiet(8)
+    assert scene.raises_only("collective_hang", 14).ranks == [1]
+
+
+def test_tiny_kernels_whose_stacks_move_are_no_hang():
+    scene = StackScene(H100, 2).job(log=False).load([0, 1], SPINNING)
+    scene.stand([0, 1], ITEM, TO_DEVICE, BACKWARD).stays_quiet(25)
+
+
+def test_nodes_that_come_late_at_the_start_are_no_hang():
+    scene = StackScene(H100, 2).job(world_size=16).load([0, 1], WAITING)
+    scene.stand([0, 1], calling("init_process_group", 10)).stays_quiet(15)
+
+
+def test_a_server_under_any_name_is_no_hang_and_is_not_starved():
+    scene = StackScene(H100, 4).job().load(range(4), TRAINING).run(3).load(range(4), SPINNING)
+    scene.load([0], WAITING).stand([0], ACCEPTING).stand(
+        [1, 2, 3], calling("broadcast", 95)
+    ).stays_quiet(25)
+    for ranks, job in (([0, 1], {}), ([0], {"listens": True})):
+        scene = StackScene(H100, len(ranks)).job(**job).stand([0], SLEEP if job else ACCEPTING)
+        for _ in range(20):
+            scene.load(ranks, TRAINING).run(0).load(ranks, WAITING).stays_quiet(0.3)
+
+
+@pytest.mark.parametrize("load", [TRAINING, WAITING])
+def test_a_job_that_prints_its_steps_is_never_sampled(load):
+    scene = training().load(range(4), load).run(30)
+    assert scene.asked == 0
+
+
+def test_a_long_hang_is_sampled_ever_more_rarely():
+    scene = stopped().stand([1], QUEUE).run(30)
+    before = scene.asked
+    assert scene.run(20).asked - before <= 10 and scene.alarms() == ["collective_hang"]
+
+
+@pytest.mark.parametrize(
+    ("unread", "says"),
+    [
+        ("no_permission", "CAP_SYS_PTRACE"),
+        ("not_python", "gdb -p 1001"),
+        ("too_new", "upgrade py-spy"),
+    ],
+)
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_without_a_stack_the_finding_says_what_would_get_the_line(backend, unread, says):
+    scene = stopped(backend).stand(range(4), ProcessStack(0, 0, unread=unread, state="S"))
+    finding = scene.raises_only("collective_hang", 4.5)
+    assert finding.ranks == ([1] if backend == "nccl" else [])
+    assert finding.location is None and says.replace("1001", "100") in words(finding)
+
+
+def test_a_checkpoint_is_not_communication():
+    scene = stopped("shared", 3).load([0], EXCHANGING).stand([1], SAVING, io_bytes=1e9)
+    scene.stays_quiet(15)
+    silent = stopped("shared", 3, steps=None).load([0], EXCHANGING).stand([1], SAVING)
+    silent.stays_quiet(15)
+    assert silent.stand([1], ITEM).run(30).alarms() == ["communication_bound"]
+
+
+@every_backend
+def test_the_timeout_keeps_the_rank_and_the_line_of_the_hang(backend):
+    scene = stopped(backend).stand([1], QUEUE).run(4)
+    scene.say(timeout(0))
+    scene.run(0.2).jobs.clear()
+    finding = scene.raises_only("collective_stall")
+    assert (finding.ranks, finding.location.line) == ([1], 9) and "train.py:9" in finding.summary
+
+
+def test_a_horovod_warning_says_in_which_function_the_missing_rank_works():
+    scene = (
+        stopped("gloo").load([1], TRAINING).stand([1], at(own("evaluate", 90), state="R")).run(2)
+    )
+    scene.say(horovod(1))
+    finding = scene.run(1).finding("collective_stall")
+    assert (finding.severity, finding.location.function) == ("warning", "evaluate")
+
+
+def alone(stack, steps=1, **job):
+    workers = (Worker(1000, None, (0,), 2**30, 0.0, 0.0, 0.0),)
+    scene = training(1, steps=steps, workers=workers, launcher="process", **job)
+    return scene.steps(None).load([0], WAITING).stand([None], stack)
+
+
+@pytest.mark.parametrize(
+    ("stack", "cause"),
+    [
+        (QUEUE, "blocked_on_lock"),
+        (LOCK, "blocked_on_lock"),
+        (NFS, "blocked_on_file"),
+        (EXITING, "stuck_at_exit"),
+    ],
+)
+def test_a_single_process_that_stands_is_stuck_after_four_windows(stack, cause):
+    scene = alone(stack)
+    scene.stays_quiet(3.5)
+    finding = scene.raises_only("job_stuck", 1)
+    assert finding.cause == cause and finding.stacks[0].frames == stack.frames
+    scene.load([0], TRAINING).steps(1).clears()
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        lambda: alone(PROMPT),
+        lambda: alone(QUEUE, on_demand=True),
+        lambda: alone(QUEUE, steps=None, listens=True),
+        lambda: alone(ACCEPTING, steps=None),
+        lambda: alone(SAVING).stand([None], SAVING, io_bytes=1e8),
+        lambda: alone(LOOP).stand([None], LOOP, cpu_seconds=1),
+        lambda: StackScene(H100, 1).job().load([0], WAITING).stand([0], QUEUE),
+    ],
+)
+def test_prompts_notebooks_servers_work_and_a_job_that_never_computed_are_not_stuck(scene):
+    scene().stays_quiet(15)
+
+
+def test_a_trainer_with_a_port_open_can_be_stuck():
+    assert alone(QUEUE, listens=True).raises_only("job_stuck", 5).location.line == 9
+
+
+def test_a_single_process_that_came_back_from_that_line_is_not_stuck():
+    scene = alone(SLEEP).run(6).load([0], TRAINING).steps(1).run(4)
+    scene.raised = []
+    scene.steps(None).load([0], WAITING).stays_quiet(7)

@@ -1,0 +1,117 @@
+"""Where a slow job's time goes."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.diagnosis.scene import Scene, words
+from tests.diagnosis.stacks import (
+    BACKWARD,
+    IDLE_WORKER,
+    ITEM,
+    LOADER,
+    StackScene,
+    at,
+    own,
+    worker_at,
+)
+from tests.rig.cards import EXCHANGING, H100, RTX4090, TRAINING, WAITING
+
+AUGMENT = at(own("blur", 31, "augment.py"), own("main", 42), state="R", holds_gil=True)
+RESIZE = worker_at(own("resize", 17, "data.py"), state="R")
+
+
+def slowed(count=4, card=H100, scene=StackScene, **job):
+    scene = scene(card, count).job(**job).steps(0.5)
+    return scene.load(scene.all, TRAINING).run(8).steps(1.9)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize("waiting", [ITEM, BACKWARD])
+def test_the_slow_rank_its_function_and_its_share(count, waiting):
+    scene = (
+        slowed(count)
+        .stand(range(count), waiting)
+        .stand([1], replace(AUGMENT, count=17), replace(waiting, count=8))
+    )
+    finding = scene.raises_only("job_slowdown")
+    assert (finding.ranks, finding.cause, finding.location.place) == (
+        [1],
+        "slow_rank",
+        "augment.py:31",
+    )
+    assert "up from 0.5 s since" in finding.summary
+    assert finding.summary.endswith(
+        "Rank 1 spends 68% of its time in augment.py:31 (`blur`); the others wait for it"
+    )
+    assert [group.waiting for group in finding.stacks] == [False, True]
+    scene.steps(0.5).clears(6)
+
+
+def test_native_code_is_told_from_a_wait_by_the_ranks_gpu():
+    scene = slowed().stand([1], replace(AUGMENT, holds_gil=False)).load([1], TRAINING, util=50)
+    assert scene.raises_only("job_slowdown").ranks == [1]
+
+
+def test_ranks_that_are_all_slow_alike_have_no_culprit():
+    finding = slowed().stand(range(4), AUGMENT, ITEM).raises_only("job_slowdown")
+    assert (finding.ranks, finding.cause, finding.location.line) == ([], "slower_code", 31)
+    assert "Each rank spends 50%" in finding.summary
+
+
+@pytest.mark.parametrize(("world", "cause"), [(4, "slower_on_gpu"), (16, "slower_elsewhere")])
+def test_ranks_that_only_wait_are_not_blamed(world, cause):
+    finding = slowed(world_size=world).stand([2], BACKWARD).raises_only("job_slowdown")
+    assert (finding.ranks, finding.cause, finding.location) == ([], cause, None)
+
+
+def test_it_follows_a_loader_into_its_workers():
+    scene = slowed(1).stand([0], LOADER, ITEM, children=(IDLE_WORKER, RESIZE))
+    finding = scene.raises_only("job_slowdown")
+    assert (finding.cause, finding.location.place) == ("slower_input", "data.py:17")
+
+
+def test_without_stacks_it_still_comes():
+    finding = slowed(scene=Scene).raises_only("job_slowdown")
+    assert "stacks.enabled" in words(finding) and finding.location is None
+
+
+def test_heat_hides_it_and_takes_its_figures():
+    scene = slowed(card=RTX4090).load([2], TRAINING, power=0.19, clock=0.12, reasons=0x20).run(5)
+    assert scene.alarms() == ["thermal_throttle"]
+    assert "up from 0.5 s" in words(scene.finding("thermal_throttle"))
+
+
+def test_only_the_time_that_is_really_lost_is_counted():
+    scene = slowed().run(6)
+    before = scene.diagnosis.totals
+    after = scene.run(10).diagnosis.totals
+    spent = after.gpu_seconds["job_slowdown"] - before.gpu_seconds["job_slowdown"]
+    lost = after.lost_gpu_seconds["job_slowdown"] - before.lost_gpu_seconds["job_slowdown"]
+    assert spent == pytest.approx(4 * 300) and lost == pytest.approx(spent * (1 - 0.5 / 1.9), 0.05)
+
+
+def test_a_job_that_stays_slow_is_profiled_ever_more_rarely():
+    assert slowed().stand([1], AUGMENT).run(400).asked <= 12
+
+
+def test_a_starved_job_gains_its_function_and_share():
+    scene = (
+        StackScene(H100, 1)
+        .job()
+        .steps(3)
+        .stand([0], replace(LOADER, count=3), ITEM, children=(RESIZE,))
+    )
+    for _ in range(16):
+        scene.load([0], TRAINING).run(0).load([0], WAITING).run(0.25)
+    finding = scene.finding("input_starved")
+    assert finding.location.place == "data.py:17" and "75% of its time" in words(finding)
+    assert "a step takes" in words(finding)
+
+
+def test_an_exchange_gains_its_line_and_share():
+    scene = StackScene(H100, 2).job().steps(2).load([0, 1], EXCHANGING, nvlink=1e9)
+    finding = scene.stand([0, 1], replace(BACKWARD, count=4), AUGMENT).raises_only(
+        "communication_bound"
+    )
+    assert finding.location.line == 50 and "80% of a step" in words(finding)

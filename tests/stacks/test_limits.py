@@ -1,0 +1,93 @@
+"""py-spy is kept within limits, and its failures are told apart."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from gpuwhy.collectors.stacks import pyspy
+from gpuwhy.collectors.stacks.process import read_process
+from tests.rig.agent import until
+from tests.stacks.support import marked, ranks
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+
+def reason(monkeypatch, tmp_path, script):
+    (tmp_path / "py-spy").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "py-spy").chmod(0o755)
+    monkeypatch.setattr(pyspy.sysconfig, "get_path", lambda _: str(tmp_path))
+    with pytest.raises(pyspy.Unreadable) as caught:
+        pyspy.dump(1)
+    return caught.value.reason
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("echo 'Error: Unsupported version of Python: 3.19.0' >&2", "too_new"),
+        ("echo 'Permission Denied: Try running again' >&2", "no_permission"),
+        ("echo '[{\"frames\": 3}]'", "failed"),
+        ("exec yes", "failed"),
+        ("exec sleep 60", "failed"),
+    ],
+)
+def test_whatever_it_does_there_is_a_reason(monkeypatch, tmp_path, script, expected):
+    monkeypatch.setattr(pyspy, "TIMEOUT_SECONDS", 1)
+    assert reason(monkeypatch, tmp_path, script) == expected
+
+
+def test_it_is_limited_and_neither_pauses_nor_reads_variables(monkeypatch, tmp_path):
+    reason(
+        monkeypatch, tmp_path, f'echo "$@" $(ulimit -d) $(ulimit -t) $(ulimit -f) > {tmp_path}/seen'
+    )
+    seen = (tmp_path / "seen").read_text().split()
+    assert "--nonblocking" in seen and "--locals" not in seen and "unlimited" not in seen
+
+
+def test_a_program_that_is_not_python_and_one_that_has_ended():
+    with subprocess.Popen(["sleep", "60"]) as process:
+        stack = until("it sleeps", lambda: (s := read_process("/proc", process.pid, 0)).sleep and s)
+        process.kill()
+    assert (stack.unread, stack.program, stack.sleep) == ("not_python", "sleep", "timer")
+    assert read_process("/proc", process.pid, 0) is None
+
+
+@as_root
+def test_a_process_in_pid_and_mount_namespaces_of_its_own():
+    container = [shutil.which("unshare"), "--pid", "--mount-proc", "--fork"]
+    if subprocess.run([*container, "true"], check=False).returncode:
+        pytest.skip("namespaces are not allowed here")
+    with ranks("empty_queue", wrapper=container) as (_, (outer,)):
+        (inner,) = until("it starts", psutil.Process(outer.pid).children)
+        stack = until(
+            "it stands", lambda: (s := read_process("/proc", inner.pid, 0)).sleep == "lock" and s
+        )
+    assert marked("empty_queue") in [frame.line for frame in stack.frames]
+
+
+@as_root
+@pytest.mark.parametrize(
+    ("capabilities", "expected"),
+    [("+sys_ptrace,+dac_read_search", "lock empty_queue"), ("+dac_read_search", "no_permission")],
+)
+def test_another_users_process_takes_the_services_capabilities(capabilities, expected):
+    look = (
+        "import sys; from gpuwhy.collectors.stacks.process import read_process as read\ns = "
+        "read('/proc', int(sys.argv[1]), 0); print(s.unread, s.sleep, *(f.function for f in "
+        "s.frames[2:3]))"
+    )
+    nobody = [
+        "setpriv",
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+        f"--inh-caps={capabilities}",
+        f"--ambient-caps={capabilities}",
+    ]
+    with ranks("empty_queue") as (_, (process,)):
+        command = [*nobody, sys.executable, "-c", look, str(process.pid)]
+        until(expected, lambda: subprocess.check_output(command, text=True).strip() == expected, 20)
