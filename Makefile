@@ -32,6 +32,7 @@ stack: $(READY) tools
 
 bench: $(DEV_READY)
 	$(BIN)/python -m benchmarks.cost
+	$(BIN)/python -m benchmarks.scan
 
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak

@@ -69,7 +69,7 @@ def tail_beside_grep() -> bool:
         command = ["grep", "-acF", "\n".join(GREP_PHRASES), log]
         subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True)
         grep = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        return measure.report("CPU s to tail 500 MiB, against grep -F", ours, grep, 4)
+        return measure.report("CPU s to tail 500 MiB, against grep -F", ours, grep, 2)
 
 
 def cost_at(scale: int) -> tuple[float, float, float]:

@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
 from gpuwhy.diagnosis.open_faults import OpenFaults
+from gpuwhy.diagnosis.rules.first_failure import is_undecided
 from gpuwhy.diagnosis.rules.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.stall import awaits_first_look
 from gpuwhy.model.faults import Sign
@@ -86,7 +87,7 @@ class Engine:
             self._totals(),
             warming_up,
             self._requests,
-            any(awaits_first_look(view, job) for job in view.jobs),
+            _has_unjudged_events(view),
             ended_signs=self._faults.ended,
         )
 
@@ -152,6 +153,14 @@ def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
     if restored.ends_at is not None:
         return view.now < restored.ends_at and (not still_holds or still_holds(view, restored))
     return warming_up or bool(still_holds and still_holds(view, restored))
+
+
+def _has_unjudged_events(view: View) -> bool:
+    return any(awaits_first_look(view, job) for job in view.jobs) or any(
+        is_undecided(view, journal.clues, view.tracks.get(journal.job_id))
+        for journal in view.journals.values()
+        if any(clue.is_fatal for clue in journal.clues.all)
+    )
 
 
 def _worker_pids(snapshot: Snapshot) -> list[int]:

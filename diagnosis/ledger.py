@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.deaths import Deaths
 from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey
 
 MAX_ACTIVE = 256
@@ -76,6 +77,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self._entries: dict[FindingKey, _Entry] = {}
+        self._deaths = Deaths()
         self.recent: deque[Finding] = deque(maxlen=RECENT_KEPT)
 
     @property
@@ -126,7 +128,9 @@ class Ledger:
                 current[key] = replace(heir, job_id=old.job_id, culprits=culprits)
             elif not heir and (entry.restored or now - entry.seen_at < linger):
                 lingering[key] = old
-        shown = _unhidden((lingering | current).values())
+        merged = self._deaths.merge((lingering | current).values(), current)
+        current = {finding.key: finding for finding in merged if finding.key in current}
+        shown = _unhidden(merged)
         kept = {f.key for f in sorted(shown, key=lambda f: -_gravity(f))[:MAX_ACTIVE]}
 
         cleared = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from gpuwhy.diagnosis.deaths import by_hardware, is_hardware_fault, with_deaths
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES
 from gpuwhy.model.events import Event
@@ -13,13 +14,19 @@ from gpuwhy.model.snapshot import Snapshot
 _ONE_JOB = "log"  # files that are scanned together are taken to be one job's
 
 
-def diagnose_events(events: Iterable[Event]) -> tuple[Finding, ...]:
-    """What these events mean, the first fault first."""
-    owned = tuple(replace(event, job_id=_ONE_JOB) for event in events)
-    findings = Engine(Settings()).step(Snapshot(0.0, 0.0, events=owned)).findings
-    order = list(dict.fromkeys(_code_of(event) for event in owned if event.kind != "notice"))
-    ordered = sorted(findings, key=lambda f: (f.severity == "info", order.index(f.code)))
-    return tuple(replace(finding, job_id="") for finding in ordered)
+def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple[Finding, ...]:
+    """What a whole log's events mean, the cause first. `finished`: it says that the job did."""
+    end = Event("notice", "python", "log_ended", detail="finished" if finished else "")
+    owned = tuple(replace(event, job_id=_ONE_JOB) for event in (*events, end))
+    findings = list(Engine(Settings()).step(Snapshot(0.0, 0.0, events=owned)).findings)
+    # With no node to say which GPUs the job had, a fault among its logs is taken to be on one.
+    if fault := next(filter(is_hardware_fault, findings), None):
+        findings[findings.index(fault)] = with_deaths(fault, list(filter(by_hardware, findings)))
+        findings = [finding for finding in findings if not by_hardware(finding)]
+    codes = (_code_of(event) for event in owned if event.kind in ("stall", "error"))
+    order = {code: at for at, code in enumerate(dict.fromkeys(["job_failed", *codes]))}
+    findings.sort(key=lambda f: (f.severity == "info", order.get(f.code, 1)))
+    return tuple(replace(finding, job_id="") for finding in findings)
 
 
 def _code_of(event: Event) -> str:

@@ -2,18 +2,14 @@
 
 import re
 
-from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats import prefixes
 from gpuwhy.collectors.log_formats.prefixes import Line
 from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, Context, Message, Rules
 
 rules = Rules()
 
-MAX_OPEN_TRACEBACKS = 64
-MAX_PREFIX_LENGTHS = 4
-
 # Stack frames: there can be any number of them.
-_FRAME = re.compile(r'frame #\d|File ".{1,300}", line \d|#\d{1,3} \S{1,200} from ', re.ASCII)
+_FRAME = re.compile(r'frame #\d|File ".{1,300}", line \d|#\d{1,3} \S{1,200} from |^│', re.ASCII)
 _ECHO = re.compile(
     "|".join(
         (
@@ -44,19 +40,14 @@ def _library_chatter(message: Message) -> tuple[()]:
     return ()
 
 
-@rules.on("Traceback (most", regex=r"Traceback \(most recent call last\):")
-def _traceback(message: Message) -> tuple[()]:
-    remember(message.context.tracebacks, message.writer, message.match.start(), MAX_OPEN_TRACEBACKS)
-    return ()
-
-
 def is_frame(context: Context, line: Line) -> bool:
     """Whether `line` is part of a stack trace, up to and including its exception."""
-    for length in list(dict.fromkeys(context.tracebacks.values()))[-MAX_PREFIX_LENGTHS:]:
+    expected = context.tracebacks.source_follows
+    for length in context.tracebacks.prefix_lengths if expected else ():
         writer = prefixes.writer(line, length)
-        if context.tracebacks.get(writer) == length:
+        if expected.get(writer) == length:
             if not line.text[length:].startswith("  "):
-                del context.tracebacks[writer]
+                del expected[writer]
             return True
     return bool(_FRAME.search(line.text, 0, MAX_PREFIX))
 

@@ -27,7 +27,12 @@ _DETAILS = {
         ("unspecified launch", "launch_failure"),
         ("invalid device ordinal", "no_such_device"),
     ),
+    "nccl_error": (("NVLink SHARP", "NVLS"),),
     "network_error": (
+        ("NET/OFI", "EFA_or_libfabric"),
+        ("ib_mlx5_log", "UCX_on_mlx5,_retries_exceeded"),
+        ("UCX ", "UCX"),
+        ("got completion with error", "RDMA_on_mlx5"),
         ("with error 12,", "RDMA_retries_exceeded"),
         ("status=12 ", "RDMA_retries_exceeded"),
         ("RETRY_EXC_ERR(12)", "RDMA_retries_exceeded"),
@@ -64,14 +69,16 @@ def fault(
 def _detail(code: EventCode, message: Message) -> str:
     start = message.match.start()
     text = message.line.text[start : start + 400]
+    if code in ("cuda_error", "nccl_error") and "nvls.cc:" in message.prefix:
+        return "NVLS"
     return next((name for phrase, name in _DETAILS.get(code, ()) if phrase in text), "")
 
 
 @rules.on(
-    "out of memory",
+    "ut of memory",
     "OOM when allocating",
     regex=r"(?:CUDA|HIP) out of memory\. Tried to allocate|Error: CUDA out of memory"
-    r"|OOM when allocating tensor with shape",
+    r"|OOM when allocating tensor with shape|RESOURCE_EXHAUSTED: Out of memory",
 )
 def _out_of_memory(message: Message) -> Iterator[Event]:
     return fault(message, "pytorch", "out_of_memory")
@@ -144,6 +151,22 @@ def _gloo_mesh(message: Message) -> Iterator[Event]:
 )
 def _store_lost(message: Message) -> Iterator[Event]:
     return fault(message, "pytorch", "peer_closed")
+
+
+@rules.on(
+    "ib_mlx5_log",
+    "UCX  ERROR",
+    regex=r"ib_mlx5_log\.c:\d{1,5} {1,4}(?:UCX  ERROR )?Transport retry count exceeded"
+    r"|UCX  ERROR .{0,200}?(?:Endpoint timeout|Destination is unreachable"
+    r"|ibv_\w{1,30}\(.{0,200}fail|(Connection reset by remote peer))",
+)
+def _ucx(message: Message) -> Iterator[Event]:
+    return fault(message, "ucx", "peer_closed" if message.match[1] else "network_error")
+
+
+@rules.on("got completion w", regex=r"mlx5: [\w.-]{1,100}: got completion with error")
+def _mlx5_completion(message: Message) -> Iterator[Event]:
+    return fault(message, "nccl", "network_error")
 
 
 @rules.on("mismatch between coll", regex=r"Detected mismatch between collectives on ranks\.")

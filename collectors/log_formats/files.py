@@ -9,7 +9,7 @@ import shlex
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from gpuwhy.errors import UserError
@@ -18,6 +18,12 @@ from gpuwhy.text import byte_size, printable
 STANDARD_INPUT = "-"
 BLOCK_SIZE = 256 * 1024
 MAX_UNPACKED = 2**30
+MAX_FOLDER_ENTRIES = 100_000
+
+_LOG_NAME = re.compile(
+    r"(?:\.(?:log|out|err|txt|stdout|stderr|[oe]\d+)|^(?:std(?:out|err)|dmesg|(?:log|rank)[\w-]*))"
+    r"(?:\.\d+)?(?:\.gz)?$"
+)
 
 _GZIP = b"\x1f\x8b"
 _MOST_COMPRESSION = 1032  # that gzip can reach
@@ -41,21 +47,49 @@ _LEAST_TEXT = 0.25
 _TEXT = re.compile(r"[^\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]{12,}|\A\ufffd{0,2}[\s -~\ufeff]+\Z")
 
 
-def check_readable(name: str) -> None:
-    """Raise UserError now, rather than after the files before it have been read."""
+def logs_named(names: Iterable[str]) -> list[str]:
+    """These files, and the logs in these folders. All are checked before any is read."""
+    files = [file for name in names for file in (_logs_in(name) if _is_folder(name) else [name])]
+    for name in files:
+        # Not by opening it: closing a named pipe again would end its writer.
+        if name != STANDARD_INPUT and not os.access(name, os.R_OK):
+            raise UserError(f"cannot read {printable(name)}: Permission denied")
+    return list(dict.fromkeys(files))
+
+
+def _is_folder(name: str) -> bool:
     if name == STANDARD_INPUT:
         if sys.stdin is None:
             raise UserError("standard input is closed")
-        return
+        return False
     try:
-        if stat.S_ISDIR(os.stat(name).st_mode):
-            example = printable(os.path.join(name, "*.log"))
-            raise UserError(f"{printable(name)} is a folder: name its files, such as {example}")
+        return stat.S_ISDIR(os.stat(name).st_mode)
     except OSError as error:
         raise UserError(f"cannot read {printable(name)}: {error.strerror}") from None
-    # Not by opening it: closing a named pipe again would end its writer.
-    if not os.access(name, os.R_OK):
-        raise UserError(f"cannot read {printable(name)}: Permission denied")
+
+
+def _logs_in(folder: str) -> list[str]:
+    """By their names: a run's folder also holds its code and its checkpoints."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"cannot read {printable(error.filename)}: {error.strerror}")
+
+    logs: list[str] = []
+    entries = 0
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (os.path.join(parent, name) for name in files if _LOG_NAME.search(name))
+        logs += filter(os.path.isfile, paths)
+        if (entries := entries + len(folders) + len(files)) > MAX_FOLDER_ENTRIES:
+            raise UserError(
+                f"{printable(folder)} holds over {MAX_FOLDER_ENTRIES:,} files: name a smaller one"
+            )
+    if not logs:
+        raise UserError(
+            f"{printable(folder)} holds no file named like a log (*.log, *.out, *.err, *.txt, "
+            "stderr, stdout): name the files to read"
+        )
+    return sorted(logs)
 
 
 class LogFile:

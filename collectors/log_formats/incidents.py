@@ -84,6 +84,11 @@ class Incidents:
         self._errors[code] = self._touch(episode, seconds)
         return episode.incident
 
+    def forget_errors(self, *codes: str) -> None:
+        """The job has survived them, so the next one is news."""
+        for code in codes:
+            self._errors.pop(code, None)
+
     def join_burst(self, key: str, seconds: float | None, *, continues: bool = False) -> str:
         """One kernel fault prints several lines within moments."""
         episode = self._bursts.get(key)

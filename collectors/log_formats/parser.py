@@ -1,19 +1,21 @@
 """Turns a log's bytes into events.
 
-One SIMD pass finds the lines that hold an anchor. Only those, and the lines shortly after
+A SIMD search finds the lines that hold an anchor. Only those, and the lines shortly after
 trouble, reach Python. Each decision depends on the bytes alone, never on how they were read.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from gpuwhy.collectors.log_formats import aftermath
+from gpuwhy.collectors.log_formats import aftermath, tracebacks
 from gpuwhy.collectors.log_formats.framing import Unframer, docker_pieces
 from gpuwhy.collectors.log_formats.incidents import Incidents
 from gpuwhy.collectors.log_formats.lines import LineCutter, line_end, line_start
 from gpuwhy.collectors.log_formats.prefixes import Line, split_writers
 from gpuwhy.collectors.log_formats.reader import Search, built_in_anchors, custom_rules, read_line
 from gpuwhy.collectors.log_formats.rules import Context, Rule
+from gpuwhy.collectors.log_formats.survival import Survival
+from gpuwhy.collectors.log_formats.traceback_state import Tracebacks
 from gpuwhy.model.events import Event, UserPattern
 
 # How far past trouble every line is read, for rows, tracebacks and echoes that have no anchor.
@@ -39,6 +41,7 @@ class LogParser:
         self._custom: Sequence[Rule] = ()
         if messages := tuple(one for one in patterns if one.kind != "progress"):
             self._custom_search, self._custom = custom_rules(messages)
+        self._survival = Survival()
         self._offset = 0
         self._aftermath_ends = 0
         self._counted_early = 0  # ordinary bytes of a line that `finish` has already seen
@@ -80,6 +83,10 @@ class LogParser:
         self._read(self._unframer.flush(), events)
         return events
 
+    def end(self) -> list[Event]:
+        """As `finish`, for a log to which nothing more will be added."""
+        return [*self.finish(), *tracebacks.unfinished(self._context)]
+
     def _scan(self, data: bytes, events: list[Event]) -> None:
         anchors = built_in_anchors(data) + docker_pieces(data)
         if self._custom_search:
@@ -88,7 +95,8 @@ class LogParser:
         context, position, next_anchor = self._context, 0, 0
         while position < len(data):
             start = position
-            if self._offset + position >= self._aftermath_ends and not self._unframer.pieces:
+            needed = self._unframer.pieces or self._survival.needed
+            if self._offset + position >= self._aftermath_ends and not needed:
                 next_anchor = bisect_left(anchors, position, next_anchor)
                 done = next_anchor == len(anchors)
                 start = len(data) if done else line_start(data, position, anchors[next_anchor])
@@ -128,11 +136,20 @@ class LogParser:
                 frame = after_trouble and aftermath.is_frame(context, line)
                 found, trouble = read_line(context, line, self._custom)
                 events += found
+                self._survival.note(found)
                 if trouble or frame:
                     any_trouble = after_trouble = True
-                elif not (after_trouble and aftermath.is_echo(line)):
+                    continue
+                if not (after_trouble and aftermath.is_echo(line)):
                     any_ordinary = True
+                if not found and self._survival.went_on(line.text):
+                    events.append(self._went_on())
         return any_trouble, any_ordinary and not any_trouble
+
+    def _went_on(self) -> Event:
+        context = self._context
+        self._incidents.forget_errors("out_of_memory", "peer_closed")
+        return Event("notice", "python", "went_on", file=context.file, line=context.line_number)
 
     def _count_ordinary(self, size: int) -> None:
         self._incidents.ordinary_bytes += max(0, size - self._counted_early)
@@ -142,4 +159,5 @@ class LogParser:
         context = self._context
         self._aftermath_ends = 0
         context.horovod = context.last_error_writer = None
-        context.tracebacks.clear()
+        context.exiting_rank = context.hung_task = None
+        context.tracebacks = Tracebacks()

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuwhy.model.events import SIGNALS
+
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = "|".join(_MONTHS)
 
@@ -17,6 +19,29 @@ _CTIME_AT_END = re.compile(r"[A-Z]\w\w [A-Z]\w\w [ \d]\d \d\d:\d\d:\d\d \d{4}", 
 _CTIME_LENGTH = 24
 _GLOBAL_RANK = re.compile(r"\[rank(\d{1,7})\]:", re.A)
 _GROUP_RANK = re.compile(r"\[(?:PG (?:ID )?(\d{1,7})[^\[\]]{0,200} )?Rank (\d{1,7})\]", re.A)
+# vLLM, SGLang, and loggers. With several pipeline stages or replicas, TP2 is no global rank.
+_STATED_RANK = re.compile(
+    r"(?:Worker[ _]|\[(?:[\d: .-]{1,30} )?)TP(\d{1,7})(?:[ _]EP\d{1,7})?(?: pid=|\])"
+    r"|Worker rank=(\d{1,7})|\[(?i:rank):? ?(\d{1,7})\]",
+    re.A,
+)
+_LOCAL_RANK = re.compile(r"\[default(\d{1,7})\]:", re.A)
+_TASK = re.compile(r" {0,7}(\d{1,7}): ", re.A)
+
+# As strsignal(3) puts them.
+_SIGNALS_IN_WORDS = {
+    "Hangup": "SIGHUP",
+    "Interrupt": "SIGINT",
+    "Illegal instruction": "SIGILL",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Killed": "SIGKILL",
+    "Segmentation fault": "SIGSEGV",
+    "Terminated": "SIGTERM",
+}
+SIGNAL_WORDS = "|".join(_SIGNALS_IN_WORDS)
 
 _TIME = r"(\d\d):(\d\d):(\d\d)"
 _TORCH_TIME = re.compile(rf"\b[IWEF](\d\d?)(\d\d) {_TIME}\.\d", re.A)
@@ -27,7 +52,7 @@ _UPTIME = re.compile(r"\[ {0,8}(\d{1,9}\.\d{6})\]|^\d{1,4},\d{1,20},(\d{1,18}),"
 _TIME_OR_BAR = re.compile(
     r"^.*(?:it/s|s/it)[^\]]{0,200}\]"
     rf"|(?:[A-Z]\w\w )?(?:{_MONTH}) [ \d]?\d|\d{{2,4}}[-/]\d\d[-/]\d{{2,4}}|[IWEF]\d{{3,4}} "
-    r"|\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?|\d{1,10}\.\d{3,9}|\s",
+    r"|\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?|\d{1,10}\.\d{3,9}|\^C|\s",
     re.A,
 )
 
@@ -39,6 +64,14 @@ class Line(NamedTuple):
     tag: str = ""  # the stream, and the MPI rank, that wrote it
     mpi_rank: int | None = None
     outer_time: str = ""
+
+
+class Who(NamedTuple):
+    """What a prefix says of the rank behind it."""
+
+    rank: int | None = None
+    local_rank: int | None = None
+    tasks: tuple[int, ...] = ()
 
 
 class Time(NamedTuple):
@@ -96,6 +129,18 @@ def writer(line: Line, end: int) -> str:
 def global_rank(prefix: str, line: Line) -> int | None:
     ranks = _GLOBAL_RANK.findall(prefix)
     return int(ranks[-1]) if ranks else line.mpi_rank
+
+
+def who(prefix: str, line: Line) -> Who:
+    rank, local, task = global_rank(prefix, line), _LOCAL_RANK.search(prefix), _TASK.match(prefix)
+    if rank is None and (stated := _STATED_RANK.search(prefix)):
+        rank = int(stated[stated.lastindex or 0])
+    return Who(rank, int(local[1]) if local else None, (int(task[1]),) if task else ())
+
+
+def signal_number(words: str) -> int | None:
+    names = (name for start, name in _SIGNALS_IN_WORDS.items() if words.startswith(start))
+    return SIGNALS.get(next(names, ""))
 
 
 def group_rank(prefix: str) -> tuple[int | None, bool]:

@@ -9,13 +9,18 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from gpuwhy.collectors.log_formats import (
     aftermath,
+    crashes,
+    exits,
     faults,
     horovod,
     kernel,
+    kernel_host,
     nccl,
+    schedulers,
     startup,
     timeouts,
     torchrun,
+    tracebacks,
 )
 from gpuwhy.collectors.log_formats.custom import rule_for
 from gpuwhy.collectors.log_formats.framing import CRI_PIECE_ANCHORS
@@ -34,6 +39,7 @@ MAX_ANCHORS = 64
 DENSE_ANCHORS = 32
 
 _FORMATS = (horovod, timeouts, startup, faults, nccl, torchrun, kernel, aftermath)
+_FAILURE_FORMATS = (tracebacks, crashes, exits, schedulers, kernel_host)
 
 
 class Search:
@@ -60,12 +66,18 @@ class Search:
         return list(dict.fromkeys(rule for index in anchors for rule in self._rules[index]))
 
 
-BUILT_IN = Search([rule for module in _FORMATS for rule in module.rules], CRI_PIECE_ANCHORS)
+_RULES = [rule for module in (*_FORMATS, *_FAILURE_FORMATS) for rule in module.rules]
+BUILT_IN = Search(_RULES, CRI_PIECE_ANCHORS)  # for single lines
+_ANCHORS = Search([rule for rule in _RULES if not rule.follows], CRI_PIECE_ANCHORS).anchors
+# For whole blocks, where several fast passes beat one slow one.
+PASSES = [
+    Search((), _ANCHORS[at : at + MAX_ANCHORS]) for at in range(0, len(_ANCHORS), MAX_ANCHORS)
+]
 
 
 def built_in_anchors(lines: bytes) -> list[int]:
     """Where `lines` may hold a message. A flood of near misses is dismissed as a whole."""
-    found = BUILT_IN.find(lines)
+    found = [match for search in PASSES for match in search.find(lines)]
     if len(found) >= DENSE_ANCHORS:
         text = without_mpi_tags(without_colours(lines.decode(errors="replace"))).replace("\r", "\n")
         # Unwrapping such lines could still bring the halves of a message together.
@@ -119,4 +131,7 @@ def read_line(context: Context, line: Line, custom: Sequence[Rule]) -> tuple[lis
             found = list(rule.read(Message(context, line, own, prefix)))
             events += found
             trouble |= bool(found)
+    raised = tracebacks.read_exception(context, line, events)
+    if raised := raised or crashes.read_what(context, line, events):
+        return [*events, raised], True
     return events, trouble

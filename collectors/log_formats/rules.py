@@ -1,14 +1,16 @@
 """What a format is made of: a literal anchor to find it, a regex to read it, and a reader."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats import prefixes
 from gpuwhy.collectors.log_formats.incidents import Incidents
-from gpuwhy.collectors.log_formats.prefixes import Line
+from gpuwhy.collectors.log_formats.prefixes import Line, Who
+from gpuwhy.collectors.log_formats.traceback_state import Tracebacks
 from gpuwhy.model.events import Event, EventCode, EventKind, Library
 
 # Every repetition in a rule is bounded or cannot backtrack, so a line costs linear time.
@@ -46,8 +48,18 @@ class Context:
     last_error_writer: str | None = None  # whose next line is NCCL's "Last error"
     table_ranks: dict[str, int] = field(default_factory=dict)  # torchrun's entry, by writer
     root_causes: dict[str, None] = field(default_factory=dict)  # writers past that heading
-    tracebacks: dict[str, int] = field(default_factory=dict)  # prefix lengths, by writer
+    table_rank: Who | None = None  # the last entry's
+    tracebacks: Tracebacks = field(default_factory=Tracebacks)
+    exiting_rank: int | None = None  # whose exit code is on the next line
+    hung_task: Event | None = None  # whose stack is being printed
+    ports_never_up: dict[str, None] = field(default_factory=dict)
+    outages: dict[str, str] = field(default_factory=dict)  # the incident, by what is out
     named_gpu: str = ""  # in the first of the driver's three lines about a lost GPU
+
+    def outage(self, name: str) -> str:
+        if name not in self.outages:
+            remember(self.outages, name, self.incidents.new(), 256)
+        return self.outages[name]
 
 
 @dataclass
@@ -92,9 +104,33 @@ class Message:
         time = prefixes.torch_time(self.prefix)
         return time.seconds if time else None
 
-    @property
+    @cached_property
     def writer(self) -> str:
         return prefixes.writer(self.line, self.match.start())
+
+    @property
+    def who(self) -> Who:
+        return prefixes.who(self.prefix, self.line)
+
+    def failure(
+        self,
+        library: Library,
+        code: EventCode,
+        reason: str = "",
+        *,
+        who: Who | None = None,
+        **fields: Any,
+    ) -> Event:
+        """About the line's writer, unless `who` says otherwise. A stop is about the whole job."""
+        who = Who() if code == "stop" else who or self.who
+        fields.setdefault("incident", self.context.incidents.new())
+        fields.setdefault("fatal", code == "stop")
+        fields.update(reporting_ranks=one(who.rank), local_rank=who.local_rank, tasks=who.tasks)
+        return self.event("failure", library, code, detail=reason, **fields)
+
+    def recovered(self, library: Library, outage: str) -> Iterator[Event]:
+        if incident := self.context.outages.pop(outage, ""):
+            yield self.event("notice", library, "recovered", incident=incident)
 
     def event(self, kind: EventKind, library: Library, code: EventCode, **fields: Any) -> Event:
         if "reporting_ranks" not in fields:
@@ -125,14 +161,25 @@ class Rule:
     regex: re.Pattern[str]
     read: Reader
     trouble: bool  # a matching line is no sign of progress, even where it gives no event
+    follows: bool = False  # it only ever comes shortly after trouble, where every line is read
 
 
 class Rules(list[Rule]):
     """A module's rules, which `on` adds to."""
 
     def on(self, *anchors: str, regex: str, trouble: bool = True) -> Callable[[Reader], Reader]:
+        return self._adder(anchors, regex, trouble=trouble, follows=False)
+
+    def after(self, *anchors: str, regex: str) -> Callable[[Reader], Reader]:
+        """For the later lines of a message. Ordinary output is not searched for these anchors."""
+        return self._adder(anchors, regex, trouble=False, follows=True)
+
+    def _adder(
+        self, anchors: tuple[str, ...], regex: str, *, trouble: bool, follows: bool
+    ) -> Callable[[Reader], Reader]:
         def add(read: Reader) -> Reader:
-            self.append(Rule(anchors, re.compile(regex, re.ASCII | re.MULTILINE), read, trouble))
+            compiled = re.compile(regex, re.ASCII | re.MULTILINE)
+            self.append(Rule(anchors, compiled, read, trouble, follows))
             return read
 
         return add

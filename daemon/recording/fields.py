@@ -53,7 +53,8 @@ _KEPT = {
     "Event": """
         kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size
         subgroup reporters_hidden fatal startup waited_seconds repeat_seconds operation sequence
-        exit_code xid sxid pci_bus_id pid timestamp file line job_id past
+        exit_code xid sxid pci_bus_id pid timestamp file line job_id past local_rank tasks exception
+        raised_as location
     """,
     "Host": "kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma",
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import JobStacks, ProcessStack
@@ -26,8 +27,12 @@ class Anonymizer:
                 job_id: replace(log, files=tuple(map(self._file, log.files)))
                 for job_id, log in snapshot.logs.items()
             },
-            events=tuple(replace(event, file=self._file(event.file)) for event in snapshot.events),
+            events=tuple(map(self._event, snapshot.events)),
         )
+
+    def _event(self, event: Event) -> Event:
+        location = event.location and event.location.without_folders()
+        return replace(event, file=self._file(event.file), location=location)
 
     def _job(self, job: Job) -> Job:
         user = self._users.setdefault(job.user, f"user-{len(self._users) + 1}")

@@ -11,6 +11,133 @@ groups:
           gpuwhy_finding_active{code!~"collective_stall|collective_hang", severity!="info"}
           or (instance:gpuwhy_finding_active:steady and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
 
+      - alert: GpuwhyJobFailed
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="job_failed"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has died:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "exception" }}
+            Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
+            Next step: Fix the line that is named, then restart from the last checkpoint.
+            {{- else if eq $labels.cause "crash" }}
+            Likely cause: Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or libraries that were built for other versions.
+            Next step: Run again with `PYTHONFAULTHANDLER=1` to get the line. Suspect the node only if different jobs crash on it.
+            {{- else if eq $labels.cause "small_shm" }}
+            Likely cause: Probably /dev/shm is too small: data loaders pass their batches through shared memory.
+            Next step: Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or use fewer workers. If it has room, a mapped file shrank or went away.
+            {{- else if eq $labels.cause "killed" }}
+            Likely cause: Something killed the process, and left no word. Most often it is the kernel, when host memory (RAM, not GPU memory) has run out.
+            Next step: Look for the out-of-memory killer with `sudo dmesg -T | grep -i 'killed process'`. If it is not there, a person or the scheduler sent the signal.
+            {{- else if eq $labels.cause "host_memory" }}
+            Likely cause: The job probably ran out of memory on the host (RAM, not GPU memory): the node's own, or its share of it. The out-of-memory (OOM) killer then ends a process.
+            Next step: Ask for more (Slurm's `--mem`, the container's limit). Otherwise use fewer data-loader workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
+            {{- else if eq $labels.cause "memory_limit" }}
+            Likely cause: The job reached its limit of host memory (RAM, not GPU memory), and the kernel's out-of-memory (OOM) killer ended a process.
+            Next step: Raise the limit (Slurm's `--mem`, the container's). Otherwise use fewer data-loader workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
+            {{- else if eq $labels.cause "worker_died" }}
+            Likely cause: A worker process died without a word: it was killed, or crashed in native code.
+            Next step: Read the end of that worker's own log, and `sudo dmesg -T | grep -i 'killed process'` on its node.
+            {{- else if eq $labels.cause "unexplained_exit" }}
+            Likely cause: A process failed, and these logs do not say why.
+            Next step: Give `gpuwhy scan` the standard error of every rank at once.
+            {{- else if eq $labels.cause "peer_closed" }}
+            Likely cause: Another rank went away first; the rank that reports it is a victim.
+            Next step: Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.
+            {{- else if eq $labels.cause "engine_stuck" }}
+            Likely cause: One device or worker was stuck, and the others waited for it.
+            Next step: Look for an Xid (`sudo dmesg -T | grep Xid`), and for work that only some devices were given. If it happens again, run `gpuwhy doctor` while it waits.
+            {{- else if eq $labels.cause "hangup" }}
+            Likely cause: The job got a hang-up signal. `nohup` does not protect torchrun, which handles it itself.
+            Next step: Start it under `tmux`, `setsid` or the scheduler, and resume from the last checkpoint.
+            {{- else if eq $labels.cause "terminated" }}
+            Likely cause: A person, the scheduler or a container runtime told the job to end. On one node of several, that can follow a failure on another.
+            Next step: Ask the scheduler why (`sacct -j JOB`, `kubectl describe pod`), and give `gpuwhy scan` the logs of every node at once.
+            {{- else if eq $labels.cause "cancelled" }}
+            Likely cause: Somebody ended the job on purpose. The errors that follow mean nothing.
+            Next step: Nothing.
+            {{- else if eq $labels.cause "time_limit" }}
+            Likely cause: The scheduler ended the job at its time limit (walltime). The errors that follow are not its cause.
+            Next step: Ask for more time (`--time`), or save a checkpoint before the end (`--signal=USR1@300`) and resume from it.
+            {{- else if eq $labels.cause "preempted" }}
+            Likely cause: The scheduler took the job's nodes back, as it does in a preemption. Nothing is wrong with the job.
+            Next step: Resume from the last checkpoint; `--requeue` does so by itself.
+            {{- else if eq $labels.cause "node_failure" }}
+            Likely cause: One of the job's nodes stopped answering. It is not the job's code.
+            Next step: See why with `sinfo -R`, and restart the job from its last checkpoint without that node.
+            {{- else if eq $labels.cause "disk_full" }}
+            Likely cause: There is no space left on the file system. The last checkpoint may be incomplete.
+            Next step: Free some (`df -h`, `df -i`), keep fewer checkpoints, and resume from the last whole one.
+            {{- else if eq $labels.cause "quota" }}
+            Likely cause: The user or project is over its quota of space or files. The last checkpoint may be incomplete.
+            Next step: See `quota -s` or `lfs quota -h PATH`, free some, and resume from the last whole checkpoint.
+            {{- else if eq $labels.cause "write_failed" }}
+            Likely cause: Writing to storage failed part way: usually the disk is full, a quota is reached, or a network file system went away.
+            Next step: Check `df -h` and your quota, delete the broken file, and resume from the one before it.
+            {{- else if eq $labels.cause "storage_unavailable" }}
+            Likely cause: A file system is failing or not responding, and whatever uses it fails or hangs. It is not the job's code.
+            Next step: Tell whoever runs the storage, with `sudo dmesg -T | grep -iE 'nfs|lustre|I/O error'`. Check the last checkpoint before resuming from it.
+            {{- else if eq $labels.cause "gpu_fault" }}
+            Likely cause: The GPU's memory or NVLink had an uncorrectable error, or the GPU was lost. It is not your code.
+            Next step: Restart the job on another node. On this one, run `gpuwhy doctor`.
+            {{- else if eq $labels.cause "nvswitch_setup" }}
+            Likely cause: Fabric Manager or the NVSwitches are not in working order. It is not the job's code.
+            Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
+            {{- else if eq $labels.cause "out_of_memory" }}
+            Likely cause: The job ran out of GPU memory.
+            Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
+            {{- else if eq $labels.cause "cuda_error" }}
+            Likely cause: A CUDA call failed: usually a bug in the job, unless an Xid came with it.
+            Next step: Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find the failing line.
+            {{- else if eq $labels.cause "nccl_error" }}
+            Likely cause: An NCCL call failed.
+            Next step: Run again with `NCCL_DEBUG=WARN`, and read the first warning of any rank.
+            {{- else if eq $labels.cause "network_error" }}
+            Likely cause: A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may be at either end, or between them.
+            Next step: Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the firewall.
+            {{- else if eq $labels.cause "shared_memory" }}
+            Likely cause: NCCL could not create its shared memory; /dev/shm is probably too small.
+            Next step: Give the container more (`--shm-size=1g`, or an `emptyDir` of medium Memory on /dev/shm).
+            {{- else if eq $labels.cause "duplicate_gpu" }}
+            Likely cause: Two ranks chose the same GPU.
+            Next step: Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more ranks than there are GPUs.
+            {{- else if eq $labels.cause "mismatched_calls" }}
+            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
+            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "hung_in_driver" }}
+            Likely cause: A process has waited in the GPU's driver for minutes. It is not the job's code.
+            Next step: Look for an Xid (`sudo dmesg -T | grep Xid`), drain the node, and reboot it.
+            {{- else if eq $labels.cause "hung_task" }}
+            Likely cause: A process has waited in the kernel for minutes, and cannot be killed until that ends.
+            Next step: Read its stack in `sudo dmesg -T`, under 'blocked for more than'.
+            {{- else if eq $labels.cause "adapter_fault" }}
+            Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
+            Next step: Check the port (`ibstat`, `sudo mlxlink -d DEVICE`), its cable and its switch.
+            {{- else if eq $labels.cause "left_early" }}
+            Likely cause: One rank ended without an error while the others still needed it. Usually it had fewer batches than they did, or left its loop alone.
+            Next step: Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and decide on stopping early together.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/job_failed
+
       - alert: GpuwhyThermalThrottle
         expr: |-
           instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
@@ -269,7 +396,7 @@ groups:
             Likely cause: An NCCL call failed.
             Next step: Run again with `NCCL_DEBUG=WARN`, and read the first warning of any rank.
             {{- else if eq $labels.cause "network_error" }}
-            Likely cause: A connection between ranks failed. The fault may be at either end, or between them.
+            Likely cause: A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may be at either end, or between them.
             Next step: Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the firewall.
             {{- else if eq $labels.cause "peer_closed" }}
             Likely cause: Another rank went away first; the rank that reports it is a victim.

@@ -8,6 +8,8 @@ from gpuwhy.model.events import Event
 
 def merged(first: Event, echo: Event) -> Event:
     """`first`, with what `echo` adds to it."""
+    if first.kind == "failure":
+        return echo  # it holds all that the earlier lines said
     return replace(
         first,
         # PyTorch names an NCCL error first, and its kind only on a later line.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from gpuwhy.diagnosis.history.clues import MAX_RANKS, Clues
 from gpuwhy.diagnosis.history.echoes import merged
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Worker
 
 MAX_INCIDENTS = 128
-MAX_RANKS = 65536
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Journal:
         self.earlier_stalls = 0
         self.earlier_stall_seconds = 0.0
         self.faults: list[Incident] = []
+        self.clues = Clues()
         self.transports: set[str] = set()
         self.p2p_disabled = False
         self.world_size = 0
@@ -73,6 +74,9 @@ class Journal:
         """Take in `event`, and say whether it is a new stall or fault rather than an echo."""
         self.last_entry = now
         self.world_size = min(max(self.world_size, event.world_size or 0), MAX_RANKS)
+        self.clues.add(now, event)
+        if event.kind == "failure":
+            return False
         self.ranks_heard.update(rank for rank in event.reporting_ranks if rank < MAX_RANKS)
         if event.kind == "notice":
             self._note(event)
@@ -113,6 +117,11 @@ class Journal:
     def forget_faults(self, before: float) -> None:
         self.faults = [fault for fault in self.faults if fault.last >= before]
 
+    def forget_survived(self, code: str) -> None:
+        """A search for the batch size catches errors, and an elastic job outlives a lost peer."""
+        if self.faults and not any(clue.event.code == code for clue in self.clues.all):
+            self.faults = [fault for fault in self.faults if fault.event.code != code]
+
     def _copy_in_another_file(self, event: Event) -> Incident | None:
         """A launcher may write a rank's output both to a file of its own and to the job's."""
         if not (self.stall and event.timestamp and event.kind == "stall"):
@@ -124,6 +133,9 @@ class Journal:
         ranks = [rank for rank in event.reporting_ranks if rank < MAX_RANKS]
         if event.code == "transport":
             self.transports.add(event.detail)
+        elif event.code == "went_on":
+            self.forget_survived("out_of_memory")
+            self.forget_survived("peer_closed")
         elif event.code == "p2p_disabled":
             self.p2p_disabled = True
         elif event.code == "outside_collective":

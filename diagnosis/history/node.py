@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.history.clues import Clues
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
@@ -31,6 +32,7 @@ class NodeHistory:
         self.jobs: dict[str, JobTrack] = {}
         self.network = NetworkHistory()
         self.node_faults = NodeFaults()
+        self.kernel_clues = Clues()
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
         self._journals: dict[str, Journal] = {}
@@ -81,6 +83,7 @@ class NodeHistory:
             list(self.node_faults.recent.values()),
             self._driver_state[1],
             network=self.network,
+            kernel_clues=self.kernel_clues.all,
         )
 
     def _ranked(self, job: Job) -> Job:
@@ -96,6 +99,9 @@ class NodeHistory:
             if event.detail != "other_device":
                 job_id = "" if event.past else self._job_at(now, event)
                 self.node_faults.add(now, event, job_id, _XID_BURST_SECONDS)
+            return
+        if event.library == "kernel" and not event.job_id:
+            self.kernel_clues.add(now, event)
             return
         job_id = event.job_id or self._only_job_without_a_log()
         key = job_id or event.file
@@ -131,8 +137,11 @@ class NodeHistory:
     def _forget(self, now: float) -> None:
         horizon = now - AFTERMATH * self._window
         self.node_faults.forget(horizon)
+        self.kernel_clues.forget(horizon)
         for key, journal in list(self._journals.items()):
             journal.forget_faults(horizon)
+            journal.clues.follow(self.jobs.get(journal.job_id), now, self._window)
+            journal.forget_survived("out_of_memory")
             follow_stall(journal, self.jobs.get(journal.job_id), now, self._window)
             if key not in self.jobs and not journal.stall and journal.last_entry < horizon:
                 del self._journals[key]
@@ -146,4 +155,4 @@ class NodeHistory:
 
     def _troubled(self, track: JobTrack) -> bool:
         journal = self._journals.get(track.job.job_id)
-        return journal is not None and bool(journal.stall or journal.faults)
+        return journal is not None and bool(journal.stall or journal.faults or journal.clues.all)

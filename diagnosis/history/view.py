@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gpuwhy.diagnosis.history.clues import Clue
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
@@ -46,6 +47,7 @@ class View:
     network: NetworkHistory = field(kw_only=True)
     # What rules want sampled next, by job_id and whether it is a profile.
     stack_requests: dict[tuple[str, bool], StackRequest] = field(default_factory=dict, kw_only=True)
+    kernel_clues: Sequence[Clue] = ()  # kills, hung tasks and outages, whichever job they hit
 
     @property
     def now(self) -> float:
@@ -139,6 +141,19 @@ def culprits_on(indexes: Iterable[int], job: JobTrack | None) -> tuple[Culprit, 
         for index in sorted(set(indexes))
         for rank in dict.fromkeys([w.rank for w in workers if index in w.gpus] or [None])
     )
+
+
+def culprits_named(ranks: Iterable[int], job: JobTrack | None, alone: bool) -> tuple[Culprit, ...]:
+    """These ranks, with their GPUs. With none, and `alone`, the process of a job that has one."""
+    workers = {w.rank: w for w in (*job.departed.values(), *job.job.workers)} if job else {}
+    culprits = [
+        culprit
+        for rank in ranks
+        for culprit in (culprits_of([workers[rank]]) if rank in workers else [Culprit(None, rank)])
+    ]
+    if not culprits and alone and job and job.job.size == 1:
+        return culprits_of(job.job.workers)
+    return tuple(culprits)
 
 
 def culprits_of(workers: Iterable[Worker]) -> tuple[Culprit, ...]:

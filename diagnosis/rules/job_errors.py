@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
-from gpuwhy.diagnosis.rules.messages import message_of, place_of
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.rules.first_failure import first_failure, is_settling, is_undecided
+from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
-from gpuwhy.model.findings import Culprit, Finding
+from gpuwhy.model.events import Event
+from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
@@ -16,21 +20,25 @@ _CAUSES = {"mismatched_collective": "mismatched_calls", "custom": "custom_patter
 def job_error(view: View) -> Iterator[Finding]:
     for journal in view.journals.values():
         faults = [fault.event for fault in journal.faults]
+        job = view.tracks.get(journal.job_id)
+        failure = first_failure(view, journal.clues, job) if faults else None
+        reason = failure.reason if failure else ""
         # Ranks write in any order, so an echo may precede the fault that it echoes.
-        first = min(faults, key=lambda event: event.code == "peer_closed", default=None)
+        first = min(faults, key=lambda e: (e.code != reason, e.code == "peer_closed"), default=None)
         teardown = journal.stall and journal.stall.fatal and not journal.stall.after_fault
         if first is None or (teardown and first.code in VICTIMS_FAULTS):
             continue
-        job = view.tracks.get(journal.job_id)
+        if _may_be_explained(view, journal, job, first):
+            continue
         reporters = {rank for f in faults if f.code == first.code for rank in f.reporting_ranks}
-        culprits: list[Culprit] = []
-        for rank in () if first.code in VICTIMS_FAULTS else sorted(reporters):
-            worker = job.worker(rank) if job else None
-            culprits += culprits_of([worker]) if worker else [Culprit(None, rank)]
-        if not reporters and job and job.job.size == 1:
-            culprits += culprits_of(job.job.workers)
+        own = failure if first.code == reason and reason not in VICTIMS_FAULTS else None
+        ranks = () if first.code in VICTIMS_FAULTS else sorted(reporters)
+        culprits = culprits_named(ranks or (own.ranks if own else ()), job, alone=not reporters)
+        location = own.location if own else None
 
         evidence = [f"{message_of(first)}{place_of(first)}"]
+        if location:
+            evidence.append(f"raised at {location}")
         if reporters:
             evidence.append(f"reported by {named('rank', reporters)}")
         if len(faults) > 1:
@@ -38,6 +46,8 @@ def job_error(view: View) -> Iterator[Finding]:
         if first.code == "shared_memory" and job and job.job.setup.shm_bytes is not None:
             evidence.append(f"the job's /dev/shm holds {byte_size(job.job.setup.shm_bytes)}")
         where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
+        raised = own.raised if own and first.code != "out_of_memory" else None
+        where += f": {exception_of(raised)}" if raised else ""
         yield Finding(
             "job_error",
             "warning",
@@ -45,11 +55,20 @@ def job_error(view: View) -> Iterator[Finding]:
             tuple(evidence),
             _CAUSES.get(first.code, first.code),
             journal.job_id,
-            tuple(culprits),
+            culprits,
             affected_gpus=job.job.gpus if job and job.running else (),
             variant=journal.file,
+            location=location,
             ends_at=max(fault.last for fault in journal.faults) + AFTERMATH * view.window,
         )
+
+
+def _may_be_explained(view: View, journal: Journal, job: JobTrack | None, fault: Event) -> bool:
+    """Whether the next moments may show that the job caught it, or that it is only an echo."""
+    if fault.code == "out_of_memory":
+        serving = bool(job and job.serves and not journal.clues.lost_a_process(job))
+        return serving or is_undecided(view, journal.clues, job)
+    return fault.code in VICTIMS_FAULTS and is_settling(view, journal.clues, job)
 
 
 RULES = (
@@ -60,7 +79,8 @@ RULES = (
         severities=("warning",),
         raised_when="Out of memory, or a CUDA, NCCL or network fault in a job's log. Stays for 10 "
         "windows.",
-        quiet_when="Harmless warnings; the teardown after a timeout.",
+        quiet_when="Harmless warnings; the teardown after a timeout; an out-of-memory error "
+        "that the job catches.",
         causes=(
             "out_of_memory",
             "cuda_error",
@@ -96,7 +116,8 @@ CAUSES = {
     ),
     "network_error": Cause(
         "network",
-        "A connection between ranks failed. The fault may be at either end, or between them.",
+        "A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may "
+        "be at either end, or between them.",
         "Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the "
         "firewall.",
     ),

@@ -1,6 +1,7 @@
-"""Events in our own words. A log's text is never repeated."""
+"""Events in our own words. Of a log's text, only an exception's masked message is repeated."""
 
-from gpuwhy.model.events import Event
+from gpuwhy.diagnosis.history.clues import signal_of
+from gpuwhy.model.events import SIGNALS, Event
 from gpuwhy.text import duration, printable
 
 _MESSAGES = {
@@ -25,8 +26,69 @@ _MESSAGES = {
     "mismatched_collective": "ranks called different collectives",
 }
 
+# By reason, for failures that are neither an exception nor an exit code.
+_FAILURES = {
+    "time_limit": "the scheduler ended the job at its time limit",
+    "preempted": "the scheduler preempted the job",
+    "requeued": "the scheduler requeued the job",
+    "node_failure": "the scheduler reported a node failure",
+    "cancelled": "the scheduler cancelled the job or its step",
+    "hangup": "the job got SIGHUP",
+    "interrupted": "the job was interrupted",
+    "terminated": "the job got SIGTERM",
+    "host_memory": "a process was killed for lack of host memory",
+    "memory_limit": "a process was killed at its cgroup's memory limit",
+    "small_shm": "a data-loader worker got a bus error",
+    "disk_full": "no space was left on a device",
+    "quota": "a disk quota was exceeded",
+    "died": "a worker process died",
+    "peer_closed": "another process of the job went away",
+    "engine_stuck": "SGLang's watchdog timed out",
+    "xla_stuck": "XLA's threads waited at a rendezvous",
+    "segfault": "a process had a segmentation fault",
+    "disk_error": "a disk reported an I/O error",
+    "nfs": "an NFS server did not respond",
+    "lustre": "a Lustre target did not respond",
+    "lustre_evicted": "a Lustre target evicted the node",
+    "hung_task": "a task hung in the kernel",
+    "hung_on_storage": "a task hung on storage",
+    "hung_in_driver": "a task hung in the NVIDIA driver",
+    "link_down": "a network link went down",
+    "card_failed": "a network adapter reported a fault",
+}
+_SIGNAL_NAMES = {number: name for name, number in SIGNALS.items()} | {
+    11: "a segmentation fault (SIGSEGV)"
+}
+
+
+def signal_name(signal: int | None) -> str:
+    return _SIGNAL_NAMES.get(signal or 0, f"signal {signal}")
+
+
+def exception_of(event: Event) -> str:
+    text = printable(event.exception, 80) or "an exception that the log does not name"
+    text += f": {printable(event.message)}" if event.message else ""
+    return text + (
+        f" (raised again as {printable(event.raised_as, 80)})" if event.raised_as else ""
+    )
+
+
+def _failure(event: Event) -> str:
+    if event.code == "exception":
+        return exception_of(event)
+    if event.detail in _FAILURES:
+        subject = f" ({printable(event.subject, 100)})" if event.subject else ""
+        return _FAILURES[event.detail] + subject
+    if signal := signal_of(event):
+        words = f": {printable(event.message)}" if event.message else ""
+        return f"a process died of {signal_name(signal)}{words}"
+    code = "an error" if event.exit_code is None else f"code {event.exit_code}"
+    return f"a process exited with {code}"
+
 
 def message_of(event: Event) -> str:
+    if event.kind == "failure" or event.code == "rank_exit":
+        return _failure(event)
     if event.code == "custom":
         return f"the pattern '{printable(event.detail, 60)}' matched"
     message = _MESSAGES.get(event.code, event.code.replace("_", " "))

@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.journal import Journal, Stall
 from gpuwhy.diagnosis.history.stacks import Awaited
 from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.first_failure import VICTIMS, is_settling
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.rule import WAITING, Cause, Rule
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
@@ -15,6 +16,7 @@ from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
+from gpuwhy.model.stacks import Frame
 from gpuwhy.text import duration, named
 
 # In windows.
@@ -28,6 +30,10 @@ def collective_stall(view: View) -> Iterator[Finding]:
         if (stall := journal.stall) is None:
             continue
         job = view.tracks.get(journal.job_id)
+        # Where a process has failed too, the wait may be about to become its evidence.
+        failed = any(c.is_fatal and c.reason not in VICTIMS for c in journal.clues.all)
+        if failed and is_settling(view, journal.clues, job):
+            continue
         if not (job and awaits_first_look(view, job)):
             yield _judge(view, journal, stall, job)
 
@@ -103,7 +109,7 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
         affected_gpus=job.job.gpus if job and job.running else (),
         pids=tuple(worker.pid for worker in local) if job and job.running else (),
         lost_share=1.0,
-        location=seen.location if seen else None,
+        location=seen.location if seen else _last_known_line(journal, ranks),
         stacks=seen.stacks if seen else (),
         variant=journal.file,
         ends_at=stall.last + expiry(stall, view.window),
@@ -116,6 +122,13 @@ def _seen_in_stacks(
     seen = job.stacks.awaited if job else None
     of_this_wait = seen and seen.ranks and seen.time >= stall.began - view.window
     return seen if seen and of_this_wait and missing in ((), seen.ranks) else None
+
+
+def _last_known_line(journal: Journal, ranks: Sequence[int]) -> Frame | None:
+    """An awaited rank prints a traceback if it is interrupted. The victims' say nothing of it."""
+    awaited = set(ranks)
+    own = (clue for clue in journal.clues.all if clue.ranks and clue.ranks <= awaited)
+    return next((clue.event.location for clue in own if clue.event.location), None)
 
 
 def _current_events(stall: Stall, window: float) -> list[Event]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpuwhy.diagnosis.history.clues import MAX_RANKS
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.journal import MAX_RANKS, Journal, Stall
+from gpuwhy.diagnosis.history.journal import Journal, Stall
 from gpuwhy.model.events import Event
 from gpuwhy.text import agreeing, named
 
 # These are reported by the ranks that a fault elsewhere has cut off.
 VICTIMS_FAULTS = frozenset({"peer_closed", "network_error"})
+_FEWEST_LOCAL_RANKS = 8  # among which one silent rank is more than chance
 
 
 class Suspects(NamedTuple):
@@ -71,15 +73,29 @@ def _silent(
     if any(event.subgroup or event.reporters_hidden for event in events):
         return set()
     if job and job.log:
-        world = job.job.size
-        heard_from = all(worker.pid in job.stderr_in_view for worker in job.job.workers)
-        in_view = heard_from and job.all_ranks_local
+        workers = job.job.workers
+        in_view = all(worker.pid in job.stderr_in_view for worker in workers)
+        if job.all_ranks_local:
+            ranks = set(range(job.job.size))
+        else:  # only this node's ranks are in view
+            ranks = {w.rank for w in (*workers, *job.departed.values()) if w.rank is not None}
+            # Waiting for another node, the first to time out takes the rest of this one down.
+            in_view &= len(ranks - reporters) == 1 and len(ranks) >= _FEWEST_LOCAL_RANKS
     else:
         heard = journal.ranks_heard
         world = max(journal.world_size, job.job.size if job else 0)
         # With no word on the job's size, a gap in a file that several ranks share still tells.
         shared_file = len(reporters) > 1 and len(stall.files) == 1
         in_view = len(heard) >= world if world else shared_file or heard > reporters
-        world = world or max(heard, default=-1) + 1
+        ranks = set(range(world or max(heard, default=-1) + 1))
+        if not (in_view and len(ranks) <= 2 * len(reporters)) and shared_file:
+            return _gap_in_one_node(reporters)
     # The first timeout ends the job, perhaps before the other victims have printed theirs.
-    return set(range(world)) - reporters if in_view and world <= 2 * len(reporters) else set()
+    return ranks - reporters if in_view and len(ranks) <= 2 * len(ranks & reporters) else set()
+
+
+def _gap_in_one_node(reporters: set[int]) -> set[int]:
+    """One node's log of a larger job holds a run of ranks."""
+    if not _FEWEST_LOCAL_RANKS <= max(reporters) - min(reporters) + 1 == len(reporters) + 1:
+        return set()
+    return set(range(min(reporters), max(reporters))) - reporters

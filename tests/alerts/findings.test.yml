@@ -2,6 +2,30 @@
 rule_files: [../../deploy/prometheus/findings.rules.yml, ../../deploy/prometheus/waits.rules.yml]
 evaluation_interval: 1m
 tests:
+- name: job_failed is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyJobFailed
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyJobFailed
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_failed, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: exception}
+      exp_annotations: {summary: 'A job has died: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
+
+          Next step: Fix the line that is named, then restart from the last checkpoint.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_failed'}
+  - eval_time: 4m
+    alertname: GpuwhyJobFailed
+    exp_alerts: []
 - name: thermal_throttle is quiet, fires, and resolves
   interval: 1m
   input_series:

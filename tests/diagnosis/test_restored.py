@@ -36,7 +36,7 @@ def test_heat_that_was_mended_meanwhile_clears_once_there_has_been_time_to_judge
     assert not scene.diagnosis.warming_up
 
 
-@pytest.mark.parametrize("event", [timeout(1), fault("out_of_memory", 1), xid(31, 1)])
+@pytest.mark.parametrize("event", [timeout(1), fault("cuda_error", 1), xid(31, 1)])
 def test_a_logged_fault_ends_when_it_would_have(event):
     scene = training()
     scene.say(event)

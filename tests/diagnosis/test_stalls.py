@@ -109,6 +109,16 @@ def test_silence_is_no_evidence_unless_every_rank_is_in_view(job, fields):
     assert scene.raises_only("collective_stall", 1).ranks == []
 
 
+@pytest.mark.parametrize("world", [16, 128, 1024])
+@pytest.mark.parametrize(("silent", "named"), [({5}, [13]), ({4, 5}, [])])
+def test_the_one_silent_rank_of_this_node_is_named_in_a_larger_job(world, silent, named):
+    scene = stalled(count=8, world_size=world, first_rank=8)
+    events = [timeout(8 + local) for local in range(8) if local not in silent]
+    scene.say(*events)
+    assert scene.raises_only("collective_stall", 1).ranks == named
+    assert diagnose_events(events)[0].ranks == named
+
+
 def test_the_first_fault_is_the_cause_of_the_timeouts():
     scene = stalled(count=4).load(range(4), SPINNING)
     scene.say(fault("out_of_memory", 2), timeout(0))

@@ -39,6 +39,25 @@ def progress(data):
         assert job.history.step_seconds is None or job.history.step_seconds > 0
 
 
+def failures(data):
+    """Whatever a log holds, `scan` judges it, and says nothing that drives a terminal."""
+    from gpuwhy.daemon.cli.commands.ending import ending_of
+    from gpuwhy.daemon.cli.commands.timeline import timeline
+    from gpuwhy.daemon.outputs.report import finding_json
+    from gpuwhy.diagnosis.catalogue import FINDINGS
+    from gpuwhy.diagnosis.postmortem import diagnose_events
+    from tests.log_formats.support import new_parser
+
+    parser = new_parser()
+    events = parser.feed(data) + parser.end()
+    texts = [*ending_of("", data).last_lines, *timeline(events, several_files=False)]
+    for finding in diagnose_events(events):
+        assert finding.cause in FINDINGS[finding.code].causes
+        json.dumps(finding_json(finding))
+        texts += [finding.summary, *finding.evidence]
+    assert "".join(texts).isprintable()
+
+
 def config(data):
     from gpuwhy.daemon.config.schema import parse_config
 
@@ -59,7 +78,13 @@ def recording(data):
         json.dumps(replay.as_json(read, outcome), allow_nan=False)
 
 
-TARGETS = {"logs": logs, "progress": progress, "config": config, "recording": recording}
+TARGETS = {
+    "logs": logs,
+    "failures": failures,
+    "progress": progress,
+    "config": config,
+    "recording": recording,
+}
 
 CONFIG = b"""listen: 127.0.0.1:19473
 interval: 250ms
@@ -93,8 +118,8 @@ def _small_recordings():
 
 
 def seeds(target):
-    if target == "logs":
-        return [path.read_bytes()[-4000:] for path in sorted(DATA.glob("log-cases/*.log"))]
+    if target in ("logs", "failures"):
+        return [path.read_bytes()[-4000:] for path in sorted(DATA.glob("*-cases/*.log"))]
     if target == "progress":
         from tests.progress.support import CASES, printed
 

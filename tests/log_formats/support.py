@@ -48,7 +48,7 @@ def parse(data, cuts=(), parser=None):
 
 
 def incidents(events):
-    return {event.incident for event in events if event.kind != "notice"}
+    return {event.incident for event in events if event.kind in ("stall", "error")}
 
 
 def verdict(events):

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
-from gpuwhy.collectors.log_formats.reader import BUILT_IN, MAX_ANCHORS
+from gpuwhy.collectors.log_formats.reader import MAX_ANCHORS, PASSES
 from tests.log_formats.support import (
     EXPECTED,
     case,
@@ -20,8 +20,10 @@ from tests.log_formats.support import (
 
 
 def test_the_anchors_fit_the_simd_search():
-    assert len(BUILT_IN.anchors) <= MAX_ANCHORS
-    assert min(map(len, BUILT_IN.anchors)) >= 4
+    assert len(PASSES) <= 2
+    for search in PASSES:
+        assert len(search.anchors) <= MAX_ANCHORS
+        assert min(map(len, search.anchors)) >= 4
 
 
 @pytest.mark.parametrize(
@@ -93,13 +95,21 @@ def test_a_flushed_line_is_progress_once():
     assert parser.ordinary_bytes == len("epoch 1 ... done\n")
 
 
-def test_no_text_from_the_log_reaches_an_event():
+def test_only_a_failure_holds_text_from_the_log():
     rng = random.Random(1)
     for name in EXPECTED:
         data = case(name)[-3000:]
         for _ in range(10):
             at = rng.randrange(len(data))
             events = parse(data[:at] + b"SECRET" + data[at:])
+            bare = {
+                "message": "",
+                "subject": "",
+                "exception": "",
+                "raised_as": "",
+                "location": None,
+            }
+            events = [dataclasses.replace(e, **bare) if e.kind == "failure" else e for e in events]
             assert "SECRET" not in str([dataclasses.astuple(event) for event in events])
     assert parse(watchdog(0).replace("ALLREDUCE", "SECRET"))[0].operation == ""
 

@@ -168,6 +168,7 @@ def test_a_real_hang():
         ("transport", (0,), "socket", None),
         ("transport", (1,), "socket", None),
         ("outside_collective", (1,), "", None),
+        ("rank_stopped", (), "", None),
         ("rank_exit", (1,), "", -15),
         ("rank_exit", (0,), "root_cause", -6),
     ]

@@ -71,14 +71,16 @@ def test_a_truncated_archive_is_reported_with_what_it_held(run, write, capsys):
 def test_what_cannot_be_read_is_named(run, write, tmp_path):
     with pytest.raises(UserError, match=r"gone\.log: No such file"):
         run(tmp_path / "gone.log")
-    with pytest.raises(UserError, match="is a folder"):
+    with pytest.raises(UserError, match="no file named like a log"):
         run(tmp_path)
     with pytest.raises(UserError, match="zstdcat"):
         run(write("a.zst", b"\x28\xb5\x2f\xfd..."))
 
 
 def test_an_empty_log(run, write):
-    assert run(write("a.log", ""), as_json=True) == (0, {"events": [], "findings": []})
+    log = write("a.log", "")
+    ending = {"file": str(log), "ending": "empty", "last_lines": []}
+    assert run(log, as_json=True) == (0, {"events": [], "findings": [], "endings": [ending]})
 
 
 def test_files_are_ordered_by_time(run, write):
@@ -123,3 +125,49 @@ def test_the_timeline_stays_short():
     assert rows[0].endswith("rank 0 missing (5 times)")
     assert rows[8] == "… 88 more …"
     assert rows[-1].endswith("rank 99 missing")
+
+
+STEPS = "".join(f"step {n} | loss 2.{n}\n" for n in range(9))
+TRACEBACK = """Traceback (most recent call last):
+  File "/srv/train.py", line 9, in <module>
+    main()
+KeyError: 'answer'
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "ending", "words"),
+    [
+        ("Training completed.\nwandb: Synced 5 files\n", "finished", "the job finished"),
+        ("step 9 | lo", "cut_off", "breaks off"),
+        ("an error, retrying\n" + STEPS, "cut_off", "breaks off"),
+        ("FATAL shard index is corrupt\n" + "bye\n" * 9, "unknown_error", "FATAL shard index"),
+        ("login failed with password=QWERTY\n", "unknown_error", "password=***"),
+    ],
+)
+def test_with_no_cause_it_says_how_the_log_ends(run, write, last, ending, words):
+    log = write("a.log", STEPS + last)
+    assert run(log, as_json=True)[1]["endings"][0]["ending"] == ending
+    code, text = run(log)
+    assert code == 0 and "No cause of a failure found" in text and words in text
+
+
+def test_an_exit_with_no_cause_shows_the_last_lines(run, write):
+    log = write("a.log", "no such split: dev\nsrun: error: oak-01: task 2: Exited with exit code 4")
+    code, text = run(log)
+    assert code == 1 and "Rank 2 exited with code 4" in text and "| no such split: dev" in text
+
+
+@pytest.mark.parametrize("layout", ["rank{}.log", "none_4k/attempt_0/{}/stderr.log"])
+def test_a_folder_is_one_job(run, tmp_path, layout):
+    victim = TRACEBACK.replace("KeyError: 'answer'", case("gloo_connection_closed").decode())
+    for rank in range(4):
+        log = tmp_path / layout.format(rank)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(STEPS + (TRACEBACK if rank == 2 else victim))
+    (tmp_path / "stdout.log").write_text(STEPS)
+    (tmp_path / "model.pt").write_bytes(b"PK\x03\x04")
+    (tmp_path / "train.py").write_text("Fatal Python error: Segmentation fault")
+    (finding,) = run(tmp_path, as_json=True)[1]["findings"]
+    assert (finding["code"], finding["ranks"]) == ("job_failed", [2])
+    assert finding["location"] == {"file": "/srv/train.py", "line": 9, "function": "<module>"}

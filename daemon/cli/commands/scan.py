@@ -3,15 +3,17 @@
 import argparse
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 
-from gpuwhy.collectors.log_formats.files import LogFile, check_readable
+from gpuwhy.collectors.log_formats.files import LogFile, logs_named
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, Ending, ending_of
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import finding_json
@@ -24,6 +26,17 @@ from gpuwhy.text import byte_size, printable
 
 PROGRESS_EVERY = 16 * 2**20  # bytes; or a second, if that comes first
 MAX_FINDINGS_SHOWN = 10
+MAX_ENDINGS_SHOWN = 3
+_ENDINGS = {  # the most telling first
+    "unknown_error": "ends in an error that gpuwhy does not know",
+    "finished": "says that the job finished",
+    "cut_off": "breaks off without a last word: the job is still running, hangs, or was killed",
+    "empty": "is empty",
+}
+# As people name each rank's file, and as torchrun's --log-dir does.
+_RANK_FILE = re.compile(
+    r"(?<!node[_-])rank[_.-]?(\d{1,7})[^/]*$|/attempt_\d+/(\d{1,7})/std\w+\.log"
+)
 _JSON_FIELDS = [field.name for field in fields(Event) if field.name != "job_id"]
 
 
@@ -32,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="one job's logs: text, .gz, or - for standard input",
+        help="one job's logs: text, .gz, a folder, or - for standard input",
     )
     parser.add_argument("--json", action="store_true", help="print every event, and the findings")
     parser.add_argument("--config", metavar="FILE", help="also look for its logs.patterns")
@@ -40,53 +53,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     patterns = load_config(arguments.config).logs.patterns if arguments.config else ()
-    names = list(dict.fromkeys(arguments.files))
-    for name in names:
-        check_readable(name)
+    names = logs_named(arguments.files)
 
     kept = KeptEvents()
     damage: list[str] = []
+    endings: list[Ending] = []
     # Events are written as they are found: a log can hold millions.
     opening = '{"events": ['
-    for event in _events(names, patterns, damage):
+    for event in _events(names, patterns, damage, endings):
         kept.add(event)
         if arguments.json:
             record = {name: getattr(event, name) for name in _JSON_FIELDS}
-            print(opening or ",", json.dumps(record), sep="\n", end="")
+            print(opening or ",", json.dumps(record, default=asdict), sep="\n", end="")
             opening = ""
     events = kept.events()
-    findings = diagnose_events(events)
+    findings = diagnose_events(events, finished=any(e.ending == "finished" for e in endings))
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
-        print(f'{opening}\n], "findings": {listed}}}')
+        ends = json.dumps([asdict(ending) for ending in endings], indent=1)
+        print(f'{opening}\n], "findings": {listed}, "endings": {ends}}}')
     elif findings or not damage:  # no finding in what could not be read is no all-clear
-        print(_report(events, findings, kept.left_out, several_files=len(names) > 1))
+        print(_report(events, findings, kept.left_out, endings))
     if damage:
         raise UserError("; ".join(damage))
     return int(any(finding.severity != "info" for finding in findings))
 
 
 def _events(
-    names: Sequence[str], patterns: Sequence[UserPattern], damage: list[str]
+    names: Sequence[str], patterns: Sequence[UserPattern], damage: list[str], endings: list[Ending]
 ) -> Iterator[Event]:
     """A file that breaks off is noted in `damage`, and what it held until then still counts."""
     for name in names:
         log = LogFile(name)
         parser = LogParser(file=log.label, stream=name, patterns=patterns, count_lines=True)
+        tail, rank_file = b"", _RANK_FILE.search(name) if len(names) > 1 else None
         try:
             for block in _with_progress(log):
+                tail = (tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
                 events = parser.feed(block)
                 log.holds_events |= bool(events)
-                yield from events
+                yield from (_ranked(event, rank_file) for event in events)
         except UserError as error:
             damage.append(str(error))
-        yield from parser.finish()
+        yield from (_ranked(event, rank_file) for event in parser.end())
+        endings.append(ending_of(log.label, tail))
         if parser.overlong_lines and not damage:
             print(
                 f"{printable(log.label)}: of {parser.overlong_lines} line(s) over "
                 f"{MAX_LINE // 1024} KiB, only the start and the end were read",
                 file=sys.stderr,
             )
+
+
+def _ranked(event: Event, rank_file: re.Match[str] | None) -> Event:
+    """A traceback with no prefix, in a file that is named for its rank."""
+    if not rank_file or event.code not in ("exception", "crash") or event.reporting_ranks:
+        return event
+    if rank_file[1]:
+        return replace(event, reporting_ranks=(int(rank_file[1]),))
+    return replace(event, local_rank=int(rank_file[2]))
 
 
 def _with_progress(log: LogFile) -> Iterator[bytes]:
@@ -107,20 +132,38 @@ def _with_progress(log: LogFile) -> Iterator[bytes]:
 
 
 def _report(
-    events: Sequence[Event], findings: Sequence[Finding], left_out: int, *, several_files: bool
+    events: Sequence[Event], findings: Sequence[Finding], left_out: int, endings: Sequence[Ending]
 ) -> str:
-    rows = timeline(events, several_files=several_files)
-    if not rows:
-        return (
-            "No stall or fault found.\n"
-            "A hang often prints nothing until its timeout. "
-            "If the job is still stuck, run `gpuwhy doctor` on its node."
-        )
-    if left_out:
-        rows.append(f"Counts leave out {left_out:,} repeats from the middle of the log.")
+    parts = []
+    if rows := timeline(events, several_files=len(endings) > 1):
+        if left_out:
+            rows.append(f"Counts leave out {left_out:,} repeats from the middle of the log.")
+        parts.append("\n  ".join(["Timeline", *rows]))
     colour = wants_colour(sys.stdout)
-    parts = ["\n  ".join(["Timeline", *rows])]
     parts += [format_finding(finding, colour) for finding in findings[:MAX_FINDINGS_SHOWN]]
     if len(findings) > MAX_FINDINGS_SHOWN:
         parts.append(f"{len(findings) - MAX_FINDINGS_SHOWN} more findings; --json lists them all.")
+    if all(finding.cause == "unexplained_exit" for finding in findings):
+        parts += _without_a_cause(endings, said_nothing=not findings, survived=bool(rows))
     return "\n\n".join(parts)
+
+
+def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived: bool) -> list[str]:
+    ordered = sorted(endings, key=lambda ending: list(_ENDINGS).index(ending.ending))
+    parts = []
+    if said_nothing:
+        went_on = " What the timeline shows did not end the job." if survived else ""
+        parts.append(f"No cause of a failure found.{went_on}")
+    for ending in ordered[:MAX_ENDINGS_SHOWN]:
+        log = printable(ending.file) if len(endings) > 1 else "The log"
+        heading = f"{log} {_ENDINGS[ending.ending]}{':' if ending.last_lines else '.'}"
+        parts.append("\n  | ".join([heading, *ending.last_lines]))
+    if len(ordered) > MAX_ENDINGS_SHOWN:
+        parts.append(f"{len(ordered) - MAX_ENDINGS_SHOWN:,} more files; --json says how each ends.")
+    if said_nothing and ordered[0].ending == "cut_off":
+        parts.append(
+            "A hang often prints nothing until its timeout: if the job is still there, run "
+            "`gpuwhy doctor` on its node.\nA kill prints nothing either: if it is gone, run "
+            "`sudo dmesg | gpuwhy scan -` there."
+        )
+    return parts

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, groupby
+from operator import itemgetter
 from os.path import commonpath, relpath
+from typing import get_args
 
 from gpuwhy.diagnosis.history.echoes import merge_echoes
 from gpuwhy.diagnosis.rules.messages import message_of
-from gpuwhy.model.events import Event
+from gpuwhy.model.events import Event, EventCode
 from gpuwhy.text import capitalized, named, printable
 
 MERGE_EVERY = 256  # adding thousands of ranks to an incident one by one takes quadratic time
@@ -42,7 +44,7 @@ class KeptEvents:
 
     def events(self) -> list[Event]:
         """In the order read; or by time, where several files all give one."""
-        trouble = [event for event in merge_echoes(self._events) if event.kind != "notice"]
+        trouble = [e for e in merge_echoes(self._events) if e.kind in ("stall", "error")]
         times = {}
         for event in trouble:
             if time := _CALENDAR_TIME.search(event.timestamp):
@@ -51,27 +53,45 @@ class KeptEvents:
             event.incident not in times for event in trouble
         ):
             return self._events
-        return sorted(self._events, key=lambda event: times.get(event.incident, ""))
+        # A message with no time of its own stays after the one before it in its file.
+        latest: dict[str, str] = {}
+        timed = []
+        for event in self._events:
+            latest[event.file] = times.get(event.incident) or latest.get(event.file, "")
+            timed.append((latest[event.file], event))
+        return [event for _, event in sorted(timed, key=itemgetter(0))]
 
     def _compact(self) -> None:
         events = merge_echoes(self._events)
         totals = list(accumulate(map(_weight, events)))
+        went_on = {event.file: at for at, event in enumerate(events) if event.code == "went_on"}
         seen: set[Hashable] = set()
         self._events, room = [], KEPT_DISTINCT
-        for event, total in zip(events, totals, strict=True):
-            kind = (_sameness(event), event.reporting_ranks if event.kind == "notice" else ())
+        for at, (event, total) in enumerate(zip(events, totals, strict=True)):
+            survived = at < went_on.get(event.file, 0)
+            # Who else raised an exception, and who was only a victim, decides whom to name.
+            by_rank = event.kind == "notice" or (event.kind == "failure" and not survived)
+            rank = (event.reporting_ranks, event.tasks, event.pid) if by_rank else ()
+            kind = (_sameness(event), survived, rank)
             at_an_end = min(total - _weight(event), totals[-1] - total) < KEPT_AT_EACH_END
-            if at_an_end or (room > 0 and kind not in seen):
+            decisive = went_on.get(event.file) == at or event.code == "recovered"
+            # However many ranks say the same, there is room for one that says something else.
+            news = (_sameness(event), survived) not in seen and len(seen) < 2 * KEPT_DISTINCT
+            if (
+                at_an_end
+                or (event.kind == "failure" and news)
+                or (room > 0 and (decisive or kind not in seen))
+            ):
                 self._events.append(event)
                 room -= _weight(event)
-                seen.add(kind)
+                seen.update((kind, kind[:2]))
             else:
                 self.left_out += event.kind != "notice"
 
 
 def timeline(events: Sequence[Event], *, several_files: bool) -> list[str]:
     """A row for each incident, or run of like incidents."""
-    incidents = [event for event in merge_echoes(events) if event.kind != "notice"]
+    incidents = [event for event in merge_echoes(events) if _has_a_row(event)]
     runs = [list(run) for _, run in groupby(incidents, _sameness)]
     hidden = runs[FIRST_ROWS:-LAST_ROWS]
     shown = runs[:FIRST_ROWS] + runs[FIRST_ROWS + len(hidden) :]
@@ -87,6 +107,16 @@ def timeline(events: Sequence[Event], *, several_files: bool) -> list[str]:
     return rows
 
 
+def _has_a_row(event: Event) -> bool:
+    """An exception that is a known stall or fault has its row as that."""
+    retold = event.code == "exception" and event.detail in ("timeout", *get_args(EventCode))
+    return (
+        event.kind != "notice"
+        and not retold
+        and (event.code != "exit" or bool(event.exit_code or event.detail))
+    )
+
+
 def _places(events: Sequence[Event], several_files: bool) -> list[str]:
     if not several_files:
         return [f"line {event.line}" for event in events]
@@ -100,7 +130,7 @@ def _places(events: Sequence[Event], several_files: bool) -> list[str]:
 def _sentence(run: Sequence[Event]) -> str:
     event = run[0]
     at = f" at {event.pci_bus_id}" if event.pci_bus_id else ""
-    if event.library == "kernel":
+    if event.library == "kernel" and event.kind == "error":
         names = {
             "xid": f"Xid {event.xid}",
             "sxid": f"SXid {event.sxid}",
@@ -108,17 +138,21 @@ def _sentence(run: Sequence[Event]) -> str:
         }
         text = names.get(event.code, "An IOMMU fault") + at
     else:
-        text = capitalized(message_of(event))
+        text = message_of(event) if event.exception else capitalized(message_of(event))
+    if event.location:
+        text += f", at {event.location.place}"
     if event.missing_ranks:
         text += f"; {named('rank', event.missing_ranks)} missing"
     elif reporters := {rank for other in run for rank in other.reporting_ranks}:
-        text += f"; reported by {named('rank', reporters)}"
+        text += f"; {'on' if event.kind == 'failure' else 'reported by'} {named('rank', reporters)}"
     return text + (f" ({len(run):,} times)" if len(run) > 1 else "")
 
 
 def _sameness(event: Event) -> Hashable:
     device = (event.xid, event.sxid, event.pci_bus_id)
-    return event.code, event.detail, event.fatal, event.sequence, event.missing_ranks, device
+    failure = (event.exception, event.location, event.exit_code)
+    said = (event.code, event.detail, event.fatal, event.sequence, event.missing_ranks)
+    return said, device, failure
 
 
 def _weight(event: Event) -> int:

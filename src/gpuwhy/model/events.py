@@ -3,9 +3,25 @@
 from dataclasses import dataclass
 from typing import Literal
 
-EventKind = Literal["stall", "error", "notice"]
+from gpuwhy.model.stacks import Frame
+
+EventKind = Literal["stall", "error", "failure", "notice"]
 PatternKind = Literal["stall", "error", "progress"]
-Library = Literal["horovod", "pytorch", "nccl", "gloo", "kernel", "nvml", "custom"]
+Library = Literal[
+    "horovod",
+    "pytorch",
+    "nccl",
+    "gloo",
+    "ucx",
+    "xla",
+    "python",
+    "launcher",
+    "slurm",
+    "shell",
+    "kernel",
+    "nvml",
+    "custom",
+]
 EventCode = Literal[
     # Stalls.
     "horovod_stall",
@@ -33,12 +49,22 @@ EventCode = Literal[
     "sxid",
     "gpu_off_bus",
     "iommu_fault",
+    # Failures. `detail` is the reason, where the text gives one; `fatal`, that it ends a process.
+    "exception",
+    "crash",  # a process's own report of the signal that ends it: exit_code
+    "exit",  # its launcher's report: exit_code
+    "stop",  # the job was told to end
+    "complaint",  # anything else that can explain a death
     # Notices. `reporting_ranks` holds the rank that each is about.
     "rank_identity",  # NCCL's Init COMPLETE: world_size, pid, pci_bus_id
     "transport",  # detail: p2p, shm, socket, ib or net
     "p2p_disabled",
     "rank_exit",  # torchrun's table: exit_code; detail is root_cause for the one it blames
     "outside_collective",  # by its own counters, this rank had not entered the stuck collective
+    "rank_stopped",  # torchrun signals this pid; detail is forced for SIGKILL
+    "went_on",  # the job has survived all that this file has reported
+    "recovered",  # this incident is over
+    "log_ended",  # there is no more to read; detail is finished where the job did
     # A pattern from the configuration; detail is its name.
     "custom",
 ]
@@ -47,6 +73,21 @@ EventCode = Literal[
 OFF_THE_BUS_XID = 79
 RECOVERY_XID = 154
 NVLINK5_XIDS = range(144, 151)
+
+# As Linux numbers them, wherever its log is read.
+SIGNALS = {
+    "SIGHUP": 1,
+    "SIGINT": 2,
+    "SIGQUIT": 3,
+    "SIGILL": 4,
+    "SIGABRT": 6,
+    "SIGBUS": 7,
+    "SIGFPE": 8,
+    "SIGKILL": 9,
+    "SIGSEGV": 11,
+    "SIGTERM": 15,
+}
+STOP_SIGNALS = {1: "hangup", 2: "interrupted", 15: "terminated"}  # and the reason that each gives
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +121,15 @@ class Event:
     line: int | None = None
     job_id: str = ""
     past: bool = False  # logged in this boot, but before the agent first looked
+    # Numbers that are ranks only under some launchers.
+    local_rank: int | None = None
+    tasks: tuple[int, ...] = ()  # srun's
+    exception: str = ""  # the type; in a chain, of the one that explains the rest
+    raised_as: str = ""  # the last type in that chain, if it is another
+    location: Frame | None = None
+    # The log's own words. They are never recorded, and no rule's verdict depends on them.
+    message: str = ""  # the exception's, cut short and masked
+    subject: str = ""  # the host, server, device or process that the line names
 
 
 @dataclass(frozen=True, slots=True)

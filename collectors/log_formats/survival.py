@@ -1,0 +1,79 @@
+"""Whether a job went on after trouble, as far as its log shows."""
+
+import re
+from collections.abc import Iterable
+
+from gpuwhy.model.events import Event
+
+FINISHED = re.compile(
+    r"(?i)\b(?:train(?:ing)?|fine-?tuning|run|evaluation|epochs?) (?:is |has |was )?"
+    r"(?:complete|finished|done)|\b(?:finished|completed|done) (?:training|successfully)"
+    r"|successfully (?:finished|completed)|exits successfully|train_runtime|Trainer\.fit` stopped"
+    r"|^\W{0,8}(?:all )?(?:done|finished)\W{0,8}$"
+)
+_STEP = re.compile(r"(?i)(?:\b|_)(?:step|iter|iteration|it|epoch|batch|update)s?\W{1,4}(\d{1,12})")
+_LOSS = re.compile(r"(?i)loss\W{1,4}(\d[\d.]{0,12})")
+_BAR = re.compile(r"\| {0,8}(\d{1,12})/(\d{1,12}) \[")
+_SERVED = re.compile(r'"POST [^"]{1,200}" 200|Avg generation throughput: [1-9]|Decode batch')
+# A dead job's last words often hold its last step and loss.
+_SUMMARY = re.compile(r"wandb: |NCCL INFO|COMET |\b(?:srun|slurmstepd): ")
+_READ = 400
+
+# Signs of progress that it takes, and lines of any other output, after trouble that is…
+_CAUGHT = (1, 100)  # …of a kind that a job often survives
+_RAISED = (2, 1000)  # …a fault or an uncaught exception: other ranks may still finish a step
+_ENDED = (3, 1000)  # …a timeout, or a launcher's word that the job has ended
+
+
+def shows_progress(text: str) -> bool:
+    return bool(_BAR.search(text) or (_STEP.search(text) and _LOSS.search(text)))
+
+
+class Survival:
+    """Watches the lines after trouble, until they show that the job went on."""
+
+    def __init__(self) -> None:
+        self.needed: tuple[int, int] | None = None  # None while there is nothing to watch
+        self._progress: set[object] = set()
+        self._bars: dict[str, str] = {}
+        self._lines = 0
+
+    def note(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.library == "kernel" or (event.kind == "notice" and event.code != "rank_exit"):
+                continue
+            needed = _RAISED if event.fatal or event.kind != "failure" else _CAUGHT
+            if event.code in ("exit", "stop", "rank_exit") or (
+                event.kind == "stall" and event.fatal
+            ):
+                needed = _ENDED
+            self.needed = max(needed, self.needed or needed)
+            self._progress, self._bars, self._lines = set(), {}, 0
+
+    def went_on(self, text: str) -> bool:
+        """Take in a line that is no trouble."""
+        if self.needed is None:
+            return False
+        text, (signs, lines) = text[:_READ], self.needed
+        self._lines += 1
+        if not _SUMMARY.search(text):
+            self._read(text)
+        # A batch script says that it has finished whatever became of its job.
+        finished = self.needed == _CAUGHT and FINISHED.search(text)
+        if finished or len(self._progress) >= signs or self._lines >= lines:
+            self.needed = None
+        return self.needed is None
+
+    def _read(self, text: str) -> None:
+        if bar := _BAR.search(text):
+            # A bar is drawn once more as its process ends, so only one that moves counts.
+            done, total = bar.groups()
+            if self._bars.get(total, done) != done or done == total:
+                self._progress.add((self._lines if done == total else done, total))
+            self._bars[total] = done
+        elif steps := _STEP.findall(text):
+            self._progress.add(tuple(steps))
+        elif loss := _LOSS.search(text):
+            self._progress.add(loss[1])
+        elif _SERVED.search(text):
+            self._progress.add(self._lines if self.needed != _ENDED else None)

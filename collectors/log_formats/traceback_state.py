@@ -1,0 +1,94 @@
+"""The tracebacks that a stream has begun and not yet ended, by the rank that writes each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpuwhy.bounded import remember
+from gpuwhy.collectors.log_formats.prefixes import Who
+from gpuwhy.model.events import Event
+from gpuwhy.model.stacks import Frame, own_frame
+
+MAX_WRITERS = 16384  # every rank of a large job may be in the middle of one
+
+
+@dataclass(slots=True)
+class Traceback:
+    """What is kept of one while its lines come in."""
+
+    who: Who
+    headings: int = 0  # ranks with no prefix share a writer, so there may be several
+    frames: tuple[Frame, ...] = ()  # the innermost, then the deepest of the user's own
+    indent: int = 0
+    awaits_outermost: bool = True
+    uncaught: bool = False
+    in_thread: bool = False
+    harmless: bool = False
+
+    def add(self, frame: Frame) -> None:
+        own = own_frame((frame, *self.frames))
+        self.frames = (frame, own) if own else (frame,)
+
+
+@dataclass(slots=True)
+class Tracebacks:
+    """Everything is by writer: the prefix that a rank's lines have in common."""
+
+    open: dict[str, Traceback] = field(default_factory=dict)
+    source_follows: dict[str, int] = field(default_factory=dict)  # the length of the prefix
+    ignored: dict[str, None] = field(default_factory=dict)  # Python goes on after the next one
+    crashes: dict[str, tuple[Event, bool]] = field(default_factory=dict)  # and: in its thread
+    thrown: dict[str, str] = field(default_factory=dict)  # the type of a C++ exception
+    prefix_lengths: dict[int, None] = field(default_factory=dict)
+    graph_error: tuple[str, int] | None = None  # TensorFlow's: the type, and its prefix's length
+    # What a launcher or a server has said of the traceback that it is about to print.
+    next_rank: Who | None = None
+    next_is_fatal: bool = False
+    _last: dict[str, tuple[Event, bool]] = field(default_factory=dict)  # and: the next continues it
+    _frameless: str | None = None
+
+    def expect_source(self, writer: str, prefix_length: int) -> None:
+        remember(self.source_follows, writer, prefix_length, MAX_WRITERS)
+        remember(self.prefix_lengths, prefix_length, None, 6)
+
+    def begin(self, writer: str, who: Who) -> Traceback:
+        traceback = self.open.get(writer)
+        if traceback is None or not traceback.headings:
+            traceback = Traceback(self.next_rank or who)
+            remember(self.open, writer, traceback, MAX_WRITERS)
+        traceback.headings += 1
+        traceback.awaits_outermost = True
+        traceback.uncaught |= self.next_is_fatal
+        traceback.harmless = writer in self.ignored
+        self.ignored.pop(writer, None)
+        self.next_rank, self.next_is_fatal, self._frameless = None, False, writer
+        return traceback
+
+    def of(self, writer: str, who: Callable[[], Who]) -> Traceback:
+        """The traceback that a frame belongs to."""
+        if writer not in self.open:
+            # A logger puts its own words before the heading, and none before the frames.
+            heading = self._frameless
+            adopted = heading is not None and heading.startswith(writer)
+            traceback = self.open.pop(heading or "", None) if adopted else None
+            remember(self.open, writer, traceback or Traceback(who()), MAX_WRITERS)
+        if self._frameless and self._frameless.startswith(writer):
+            self._frameless = None
+        return self.open[writer]
+
+    def end(self, writer: str) -> None:
+        if traceback := self.open.get(writer):
+            traceback.headings -= 1
+            if traceback.headings <= 0:
+                del self.open[writer]
+
+    def remember_last(self, writer: str, event: Event, *, carries_another: bool) -> None:
+        remember(self._last, writer, (event, carries_another), MAX_WRITERS)
+
+    def chain(self, writer: str) -> None:
+        if writer in self._last:
+            self._last[writer] = self._last[writer][0], True
+
+    def cause_of(self, writer: str) -> Event | None:
+        """The exception that the writer's next one continues."""
+        event, continued = self._last.pop(writer, (None, False))
+        return event if continued else None

@@ -1,0 +1,87 @@
+"""One finding for a job's death: it takes the place of its victims' findings, and their urgency."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE
+from gpuwhy.model.findings import Finding, FindingKey
+
+_DEATHS = ("job_failed", "job_error", "collective_stall")
+_HARDWARE = ("xid_error", "gpu_lost", "gpu_needs_reset", "memory_errors")
+# A GPU's fault can end a job in these ways, but not by a KeyError or a time limit.
+_BY_HARDWARE = (
+    "gpu_fault",
+    "cuda_error",
+    "nccl_error",
+    "network_error",
+    "peer_closed",
+    "left_early",
+    "crash",
+    "worker_died",
+    "engine_stuck",
+    "unexplained_exit",
+    "hung_in_driver",
+)
+_RESTART = "Restart the job on another node."
+
+
+class Deaths:
+    """Merges the findings of each dead job."""
+
+    def __init__(self) -> None:
+        # They would be raised as news if the GPU's own finding ended before they do.
+        self._by_hardware: set[FindingKey] = set()
+
+    def merge(self, findings: Collection[Finding], said: Collection[FindingKey]) -> list[Finding]:
+        """`said` are the keys of those that a rule has just given; the rest only linger."""
+        merged = {finding.key: finding for finding in findings}
+        self._by_hardware &= merged.keys()
+        for death in findings:
+            if death.code == "job_failed" and death.key in said:
+                hidden = FINDINGS[death.code].hides
+                victims = [f for f in findings if f.code in hidden and _same_job(f, death)]
+                if death.severity != "info" and any(f.severity == "critical" for f in victims):
+                    merged[death.key] = replace(death, severity="critical")
+                for victim in victims:
+                    del merged[victim.key]
+        for fault in findings:
+            if fault.job_id and fault.key in said and is_hardware_fault(fault):
+                deaths = [f for f in merged.values() if _same_job(f, fault) and by_hardware(f)]
+                merged[fault.key] = with_deaths(fault, deaths)
+                self._by_hardware.update(death.key for death in deaths)
+        return [finding for key, finding in merged.items() if key not in self._by_hardware]
+
+
+def is_hardware_fault(finding: Finding) -> bool:
+    """One that no job on the GPU survives."""
+    ends_jobs = finding.severity == "critical" or finding.cause == "xid_contained"
+    return finding.code in _HARDWARE and ends_jobs and CAUSES[finding.cause].blame == "node"
+
+
+def by_hardware(finding: Finding) -> bool:
+    return finding.code in _DEATHS and (finding.fatal or finding.cause in _BY_HARDWARE)
+
+
+def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:
+    """The fault stays the finding: it lasts, and the node's alerts rest on it."""
+    if not deaths:
+        return fault
+    evidence = [*fault.evidence[: MAX_EVIDENCE - 2], *_then(deaths[:2])]
+    return replace(
+        fault,
+        severity="critical",
+        summary=f"{fault.summary}. It ended the job, and it is not your code",
+        evidence=tuple(evidence),
+        culprits=fault.culprits or deaths[0].culprits,
+        advice=f"{_RESTART} {fault.advice}".strip(),
+    )
+
+
+def _then(deaths: Iterable[Finding]) -> list[str]:
+    return [f"then: {death.summary}" for death in deaths]
+
+
+def _same_job(one: Finding, other: Finding) -> bool:
+    """With no job, the variant is the log's name."""
+    return one.job_id == other.job_id and bool(one.job_id or one.variant == other.variant)

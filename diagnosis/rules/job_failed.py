@@ -1,0 +1,184 @@
+"""A job has died: which rank failed first, of what, on which line, and whose problem it is."""
+
+from collections.abc import Iterator
+
+from gpuwhy.diagnosis.history.clues import Clue, signal_of
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.rules.failure_reasons import CAUSES as _CAUSES
+from gpuwhy.diagnosis.rules.failure_reasons import KERNEL_REASONS, REASONS
+from gpuwhy.diagnosis.rules.first_failure import HOST_MEMORY, STOPS, VICTIMS, Failure, first_failure
+from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of, signal_name
+from gpuwhy.diagnosis.rules.rule import WAITING, Rule
+from gpuwhy.model.findings import Finding, Severity
+from gpuwhy.model.settings import AFTERMATH
+from gpuwhy.text import byte_size, capitalized, named
+
+_MOST_ECHOES = 6
+
+
+def job_failed(view: View) -> Iterator[Finding]:
+    # The kernel may have killed a job that has logged nothing.
+    killed = view.tracks.keys() - view.journals.keys() if view.kernel_clues else ()
+    for journal in (*view.journals.values(), *(Journal(job_id, "") for job_id in sorted(killed))):
+        job = view.tracks.get(journal.job_id)
+        failure = first_failure(view, journal.clues, job)
+        if failure and not _job_error_tells_it(failure, journal):
+            yield _finding(view, journal, job, failure)
+
+
+def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:
+    """Alerts rest on `job_error`, so it stays the finding wherever it is the whole truth."""
+    if not any(fault.event.code == failure.reason for fault in journal.faults):
+        return False
+    ended = any(clue.is_final for clue in journal.clues.all)
+    if failure.reason == "peer_closed":
+        return not ended and not failure.ranks
+    return failure.reason == "out_of_memory" or not (ended and journal.stall)
+
+
+def _finding(view: View, journal: Journal, job: JobTrack | None, failure: Failure) -> Finding:
+    culprits = culprits_named(failure.ranks, job, alone=failure.reason not in STOPS)
+    who = ranks_and_gpus(culprits) if failure.ranks else ""
+    cause, summary = _conclusion(failure, who)
+    severity: Severity = "info" if cause == "cancelled" else "warning"
+    if cause in _CAUSES and _CAUSES[cause].blame == "node":
+        severity = "critical"
+    living = [w.pid for w in job.job.workers if w.rank in failure.ranks] if job else []
+    return Finding(
+        "job_failed",
+        severity,
+        summary,
+        tuple(_evidence(journal, job, failure)[:MAX_EVIDENCE]),
+        cause,
+        journal.job_id,
+        culprits,
+        suspect_ranks=failure.ranks if failure.inferred else (),
+        affected_gpus=job.job.gpus if job and job.running else (),
+        pids=tuple(living) if job and job.running else (),
+        lost_share=1.0,
+        variant=journal.file,
+        location=failure.location,
+        ends_at=max(journal.clues.last, failure.clue.last) + AFTERMATH * view.window,
+    )
+
+
+def _conclusion(failure: Failure, who: str) -> tuple[str, str]:
+    """The cause's code, and the summary."""
+    event, reason = failure.clue.event, failure.reason
+    if event.library == "kernel" and not who:
+        return KERNEL_REASONS[reason][0], _kernel_sentence(failure.clue)
+    if failure.inferred and reason in ("exited", "peer_closed"):
+        if who:
+            return "left_early", capitalized(f"{who} probably {REASONS['peer_closed'][1]}")
+        return "peer_closed", "The job failed when a rank went away, and no line here says which"
+    if reason not in REASONS:
+        return KERNEL_REASONS[reason][0], f"{_kernel_sentence(failure.clue)}: {who}"
+    cause, predicate = REASONS[reason]
+    host = next((one.subject for one in failure.alike if one.subject), "")
+    predicate = predicate.format(
+        signal=signal_name(signal_of(event)),
+        code="an error" if event.exit_code is None else f"code {event.exit_code}",
+        on=f" on {host}" if host else "",
+    )
+    summary = capitalized(f"{who or ('a worker' if reason == 'died' else 'the job')} {predicate}")
+    if event.kind == "error" and event.detail and reason != "nvls":
+        summary += f" ({event.detail.replace('_', ' ')})"
+    if reason != failure.clue.reason and failure.clue.reason == "killed":
+        summary += ", and died of SIGKILL"
+    if failure.location:
+        summary += f" at {failure.location.place}" if cause in ("exception", "crash") else ""
+    return cause, summary + (f": {exception_of(failure.raised)}" if failure.raised else "")
+
+
+def _kernel_sentence(clue: Clue) -> str:
+    subject, pid = clue.event.subject, clue.event.pid
+    process = f"{subject} (PID {pid})" if subject else f"PID {pid}"
+    return KERNEL_REASONS[clue.reason][1].format(process=process, subject=subject or "in question")
+
+
+def _evidence(journal: Journal, job: JobTrack | None, failure: Failure) -> list[str]:
+    clue, *rest = _each_once(failure)
+    evidence = [_line(clue)]
+    if failure.location:
+        whose = "the job's own" if failure.location.package is None else "a library's"
+        place = failure.location
+        evidence.append(f"in {whose} code: {place.file}:{place.line} (`{place.function}`)")
+    if clue.event.code == "exception" and not failure.clue.is_fatal:
+        evidence.append("the job may have caught it, but no progress follows in its log")
+    if failure.inferred and failure.ranks:
+        evidence.append(
+            f"no line names a rank, but only {named('rank', failure.ranks)} did not report a lost "
+            "peer"
+        )
+    if job and failure.reason in HOST_MEMORY and job.job.oom_kills:
+        evidence.append(f"memory.events of its cgroup counts {job.job.oom_kills} more oom_kill")
+    if job and failure.reason in ("small_shm", "bus_error") and job.job.setup.shm_bytes is not None:
+        evidence.append(f"the job's /dev/shm holds {byte_size(job.job.setup.shm_bytes)}")
+    if job and job.running and not journal.clues.lost_a_process(job):
+        evidence.append("its processes have not exited, and still hold their GPUs")
+    evidence += [f"{'a victim' if c.reason in VICTIMS else 'also'}: {_line(c)}" for c in rest]
+    blamed = journal.blamed_by_launcher
+    if blamed is not None and failure.ranks and blamed not in failure.ranks:
+        evidence.append(f"torchrun calls rank {blamed} the root cause, but it is a victim")
+    return evidence
+
+
+def _each_once(failure: Failure) -> list[Clue]:
+    """What was said, the cause first. A launcher repeats itself, and a line can give two clues."""
+    # What explains comes before what only follows.
+    others = sorted(failure.others, key=lambda c: (c.reason in VICTIMS) + 2 * (c.reason in STOPS))
+    faults = {clue.reason for clue in (failure.clue, *others) if clue.event.kind != "failure"}
+    said = {message_of(failure.clue.event): failure.clue}
+    for clue in others:
+        retold = clue.event.code == "exception" and clue.reason in faults
+        clearing_up = clue.is_exit and clue.reason in ("exited", "torn_down", "terminated")
+        known = said.get(message_of(clue.event))
+        if not (retold or clearing_up) and (known is None or (clue.ranks and not known.ranks)):
+            said[message_of(clue.event)] = clue
+    return list(said.values())[: 1 + _MOST_ECHOES]
+
+
+def _line(clue: Clue) -> str:
+    event = clue.event
+    text = _kernel_sentence(clue) if event.library == "kernel" else message_of(event)
+    if clue.ranks:
+        text += f", on {named('rank', clue.ranks)}"
+    elif clue.tasks:
+        text += f", on srun's {named('task', clue.tasks)}"
+    elif clue.local_ranks:
+        text += f", on {named('local rank', clue.local_ranks)}"
+    return text + place_of(event)
+
+
+RULES = (
+    Rule(
+        job_failed,
+        order=5,
+        title="A job has died",
+        severities=("warning", "critical", "info"),
+        raised_when="A job ended by an exception, a signal, a kill or its scheduler, or stands "
+        "still after an uncaught exception. `critical` if the node is to blame, or other ranks "
+        "hung or timed out. Stays for 10 windows after the job.",
+        quiet_when="The job finished, or caught the error and went on. Its user's own Ctrl-C or "
+        "cancellation is `info`.",
+        causes=tuple(
+            dict.fromkeys(
+                [
+                    *(cause for cause, _ in (*REASONS.values(), *KERNEL_REASONS.values())),
+                    "left_early",
+                ]
+            )
+        ),
+        hides=(
+            *WAITING,
+            "collective_hang",
+            "collective_stall",
+            "job_error",
+            "job_stuck",
+            "job_slowdown",
+        ),
+        from_events=True,
+    ),
+)
