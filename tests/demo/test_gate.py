@@ -90,6 +90,10 @@ def test_a_fault_lasts_through_a_long_absence_and_stays_cleared(node):
 
     status, said = clear(node, finding["id"])
     assert (status, agent.findings()) == (0, []) and "Cleared" in said and "No agent" not in said
+    # Where the state can't be seen, the agent says what has been cleared.
+    config = json.loads((node.dir / "config.yaml").read_text())
+    (node.dir / "other.yaml").write_text(json.dumps(config | {"state_dir": str(node.dir / "none")}))
+    assert gpuwhy(node, "doctor", "--node", "--config", node.dir / "other.yaml")[0] == 0
     agent.process.kill()
     agent.process.wait()
     assert gate(node) == (0, [])
