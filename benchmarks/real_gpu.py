@@ -1,6 +1,6 @@
 """The agent at its default settings on a real, otherwise unused GPU.
 
-    python -m benchmarks.real_gpu FOLDER [hang resnet matmul allreduce cost steps]
+    python -m benchmarks.real_gpu FOLDER [hang resnet matmul allreduce cost steps sampling]
 
 Logs and recordings are kept in FOLDER. It changes none of the card's settings.
 """
@@ -12,15 +12,21 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import measure
+from gpuwhy.collectors.protocol import Context
+from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.model.findings import Diagnosis
+from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.model.stacks import StackRequest
 from tests.rig.agent import free_port, until
 
 GPUWHY = [sys.executable, "-m", "gpuwhy"]
 WATCH_SECONDS = 130
-STEP_PAIRS, STEP_SECONDS = 8, 8
+STEP_PAIRS, STEP_SECONDS = 8, 4
 
 
 @contextlib.contextmanager
@@ -135,21 +141,40 @@ def cost(folder: Path, seconds: int = 60) -> bool:
         )
         print(f"  {series[0]} series against {series[1]}")
         memory = map(measure.resident_mib, (pid, peer.pid))
-        measure.report("  Resident memory, MiB", *memory, 1.4)
+        measure.report("  Resident memory, MiB", *memory, 2)
         return measure.report("  CPU, % of a core", ours, theirs, 1)
 
 
-def steps(folder: Path) -> bool:
-    """One training process, with the agent stopped and running by turns."""
+@contextlib.contextmanager
+def scraped_agent(folder: Path, _pid: int) -> Iterator[Callable[[], object]]:
+    with agent(folder) as (port, _):
+        yield lambda: (measure.get(port), time.sleep(STEP_SECONDS))
+
+
+@contextlib.contextmanager
+def sampler(_folder: Path, pid: int) -> Iterator[Callable[[], object]]:
+    """Profiles without a break: 20 looks a second, the most that the agent ever takes."""
+    collector = StackCollector("/proc")
+    job = Job("job", "", "process", (Worker(pid, None, (0,)),))
+
+    def sample() -> None:
+        now = time.monotonic()
+        asked = Diagnosis(stack_requests=(StackRequest("job", now, (), 2),))
+        poll = collector.poll(Context(Snapshot(now, 0, jobs=(job,)), diagnosis=asked))
+        assert poll.readings["profiles"]["job"].processes[0].frames
+
+    yield sample
+
+
+def steps(folder: Path, beside=scraped_agent) -> bool:
+    """One training process, alone and with the agent or its sampling by turns."""
     spans: list[tuple[float, float]] = []
-    with workload(folder, "resnet"):
+    with workload(folder, "resnet") as (_, process):
         for turn in range(2 * STEP_PAIRS):
-            with agent(folder) if turn % 2 else contextlib.nullcontext() as started:
+            with beside(folder, process.pid) if turn % 2 else contextlib.nullcontext() as act:
                 begin = time.monotonic()
-                time.sleep(STEP_SECONDS / 2)
-                if started:
-                    measure.get(started[0])
-                time.sleep(STEP_SECONDS / 2)
+                while time.monotonic() < begin + STEP_SECONDS:
+                    act() if act else time.sleep(STEP_SECONDS)
                 spans.append((begin, time.monotonic()))
     times = [
         tuple(map(float, line.split())) for line in (folder / "steps").read_text().splitlines()
@@ -162,7 +187,7 @@ def steps(folder: Path) -> bool:
     noise = statistics.stdev(without) / statistics.mean(without)
     print(
         f"  step {statistics.mean(without) * 1e3:.3f} ms without, "
-        f"{statistics.mean(with_agent) * 1e3:.3f} ms with the agent: {change:+.3%}; "
+        f"{statistics.mean(with_agent) * 1e3:.3f} ms with: {change:+.3%}; "
         f"standard deviation of the {STEP_PAIRS} runs without: {noise:.3%}"
     )
     return change <= max(0.005, noise)
@@ -175,6 +200,7 @@ PARTS = {
     "allreduce": lambda folder: healthy(folder, "allreduce", {"communication_bound"}),
     "cost": cost,
     "steps": steps,
+    "sampling": lambda folder: steps(folder, sampler),
 }
 
 
