@@ -131,6 +131,9 @@ groups:
             {{- else if eq $labels.cause "left_early" }}
             Likely cause: One rank ended without an error while the others still needed it. Usually it had fewer batches than they did, or left its loop alone.
             Next step: Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and decide on stopping early together.
+            {{- else if eq $labels.cause "ended_first" }}
+            Likely cause: A rank ended before the others, and no log in view says why. It probably failed, unless it gave up waiting for another.
+            Next step: Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy names the exception and its line.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

@@ -118,6 +118,13 @@ CAUSES = {
         "A process failed, and these logs do not say why.",
         "Give `gpuwhy scan` the standard error of every rank at once.",
     ),
+    "ended_first": Cause(
+        "unknown",
+        "A rank ended before the others, and no log in view says why. It probably failed, unless "
+        "it gave up waiting for another.",
+        "Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy "
+        "names the exception and its line.",
+    ),
     "left_early": Cause(
         "job",
         "One rank ended without an error while the others still needed it. Usually it had fewer "

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.journal import Journal
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.rules.failure_reasons import CAUSES as _CAUSES
 from gpuwhy.diagnosis.rules.failure_reasons import KERNEL_REASONS, REASONS
+from gpuwhy.diagnosis.rules.first_exit import first_exit
 from gpuwhy.diagnosis.rules.first_failure import HOST_MEMORY, STOPS, VICTIMS, Failure, first_failure
 from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of, signal_name
 from gpuwhy.diagnosis.rules.rule import WAITING, Rule
@@ -21,11 +22,15 @@ _MOST_ECHOES = 6
 def job_failed(view: View) -> Iterator[Finding]:
     # The kernel may have killed a job that has logged nothing.
     killed = view.tracks.keys() - view.journals.keys() if view.kernel_clues else ()
+    told = {key for key, j in view.journals.items() if j.clues.all or j.faults or j.stall}
     for journal in (*view.journals.values(), *(Journal(job_id, "") for job_id in sorted(killed))):
         job = view.tracks.get(journal.job_id)
         failure = first_failure(view, journal.clues, job)
         if failure and not _job_error_tells_it(failure, journal):
+            told.add(journal.job_id)
             yield _finding(view, journal, job, failure)
+    untold = (job for job_id, job in view.tracks.items() if job.job.exits and job_id not in told)
+    yield from filter(None, (first_exit(view, job) for job in untold))
 
 
 def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:
@@ -168,6 +173,7 @@ RULES = (
                 [
                     *(cause for cause, _ in (*REASONS.values(), *KERNEL_REASONS.values())),
                     "left_early",
+                    "ended_first",
                 ]
             )
         ),

@@ -2,12 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.rig.node import H100, TRAINING, Node, until
+from tests.rig.node import H100, IDLE, TRAINING, Node, until
 from tests.rig.slurm import cluster
 
 pytestmark = pytest.mark.slow
@@ -101,6 +102,14 @@ def test_an_exception_is_found_wherever_srun_writes(slurm, node, agent, options,
     (node.dir / "fail").touch()
     found = agent.expect("job_failed", job_id=job["job_id"], blame="job", says=["KeyError"])
     assert (found["ranks"], found["location"]["line"]) == ([1], 12)
+
+
+def test_a_rank_that_is_killed_without_a_word(slurm, node, agent):
+    sbatch(slurm, node, f"srun --output=train.out {PYTHON} 2> /dev/null")
+    watch(node, agent)
+    os.kill(int((node.dir / "pid1").read_text()), signal.SIGKILL)
+    node.load(GPU_OF_RANK, IDLE)
+    agent.expect("job_failed", ranks=[1], gpus=[GPU_OF_RANK[1]])
 
 
 def test_ranks_whose_environment_is_wiped(slurm, node, agent):

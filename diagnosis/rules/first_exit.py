@@ -1,0 +1,131 @@
+"""A death that no log tells of: the rank that ended first, and how, as the kernel showed it."""
+
+from collections.abc import Sequence
+from signal import SIGABRT, SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGTERM
+
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.model.findings import Finding
+from gpuwhy.model.jobs import Exit
+from gpuwhy.model.settings import AFTERMATH
+from gpuwhy.text import capitalized, duration, named
+
+# In windows.
+_MOMENTS = 1 / 6  # ranks that end within this have ended together
+_LEFT_WAITING = 2
+
+
+def first_exit(view: View, job: JobTrack) -> Finding | None:
+    """None for a job that finished, was cancelled, or may have been either."""
+    exits = job.job.exits
+    start = min((each.time for each in exits), default=view.now)
+    went_on = (job.last_computed or start) > start + view.window
+    ends_at = (start if went_on else job.last_seen) + AFTERMATH * view.window
+    if not start + _MOMENTS * view.window < view.now < ends_at:
+        return None
+    first = [each for each in exits if each.time == start]
+    failed, cause = _failed(view, job, first)
+    ranks = sorted({each.rank for each in failed if each.rank is not None})
+    if not ranks and cause != "host_memory":
+        return None
+    # An error or an abort is also how a rank ends that has lost a peer, or waited too long for one.
+    certain = cause != "ended_first"
+    suspects = ranks if certain or (len(failed) == 1 and _signal(failed[0]) != SIGABRT) else []
+    culprits = culprits_named(suspects, job, alone=True)
+    who = ranks_and_gpus(culprits) if suspects else named("rank", ranks) if ranks else "the job"
+    summary = capitalized(f"{who} {_how(failed[0])}")
+    if cause == "host_memory":
+        summary += ", probably for lack of host memory"
+    elif len(failed) < job.job.size:
+        summary += ", before the other ranks ended"
+    return Finding(
+        "job_failed",
+        "warning",
+        summary,
+        tuple(_evidence(job, start, cause)[:MAX_EVIDENCE]),
+        cause,
+        job.job.job_id,
+        culprits,
+        suspect_ranks=tuple(suspects),
+        affected_gpus=job.job.gpus if job.running and not went_on else (),
+        lost_share=1.0,
+        ends_at=ends_at,
+    )
+
+
+def _failed(view: View, job: JobTrack, first: Sequence[Exit]) -> tuple[Sequence[Exit], str]:
+    """Those of the first ranks to end that failed, and the cause."""
+    killed = [each for each in first if _signal(each) == SIGKILL]
+    if killed and job.job.oom_kills:
+        return killed, "host_memory"
+    if any(_signal(each) in (SIGINT, SIGHUP) for each in job.job.exits):
+        return [], ""
+    # Several kills at once are somebody's decision; and Lightning kills its ranks at a Ctrl-C.
+    if len(killed) > 1 or (killed and job.job.launcher == "lightning"):
+        return [], ""
+    crashed = [each for each in first if _signal(each) not in (None, SIGTERM, SIGABRT, SIGKILL)]
+    errors = [each for each in first if each.status and _signal(each) != SIGTERM]
+    if not errors:
+        return (first, "ended_first") if _left_waiting(view, job, first) else ([], "")
+    failed = crashed or killed or errors
+    if not _outlived(view, job, failed):
+        return [], ""
+    if crashed:
+        return crashed, "small_shm" if _signal(crashed[0]) == SIGBUS else "crash"
+    return failed, "killed" if killed else "ended_first"
+
+
+def _outlived(view: View, job: JobTrack, failed: Sequence[Exit]) -> bool:
+    """Whether another rank ended in another way, or lived on."""
+    lived_on = job.last_seen - failed[0].time >= _MOMENTS * view.window
+    return lived_on or any(each.status not in (None, failed[0].status) for each in job.job.exits)
+
+
+def _left_waiting(view: View, job: JobTrack, first: Sequence[Exit]) -> bool:
+    """With no status to go by: a few ranks have gone, and the rest do nothing.
+
+    Where the rest spin, `collective_hang` names the rank. The first rank often stays on to save.
+    """
+    span, gone = _LEFT_WAITING * view.window, {each.pid for each in first}
+    if any(each.status is not None for each in first) or job.last_seen - first[0].time < span:
+        return False
+    rest = [w for w in (*job.job.workers, *job.departed.values()) if w.pid not in gone]
+    lowest = min(each.rank or 0 for each in first)
+    only_the_first = len(rest) == 1 and (rest[0].rank or 0) <= lowest
+    ended_early = {each.pid for each in job.job.exits if each.time < first[0].time + span}
+    return (
+        len(rest) >= len(first)
+        and not (only_the_first or job.job.on_demand)
+        and ended_early == gone
+        and job.last_progress <= first[0].time + view.window
+        and all(job.share(w, span, "idle") >= 0.8 for w in rest if w in job.job.workers)
+    )
+
+
+def _signal(end: Exit) -> int | None:
+    """Handlers and shells pass a signal on as 128 more than its number."""
+    status = end.status or 0
+    return -status if status < 0 else status - 128 if 128 < status < 160 else None
+
+
+def _how(end: Exit) -> str:
+    if end.status is None:
+        return "ended"
+    if end.status < 0:
+        return f"died of {signal_name(-end.status)}"
+    return f"exited with code {end.status}"
+
+
+def _evidence(job: JobTrack, start: float, cause: str) -> list[str]:
+    evidence = ["its log does not say why" if job.log else "no log is in view"]
+    if cause == "host_memory":
+        evidence.append(f"its cgroup counts {job.job.oom_kills} more oom_kill")
+    if job.running:
+        evidence.append(f"the rest are still there {duration(job.last_seen - start)} later")
+    alike: dict[str, list[int]] = {}
+    for each in job.job.exits:
+        later = f", {duration(each.time - start)} later" if each.time > start else ""
+        if each.rank is not None:
+            alike.setdefault(_how(each) + later, []).append(each.rank)
+    return evidence + [f"{named('rank', ranks)} {how}" for how, ranks in alike.items()]

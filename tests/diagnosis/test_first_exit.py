@@ -1,0 +1,95 @@
+"""Jobs that end with no log in view."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuwhy.model.jobs import Exit
+from tests.diagnosis.scene import Scene
+from tests.rig.cards import H100, IDLE, SPINNING, TRAINING
+
+TERM, KILL = -15, -9
+
+
+def training(count=4, **fields):
+    return Scene(H100, count).job(log=False, **fields).load(range(count), TRAINING).run(3)
+
+
+def end(scene, statuses, **fields):
+    """These ranks end in one poll. A job that has none left is given once more, as it was."""
+    job = scene.jobs["train"]
+    pids = {worker.rank: worker.pid for worker in job.workers}
+    exits = (Exit(pids[rank], rank, scene.time + 2, status) for rank, status in statuses.items())
+    scene.jobs["train"] = replace(job, exits=(*job.exits, *exits), **fields)
+    scene.load(statuses, IDLE)
+    if statuses.keys() != pids.keys():
+        scene.exit(*statuses)
+        return scene.run(0)
+    scene.run(0)
+    del scene.jobs["train"]
+    return scene
+
+
+@pytest.mark.parametrize(
+    ("statuses", "cause", "ranks", "says"),
+    [
+        ([TERM, TERM, 1, TERM], "ended_first", (2,), "Rank 2 (GPU 2) exited with code 1"),
+        ([1, KILL, 1, TERM], "killed", (1,), "Rank 1 (GPU 1) died of SIGKILL"),
+        ([1, 1, 1, -11], "crash", (3,), "SIGSEGV"),
+        ([1, TERM, 1, TERM], "ended_first", (), "exited with code 1"),
+        ([-6, TERM, TERM, TERM], "ended_first", (), "SIGABRT"),
+    ],
+)
+def test_the_launcher_ends_the_rest_within_a_poll(statuses, cause, ranks, says):
+    scene = end(training(), dict(enumerate(statuses))).run(1)
+    found = scene.finding("job_failed")
+    assert (found.cause, found.suspect_ranks, found.severity) == (cause, ranks, "warning")
+    assert says in found.summary and "no log is in view" in found.evidence
+    assert scene.run(11).alarms() == []
+
+
+def test_the_hang_that_follows_is_the_same_finding():
+    scene = end(training(), {2: KILL}).load([0, 1, 3], SPINNING).run(15)
+    assert scene.alarms() == ["job_failed"]
+    assert scene.finding("job_failed").severity == "critical"
+    assert [finding.code for finding in scene.raised if finding.code != "job_failed"] == []
+
+
+def test_the_out_of_memory_killer_ends_a_lone_process():
+    found = end(training(1), {0: KILL}, oom_kills=1).run(1).finding("job_failed")
+    assert found.cause == "host_memory" and "host memory" in found.summary
+
+
+def test_with_no_status_the_rest_must_be_left_waiting():
+    scene = end(training(), {2: None}).load(range(4), IDLE)
+    assert scene.run(1.5).alarms() == []
+    assert scene.run(1).finding("job_failed").suspect_ranks == (2,)
+    assert end(scene, dict.fromkeys([0, 1, 3])).run(2).alarms() == ["job_failed"]
+
+
+@pytest.mark.parametrize(
+    "polls",
+    [
+        pytest.param([{1: 0}, {0: 0, 2: 0, 3: 0}], id="finished"),
+        pytest.param([{1: None}, {0: None, 2: None, 3: None}], id="finished unseen"),
+        pytest.param([{1: 0, 2: 0, 3: 0}], id="rank 0 saves"),
+        pytest.param([{1: None}, {2: None, 3: None}], id="rank 0 saves unseen"),
+        pytest.param([{1: None}], id="the rest compute"),
+        pytest.param([{1: TERM, 2: TERM, 3: 143}, {0: KILL}], id="cancelled"),
+        pytest.param([{1: KILL}, {0: KILL, 2: KILL, 3: KILL}], id="all killed"),
+        pytest.param([{0: -2, 1: 1, 2: -2, 3: 130}], id="Ctrl-C"),
+        pytest.param([{1: KILL, 2: KILL, 3: KILL}, {0: 1}], id="Ctrl-C in Lightning"),
+    ],
+)
+def test_ends_that_are_no_failure(polls):
+    scene = training()
+    for statuses in polls:
+        end(scene, statuses)
+    if any(len(job.workers) == 1 for job in scene.jobs.values()):
+        scene.load(range(4), IDLE)
+    assert "job_failed" not in [finding.code for finding in scene.run(6).raised]
+
+
+def test_of_two_ranks_the_first_stays_on():
+    scene = end(training(2), {1: None}).load(range(2), IDLE).run(6)
+    assert scene.alarms() == []
