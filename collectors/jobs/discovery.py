@@ -49,7 +49,7 @@ def discover(
             direct = direct and not route.passed
             keys: list[object] = []
             for sink in route.sinks:
-                keys.append(key := (sink.name, sink.info.mount, sink.info.inode))
+                keys.append(key := _identity(sink))
                 if key not in outputs:
                     outputs[key] = _held(table, blank, worker, sink)
             dead_end = route.dead_end
@@ -62,6 +62,9 @@ def discover(
                 lost += [] if keys else [dead_end]
                 for each in dict.fromkeys(keys):
                     stderr_of.setdefault(each, []).append(worker.pid)
+        for sink in tracer.srun_messages(worker):
+            if _identity(sink) not in outputs:
+                outputs[_identity(sink)] = _held(table, blank, worker, sink)
         if debug_file := _nccl_debug_file(blank, worker):
             outputs.setdefault(debug_file.name, debug_file)
     kept = [
@@ -69,6 +72,10 @@ def discover(
         for key, output in list(outputs.items())[:MAX_OUTPUTS]
     ]
     return JobOutputs(tuple(kept), _why(lost, len(workers)), direct, len(outputs) - len(kept))
+
+
+def _identity(sink: Sink) -> object:
+    return sink.name, sink.info.mount, sink.info.inode
 
 
 def _why(lost: list[str], workers: int) -> str:

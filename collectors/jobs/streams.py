@@ -95,6 +95,14 @@ class Tracer:
                 dead_end = _describe(target) or dead_end
         return Route(sinks, passed, dead_end)
 
+    def srun_messages(self, worker: Process) -> list[Sink]:
+        """Where srun says how its tasks ended, even if they write to files of their own."""
+        if "SLURM_SRUN_COMM_PORT" not in worker.env or "SLURM_PTY_PORT" in worker.env:
+            return []
+        steps = (each for each in self._table.ancestors(worker) if each.program == "slurmstepd")
+        sruns = (srun for step in steps for srun in self._sruns(worker, step))
+        return [sink for srun in sruns for sink in self.trace(srun, 2).sinks]
+
     def _is_named_pipe(self, holder: Process, number: int, target: str) -> bool:
         try:
             is_read = target in self._inputs()

@@ -89,7 +89,7 @@ def seats(agent):
             "--unbuffered --output=train.out --error=train.err",
             ["batch.out", "train.err", "train.out"],
         ),
-        ("--output=%t.out", ["0.out", "1.out"]),
+        ("--output=%t.out", ["0.out", "1.out", "batch.out"]),
         ("--label --output=%t.out", ["0.out", "1.out", "batch.out"]),
     ],
 )
