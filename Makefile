@@ -5,7 +5,7 @@ DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate tools stack bench soak fuzz wheel \
-	test-browser test-torchrun test-systemd test-image test-helm test-compose test-slurm
+	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -52,6 +52,11 @@ test-browser: $(DEV_READY)
 test-torchrun: $(DEV_READY)
 	test -x .tools/torch/bin/torchrun || { $(PYTHON) -m venv .tools/torch && .tools/torch/bin/pip install -q torch==2.13.0; }
 	$(SLOW) tests/slow/test_torchrun.py
+
+test-trainers: $(DEV_READY)
+	test -x .tools/trainers/bin/python || $(PYTHON) -m venv .tools/trainers
+	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
+	$(SLOW) tests/slow/test_trainers.py
 
 test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py

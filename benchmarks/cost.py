@@ -6,14 +6,16 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 from benchmarks import measure
-from benchmarks.training_log import ordinary_output
+from benchmarks.training_log import ordinary_output, progress_bars
 from tests.rig.node import H100, NODE, TRAINING, Node, append, until
 
 SECONDS = 60
 SCRAPE_EVERY = 5
 LOG_RATE = 100_000  # bytes a second, of one job
+FRAME_RATE = 80  # a second: eight ranks, each redrawing as often as tqdm does
 STALL = b"Missing ranks:\n3: [allreduce.fc.bias]\n"
 PREAMBLE = (
     b"[W horovod/common/stall_inspector.cc:107] One or more tensors were submitted to be reduced, "
@@ -30,7 +32,7 @@ GREP_PHRASES = (
 def beside_nvitop_exporter() -> bool:
     with Node(H100, 8) as node:
         node.set(NODE, costs=1)  # each call burns the CPU time that it takes on a real H100
-        node.job(list(range(8)))
+        log = node.job(list(range(8)))
         node.load(range(8), TRAINING)
         command, peer_port = measure.peer_command()
         peer = node.spawn(command, env=node.env, stderr=subprocess.DEVNULL)
@@ -39,11 +41,14 @@ def beside_nvitop_exporter() -> bool:
         time.sleep(2)
         pids, ports = (agent.process.pid, peer.pid), (agent.port, peer_port)
         start, scrapes = [measure.cpu_seconds(pid) for pid in pids], []
-        for _ in range(SECONDS // SCRAPE_EVERY):
-            time.sleep(SCRAPE_EVERY)
-            scrapes.append([measure.scrape_ms(port) for port in ports])
+        for second in range(1, SECONDS + 1):
+            append(log, progress_bars(FRAME_RATE, second * FRAME_RATE))
+            time.sleep(1)
+            if second % SCRAPE_EVERY == 0:
+                scrapes.append([measure.scrape_ms(port) for port in ports])
         used = [measure.cpu_seconds(pid) - first for pid, first in zip(pids, start, strict=True)]
         scrape = map(statistics.median, zip(*scrapes, strict=True))
+        assert agent.value("job_step_seconds"), "the bars were not read"
         ours, theirs = (measure.series_in(measure.get(port)) for port in ports)
         print(f"Eight H100s and a job, against {measure.PEER}: {ours} series against {theirs}")
         return all(
@@ -55,21 +60,21 @@ def beside_nvitop_exporter() -> bool:
         )
 
 
-def tail_beside_grep() -> bool:
+def tail_beside_grep(kind: str, output: Callable[[], bytes]) -> bool:
     with Node(H100, 1) as node:
-        log = node.dir / "train.log"
-        log.touch()
-        agent = node.agent([log], interval="1s", window="30s")
+        log = node.job([0])
+        agent = node.agent(interval="1s", window="30s")
         start = measure.cpu_seconds(agent.process.pid)
-        append(log, ordinary_output(500 << 20) + PREAMBLE + STALL)
+        append(log, output() + b"\n" + PREAMBLE + STALL)
         until("the stall at the end", lambda: agent.value("stall_warnings_total") == 1, 120)
         ours = measure.cpu_seconds(agent.process.pid) - start
+        assert agent.value("job_step"), "the steps were not read"
 
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         command = ["grep", "-acF", "\n".join(GREP_PHRASES), log]
         subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True)
         grep = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        return measure.report("CPU s to tail 500 MiB, against grep -F", ours, grep, 2)
+        return measure.report(f"CPU s to tail {kind}, against grep -F", ours, grep, 2)
 
 
 def cost_at(scale: int) -> tuple[float, float, float]:
@@ -110,7 +115,8 @@ def at_ten_times_the_size() -> bool:
 if __name__ == "__main__":
     parts = {
         "peer": beside_nvitop_exporter,
-        "tail": tail_beside_grep,
+        "tail": lambda: tail_beside_grep("500 MiB", lambda: ordinary_output(500 << 20)),
+        "bars": lambda: tail_beside_grep("500 MiB of bars", lambda: progress_bars(5000) * 1095),
         "scale": at_ten_times_the_size,
     }
     within_bars = [parts[name]() for name in sys.argv[1:] or parts]

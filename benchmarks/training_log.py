@@ -21,3 +21,12 @@ def ordinary_output(size: int) -> bytes:
             )
     block = "".join(lines).encode()
     return block * (size // len(block)) or block[: block.rindex(b"\n", 0, size) + 1]
+
+
+def progress_bars(frames: int, first: int = 0) -> bytes:
+    """Frames of one bar, about 100 bytes each, with no newline."""
+    return "".join(
+        f"\rEpoch 3: {step // 1000:3d}%|█████▌    | {step}/100000 "
+        f"[01:{step % 60:02d}<02:11, 2.03it/s, v_num=7, loss={1 / (step + 1):.4f}]"
+        for step in range(first, first + frames)
+    ).encode()

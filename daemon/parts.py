@@ -4,6 +4,7 @@
 
 from gpuwhy.collectors.host.collector import HostCollector
 from gpuwhy.collectors.host.ports import PortCollector, stale_ports
+from gpuwhy.collectors.host.pressure import PressureCollector
 from gpuwhy.collectors.jobs.collector import JobCollector, stale_jobs
 from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.kernel import KernelCollector
@@ -24,6 +25,7 @@ COLLECTORS = (
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
+    CollectorRow("pressure", PressureCollector, lambda c: (c.host.procfs, c.host.sysfs, c.interval, c.slow_interval)),
     CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
     CollectorRow("stacks", StackCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda *_: {"stacks": {}}, longest_seconds=90),
 )

@@ -35,7 +35,7 @@ def build() -> Dashboard:
     nodes = variable("nodes", "Nodes", _job("job_info"), "instance")
     return assemble(
         "Job",
-        "One job across its nodes: what each rank does, who is waited for, the slowest GPU.",
+        "One job across its nodes: its pace, what each rank does, who is waited for.",
         since="1h",
         variables=[
             variable("job_id", "Job", "gpuwhy_job_info", "job_id"),
@@ -43,7 +43,12 @@ def build() -> Dashboard:
         ],
         annotations=annotations(_IN_JOB, "rank"),
         top=[*_status(), active_findings(_IN_JOB, GPU, RANK)],
-        rows={"Ranks": _ranks(), "Stalls": _stalls(), "The slowest GPU": _speed()},
+        rows={
+            "Progress": _progress(),
+            "Ranks": _ranks(),
+            "Stalls": _stalls(),
+            "The slowest GPU": _speed(),
+        },
     )
 
 
@@ -104,6 +109,31 @@ def _status() -> list[Panel]:
             "go unseen; a hang is still found from the GPUs.",
             f"max({_job('job_log_in_view')})",
             looks=(ValueLabel("Not in view", "orange"), ValueLabel("In view", "text")),
+        ),
+    ]
+
+
+def _progress() -> list[Panel]:
+    def printed(name: str, legend: str) -> Line:
+        # Usually one node prints, and it can be any of them.
+        return Line(f"max by (job_id) ({_job(name)})", legend)
+
+    absent = "The job prints none that is in view"
+    return [
+        chart(
+            "Step time",
+            "From the steps that the job prints, on whichever node. Where it rises, look below "
+            "for a rank that differs from the others.",
+            units.Seconds,
+            printed("job_step_seconds", "a step"),
+            absent=absent,
+        ),
+        chart(
+            "Loss",
+            "The last loss that the job printed. A gap while the steps go on is NaN.",
+            units.NoUnit,
+            printed("job_loss", "loss"),
+            absent=absent,
         ),
     ]
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import Deaths
 from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey
 
@@ -41,6 +41,7 @@ def _unhidden(findings: Collection[Finding]) -> list[Finding]:
     hidden = {
         (symptom, subject, severity)
         for cause in findings
+        if not CAUSES[cause.cause].risk
         for subject in _subjects(cause)
         for code in {cause.code, *(sign.code for sign in cause.signs)}
         for symptom in FINDINGS[code].hides

@@ -3,9 +3,11 @@
 from random import Random
 
 from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.daemon.demo.stories import Scene, Story
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
+from gpuwhy.model.settings import Settings
 
 _LOG = "/home/demo/train.log"
 _HOROVOD_WARNING = (
@@ -24,8 +26,9 @@ class SimulatedJob:
         self._story, self._job_id, self._random = story, job_id, random
         self._first_pid = random.randrange(20_000, 60_000)
         self._parser = LogParser(file=_LOG, stream=job_id, count_lines=True)
-        self._cpu_seconds = 0.0
-        self._steps = self._warnings = 0
+        self._tracker = ProgressTracker()
+        self._cpu_seconds = self._steps = 0.0
+        self._warnings = 0
 
     def job(self, scene: Scene, seconds: float) -> Job:
         story = self._story
@@ -43,19 +46,22 @@ class SimulatedJob:
             setup,
         )
 
-    def write_log(self, scene: Scene, window: float) -> tuple[JobLog, list[Event]]:
+    def write_log(self, scene: Scene, seconds: float, window: float) -> tuple[JobLog, list[Event]]:
         text = ""
-        if scene.load.writes_log:
-            self._steps += 1
-            text += f"step {self._steps} loss {7 / self._steps**0.2:.4f}\n"
+        if scene.load.step_seconds:
+            before = int(self._steps)
+            self._steps += seconds / scene.load.step_seconds * Settings().window / window
+            if (step := int(self._steps)) > before:
+                text += f"step {step}/100000 loss {7 / step**0.2:.4f}\n"
         # Horovod's check runs once a window here; it is 60 s unless configured.
         earlier, self._warnings = self._warnings, int(scene.horovod_waited)
         if self._warnings > earlier:
             text += _HOROVOD_WARNING.format(seconds=max(round(window), 1))
             text += "".join(f"[1,0]<stderr>:{r}: [HorovodAllreduce]\n" for r in scene.exceptions)
         events = self._parser.feed(text.encode())
+        self._tracker.feed(_LOG, text.encode())
         pids = tuple(range(self._first_pid, self._first_pid + self._story.ranks))
-        return JobLog((_LOG,), self._parser.ordinary_bytes, stderr_of=pids), events
+        return JobLog((_LOG,), self._parser.ordinary_bytes, pids, self._tracker.progress()), events
 
     def _worker(self, rank: int, scene: Scene) -> Worker:
         load, effort = scene.exceptions.get(rank, scene.load), self._random.uniform(0.93, 1.07)

@@ -21,7 +21,7 @@ class Load:
     link_rate: float = 0  # the same, on each NVLink
     cpu_cores: float = 0
     loader_cores: float = 0
-    writes_log: bool = False
+    step_seconds: float | None = None  # at the default window; None prints no steps
 
 
 UNUSED = Load(power=0.10, clock=0.17, celsius=33, reasons=frozenset({"gpu_idle"}))
@@ -38,13 +38,19 @@ TRAINING = Load(
     link_rate=1e9,
     cpu_cores=1.1,
     loader_cores=2.5,
-    writes_log=True,
+    step_seconds=0.6,
 )
 EVALUATING = replace(
-    TRAINING, utilization=0.9, memory_utilization=0.5, power=0.65, link_rate=0, writes_log=False
+    TRAINING, utilization=0.9, memory_utilization=0.5, power=0.65, link_rate=0, step_seconds=None
 )
 TRAINING_OVER_PCIE = replace(
-    TRAINING, memory_utilization=0.27, power=0.53, celsius=55, pcie_rate=4e9, link_rate=0
+    TRAINING,
+    memory_utilization=0.27,
+    power=0.53,
+    celsius=55,
+    pcie_rate=4e9,
+    link_rate=0,
+    step_seconds=4,
 )
 EXCHANGING = replace(TRAINING_OVER_PCIE, memory_utilization=0.09, power=0.4, pcie_rate=2.6e9)
 LIQUID_COOLED = replace(TRAINING, power=0.95, celsius=52, pcie_rate=1.2e9)
@@ -57,4 +63,6 @@ OVERHEATED = replace(
     reasons=frozenset({"sw_thermal"}),
     pcie_rate=1.7e8,
 )
-HELD_BACK = replace(LIQUID_COOLED, memory_utilization=0.1, power=0.3, celsius=40, pcie_rate=1.7e8)
+HELD_BACK = replace(
+    LIQUID_COOLED, memory_utilization=0.1, power=0.3, celsius=40, pcie_rate=1.7e8, step_seconds=4.2
+)

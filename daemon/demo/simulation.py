@@ -100,7 +100,7 @@ class Simulation:
         )
         if not (scene and job):
             return snapshot
-        log, events = self._job.write_log(scene, window)
+        log, events = self._job.write_log(scene, elapsed, window)
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned)
 

@@ -9,6 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
+        pressure
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
@@ -49,6 +50,10 @@ _KEPT = {
     "JobLog": "files progress_bytes stderr_of progress",
     "Progress": "step total divergence counter steps_made jumps interruptions moves",
     "Divergence": "first last_good reports masked",
+    "Pressure": "memory cpu mounts",
+    "Memory": "own_stall host_stall limit_bytes host_available swapped_bytes major_faults",
+    "CpuLimit": "cores throttled",
+    "Mount": "device kind shared_memory written blocked free_bytes total_bytes",
     "Point": "step epoch",
     "Event": """
         kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size

@@ -48,8 +48,8 @@ groups:
             Likely cause: The job probably ran out of memory on the host (RAM, not GPU memory): the node's own, or its share of it. The out-of-memory (OOM) killer then ends a process.
             Next step: Ask for more (Slurm's `--mem`, the container's limit). Otherwise use fewer data-loader workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
             {{- else if eq $labels.cause "memory_limit" }}
-            Likely cause: The job reached its limit of host memory (RAM, not GPU memory), and the kernel's out-of-memory (OOM) killer ended a process.
-            Next step: Raise the limit (Slurm's `--mem`, the container's). Otherwise use fewer data-loader workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
+            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
             {{- else if eq $labels.cause "worker_died" }}
             Likely cause: A worker process died without a word: it was killed, or crashed in native code.
             Next step: Read the end of that worker's own log, and `sudo dmesg -T | grep -i 'killed process'` on its node.
@@ -81,8 +81,8 @@ groups:
             Likely cause: One of the job's nodes stopped answering. It is not the job's code.
             Next step: See why with `sinfo -R`, and restart the job from its last checkpoint without that node.
             {{- else if eq $labels.cause "disk_full" }}
-            Likely cause: There is no space left on the file system. The last checkpoint may be incomplete.
-            Next step: Free some (`df -h`, `df -i`), keep fewer checkpoints, and resume from the last whole one.
+            Likely cause: The job's next checkpoint or log line may fail for lack of space.
+            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
             {{- else if eq $labels.cause "quota" }}
             Likely cause: The user or project is over its quota of space or files. The last checkpoint may be incomplete.
             Next step: See `quota -s` or `lfs quota -h PATH`, free some, and resume from the last whole checkpoint.
@@ -423,6 +423,37 @@ groups:
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/job_error
 
+      - alert: GpuwhyLossDiverged
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="loss_diverged"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's loss is NaN or infinite:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "nan_loss" }}
+            Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
+            Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/loss_diverged
+
       - alert: GpuwhyStraggler
         expr: |-
           instance:gpuwhy_finding_active:steady{code="straggler"}
@@ -528,6 +559,52 @@ groups:
             {{- end }}
             Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
           runbook_url: http://{{ $labels.instance }}/runbooks/nvlink_unused
+
+      - alert: GpuwhyHostPressure
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="host_pressure"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+        annotations:
+          summary: >-
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The host holds a job up:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- if eq $labels.cause "memory_limit" }}
+            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
+            {{- else if eq $labels.cause "node_memory" }}
+            Likely cause: The node's memory is overcommitted, so the job waits for reclaim or swap.
+            Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
+            {{- else if eq $labels.cause "cpu_limit" }}
+            Likely cause: The job uses up its CPU quota, and is paused until the next period.
+            Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
+            {{- else if eq $labels.cause "blocked_mount" }}
+            Likely cause: A file system does not answer: its server, or the network to it, is probably down.
+            Next step: Look for its server in `sudo dmesg -T | tail`, and tell those who run the storage. The job usually goes on once it answers.
+            {{- else if eq $labels.cause "disk_full" }}
+            Likely cause: The job's next checkpoint or log line may fail for lack of space.
+            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
+            {{- else if eq $labels.cause "shm_full" }}
+            Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
+            Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
+          runbook_url: http://{{ $labels.instance }}/runbooks/host_pressure
 
       - alert: GpuwhyCommunicationBound
         expr: |-

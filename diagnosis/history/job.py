@@ -12,6 +12,7 @@ from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
 from gpuwhy.model.findings import JobStatus, RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
+from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.snapshot import Snapshot
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
@@ -24,6 +25,7 @@ class JobTrack:
         self.job = job
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
+        self.pressure: Series[Pressure] = Series()
         self.running = True
         self.first_seen = self.last_seen = self.last_progress = now
         self.last_computed: float | None = None

@@ -54,3 +54,4 @@ class Cause:
     blame: Blame
     explanation: str
     remedy: str
+    risk: bool = False  # it has done no harm yet, so it hides no symptom

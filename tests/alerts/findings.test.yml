@@ -218,6 +218,30 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyJobError
     exp_alerts: []
+- name: loss_diverged is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyLossDiverged
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyLossDiverged
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: loss_diverged, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: nan_loss}
+      exp_annotations: {summary: 'A job''s loss is NaN or infinite: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
+
+          Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/loss_diverged'}
+  - eval_time: 4m
+    alertname: GpuwhyLossDiverged
+    exp_alerts: []
 - name: straggler is quiet, fires, and resolves
   interval: 1m
   input_series:
@@ -265,6 +289,30 @@ tests:
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_unused'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkUnused
+    exp_alerts: []
+- name: host_pressure is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyHostPressure
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyHostPressure
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: host_pressure, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: memory_limit}
+      exp_annotations: {summary: 'The host holds a job up: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+
+          Next step: Ask for more memory (`--mem`, or the container''s limit), or use fewer data-loader workers and less prefetching.
+
+          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/host_pressure'}
+  - eval_time: 4m
+    alertname: GpuwhyHostPressure
     exp_alerts: []
 - name: communication_bound is quiet, fires, and resolves
   interval: 1m

@@ -38,7 +38,9 @@ def _half_of_a_job(name, job_id, first_rank, scene):
     for snapshot in _play(story, name, job_id):
         (job,) = snapshot.jobs
         workers = tuple(replace(w, rank=first_rank + w.rank) for w in job.workers)
-        yield replace(snapshot, jobs=(replace(job, workers=workers, world_size=8),))
+        logs = {job_id: replace(snapshot.logs[job_id], progress=None)}  # only rank 0 prints
+        half = replace(job, workers=workers, world_size=8)
+        yield replace(snapshot, jobs=(half,), logs=logs if first_rank else snapshot.logs)
 
 
 def _faulty():

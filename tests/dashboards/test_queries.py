@@ -68,6 +68,15 @@ def test_without_data_nothing_reads_as_zero_or_healthy(view, name):
         assert not any(empty.run(target) for target in panel["targets"]), title
 
 
+def test_a_job_on_two_nodes_has_one_step_time_and_one_loss_above_its_ranks(view):
+    job = view("job", job_id="two-hung")
+    assert (list(job.lines("Step time")), list(job.lines("Loss"))) == (["a step"], ["loss"])
+    ((_, seconds),) = job.run(job.panels["Step time"]["targets"][0])
+    assert seconds[-1] == pytest.approx(0.6, rel=0.05)
+    tops = [job.panels[title]["gridPos"]["y"] for title in ("Loss", "What each rank does")]
+    assert tops[0] < tops[1]
+
+
 def test_variables_offer_what_exists(view):
     assert {instance(story.name) for story in STORIES} < set(view("node").options["instance"])
     assert node(view, "thermal").options["gpu"] == ["0", "1", "2", "3"]

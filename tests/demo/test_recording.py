@@ -33,6 +33,10 @@ def kept(snapshot):
         counters={},
         unchecked=(),
         jobs=tuple(replace(job, name="") for job in snapshot.jobs),
+        logs={
+            job_id: replace(log, progress=log.progress and replace(log.progress, loss=None))
+            for job_id, log in snapshot.logs.items()
+        },
         collectors=tuple(
             CollectorStatus(each.name, each.up, dropped=each.dropped)
             for each in snapshot.collectors
@@ -149,6 +153,7 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         CollectorStatus.dropped Port.device Port.kind Port.physical_state Port.errors Port.saturated
         Event.exception Event.raised_as
         MigInstance.profile Health.recovery Health.fabric_faults Host.pci_gpus
+        Snapshot.pressure Mount.device Mount.kind
         Snapshot.stacks Snapshot.profiles Frame.function ProcessStack.program ProcessStack.state
     """
     assert set(text_fields(Snapshot)) == {*replaced.split(), *harmless.split()}

@@ -77,7 +77,7 @@ class Scene:
         self.clear_requests = ()
         self.cards = {gpu: self._card(gpu) for gpu in self.all}
         self.healths = {gpu: self._health(gpu) for gpu in self.all}
-        self.readings, self.printers = {}, {}
+        self.readings, self.printers, self.pressure = {}, {}, {}
         self.load(self.all, IDLE)
         slots = {cards.pci_bus_id(gpu): Slot(iommu, "", (), "", 16) for gpu in self.all}
         self.host = Host("6.8", "amd", virtual, True, slots)
@@ -231,9 +231,10 @@ class Scene:
         )
         events, self.events = tuple(self.events), []
         jobs, logs = tuple(self.jobs.values()), dict(self.logs)
-        return Snapshot(
+        snapshot = Snapshot(
             self.time, 1.7e9 + self.time, self.driver, gpus, {}, jobs, logs, events, self.host
         )
+        return replace(snapshot, pressure=dict(self.pressure))
 
     def alarms(self):
         """The codes of the active findings above info."""

@@ -12,6 +12,7 @@ from dataclasses import asdict, fields, replace
 from gpuwhy.collectors.log_formats.files import LogFile, logs_named
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, Ending, ending_of
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
@@ -19,6 +20,7 @@ from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.daemon.outputs.terminal import format_finding
 from gpuwhy.diagnosis.postmortem import diagnose_events
+from gpuwhy.diagnosis.rules.loss import divergence_findings
 from gpuwhy.errors import UserError
 from gpuwhy.model.events import Event, UserPattern
 from gpuwhy.model.findings import Finding
@@ -58,9 +60,10 @@ def main(arguments: argparse.Namespace) -> int:
     kept = KeptEvents()
     damage: list[str] = []
     endings: list[Ending] = []
+    diverged: list[Finding] = []
     # Events are written as they are found: a log can hold millions.
     opening = '{"events": ['
-    for event in _events(names, patterns, damage, endings):
+    for event in _events(names, patterns, damage, endings, diverged):
         kept.add(event)
         if arguments.json:
             record = {name: getattr(event, name) for name in _JSON_FIELDS}
@@ -68,6 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
             opening = ""
     events = kept.events()
     findings = diagnose_events(events, finished=any(e.ending == "finished" for e in endings))
+    findings += tuple(diverged[:1])
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
         ends = json.dumps([asdict(ending) for ending in endings], indent=1)
@@ -80,22 +84,29 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _events(
-    names: Sequence[str], patterns: Sequence[UserPattern], damage: list[str], endings: list[Ending]
+    names: Sequence[str],
+    patterns: Sequence[UserPattern],
+    damage: list[str],
+    endings: list[Ending],
+    diverged: list[Finding],
 ) -> Iterator[Event]:
     """A file that breaks off is noted in `damage`, and what it held until then still counts."""
     for name in names:
         log = LogFile(name)
         parser = LogParser(file=log.label, stream=name, patterns=patterns, count_lines=True)
+        losses = DivergenceScan(patterns)
         tail, rank_file = b"", _RANK_FILE.search(name) if len(names) > 1 else None
         try:
             for block in _with_progress(log):
                 tail = (tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
                 events = parser.feed(block)
+                losses.feed(block)
                 log.holds_events |= bool(events)
                 yield from (_ranked(event, rank_file) for event in events)
         except UserError as error:
             damage.append(str(error))
         yield from (_ranked(event, rank_file) for event in parser.end())
+        diverged += divergence_findings(losses.finish())
         endings.append(ending_of(log.label, tail))
         if parser.overlong_lines and not damage:
             print(

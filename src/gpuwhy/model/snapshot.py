@@ -9,6 +9,7 @@ from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
 from gpuwhy.model.network import Port
+from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.stacks import JobStacks
 
 
@@ -53,5 +54,6 @@ class Snapshot:
     stacks: Mapping[str, JobStacks] | None = None
     profiles: Mapping[str, JobStacks] = field(default_factory=dict)
     job_files: tuple[JobFile, ...] = ()
+    pressure: Mapping[str, Pressure] = field(default_factory=dict)  # by job_id
     release_requested: bool = False  # an operator wants NVML let go of
     clear_requests: tuple[ClearRequest, ...] = ()
