@@ -120,7 +120,7 @@ class Engine:
         signs = [one for one in said if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
         return [
-            with_step_time(view, one) if "job_slowdown" in FINDINGS[one.code].hides else one
+            with_step_time(view, one) if _explains_a_slowdown(one) else one
             for one in (*said, *faults)
             if isinstance(one, Finding)
         ]
@@ -146,6 +146,10 @@ class Engine:
             dict(self._gpu_seconds),
             dict(self._lost_gpu_seconds),
         )
+
+
+def _explains_a_slowdown(finding: Finding) -> bool:
+    return "job_slowdown" in FINDINGS[finding.code].hides and not CAUSES[finding.cause].risk
 
 
 def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:

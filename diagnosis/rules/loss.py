@@ -23,7 +23,9 @@ def loss_diverged(
         if latest is None or since is None or view.now - since < windows * view.window:
             continue
         for finding in divergence_findings(latest.divergence, reports):
-            yield replace(finding, job_id=job.job.job_id, affected_gpus=job.job.gpus)
+            yield replace(
+                finding, job_id=job.job.job_id, affected_gpus=job.job.gpus, lost_share=1.0
+            )
 
 
 def divergence_findings(

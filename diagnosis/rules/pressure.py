@@ -50,30 +50,37 @@ def host_pressure(
             trouble = trouble or _throttling(job, samples, throttled_share)
             yield from _filling(view, job, samples, free_ratio)
         if trouble and (effect := _effect(view, job, windows, busy_ratio)):
+            words, lost_share = effect
             yield Finding(
                 "host_pressure",
                 "warning",
-                f"{trouble.summary}: {effect}",
+                f"{trouble.summary}: {words}",
                 trouble.evidence,
                 trouble.cause,
                 job.job.job_id,
                 affected_gpus=job.job.gpus,
                 pids=tuple(worker.pid for worker in job.job.workers),
+                lost_share=lost_share,
             )
 
 
-def _effect(view: View, job: JobTrack, windows: float, busy_ratio: float) -> str:
-    """What shows that the job is held up; empty if nothing does."""
+def _effect(
+    view: View, job: JobTrack, windows: float, busy_ratio: float
+) -> tuple[str, float] | None:
+    """What shows that the job is held up, and the share of its time that is lost."""
     if slowdown := job.progress.slowdown:
-        return f"steps take {step_time(slowdown.now)}, up from {step_time(slowdown.before)}"
+        words = f"steps take {step_time(slowdown.now)}, up from {step_time(slowdown.before)}"
+        return words, 1 - slowdown.before / slowdown.now
     if job.job.on_demand:
-        return ""
+        return None
     samples = view.job_samples(job, windows).values()
     means = (mean(sample.reading.utilization for sample in own) for own in samples)
     uses = [use for use in means if use is not None]
     # One process may use its GPUs in turn. Of several ranks, those that wait for one look busy.
     use = sum(uses) if len(job.job.workers) == 1 else min(uses, default=1)
-    return f"a GPU waits {1 - use:.0%} of the time" if uses and use <= busy_ratio else ""
+    if not uses or use > busy_ratio:
+        return None
+    return f"a GPU waits {1 - use:.0%} of the time", 1 - use
 
 
 def _name(mount: Mount) -> str:

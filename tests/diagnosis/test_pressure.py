@@ -101,6 +101,12 @@ def test_a_full_disk_hides_no_symptom():
     assert scene.alarms() == ["host_pressure", "input_starved"]
 
 
+def test_a_full_disk_does_not_explain_a_slowdown():
+    scene = under(Pressure(mounts=(DISK,))).steps(2).run(6)
+    assert scene.alarms() == ["host_pressure", "job_slowdown"]
+    assert "step" not in words(scene.finding("host_pressure"))
+
+
 def test_a_recording_gives_the_same_findings_without_the_path():
     scene, snapshots = under(Pressure(mounts=(DEAD,))).steps(1, loss="nan"), []
     scene.load([0], TRAINING, util=25)
