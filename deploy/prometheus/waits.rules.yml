@@ -387,6 +387,9 @@ groups:
             {{- else if eq $labels.cause "remote_rank" }}
             Likely cause: The awaited rank is probably on another node, or the network between the nodes is down.
             Next step: Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy doctor` on its other nodes. If all spin, check the network (`ibstat`).
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
             {{- else if eq $labels.cause "iommu" }}
             Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.

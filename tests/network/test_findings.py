@@ -137,3 +137,36 @@ def test_a_timeout_after_a_port_went_down_blames_the_port(scene):
     scene.run(1.5).say(timeout(0), timeout(1))
     assert scene.raises_only("collective_stall").cause == "port_down"
     assert scene.pages() == [("collective_stall", "port_down")]
+
+
+@pytest.mark.parametrize("late", [0, 0.7])  # windows, until the ranks reach the collective
+def test_a_port_that_hangs_a_job_is_one_page_and_a_ticket_once_the_job_ends(scene, late):
+    scene.traffic = 2e10
+    scene.spans_nodes().port(up=False, link_downed=1)
+    scene.run(late).load(scene.all, SPINNING).traffic = 0
+    hang = scene.raises_only("collective_hang", windows=30)
+    assert scene.pages() == [("collective_hang", "port_down")]
+    assert CAUSES[hang.cause].blame == "network" and "mlx5_0 port 1" in words(hang)
+    scene.jobs.clear()
+    assert scene.raises_only("network_down").severity == "warning"
+
+
+def test_ranks_that_spin_are_hung_only_once_no_data_crosses_the_ports(scene):
+    scene.traffic = 2e10
+    scene.spans_nodes().load(scene.all, SPINNING).run(8)
+    assert scene.pages() == []
+    scene.traffic = 5e4
+    assert scene.raises_only("collective_hang").cause == "remote_rank"
+
+
+def test_a_job_on_one_node_hangs_whatever_the_ports_do(scene):
+    scene.traffic = 2e10
+    scene.job().load(scene.all, TRAINING).run(3).load(scene.all, SPINNING).port(up=False)
+    assert scene.run(4).pages() == [("collective_hang", "all_waiting")]
+    assert scene.alarms() == ["collective_hang", "network_down"]
+
+
+def test_a_port_that_the_job_has_long_done_without_is_not_blamed(scene):
+    scene.spans_nodes().port(up=False)
+    scene.run(12).load(scene.all, SPINNING)
+    assert scene.run(4).finding("collective_hang").cause == "remote_rank"
