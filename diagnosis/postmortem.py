@@ -25,7 +25,10 @@ def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple
         findings = [finding for finding in findings if not by_hardware(finding)]
     codes = (_code_of(event) for event in owned if event.kind in ("stall", "error"))
     order = {code: at for at, code in enumerate(dict.fromkeys(["job_failed", *codes]))}
-    findings.sort(key=lambda f: (f.severity == "info", order.get(f.code, 1)))
+    # The Xid of a bad kernel says less than the job's own error, which has the rank and the line.
+    findings.sort(
+        key=lambda f: (f.severity == "info", f.cause == "xid_restart_job", order.get(f.code, 1))
+    )
     return tuple(replace(finding, job_id="") for finding in findings)
 
 

@@ -15,7 +15,8 @@ LAUNCHER = "launcher"
 _BEFORE_EVENTS = {
     WRAPPER: r"Caught \w+ in (?:DataLoader worker|pin memory|replica)|^[\w.]*(?:RayTaskError"
     r"|ProcessRaisedException|CheckpointException|RemoteTraceback|ExceptionGroup)\b"
-    r"|Training failed due to worker errors|Graph execution error|: in user code:",
+    r"|Training failed due to worker errors|error raised in its creation task"
+    r"|Graph execution error|: in user code:",
     "interrupted": r"^KeyboardInterrupt",
     "gpu_fault": r"uncorrectable (?:ECC|NVLink)|CUDA_ERROR_(?:ECC|NVLINK)_UNCORR|GPU is lost",
     "fabric": r"system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY",
@@ -34,9 +35,10 @@ _AFTER_EVENTS = {
     "host_memory": r"running low on memory|^ray[\w.]*OutOfMemoryError"
     r"|^(?:[\w.]+\._Array)?MemoryError|Cannot allocate memory|can't allocate memory|std::bad_alloc",
     "loader_killed": r"DataLoader worker .* killed by signal: Killed",
+    "loader_crashed": r"DataLoader worker .* killed by signal: (?:Segm|Abort|Floating|Illegal)",
     "node_failure": r"NodeDiedError|because (?:its|the) node (?:has )?died",
     "died": r"ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool"
-    r"|exited unexpectedly|worker(?: process)? died",
+    r"|DataLoader worker .* exited unexpectedly|worker(?: process)? died",
     "timeout": r"RPC call to \w+ timed out|^[\w.]*DistStoreError|DEADLINE_EXCEEDED",
     "peer_closed": r"killed by signal: (?:Terminated|Hangup|Interrupt)|closed by (?:remote )?peer"
     r"|NCCL communicator was aborted|remote process exited|Horovod has been shut down"
@@ -44,6 +46,7 @@ _AFTER_EVENTS = {
     r"|AsyncEngineDeadError|MQEngineDeadError|HorovodInternalError|CancelledError|SystemExit"
     r"|TrainingFailedError)\b|^RuntimeError: cancelled|gloo/transport"
     r"|DistNetworkError: .{0,80}(?:[Cc]onnection (?:was likely closed|reset)|recv|Broken pipe)"
+    r"|UnavailableError: .*(?:connect to all addresses|Socket closed|Connection reset)"
     r"|See (?:root cause|stack trace)|Collective ops is aborted|Worker failed with error"
     r"|Engine (?:core initialization|process) failed|WorkerProc initialization failed",
     "nccl_error": r"NCCL [Ee]rror|NCCL operation .* failed|^nccl\w+Error",

@@ -30,7 +30,8 @@ _DETAILS = {
     "nccl_error": (("NVLink SHARP", "NVLS"),),
     "network_error": (
         ("NET/OFI", "EFA_or_libfabric"),
-        ("ib_mlx5_log", "UCX_on_mlx5,_retries_exceeded"),
+        ("retry count exceeded on mlx5", "UCX_on_mlx5,_retry_count_exceeded"),
+        ("ib_mlx5_log", "UCX_on_mlx5"),
         ("UCX ", "UCX"),
         ("got completion with error", "RDMA_on_mlx5"),
         ("with error 12,", "RDMA_retries_exceeded"),
@@ -156,7 +157,7 @@ def _store_lost(message: Message) -> Iterator[Event]:
 @rules.on(
     "ib_mlx5_log",
     "UCX  ERROR",
-    regex=r"ib_mlx5_log\.c:\d{1,5} {1,4}(?:UCX  ERROR )?Transport retry count exceeded"
+    regex=r"ib_mlx5_log\.c:\d{1,5} {1,4}(?:UCX  ERROR )?[A-Za-z/ ]{4,40} on mlx5_"
     r"|UCX  ERROR .{0,200}?(?:Endpoint timeout|Destination is unreachable"
     r"|ibv_\w{1,30}\(.{0,200}fail|(Connection reset by remote peer))",
 )

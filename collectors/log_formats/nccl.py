@@ -36,7 +36,7 @@ _FAULTS: dict[EventCode, str] = {
     r"|[Cc]onnect (?:to \S{1,100} )?(?:failed|returned)|exceeded (?:retries|timeouts|error retry)"
     r"|Call to (?:recv|send|connect|bind|accept|ibv_(?:reg_|modify_qp|create_|post_|poll_|alloc_))"
     r"|completed with error|The error is fatal|NET/IB: Fatal error|ibv_post_\w{4}\(\) failed"
-    r"|socket progress error|PollConnect.{0,100} failed"
+    r"|NET/OFI Unable to register memory|socket progress error|PollConnect.{0,100} failed"
     r"|[Nn]o (?:socket|usable listening) interface found|Socket recv failed",
     "nccl_error": r"Failed to bind NVLink SHARP|Could not find a path for pattern|Invalid rank req"
     r"|Mismatched NCCL version|Bootstrap Root : |has no transport for|No transport found"

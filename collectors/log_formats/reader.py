@@ -16,6 +16,7 @@ from gpuwhy.collectors.log_formats import (
     kernel,
     kernel_host,
     nccl,
+    runtimes,
     schedulers,
     startup,
     timeouts,
@@ -39,7 +40,7 @@ MAX_ANCHORS = 64
 DENSE_ANCHORS = 32
 
 _FORMATS = (horovod, timeouts, startup, faults, nccl, torchrun, kernel, aftermath)
-_FAILURE_FORMATS = (tracebacks, crashes, exits, schedulers, kernel_host)
+_FAILURE_FORMATS = (tracebacks, crashes, exits, runtimes, schedulers, kernel_host)
 
 
 class Search:

@@ -37,6 +37,7 @@ class Survival:
         self._progress: set[object] = set()
         self._bars: dict[str, str] = {}
         self._lines = 0
+        self._named_a_step = False
 
     def note(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -48,7 +49,7 @@ class Survival:
             ):
                 needed = _ENDED
             self.needed = max(needed, self.needed or needed)
-            self._progress, self._bars, self._lines = set(), {}, 0
+            self._progress, self._bars, self._lines, self._named_a_step = set(), {}, 0, False
 
     def went_on(self, text: str) -> bool:
         """Take in a line that is no trouble."""
@@ -72,7 +73,10 @@ class Survival:
                 self._progress.add((self._lines if done == total else done, total))
             self._bars[total] = done
         elif steps := _STEP.findall(text):
-            self._progress.add(tuple(steps))
+            # An exception's message can run on over lines that name a step or a batch.
+            lone = self.needed == _CAUGHT and not self._named_a_step and not _LOSS.search(text)
+            self._named_a_step = True
+            self._progress.update(() if lone else [tuple(steps)])
         elif loss := _LOSS.search(text):
             self._progress.add(loss[1])
         elif _SERVED.search(text):

@@ -147,7 +147,8 @@ class Clues:
 
     def _note(self, event: Event) -> None:
         if event.code == "rank_stopped" and event.pid is not None:
-            remember(self.stopped, event.pid, event.detail == "forced", MAX_RANKS)
+            forced = event.detail == "forced" or self.stopped.get(event.pid, False)
+            remember(self.stopped, event.pid, forced, MAX_RANKS)
         elif event.code == "recovered":
             self._drop([clue for clue in self.all if clue.event.incident == event.incident])
             if not any(clue.reason in ("nfs", "lustre") for clue in self.all):

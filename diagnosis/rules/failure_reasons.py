@@ -8,6 +8,7 @@ REASONS = {
     "in_thread": ("exception", "lost a thread"),
     "wrapper": ("exception", "failed"),
     "crashed": ("crash", "crashed with {signal}"),
+    "loader_crashed": ("crash", "lost a data-loader worker to a crash"),
     "aborted": ("crash", "aborted with {signal}"),
     "bus_error": ("small_shm", "crashed with a bus error (SIGBUS)"),
     "small_shm": ("small_shm", "ran out of shared memory"),

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from gpuwhy.collectors.log_formats.masking import MAX_MESSAGE, masked
+from tests.fuzz.targets import failures
 from tests.log_formats.failures import ANSWERS, assert_judged, failure_case, place, scanned
 from tests.log_formats.support import parse, watchdog
 from tests.log_formats.test_cases import WRAPPERS
@@ -138,3 +139,10 @@ def test_ordinary_words_are_not_masked():
 def test_a_message_is_cut_short_and_cannot_drive_the_terminal():
     shown = masked("\x1b]0;title\x07 " + "word " * 9000)
     assert len(shown) == MAX_MESSAGE and shown.isprintable()
+
+
+def test_any_mixture_of_the_cases_lines_can_be_judged():
+    rng = random.Random(5)
+    lines = sorted({line for name in ANSWERS for line in failure_case(name).splitlines(True)})
+    for _ in range(150):
+        failures("".join(rng.sample(lines, rng.choice([2, 6, 30]))).encode())
