@@ -176,3 +176,20 @@ def test_a_bad_configuration_is_one_clear_line(tmp_path, command):
     assert (
         done.stderr == f"gpuwhy: {tmp_path}/c.yaml: unknown key 'lisen'; the nearest is 'listen'\n"
     )
+
+
+def test_a_dead_jobs_exception_is_in_its_finding_and_in_no_metric():
+    with Node(H100, 4) as node:
+        log = node.job([0, 1, 2, 3])
+        agent = node.agent()
+        until("the job is seen", lambda: agent.series("job_info"))
+        append(
+            log,
+            "[rank2]: Traceback (most recent call last):\n"
+            '[rank2]:   File "/srv/train.py", line 47, in <module>\n'
+            "[rank2]: ValueError: unlabelled sample, token=QWERTY\n"
+            "failed (exitcode: 1) local_rank: 2 (pid: 1) of binary: python\n",
+        )
+        agent.expect("job_failed", says=["unlabelled sample", "train.py:47"], ranks=[2], gpus=[2])
+        assert "unlabelled" not in agent.get("/metrics")
+        assert "QWERTY" not in agent.get("/api/v1/status")
