@@ -1,4 +1,4 @@
-"""What logs and the driver report: parsed fields, never raw lines."""
+"""What logs and the driver report: parsed fields. Only a failure keeps any of its line's words."""
 
 from dataclasses import dataclass
 from typing import Literal
