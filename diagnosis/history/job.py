@@ -16,6 +16,7 @@ from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.snapshot import Snapshot
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
+_SAVING_RATE = 2e7  # bytes a second
 
 
 class JobTrack:
@@ -36,6 +37,7 @@ class JobTrack:
         self.waiting: set[int] = set()  # the pids that a rule has just found waiting for others
         self.stacks = StackHistory()
         self.pauses = Pauses(now)
+        self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
         self._progress_bytes: int | None = None  # kept while the log is out of view
         self._states: Series[Mapping[int, RankState]] = Series()
 
@@ -88,11 +90,16 @@ class JobTrack:
         self.waiting = set()
         self._states.append(now, states, keep)
 
-    def follow(self, snapshot: Snapshot, window: float) -> None:
+    def follow(self, snapshot: Snapshot, window: float, keep: float) -> None:
         """After its ranks' states and its progress have been updated."""
         self.stacks.update(snapshot, self.job.job_id)
         stepped = self.progress.last_advance == snapshot.time
         self.pauses.update(snapshot.time, self._states.last or {}, stepped, self.stacks, window)
+        gap, rates = self.progress.usual_gap, sorted(w.io_rate or 0 for w in self.job.workers)
+        silence = snapshot.time - (self.progress.last_advance or snapshot.time)
+        one_saves = len(rates) > 1 and rates[-1] >= max(_SAVING_RATE, 10 * rates[-2])
+        if one_saves or (gap and silence > max(2 * gap, window / 4)):
+            self.interruptions.append(snapshot.time, snapshot.time, keep)
 
     def observed(self, seconds: float) -> bool:
         """Whether its ranks' states are known throughout the last `seconds`."""

@@ -73,7 +73,7 @@ class NodeHistory:
         for event in snapshot.events:
             self._take_event(now, event)
         for job in snapshot.jobs:
-            self.jobs[job.job_id].follow(snapshot, self._window)
+            self.jobs[job.job_id].follow(snapshot, self._window, self._keep)
         self._forget(now)
         return View(
             snapshot,

@@ -22,7 +22,6 @@ from gpuwhy.diagnosis.rules.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import byte_rate, duration, named
 
-_SAVING_RATE = 2e7  # bytes a second
 _HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
 
 
@@ -87,9 +86,14 @@ def communication_bound(
         if job.job.size < 2 and len(job.job.gpus) < 2:
             continue
         samples = view.job_samples(job, windows)
-        shares = [share(own, lambda s: s.activity == "exchanging") for own in samples.values()]
+        # A checkpoint's copies cross PCIe while the other ranks spin, which reads as an exchange.
+        aside = set(job.interruptions.since(view.now - windows * view.window))
+        shares = [
+            sum(s.activity == "exchanging" and s.time not in aside for s in own) / len(own)
+            for own in samples.values()
+        ]
         # With one GPU that computes on, the rest are waiting for it: that is a straggler.
-        if not shares or min(shares) < exchanging_share or _one_saves(view, job, windows):
+        if not shares or min(shares) < exchanging_share:
             continue
         if is_coming(view, job) or _saves(job, found := profile(view, job)):
             continue
@@ -120,15 +124,6 @@ def communication_bound(
             stacks=groups(found, waiting) if found and waiting else (),
             lost_share=min(shares),
         )
-
-
-def _one_saves(view: View, job: JobTrack, windows: float) -> bool:
-    """A checkpoint's copies cross PCIe while the other ranks spin, which reads as an exchange."""
-    gap = max(2 * (job.progress.usual_gap or float("inf")), windows * view.window / 3)
-    if view.now - (job.progress.last_advance or view.now) > gap:
-        return True
-    rates = sorted(worker.io_rate or 0 for worker in job.job.workers)
-    return len(rates) > 1 and rates[-1] >= _SAVING_RATE and rates[-1] > 10 * rates[-2]
 
 
 def _saves(job: JobTrack, found: Profile | None) -> bool:

@@ -269,6 +269,14 @@ def test_without_a_stack_the_finding_says_what_would_get_the_line(backend, unrea
     assert finding.location is None and says.replace("1001", "100") in words(finding)
 
 
+@pytest.mark.parametrize(("steps", "io_rate"), [(1, 0), (None, 5e8)])
+def test_a_checkpoint_is_not_communication_once_it_is_over_either(steps, io_rate):
+    scene = stopped("shared", 3, steps=steps).load([0], EXCHANGING)
+    scene.rank(1, io_rate=io_rate)
+    scene.run(4).rank(1, io_rate=0)
+    scene.load([0], TRAINING).steps(steps).stays_quiet()
+
+
 def test_a_checkpoint_is_not_communication():
     scene = stopped("shared", 3).load([0], EXCHANGING).stand([1], SAVING, io_bytes=1e9)
     scene.stays_quiet(15)
