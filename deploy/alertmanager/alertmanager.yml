@@ -47,6 +47,14 @@ inhibit_rules:
   - source_matchers: ['code=~"thermal_throttle|power_brake"', 'job_id!=""']
     target_matchers: ['code="collective_hang"', 'cause="rank_working"']
     equal: [cluster, job_id]
+  # A slowdown that has taken another alert's node and cause. That alert gives the step time too.
+  - source_matchers: ['code!="job_slowdown"', 'job_id!=""']
+    target_matchers: ['code="job_slowdown"']
+    equal: [cluster, job_id, instance, cause]
+  # Nodes that wait for a slow one seem bound by their exchange.
+  - source_matchers: ['code=~"straggler|job_slowdown"', 'job_id!=""']
+    target_matchers: ['code="communication_bound"']
+    equal: [cluster, job_id]
   # The driver's finding says why the GPUs cannot be read.
   - source_matchers: ['code=~"driver_unavailable|driver_unresponsive|gpu_lost"']
     target_matchers: ['code=~"collector_failing|stale_data"', 'collector="nvml"']

@@ -7,23 +7,37 @@
     gpuwhy_finding_active{code=~"${WAITS}", severity!="info"}
     or (instance:gpuwhy_finding_active:waits and on (job, instance) ${BRIEFLY_DOWN})
 
-# How long a rank may pause and still count as working, or as spinning.
+# How long a rank may pause and still count as working, or as waiting.
 - record: fleet:gpuwhy_brief_gap:seconds
-  expr: ${LINGER} * (max(gpuwhy_diagnosis_window_seconds) or vector(${WINDOW}))
+  expr: ${LINGER} * (${WINDOW})
 
-# When each rank last worked, and when it last spun. Absent once that is more than a gap ago.
+# Ranks that wait for others now, spinning or asleep. Older agents show only those that spin.
+- record: rank:gpuwhy_waiting:now
+  expr: |-
+    group by (cluster, instance, job_id, rank) (
+      gpuwhy_rank_state{state="spinning"} == 1 or gpuwhy_rank_waiting
+    )
+
+# When each rank last worked, and when it last waited. Absent once that is more than a gap ago.
+# Stacks outrank states: a rank that polls for others, or is blocked, does not work.
 - record: rank:gpuwhy_working:timestamp_seconds
   expr: |-
-    time() * max by (cluster, job_id, rank) (
-      gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
-      or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
+    (
+      time() * max by (cluster, job_id, rank) (
+        gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
+        or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
+        or gpuwhy_finding_active{code="straggler", cause=~"rank_working|endless_loop", rank!=""}
+      )
+      or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
     )
-    or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
+    unless on (cluster, job_id, rank) (
+      gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"${FROM_STACKS}"}
+    )
 
-- record: rank:gpuwhy_spinning:timestamp_seconds
+- record: rank:gpuwhy_waiting:timestamp_seconds
   expr: |-
-    time() * max by (cluster, job_id, rank) (gpuwhy_rank_state{state="spinning", rank!=""} == 1)
-    or rank:gpuwhy_spinning:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
+    time() * max by (cluster, job_id, rank) (rank:gpuwhy_waiting:now{rank!=""})
+    or rank:gpuwhy_waiting:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
 
 # Waiting jobs that span nodes, and when patience with a working rank ends. It does not start
 # again when a hang becomes a stall. Jobs on one node are left to their agent.
@@ -45,16 +59,30 @@
     )
     and on (cluster, job_id) instance:gpuwhy_finding_active:waits{job_id!=""}
 
-# Ranks that do not spin while others do. If some of them work, the rest wait for those.
+# A node whose ranks all poll in MPI, or all sleep in native code, can't tell that they wait. They
+# probably do, if another node's stacks show ranks that wait beside one that is blocked.
+- record: rank:gpuwhy_wait:excused
+  expr: |-
+    gpuwhy_rank_state{state="computing"} == 0
+    and on (cluster, job_id) (
+      instance:gpuwhy_finding_active:waits{cause=~"${FROM_STACKS}", rank!=""}
+      and on (cluster, instance, job_id) rank:gpuwhy_waiting:now
+    )
+    unless on (cluster, instance, job_id) rank:gpuwhy_waiting:now
+
+# Ranks that do not wait while others do. If some of them work, the rest wait for those.
 - record: rank:gpuwhy_wait:bystander
   expr: |-
     group by (cluster, job_id, rank) (
       (
-        gpuwhy_rank_state{state="spinning", rank!=""}
-        unless on (cluster, job_id, rank) rank:gpuwhy_spinning:timestamp_seconds
-        and on (cluster, job_id) rank:gpuwhy_spinning:timestamp_seconds
+        (
+          gpuwhy_rank_state{state="spinning", rank!=""}
+          unless on (cluster, job_id, rank) rank:gpuwhy_waiting:timestamp_seconds
+          and on (cluster, job_id) rank:gpuwhy_waiting:timestamp_seconds
+        )
+        or instance:gpuwhy_finding_active:waits{code="collective_hang", rank!=""}
       )
-      or instance:gpuwhy_finding_active:waits{code="collective_hang", rank!=""}
+      unless on (cluster, instance, job_id, rank) rank:gpuwhy_wait:excused
     )
     and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
 
@@ -68,12 +96,12 @@
   expr: |-
     (
       rank:gpuwhy_wait:likeliest
-      and on (cluster, job_id) gpuwhy_rank_state{state="spinning"} == 1
+      and on (cluster, job_id) rank:gpuwhy_waiting:now
       unless on (cluster, job_id) gpuwhy_stall_fatal == 1
     )
     or on (cluster, job_id) (
       rank:gpuwhy_wait:inferred
-      unless rank:gpuwhy_spinning:timestamp_seconds
+      unless rank:gpuwhy_waiting:timestamp_seconds
       and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
     )
     or on (cluster, job_id) rank:gpuwhy_wait:likeliest
@@ -185,13 +213,40 @@
       )
     )
 
+# No rank is awaited on another node if every rank of the job is seen to wait.
+- record: instance:gpuwhy_wait:nobody
+  expr: |-
+    label_replace(
+      instance:gpuwhy_wait:unplaced{cause="remote_rank", rank=""} ^ 0
+      and on (cluster, job_id) count by (cluster, job_id) (rank:gpuwhy_waiting:timestamp_seconds)
+      >= max by (cluster, job_id) (gpuwhy_job_ranks),
+      "cause", "all_waiting", "", ""
+    )
+
+# Pages that wait for the line: the awaited rank's agent reads stacks, and has yet to speak. Where
+# none of its own ranks waits, that takes it two windows longer than the others.
+- record: job:gpuwhy_wait:line_coming
+  expr: |-
+    group by (cluster, job_id) (
+      gpu:gpuwhy_wait:awaited
+      and on (instance) gpuwhy_collector_up{collector="stacks"} == 1
+      and on (cluster, instance, job_id) gpuwhy_job_running == 1
+    )
+    and on (cluster, job_id) job:gpuwhy_wait:verdict{code="collective_hang", severity="critical"}
+    and max by (cluster, job_id) (gpuwhy_finding_age_seconds{code="collective_hang"})
+    < 3 * scalar(${WINDOW})
+    unless on (cluster, job_id) (
+      instance:gpuwhy_finding_active:waits and on (cluster, instance, job_id) gpu:gpuwhy_wait:awaited
+      or gpu:gpuwhy_finding_active:joined
+    )
+
 # What there is to say now, once for each culprit.
 - record: gpu:gpuwhy_wait:current
   expr: |-
-    gpu:gpuwhy_wait:awaited
+    (gpu:gpuwhy_wait:awaited unless on (cluster, job_id) job:gpuwhy_wait:line_coming)
     * on (cluster, job_id) group_left (code, severity) job:gpuwhy_wait:verdict
     * on (cluster, job_id, rank) group_left (cause) rank:gpuwhy_wait:cause
-    or instance:gpuwhy_wait:unplaced ^ 0
+    or (instance:gpuwhy_wait:nobody or on (cluster, job_id, rank) instance:gpuwhy_wait:unplaced ^ 0)
     or instance:gpuwhy_finding_active:waits{rank="", gpu!=""}
     or (
       instance:gpuwhy_finding_active:waits

@@ -12,10 +12,28 @@ from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 WAITS = ("collective_stall", "collective_hang")
 # Causes that the join across nodes can give to either kind of wait.
 _JOINED_CAUSES = ("rank_working", "rank_overdue", "rank_exited", "rank_stuck")
+# Findings that show which node holds a slow job back, and a slowdown's causes that do not.
+SLOWING = (
+    "thermal_throttle",
+    "power_brake",
+    "clocks_limited",
+    "straggler",
+    "host_pressure",
+    "input_starved",
+    "pcie_degraded",
+    "nvlink_down",
+    "nvlink_errors",
+    "network_down",
+    "network_errors",
+)
+ELSEWHERE = ("slower_elsewhere", "slower_steps")
+# The findings whose cause and line the joins across nodes can give to an alert.
+_JOINED = {**dict.fromkeys(WAITS, WAITS), "job_slowdown": ("job_slowdown", *SLOWING)}
 _SELECTORS = {
     "NODE": ("instance",),
     "GPU": ("instance", "gpu"),
     "JOB_HERE": ("instance", "job_id"),
+    "RANK_HERE": ("instance", "job_id", "rank"),
     "JOB": ("cluster", "job_id"),
     "RANK": ("cluster", "job_id", "rank"),
 }
@@ -86,7 +104,7 @@ _PORTS_DOWN = _if(
 )
 _WAIT = (
     _PORTS_DOWN,
-    _number("count(rank:gpuwhy_spinning:timestamp_seconds{JOB})", " Ranks spinning: #."),
+    _number("count(rank:gpuwhy_waiting:timestamp_seconds{JOB})", " Ranks waiting: #."),
     _number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
     _if(
         "gpuwhy_rank_state{RANK,rank!=''} == 1 and on (instance) up{NODE}",
@@ -98,6 +116,11 @@ _WAIT = (
         '{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in '
         '{{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}',
     ),
+)
+_STEP_TIME = "max(gpuwhy_job_step_seconds{JOB})"
+_PACE = (
+    _if("gpuwhy_finding_active{JOB,code='job_slowdown'}", " The job has slowed down."),
+    _number(_STEP_TIME, " A step takes # s.", 2),
 )
 _XIDS = (
     _number("gpuwhy_gpu_last_xid{GPU}", " Latest: Xid #."),
@@ -123,8 +146,14 @@ _FACTS: dict[str, tuple[str, ...]] = {
         ),
     ),
     "collective_hang": _WAIT,
-    "nvlink_unused": _TRAFFIC,
-    "communication_bound": _TRAFFIC,
+    "nvlink_unused": (*_TRAFFIC, *_PACE),
+    "communication_bound": (*_TRAFFIC, *_PACE),
+    "host_pressure": (
+        _if(
+            "group by (rank) (gpuwhy_rank_info{JOB_HERE,rank!=''})",
+            f" Its ranks there:{_each('rank')}.",
+        ),
+    ),
     "input_starved": (
         _number(
             f"100 * avg({_of_job('avg_over_time(gpuwhy_gpu_utilization_ratio{NODE}[2m])')})",
@@ -164,6 +193,22 @@ _FACTS: dict[str, tuple[str, ...]] = {
 
 _NODE = "node {{ or $labels.node $labels.instance }}"
 _SIMULATED = _if("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
+_IS_ELSEWHERE = "(eq $labels.cause " + " ".join(f'"{cause}"' for cause in ELSEWHERE) + ")"
+_GUESS = (
+    f"{{{{- if and $labels.rank {_IS_ELSEWHERE} }}}}",
+    "Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.",
+    "Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.",
+)
+
+
+def _line(code: str, text: str) -> str:
+    """`text` with the line in place of `#`, if the node's finding names one for this rank."""
+    codes = "|".join((*WAITS, "straggler") if code in WAITS else _JOINED.get(code, [code]))
+    return _if(
+        "gpuwhy_finding_location_info{JOB_HERE} and on (code) "
+        f"gpuwhy_finding_active{{RANK_HERE,code=~'{codes}'}}",
+        text.replace("#", _label("location")),
+    )
 
 
 def summary(code: str) -> list[str]:
@@ -179,6 +224,13 @@ def summary(code: str) -> list[str]:
             "{{- if " + is_named + " }} it waits for",
             "{{- else }} it probably waits for{{ end }}{{ end }}",
         ]
+    if code == "job_slowdown":
+        opening = [
+            f"{_SIMULATED}{title}",
+            _number(_STEP_TIME, " to # s a step", 2) + ":",
+            f"{{{{- if {_IS_ELSEWHERE} }}}}",
+            "{{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}",
+        ]
     return [
         *opening,
         "{{- with $labels.rank }} rank {{ . }},{{ end }}",
@@ -187,6 +239,7 @@ def summary(code: str) -> list[str]:
         _NODE,
         "{{- with $labels.job_id }}, job {{ . }}{{ end }}",
         _if("gpuwhy_job_info{JOB_HERE,user!=''}", f" of {_label('user')}"),
+        _line(code, ", in #"),
     ]
 
 
@@ -202,21 +255,23 @@ def description(code: str) -> list[str]:
         "{{- if not $labels.gpu }}",
         gpus,
         "{{- end }}",
+        _line(code, " Line of code: #."),
         *_FACTS.get(code, ()),
+        *(_PACE if code in SLOWING else ()),
         *_causes(code),
         "Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.",
     ]
 
 
 def causes_of(code: str) -> list[str]:
-    """Every cause that this finding's alert can carry."""
+    """The causes that this finding's alert can carry, but for those of other findings."""
     causes = FINDINGS[code].causes
     return list(dict.fromkeys((*causes, *_JOINED_CAUSES) if code in WAITS else causes))
 
 
 def _causes(code: str) -> list[str]:
-    lines: list[str] = []
-    for name in causes_of(code):
+    lines = list(_GUESS) if code == "job_slowdown" else []
+    for name in dict.fromkeys(c for one in _JOINED.get(code, [code]) for c in causes_of(one)):
         cause = CAUSES[name]
         lines += [
             f'{{{{- {"else if" if lines else "if"} eq $labels.cause "{name}" }}}}',

@@ -4,10 +4,11 @@ from pathlib import Path
 from string import Template
 from textwrap import indent
 
-from gpuwhy.deploy.generator.annotations import WAITS, description, summary
+from gpuwhy.deploy.generator.annotations import ELSEWHERE, SLOWING, WAITS, description, summary
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.runbooks import runbook
 from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.rules.blockages import CAUSES as STACK_CAUSES
 from gpuwhy.model.settings import LINGER, PATIENCE, Settings
 
 HERE = Path(__file__).resolve().parent
@@ -16,7 +17,8 @@ FOLDER = HERE.parent / "prometheus"
 _WAITS = "|".join(WAITS)
 _BRIEFLY_DOWN = "(up == 0 and max_over_time(up[5m]) == 1)"
 _STEADY = "instance:gpuwhy_finding_active:steady"
-_JOINED = "gpu:gpuwhy_finding_active:joined"
+_JOINED = dict.fromkeys(WAITS, "gpu:gpuwhy_finding_active:joined")
+_JOINED["job_slowdown"] = "gpu:gpuwhy_slowdown:joined"
 _WAITING_JOBS = "job:gpuwhy_wait_deadline:timestamp_seconds"
 # A port is a cause: a wait hides it only on its own node, where the wait can name it.
 _SYMPTOMS = set.intersection(*(set(FINDINGS[code].hides) for code in WAITS)) - {"network_down"}
@@ -35,7 +37,7 @@ def _block(key: str, style: str, lines: list[str]) -> str:
 
 
 def _alert(code: str) -> str:
-    series = _JOINED if code in WAITS else _STEADY
+    series = _JOINED.get(code, _STEADY)
     if FINDINGS[code].severities == ("info",):  # shown in Alertmanager, and sent to nobody
         series = "gpuwhy_finding_active"
     expression = [f'{series}{{code="{code}"}}']
@@ -72,19 +74,27 @@ def _findings() -> str:
         "# Active findings. A few failed scrapes do not resolve them.\n"
         f"- record: {_STEADY}\n" + indent(_block("expr", "|-", expression), "  ")
     )
-    return _file("gpuwhy-findings", [steady, *(_alert(c) for c in FINDINGS if c not in WAITS)])
+    alerts = [_alert(code) for code in FINDINGS if code not in WAITS]
+    return _file("gpuwhy-findings", [steady, _join("slowdowns.yml"), *alerts])
+
+
+def _join(source: str) -> str:
+    window = Settings().window
+    return Template((HERE / source).read_text()).substitute(
+        WAITS=_WAITS,
+        FROM_STACKS="|".join(STACK_CAUSES),
+        ELSEWHERE="|".join(ELSEWHERE),
+        SLOWING="|".join(SLOWING),
+        STEADY=_STEADY,
+        BRIEFLY_DOWN=_BRIEFLY_DOWN,
+        LINGER=LINGER,
+        WINDOW=f"max(gpuwhy_diagnosis_window_seconds) or vector({window:g})",
+        PATIENCE=f"{PATIENCE * window:g}",
+    )
 
 
 def _waits() -> str:
-    window = Settings().window
-    join = Template((HERE / "across_nodes.yml").read_text()).substitute(
-        WAITS=_WAITS,
-        BRIEFLY_DOWN=_BRIEFLY_DOWN,
-        LINGER=LINGER,
-        WINDOW=f"{window:g}",
-        PATIENCE=f"{PATIENCE * window:g}",
-    )
-    return _file("gpuwhy-waits", [join, *map(_alert, WAITS)])
+    return _file("gpuwhy-waits", [_join("across_nodes.yml"), *map(_alert, WAITS)])
 
 
 def generated() -> dict[Path, str]:

@@ -11,6 +11,96 @@ groups:
           gpuwhy_finding_active{code!~"collective_stall|collective_hang", severity!="info"}
           or (instance:gpuwhy_finding_active:steady and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
 
+      # Only the node that prints a job's steps sees it slow down. These rules find the node and rank that
+      # hold it back. Each reads those above it, and one that reads itself gets its previous result.
+
+      # Slowdowns of jobs that span nodes, whose own node shows no cause.
+      - record: instance:gpuwhy_slowdown:unexplained
+        expr: |-
+          instance:gpuwhy_finding_active:steady{code="job_slowdown", cause=~"slower_elsewhere|slower_steps"}
+          and on (cluster, job_id) count by (cluster, job_id) (group by (cluster, job_id, instance) (
+            gpuwhy_rank_info or instance:gpuwhy_finding_active:steady{code="job_slowdown"}
+          )) > 1
+
+      # Other findings of those jobs that explain it. A disk that fills slows nobody.
+      - record: gpu:gpuwhy_slowdown:explained
+        expr: |-
+          group without (code, severity) (
+            instance:gpuwhy_finding_active:steady{code=~"thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors", cause!~"disk_full|shm_full"}
+          )
+          * on (cluster, job_id) group_left (code, severity)
+          topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
+
+      # How much each rank waits, and how much its GPU is used. A GPU that waits reads busy, so the slow
+      # rank is low on either.
+      - record: rank:gpuwhy_slowdown:sample
+        expr: |-
+          label_replace(
+            max by (cluster, instance, job_id, rank) (
+              (gpuwhy_rank_state{state="spinning", rank!=""} or gpuwhy_rank_waiting{rank!=""})
+              and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained
+            ),
+            "signal", "waiting", "", ""
+          )
+          or label_replace(
+            avg by (cluster, instance, job_id, rank) (
+              (gpuwhy_rank_info{rank!=""} and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained)
+              * on (instance, gpu) group_left () max by (instance, gpu) (gpuwhy_gpu_utilization_ratio)
+            ),
+            "signal", "use", "", ""
+          )
+
+      - record: rank:gpuwhy_slowdown:average
+        expr: |-
+          0.75 * rank:gpuwhy_slowdown:average + 0.25 * rank:gpuwhy_slowdown:sample
+          or rank:gpuwhy_slowdown:sample
+
+      # Ranks that are 25 points below the others. Use says nothing against a rank whose stacks show
+      # that it is not slow on the host.
+      - record: rank:gpuwhy_slowdown:low
+        expr: |-
+          rank:gpuwhy_slowdown:average < on (cluster, job_id, signal) group_left ()
+          quantile by (cluster, job_id, signal) (0.75, rank:gpuwhy_slowdown:average) - 0.25
+          unless (
+            rank:gpuwhy_slowdown:average{signal="use"}
+            and on (cluster, instance, job_id) instance:gpuwhy_slowdown:unexplained{cause="slower_elsewhere"}
+          )
+
+      # They are suspects only if they are all on one node.
+      - record: gpu:gpuwhy_slowdown:suspect
+        expr: |-
+          (
+            gpuwhy_rank_info and on (cluster, instance, job_id, rank) (
+              (rank:gpuwhy_slowdown:low{signal="waiting"} or on (cluster, job_id) rank:gpuwhy_slowdown:low)
+              and on (cluster, job_id, signal) count by (cluster, job_id, signal) (
+                group by (cluster, job_id, signal, instance) (rank:gpuwhy_slowdown:low)
+              ) == 1
+            )
+          )
+          * on (cluster, job_id) group_left (code, severity, cause)
+          topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
+
+      # What an agent knows goes first. A guess waits two windows for that, keeps its labels, since new
+      # ones would be a new notification, and is not made while a known cause wears off.
+      - record: gpu:gpuwhy_slowdown:joined
+        expr: |-
+          (instance:gpuwhy_finding_active:steady{code="job_slowdown"} unless instance:gpuwhy_slowdown:unexplained)
+          or on (cluster, job_id) gpu:gpuwhy_slowdown:explained
+          or on (cluster, job_id) (
+            (
+              gpu:gpuwhy_slowdown:joined{cause=~"slower_elsewhere|slower_steps"}
+              and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained
+              or on (cluster, job_id) (
+                (
+                  gpu:gpuwhy_slowdown:suspect
+                  or on (cluster, job_id) topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
+                )
+                and on (cluster, job_id) gpuwhy_finding_age_seconds{code="job_slowdown"} >= 2 * scalar(max(gpuwhy_diagnosis_window_seconds) or vector(30))
+              )
+            )
+            unless on (cluster, job_id) max_over_time(gpu:gpuwhy_slowdown:explained[2m])
+          )
+
       - alert: GpuwhyJobFailed
         expr: |-
           instance:gpuwhy_finding_active:steady{code="job_failed"}
@@ -25,6 +115,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -32,6 +123,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "exception" }}
             Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
             Next step: Fix the line that is named, then restart from the last checkpoint.
@@ -155,6 +247,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'thermal_throttle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -162,6 +255,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'thermal_throttle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -170,6 +264,8 @@ groups:
             {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
             Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`) usually costs less than the throttling.
@@ -200,6 +296,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'power_brake'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -207,6 +304,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'power_brake'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -215,6 +313,8 @@ groups:
             {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_supply" }}
             Likely cause: The system is asserting the GPU's power brake, usually for a failed or overloaded power supply.
             Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
@@ -242,6 +342,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'clocks_limited'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -249,6 +350,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'clocks_limited'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -257,6 +359,8 @@ groups:
             {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_limit" }}
             Likely cause: The power limit is set below the card's default.
             Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
@@ -290,6 +394,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -297,6 +402,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "blocked_on_lock" }}
             Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
             Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
@@ -348,6 +454,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -355,6 +462,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
@@ -382,6 +490,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -389,6 +498,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "out_of_memory" }}
             Likely cause: The job ran out of GPU memory.
             Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
@@ -437,6 +547,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'loss_diverged'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -444,6 +555,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'loss_diverged'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "nan_loss" }}
             Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
             Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
@@ -471,6 +583,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -478,6 +591,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -486,6 +600,8 @@ groups:
             {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
             {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_limit" }}
             Likely cause: The power limit is set below the card's default.
             Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
@@ -531,6 +647,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_unused'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -538,9 +655,12 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_unused'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "avg(irate(gpuwhy_pcie_transmit_bytes_total{instance=%q}[5m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each GPU sends {{ . | first | value | printf "%.1f" }} GB/s over PCIe.{{ end }}
             {{- with printf "min(gpuwhy_pcie_width_lanes{instance=%q} and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Narrowest PCIe link: x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "avg(sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{instance=%q}[5m])) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each sends {{ . | first | value | printf "%.1f" }} GB/s over NVLink.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "p2p_disabled" }}
             Likely cause: The job has turned NCCL's peer-to-peer transport off (NCCL_P2P_DISABLE or NCCL_P2P_LEVEL), so data between GPUs crosses the host.
             Next step: Remove the setting from the job's environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
@@ -574,6 +694,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'host_pressure'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -581,6 +702,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'host_pressure'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "group by (rank) (gpuwhy_rank_info{instance=%q,job_id=%q,rank!=''})" $labels.instance $labels.job_id | query }} Its ranks there:{{ range $i, $s := sortByLabel "rank" . }}{{ if $i }},{{ end }} {{ $s.Labels.rank }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "memory_limit" }}
             Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
@@ -623,6 +748,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'communication_bound'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -630,9 +756,12 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'communication_bound'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "avg(irate(gpuwhy_pcie_transmit_bytes_total{instance=%q}[5m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each GPU sends {{ . | first | value | printf "%.1f" }} GB/s over PCIe.{{ end }}
             {{- with printf "min(gpuwhy_pcie_width_lanes{instance=%q} and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Narrowest PCIe link: x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "avg(sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{instance=%q}[5m])) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each sends {{ . | first | value | printf "%.1f" }} GB/s over NVLink.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "p2p_disabled" }}
             Likely cause: The job has turned NCCL's peer-to-peer transport off (NCCL_P2P_DISABLE or NCCL_P2P_LEVEL), so data between GPUs crosses the host.
             Next step: Remove the setting from the job's environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
@@ -675,6 +804,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'input_starved'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -682,7 +812,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'input_starved'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "100 * avg(avg_over_time(gpuwhy_gpu_utilization_ratio{instance=%q}[2m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Mean utilisation {{ . | first | value | printf "%.0f" }}%.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
             Next step: Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid PID` shows where the time goes.
@@ -695,7 +828,7 @@ groups:
 
       - alert: GpuwhyJobSlowdown
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_slowdown"}
+          gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
@@ -703,13 +836,17 @@ groups:
           severity: "{{ $labels.severity }}"  # the agent decides
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down:
+            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} to {{ . | first | value | printf "%.2f" }} s a step{{ end }}:
+            {{- if (eq $labels.cause "slower_elsewhere" "slower_steps") }}
+            {{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -717,7 +854,11 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- if eq $labels.cause "slow_rank" }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- if and $labels.rank (eq $labels.cause "slower_elsewhere" "slower_steps") }}
+            Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.
+            Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.
+            {{- else if eq $labels.cause "slow_rank" }}
             Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
             Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
             {{- else if eq $labels.cause "slower_input" }}
@@ -735,6 +876,87 @@ groups:
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
             Next step: `sudo py-spy top --nonblocking --pid PID` shows where a Python job's time goes.
+            {{- else if eq $labels.cause "hot_core" }}
+            Likely cause: The core is at its temperature limit, so the driver cuts the clock.
+            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`) usually costs less than the throttling.
+            {{- else if eq $labels.cause "hot_memory" }}
+            Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
+            Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
+            {{- else if eq $labels.cause "hot_spot" }}
+            Likely cause: The core reads cool, so the heat is probably in the memory or a hot spot that this card does not report.
+            Next step: Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, pump and coolant flow; a cool core does not rule heat out.
+            {{- else if eq $labels.cause "power_supply" }}
+            Likely cause: The system is asserting the GPU's power brake, usually for a failed or overloaded power supply.
+            Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
+            {{- else if eq $labels.cause "hardware_slowdown" }}
+            Likely cause: The board has slowed itself without heat, which points to its power delivery.
+            Next step: Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else if eq $labels.cause "power_limit" }}
+            Likely cause: The power limit is set below the card's default.
+            Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+            {{- else if eq $labels.cause "locked_clocks" }}
+            Likely cause: The clocks are held down by a setting.
+            Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
+            {{- else if eq $labels.cause "unexplained_clocks" }}
+            Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
+            Next step: Try `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc`. If the clock stays low, check cooling and power.
+            {{- else if eq $labels.cause "shared_gpu" }}
+            Likely cause: Another process is using the same GPU.
+            Next step: Find it with `nvidia-smi`, and move it or the job to a free GPU.
+            {{- else if eq $labels.cause "rank_working" }}
+            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
+            {{- else if eq $labels.cause "uneven_work" }}
+            Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
+            Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
+            {{- else if eq $labels.cause "endless_loop" }}
+            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "memory_limit" }}
+            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
+            {{- else if eq $labels.cause "node_memory" }}
+            Likely cause: The node's memory is overcommitted, so the job waits for reclaim or swap.
+            Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
+            {{- else if eq $labels.cause "cpu_limit" }}
+            Likely cause: The job uses up its CPU quota, and is paused until the next period.
+            Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
+            {{- else if eq $labels.cause "blocked_mount" }}
+            Likely cause: A file system does not answer: its server, or the network to it, is probably down.
+            Next step: Look for its server in `sudo dmesg -T | tail`, and tell those who run the storage. The job usually goes on once it answers.
+            {{- else if eq $labels.cause "disk_full" }}
+            Likely cause: The job's next checkpoint or log line may fail for lack of space.
+            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
+            {{- else if eq $labels.cause "shm_full" }}
+            Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
+            Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
+            {{- else if eq $labels.cause "slow_input" }}
+            Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid PID` shows where the time goes.
+            {{- else if eq $labels.cause "pcie_link" }}
+            Likely cause: The PCIe link trained below what the card and slot can do.
+            Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
+            {{- else if eq $labels.cause "pcie_replays" }}
+            Likely cause: The PCIe link is corrupting packets and sending them again.
+            Next step: Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.
+            {{- else if eq $labels.cause "link_down" }}
+            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
+            {{- else if eq $labels.cause "link_errors" }}
+            Likely cause: An NVLink is corrupting packets and sending them again.
+            Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            {{- else if eq $labels.cause "port_slow" }}
+            Likely cause: A link trained at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
+            Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
+            {{- else if eq $labels.cause "port_errors" }}
+            Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
+            Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port's cable.
+            {{- else if eq $labels.cause "packet_loss" }}
+            Likely cause: Packets are lost or go unanswered somewhere between this node and another.
+            Next step: Look for a node of the job that is down or has a network finding. If there is none, check the switches' ports, and on RoCE their flow control (PFC and ECN).
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -756,6 +978,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -763,7 +986,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_nvlink_up{instance=%q,gpu=%q} == 0" $labels.instance $labels.gpu | query }} Links down:{{ range $i, $s := sortByLabel "link" . }}{{ if $i }},{{ end }} {{ $s.Labels.link }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "link_down" }}
             Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
@@ -788,6 +1014,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -795,7 +1022,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "sum by (link) (increase(gpuwhy_nvlink_errors_total{instance=%q,gpu=%q}[10m])) > 0" $labels.instance $labels.gpu | query }} Links with new errors:{{ range $i, $s := sortByLabel "link" . }}{{ if $i }},{{ end }} {{ $s.Labels.link }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "link_errors" }}
             Likely cause: An NVLink is corrupting packets and sending them again.
             Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
@@ -820,6 +1050,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'fabric_not_ready'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -827,6 +1058,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'fabric_not_ready'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "fabric_manager" }}
             Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
             Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
@@ -854,6 +1086,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'pcie_degraded'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -861,10 +1094,13 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'pcie_degraded'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_width_lanes{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Width x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_max_width_lanes{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Best width x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_generation{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Generation {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_max_generation{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Best generation {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "pcie_link" }}
             Likely cause: The PCIe link trained below what the card and slot can do.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
@@ -892,6 +1128,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -899,7 +1136,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
             Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
@@ -927,6 +1167,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -934,7 +1175,10 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "sum by (device) (increase(gpuwhy_network_port_errors_total{instance=%q}[10m])) > 0" $labels.instance | query }} Devices with new errors:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "port_errors" }}
             Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
             Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port's cable.
@@ -962,6 +1206,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -969,6 +1214,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "iommu" }}
             Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
@@ -993,6 +1239,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1000,6 +1247,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "acs" }}
             Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
             Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
@@ -1024,6 +1272,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1031,6 +1280,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "false_p2p" }}
             Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
@@ -1055,6 +1305,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'xid_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1062,6 +1313,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'xid_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "xid_reset" }}
@@ -1112,6 +1364,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1119,6 +1372,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_ecc_errors_total{instance=%q,gpu=%q,type='uncorrected'}" $labels.instance $labels.gpu | query }} Uncorrectable errors since the driver loaded: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- if eq $labels.cause "uncorrectable_ecc" }}
             Likely cause: The GPU's memory returned data that ECC could not correct.
@@ -1153,6 +1407,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_needs_reset'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1160,6 +1415,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_needs_reset'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "reset_required" }}
@@ -1201,6 +1457,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1208,6 +1465,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "orphaned_rank" }}
             Likely cause: The launcher has exited and left this rank behind.
             Next step: Check with its user, then end it (`kill PID`) to free the memory.
@@ -1232,6 +1490,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_lost'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1239,6 +1498,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_lost'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "off_the_bus" }}
@@ -1265,6 +1525,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1272,6 +1533,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "gpu_not_started" }}
             Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
             Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
@@ -1296,6 +1558,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unresponsive'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1303,6 +1566,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unresponsive'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "driver_blocked" }}
             Likely cause: A call into the driver does not return, usually after a GPU or its firmware has hung.
             Next step: Look for Xid 79, 119 or 120 (`sudo dmesg -T | grep Xid`). `nvidia-smi` will hang too. Drain the node and reboot it.
@@ -1327,6 +1591,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1334,6 +1599,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "driver_missing" }}
             Likely cause: The kernel module is not loaded, or its library or device files are out of reach.
             Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA's runtime.

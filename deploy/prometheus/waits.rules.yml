@@ -12,23 +12,37 @@ groups:
           gpuwhy_finding_active{code=~"collective_stall|collective_hang", severity!="info"}
           or (instance:gpuwhy_finding_active:waits and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
 
-      # How long a rank may pause and still count as working, or as spinning.
+      # How long a rank may pause and still count as working, or as waiting.
       - record: fleet:gpuwhy_brief_gap:seconds
         expr: 1.5 * (max(gpuwhy_diagnosis_window_seconds) or vector(30))
 
-      # When each rank last worked, and when it last spun. Absent once that is more than a gap ago.
+      # Ranks that wait for others now, spinning or asleep. Older agents show only those that spin.
+      - record: rank:gpuwhy_waiting:now
+        expr: |-
+          group by (cluster, instance, job_id, rank) (
+            gpuwhy_rank_state{state="spinning"} == 1 or gpuwhy_rank_waiting
+          )
+
+      # When each rank last worked, and when it last waited. Absent once that is more than a gap ago.
+      # Stacks outrank states: a rank that polls for others, or is blocked, does not work.
       - record: rank:gpuwhy_working:timestamp_seconds
         expr: |-
-          time() * max by (cluster, job_id, rank) (
-            gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
-            or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
+          (
+            time() * max by (cluster, job_id, rank) (
+              gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
+              or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
+              or gpuwhy_finding_active{code="straggler", cause=~"rank_working|endless_loop", rank!=""}
+            )
+            or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
           )
-          or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
+          unless on (cluster, job_id, rank) (
+            gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_left|endless_loop"}
+          )
 
-      - record: rank:gpuwhy_spinning:timestamp_seconds
+      - record: rank:gpuwhy_waiting:timestamp_seconds
         expr: |-
-          time() * max by (cluster, job_id, rank) (gpuwhy_rank_state{state="spinning", rank!=""} == 1)
-          or rank:gpuwhy_spinning:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
+          time() * max by (cluster, job_id, rank) (rank:gpuwhy_waiting:now{rank!=""})
+          or rank:gpuwhy_waiting:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
 
       # Waiting jobs that span nodes, and when patience with a working rank ends. It does not start
       # again when a hang becomes a stall. Jobs on one node are left to their agent.
@@ -50,16 +64,30 @@ groups:
           )
           and on (cluster, job_id) instance:gpuwhy_finding_active:waits{job_id!=""}
 
-      # Ranks that do not spin while others do. If some of them work, the rest wait for those.
+      # A node whose ranks all poll in MPI, or all sleep in native code, can't tell that they wait. They
+      # probably do, if another node's stacks show ranks that wait beside one that is blocked.
+      - record: rank:gpuwhy_wait:excused
+        expr: |-
+          gpuwhy_rank_state{state="computing"} == 0
+          and on (cluster, job_id) (
+            instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_left|endless_loop", rank!=""}
+            and on (cluster, instance, job_id) rank:gpuwhy_waiting:now
+          )
+          unless on (cluster, instance, job_id) rank:gpuwhy_waiting:now
+
+      # Ranks that do not wait while others do. If some of them work, the rest wait for those.
       - record: rank:gpuwhy_wait:bystander
         expr: |-
           group by (cluster, job_id, rank) (
             (
-              gpuwhy_rank_state{state="spinning", rank!=""}
-              unless on (cluster, job_id, rank) rank:gpuwhy_spinning:timestamp_seconds
-              and on (cluster, job_id) rank:gpuwhy_spinning:timestamp_seconds
+              (
+                gpuwhy_rank_state{state="spinning", rank!=""}
+                unless on (cluster, job_id, rank) rank:gpuwhy_waiting:timestamp_seconds
+                and on (cluster, job_id) rank:gpuwhy_waiting:timestamp_seconds
+              )
+              or instance:gpuwhy_finding_active:waits{code="collective_hang", rank!=""}
             )
-            or instance:gpuwhy_finding_active:waits{code="collective_hang", rank!=""}
+            unless on (cluster, instance, job_id, rank) rank:gpuwhy_wait:excused
           )
           and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
 
@@ -73,12 +101,12 @@ groups:
         expr: |-
           (
             rank:gpuwhy_wait:likeliest
-            and on (cluster, job_id) gpuwhy_rank_state{state="spinning"} == 1
+            and on (cluster, job_id) rank:gpuwhy_waiting:now
             unless on (cluster, job_id) gpuwhy_stall_fatal == 1
           )
           or on (cluster, job_id) (
             rank:gpuwhy_wait:inferred
-            unless rank:gpuwhy_spinning:timestamp_seconds
+            unless rank:gpuwhy_waiting:timestamp_seconds
             and on (cluster, job_id) job:gpuwhy_wait_deadline:timestamp_seconds
           )
           or on (cluster, job_id) rank:gpuwhy_wait:likeliest
@@ -190,13 +218,40 @@ groups:
             )
           )
 
+      # No rank is awaited on another node if every rank of the job is seen to wait.
+      - record: instance:gpuwhy_wait:nobody
+        expr: |-
+          label_replace(
+            instance:gpuwhy_wait:unplaced{cause="remote_rank", rank=""} ^ 0
+            and on (cluster, job_id) count by (cluster, job_id) (rank:gpuwhy_waiting:timestamp_seconds)
+            >= max by (cluster, job_id) (gpuwhy_job_ranks),
+            "cause", "all_waiting", "", ""
+          )
+
+      # Pages that wait for the line: the awaited rank's agent reads stacks, and has yet to speak. Where
+      # none of its own ranks waits, that takes it two windows longer than the others.
+      - record: job:gpuwhy_wait:line_coming
+        expr: |-
+          group by (cluster, job_id) (
+            gpu:gpuwhy_wait:awaited
+            and on (instance) gpuwhy_collector_up{collector="stacks"} == 1
+            and on (cluster, instance, job_id) gpuwhy_job_running == 1
+          )
+          and on (cluster, job_id) job:gpuwhy_wait:verdict{code="collective_hang", severity="critical"}
+          and max by (cluster, job_id) (gpuwhy_finding_age_seconds{code="collective_hang"})
+          < 3 * scalar(max(gpuwhy_diagnosis_window_seconds) or vector(30))
+          unless on (cluster, job_id) (
+            instance:gpuwhy_finding_active:waits and on (cluster, instance, job_id) gpu:gpuwhy_wait:awaited
+            or gpu:gpuwhy_finding_active:joined
+          )
+
       # What there is to say now, once for each culprit.
       - record: gpu:gpuwhy_wait:current
         expr: |-
-          gpu:gpuwhy_wait:awaited
+          (gpu:gpuwhy_wait:awaited unless on (cluster, job_id) job:gpuwhy_wait:line_coming)
           * on (cluster, job_id) group_left (code, severity) job:gpuwhy_wait:verdict
           * on (cluster, job_id, rank) group_left (cause) rank:gpuwhy_wait:cause
-          or instance:gpuwhy_wait:unplaced ^ 0
+          or (instance:gpuwhy_wait:nobody or on (cluster, job_id, rank) instance:gpuwhy_wait:unplaced ^ 0)
           or instance:gpuwhy_finding_active:waits{rank="", gpu!=""}
           or (
             instance:gpuwhy_finding_active:waits
@@ -245,6 +300,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -252,8 +308,9 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
-            {{- with printf "count(rank:gpuwhy_spinning:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks spinning: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "count(rank:gpuwhy_waiting:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
@@ -302,6 +359,39 @@ groups:
             {{- else if eq $labels.cause "unknown_wait" }}
             Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It sleeps, or polls for something that has not come.
+            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "rank_left" }}
+            Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
+            Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
+            {{- else if eq $labels.cause "endless_loop" }}
+            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "silent_stall" }}
+            Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
+            {{- else if eq $labels.cause "all_waiting" }}
+            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
+            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -329,6 +419,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -336,13 +427,56 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
-            {{- with printf "count(rank:gpuwhy_spinning:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks spinning: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "count(rank:gpuwhy_waiting:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
-            {{- if eq $labels.cause "blocked_on_lock" }}
+            {{- if eq $labels.cause "rank_stuck" }}
+            Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
+            Next step: Get the rank's Python stack with `py-spy dump --pid PID`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "rank_working" }}
+            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
+            {{- else if eq $labels.cause "rank_overdue" }}
+            Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
+            Next step: Get the rank's Python stack with `py-spy dump --pid PID`, twice. If it moves on, let it finish; if not, restart the job.
+            {{- else if eq $labels.cause "rank_exited" }}
+            Likely cause: A rank has exited or was killed, and the others wait for it.
+            Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
+            {{- else if eq $labels.cause "remote_rank" }}
+            Likely cause: The awaited rank is probably on another node, or the network between the nodes is down.
+            Next step: Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy doctor` on its other nodes. If all spin, check the network (`ibstat`).
+            {{- else if eq $labels.cause "earlier_fault" }}
+            Likely cause: A fault came first; the timeouts are its echo.
+            Next step: Fix that first fault, then restart the job.
+            {{- else if eq $labels.cause "startup_wait" }}
+            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
+            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
+            {{- else if eq $labels.cause "mismatched_calls" }}
+            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
+            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            {{- else if eq $labels.cause "iommu" }}
+            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
+            {{- else if eq $labels.cause "acs" }}
+            Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
+            Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
+            {{- else if eq $labels.cause "false_p2p" }}
+            Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
+            Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
+            {{- else if eq $labels.cause "link_down" }}
+            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
+            {{- else if eq $labels.cause "unknown_wait" }}
+            Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
+            Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
             Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
             Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_in_loader" }}
@@ -369,45 +503,12 @@ groups:
             {{- else if eq $labels.cause "endless_loop" }}
             Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
-            {{- else if eq $labels.cause "mismatched_calls" }}
-            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
-            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
-            {{- else if eq $labels.cause "rank_stuck" }}
-            Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "rank_overdue" }}
-            Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`, twice. If it moves on, let it finish; if not, restart the job.
-            {{- else if eq $labels.cause "rank_exited" }}
-            Likely cause: A rank has exited or was killed, and the others wait for it.
-            Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
-            {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The awaited rank is probably on another node, or the network between the nodes is down.
-            Next step: Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy doctor` on its other nodes. If all spin, check the network (`ibstat`).
-            {{- else if eq $labels.cause "port_down" }}
-            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
-            {{- else if eq $labels.cause "iommu" }}
-            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
-            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
-            {{- else if eq $labels.cause "acs" }}
-            Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
-            Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
-            {{- else if eq $labels.cause "false_p2p" }}
-            Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
-            Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
-            {{- else if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
-            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "all_waiting" }}
             Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
             Next step: Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
-            {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
-            Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

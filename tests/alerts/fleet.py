@@ -11,8 +11,12 @@ STATES = ("computing", "spinning", "host_busy", "idle")
 IDENTITY = ("instance", "code", "severity", "rank", "gpu", "cause")
 
 
+def _code(name):
+    return f"collective_{name}" if name in ("hang", "stall") else name
+
+
 def alert(node, code, severity, rank, gpu, cause):
-    values = (f"n{node}", f"collective_{code}", severity, rank, gpu, cause)
+    values = (f"n{node}", _code(code), severity, rank, gpu, cause)
     return {name: str(value) for name, value in zip(IDENTITY, values, strict=True) if value != ""}
 
 
@@ -53,8 +57,18 @@ class Fleet:
                 value = int(each == state)
                 self.put(home, "gpuwhy_rank_state", value, start, end, rank=rank, state=each)
 
+    def waiting(self, ranks, state, start):
+        """They wait without spinning, as only their stacks show."""
+        self.state(ranks, state, start)
+        for rank in ranks:
+            self.put(rank // 2, "gpuwhy_rank_waiting", 1, start + STEP_S, rank=rank)
+
+    def reads_stacks(self, nodes):
+        for node in nodes:
+            self.put(node, "gpuwhy_collector_up", 1, job_id="", collector="stacks")
+
     def finding(self, nodes, code, start, end=math.inf, **labels):
-        code = code if "_" in code else f"collective_{code}"
+        code = _code(code)
         usual = {"severity": "critical", "cause": "remote_rank", "rank": "", "gpu": ""}
         for node in nodes:
             self.put(node, "gpuwhy_finding_active", 1, start, end, code=code, **usual | labels)

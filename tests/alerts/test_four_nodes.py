@@ -99,7 +99,8 @@ def test_one_stuck_job_is_one_page_that_names_the_node_and_gpu(cleanup, tmp_path
 
     unnamed = fleet.wait(nobody, "critical")
     assert len(unnamed["alerts"]) == 1
-    assert "Ranks spinning: 8. Ranks in the job: 8." in text(unnamed)
+    assert "Ranks waiting: 8. Ranks in the job: 8." in text(unnamed)
+    assert unnamed["commonLabels"]["cause"] == "all_waiting" and "another node" not in text(unnamed)
 
     time.sleep(SETTLING_S)
     for job, notification in ((horovod, stall), (whole_node, hang), (nobody, unnamed)):

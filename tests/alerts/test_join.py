@@ -52,6 +52,77 @@ def test_with_every_rank_spinning_one_node_pages(tmp_path):
     fleet.play()
 
 
+@pytest.mark.parametrize(("size", "cause"), [(8, "all_waiting"), (12, "remote_rank")])
+def test_no_other_node_is_blamed_when_every_rank_of_the_job_is_seen_to_wait(tmp_path, size, cause):
+    fleet = Fleet(tmp_path, 200)
+    fleet.put(0, "gpuwhy_job_ranks", size)
+    fleet.state(range(6), "spinning", 60)
+    fleet.waiting([6, 7], "idle", 60)
+    fleet.finding([2], "hang", 120)
+    fleet.finding([0, 1, 3], "hang", 130)
+    fleet.ever(alert(2, "hang", "critical", "", "", cause))
+    fleet.play()
+
+
+@pytest.mark.parametrize("state", ["idle", "host_busy"], ids=["gloo", "mpi"])
+@pytest.mark.parametrize(
+    ("awaited", "severity", "cause"),
+    [("host_busy", "warning", "rank_working"), ("idle", "critical", "rank_stuck")],
+)
+def test_ranks_that_wait_without_spinning_are_neither_blamed_nor_taken_to_work(
+    tmp_path, state, awaited, severity, cause
+):
+    fleet = Fleet(tmp_path, 200)
+    fleet.waiting(range(1, 8), state, 60)
+    fleet.state([0], awaited, 60)
+    fleet.finding([1, 2, 3], "hang", 120)
+    fleet.ever(alert(0, "hang", severity, 0, 0, cause))
+    fleet.play()
+
+
+def test_a_deadlock_pages_at_once_with_its_cause_and_a_node_that_polls_is_not_blamed(tmp_path):
+    fleet = Fleet(tmp_path, 260)
+    fleet.waiting([0, 1, 2], "host_busy", 60)
+    fleet.state([3, 6, 7], "idle", 60)
+    fleet.state([4, 5], "host_busy", 60)
+    fleet.finding([1], "hang", 80, rank=3, gpu=1, cause="blocked_on_lock")
+    fleet.finding([0], "hang", 120)
+    fleet.finding([3], "hang", 180, rank=6, gpu=0, cause="blocked_on_lock")
+    fleet.firing(90, page := alert(1, "hang", "critical", 3, 1, "blocked_on_lock"))
+    fleet.ever(page)
+    fleet.play()
+
+
+def test_the_page_waits_for_the_cause_from_a_node_where_no_rank_waits(tmp_path):
+    fleet = hung(tmp_path, 260, [6, 7], "idle")
+    fleet.reads_stacks(range(4))
+    for gpu in (0, 1):
+        fleet.finding([3], "hang", 190, rank=6 + gpu, gpu=gpu, cause="blocked_on_file")
+    fleet.firing(
+        200, *(pages := [alert(3, "hang", "critical", r, r % 2, "blocked_on_file") for r in (6, 7)])
+    )
+    fleet.ever(*pages)
+    fleet.play()
+
+
+def test_the_page_goes_without_a_cause_if_that_node_stays_silent(tmp_path):
+    fleet = hung(tmp_path, 220, [6, 7], "idle")
+    fleet.reads_stacks(range(4))
+    fleet.firing(220, *(alert(3, "hang", "critical", r, r % 2, "rank_stuck") for r in (6, 7)))
+    fleet.play()
+
+
+def test_an_endless_loop_is_a_ticket_until_its_own_agent_calls_it_a_hang(tmp_path):
+    fleet = hung(tmp_path, 700, [0], "idle")  # it gets too little CPU to read busy
+    loop = {"rank": 0, "gpu": 0, "cause": "endless_loop"}
+    fleet.finding([0], "straggler", 120, 660, severity="warning", **loop)
+    fleet.finding([0], "hang", 660, **loop)
+    fleet.firing(650, ticket := alert(0, "hang", "warning", 0, 0, "rank_working"))
+    fleet.firing(670, page := alert(0, "hang", "critical", 0, 0, "endless_loop"))
+    fleet.ever(ticket, page)
+    fleet.play()
+
+
 def test_the_node_whose_port_is_down_speaks_for_the_hang_even_if_it_is_the_last(tmp_path):
     fleet = Fleet(tmp_path, 300)
     fleet.state(EVERY_RANK, "spinning", 60)
@@ -244,10 +315,15 @@ def test_whatever_the_agents_say_no_rule_fails_and_no_critical_wait_is_lost(tmp_
         fleet.place(rank, node, random.randrange(3), start=start, end=end)
         fleet.state([rank], random.choice(STATES), start, end + 100, node=node)
         fleet.put(node, "gpuwhy_job_running", random.randrange(2), start, end)
+        if random.random() < 0.3:
+            fleet.put(node, "gpuwhy_rank_waiting", 1, start, end, rank=rank)
+            fleet.put(node, "gpuwhy_job_ranks", random.randrange(4), start, end)
         if random.random() < 0.1:
             fleet.put(node, "gpuwhy_stall_fatal", 1, start, end)
         if random.random() < 0.3:
-            cause = random.choice(["remote_rank", "rank_stuck", "rank_working", "iommu", "acs"])
+            cause = random.choice(
+                ["remote_rank", "rank_stuck", "rank_working", "iommu", "rank_left"]
+            )
             severity = random.choice(["critical", "warning"])
             code = random.choice(["hang", "stall"])
             fleet.finding(
