@@ -10,6 +10,8 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
 from gpuwhy.model.findings import Finding
 
+_SLOWER = "steps take"
+
 
 class DemoConsole:
     """The output that tells each story as it plays."""
@@ -42,12 +44,21 @@ class DemoConsole:
             self._once(story.ending)
         for finding in state.diagnosis.raised:
             _say("", self._describe(finding))
+        if playing.age >= story.told and _SLOWER not in self._said:
+            self._tell_step_time(state)
         for finding in state.diagnosis.cleared:
             _say(f"  {finding.code} has cleared.")
         if playing.age >= story.told and not (story.finding or state.diagnosis.findings):
             self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
         if self._tour.holding:
             self._once("The story stays on, now in real time, for Prometheus to see.")
+
+    def _tell_step_time(self, state: State) -> None:
+        """A finding of heat comes before the steps have shown what it costs."""
+        for finding in state.diagnosis.findings:
+            if finding.evidence and finding.evidence[0].startswith(_SLOWER):
+                self._said.add(_SLOWER)
+                _say("", paragraph(f"{finding.code} adds: {finding.evidence[0]}.", "", "  "))
 
     def _describe(self, finding: Finding) -> str:
         """In full the first time; after that, only what is new."""

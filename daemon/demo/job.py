@@ -1,5 +1,6 @@
-"""The simulated job: its ranks, and a log that goes through the real parser."""
+"""The simulated job: its ranks, their stacks, and a log that goes through the real parser."""
 
+from dataclasses import replace
 from random import Random
 
 from gpuwhy.collectors.log_formats.parser import LogParser
@@ -8,6 +9,7 @@ from gpuwhy.daemon.demo.stories import Scene, Story
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
 from gpuwhy.model.settings import Settings
+from gpuwhy.model.stacks import ProcessStack
 
 _LOG = "/home/demo/train.log"
 _HOROVOD_WARNING = (
@@ -20,7 +22,7 @@ _HOROVOD_WARNING = (
 
 
 class SimulatedJob:
-    """Gives the workers and log events of a story's job."""
+    """Gives the workers, stacks and log events of a story's job."""
 
     def __init__(self, story: Story, job_id: str, random: Random) -> None:
         self._story, self._job_id, self._random = story, job_id, random
@@ -62,6 +64,15 @@ class SimulatedJob:
         self._tracker.feed(_LOG, text.encode())
         pids = tuple(range(self._first_pid, self._first_pid + self._story.ranks))
         return JobLog((_LOG,), self._parser.ordinary_bytes, pids, self._tracker.progress()), events
+
+    def stacks(self, scene: Scene) -> tuple[ProcessStack, ...]:
+        found = []
+        for rank in range(self._story.ranks):
+            load, pid = scene.exceptions.get(rank, scene.load), self._first_pid + rank
+            found += [replace(stack, pid=pid, worker=pid) for stack in load.stacks]
+            if load.loader_stack:
+                found.append(replace(load.loader_stack, pid=pid + 100, worker=pid))
+        return tuple(found)
 
     def _worker(self, rank: int, scene: Scene) -> Worker:
         load, effort = scene.exceptions.get(rank, scene.load), self._random.uniform(0.93, 1.07)

@@ -5,6 +5,9 @@ Training, waiting and spinning follow measurements of an H100; the rest are esti
 
 from dataclasses import dataclass, replace
 
+from gpuwhy.daemon.demo import stacks
+from gpuwhy.model.stacks import ProcessStack
+
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
@@ -22,6 +25,8 @@ class Load:
     cpu_cores: float = 0
     loader_cores: float = 0
     step_seconds: float | None = None  # at the default window; None prints no steps
+    stacks: tuple[ProcessStack, ...] = ()  # the commonest first; without any, none is read
+    loader_stack: ProcessStack | None = None  # of a data-loader worker
 
 
 UNUSED = Load(power=0.10, clock=0.17, celsius=33, reasons=frozenset({"gpu_idle"}))
@@ -41,7 +46,13 @@ TRAINING = Load(
     step_seconds=0.6,
 )
 EVALUATING = replace(
-    TRAINING, utilization=0.9, memory_utilization=0.5, power=0.65, link_rate=0, step_seconds=None
+    TRAINING,
+    utilization=0.9,
+    memory_utilization=0.5,
+    power=0.65,
+    link_rate=0,
+    step_seconds=None,
+    stacks=(stacks.IN_EVALUATE,),
 )
 TRAINING_OVER_PCIE = replace(
     TRAINING,
@@ -53,6 +64,12 @@ TRAINING_OVER_PCIE = replace(
     step_seconds=4,
 )
 EXCHANGING = replace(TRAINING_OVER_PCIE, memory_utilization=0.09, power=0.4, pcie_rate=2.6e9)
+_STEP = stacks.IN_BACKWARD, stacks.IN_FORWARD
+PROFILED_TRAINING = replace(TRAINING_OVER_PCIE, stacks=_STEP)
+PROFILED_EXCHANGING = replace(EXCHANGING, stacks=_STEP)
+WAITING_IN_HOROVOD = replace(POLLING_ON_CPU, stacks=(stacks.IN_HOROVOD,))
+WAITING_IN_BACKWARD = replace(SPINNING, stacks=(stacks.IN_BACKWARD,))
+LOADER_LOCKED = replace(ASLEEP, stacks=(stacks.IN_LOADER,), loader_stack=stacks.LOCKED_WORKER)
 LIQUID_COOLED = replace(TRAINING, power=0.95, celsius=52, pcie_rate=1.2e9)
 OVERHEATED = replace(
     LIQUID_COOLED,

@@ -22,6 +22,7 @@ from gpuwhy.daemon.demo.loads import UNUSED
 from gpuwhy.daemon.demo.stories import Scene, Story
 from gpuwhy.model.gpus import Driver, GpuProcess
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
+from gpuwhy.model.stacks import JobStacks
 
 _COLLECTORS = ("nvml", "jobs", "logs", "host", "kernel")
 
@@ -101,6 +102,11 @@ class Simulation:
         if not (scene and job):
             return snapshot
         log, events = self._job.write_log(scene, elapsed, window)
+        if processes := self._job.stacks(scene):
+            # A job that makes steps is profiled, and one that has stopped is looked at.
+            answer = {job.job_id: JobStacks(time, processes)}
+            looks, profiles = ({}, answer) if scene.load.step_seconds else (answer, {})
+            snapshot = replace(snapshot, stacks=looks, profiles=profiles)
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned)
 

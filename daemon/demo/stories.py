@@ -55,11 +55,11 @@ def _rank_0_evaluates(age: float, _: Random) -> Scene:
         waited, length = (age - _THIRD_WAIT) % (_LONG_WAIT + _LONG_RUN), _LONG_WAIT
     if waited >= length:
         return _TRAINING
-    return Scene(loads.POLLING_ON_CPU, {0: loads.EVALUATING}, waited)
+    return Scene(loads.WAITING_IN_HOROVOD, {0: loads.EVALUATING}, waited)
 
 
 def _mostly_exchanging(_: float, random: Random) -> Scene:
-    return Scene(loads.EXCHANGING if random.random() < 0.9 else loads.TRAINING_OVER_PCIE)
+    return Scene(loads.PROFILED_EXCHANGING if random.random() < 0.9 else loads.PROFILED_TRAINING)
 
 
 STORIES = (
@@ -127,8 +127,8 @@ STORIES = (
         trouble=lambda *_: Scene(loads.HELD_BACK, {2: loads.OVERHEATED}),
         after=Scene(loads.LIQUID_COOLED),
         ending="The card cools down.",
-        lead=2,
-        told=1,
+        lead=3.5,  # long enough to learn the usual step time
+        told=3,
         finding="thermal_throttle",
     ),
     Story(
@@ -155,6 +155,20 @@ STORIES = (
         trouble=lambda *_: _TRAINING,
         told=3.5,
         finding="",
+    ),
+    Story(
+        name="loader",
+        title="Which rank, and on which line",
+        seen="8 H100s print a step every 0.6 s, and then none. No error comes, and seven GPUs "
+        "still read 100% busy.",
+        machine=hardware.DGX_H100,
+        ranks=8,
+        before=_TRAINING,
+        trouble=lambda *_: Scene(loads.WAITING_IN_BACKWARD, {3: loads.LOADER_LOCKED}),
+        ending="The job is stopped, and data.py is mended.",
+        lead=2,
+        told=2,
+        finding="collective_hang",
     ),
 )
 

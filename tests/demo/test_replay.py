@@ -36,6 +36,10 @@ def test_replay_raises_and_clears_what_the_agent_did_when_it_did(story, replay):
     raised = [replace(f, until=ends[f.code, f.since]) for d in live for f in d.raised]
     expected = json.dumps([finding_json(finding) for finding in raised])
     found = sorted(said["findings"], key=lambda finding: finding["since"])
+    expected = expected.replace("/home/demo/project/", "")  # a recording keeps no folders
+    expected = expected.replace("/opt/conda/lib/python3.12/site-", "/site-").replace(
+        "/opt/conda", ""
+    )
     assert found == json.loads(expected.replace("/home/demo/train.log", "log-1"))
     assert len(said["timeline"]) == 2 * len(raised)
 
@@ -52,7 +56,8 @@ def test_a_finding_of_twenty_windows_survives_the_thinned_history(scene, code, c
     def trouble(age, _):
         return scene or Scene(loads.POLLING_ON_CPU, {0: loads.EVALUATING}, age)
 
-    story = replace(find_story("communication"), before=Scene(loads.TRAINING), trouble=trouble)
+    silent = Scene(replace(loads.TRAINING, step_seconds=None))  # with steps, a hang comes sooner
+    story = replace(find_story("communication"), before=silent, trouble=trouble)
     snapshots = play(story, 31, step=2, lead=8 * 30)
     state, live = next(
         (s, f) for s in states(snapshots) for f in s.diagnosis.raised if f.severity == "critical"

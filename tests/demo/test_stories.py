@@ -1,3 +1,4 @@
+import re
 from itertools import count, pairwise
 
 import pytest
@@ -23,6 +24,7 @@ ENDINGS = {
     "thermal": [("thermal_throttle", "critical", "hot_spot", [2])],
     "hang": [("collective_hang", "critical", "rank_stuck", [5])],
     "healthy": [],
+    "loader": [("collective_hang", "critical", "blocked_on_lock", [3])],
 }
 
 
@@ -57,6 +59,31 @@ def test_the_stall_comes_from_a_log_and_recurs_without_ever_paging():
         event for snapshot in snapshots for event in snapshot.events if event.missing_ranks
     )
     assert (event.code, event.missing_ranks, event.job_id) == ("horovod_stall", (0,), "demo-stall")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "line"),
+    [
+        ("stall", r"rank 0 is working in train.py:96 \(`evaluate`\)", "train.py:96"),
+        (
+            "communication",
+            r"85% of a step waits for the exchange.*a step takes [34]",
+            "train.py:57",
+        ),
+        ("thermal", r"steps take 4(\.\d)? s, up from 0\.6\d? s", None),
+        (
+            "loader",
+            r"7 ranks wait for rank 3, .* a lock in data.py:88 \(`__getitem__`\)",
+            "data.py:88",
+        ),
+    ],
+)
+def test_a_story_gives_its_line_or_its_step_time(name, words, line):
+    story = find_story(name)
+    *_, last = states(play(story, story.lead + story.told))
+    (finding,) = last.diagnosis.findings
+    assert re.search(words, "; ".join((finding.summary, *finding.evidence)))
+    assert (finding.location and finding.location.place) == line
 
 
 def test_the_iommu_is_reported_before_any_job_runs():
@@ -117,6 +144,6 @@ def test_a_seed_repeats_and_nodes_differ():
 
 def test_stories_are_found_by_number_name_or_finding():
     assert find_story("5") is find_story("Thermal") is find_story("thermal_throttle")
-    for unknown in ("0", "8", "", "\x1b[2J"):
-        with pytest.raises(UserError, match=r"^no story '[^\x1b]*'; give 1 to 7, or stall, "):
+    for unknown in ("0", "9", "", "\x1b[2J"):
+        with pytest.raises(UserError, match=r"^no story '[^\x1b]*'; give 1 to 8, or stall, "):
             find_story(unknown)
