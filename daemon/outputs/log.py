@@ -6,7 +6,10 @@ from gpuwhy.log import log
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import printable
 
-_FINDING_FIELDS = ("code", "severity", "summary", "job_id", "gpus", "ranks", "evidence", "remedy")
+_FINDING_FIELDS = (
+    *("id", "code", "severity", "summary", "blame", "location"),
+    *("job_id", "gpus", "ranks", "evidence", "remedy"),
+)
 
 
 class LogOutput:
@@ -29,8 +32,13 @@ class LogOutput:
                 **({"simulated": True} if state.snapshot.simulated else {}),
             )
         for finding in state.diagnosis.cleared:
-            seconds = round(finding.age_seconds)
-            log.info("finding cleared", code=finding.code, job_id=finding.job_id, seconds=seconds)
+            log.info(
+                "finding cleared",
+                id=finding.id,
+                code=finding.code,
+                job_id=finding.job_id,
+                seconds=round(finding.age_seconds),
+            )
         self._log_collectors(state)
         if (released := state.snapshot.driver.state == "released") != self._released:
             self._released = released

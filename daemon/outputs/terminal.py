@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.outputs.report import Json, finding_json
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.stacks import Frame, own_frame
 from gpuwhy.text import agreeing, capitalized, named, printable
 
 _COLOURS = {"critical": "1;31", "warning": "1;33", "info": "1;34"}
 _WIDEST, _NARROWEST = 100, 40
 _LONGEST_TEXT = 2000
+_MOST_GROUPS = 3  # of a finding's stacks
 
 
 def format_finding(finding: Finding, colour: bool) -> str:
@@ -26,8 +28,15 @@ def format_finding_json(finding: Json, colour: bool) -> str:
     if colour:
         label = f"\033[{_COLOURS.get(severity, '1')}m{label}\033[0m"
     job = f"  job {finding['job_id']}" if finding["job_id"] else ""
-    lines = [f"{label}  {printable(finding['code'] + job)}", _wrapped("", finding["summary"])]
+    blame = f"  blame: {finding['blame']}" if finding["blame"] != "unknown" else ""
+    lines = [
+        f"{label}  {printable(finding['code'] + job + blame)}",
+        _wrapped("", finding["summary"]),
+    ]
     lines += [_wrapped("- ", line) for line in finding["evidence"]]
+    if location := finding["location"]:
+        lines.append(_wrapped("Line: ", "{file}:{line} {function}".format_map(location)))
+    lines += _short_stacks(finding["stacks"], location)
     lines += [_wrapped("Why:  ", finding["cause"]), _wrapped("Next: ", finding["remedy"])]
     return "\n".join(lines)
 
@@ -51,6 +60,30 @@ def paragraph(text: str, first: str = "", rest: str = "") -> str:
 
 def _wrapped(label: str, text: str) -> str:
     return paragraph(text, f"  {label}", " " * (2 + len(label)))
+
+
+def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
+    """A line a group: its innermost frame, and the next of the user's own or else its caller."""
+    lines, marked = [], location and Frame(**location)
+    for group in groups[:_MOST_GROUPS]:
+        frames = [Frame(**frame) for frame in group["frames"]]
+        own = own_frame(frames)
+        second = (own and frames.index(own)) or 1
+        shown = [
+            f"{'> ' * (frame == marked)}{frame.place} {frame.function}"
+            for index, frame in enumerate(frames)
+            if index in (0, second)
+        ]
+        who = named("rank", group["ranks"]) if group["ranks"] else named("PID", group["pids"])
+        if group["waiting"]:
+            who += ", waiting"
+        elif group["ranks"]:
+            who += f", {named('PID', group['pids'])}"
+        calls = (" ← " if second == 1 else " ← … ← ").join(shown)
+        lines.append(paragraph(f"{who}: {calls}", " " * 4, " " * 6))
+    if len(groups) > _MOST_GROUPS:
+        lines.append(f"    … and {len(groups) - _MOST_GROUPS} more; --json lists them")
+    return ["  Stacks, innermost call first:", *lines] if lines else []
 
 
 def format_stacks(groups: Sequence[Json], location: Json | None = None) -> str:

@@ -57,7 +57,9 @@ def test_a_finding_is_logged_once_when_raised_and_once_when_cleared():
         node.load([0], TRAINING)
         until("it clears", lambda: logged(node, "finding cleared"))
         assert [line["code"] for line in logged(node, "finding raised")] == ["thermal_throttle"]
-        assert len(logged(node, "finding cleared")) == 1
+        [raised], [cleared] = logged(node, "finding raised"), logged(node, "finding cleared")
+        assert raised["id"] and raised["id"] == cleared["id"]
+        assert (raised["blame"], raised["location"]) == ("node", None)
         assert agent.value("finding_gpu_seconds_total", code="thermal_throttle") > 0
 
 

@@ -11,6 +11,7 @@ from gpuwhy.model.jobs import JobLog
 from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
+from gpuwhy.model.stacks import Frame, StackGroup
 from tests.web.site import START, Site, hashed, played, save
 
 pytestmark = pytest.mark.slow
@@ -98,6 +99,33 @@ def test_a_hang_is_shown_with_its_evidence_rank_and_runbook(visit):
     assert page.is_visible("#simulated") and page.title().startswith("1 finding")
     page.click(".finding a")
     page.wait_for_selector("h2:text('Mitigation')")
+
+
+def test_a_hang_is_shown_with_its_line_its_blame_and_the_culprits_stack_first(visit):
+    _, page = visit(played("loader"))
+    assert page.inner_text(".location") == "/home/demo/project/data.py:88 in __getitem__"
+    assert "blame: job" in page.inner_text(".finding .facts")
+    groups = page.locator(".stack > header b").all_inner_texts()
+    assert groups == ["Child of rank 3", "Rank 3", "Ranks 0-2, 4-7"]
+    assert page.inner_text(".stack:first-child .marked").split() == ["__getitem__", "data.py:88"]
+    assert page.locator(".marked").count() == 1 and "_try_get_data" not in page.inner_text(
+        ".stacks"
+    )
+    page.click("text=4 more library calls")
+    assert "_try_get_data" in page.inner_text(".stacks")
+
+
+def test_many_long_frames_named_in_html_stay_text_and_fit_a_phone(visit):
+    state, frame = played("loader"), Frame(f"/{'deep' * 50}/{JOB}", 1, USER + "x" * 80)
+    stacks = tuple(StackGroup((), (pid,), False, (frame,) * 32) for pid in range(1, 9))
+    findings = (replace(state.diagnosis.findings[0], location=frame, stacks=stacks),)
+    state = replace(state, diagnosis=replace(state.diagnosis, findings=findings))
+    _, page = visit(state, viewport={"width": 360, "height": 740})
+    assert JOB in page.inner_text(".location") and USER in page.inner_text(".stacks")
+    assert page.locator("main img, main script").count() == 0
+    assert page.locator(".stack:visible").count() == 3 and page.is_visible("text=5 more stacks")
+    for part in ("html", ".finding", ".stack"):
+        assert page.locator(part).first.evaluate("(one) => one.scrollWidth <= one.clientWidth")
 
 
 def test_a_job_and_a_user_named_in_html_stay_text(visit):

@@ -3,6 +3,7 @@
 import { h, section } from "./dom.js";
 import { clock, count, duration, named } from "./format.js";
 import { blindSpots } from "./host.js";
+import { locationLine, stacksPart } from "./stacks.js";
 
 export function findingsSection(status) {
   const cards = status.findings.map((finding) => card(finding, status));
@@ -50,7 +51,7 @@ function card(finding, status) {
   return h(
     `article.panel.finding.${finding.severity}`,
     keyOf(finding),
-    h("header", h("span.chip", finding.severity), h("h3", finding.summary)),
+    h("header", h("span.chip", finding.severity), h("h3", prose(finding.summary))),
     account(finding, status, lasting),
   );
 }
@@ -63,7 +64,7 @@ function row(finding, status) {
     h(
       "summary",
       h("span.chip", finding.severity),
-      h("span.what", finding.summary),
+      h("span.what", prose(finding.summary)),
       h("span.when.muted.small", `lasted ${duration(finding.until - finding.since)}, ${ago}`),
     ),
     account(finding, status, `${clock(finding.since)} to ${clock(finding.until)}`),
@@ -74,6 +75,7 @@ function account(finding, status, when) {
   const job = status.jobs.find(({ job_id }) => job_id === finding.job_id);
   const facts = [
     finding.code,
+    finding.blame !== "unknown" && h("b", `blame: ${finding.blame}`),
     finding.job_id && `job ${finding.job_id}`,
     job?.user && `user ${job.user}`,
     named("rank", finding.ranks),
@@ -87,16 +89,19 @@ function account(finding, status, when) {
       facts.filter(Boolean).map((fact) => h("span", fact)),
       h("a", { href: `runbooks/${encodeURIComponent(finding.code)}` }, "Runbook →"),
     ),
+    locationLine(finding),
     h(
       "div.reasoning",
       h("div", h("h4", "Evidence"), h("ul", finding.evidence.map((line) => h("li", prose(line))))),
       h("div", h("h4", "Likely cause"), h("p", prose(finding.cause))),
       h("div", h("h4", "What to do"), h("p", prose(finding.remedy))),
     ),
+    stacksPart(finding, job),
   );
 }
 
-/** Commands are written between backticks. */
+/** Commands and functions are written between backticks. Their box stands in for brackets. */
 function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+  const parts = text.replace(/\((`[^`]+`)\)/g, "$1").split(/`([^`]+)`/);
+  return parts.map((part, index) => (index % 2 ? h("code", part) : part));
 }
