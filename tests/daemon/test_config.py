@@ -66,6 +66,12 @@ def test_a_short_file_with_many_accents_and_symbols_is_read(encoding):
     assert parse(text.encode(encoding)).interval == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["€", "°C", "José", "µs"])
+def test_a_path_keeps_its_accents_and_symbols(name, encoding):
+    assert str(parse(f"state_dir: /{name}\n".encode(encoding)).state_dir) == f"/{name}"
+
+
 @pytest.mark.parametrize("text", ["", "# nothing\n", "logs:\ndiagnosis: {}\n", "interval:\n"])
 def test_what_is_empty_keeps_its_default(text):
     assert parse(text) == Config()
