@@ -41,6 +41,7 @@ class Agent:
         self._metrics = MetricsOutput()
         self._web = WebOutput(self._metrics)
         self._obstacle = ""
+        self._due = 0.0  # when the last poll was
 
     @property
     def url(self) -> str:
@@ -73,13 +74,13 @@ class Agent:
         listener: int | None = None  # for a fresh process
         try:
             log.info("started", version=__version__, url=self.url)
-            due = time.monotonic()
+            self._due = time.monotonic()
             first = step()
             for output in (self._metrics, self._web):  # their threads may not have had it yet
                 output.publish(first)
             self._server.start(self._web)
             systemd.notify("READY=1")
-            while self._sleep_until(due := max(due + self.config.interval, time.monotonic())):
+            while self._sleep():
                 if step().snapshot.driver.library_replaced and self._can_start_afresh():
                     listener = os.dup(self._server.fileno())
                     break
@@ -93,8 +94,9 @@ class Agent:
         log.info("stopped")
         return 0
 
-    def _sleep_until(self, due: float) -> bool:
-        """Returns whether to go on."""
+    def _sleep(self) -> bool:
+        """Until the next poll is due, which after a reload is at once. Returns whether to go on."""
+        due = self._due = max(self._due + self.config.interval, time.monotonic())
         while True:
             systemd.notify("WATCHDOG=1")
             remaining = max(due - time.monotonic(), 0)
@@ -106,6 +108,7 @@ class Agent:
                 continue
             if received == signal.SIGHUP:
                 self._reload()
+                self._due = time.monotonic()
             return received == signal.SIGHUP
 
     def _reload(self) -> None:

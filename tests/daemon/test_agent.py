@@ -128,6 +128,17 @@ def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
         assert agent.process.poll() is None
 
 
+def test_a_reload_to_a_shorter_interval_does_not_sit_out_the_longer_one():
+    with Node(V100, 1) as node:
+        log = node.dir / "train.log"
+        agent = node.agent([log], interval="30s", window="300s")
+        reconfigure(node, agent, interval="250ms")
+        until("it is applied", lambda: logged(node, "configuration reloaded"))
+        time.sleep(0.5)  # past the poll that the reload itself brings
+        append(log, STALL.format(1))
+        agent.expect("collective_stall")
+
+
 def test_a_reload_applies_a_good_file_and_keeps_the_old_one_for_a_bad():
     with Node(V100, 1) as node:
         log = node.dir / "train.log"
