@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 from pathlib import Path
@@ -23,6 +24,18 @@ def test_every_link_between_pages_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, path, anchor))
     assert broken == []
+
+
+def test_every_public_class_says_what_it_is_for():
+    folders = ("src", "collectors", "diagnosis", "daemon", "dashboards", "deploy")
+    classes = [
+        node
+        for folder in folders
+        for file in (ROOT / folder).rglob("*.py")
+        for node in ast.parse(file.read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    assert classes and [one.name for one in classes if not ast.get_docstring(one)] == []
 
 
 def anchors(page):
