@@ -48,6 +48,7 @@ class Engine:
         self._requests: tuple[StackRequest, ...] = ()
         self._findings: tuple[Finding, ...] = ()
         self._jobs: tuple[JobStatus, ...] = ()
+        self._has_read = self._unjudged = False
         self._previous: Snapshot | None = None
 
     def configure(self, settings: Settings) -> None:
@@ -61,8 +62,10 @@ class Engine:
         if self._started is None:
             self._started = now
             self._ledger.restore(now, self._restored)
-        if snapshot.driver.state == "starting":
-            self._started = now  # the rules' spans begin with the first readings
+        first_reading = snapshot.driver.state == "ok" and not self._has_read
+        self._has_read |= first_reading
+        if snapshot.driver.state == "starting" or first_reading:
+            self._started = now  # the rules' spans begin with the first readings, however late
         warming_up = now - self._started < WARM_UP * window
         self._count_gpu_seconds(now)
         raised: tuple[Finding, ...] = ()
@@ -76,6 +79,7 @@ class Engine:
             self._findings = self._ledger.active(now)
             self._requests = tuple(view.stack_requests.values())
             self._jobs = tuple(t.status(_RANK_STATE_SPAN * window) for t in view.tracks.values())
+            self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
         recent = tuple(self._ledger.recent)
         return Diagnosis(
@@ -87,7 +91,7 @@ class Engine:
             self._totals(),
             warming_up,
             self._requests,
-            _has_unjudged_events(view),
+            self._unjudged,
             ended_signs=self._faults.ended,
         )
 

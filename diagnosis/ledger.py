@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import Deaths
-from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey
+from gpuwhy.model.findings import MAX_ACTIVE, SEVERITIES, Finding, FindingKey
 
-MAX_ACTIVE = 256
 RECENT_KEPT = 50
 _CODES = list(FINDINGS)
 
@@ -132,7 +131,9 @@ class Ledger:
         merged = self._deaths.merge((lingering | current).values(), current)
         current = {finding.key: finding for finding in merged if finding.key in current}
         shown = _unhidden(merged)
-        kept = {f.key for f in sorted(shown, key=lambda f: -_gravity(f))[:MAX_ACTIVE]}
+        # Stray logs, however many, must not push out what is about a job or a GPU.
+        shown.sort(key=lambda f: (-_gravity(f), not _subjects(f)))
+        kept = {finding.key for finding in shown[:MAX_ACTIVE]}
 
         cleared = []
         for key in [key for key in self._entries if key not in kept]:

@@ -13,7 +13,7 @@ from gpuwhy.diagnosis.rules.rule import WAITING, Cause, Rule
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes, is_working
 from gpuwhy.model.events import Event
-from gpuwhy.model.findings import Culprit, Finding
+from gpuwhy.model.findings import MAX_ACTIVE, Culprit, Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.stacks import Frame
@@ -26,9 +26,11 @@ _WORKING_SPAN = 2
 
 
 def collective_stall(view: View) -> Iterator[Finding]:
-    for journal in view.journals.values():
-        if (stall := journal.stall) is None:
-            continue
+    stalls = [(journal, journal.stall) for journal in view.journals.values() if journal.stall]
+    jobless = [pair for pair in stalls if not pair[0].job_id]
+    # No more than this can be shown. A wait at start-up may be only a warning, so it goes last.
+    jobless.sort(key=lambda pair: pair[1].incidents[-1].event.startup and not pair[1].fatal)
+    for journal, stall in [pair for pair in stalls if pair[0].job_id] + jobless[:MAX_ACTIVE]:
         job = view.tracks.get(journal.job_id)
         # Where a process has failed too, the wait may be about to become its evidence.
         failed = any(c.is_fatal and c.reason not in VICTIMS for c in journal.clues.all)

@@ -11,6 +11,7 @@ from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
 
 FindingKey = tuple[str, str, str]
 Severity = Literal["critical", "warning", "info"]
+MAX_ACTIVE = 256  # findings at once
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
 Blame = Literal["job", "node", "network", "storage", "scheduler", "unknown"]  # who should act
 
