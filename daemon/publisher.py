@@ -1,16 +1,21 @@
 """Hands each state to the outputs."""
 
+import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.protocol import Output, OutputError
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.errors import internal_error
+from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.model.snapshot import CollectorStatus
 from gpuwhy.runner import Runner, close
 
-MAX_WAITING = 120  # states kept for an output that is blocked; it misses older ones
+MAX_WAITING = 120  # states kept for an output that is blocked; those with no news go first
 _CLOSING_SECONDS = 0.6
 
 
@@ -21,6 +26,7 @@ class OutputRow:
     name: str
     build: Callable[[], Output]
     fails_as: str = ""  # the collector that is shown as down when it fails; by default its name
+    stops_on: tuple[type[Exception], ...] = ()  # errors of its that end the program
 
 
 class _Slot:
@@ -29,15 +35,46 @@ class _Slot:
     def __init__(self, row: OutputRow) -> None:
         self.row, self.output = row, row.build()
         self.runner: Runner[None] = Runner(row.name)
-        self.waiting: deque[State] = deque(maxlen=MAX_WAITING)
+        self._waiting: deque[State] = deque()
+        self._lock = threading.Lock()
+        self._last_bug = -math.inf, ""  # when, and what
+
+    def add(self, state: State) -> None:
+        with self._lock:
+            if len(self._waiting) >= MAX_WAITING:
+                quiet = (n for n, old in enumerate(self._waiting) if not _has_news(old))
+                del self._waiting[next(quiet, 0)]
+            self._waiting.append(state)
 
     def publish(self) -> None:
-        while self.waiting:
-            self.output.publish(self.waiting.popleft())
+        """A state that it fails on holds up no later one. Raises what the last one raised."""
+        while self._waiting:
+            with self._lock:
+                state = self._waiting.popleft()
+            try:
+                self.output.publish(state)
+            except Exception as error:
+                if not isinstance(error, OutputError):
+                    self._last_bug = time.monotonic(), internal_error(error)
+                if not self._waiting:
+                    raise
+
+    def problem(self, config: Config) -> str:
+        """A bug may strike on one state in many, so it is shown until a scrape has seen it."""
+        now, error, (when, bug) = time.monotonic(), self.runner.error, self._last_bug
+        if trouble := self.runner.trouble(now, config.stale_after):
+            return str(error) if isinstance(error, OutputError) else trouble
+        return bug if now - when < AFTERMATH * config.window else ""
 
     def close(self) -> None:
-        self.publish()
-        close(self.output)
+        try:
+            self.publish()
+        finally:
+            close(self.output)
+
+
+def _has_news(state: State) -> bool:
+    return bool(state.diagnosis.raised or state.diagnosis.cleared)
 
 
 class Publisher:
@@ -45,29 +82,27 @@ class Publisher:
 
     def __init__(self, rows: Sequence[OutputRow]) -> None:
         self._slots = [_Slot(row) for row in rows]
-        self._patience = 0.0
+        self._config = Config()
 
     def publish(self, state: State) -> None:
-        self._patience = state.config.stale_after
+        self._config = state.config
         for slot in self._slots:
-            slot.waiting.append(state)
+            slot.add(state)
             if slot.runner.is_free():
                 slot.runner.take_results()
                 slot.runner.run(slot.publish, time.monotonic(), state.config.longest_wait)
-            if isinstance(slot.runner.error, BrokenPipeError):  # the demo's reader has gone
+            if isinstance(slot.runner.error, slot.row.stops_on):
                 raise slot.runner.error
 
     def durations(self) -> dict[str, float]:
         return {slot.row.name: slot.runner.duration for slot in self._slots}
 
     def failures(self) -> list[CollectorStatus]:
-        failures = []
-        for slot in self._slots:
-            if problem := slot.runner.trouble(time.monotonic(), self._patience):
-                if isinstance(slot.runner.error, OutputError):
-                    problem = str(slot.runner.error)
-                failures.append(CollectorStatus(slot.row.fails_as or slot.row.name, False, problem))
-        return failures
+        return [
+            CollectorStatus(slot.row.fails_as or slot.row.name, False, problem)
+            for slot in self._slots
+            if (problem := slot.problem(self._config))
+        ]
 
     def close(self) -> None:
         for slot in self._slots:

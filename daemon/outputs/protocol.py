@@ -6,7 +6,7 @@ from gpuwhy.daemon.outputs.state import State
 
 
 class OutputError(Exception):
-    """Trouble that is no bug, such as a full disk. The message names the cause."""
+    """Trouble that is no bug, such as a full disk. Raise it for as long as the trouble lasts."""
 
 
 class Output(Protocol):

@@ -8,7 +8,9 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.live import CollectorRow, LiveFeed
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
-from gpuwhy.daemon.publisher import OutputRow, Publisher
+from gpuwhy.daemon.publisher import MAX_WAITING, OutputRow, Publisher
+from gpuwhy.model.findings import MAX_ACTIVE
+from gpuwhy.model.gpus import Driver
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
 from tests.diagnosis.scene import horovod
@@ -92,6 +94,57 @@ def test_a_blocked_output_holds_one_thread_stops_no_other_and_misses_nothing():
     gate.set()
     publisher.close()
     until("both have all", lambda: slow == quick == states)
+
+
+def test_an_output_blocked_for_long_is_still_given_every_finding():
+    gate, given = threading.Event(), []
+    output = SimpleNamespace(publish=lambda state: gate.wait() and given.append(state))
+    publisher, pipeline = Publisher([OutputRow("disk", lambda: output)]), Pipeline(Settings())
+    for second in range(5 * MAX_WAITING):
+        events = (horovod(1),) if second == 5 else ()
+        publisher.publish(pipeline.step(Snapshot(second, second, events=events)))
+    gate.set()
+    until("it has the last", lambda: given and given[-1].snapshot.time == second)
+    assert len(given) <= MAX_WAITING + 1
+    assert sum(len(state.diagnosis.raised) for state in given) == 1
+    assert sum(len(state.diagnosis.cleared) for state in given) == 1
+    publisher.close()
+
+
+def test_an_output_that_fails_on_one_state_stays_down_and_stops_nothing():
+    given = []
+
+    def publish(state):
+        if state.snapshot.time == 1:
+            raise BrokenPipeError
+        given.append(state.snapshot.time)
+
+    publisher = Publisher([OutputRow("chat", lambda: SimpleNamespace(publish=publish))])
+    pipeline = Pipeline(Settings())
+    for second in range(5):
+        publisher.publish(pipeline.step(Snapshot(second, second)))
+    publisher.close()
+    until("it has the others", lambda: given == [0, 2, 3, 4])
+    (failure,) = publisher.failures()
+    assert failure.name == "chat" and "BrokenPipeError" in failure.problem
+
+
+def test_warming_up_begins_again_when_a_blocked_driver_first_answers():
+    pipeline = Pipeline(Settings())
+
+    def warming_up(second, state):
+        return pipeline.step(Snapshot(second, second, driver=Driver(state))).diagnosis.warming_up
+
+    assert warming_up(0, "starting") and not warming_up(200, "unresponsive")
+    assert warming_up(201, "ok") and not warming_up(400, "ok")
+
+
+def test_more_stalled_logs_than_can_be_shown_leave_the_worst():
+    starting = [replace(horovod(1), file=f"/{n}", startup=True) for n in range(2 * MAX_ACTIVE)]
+    events = (*starting, replace(horovod(1), file="/last"))
+    findings = Pipeline(Settings()).step(Snapshot(0, 0, events=events)).diagnosis.findings
+    assert len(findings) == MAX_ACTIVE
+    assert [f.variant for f in findings if f.severity == "critical"] == ["/last"]
 
 
 def test_a_collector_that_flaps_does_not_flood_the_log(capsys):

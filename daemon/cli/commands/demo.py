@@ -60,9 +60,8 @@ def main(arguments: argparse.Namespace) -> int:
     if sys.stdout.isatty() and sys.stderr.isatty():
         log.hidden = ("finding", "started")  # the console tells these, on the same screen
     console.welcome(agent.url, speed, only)
-    return agent.run(
-        DemoFeed(tour, speed), [OutputRow("log", LogOutput), OutputRow("demo", lambda: console)]
-    )
+    told = OutputRow("demo", lambda: console, stops_on=(BrokenPipeError,))  # its reader has gone
+    return agent.run(DemoFeed(tour, speed), [OutputRow("log", LogOutput), told])
 
 
 class DemoFeed:
