@@ -5,7 +5,7 @@ import pkgutil
 
 from gpuwhy.diagnosis import rules
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
-from gpuwhy.model.faults import RECOVERY
+from gpuwhy.model.faults import UNCLEARABLE
 from gpuwhy.model.findings import Finding
 
 _FILES = [
@@ -30,6 +30,6 @@ def remedy(finding: Finding) -> str:
         for command in ("kill", "kill -CONT"):
             text = text.replace(f"{command} PID", " ".join([command, *map(str, finding.pids)]))
     # One that came from a log alone has no start, and is open nowhere.
-    if finding.since and any(sign.lasts and sign.name != RECOVERY for sign in finding.signs):
+    if finding.since and any(sign.lasts and sign.name not in UNCLEARABLE for sign in finding.signs):
         text += f" If this finding outlasts the repair, run `sudo gpuwhy clear {finding.id}`."
     return f"{finding.advice} {text}".strip()

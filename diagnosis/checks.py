@@ -64,7 +64,8 @@ def _gpu_count(snapshot: Snapshot, name: str) -> Check:
         return Check(
             name, "unknown", f"{hidden} of {len(uses)} are hidden from this container or job"
         )
-    return Check(name, "fine", f"the driver has all {ours} on the PCI bus")
+    which = "the one" if ours == 1 else f"all {ours}"
+    return Check(name, "fine", f"the driver has {which} on the PCI bus")
 
 
 def _recovery(snapshot: Snapshot, name: str) -> Check:

@@ -6,6 +6,7 @@ from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
+from gpuwhy.diagnosis.link_echoes import join_link_echoes
 from gpuwhy.diagnosis.open_faults import OpenFaults
 from gpuwhy.diagnosis.rules.first_failure import is_undecided
 from gpuwhy.diagnosis.rules.slowdown import with_step_time
@@ -123,10 +124,10 @@ class Engine:
                 self._on_error(error)
         signs = [one for one in said if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
+        findings = [one for one in said if isinstance(one, Finding)]
         return [
             with_step_time(view, one) if _explains_a_slowdown(one) else one
-            for one in (*said, *faults)
-            if isinstance(one, Finding)
+            for one in join_link_echoes(view, findings, faults)
         ]
 
     def _count_gpu_seconds(self, now: float) -> None:

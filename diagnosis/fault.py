@@ -7,12 +7,14 @@ from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, gpus_and_ranks
 from gpuwhy.model.events import RECOVERY_XID
-from gpuwhy.model.faults import RECOVERY, Sign
+from gpuwhy.model.faults import BLOCKED, GONE, RECOVERY, Sign
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding
 from gpuwhy.text import agreeing, capitalized, named
 
 # Of signs that come together, the one that says most gives the finding its code.
 FAULT_CODES = ("gpu_lost", "xid_error", "memory_errors", "gpu_missing", "gpu_needs_reset")
+_CODES = (*FAULT_CODES, "driver_unresponsive")
+_BLOCKING = (GONE, "Xid 79", "Xid 119", "Xid 120", "Xid 175")  # after which a call may never return
 _ANNOUNCEMENTS = (RECOVERY, f"Xid {RECOVERY_XID}")  # they follow a fault, and do not name it
 _REBOOT_CAUSES = {
     "xid_error": "xid_reboot",
@@ -25,7 +27,7 @@ _ECHO_LOG_SECONDS = 120  # a firmware timeout alone takes 45
 
 def precedence(sign: Sign) -> tuple[int, bool, bool, bool, int]:
     """Lowest for the sign that best says what happened."""
-    severity, code = SEVERITIES.index(sign.severity), FAULT_CODES.index(sign.code)
+    severity, code = SEVERITIES.index(sign.severity), _CODES.index(sign.code)
     return severity, sign.spreads, sign.name in _ANNOUNCEMENTS, _is_the_jobs(sign), code
 
 
@@ -79,13 +81,17 @@ class Fault:
     def explains(self, new: Sign, window: float) -> bool:
         """Whether a new sign is more of this fault."""
         best, grave = self.best, self.best.severity == "critical"
+        near = [sign for sign in self.signs.values() if _is_near(sign, new, window)]
+        if new.name == BLOCKED:
+            return grave and any(s in near or s.name in _BLOCKING for s in self.signs.values())
+        if best.name == BLOCKED:
+            return new.severity == "critical"
         there = any(sign.device == new.device for sign in self.origins)
         if there and (grave or not (_is_the_jobs(new) or _is_the_jobs(best))):
             return True
         # The driver asks for a reboot through every GPU.
         if grave and new.spreads and new.needs_reboot:
             return True
-        near = [sign for sign in self.signs.values() if _is_near(sign, new, window)]
         if not near:
             return False
         beside = any(sign.device == new.device for sign in near)
@@ -124,6 +130,9 @@ class Fault:
         advice = [best.advice, *(s.advice for s in origins if s.name not in _ANNOUNCEMENTS)]
         advice += [view.renumbering(gpus[best.device])] if best.device in gpus else []
         ends = [sign.ends_at for sign in self.signs.values() if sign.ends_at is not None]
+        affected = job.job.gpus if job and job.running else tuple(dict.fromkeys(indexes))
+        if any(sign.name == BLOCKED for sign in self.signs.values()):
+            affected = tuple(gpu.index for gpu in view.gpus)
         return Finding(
             lead.code,
             best.severity,
@@ -132,7 +141,7 @@ class Fault:
             _REBOOT_CAUSES.get(lead.code, lead.cause) if reboot else lead.cause,
             lead.job_id,
             culprits,
-            affected_gpus=job.job.gpus if job and job.running else tuple(dict.fromkeys(indexes)),
+            affected_gpus=affected,
             advice=" ".join(filter(None, dict.fromkeys(advice))),
             variant=self.variant,
             ends_at=max(ends) if len(ends) == len(self.signs) else None,
@@ -171,6 +180,8 @@ def _culprits(signs: Sequence[Sign]) -> tuple[Culprit, ...]:
 
 def _subject(signs: Sequence[Sign], culprits: Sequence[Culprit]) -> tuple[str, int]:
     """The devices' names, and how many they are."""
+    if signs[0].name == BLOCKED:
+        return "the NVIDIA driver", 1
     numbered = {sign.device for sign in signs if sign.gpu is not None}
     others = list(dict.fromkeys(s.device for s in signs if s.device not in numbered))
     names = [gpus_and_ranks(culprits)] if culprits else []

@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.history.devices import devices, reset_gauges
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.model.events import OFF_THE_BUS_XID
-from gpuwhy.model.faults import GONE, RECOVERY, Sign
+from gpuwhy.model.faults import BLOCKED, GONE, UNCLEARABLE, Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import LINGER
 
@@ -70,8 +70,8 @@ class OpenFaults:
     def _end(self, signs: Iterable[Sign]) -> None:
         for sign in signs:
             self._absent_since.pop(sign.key, None)
-            # The driver refuses work until it has had its reset, whatever an operator says.
-            if sign.name != RECOVERY and (sign.key in self._ended or len(self._ended) < MAX_SIGNS):
+            has_room = sign.key in self._ended or len(self._ended) < MAX_SIGNS
+            if sign.name not in UNCLEARABLE and has_room:
                 self._ended[sign.key] = sign
 
     def _take(self, view: View, sign: Sign) -> None:
@@ -124,6 +124,8 @@ class OpenFaults:
 
 def _is_in_view(view: View, sign: Sign, gpus: Mapping[str, GpuTrack]) -> bool:
     """Whether a rule's silence means that the sign is gone. What can't be read is not mended."""
+    if sign.name == BLOCKED:
+        return view.snapshot.driver.state not in ("starting", "unresponsive")
     if gpu := gpus.get(sign.device):
         return gpu.gpu.reading is not None
     host = view.snapshot.host

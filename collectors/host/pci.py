@@ -49,7 +49,7 @@ class NvidiaDevices:
         if driver not in ("", "nvidia") or _EXCLUDED.search(information or b""):
             return "other_driver"
         # NVIDIA's container runtime leaves a GPU out of /proc, and Slurm denies its device file.
-        unlisted = driver == "nvidia" and information is None
+        unlisted = driver == "nvidia" and information is None and self._driver_gpus.is_dir()
         minor = _MINOR.search(information or b"")
         denied = minor and not os.access(f"/dev/nvidia{int(minor[1])}", os.R_OK)
         some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void", "")

@@ -56,7 +56,7 @@ inhibit_rules:
     target_matchers: ['code="communication_bound"']
     equal: [cluster, job_id]
   # The driver's finding says why the GPUs cannot be read.
-  - source_matchers: ['code=~"driver_unavailable|driver_unresponsive|gpu_lost"']
+  - source_matchers: ['code=~"driver_unavailable|driver_unresponsive|gpu_lost|xid_error"', 'severity="critical"']
     target_matchers: ['code=~"collector_failing|stale_data"', 'collector="nvml"']
     equal: [cluster, instance]
   # A blocked collector is one ticket, not two.

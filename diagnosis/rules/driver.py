@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, WAITING, Cause, Rule
 from gpuwhy.diagnosis.rules.signs import placed
 from gpuwhy.model.events import OFF_THE_BUS_XID
-from gpuwhy.model.faults import GONE, Sign
+from gpuwhy.model.faults import BLOCKED, GONE, Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import duration
 
@@ -70,29 +70,33 @@ def gpu_missing(
 
 def driver_unresponsive(
     view: View, *, windows: Annotated[float, "how long readings have been stale"] = 1
-) -> Iterator[Finding]:
-    if view.snapshot.driver.state == "unresponsive":
-        yield from _lasting(view, windows, "driver_unresponsive", "driver_blocked", "not answered")
+) -> Iterator[Sign]:
+    driver, seconds = view.snapshot.driver, view.now - view.driver_state_since
+    if driver.state == "unresponsive" and seconds >= windows * view.window:
+        yield Sign(
+            "",
+            BLOCKED,
+            "driver_unresponsive",
+            "critical",
+            "driver_blocked",
+            f"has not answered for {duration(seconds)}",
+            (driver.problem,),
+            spreads=True,
+            needs_reboot=True,
+        )
 
 
 def driver_unavailable(
     view: View, *, windows: Annotated[float, "how long NVML has failed to start"] = 2
 ) -> Iterator[Finding]:
-    driver = view.snapshot.driver
-    if driver.state == "unavailable":
-        cause = "driver_mismatch" if driver.version_mismatch else "driver_missing"
-        yield from _lasting(view, windows, "driver_unavailable", cause, "been unavailable")
-
-
-def _lasting(view: View, windows: float, code: str, cause: str, what: str) -> Iterator[Finding]:
-    seconds = view.now - view.driver_state_since
-    if seconds >= windows * view.window:
+    driver, seconds = view.snapshot.driver, view.now - view.driver_state_since
+    if driver.state == "unavailable" and seconds >= windows * view.window:
         yield Finding(
-            code,
+            "driver_unavailable",
             "critical",
-            f"The NVIDIA driver has {what} for {duration(seconds)}",
-            (view.snapshot.driver.problem,),
-            cause,
+            f"The NVIDIA driver has been unavailable for {duration(seconds)}",
+            (driver.problem,),
+            "driver_mismatch" if driver.version_mismatch else "driver_missing",
             affected_gpus=tuple(gpu.index for gpu in view.gpus),
         )
 
@@ -125,7 +129,8 @@ RULES = (
         order=230,
         title="The NVIDIA driver does not answer",
         severities=("critical",),
-        raised_when="An NVML call blocks.",
+        raised_when="An NVML call blocks. Beside the fault that blocks it, such as Xid 119, both "
+        "are one finding.",
         quiet_when="A call that is merely slow.",
         causes=("driver_blocked",),
     ),

@@ -52,6 +52,11 @@ def test_a_wrecked_node_fails_with_one_finding_for_each_fault(node):
     assert not (node.dir / "state").exists()
 
 
+def test_an_nvlink_that_is_down_fails(node):
+    node.set(3, **{"field165.4": 0})
+    assert verdict(node) == (1, ["nvlink_down"])
+
+
 def test_the_whole_doctor_sees_the_past_and_the_bus_too(node):
     configure(node, window="0.3s")
     node.leave_out(3)

@@ -203,8 +203,14 @@ def pci_device(machine, bus, kind="0x030200", driver=None, information=None, ven
 )
 def test_whose_an_uncounted_gpu_is(machine, monkeypatch, driver, information, visible, use):
     monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", visible)
+    (machine.proc / "driver/nvidia/gpus").mkdir(parents=True)
     pci_device(machine, "0000:2a:00.0", driver=driver, information=information)
     assert machine.host().pci_gpus == {"0000:2a:00.0": use}
+
+
+def test_with_no_list_of_the_drivers_in_proc_nothing_says_that_a_gpu_is_hidden(machine):
+    pci_device(machine, "0000:2a:00.0", driver="nvidia")
+    assert machine.host().pci_gpus == {"0000:2a:00.0": "ours"}
 
 
 def test_switches_and_adapters_are_counted_and_other_devices_are_no_gpus(machine):

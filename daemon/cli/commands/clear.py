@@ -4,20 +4,21 @@ import argparse
 import time
 
 from gpuwhy.collectors import requests
-from gpuwhy.daemon.cli.doctor.node import LONGEST_SECONDS, look_at_node
+from gpuwhy.daemon.cli.doctor.node import look_at_node
 from gpuwhy.daemon.cli.doctor.saved import SavedState, repeatable_id
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config, state_error
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.checkpoint import peek_checkpoint
 from gpuwhy.errors import UserError
-from gpuwhy.model.faults import RECOVERY, ClearRequest
+from gpuwhy.model.faults import BLOCKED, RECOVERY, UNCLEARABLE, ClearRequest
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import printable
 
 _ANSWER_SECONDS = 2
-_STILL_ASKS = (
-    "The driver still asks for the GPU to be recovered: `gpu_needs_reset` stays until it stops."
-)
+_STAYS = {
+    RECOVERY: "`gpu_needs_reset` stays until the driver stops asking for the GPU to be recovered",
+    BLOCKED: "`driver_unresponsive` stays until the driver answers",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +44,8 @@ def main(arguments: argparse.Namespace) -> int:
             f"No agent using {config.state_dir} answered. This holds for `gpuwhy doctor` now, "
             "and for the agent once it runs."
         )
-    if any(sign.name == RECOVERY for sign in finding.signs):
-        print(_STILL_ASKS)
+    if stays := _what_stays(finding):
+        print(f"{stays}.")
     return 0
 
 
@@ -52,7 +53,7 @@ def _find(config: Config, wanted: str) -> Finding:
     checkpoint = peek_checkpoint(config.state_dir, config.window)
     found = [f for f in checkpoint.findings if f.id == wanted] if checkpoint else []
     if not found:  # `doctor` may have shown one that no agent has
-        state = look_at_node(config, SavedState.read(config), time.monotonic() + LONGEST_SECONDS)
+        state = look_at_node(config, SavedState.read(config))
         faults = [finding for finding in state.diagnosis.findings if finding.signs]
         found = [fault for fault in faults if wanted in (fault.id, repeatable_id(fault))]
     if not found:
@@ -66,6 +67,11 @@ def _find(config: Config, wanted: str) -> Finding:
         raise UserError(
             f"{finding.code} can't be cleared: it ends by itself once its cause is gone"
         )
-    if all(sign.name == RECOVERY for sign in finding.signs):
-        raise UserError(f"{finding.code} can't be cleared: it ends when the driver stops asking")
+    if all(sign.name in UNCLEARABLE for sign in finding.signs):
+        raise UserError(f"it can't be cleared: {_what_stays(finding)}")
     return finding
+
+
+def _what_stays(finding: Finding) -> str:
+    names = {sign.name for sign in finding.signs}
+    return "; ".join(text for name, text in _STAYS.items() if name in names)

@@ -57,7 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     examination: Examination | None
     if arguments.node:
-        examination = _of_node(config, addresses, unchecked, started)
+        examination = _of_node(config, addresses, unchecked)
     elif examination := _from_agent(addresses, unchecked):
         examination = with_own_acs_check(examination, config)
     else:
@@ -90,9 +90,7 @@ def _service_config(unchecked: dict[str, str]) -> Config:
         return Config()
 
 
-def _of_node(
-    config: Config, addresses: list[Address], unchecked: dict[str, str], started: float
-) -> Examination:
+def _of_node(config: Config, addresses: list[Address], unchecked: dict[str, str]) -> Examination:
     def ask() -> list[Json] | None:
         for address in addresses:
             try:
@@ -105,7 +103,7 @@ def _of_node(
     saved = SavedState.read(config)
     with ThreadPoolExecutor(1) as pool:
         agents = pool.submit(ask)
-        state = node.look_at_node(config, saved, started + node.LONGEST_SECONDS)
+        state = node.look_at_node(config, saved)
     return node.verdict(state, saved, agents.result())
 
 

@@ -1,11 +1,13 @@
 """`doctor --node`: a quick verdict on the machine alone, for a scheduler."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy.collectors import requests
+from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import has_answered
@@ -21,22 +23,24 @@ from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
-LONGEST_SECONDS = 3.0  # for the collectors to answer; with start-up and the report, under 5
+# For the collectors to answer. With start-up and the report, it is all under 5 s.
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _LATEST_SECONDS = 2.0, 3.0, 4.0
 _WATCH_SECONDS = 0.6  # once they have
 _INTERVAL = 0.1
 _WINDOWS = 4  # into which the watch is divided, so that every rule has its say
+_STEPS_A_WINDOW = 3
 _LEFT_OUT = ("requests", "jobs", "logs")  # a request is the agent's to confirm
 _RELEASED = "released on request, for a reset or a driver upgrade; `gpuwhy release --end` ends that"
 _ASLEEP = "they take too long to wake: run nvidia-persistenced, or the agent"
 
 
-def look_at_node(config: Config, saved: SavedState, deadline: float) -> State:
+def look_at_node(config: Config, saved: SavedState) -> State:
     """The state of a fresh agent that knows of no job."""
     released = requests.is_requested(config.state_dir)  # an open NVML would block the reset
     asleep = _gpus_are_asleep(config.host.sysfs)
     rows = [row for row in COLLECTORS if row.name not in (*_LEFT_OUT, "nvml" * released)]
     feed = LiveFeed(rows, saved.positions)
-    snapshots, answered = _collect(feed, config, deadline)
+    snapshots, answered = _collect(feed, config, time.monotonic() + _patience())
     if answered < len(snapshots):  # there is no time to wait for a blocked one to close
         feed.close()
     last = snapshots[-1]
@@ -45,15 +49,15 @@ def look_at_node(config: Config, saved: SavedState, deadline: float) -> State:
         driver = Driver("released" if released else "unresponsive")
         unchecked.append(Unchecked("GPUs", _RELEASED if released else _ASLEEP))
     elif driver.state == "starting":
-        driver = Driver("unresponsive", problem=f"NVML did not answer in {LONGEST_SECONDS:.0f} s")
+        driver = Driver("unresponsive", problem="NVML did not answer in time")
     late = [s.name for s in last.collectors if s.up and not s.last_success and s.name != "nvml"]
     unchecked += (Unchecked(f"{name} collector", "it did not answer in time") for name in late)
     # All that was logged counts as heard at once, so that the verdict is the same each time.
     events = tuple(event for snapshot in snapshots for event in snapshot.events)
-    if len(judged := snapshots[answered:]) < _WINDOWS:
-        step = max((last.time - snapshots[0].time) / _WINDOWS, _INTERVAL)
-        times = (last.time - step * n for n in range(_WINDOWS, -1, -1))
-        judged = [replace(last, time=moment, driver=driver) for moment in times]
+    if len(watched := snapshots[answered:]) < _WINDOWS:
+        began = min(snapshots[0].time, last.time - _WATCH_SECONDS)
+        watched = [replace(last, time=moment, driver=driver) for moment in (began, last.time)]
+    judged = _evenly_spaced(watched)
     judged = [
         replace(s, events=() if n else events, unchecked=tuple(unchecked))
         for n, s in enumerate(judged)
@@ -66,6 +70,14 @@ def look_at_node(config: Config, saved: SavedState, deadline: float) -> State:
     }
     settings = replace(config.settings, window=window, disable=disabled, thresholds=spanless)
     return saved.diagnose(judged, settings)
+
+
+def _patience() -> float:
+    """On a busy machine, starting Python has taken some of the time."""
+    own = read_stat("/proc", os.getpid())
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    age = now - own.started / os.sysconf("SC_CLK_TCK") if own else 0
+    return min(max(_LATEST_SECONDS - age, _SHORTEST_SECONDS), _LONGEST_SECONDS)
 
 
 def _collect(feed: LiveFeed, config: Config, deadline: float) -> tuple[list[Snapshot], int]:
@@ -82,6 +94,16 @@ def _collect(feed: LiveFeed, config: Config, deadline: float) -> tuple[list[Snap
         if enough or time.monotonic() >= deadline:
             return snapshots, waited
         time.sleep(_INTERVAL)
+
+
+def _evenly_spaced(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """A rule does not judge a window with a gap in it, and a busy machine leaves such gaps."""
+    start, span = snapshots[0].time, snapshots[-1].time - snapshots[0].time
+    steps = _WINDOWS * _STEPS_A_WINDOW
+    return [
+        replace(snapshots[(len(snapshots) - 1) * n // steps], time=start + span * n / steps)
+        for n in range(steps + 1)
+    ]
 
 
 def _gpus_are_asleep(sysfs: str) -> bool:

@@ -7,6 +7,9 @@ from typing import Literal
 # The names of signs that more than their own rule treats apart.
 GONE = "gone"  # lost, or never seen by the driver
 RECOVERY = "recovery"  # the driver asks for a reset or the like
+BLOCKED = "blocked"  # a call into the driver does not return; it has no device
+# The driver refuses work meanwhile, whatever an operator says.
+UNCLEARABLE = (RECOVERY, BLOCKED)
 
 
 @dataclass(frozen=True, slots=True)
