@@ -59,7 +59,8 @@ class Engine:
 
     def step(self, snapshot: Snapshot) -> Diagnosis:
         now, window = snapshot.time, self._settings.window
-        view = self._history.take(snapshot)
+        due = self._is_due(snapshot)
+        view = self._history.take(snapshot, due)
         if self._started is None:
             self._started = now
             self._ledger.restore(now, self._restored)
@@ -71,7 +72,7 @@ class Engine:
         self._count_gpu_seconds(now)
         raised: tuple[Finding, ...] = ()
         cleared: tuple[Finding, ...] = ()
-        if self._is_due(snapshot):
+        if due:
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
             self._ledger.review_restored(lambda old: _still_holds(view, old, warming_up))
             raised, cleared = self._ledger.update(

@@ -44,7 +44,8 @@ class NodeHistory:
         spans = [thresholds.get("windows", 0) for thresholds in settings.thresholds.values()]
         self._keep = max([_LONGEST_DEFAULT_SPAN, *spans]) * settings.window
 
-    def take(self, snapshot: Snapshot) -> View:
+    def take(self, snapshot: Snapshot, to_judge: bool = True) -> View:
+        """Logs with no job can be thousands, so they are aged only when rules are to run."""
         now = snapshot.time
         if snapshot.driver.state != self._driver_state[0]:
             self._driver_state = (snapshot.driver.state, now)
@@ -74,7 +75,7 @@ class NodeHistory:
             self._take_event(now, event)
         for job in snapshot.jobs:
             self.jobs[job.job_id].follow(snapshot, self._window, self._keep)
-        self._forget(now)
+        self._forget(now, to_judge)
         return View(
             snapshot,
             self._window,
@@ -136,11 +137,13 @@ class NodeHistory:
         alone = len(several_ranks) == 1 and several_ranks[0].log is None
         return several_ranks[0].job.job_id if alone else ""
 
-    def _forget(self, now: float) -> None:
+    def _forget(self, now: float, jobless_too: bool) -> None:
         horizon = now - AFTERMATH * self._window
         self.node_faults.forget(horizon)
         self.kernel_clues.forget(horizon)
         for key, journal in list(self._journals.items()):
+            if not (journal.job_id or jobless_too):
+                continue
             journal.forget_faults(horizon)
             journal.clues.follow(self.jobs.get(journal.job_id), now, self._window)
             journal.forget_survived("out_of_memory")
