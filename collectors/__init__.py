@@ -1,1 +1,1 @@
-"""Read the world: NVML, processes, logs, the kernel log and the host; or simulate it."""
+"""Read the world: NVML, processes, logs, the kernel log and the host."""
