@@ -49,7 +49,7 @@ class ProgressLine(NamedTuple):
 # All of these see the line in lower case.
 _WHOLE = r"(\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12})"
 _FLOAT = r"([-+]?(?:nan|inf(?:inity)?|(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?))"
-_IS = r"""["']?\s{0,20}[:=#]?\s{0,20}["'\[(]?\s{0,20}"""
+_IS = r"""["']?(?:\s{0,20}[:=#])?\s{0,20}(?:["'\[(]\s{0,20})?"""
 _OF_TOTAL = rf"(?:\s{{0,20}}(?:/|of)\s{{0,20}}{_WHOLE})?"
 _NO_UNIT = r"(?![\w%]|\.\d|:\d\d| ?m?s\b)"
 _SCALED = r"(\d{1,12}(?:\.\d{1,3})?[kmgt]?)"
@@ -104,7 +104,7 @@ _TRAINING = re.compile(
 )
 _STEP_LABEL = re.compile(r"(?:step|iter|iteration)s?\W*$")
 _LETTERS = re.compile(r"[a-z]{2}")
-_LAUNCHER_TAG = re.compile(r"^\S+ std(?:out|err) [pf] |\[[^\]]*\](?:<std...>)?|\([^)]*pid=[^)]*\)")
+_LAUNCHER_TAG = re.compile(r"^\S+ std(?:out|err) [pf] |\[[^\[\]]*\](?:<std...>)?|\([\w.]* ?pid=[^()]*\)")
 _SCALES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _CURSOR_UP = "\x1b[A"  # ends each frame of a bar that is drawn inside another
 

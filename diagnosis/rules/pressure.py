@@ -144,7 +144,7 @@ def _throttling(job: JobTrack, samples: Sequence[Pressure], least: float) -> _Tr
         return None
     evidence = (
         f"its cgroup runs out of CPU time in {limits[-1].throttled:.0%} of the scheduler's periods",
-        f"the job uses {used:.1f} cores",
+        f"the job uses {used:.2f} cores",
     )
     summary = f"The job is throttled by its CPU limit of {limits[-1].cores:.3g} core(s)"
     return _Trouble("cpu_limit", summary, evidence)
