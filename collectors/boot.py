@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 @cache
-def boot_id() -> str:
+def boot_id(procfs: str = "/proc") -> str:
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return Path(procfs, "sys/kernel/random/boot_id").read_text().strip()
     except OSError:
-        return ""
+        return "" if procfs == "/proc" else boot_id()

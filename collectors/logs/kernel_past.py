@@ -37,7 +37,7 @@ class PastFaults:
 def faults_by_boot(path: str) -> tuple[set[object], tuple[Event, ...]]:
     """The `identity` of each fault in a text file from before this boot, and this boot's faults."""
     earlier: set[object] = set()
-    faults = PastFaults()
+    faults, marked = PastFaults(), False
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     for name in (f"{path}.1", path):  # this boot may have begun before the last rotation
         with suppress(OSError):
@@ -51,12 +51,24 @@ def faults_by_boot(path: str) -> tuple[set[object], tuple[Event, ...]]:
                     block = file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES)
                     before, boot, since = block.rpartition(_FIRST_LINE_OF_A_BOOT)
                     if boot:
+                        marked = True
                         earlier.update(map(identity, (*faults.take(), *parser.feed(before))))
                     faults.add(parser.feed(since))
             if status.st_mtime < booted:
                 earlier.update(map(identity, faults.take()))
     this_boot = faults.take()
+    if not marked:  # a long start-up overflows the kernel's ring, and its first line is lost
+        earlier.update(identity(event) for event in this_boot if _is_dated_before(event, booted))
+        this_boot = tuple(event for event in this_boot if not _is_dated_before(event, booted))
     return earlier - set(map(identity, this_boot)), this_boot
+
+
+def _is_dated_before(event: Event, moment: float) -> bool:
+    """By more than a time zone, which the date does not keep. One with no year is never."""
+    try:
+        return time.mktime(time.strptime(event.timestamp, "%Y-%m-%d %H:%M:%S")) < moment - 86400
+    except (ValueError, OverflowError):
+        return False
 
 
 def identity(event: Event) -> object:

@@ -92,7 +92,8 @@ class CheckpointOutput:
     def _write(self, state: State) -> None:
         config, now = state.config, state.snapshot.time
         self._ended = state.diagnosis.ended_signs
-        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot_id(), self._ended))
+        boot = boot_id(config.host.procfs)
+        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot, self._ended))
         text = json.dumps(document | {"positions": self._positions}, separators=(",", ":"))
         path = config.state_dir / FILE
         try:
@@ -118,7 +119,7 @@ def _outline(positions: Mapping[str, Position]) -> object:
     return set(positions), set(logs.get("globs", ())), len(logs.get("files", ()))
 
 
-def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
+def load_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Checkpoint:
     """With the findings that may still hold, on today's clock. No trouble with it is fatal."""
     try:
         checkpoint = call_within(LOADING_SECONDS, lambda: _load(state_dir))
@@ -126,15 +127,15 @@ def load_checkpoint(state_dir: Path, window: float) -> Checkpoint:
         blocked = isinstance(error, TimeoutError)
         trouble = "it is blocked, as on a dead network mount" if blocked else internal_error(error)
         return _with_problems(Checkpoint(), [f"can't read {state_dir}: {trouble}"])
-    return _today(checkpoint, window)
+    return _today(checkpoint, window, procfs)
 
 
-def peek_checkpoint(state_dir: Path, window: float) -> Checkpoint | None:
+def peek_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Checkpoint | None:
     """For a command, which leaves the file alone. None if there is none; OSError if unusable."""
     try:
         document = json.loads(_content(state_dir / FILE))
         if document["version"] == VERSION:
-            return _today(_decoded(document), window)
+            return _today(_decoded(document), window, procfs)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except _CORRUPT:
@@ -142,8 +143,8 @@ def peek_checkpoint(state_dir: Path, window: float) -> Checkpoint | None:
     raise OSError(0, f"{FILE} is corrupt, or from another version of gpuwhy")
 
 
-def _today(checkpoint: Checkpoint, window: float) -> Checkpoint:
-    if checkpoint.boot_id != boot_id():
+def _today(checkpoint: Checkpoint, window: float, procfs: str) -> Checkpoint:
+    if checkpoint.boot_id != boot_id(procfs):
         return replace(checkpoint, findings=(), ended_signs=())
     absence = time.monotonic() - checkpoint.time
     brief = 0 <= absence <= _LONGEST_ABSENCE * window

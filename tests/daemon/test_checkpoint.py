@@ -70,7 +70,7 @@ def test_a_finding_comes_back_whole_and_no_nearer_to_its_end(tmp_path):
 def test_after_a_long_gap_only_the_positions_come_back(tmp_path, monkeypatch, gap):
     written(tmp_path, later=-86400 * (gap == "a day"), findings=(FINDING,))
     if gap == "a reboot":
-        monkeypatch.setattr(checkpoint, "boot_id", lambda: "another boot")
+        monkeypatch.setattr(checkpoint, "boot_id", lambda _: "another boot")
     assert (load(tmp_path).positions, load(tmp_path).findings) == (at(1), ())
 
 

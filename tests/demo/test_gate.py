@@ -169,6 +169,42 @@ def test_a_blocked_driver_fails_unless_the_gpus_may_only_be_waking(node):
     assert status == 2 and "nvidia-persistenced" in page
 
 
+def test_where_nvml_is_only_slow_to_start_the_agents_readings_stand_in(node):
+    node.agent(window="30s")
+    state = node.dir / "nvml"
+    (node.dir / "slow").write_text(state.read_text() + f"{NODE} block 1 0\n")
+    node.env["FAKE_NVML"] = str(node.dir / "slow")
+    status, page = doctor(node, "--node")
+    assert status == 0 and "slow to start" in page
+    node.set(NODE, block=1)  # the agent has yet to call that a fault
+    assert verdict(node) == (1, ["driver_unresponsive"])
+
+
+def test_a_reboot_ends_a_fault(node):
+    agent = node.agent(window="0.5s")
+    xid(node, 2, 95)
+    agent.expect("xid_error")
+    agent.process.terminate()
+    agent.process.wait()
+    (node.dir / "proc/sys").unlink()
+    (node.dir / "proc/sys/kernel/random").mkdir(parents=True)
+    (node.dir / "proc/sys/kernel/random/boot_id").write_text("another\n")
+    assert gate(node) == (0, [])
+    assert node.agent(window="0.5s").findings() == []
+
+
+def test_lost_packets_pass_since_a_rank_that_dies_causes_them(node):
+    port = node.dir / "sys/class/infiniband/mlx5_0/ports/1"
+    (port / "hw_counters").mkdir(parents=True)
+    (port / "state").write_text("4: ACTIVE\n")
+    (port / "hw_counters/local_ack_timeout_err").write_text("0\n")
+    agent = node.agent(window="4s")
+    (port / "draft").write_text("5000\n")
+    (port / "draft").replace(port / "hw_counters/local_ack_timeout_err")
+    agent.expect("network_errors")
+    assert gate(node) == (0, [])
+
+
 def test_released_gpus_are_left_alone_and_are_no_all_clear(node):
     requests.request(node.dir / "state", 60)
     status, page = doctor(node, "--node")

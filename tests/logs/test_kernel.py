@@ -1,5 +1,6 @@
 import os
 import socket
+import time
 
 import pytest
 
@@ -186,6 +187,13 @@ def test_the_past_of_a_text_file_begins_with_this_boot_even_before_a_rotation(no
     append(f"{log}.1", xid(79) + "\n" + BOOT + xid(48) + "\n")
     append(log, xid(95) + "\n")
     assert node.start_kernel(log).past_xids == [48, 95]
+
+
+def test_without_the_first_line_of_a_boot_an_old_date_tells(node):
+    for date, number in (("2020-03-01", 79), (time.strftime("%Y-%m-%d"), 48)):
+        fault = f"NVRM: Xid (PCI:0000:1a:00): {number}, x"
+        append(node.log, f"{date}T23:00:00.000000+00:00 dgx kernel: [987.0] {fault}\n")
+    assert node.start_kernel(node.log).past_xids == [48]
 
 
 def test_a_text_file_last_written_before_this_boot_has_no_past(node):

@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _find(config: Config, wanted: str) -> Finding:
-    checkpoint = peek_checkpoint(config.state_dir, config.window)
+    checkpoint = peek_checkpoint(config.state_dir, config.window, config.host.procfs)
     found = [f for f in checkpoint.findings if f.id == wanted] if checkpoint else []
     if not found:  # `doctor` may have shown one that no agent has
         state = look_at_node(config, SavedState.read(config))

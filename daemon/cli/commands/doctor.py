@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuwhy.daemon.cli.doctor import node
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_findings
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
@@ -26,6 +26,7 @@ from gpuwhy.text import duration, printable
 
 LONGEST_SECONDS = 53  # with start-up and the report, under a minute
 _NODE_PATIENCE_SECONDS = 1.5  # for each of at most two addresses
+_LAST_PATIENCE_SECONDS = 0.3
 _ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
 
 
@@ -79,7 +80,7 @@ def main(arguments: argparse.Namespace) -> int:
             print(f"\nSaved {printable(arguments.save)}; `gpuwhy replay` diagnoses it anywhere.")
     if examination.found_something:
         return 1
-    return 0 if any(gpu.reading for gpu in examination.snapshots[-1].gpus) else COULD_NOT_RUN
+    return 0 if examination.gpus_were_read else COULD_NOT_RUN
 
 
 def _service_config(unchecked: dict[str, str]) -> Config:
@@ -91,20 +92,23 @@ def _service_config(unchecked: dict[str, str]) -> Config:
 
 
 def _of_node(config: Config, addresses: list[Address], unchecked: dict[str, str]) -> Examination:
-    def ask() -> list[Json] | None:
+    def ask(patience: float) -> Json | None:
         for address in addresses:
             try:
-                if (findings := ask_findings(address, _NODE_PATIENCE_SECONDS)) is not None:
-                    return findings
+                if status := ask_status(address, patience):
+                    return status
             except Unusable as error:
                 unchecked[f"the findings of the agent on port {address.port}"] = str(error)
         return None
 
     saved = SavedState.read(config)
     with ThreadPoolExecutor(1) as pool:
-        agents = pool.submit(ask)
+        asked = pool.submit(ask, _NODE_PATIENCE_SECONDS)
         state = node.look_at_node(config, saved)
-    return node.verdict(state, saved, agents.result())
+    agent = asked.result()
+    if agent and state.snapshot.driver.state == "unresponsive":
+        agent = ask(_LAST_PATIENCE_SECONDS) or agent  # has it read the GPUs meanwhile?
+    return node.verdict(state, saved, agent)
 
 
 def _from_agent(addresses: list[Address], unchecked: dict[str, str]) -> Examination | None:

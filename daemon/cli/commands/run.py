@@ -41,7 +41,9 @@ def main(arguments: argparse.Namespace) -> int:
             resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard)
         )
     agent = Agent(load)
-    checkpoint = load_checkpoint(agent.config.state_dir, agent.config.window)
+    checkpoint = load_checkpoint(
+        agent.config.state_dir, agent.config.window, agent.config.host.procfs
+    )
     outputs = (OutputRow("checkpoint", lambda: CheckpointOutput(checkpoint), "logs"), *OUTPUTS)
     feed = LiveFeed(COLLECTORS, checkpoint.positions)
     return agent.run(feed, outputs, checkpoint.findings, checkpoint.ended_signs)

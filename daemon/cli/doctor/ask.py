@@ -38,9 +38,9 @@ def ask_agent(address: Address) -> Examination | None:
     return _ask(address, _examine, PATIENCE_SECONDS)
 
 
-def ask_findings(address: Address, patience: float) -> list[Json] | None:
-    """Only the active findings, which is quick."""
-    return _ask(address, _findings, patience)
+def ask_status(address: Address, patience: float) -> Json | None:
+    """Without the history, which is quick."""
+    return _ask(address, _checked_status, patience)
 
 
 def _ask(address: Address, get: Callable[[Address], Answer], patience: float) -> Answer | None:
@@ -88,11 +88,11 @@ def _status(address: Address) -> Json:
     return status
 
 
-def _findings(address: Address) -> list[Json]:
-    findings: list[Json] = _status(address)["findings"]
-    for finding in findings:
+def _checked_status(address: Address) -> Json:
+    status = _status(address)
+    for finding in status["findings"]:
         format_finding_json(finding, colour=False)  # raises unless it has the shape of one
-    return findings
+    return status
 
 
 def _examine(address: Address) -> Examination:

@@ -25,5 +25,9 @@ class Examination:
     def found_something(self) -> bool:
         return any(finding["severity"] != "info" for finding in self.report["findings"])
 
+    @property
+    def gpus_were_read(self) -> bool:
+        return any(gpu["reading"] for gpu in self.report["gpus"])
+
     def note_unchecked(self, subject: str, reason: str) -> None:
         self.report["unchecked"].append({"subject": subject, "reason": reason})

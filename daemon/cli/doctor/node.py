@@ -31,6 +31,9 @@ _WINDOWS = 4  # into which the watch is divided, so that every rule has its say
 _STEPS_A_WINDOW = 3
 _LEFT_OUT = ("requests", "jobs", "logs")  # a request is the agent's to confirm
 _RELEASED = "released on request, for a reset or a driver upgrade; `gpuwhy release --end` ends that"
+_UNRESPONSIVE = "driver_unresponsive"
+_SLOW = "NVML was slow to start, so the running agent's readings stand in"
+_JUST_NOW_SECONDS = 1.5  # less than the doctor has waited for NVML
 _ASLEEP = "they take too long to wake: run nvidia-persistenced, or the agent"
 
 
@@ -62,7 +65,7 @@ def look_at_node(config: Config, saved: SavedState) -> State:
         replace(s, events=() if n else events, unchecked=tuple(unchecked))
         for n, s in enumerate(judged)
     ]
-    disabled = (*config.settings.disable, *["driver_unresponsive"] * (asleep and not last.gpus))
+    disabled = (*config.settings.disable, *[_UNRESPONSIVE] * (asleep and not last.gpus))
     window = (judged[-1].time - judged[0].time) / _WINDOWS
     spanless = {
         code: {name: value for name, value in thresholds.items() if name != "windows"}
@@ -115,15 +118,20 @@ def _gpus_are_asleep(sysfs: str) -> bool:
         return False
 
 
-def verdict(state: State, saved: SavedState, agents: Sequence[Json] | None) -> Examination:
-    """`agents` are the running agent's findings: it has watched for longer."""
+def verdict(state: State, saved: SavedState, agent: Json | None) -> Examination:
+    """`agent` is the running agent's status: it has watched for longer."""
     ours = report(state)
     findings = ours["findings"]
-    if agents is not None:
+    if agent is not None:
+        trusted = state.snapshot.driver.state == "unresponsive" and _has_just_read_gpus(agent)
+        if trusted:  # NVML is only slow to start, as on a busy node
+            ours |= {key: agent[key] for key in ("driver", "gpus", "checks")}
+            ours["unchecked"] = [{"subject": "GPUs", "reason": _SLOW}, *agent["unchecked"]]
+            findings = [f for f in findings if f["code"] != _UNRESPONSIVE]
         if saved.checkpoint is None:  # only the agent knows what has been cleared
             findings = [finding for finding in findings if finding["code"] not in FAULT_CODES]
-        judged_again = {finding.id for finding in saved.faults}
-        theirs = [finding for finding in agents if finding["id"] not in judged_again]
+        judged_again = {finding.id for finding in saved.faults if not trusted}
+        theirs = [finding for finding in agent["findings"] if finding["id"] not in judged_again]
         findings = theirs + [f for f in findings if not any(_same(f, other) for other in theirs)]
     findings = sorted(
         filter(_is_the_machines, findings), key=lambda f: SEVERITIES.index(f["severity"])
@@ -132,9 +140,15 @@ def verdict(state: State, saved: SavedState, agents: Sequence[Json] | None) -> E
     return Examination("node", ours, state.history, state.settings)
 
 
+def _has_just_read_gpus(agent: Json) -> bool:
+    read = [one["last_success"] or 0 for one in agent["collectors"] if one["name"] == "nvml"]
+    return agent["driver"]["state"] == "ok" and time.time() - sum(read) < _JUST_NOW_SECONDS
+
+
 def _same(one: Json, other: Json) -> bool:
     faults = all(f["code"] in FAULT_CODES and f["severity"] == "critical" for f in (one, other))
-    alike = faults or (one["code"] == other["code"] and one["severity"] == other["severity"])
+    no_graver = SEVERITIES.index(one["severity"]) >= SEVERITIES.index(other["severity"])
+    alike = faults or (one["code"] == other["code"] and no_graver)
     return alike and set(one["gpus"]) <= set(other["gpus"])
 
 
@@ -143,5 +157,7 @@ def _is_the_machines(finding: Json) -> bool:
     code = finding["code"]
     if code == "xid_error":
         return bool(finding["severity"] == "critical")
+    if finding["cause_code"] == "packet_loss":  # packets to a rank that has died are lost too
+        return False
     blames = {CAUSES[cause].blame for cause in FINDINGS[code].causes}
     return blames <= {"node", "network"} and code not in SLOWNESS

@@ -50,7 +50,7 @@ def page(examination: Examination) -> str:
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
         _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * looked_for_jobs)),
-        _findings(report["findings"], any(gpu.reading for gpu in snapshot.gpus)),
+        _findings(report["findings"], examination.gpus_were_read),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
         _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),

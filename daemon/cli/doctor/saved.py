@@ -29,7 +29,9 @@ class SavedState:
         # The requests first: the agent removes one only once the checkpoint holds its effect.
         pending = requests.clear_requests(config.state_dir)
         try:
-            return cls(peek_checkpoint(config.state_dir, config.window), pending)
+            return cls(
+                peek_checkpoint(config.state_dir, config.window, config.host.procfs), pending
+            )
         except OSError as error:
             reason = (
                 "not permitted to look" if isinstance(error, PermissionError) else error.strerror
