@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig.debian import REPOSITORY, require_root_and, wheelhouse
 from tests.rig.machine import Machine
-from tests.rig.node import H100, NODE, TRAINING, Node, library, until
+from tests.rig.node import H100, NODE, SPINNING, TRAINING, WAITING, Node, library, until
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +75,12 @@ def capabilities(machine):
     return int(re.search(r"CapEff:\s+(\w+)", status)[1], 16)
 
 
+def python_of(machine, unit):
+    status = machine.sh(f"systemctl status --full {unit}").stdout
+    match = re.search(r"(\d+) (/usr/bin/)?python3 ", status)
+    return match and int(match[1])
+
+
 def refusal(machine, command):
     result = machine.sh(command, check=False)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
@@ -134,6 +140,43 @@ def test_it_finds_another_user_s_job_and_its_private_log(machine, node, log):
         assert (stall["ranks"], stall["gpus"]) == ([1], [1])
     finally:
         machine.sh("systemctl stop rank0 rank1")
+        for rank in (0, 1):
+            node.set(rank, pid0=None)
+
+
+@pytest.mark.parametrize("wrapper", ["", "unshare --user --map-root-user --pid --fork"])
+def test_it_names_the_line_of_another_user_s_hang_from_its_sandbox(machine, node, wrapper):
+    machine.sh(f"""
+        install -o user -m 600 /dev/stdin /home/user/train.py <<'END'
+import queue, sys
+if sys.argv[1] == "0":
+    while True: pass
+queue.Queue().get()
+END
+        echo 'diagnosis: {{window: 3s}}' >>{CONFIG}; systemctl restart gpuwhy
+    """)
+    try:
+        for rank in (0, 1):
+            machine.sh(
+                f"systemd-run --unit rank{rank} --uid user -E RANK={rank} -E WORLD_SIZE=2 "
+                "-E MASTER_ADDR=127.0.0.1 -E MASTER_PORT=4000 "
+                f"{wrapper} python3 /home/user/train.py {rank}"
+            )
+            node.set(rank, pid0=until("it runs", lambda r=rank: python_of(machine, f"rank{r}"), 20))
+        node.load([0], SPINNING)
+        node.load([1], WAITING)
+        (hang,) = until(
+            "the line is named", lambda: [f for f in machine.findings() if f["location"]], PATIENCE
+        )
+        assert (hang["ranks"], hang["cause_code"]) == ([1], "blocked_on_lock")
+        assert hang["location"] == {
+            "file": "/home/user/train.py",
+            "line": 4,
+            "function": "<module>",
+        }
+    finally:
+        machine.sh("systemctl kill -s KILL rank0 rank1; systemctl stop rank0 rank1", check=False)
+        machine.sh("systemctl reset-failed")
         for rank in (0, 1):
             node.set(rank, pid0=None)
 
