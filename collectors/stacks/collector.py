@@ -61,7 +61,9 @@ class StackCollector:
             # At random moments, so as not to fall in step with the job.
             time.sleep(max(began + (done + random.random()) * gap - time.monotonic(), 0))
             seen = look(self._procfs, members)
-            counts.update(replace(s, cpu_seconds=0.0, wakeups=0, io_bytes=0) for s in seen)
+            counts.update(
+                replace(s, cpu_seconds=0.0, wakeups=0, io_bytes=0, thread=None) for s in seen
+            )
             members = {s.pid: s.worker for s in seen if s.unread in ("", "failed")}
             spent = time.monotonic() - began
             enough = done >= _FEWEST_LOOKS and spent > 1.5 * request.profile_seconds

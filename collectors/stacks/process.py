@@ -1,6 +1,7 @@
 """One process's stack, joined with what /proc says of its threads."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from gpuwhy.collectors.jobs.procfs import (
     TICKS_PER_SECOND,
@@ -12,12 +13,13 @@ from gpuwhy.collectors.jobs.procfs import (
     read_stat,
 )
 from gpuwhy.collectors.stacks.pyspy import Thread, Unreadable, dump
-from gpuwhy.collectors.stacks.syscalls import read_wait
-from gpuwhy.model.stacks import ProcessStack, Unread
+from gpuwhy.collectors.stacks.syscalls import awaits_lock_until_timeout, read_wait
+from gpuwhy.model.stacks import AwaitedThread, ProcessStack, Unread
 from gpuwhy.text import printable
 
 _STATUS_BYTES = 64 << 10
 _MAPS_BYTES = 4 << 20
+_SERVER_PACKAGES = ("uvicorn", "hypercorn", "waitress", "gradio")
 
 
 def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
@@ -45,7 +47,8 @@ def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
     lead_id = pid if lead is main else ids.get(lead.id or 0, 0) if lead else 0
     task, stat = f"{folder}/task/{lead_id}", read_stat(f"{folder}/task", lead_id)
     state = stat.state if stat else ""
-    io = read(f"{folder}/io")
+    io, wait = read(f"{folder}/io"), read_wait(task, state)
+    others = [thread for thread in threads if thread is not lead and thread.frames]
     return ProcessStack(
         pid,
         worker,
@@ -53,12 +56,15 @@ def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
         unread,
         printable(process.name) if unread == "not_python" else "",
         process.state if process.state in "Tt" else state,
-        *read_wait(task, state),
+        *wait,
         holds_gil=bool(lead and lead.holds_gil),
-        others_run=any(_runs(folder, other, ids) for other in threads if other is not lead),
+        others_run=any(_runs(folder, other, ids) for other in others),
+        others_listen=any(map(_listens, others)),
+        thread=_awaited_thread(folder, lead, others, ids) if lead else None,
         uses_mpi=b"/mpi4py/" in (maps or b""),
+        gloo_waits=wait.sleep == "lock" and _gloo_waits(folder),
         cpu_seconds=stat.own_ticks / TICKS_PER_SECOND if stat else 0.0,
-        wakeups=number(read(f"{task}/status", _STATUS_BYTES), b"voluntary_ctxt_switches") or 0,
+        wakeups=_wakeups(task),
         io_bytes=(number(io, b"rchar") or 0) + (number(io, b"wchar") or 0),
     )
 
@@ -93,6 +99,49 @@ def _lead_thread(main: Thread, threads: Sequence[Thread]) -> Thread:
     if not _is_in(main, None) and not _is_in(main, "torch") and inner.package != "stdlib":
         return (trainers or users)[0]  # as under Ray Train
     return main
+
+
+def _awaited_thread(
+    folder: str, lead: Thread, others: Sequence[Thread], ids: dict[int, int]
+) -> AwaitedThread | None:
+    """The youngest that has a task: which one a join names cannot be seen."""
+    callees = list(takewhile(lambda frame: frame.package == "stdlib", lead.frames))
+    if any(frame.file.endswith("/concurrent/futures/_base.py") for frame in callees):
+        candidates = [thread for thread in others if _has_a_pools_task(thread)]
+    elif any(f.function == "join" and f.file.endswith("/threading.py") for f in callees):
+        candidates = [thread for thread in others if _is_in(thread, None)]
+    else:
+        return None
+    if not candidates:
+        return None
+    task = f"{folder}/task/{ids.get(candidates[0].id or 0, 0)}"
+    return AwaitedThread(candidates[0].frames, read_wait(task, "").sleep, _wakeups(task))
+
+
+def _has_a_pools_task(thread: Thread) -> bool:
+    pool = "/concurrent/futures/thread.py"
+    return any(frame.function == "run" and frame.file.endswith(pool) for frame in thread.frames)
+
+
+def _listens(thread: Thread) -> bool:
+    if any("/multiprocessing/" in frame.file for frame in thread.frames):
+        return False  # it hands out tensors' descriptors
+    return any(
+        frame.package in _SERVER_PACKAGES
+        or (frame.package == "stdlib" and frame.function in ("accept", "serve_forever"))
+        for frame in thread.frames
+    )
+
+
+def _gloo_waits(folder: str) -> bool:
+    """Its workers wait for a task with no timeout, and for other ranks with the group's."""
+    tasks = (f"{folder}/task/{task}" for task in numbers(f"{folder}/task"))
+    workers = (task for task in tasks if read(f"{task}/comm") == b"pt_gloo_runloop\n")
+    return any(map(awaits_lock_until_timeout, workers))
+
+
+def _wakeups(task: str) -> int:
+    return number(read(f"{task}/status", _STATUS_BYTES), b"voluntary_ctxt_switches") or 0
 
 
 def _is_in(thread: Thread, package: str | None) -> bool:

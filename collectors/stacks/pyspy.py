@@ -15,7 +15,7 @@ from gpuwhy.text import printable
 
 TIMEOUT_SECONDS = 5
 MAX_FRAMES = 32
-_INNER_FRAMES = 16  # always kept; beyond them, only the user's own
+_INNER_FRAMES = 16  # always kept; beyond them, the user's own and a loader worker's loop
 _LONGEST_PATH = 240
 _LONGEST_NAME = 80
 _ATTEMPTS = 3  # a read that does not pause the job can tear
@@ -84,7 +84,9 @@ def _thread(given: dict[str, Any]) -> Thread:
     every = (_frame(f["filename"], f["line"], f["name"]) for f in given["frames"])
     # A forked child still has its parent's stack beneath its own.
     frames = list(takewhile(lambda frame: not _starts_a_child(frame), every))
-    outer = [frame for frame in frames[_INNER_FRAMES:] if frame.package is None]
+    if len(frames) > 1 and frames[-1].file == "<string>" and "/multiprocessing/" in frames[-2].file:
+        frames.pop()  # the `python -c` of its resource tracker or fork server is not the user's
+    outer = [f for f in frames[_INNER_FRAMES:] if f.package is None or f.function == "_worker_loop"]
     kept = tuple((frames[:_INNER_FRAMES] + outer)[:MAX_FRAMES])
     return Thread(given["thread_name"] or "", given["os_thread_id"], given["owns_gil"], kept)
 

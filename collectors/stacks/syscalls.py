@@ -30,6 +30,8 @@ _CALLS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 _KINDS = {n: kind for kind, row in _CALLS.items() if _COLUMN is not None for n in row[_COLUMN]}
 _SELECTS = (23, 270) if _COLUMN == 0 else (72,)
+_EPOLLS = (232, 281) if _COLUMN == 0 else (22,)
+_LONG_WAIT_MS = 10_000
 _PLAIN: dict[str, Sleep] = {
     kind: kind for kind in ("lock", "flush", "socket", "accept", "child", "timer", "poll")
 }  # fmt: skip
@@ -45,13 +47,14 @@ class Wait(NamedTuple):
 
 def read_wait(thread: str, state: str) -> Wait:
     """`thread` is its folder in /proc."""
-    try:
-        number, *arguments = (int(word, 0) for word in (read(f"{thread}/syscall") or b"").split())
-    except ValueError:  # it runs, has ended, or is not ours to see
+    number, arguments = _call(thread)
+    if number is None:
         return Wait()
     kind = _KINDS.get(number)
     if number in _SELECTS and arguments[0] == 0:
         return Wait("timer")  # how Python before 3.11 sleeps
+    if number in _EPOLLS and arguments[3] & 0xFFFFFFFF >= _LONG_WAIT_MS:
+        return Wait("socket")  # an event loop with no timer due, which only data can wake
     if kind in _PLAIN:
         return Wait(_PLAIN[kind])
     if kind is None:  # a page of a mapped file, if anything; the GPU driver's calls are ioctls
@@ -67,6 +70,19 @@ def read_wait(thread: str, state: str) -> Wait:
     if any(name in (read(f"{thread}/wchan") or b"") for name in _FIFO_WAITS):
         sleep = "pipe"
     return Wait(sleep, printable(target, _LONGEST_PATH), _mount_of(thread, target))
+
+
+def awaits_lock_until_timeout(thread: str) -> bool:
+    number, arguments = _call(thread)
+    return number is not None and _KINDS.get(number) == "lock" and arguments[3] != 0
+
+
+def _call(thread: str) -> tuple[int | None, list[int]]:
+    try:
+        number, *arguments = (int(word, 0) for word in (read(f"{thread}/syscall") or b"").split())
+    except ValueError:  # it runs, has ended, or is not ours to see
+        return None, []
+    return number, arguments
 
 
 def _target(thread: str, kind: str, arguments: list[int]) -> str:

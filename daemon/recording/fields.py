@@ -71,8 +71,9 @@ _KEPT = {
     "JobStacks": "time processes",
     "ProcessStack": """
         pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
-        cpu_seconds wakeups io_bytes count
+        cpu_seconds wakeups io_bytes count others_listen thread gloo_waits
     """,
+    "AwaitedThread": "frames sleep wakeups",
     "CollectorStatus": "name up dropped",
 }
 KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}

@@ -53,6 +53,12 @@ def _without_folders(stack: ProcessStack) -> ProcessStack:
     """The line is the point of a recording, so files and functions keep their names."""
     frames = tuple(frame.without_folders() for frame in stack.frames)
     kind = stack.mount.rpartition(" ")[2]
+    if thread := stack.thread:
+        thread = replace(thread, frames=tuple(frame.without_folders() for frame in thread.frames))
     return replace(
-        stack, frames=frames, file=stack.file.rpartition("/")[2], mount=kind and f"a mount {kind}"
+        stack,
+        frames=frames,
+        thread=thread,
+        file=stack.file.rpartition("/")[2],
+        mount=kind and f"a mount {kind}",
     )

@@ -71,7 +71,14 @@ def at_prompt(stack: ProcessStack) -> bool:
 
 
 def awaits_requests(stack: ProcessStack) -> bool:
-    return stack.sleep == "accept" or _any(_SERVERS, stack.frames)
+    """From a port, itself or through a thread that fills its queue; or from a person."""
+    takes_from_queue = any(frame.file.endswith("/queue.py") for frame in _callees(stack))
+    return (
+        stack.sleep == "accept"
+        or _any(_SERVERS, stack.frames)
+        or (stack.others_listen and takes_from_queue)
+        or (stack.sleep == "terminal" and not _any(_PROMPTS, _callees(stack)))
+    )
 
 
 def is_idle_actor(stack: ProcessStack) -> bool:
@@ -91,6 +98,23 @@ def in_loader(stack: ProcessStack) -> bool:
     return _any(_LOADERS, _callees(stack))
 
 
+def is_loader_worker(stack: ProcessStack) -> bool:
+    return _any(_LOADERS, stack.frames)
+
+
+def is_multiprocessings(stack: ProcessStack) -> bool:
+    """A child that `multiprocessing` started, for the user or for itself."""
+    return any("/multiprocessing/" in frame.file for frame in stack.frames[-1:])
+
+
+def awaits_program(stack: ProcessStack) -> bool:
+    return any(frame.file.endswith("/subprocess.py") for frame in _callees(stack))
+
+
+def awaits_pool(stack: ProcessStack) -> bool:
+    return any("/concurrent/futures/" in frame.file for frame in stack.frames[:4])
+
+
 def awaits_child(stack: ProcessStack) -> bool:
     in_library = any(
         frame.package == "stdlib" and re.search(r"/(subprocess\.py|multiprocessing/)", frame.file)
@@ -105,6 +129,20 @@ def awaits_socket(stack: ProcessStack) -> bool:
         stack.sleep in ("socket", "poll", "accept")
         and not in_loader(stack)
         and not awaits_child(stack)
+    )
+
+
+def wakes_for_data(stack: ProcessStack) -> bool:
+    """An event loop in a short poll wakes for its timers too."""
+    in_select = any(frame.function == "select" for frame in stack.frames[:1])
+    return awaits_socket(stack) and (stack.sleep == "socket" or not in_select)
+
+
+def awaited_thread(stack: ProcessStack) -> ProcessStack | None:
+    if not (thread := stack.thread):
+        return None
+    return ProcessStack(
+        stack.pid, stack.worker, thread.frames, sleep=thread.sleep, wakeups=thread.wakeups
     )
 
 

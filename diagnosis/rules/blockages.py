@@ -7,6 +7,13 @@ from gpuwhy.model.stacks import ProcessStack, own_frame
 _RESTART = "Then restart the job from its last checkpoint."
 
 
+def thread_evidence(stack: ProcessStack | None) -> list[str]:
+    if not (thread := stack and signs.awaited_thread(stack)):
+        return []
+    where = f" in {line}" if (line := own_frame(thread.frames)) else ""
+    return [f"the thread that it probably waits for {blockage(thread)[1]}{where}"]
+
+
 def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[str, str]:
     """The cause, and words that follow the rank's name. `child` is the process that it awaits."""
     if child and (own_frame(child.frames) or child.state in ("T", "t", "D")):
@@ -21,9 +28,12 @@ def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[st
         return "rank_stopped", "is stopped by a signal"
     if signs.at_prompt(stack):
         return "rank_stopped", "is stopped in a debugger or at a prompt"
+    if thread := signs.awaited_thread(stack):
+        cause, _ = blockage(thread)
+        return "blocked_on_lock" if cause == "rank_stuck" else cause, "waits for a thread"
     if stack.sleep == "file":
         mount = stack.mount and f" on {stack.mount}"
-        return "blocked_on_file", f"is blocked on {stack.file or 'a mapped file'}{mount}"
+        return "blocked_on_file", f"is blocked on {stack.file or 'a file'}{mount}"
     if signs.in_loader(stack):
         return "blocked_in_loader", "waits for its data loader"
     if signs.awaits_python_lock(stack) and not signs.awaits_child(stack):

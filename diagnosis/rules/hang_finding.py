@@ -20,7 +20,7 @@ from gpuwhy.diagnosis.rules.standing import Standing
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
-from gpuwhy.text import agreeing, byte_rate, duration
+from gpuwhy.text import byte_rate, duration
 
 
 def samples_of(
@@ -47,10 +47,12 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
         evidence.append(f"spinning: {ranks_and_gpus(culprits_of(spinning))}, with {readings}")
     evidence += [_log_evidence(view, job), *fitting.values(), *why_no_line(job, awaited or waiters)]
     stopped = [s.pid for r in awaited for s in (r.child, r.stack) if s and s.state == "T"]
+    # It may have hung long before the agent started.
+    unseen = "at least " if job.last_computed is None and not job.progress.last_advance else ""
     return Finding(
         "collective_hang",
         "critical",
-        f"Hung for {duration(held.seconds)}: {summary}",
+        f"Hung for {unseen}{duration(held.seconds)}: {summary}",
         tuple(evidence),
         cause,
         job.job.job_id,
@@ -70,7 +72,7 @@ def _conclusion(
     """The cause, and the summary's end."""
     count = len(waiters)
     here = "" if job.all_ranks_local else " here"
-    wait = f"{count} rank{'s' * (count != 1)}{here} {agreeing(count, 'waits')}"
+    wait = f"{names(waiters)} waits" if count == 1 else f"{count} ranks{here} wait"
     if awaited:
         first = awaited[0]
         cause = {"rank_working": "rank_overdue", "all_waiting": "mismatched_calls"}.get(
@@ -91,7 +93,9 @@ def _conclusion(
                 f"the ranks made different calls: {names(awaited)} {doing}, while {others}",
             )
         if not waiters:
-            return cause, f"{names(alike)} {doing}"
+            rest = [rank for rank in awaited if rank not in alike][:1]
+            other = "".join(f", and {names([rank])} {doing_where(rank)}" for rank in rest)
+            return cause, f"{names(alike)} {doing}{other}"
         which = "which" if len(alike) == len(awaited) else f"of which {names(alike)}"
         return cause, f"{wait} for {names(awaited)}, {which} {doing}"
     if job.departed:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.rules.blockages import thread_evidence
 from gpuwhy.diagnosis.rules.standing import Standing
 from gpuwhy.model.stacks import Frame, ProcessStack, StackGroup, own_frame
 from gpuwhy.text import agreeing, named
@@ -74,8 +75,11 @@ def stack_evidence(ranks: Sequence[Standing]) -> list[str]:
     for rank in ranks:
         if rank.phrase:
             alike.setdefault(doing_where(rank), []).append(rank)
-    lines = [f"{names(group)} {doing_where(group[0], len(group))}" for group in alike.values()]
-    return lines[:_MOST_DESCRIBED]
+    lines = []
+    for first, *rest in list(alike.values())[:_MOST_DESCRIBED]:
+        lines.append(f"{names([first, *rest])} {doing_where(first, 1 + len(rest))}")
+        lines += thread_evidence(first.stack) if first.doing == "blocked" else []
+    return lines
 
 
 def why_no_line(job: JobTrack, ranks: Sequence[Standing]) -> list[str]:

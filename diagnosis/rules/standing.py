@@ -102,10 +102,13 @@ def _standing_still(
         return replace(
             seen, doing="unsure", cause="rank_working", phrase="is busy in MPI or a library"
         )
-    child = _awaited_child(job, stack, samples[0][0])
+    children = _children(job, stack, samples[0][0])
+    child = _awaited_child(stack, children)
     seen = replace(seen, child=(_still(child) or child)[-1][1] if child else None)
     if _moves(samples) or (child and _moves(child)):
         return _busy(seen, child or samples)
+    if any(map(_transfers, children)):  # a script's commands come and go, and a copy may fork
+        return replace(seen, child=None)
     cause, phrase = blockage(stack, seen.child)
     # A library's own threads may do the work while its caller sleeps.
     unsure = cause == "rank_stuck"
@@ -114,6 +117,8 @@ def _standing_still(
     )
     if in_children or (unsure and is_working(job, worker, recently) and stack.state != "D"):
         return seen
+    if unsure and stack.gloo_waits and not any(_spins(job, w, recently) for w in job.job.workers):
+        return replace(seen, doing="waiting", cause="all_waiting", phrase="waits")
     if unsure and stack.sleep == "lock":
         return replace(
             seen, doing="unsure", cause="blocked_on_lock", phrase="is probably blocked on a lock"
@@ -125,12 +130,12 @@ def _waits_for_ranks(job: JobTrack, worker: Worker, samples: Samples, seconds: f
     stack = samples[-1][1]
     if signs.collective_call(stack):
         return True
-    if job.share(worker, seconds, "spinning") < 0.5:
+    if not _spins(job, worker, seconds):
         # Where others spin it has not joined them; and a backward pass may be compiling.
         return (
             signs.in_sync(stack)
             and share(samples, lambda sample: sample[1].others_run) < 0.5
-            and all(job.share(other, seconds, "spinning") < 0.5 for other in job.job.workers)
+            and not any(_spins(job, other, seconds) for other in job.job.workers)
         )
     if not any(other is not worker and other.gpus == worker.gpus for other in job.job.workers):
         return True
@@ -139,51 +144,66 @@ def _waits_for_ranks(job: JobTrack, worker: Worker, samples: Samples, seconds: f
     return signs.in_sync(stack) or (in_cuda and not signs.saves(stack))
 
 
-def _awaited_child(job: JobTrack, stack: ProcessStack, since: float) -> Samples:
-    """The samples of the loader's worker or the subprocess that `stack` waits for."""
-    loading = signs.in_loader(stack)
-    if not (loading or signs.awaits_child(stack) or stack.sleep == "pipe" or _awaits_a_pool(stack)):
-        return []
+def _spins(job: JobTrack, worker: Worker, seconds: float) -> bool:
+    return job.share(worker, seconds, "spinning") >= 0.5
+
+
+def _children(job: JobTrack, stack: ProcessStack, since: float) -> list[Samples]:
+    """The samples of each child that `stack` may be waiting for, the oldest child first."""
+    stack = signs.awaited_thread(stack) or stack
     children = [c for c in job.stacks.looks[-1].processes if c.worker == stack.pid != c.pid]
-    # Idle workers stand wholly in torch and the standard library.
-    candidates = [c for c in children if any(frame.package is None for frame in c.frames)]
-    if loading or _awaits_a_pool(stack):
-        candidates += [c for c in children if signs.trains(c) and own_frame(c.frames)]
-        candidates += [c for c in children if c.state in ("T", "t")]
+    if signs.in_loader(stack):
+        # One that is stopped may have no stack to be known by.
+        children = [c for c in children if signs.is_loader_worker(c) or c.state in ("T", "t")]
+    elif signs.awaits_program(stack):
+        children = [c for c in children if not signs.is_multiprocessings(c)]
+    elif signs.awaits_child(stack) or signs.awaits_pool(stack) or stack.sleep == "pipe":
+        children = [c for c in children if not signs.is_loader_worker(c)]
     else:
-        candidates = candidates or children[-1:]
-    histories = [job.stacks.of(child.pid, since - 1e-6) for child in candidates]
-    return max(histories, key=lambda samples: len(_still(samples)), default=[])
+        return []
+    return [samples for child in children if (samples := job.stacks.of(child.pid, since - 1e-6))]
 
 
-def _awaits_a_pool(stack: ProcessStack) -> bool:
-    return any("/concurrent/futures/" in frame.file for frame in stack.frames[:4])
+def _awaited_child(stack: ProcessStack, children: Sequence[Samples]) -> Samples:
+    """Idle workers stand wholly in torch and the standard library."""
+    lasts = [(samples[-1][1], samples) for samples in children]
+    own = [s for child, s in lasts if any(frame.package is None for frame in child.frames)]
+    if signs.in_loader(stack) or signs.awaits_pool(stack):
+        own += [s for child, s in lasts if own_frame(child.frames) or child.state in ("T", "t")]
+    else:
+        own = own or [s for child, s in lasts if not signs.is_multiprocessings(child)][-1:]
+    return max(own, key=lambda samples: len(_still(samples)), default=[])
+
+
+def _transfers(samples: Samples) -> bool:
+    """What a process's ended children have read and written counts as its own."""
+    (began, first), (ended, last) = samples[0], samples[-1]
+    return ended > began and last.io_bytes - first.io_bytes >= _BUSY_IO_RATE * (ended - began)
 
 
 def _moves(samples: Samples) -> bool:
     """It is on one line, but gets something done there."""
     (began, first), (ended, last) = samples[0], samples[-1]
     seconds, stacks = ended - began, [stack for _, stack in samples]
-    receiving = signs.awaits_socket(last) and not any(
-        f.function == "select" for f in last.frames[:1]
-    )
+    threads = [signs.awaited_thread(stack) or stack for stack in stacks]
     return seconds > 0 and (
         last.sleep == "flush"
         or last.cpu_seconds - first.cpu_seconds >= max(_BUSY_THREAD_CORES * seconds, 0.03)
-        or last.io_bytes - first.io_bytes >= _BUSY_IO_RATE * seconds
+        or _transfers(samples)
         or share(stacks, lambda stack: stack.others_run) > 0.6
         # Bytes from recv are counted nowhere, but each arrival wakes the thread.
-        or (receiving and all(b.wakeups > a.wakeups for a, b in pairwise(stacks)))
+        or (
+            share(threads, signs.wakes_for_data) > 0.5
+            and all(b.wakeups != a.wakeups for a, b in pairwise(threads))
+        )
     )
 
 
 def _busy(seen: Standing, samples: Samples) -> Standing:
     """Pure Python that never leaves one function, and neither reads nor writes, may never end."""
-    (began, first), (ended, last) = samples[0], samples[-1]
     callers = {stack.frames[1:] for _, stack in samples}
     in_own_code = all(s.holds_gil and s.frames and s.frames[0].package is None for _, s in samples)
-    quiet = last.io_bytes - first.io_bytes < _BUSY_IO_RATE * (ended - began)
-    if in_own_code and quiet and len(callers) == 1:
+    if in_own_code and not _transfers(samples) and len(callers) == 1:
         return replace(seen, cause="endless_loop", phrase="is busy in a loop")
     return seen
 

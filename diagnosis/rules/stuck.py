@@ -6,7 +6,7 @@ from typing import Annotated
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
-from gpuwhy.diagnosis.rules.blockages import BLOCKAGES
+from gpuwhy.diagnosis.rules.blockages import BLOCKAGES, thread_evidence
 from gpuwhy.diagnosis.rules.holdup import FIRST_LOOK, holdup, usual_pause
 from gpuwhy.diagnosis.rules.idleness import has_not_computed
 from gpuwhy.diagnosis.rules.lines import doing_where, stack_groups, why_no_line
@@ -64,6 +64,7 @@ def _is_stuck(view: View, job: JobTrack, process: Standing) -> bool:
 def _finding(view: View, job: JobTrack, process: Standing, seconds: float) -> Finding:
     doing = doing_where(process) if process.phrase else "makes no step and does no work"
     evidence = [
+        *thread_evidence(process.stack),
         f"last computed {duration(view.now - (job.last_computed or 0))} ago",
         *describe(job, [process.worker], 2 * view.window),
         *why_no_line(job, [process]),

@@ -6,7 +6,7 @@ import pytest
 
 from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.stacks import ProcessStack
+from gpuwhy.model.stacks import AwaitedThread, ProcessStack
 from tests.diagnosis.scene import horovod, timeout, words
 from tests.diagnosis.stacks import (
     BACKWARD,
@@ -68,8 +68,10 @@ def stopped(backend="nccl", count=4, **options):
 every_backend = pytest.mark.parametrize("backend", ["nccl", "gloo", "shared", "mpi"])
 
 
-@every_backend
-@pytest.mark.parametrize("count", [2, 8])
+# Two ranks are the hard case, having no majority.
+@pytest.mark.parametrize(
+    ("backend", "count"), [("nccl", 2), ("gloo", 2), ("shared", 2), ("mpi", 2), ("nccl", 4)]
+)
 @pytest.mark.parametrize(
     ("stack", "cause", "place", "says"),
     [
@@ -91,10 +93,20 @@ def test_a_hang_names_the_rank_its_line_and_its_cause(backend, count, stack, cau
     finding = scene.raises_only("collective_hang", 2.5)
     assert (finding.ranks, finding.cause) == ([1], cause)
     assert (finding.location and finding.location.place) == place
-    assert says in finding.summary and f"{count - 1} rank" in finding.summary
+    assert (
+        says in finding.summary
+        and ("rank 0 waits" if count == 2 else "3 ranks wait") in finding.summary
+    )
     assert (finding.stacks[0].ranks, finding.stacks[0].waiting) == ((1,), False)
     assert all(group.waiting for group in finding.stacks[1:])
     assert len(scene.diagnosis.jobs[0].waiting) == count - 1
+
+
+@every_backend
+@pytest.mark.parametrize("stack", [LOCK, NFS, EXITING])
+def test_one_of_eight_ranks_is_named_until_the_job_goes_on(backend, stack):
+    scene = stopped(backend, 8).stand([1], stack)
+    assert scene.raises_only("collective_hang", 2.5).ranks == [1]
     scene.load(scene.all, TRAINING).steps(1).clears()
 
 
@@ -132,11 +144,47 @@ def test_a_heartbeat_hides_no_hang_and_none_needs_a_log(backend):
 def test_a_rank_that_works_is_a_straggler_with_its_function(
     backend, stacks, rates, function, overdue
 ):
-    scene = stopped(backend).stand([1], *stacks, **rates)
+    scene = stopped(backend, 2).stand([1], *stacks, **rates)
     scene.rank(1, cpu_cores=rates.get("cpu_seconds", 0))
     finding = scene.raises_only("straggler", 19)
     assert (finding.ranks, finding.location.function) == ([1], function)
     assert scene.raises_only("collective_hang", 2).cause == overdue
+
+
+def test_gloos_own_threads_tell_an_async_wait_from_a_bare_lock():
+    in_wait = at(own("main", 55), sleep="lock", gloo_waits=True)
+    finding = stopped("gloo", 2).stand([0], in_wait).stand([1], LOCK).raises_only("collective_hang")
+    assert (finding.ranks, finding.location.line) == ([1], 88)
+
+
+def test_two_ranks_that_are_blocked_on_two_lines_give_both():
+    scene = stopped("gloo", 2).stand([0], SOCKET).stand([1], QUEUE)
+    summary = scene.raises_only("collective_hang", 5).summary
+    assert "train.py:70" in summary and "train.py:9" in summary
+
+
+def test_a_wait_for_a_thread_is_no_deadlock_if_the_thread_is_on_a_socket():
+    future = replace(QUEUE, thread=AwaitedThread(SOCKET.frames, "socket"))
+    scene = stopped("gloo", 2).stand([1], future)
+    scene.stays_quiet(1.5)
+    finding = scene.raises_only("collective_hang", 1)
+    assert (finding.cause, finding.location.line) == ("blocked_on_socket", 9)
+    assert "is blocked on a socket in train.py:70" in words(finding)
+
+
+@pytest.mark.parametrize(
+    "first", [at(own("main", 30), sleep="terminal"), replace(QUEUE, others_listen=True)]
+)
+@pytest.mark.parametrize("steps", [None, 1])
+def test_a_first_rank_that_awaits_a_person_or_a_request_hangs_only_a_trainer(first, steps):
+    scene = stopped("gloo", 2, steps=steps).stand([0], first).stand([1], calling("broadcast", 95))
+    assert scene.run(5).alarms() == (["collective_hang"] if steps else [])
+
+
+def test_a_hang_that_began_before_the_agent_is_at_least_so_long():
+    scene = stopped(count=2).stand([1], QUEUE)
+    assert "at least" not in scene.raises_only("collective_hang").summary
+    assert scene.restart().run(3).finding("collective_hang").summary.startswith("Hung for at least")
 
 
 def test_an_evaluating_rank_is_named_with_its_task():
@@ -199,7 +247,7 @@ def test_ranks_that_are_all_suspended_or_ending_are_no_hang(stack):
 
 @every_backend
 def test_a_pause_that_it_came_back_from_is_no_hang_but_a_longer_one_or_another_line_is(backend):
-    scene = stopped(backend).stand([1], SLEEP)
+    scene = stopped(backend, 2).stand([1], SLEEP)
     paused = dict(scene.readings)
 
     def pause(windows):

@@ -1,5 +1,6 @@
 """A rank that goes wrong in the way that its argument names. Its line ends in `# <- NAME`."""
 
+import asyncio
 import fcntl
 import multiprocessing
 import os
@@ -10,6 +11,9 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import resource_tracker
+from pathlib import Path
 
 from torch.distributed import distributed_c10d as dist
 from torch.utils.data import dataloader
@@ -52,10 +56,12 @@ def silent_socket():
 
 
 def program():
+    multiprocessing.get_context("fork").Process(target=sleeps).start()
     subprocess.run(["cat"], stdin=os.pipe()[0], check=False)  # <- program
 
 
 def python_child():
+    resource_tracker.ensure_running()
     child = multiprocessing.get_context("fork").Process(target=in_child)
     child.start()
     child.join()
@@ -66,13 +72,19 @@ def in_child():
 
 
 def loader():
+    resource_tracker.ensure_running()
     dataloader.load(in_worker)
+
+
+def loader_beside_a_monitor():
+    multiprocessing.get_context("fork").Process(target=sleeps).start()
+    loader()
 
 
 def in_worker():
     held = threading.Lock()
     held.acquire()
-    held.acquire()  # <- loader
+    held.acquire()  # <- loader  # <- loader_beside_a_monitor
 
 
 def sleeps():
@@ -105,6 +117,47 @@ def downloads():
     threading.Thread(target=send, daemon=True).start()
     while ours.recv(100):  # <- downloads
         pass
+
+
+def downloads_in_a_thread():
+    ThreadPoolExecutor().submit(downloads).result()  # <- downloads_in_a_thread
+
+
+def downloads_in_an_event_loop():
+    ours, theirs = socket.socketpair()
+    if not os.fork():
+        while theirs.send(bytes(100)):
+            time.sleep(0.01)
+
+    async def read():
+        reader, _writer = await asyncio.open_connection(sock=ours)
+        await reader.read()
+
+    asyncio.run(read())  # <- downloads_in_an_event_loop
+
+
+def uploads_by_script():
+    script = "while :; do head -c 500000 /dev/zero >/dev/null; sleep 0.2; done"
+    subprocess.run(script, shell=True, check=False)  # <- uploads_by_script
+
+
+def joins():
+    thread = threading.Thread(target=silent_socket)
+    thread.start()
+    thread.join()  # <- joins
+
+
+def waits_async():
+    """As Gloo does: its worker waits with a timeout, and the caller on a bare futex."""
+
+    def worker():
+        Path("/proc/thread-self/comm").write_text("pt_gloo_runloop")
+        threading.Event().wait(600)
+
+    threading.Thread(target=worker).start()
+    work = threading.Lock()
+    work.acquire()
+    work.acquire()
 
 
 def deep(depth=400):

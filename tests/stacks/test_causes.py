@@ -33,7 +33,8 @@ def found(agent, code, **fields):
         ("silent_socket", "blocked_on_socket", "job", "a socket"),
         ("program", "blocked_on_process", "job", "cat (PID"),
         ("python_child", "blocked_on_lock", "job", "subprocess"),
-        ("loader", "blocked_on_lock", "job", "data-loader worker"),
+        ("loader_beside_a_monitor", "blocked_on_lock", "job", "data-loader worker"),
+        ("joins", "blocked_on_socket", "job", "a thread"),
         ("sleeps", "rank_sleeping", "job", "sleeps"),
         ("stopped", "rank_stopped", "unknown", "stopped"),
         ("leaves", "rank_left", "job", "exiting"),
@@ -54,7 +55,14 @@ def test_a_hang_of_sleeping_ranks(case, cause, blame, says):
 
 
 @pytest.mark.parametrize(
-    ("case", "cause"), [("loops", "endless_loop"), ("downloads", "rank_working")]
+    ("case", "cause"),
+    [
+        ("loops", "endless_loop"),
+        ("downloads", "rank_working"),
+        ("uploads_by_script", "rank_working"),
+        ("downloads_in_a_thread", "rank_working"),
+        ("downloads_in_an_event_loop", "rank_working"),
+    ],
 )
 def test_a_rank_that_works_is_only_a_straggler(case, cause):
     with ranks("waits", case) as (node, _):
@@ -63,6 +71,14 @@ def test_a_rank_that_works_is_only_a_straggler(case, cause):
         finding = found(agent, "straggler", cause_code=cause)
         assert (finding["ranks"], finding["location"]["line"]) == ([1], marked(case))
         assert not agent.findings("collective_hang")
+
+
+def test_an_async_wait_in_gloo_is_told_from_a_lock():
+    with ranks("waits_async", "lock") as (node, _):
+        agent = agent_on(node)
+        stop_computing(node)
+        finding = found(agent, "collective_hang")
+        assert (finding["ranks"], finding["location"]["line"]) == ([1], marked("lock"))
 
 
 def test_a_single_process():

@@ -63,6 +63,15 @@ Unread = Literal["", "not_python", "no_permission", "too_new", "no_py_spy", "nam
 
 
 @dataclass(frozen=True, slots=True)
+class AwaitedThread:
+    """The thread that a process's own waits for, in a join or a future."""
+
+    frames: tuple[Frame, ...] = ()
+    sleep: Sleep = ""
+    wakeups: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class ProcessStack:
     """The thread that does a process's work, at one moment."""
 
@@ -77,7 +86,10 @@ class ProcessStack:
     mount: str = ""  # where that file is, and of what kind
     holds_gil: bool = False  # so it runs Python, not a library's native code
     others_run: bool = False  # another Python thread is at work
+    others_listen: bool = False  # another Python thread awaits requests
+    thread: AwaitedThread | None = None
     uses_mpi: bool = False
+    gloo_waits: bool = False  # one of Gloo's own threads is in a collective
     # Counters since the process began.
     cpu_seconds: float = 0.0  # of this thread
     wakeups: int = 0  # of this thread
