@@ -422,8 +422,11 @@ groups:
             Likely cause: It sleeps, or polls for something that has not come.
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "stuck_at_exit" }}
             Likely cause: The program has ended or raised an exception, but a thread or a child process keeps it alive, and it keeps its GPU.
             Next step: Read the last lines that it wrote, then end it (`kill PID`). Make its background threads daemons, or stop them before it exits.

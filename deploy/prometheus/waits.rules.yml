@@ -36,7 +36,7 @@ groups:
             or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
           )
           unless on (cluster, job_id, rank) (
-            gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_left|endless_loop"}
+            gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop"}
           )
 
       - record: rank:gpuwhy_waiting:timestamp_seconds
@@ -70,7 +70,7 @@ groups:
         expr: |-
           gpuwhy_rank_state{state="computing"} == 0
           and on (cluster, job_id) (
-            instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_left|endless_loop", rank!=""}
+            instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop", rank!=""}
             and on (cluster, instance, job_id) rank:gpuwhy_waiting:now
           )
           unless on (cluster, instance, job_id) rank:gpuwhy_waiting:now
@@ -378,8 +378,11 @@ groups:
             Likely cause: It sleeps, or polls for something that has not come.
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "rank_left" }}
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
@@ -495,8 +498,11 @@ groups:
             Likely cause: It sleeps, or polls for something that has not come.
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a `breakpoint()` left in the code.
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "rank_left" }}
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.

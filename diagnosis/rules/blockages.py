@@ -14,20 +14,25 @@ def thread_evidence(stack: ProcessStack | None) -> list[str]:
     return [f"the thread that it probably waits for {blockage(thread)[1]}{where}"]
 
 
+def through_child(stack: ProcessStack) -> str:
+    return f"has a {'data-loader worker' if signs.in_loader(stack) else 'subprocess'} that"
+
+
 def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[str, str]:
     """The cause, and words that follow the rank's name. `child` is the process that it awaits."""
     if child and (own_frame(child.frames) or child.state in ("T", "t", "D")):
         cause, phrase = blockage(child)
         if cause == "rank_stuck" and child.sleep == "lock":
             cause, phrase = "blocked_on_lock", "is blocked on a lock"
-        loading = signs.in_loader(stack)
         if cause == "rank_stuck":
-            cause = "blocked_in_loader" if loading else "blocked_on_process"
-        return cause, f"has a {'data-loader worker' if loading else 'subprocess'} that {phrase}"
+            cause = "blocked_in_loader" if signs.in_loader(stack) else "blocked_on_process"
+        return cause, f"{through_child(stack)} {phrase}"
     if stack.state == "T":
         return "rank_stopped", "is stopped by a signal"
+    if stack.state == "t":
+        return "rank_stopped", "is stopped by a debugger"
     if signs.at_prompt(stack):
-        return "rank_stopped", "is stopped in a debugger or at a prompt"
+        return "rank_at_prompt", "is stopped in a debugger or at a prompt"
     if thread := signs.awaited_thread(stack):
         cause, _ = blockage(thread)
         return "blocked_on_lock" if cause == "rank_stuck" else cause, "waits for a thread"
@@ -101,9 +106,15 @@ CAUSES = {
     ),
     "rank_stopped": Cause(
         "unknown",
-        "Someone has stopped the process: a signal such as SIGSTOP or Ctrl-Z, a debugger, or a "
-        "`breakpoint()` left in the code.",
+        "Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.",
         "Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.",
+    ),
+    "rank_at_prompt": Cause(
+        "job",
+        "It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library "
+        "that asks for a login.",
+        "Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out "
+        "and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.",
     ),
     "rank_left": Cause(
         "job",

@@ -19,7 +19,7 @@ from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
 
 # These do not end by themselves, as a sleep, a slow server or a slow disk may.
-_DEADLOCKS = ("blocked_on_lock", "rank_stopped", "rank_left")
+_DEADLOCKS = ("blocked_on_lock", "rank_stopped", "rank_at_prompt", "rank_left")
 
 
 def collective_hang(
@@ -96,7 +96,7 @@ def _all_stand(job: JobTrack, held: Holdup) -> bool:
     """No rank here waits for another, and yet none goes on. A scheduler may have suspended them."""
     ranks = [*held.waiters, *held.awaited]
     stacks = [rank.stack for rank in ranks if rank.stack]
-    if all(rank.cause == "rank_stopped" or rank.doing == "exiting" for rank in ranks):
+    if all(rank.stopped or rank.doing == "exiting" for rank in ranks):
         return False
     known = held.by_stacks or job.progress.step_seconds is not None
     return known and job.last_computed is not None and not any(map(signs.is_idle_actor, stacks))

@@ -1,6 +1,7 @@
 """What is said of a hang: its summary, cause and evidence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
@@ -8,6 +9,7 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.rules.blockages import blockage
 from gpuwhy.diagnosis.rules.holdup import Holdup, smallest
 from gpuwhy.diagnosis.rules.lines import (
     doing_where,
@@ -31,7 +33,7 @@ def samples_of(
 
 
 def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Finding:
-    awaited, waiters, fitting = held.awaited, held.waiters, {}
+    awaited, waiters, fitting = list(map(_by_last_look, held.awaited)), held.waiters, {}
     if not awaited and not job.departed:
         fitting = host_causes(view, job)
         awaited = [] if fitting or not job.all_ranks_local else _odd_call(waiters)
@@ -64,6 +66,14 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
         stacks=stack_groups(awaited, waiters),
         lost_share=1.0,
     )
+
+
+def _by_last_look(rank: Standing) -> Standing:
+    """On a busy node the GPUs can show a hang before enough stacks are in. One is then evidence."""
+    if rank.phrase or rank.doing != "blocked" or not (rank.stack and rank.frames):
+        return rank
+    cause, phrase = blockage(rank.stack)
+    return replace(rank, cause=cause, phrase=phrase)
 
 
 def _conclusion(

@@ -101,7 +101,7 @@ def _awaited(ranks: Sequence[Standing], some_departed: bool) -> list[Standing]:
     def doing(what: str) -> list[Standing]:
         return [rank for rank in ranks if rank.doing == what]
 
-    stopped = [rank for rank in ranks if rank.cause == "rank_stopped"]
+    stopped = [rank for rank in ranks if rank.stopped]
     known = [rank for rank in doing("blocked") if rank.frames]
     if stopped or doing("working"):
         return stopped or doing("working")

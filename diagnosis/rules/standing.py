@@ -10,7 +10,7 @@ from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.blockages import blockage
+from gpuwhy.diagnosis.rules.blockages import blockage, through_child
 from gpuwhy.diagnosis.rules.waiting import is_working
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
@@ -49,6 +49,10 @@ class Standing:
     @property
     def location(self) -> Frame | None:
         return (self.child and own_frame(self.child.frames)) or own_frame(self.frames)
+
+    @property
+    def stopped(self) -> bool:
+        return self.cause in ("rank_stopped", "rank_at_prompt")
 
     @property
     def call(self) -> str:
@@ -106,7 +110,10 @@ def _standing_still(
     child = _awaited_child(stack, children)
     seen = replace(seen, child=(_still(child) or child)[-1][1] if child else None)
     if _moves(samples) or (child and _moves(child)):
-        return _busy(seen, child or samples)
+        busy = _busy(seen, child or samples)
+        if not child or not own_frame(child[-1][1].frames):
+            return busy
+        return replace(busy, phrase=f"{through_child(stack)} {busy.phrase}")
     if any(map(_transfers, children)):  # a script's commands come and go, and a copy may fork
         return replace(seen, child=None)
     cause, phrase = blockage(stack, seen.child)

@@ -67,11 +67,11 @@ class StackScene(Scene):
         self.standing, self.children, self.looks, self.profiles = {}, {}, {}, {}
         self.asked = 0
 
-    def stand(self, ranks, *stacks, children=(), **rates):
+    def stand(self, ranks, *stacks, children=(), child_cpu=0, **rates):
         """With several stacks, a rank goes round them. `rates` are its counters', a second."""
         for rank in ranks:
             self.standing[rank] = stacks, rates
-            self.children[rank] = children
+            self.children[rank] = [(child, child_cpu) for child in children]
         return self
 
     def snapshot(self):
@@ -90,5 +90,10 @@ class StackScene(Scene):
             for stack in stacks if request.profile_seconds else [stacks[self.asked % len(stacks)]]:
                 yield replace(stack, pid=worker.pid, worker=worker.pid, **counters)
             if worker.pid in request.children_of:
-                for number, child in enumerate(self.children.get(worker.rank, ())):
-                    yield replace(child, pid=worker.pid * 100 + number, worker=worker.pid)
+                for number, (child, cpu) in enumerate(self.children.get(worker.rank, ())):
+                    yield replace(
+                        child,
+                        pid=worker.pid * 100 + number,
+                        worker=worker.pid,
+                        cpu_seconds=cpu * self.time,
+                    )

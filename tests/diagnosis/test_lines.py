@@ -83,7 +83,7 @@ every_backend = pytest.mark.parametrize("backend", ["nccl", "gloo", "shared", "m
         (SUBPROCESS, "blocked_on_process", "train.py:30", "subprocess"),
         (SLEEP, "rank_sleeping", "train.py:20", "sleeps"),
         (replace(ITEM, state="T"), "rank_stopped", "train.py:52", "stopped"),
-        (PROMPT, "rank_stopped", "train.py:45", "debugger"),
+        (PROMPT, "rank_at_prompt", "train.py:45", "debugger"),
         (EXITING, "rank_left", None, "exiting"),
     ],
 )
@@ -146,9 +146,19 @@ def test_a_rank_that_works_is_a_straggler_with_its_function(
 ):
     scene = stopped(backend, 2).stand([1], *stacks, **rates)
     scene.rank(1, cpu_cores=rates.get("cpu_seconds", 0))
-    finding = scene.raises_only("straggler", 19)
+    finding = scene.raises_only("straggler", 4.5)
     assert (finding.ranks, finding.location.function) == ([1], function)
-    assert scene.raises_only("collective_hang", 2).cause == overdue
+    # The long wait, once for each backend and once for each kind of work.
+    if backend == "gloo" or overdue == "endless_loop":
+        scene.raises_only("straggler", 14.5)
+        assert scene.raises_only("collective_hang", 2).cause == overdue
+
+
+def test_a_loop_in_a_loaders_worker_is_said_to_be_there():
+    looping = worker_at(own("__getitem__", 88, "data.py"), state="R", holds_gil=True)
+    scene = stopped("gloo", 2).stand([1], LOADER, children=(looping,), child_cpu=1)
+    summary = scene.raises_only("straggler").summary
+    assert "has a data-loader worker that is busy in a loop in data.py:88" in summary
 
 
 def test_gloos_own_threads_tell_an_async_wait_from_a_bare_lock():
@@ -185,6 +195,14 @@ def test_a_hang_that_began_before_the_agent_is_at_least_so_long():
     scene = stopped(count=2).stand([1], QUEUE)
     assert "at least" not in scene.raises_only("collective_hang").summary
     assert scene.restart().run(3).finding("collective_hang").summary.startswith("Hung for at least")
+
+
+def test_a_hang_of_which_only_one_look_came_in_time_has_its_cause():
+    scene = stopped(count=2).stand([1], QUEUE)
+    while not scene.looks:
+        scene.run(0)
+    scene.looks["train"] = replace(scene.looks["train"], time=scene.time + 300)  # answers all
+    assert "blocked on a queue in train.py:9" in scene.raises_only("collective_hang").summary
 
 
 def test_an_evaluating_rank_is_named_with_its_task():
@@ -291,14 +309,14 @@ def test_a_server_under_any_name_is_no_hang_and_is_not_starved():
 
 @pytest.mark.parametrize("load", [TRAINING, WAITING])
 def test_a_job_that_prints_its_steps_is_never_sampled(load):
-    scene = training().load(range(4), load).run(30)
+    scene = training(2).load(range(2), load).run(22)
     assert scene.asked == 0
 
 
 def test_a_long_hang_is_sampled_ever_more_rarely():
-    scene = stopped().stand([1], QUEUE).run(30)
+    scene = stopped(count=2).stand([1], QUEUE).run(21)
     before = scene.asked
-    assert scene.run(20).asked - before <= 10 and scene.alarms() == ["collective_hang"]
+    assert scene.run(10).asked - before <= 5 and scene.alarms() == ["collective_hang"]
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def _waits(job: Job, stack: ProcessStack, snapshot: Snapshot) -> bool:
         if any(w.pid == stack.pid and g.card.index in w.gpus for w in job.workers)
     ]
     states = {gpu.reading and Classifier().activity(gpu.card, gpu.reading) for gpu in gpus}
-    if signs.collective_call(stack):
+    if signs.collective_call(stack) or (stack.gloo_waits and not signs.awaits_python_lock(stack)):
         return True
     in_cuda = signs.runs_native_code(stack) and "spinning" in states
     return "computing" not in states and (signs.in_sync(stack) or in_cuda)
