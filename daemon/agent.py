@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from queue import Empty, SimpleQueue
+from threading import Event, Thread
 
 from gpuwhy import __version__
 from gpuwhy.daemon import systemd
@@ -25,6 +26,7 @@ from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
 
 _INHERITED_SOCKET = "GPUWHY_LISTEN_FD"
+_STOPPING_SECONDS = 1.8
 
 
 class Agent:
@@ -32,8 +34,11 @@ class Agent:
 
     def __init__(self, load: Callable[[], Config]) -> None:
         self._signals: SimpleQueue[int] = SimpleQueue()
+        self._stopping: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a handler
+        self._stopped = Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda received, _: self._signals.put(received))
+            signal.signal(number, self._receive)
+        Thread(target=self._exit_if_stuck, name="exit", daemon=True).start()
         self._load = load
         self.config = load()
         inherited = os.environ.pop(_INHERITED_SOCKET, None)
@@ -92,7 +97,19 @@ class Agent:
         if listener is not None:
             _start_afresh(listener)
         log.info("stopped")
+        self._stopped.set()
         return 0
+
+    def _receive(self, number: int, _: object) -> None:
+        self._signals.put(number)
+        if number != signal.SIGHUP:
+            self._stopping.put(None)
+
+    def _exit_if_stuck(self) -> None:
+        """On a dead mount, or a log that nobody reads. What is stored survives a sudden end."""
+        self._stopping.get()
+        if not self._stopped.wait(_STOPPING_SECONDS):
+            os._exit(0)
 
     def _sleep(self) -> bool:
         """Until the next poll is due, which after a reload is at once. Returns whether to go on."""

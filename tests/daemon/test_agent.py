@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -120,7 +121,8 @@ def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
         config.write_text(good)
 
         def restarted():
-            agent.get("/healthz")  # never refused, even across the restart
+            with suppress(ConnectionResetError):  # one that the old process had just accepted
+                agent.get("/healthz", 20)  # never refused: it waits for the new process
             return len(logged(node, "started")) == 2
 
         until("it starts afresh", restarted, 30)
@@ -137,6 +139,15 @@ def test_a_reload_to_a_shorter_interval_does_not_sit_out_the_longer_one():
         time.sleep(0.5)  # past the poll that the reload itself brings
         append(log, STALL.format(1))
         agent.expect("collective_stall")
+
+
+def test_sigterm_ends_an_agent_that_is_blocked_on_a_file():
+    with Node(V100, 1) as node:
+        os.mkfifo(config := node.dir / "blocked.yaml")
+        process = node.spawn([executable(), "run", "--config", config])
+        with config.open("w"):  # returns once the agent is reading
+            process.terminate()
+            assert process.wait(20) == 0
 
 
 def test_a_reload_applies_a_good_file_and_keeps_the_old_one_for_a_bad():

@@ -62,9 +62,9 @@ class Agent:
         except OSError:
             return False
 
-    def get(self, path):
+    def get(self, path, seconds=3):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=3) as reply:
+        with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=seconds) as reply:
             return reply.read().decode()
 
     def series(self, name, **labels):
