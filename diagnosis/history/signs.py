@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import takewhile
 
-from gpuwhy.model.stacks import Frame, ProcessStack
+from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
 
 _COLLECTIVES = re.compile(
     r"/torch/distributed/(distributed_c10d|_functional_collectives|rendezvous|elastic/utils/store)"
@@ -24,7 +24,7 @@ _SERVERS = re.compile(
     r"|/sglang/srt/managers/scheduler\.py$|/vllm/v1/(engine/core|executor/multiproc_executor)\.py$"
 )
 _TRAINERS = re.compile(
-    r"/torch/(optim|autograd|utils/data)/|/transformers/trainer\.py$|/(pytorch_)?lightning/.*/loops/"
+    r"/torch/(optim|autograd|utils/data|nn/parallel)/|/transformers/trainer\.py$|/(pytorch_)?lightning/.*/loops/"
     r"|/keras/.*/train\w*\.py$|/(optax|megatron)/|/deepspeed/runtime/"
 )
 _SAVERS = re.compile(r"/torch/(serialization\.py|distributed/checkpoint/)|/(safetensors|orbax)/")
@@ -71,14 +71,26 @@ def at_prompt(stack: ProcessStack) -> bool:
 
 
 def awaits_requests(stack: ProcessStack) -> bool:
-    """From a port, itself or through a thread that fills its queue; or from a person."""
-    takes_from_queue = any(frame.file.endswith("/queue.py") for frame in _callees(stack))
-    return (
-        stack.sleep == "accept"
-        or _any(_SERVERS, stack.frames)
-        or (stack.others_listen and takes_from_queue)
-        or (stack.sleep == "terminal" and not _any(_PROMPTS, _callees(stack)))
-    )
+    return stack.sleep == "accept" or _any(_SERVERS, stack.frames)
+
+
+def may_await_requests(stack: ProcessStack) -> bool:
+    """From a person, or from a thread that listens."""
+    if stack.sleep == "terminal":
+        return not _any(_PROMPTS, _callees(stack))
+    return stack.others_listen and in_queue(stack)
+
+
+def in_queue(stack: ProcessStack) -> bool:
+    return any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in _callees(stack))
+
+
+def line_in_child(stack: ProcessStack, child: ProcessStack | None) -> Frame | None:
+    """A tool's own code, or the text of `python -c`, says less than the line that started it."""
+    line = own_frame(child.frames) if child else None
+    if line and (line.file.startswith("<") or (line.package and not in_loader(stack))):
+        return None
+    return line
 
 
 def is_idle_actor(stack: ProcessStack) -> bool:
@@ -109,6 +121,10 @@ def is_multiprocessings(stack: ProcessStack) -> bool:
 
 def awaits_program(stack: ProcessStack) -> bool:
     return any(frame.file.endswith("/subprocess.py") for frame in _callees(stack))
+
+
+def in_multiprocessing(stack: ProcessStack) -> bool:
+    return any("/multiprocessing/" in frame.file for frame in _callees(stack))
 
 
 def awaits_pool(stack: ProcessStack) -> bool:

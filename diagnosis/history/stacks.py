@@ -52,3 +52,6 @@ class StackHistory:
         workers = [stack for stack in answer.processes if stack.pid == stack.worker]
         self.seen_training |= any(map(signs.trains, workers))
         self.seen_serving |= any(map(signs.awaits_requests, workers))
+        # A barrier is how a trainer's ranks wait for the first to set up, or to log in.
+        if all(signs.collective_call(stack) != "barrier" for stack in workers):
+            self.seen_serving |= any(map(signs.may_await_requests, workers))

@@ -20,7 +20,7 @@ def through_child(stack: ProcessStack) -> str:
 
 def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[str, str]:
     """The cause, and words that follow the rank's name. `child` is the process that it awaits."""
-    if child and (own_frame(child.frames) or child.state in ("T", "t", "D")):
+    if child and (signs.line_in_child(stack, child) or child.state in ("T", "t", "D")):
         cause, phrase = blockage(child)
         if cause == "rank_stuck" and child.sleep == "lock":
             cause, phrase = "blocked_on_lock", "is blocked on a lock"
@@ -42,7 +42,7 @@ def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[st
     if signs.in_loader(stack):
         return "blocked_in_loader", "waits for its data loader"
     if signs.awaits_python_lock(stack) and not signs.awaits_child(stack):
-        queue = any(frame.file.endswith("/queue.py") for frame in stack.frames[:3])
+        queue = signs.in_queue(stack)
         what = f"the lock of {stack.file}" if stack.file else "a queue" if queue else "a lock"
         return "blocked_on_lock", f"is blocked on {what}"
     if signs.awaits_child(stack) or stack.sleep == "pipe":
@@ -53,7 +53,7 @@ def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[st
                 "blocked_on_process",
                 f"waits for a subprocess, {child.program or 'python'} (PID {child.pid}),",
             )
-        if stack.sleep == "lock":
+        if stack.sleep == "lock" or signs.in_queue(stack):
             return (
                 "blocked_on_lock",
                 "is blocked on a lock or queue that it shares with a subprocess",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.rules.blockages import thread_evidence
 from gpuwhy.diagnosis.rules.standing import Standing
-from gpuwhy.model.stacks import Frame, ProcessStack, StackGroup, own_frame
+from gpuwhy.model.stacks import Frame, ProcessStack, StackGroup
 from gpuwhy.text import agreeing, named
 
 MAX_GROUPS = 8
@@ -45,7 +45,7 @@ def stack_groups(awaited: Sequence[Standing], others: Sequence[Standing]) -> tup
         for ranks, waiting in ((awaited, False), (others, True))
         for rank in ranks
         for stack in (rank.child, rank.stack)
-        if stack and (stack is rank.stack or own_frame(stack.frames))
+        if stack and (stack is rank.stack or rank.line_in_child)
     ]
     return grouped(members)[:MAX_GROUPS]
 

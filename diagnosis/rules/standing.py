@@ -48,7 +48,11 @@ class Standing:
 
     @property
     def location(self) -> Frame | None:
-        return (self.child and own_frame(self.child.frames)) or own_frame(self.frames)
+        return self.line_in_child or own_frame(self.frames)
+
+    @property
+    def line_in_child(self) -> Frame | None:
+        return signs.line_in_child(self.stack, self.child) if self.stack else None
 
     @property
     def stopped(self) -> bool:
@@ -111,7 +115,7 @@ def _standing_still(
     seen = replace(seen, child=(_still(child) or child)[-1][1] if child else None)
     if _moves(samples) or (child and _moves(child)):
         busy = _busy(seen, child or samples)
-        if not child or not own_frame(child[-1][1].frames):
+        if not seen.line_in_child:
             return busy
         return replace(busy, phrase=f"{through_child(stack)} {busy.phrase}")
     if any(map(_transfers, children)):  # a script's commands come and go, and a copy may fork
@@ -177,7 +181,7 @@ def _awaited_child(stack: ProcessStack, children: Sequence[Samples]) -> Samples:
     own = [s for child, s in lasts if any(frame.package is None for frame in child.frames)]
     if signs.in_loader(stack) or signs.awaits_pool(stack):
         own += [s for child, s in lasts if own_frame(child.frames) or child.state in ("T", "t")]
-    else:
+    elif not signs.in_multiprocessing(stack):
         own = own or [s for child, s in lasts if not signs.is_multiprocessings(child)][-1:]
     return max(own, key=lambda samples: len(_still(samples)), default=[])
 

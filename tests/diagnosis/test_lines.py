@@ -191,6 +191,11 @@ def test_a_first_rank_that_awaits_a_person_or_a_request_hangs_only_a_trainer(fir
     assert scene.run(5).alarms() == (["collective_hang"] if steps else [])
 
 
+def test_a_prompt_while_the_others_are_at_a_barrier_is_a_hang():
+    scene = stopped("gloo", 2, steps=None).stand([0], at(own("main", 30), sleep="terminal"))
+    assert scene.stand([1], calling("barrier", 31)).raises_only("collective_hang").ranks == [0]
+
+
 def test_a_hang_that_began_before_the_agent_is_at_least_so_long():
     scene = stopped(count=2).stand([1], QUEUE)
     assert "at least" not in scene.raises_only("collective_hang").summary

@@ -60,6 +60,14 @@ def program():
     subprocess.run(["cat"], stdin=os.pipe()[0], check=False)  # <- program
 
 
+def python_command():
+    subprocess.call([sys.executable, "-c", "import time; time.sleep(600)"])  # <- python_command
+
+
+def shared_queue():
+    multiprocessing.Queue().get()  # <- shared_queue
+
+
 def python_child():
     resource_tracker.ensure_running()
     child = multiprocessing.get_context("fork").Process(target=in_child)

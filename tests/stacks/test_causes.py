@@ -35,6 +35,8 @@ def found(agent, code, **fields):
         ("python_child", "blocked_on_lock", "job", "subprocess"),
         ("loader_beside_a_monitor", "blocked_on_lock", "job", "data-loader worker"),
         ("joins", "blocked_on_socket", "job", "a thread"),
+        ("python_command", "blocked_on_process", "job", "python (PID"),
+        ("shared_queue", "blocked_on_lock", "job", "queue"),
         ("sleeps", "rank_sleeping", "job", "sleeps"),
         ("stopped", "rank_stopped", "unknown", "stopped"),
         ("leaves", "rank_left", "job", "exiting"),
