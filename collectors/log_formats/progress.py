@@ -104,7 +104,9 @@ _TRAINING = re.compile(
 )
 _STEP_LABEL = re.compile(r"(?:step|iter|iteration)s?\W*$")
 _LETTERS = re.compile(r"[a-z]{2}")
-_LAUNCHER_TAG = re.compile(r"^\S+ std(?:out|err) [pf] |\[[^\[\]]*\](?:<std...>)?|\([\w.]* ?pid=[^()]*\)")
+_LAUNCHER_TAG = re.compile(
+    r"^\S+ std(?:out|err) [pf] |\[[^\[\]]*\](?:<std...>)?|\([\w.]* ?pid=[^()]*\)"
+)
 _SCALES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _CURSOR_UP = "\x1b[A"  # ends each frame of a bar that is drawn inside another
 

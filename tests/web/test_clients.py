@@ -48,7 +48,7 @@ def test_an_unfinished_handshake_has_a_deadline(serve, certificates, monkeypatch
     monkeypatch.setattr(connection, "REQUEST_SECONDS", 0.2)
     site = serve(tls_server_config=certificates.server)
     stuck = site.socket(said)
-    until("it is dropped", lambda: is_closed(stuck) and site.refused["timeout"] == 1)
+    until("it is dropped", lambda: is_closed(stuck))
 
 
 def test_a_client_that_never_reads_is_dropped(site, monkeypatch):

@@ -104,8 +104,9 @@ def _examine(address: Address) -> Examination:
 
 
 def _get(address: Address, path: str) -> bytes:
-    status, body = client.get(address, path, False, 2 * PATIENCE_SECONDS, MAX_BYTES)
-    if status == 400:  # what an agent with TLS says to plain HTTP
+    try:
+        status, body = client.get(address, path, False, 2 * PATIENCE_SECONDS, MAX_BYTES)
+    except ConnectionResetError:  # what an agent with TLS does to plain HTTP
         status, body = client.get(address, path, True, 2 * PATIENCE_SECONDS, MAX_BYTES)
     if status in (401, 403):
         raise Unusable("it needs credentials")

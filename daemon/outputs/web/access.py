@@ -68,7 +68,7 @@ class Access:
 
     async def _refusal(self, request: web.Request) -> web.Response | None:
         tls, users = self.config().tls, self.config().users
-        if tls and not request.secure:
+        if tls and not request.secure:  # TLS was turned on a moment ago
             return self.refuse("tls", 400, "this port speaks HTTPS")
         if request.method not in ("GET", "HEAD"):
             return self.refuse("bad_request", 405, "it only reads", Allow="GET, HEAD")

@@ -1,8 +1,6 @@
-"""Hands an accepted socket to aiohttp, under the TLS settings of the moment."""
+"""The limits on a connection that aiohttp has no setting for."""
 
 import asyncio
-import socket
-import ssl
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
@@ -10,9 +8,8 @@ from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.web.access import MAX_REQUEST_BYTES, Access
 
-REQUEST_SECONDS = 10.0  # for each of the first byte, the handshake and the first request
+REQUEST_SECONDS = 10.0  # for each of the TLS handshake and the first request
 IDLE_SECONDS = 330.0  # Prometheus keeps a connection for five minutes
-_TLS_HANDSHAKE = b"\x16"
 
 
 class Connection(web.RequestHandler):
@@ -66,39 +63,3 @@ class Connection(web.RequestHandler):
 async def through_connection(request: web.Request, handler: Handler) -> web.StreamResponse:
     assert isinstance(request.protocol, Connection)
     return await request.protocol.answer(request, handler)
-
-
-async def connect(sock: socket.socket, server: web.Server, access: Access) -> None:
-    loop, tls = asyncio.get_running_loop(), access.config().tls
-    try:
-        # Plain HTTP on a TLS port is let through, to be told so.
-        context = tls.context if tls and await _first_byte(sock) == _TLS_HANDSHAKE else None
-        await loop.connect_accepted_socket(
-            lambda: Connection(server, access),
-            sock,
-            ssl=context,
-            ssl_handshake_timeout=REQUEST_SECONDS if context else None,
-        )
-    except ssl.SSLCertVerificationError:
-        access.refused["client_certificate"] += 1
-    except ssl.SSLError:
-        access.refused["tls"] += 1
-    except (asyncio.TimeoutError, ConnectionAbortedError):
-        access.refused["timeout"] += 1
-    except OSError:  # the client has gone
-        pass
-
-
-async def _first_byte(sock: socket.socket) -> bytes:
-    """Leaves it unread. Closes the socket if none comes."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sock, readable.set)
-    try:
-        try:
-            await asyncio.wait_for(readable.wait(), REQUEST_SECONDS)
-        finally:
-            loop.remove_reader(sock)
-        return sock.recv(1, socket.MSG_PEEK)
-    except BaseException:
-        sock.close()
-        raise

@@ -6,7 +6,7 @@ import socket
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.errors import UserError
 
-_BACKLOG = 1024
+BACKLOG = 1024
 _HINTS = {
     errno.EADDRINUSE: "; is gpuwhy running already? --listen picks another port",
     errno.EADDRNOTAVAIL: "; no interface of this machine has that address",
@@ -41,4 +41,4 @@ def _bound(address: Address) -> socket.socket:
     else:
         family, place = socket.AF_INET, ("0.0.0.0", address.port)
     both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
-    return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+    return socket.create_server(place, family=family, backlog=BACKLOG, dualstack_ipv6=both)

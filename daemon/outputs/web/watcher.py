@@ -1,6 +1,7 @@
 """Keeps the web configuration up with its files, so that a renewed certificate needs no signal."""
 
 import threading
+from collections.abc import Callable
 
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.errors import UserError
@@ -12,9 +13,9 @@ LOOK_SECONDS = 1.0
 class Watcher:
     """It has its own thread, so that a file on a dead mount can't hold up a scrape."""
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, on_change: Callable[[], None]) -> None:
         self.config = load_web_config(path)
-        self._path = path
+        self._path, self._on_change = path, on_change
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -42,5 +43,6 @@ class Watcher:
         if lost := self.config.guards - config.guards:
             return f"it turns off {' and '.join(sorted(lost))}; reload the agent if that is meant"
         self.config = config
+        self._on_change()
         log.info("web configuration reloaded")
         return ""
