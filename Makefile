@@ -5,7 +5,7 @@ DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate tools stack bench soak fuzz wheel \
-	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm
+	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -33,6 +33,7 @@ stack: $(READY) tools
 bench: $(DEV_READY)
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.scan
+	$(BIN)/python -m benchmarks.report
 
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak
@@ -58,7 +59,7 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
-test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
+test-systemd test-image test-helm test-compose test-slurm test-kills: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
 
 $(READY): pyproject.toml

@@ -12,6 +12,7 @@ from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.collectors.stacks.collector import StackCollector
 from gpuwhy.daemon.live import CollectorRow
+from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.publisher import OutputRow
@@ -34,5 +35,6 @@ COLLECTORS = (
 OUTPUTS = (
     OutputRow("log", LogOutput),
     OutputRow("recorder", RecorderOutput),
+    OutputRow("incidents", IncidentOutput),
 )
 # fmt: on

@@ -14,7 +14,7 @@
 # The time between polls.
 #interval: 1s
 
-# Open findings, log positions and recordings. The service may write only to this folder.
+# Open findings, log positions, past incidents and recordings. The service may write only to this folder.
 #state_dir: /var/lib/gpuwhy
 
 #logs:
@@ -50,6 +50,11 @@
 #recordings:
   # The most that recordings take up together. 0 saves none.
   #max_bytes: 64MiB
+
+#history:
+  # How long ended incidents and jobs are kept for `gpuwhy report`, and the most room they take.
+  #keep: 90d
+  #max_bytes: 256MiB
 
 #dcgm:
   # Also serve dcgm-exporter's DCGM_FI_* series. Leave it off beside a running dcgm-exporter.

@@ -11,6 +11,7 @@ from gpuwhy.diagnosis.open_faults import OpenFaults
 from gpuwhy.diagnosis.rules.first_failure import is_undecided
 from gpuwhy.diagnosis.rules.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.stall import awaits_first_look
+from gpuwhy.diagnosis.timing import timed
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
@@ -75,6 +76,8 @@ class Engine:
         if due:
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
             self._ledger.review_restored(lambda old: _still_holds(view, old, warming_up))
+            if not warming_up:
+                self._ledger.confirm_restored(now)
             raised, cleared = self._ledger.update(
                 now, snapshot.wall_time, self._judge(view), ended, LINGER * window
             )
@@ -127,7 +130,7 @@ class Engine:
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
         findings = [one for one in said if isinstance(one, Finding)]
         return [
-            with_step_time(view, one) if _explains_a_slowdown(one) else one
+            timed(view, with_step_time(view, one) if _explains_a_slowdown(one) else one)
             for one in join_link_echoes(view, findings, faults)
         ]
 

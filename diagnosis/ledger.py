@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import Deaths
+from gpuwhy.diagnosis.timing import continued
 from gpuwhy.model.findings import MAX_ACTIVE, SEVERITIES, Finding, FindingKey
 
 RECENT_KEPT = 50
@@ -96,6 +97,12 @@ class Ledger:
         for entry in self._entries.values():
             entry.restored = entry.restored and still_holds(entry.finding)
 
+    def confirm_restored(self, now: float) -> None:
+        """Past the warm-up, one that stays does so because its trouble is seen to go on."""
+        for entry in self._entries.values():
+            if entry.restored and entry.finding.ends_at is None:
+                entry.finding = replace(entry.finding, last_seen_at=now)
+
     def active(self, now: float) -> tuple[Finding, ...]:
         """Worst first."""
         aged = [replace(e.finding, age_seconds=now - e.raised_at) for e in self._entries.values()]
@@ -152,6 +159,7 @@ class Ledger:
             self._entries[said.key] = _Entry(said, now, now, now)
             return said
         entry.seen_at, old = now, entry.finding
+        old = entry.finding = replace(old, last_seen_at=continued(said, old).last_seen_at)
         milder = _gravity(said) < _gravity(old)
         if entry.restored and (milder or set(said.culprits) < set(old.culprits)):
             # The rule has seen too little to know better, but has heard of the fault again.
@@ -160,5 +168,5 @@ class Ledger:
         if now - entry.confirmed_at < linger and _says_less(said, old):
             return None
         entry.restored = False
-        entry.finding, entry.confirmed_at = replace(said, id=old.id, since=old.since), now
+        entry.finding, entry.confirmed_at = continued(said, old), now
         return entry.finding if _gravity(said) > _gravity(old) else None

@@ -74,6 +74,14 @@ class Recordings:
 
 
 @dataclass(frozen=True)
+class History:
+    """The `history` section: the caps on the store of incidents and jobs."""
+
+    keep: float = 90 * 86400.0  # seconds
+    max_bytes: int = 256 * 2**20
+
+
+@dataclass(frozen=True)
 class Config:
     """The whole configuration, checked."""
 
@@ -87,6 +95,7 @@ class Config:
     diagnosis: Settings = field(default_factory=Settings)
     stacks: Stacks = field(default_factory=Stacks)
     recordings: Recordings = field(default_factory=Recordings)
+    history: History = field(default_factory=History)
     dcgm: Dcgm = field(default_factory=Dcgm)
 
     @property
@@ -187,6 +196,7 @@ _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
     ),
     "stacks": (Stacks, {"enabled": values.switch}),
     "recordings": (Recordings, {"max_bytes": values.size}),
+    "history": (History, {"keep": values.duration(1, 36500 * 86400), "max_bytes": values.size}),
     "dcgm": (
         Dcgm,
         {"enabled": values.switch, "host_label": values.one_of("label", ("Hostname", "hostname"))},

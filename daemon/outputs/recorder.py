@@ -87,10 +87,20 @@ class RecorderOutput:
             self._logged = path
 
 
+def recording_at(state: State, wall_time: float) -> str | None:
+    """The file that was begun for a finding raised then, or was open at the time."""
+    first, last = _stamp(wall_time - FULL_HISTORY * state.settings.window), _stamp(wall_time)
+    files = (state.config.state_dir / FOLDER).glob(_OUR_FILES)
+    return max((str(f) for f in files if first <= f.name[: len(last)] <= last), default=None)
+
+
+def _stamp(wall_time: float) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(wall_time))
+
+
 def _begin(folder: Path, code: str, state: State) -> _OpenRecording:
-    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(state.snapshot.wall_time))
     return _OpenRecording(
-        folder / f"{stamp}-{code}{_SUFFIX}",
+        folder / f"{_stamp(state.snapshot.wall_time)}-{code}{_SUFFIX}",
         state.settings,
         list(state.history),
         [state.snapshot.time + after * state.settings.window for after in SAVED_AFTER],

@@ -30,6 +30,8 @@ class Verdict:
     evidence: tuple[str, ...]
     job_id: str | None = None  # by default, the job that is on it now
     advice: str = ""
+    seen_in: Sequence[Sample] = ()  # the readings that show the trouble, oldest first
+    lost_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class View:
             job = self.tracks.get(job_id)
             culprits = culprits_on(indexes, job)
             evidence = [f"GPU {v.gpu.index}: {line}" for v in worst for line in v.evidence]
+            seen = [sample.time for v in worst for sample in (*v.seen_in[:1], *v.seen_in[-1:])]
             yield Finding(
                 code,
                 first.severity,
@@ -118,6 +121,9 @@ class View:
                 affected_gpus=job.job.gpus if job and job.running else tuple(indexes),
                 advice=f"{first.advice} {self.renumbering(first.gpu)}".strip(),
                 variant=variant,
+                lost_share=max(verdict.lost_share for verdict in worst),
+                began_at=min(seen, default=None),
+                last_seen_at=max(seen, default=None),
                 uuids=tuple(verdict.gpu.card.uuid for verdict in worst),
             )
 

@@ -50,6 +50,7 @@ def first_exit(view: View, job: JobTrack) -> Finding | None:
         suspect_ranks=tuple(suspects),
         affected_gpus=job.job.gpus if job.running and not went_on else (),
         lost_share=1.0,
+        began_at=start,
         ends_at=ends_at,
     )
 

@@ -65,6 +65,7 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
         location=awaited[0].location if awaited else None,
         stacks=stack_groups(awaited, waiters),
         lost_share=1.0,
+        began_at=view.now - held.seconds,
     )
 
 

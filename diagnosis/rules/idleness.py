@@ -57,6 +57,7 @@ def job_idle(
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in workers),
             lost_share=1.0,
+            began_at=job.last_gpu_use,
         )
 
 
@@ -117,6 +118,7 @@ def leftover_process(
             culprits,
             affected_gpus=job.job.gpus,
             pids=pids,
+            began_at=view.now - span,
         )
 
 
@@ -156,6 +158,7 @@ def _starved(job: JobTrack, use: float, samples: list[list[Sample]], span: float
         "slow_input",
         job.job.job_id,
         lost_share=1 - use,
+        began_at=job.last_seen - span,
         affected_gpus=job.job.gpus,
         pids=tuple(worker.pid for worker in workers),
     )

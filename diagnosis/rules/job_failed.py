@@ -63,6 +63,7 @@ def _finding(view: View, journal: Journal, job: JobTrack | None, failure: Failur
         affected_gpus=job.job.gpus if job and job.running else (),
         pids=tuple(living) if job and job.running else (),
         lost_share=1.0,
+        began_at=failure.clue.first,
         variant=journal.file,
         location=failure.location,
         ends_at=max(journal.clues.last, failure.clue.last) + AFTERMATH * view.window,

@@ -24,7 +24,11 @@ def loss_diverged(
             continue
         for finding in divergence_findings(latest.divergence, reports):
             yield replace(
-                finding, job_id=job.job.job_id, affected_gpus=job.job.gpus, lost_share=1.0
+                finding,
+                job_id=job.job.job_id,
+                affected_gpus=job.job.gpus,
+                lost_share=1.0,
+                began_at=since,
             )
 
 

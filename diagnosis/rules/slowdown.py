@@ -30,6 +30,7 @@ def job_slowdown(view: View) -> Iterator[Finding]:
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in job.job.workers),
             lost_share=1 - slowdown.before / slowdown.now,
+            began_at=slowdown.since,
         )
         yield _explained(finding, job, profile(view, job))
 

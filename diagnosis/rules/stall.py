@@ -96,6 +96,7 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
     evidence += [*(seen.evidence if seen else ()), *fitting.values()]
     if job:
         evidence.append(_cost(view, journal, stall, job))
+    resumed = job and job.running and waiters_compute(job, ranks, view.window / 6)
     return Finding(
         "collective_stall",
         "warning" if patient and (working or starting) else "critical",
@@ -111,6 +112,8 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
         affected_gpus=job.job.gpus if job and job.running else (),
         pids=tuple(worker.pid for worker in local) if job and job.running else (),
         lost_share=1.0,
+        began_at=stall.began - stall.waited_before,
+        last_seen_at=stall.last if resumed else None,
         location=seen.location if seen else _last_known_line(journal, ranks),
         stacks=seen.stacks if seen else (),
         variant=journal.file,

@@ -67,7 +67,7 @@ def straggler(
             or _overworked(view, job, samples, effort_ratio, shared_effort_ratio)
         )
         if lag:
-            finding = _finding(job, lag)
+            finding = replace(_finding(job, lag), began_at=view.now - waiting_share * span)
             on_host = lag.cause in ("rank_working", "uneven_work")
             yield with_hotspot(finding, profile(view, job), lag.workers) if on_host else finding
 
@@ -100,7 +100,9 @@ def _held_by_work(view: View, job: JobTrack, held: Holdup, span: float) -> Itera
     if intruders := _intruders(view, job, _computed_on(view, job, workers, span)):
         lag = lag._replace(cause="shared_gpu", evidence=evidence + intruders)
     stacks = stack_groups(held.awaited, held.waiters)
-    yield replace(_finding(job, lag), location=first.location, stacks=stacks)
+    yield replace(
+        _finding(job, lag), location=first.location, stacks=stacks, began_at=view.now - held.seconds
+    )
 
 
 def _computed_on(

@@ -82,6 +82,7 @@ def _finding(view: View, job: JobTrack, process: Standing, seconds: float) -> Fi
         location=process.location,
         stacks=stack_groups([process], []),
         lost_share=1.0,
+        began_at=view.now - seconds,
     )
 
 

@@ -42,6 +42,8 @@ def thermal_throttle(
         if max(throttled, counted if len(loaded) == len(samples) else 0) < throttled_share:
             return None
         slowed = hot or loaded
+        # The counters go on showing a spell for a while after its last reading.
+        seen = hot or [s for s in gpu.samples.since(0) if s.loaded and _is_hot(gpu.card, s)]
         clock, cause = clock_of(slowed), _where_the_heat_is(gpu, slowed)
         usual, source = _usual_clock(view, gpu, slowed, own_readings=bool(hot))
         loss = 1 - clock / usual if clock is not None and usual else None
@@ -54,11 +56,15 @@ def thermal_throttle(
         weight = max(len(slowed) / len(loaded), counted)
         if loss is not None and (loss < clock_loss_ratio or loss * weight < overall_loss_ratio):
             summary = "is at the thermal limit, at little cost in speed"
-            return Verdict(gpu, "info", cause, summary, tuple(evidence))
+            return Verdict(gpu, "info", cause, summary, tuple(evidence), seen_in=seen)
         summary = "is throttled by heat" + (
             "" if loss is None else f", losing {loss:.0%} of clock speed"
         )
-        return Verdict(gpu, "critical", cause, summary, tuple(evidence))
+        meanwhile = sum(slowed[0].time <= sample.time <= slowed[-1].time for sample in samples)
+        lost = (loss or 0) * len(slowed) / meanwhile
+        return Verdict(
+            gpu, "critical", cause, summary, tuple(evidence), seen_in=seen, lost_share=lost
+        )
 
     return view.findings("thermal_throttle", map(judge, view.gpus))
 
@@ -85,7 +91,7 @@ def power_brake(
             f"SM clock {megahertz(clock)} of {megahertz(most)}",
             _temperatures(gpu.card, braked[-1].reading),
         )
-        return Verdict(gpu, "critical", cause, f"is held back by {what}", evidence)
+        return Verdict(gpu, "critical", cause, f"is held back by {what}", evidence, seen_in=braked)
 
     return view.findings("power_brake", map(judge, view.gpus))
 

@@ -73,6 +73,7 @@ def nvlink_unused(
                 cause or "other_backend",
                 job.job.job_id,
                 affected_gpus=job.job.gpus,
+                began_at=view.now - windows * view.window,
             )
 
 
@@ -103,6 +104,7 @@ def communication_bound(
         cause, path, reason = _path(view, job, list(samples), over_nvlink=nvlink > pcie)
         memory = mean(reading.memory_utilization for _, reading in pairs) or 0
         power = mean(power_ratio(card, reading) for card, reading in pairs) or 0
+        exchanges = [s.time for own in samples.values() for s in own if s.activity == "exchanging"]
         waiting = found and commonest_wait(found)
         traffic = f"PCIe carries {byte_rate(pcie)} a GPU{_pcie_links(list(samples))}"
         evidence = (
@@ -123,6 +125,8 @@ def communication_bound(
             location=waiting.location if waiting else None,
             stacks=groups(found, waiting) if found and waiting else (),
             lost_share=min(shares),
+            began_at=min(exchanges, default=None),
+            last_seen_at=max(exchanges, default=None),
         )
 
 

@@ -43,6 +43,18 @@ def ask_status(address: Address, patience: float) -> Json | None:
     return _ask(address, _checked_status, patience)
 
 
+def ask_json(address: Address, path: str) -> Json | None:
+    """The answer of a route that names its host."""
+
+    def get(address: Address) -> Json:
+        answer: Json = json.loads(_get(address, path))
+        if answer["hostname"] != os.uname().nodename:
+            raise Unusable("it has another host name than this machine")
+        return answer
+
+    return _ask(address, get, PATIENCE_SECONDS)
+
+
 def _ask(address: Address, get: Callable[[Address], Answer], patience: float) -> Answer | None:
     try:
         # A name lookup, or a server that drips, is out of reach of any socket timeout.

@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.report import finding_json, hostname, report
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.history import history_json
+from gpuwhy.daemon.outputs.web.incidents import StoreRoutes
 from gpuwhy.daemon.outputs.web.pages import page
 from gpuwhy.daemon.recording import encode_recording
 
@@ -47,6 +48,7 @@ class WebOutput:
             web.get("/api/v1/status", self._json(_status)),
             web.get("/api/v1/history", self._json(history_json)),
             web.get("/api/v1/recording", self._recording),
+            *StoreRoutes(lambda: self._state).table,
             web.get("/{page:(?s:.*)}", self._page),
         ]
 

@@ -53,6 +53,9 @@ class Finding:
     age_seconds: float = 0.0  # by the monotonic clock
     until: float | None = None  # Unix time, once cleared
     ends_at: float | None = None  # monotonic: when a logged fault ends if no more is heard of it
+    # Monotonic: the trouble's own start, and its last sign so far. `since` and `until` are later.
+    began_at: float | None = field(default=None, compare=False)
+    last_seen_at: float | None = field(default=None, compare=False)
     uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
     signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
 

@@ -1,0 +1,69 @@
+"""How long `gpuwhy report` takes on 100,000 incidents, start-up included. The bar is 1 s."""
+
+import json
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+
+INCIDENTS, JOBS, DAYS, BAR_SECONDS = 100_000, 20_000, 90, 1.0
+SAMPLE = Path(__file__).parents[1] / "tests/data/incidents-version-1.sqlite"
+
+
+def fill(path: Path) -> None:
+    with store.opened(SAMPLE) as database:
+        (incident, job) = (
+            json.loads(database.execute(f"SELECT document FROM {table}").fetchone()[0])
+            for table in ("incidents", "jobs")
+        )
+    chance, start, span = random.Random(1), time.time() - DAYS * 86400, DAYS * 86400
+
+    def common(number: int) -> dict[str, object]:
+        since = start + span * number / INCIDENTS
+        owner = number * JOBS // INCIDENTS
+        times = {"since": since, "last_seen": since + 60, "until": since + 60}
+        return times | {"job_id": f"slurm-{owner}-0a1b", "user": f"user{owner % 40}"}
+
+    def one(number: int) -> dict[str, object]:
+        code, gpu = chance.choice(list(FINDINGS)), chance.randrange(8)
+        cause = chance.choice(FINDINGS[code].causes)
+        own = {"id": f"{chance.getrandbits(48):x}", "code": code, "cause_code": cause}
+        own |= {"blame": CAUSES[cause].blame}
+        return {**incident, **common(number), **own, "gpu_uuids": {f"GPU-{gpu:036}": gpu}}
+
+    store.create(path)
+    with store.opened(path) as database:
+        jobs = (job | common(number) for number in range(0, INCIDENTS, INCIDENTS // JOBS))
+        store.save(database, map(one, range(INCIDENTS)), jobs)
+
+
+def main() -> int:
+    slowest = 0.0
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))  # it does not listen, so the store is read
+        path, config = Path(folder, store.FILE), Path(folder, "config.yaml")
+        config.write_text(f"state_dir: {folder}\nlisten: 127.0.0.1:{nobody.getsockname()[1]}\n")
+        fill(path)
+        started = time.perf_counter()
+        count = queries.node_report(path, 0)["incident_count"]
+        seconds = time.perf_counter() - started
+        print(f"{count} incidents, {path.stat().st_size >> 20} MiB; the queries: {seconds:.2f} s")
+        for words in (["--since", "91d"], ["--since", "91d", "--json"], ["12345"], ["last"]):
+            command, runs = [sys.executable, "-m", "gpuwhy", "report", "--config", str(config)], []
+            for _ in range(5):
+                started = time.perf_counter()
+                subprocess.run([*command, *words], stdout=subprocess.DEVNULL, check=True)
+                runs.append(time.perf_counter() - started)
+            print(f"report {' '.join(words)}: {(median := sorted(runs)[2]):.2f} s")
+            slowest = max(slowest, median)
+    return int(slowest > BAR_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,95 @@
+"""A finding as it is kept: with its true start and end, its owner, and what it cost."""
+
+import math
+from pathlib import Path
+
+from gpuwhy.daemon.outputs.report import Json, finding_json
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.model.findings import SEVERITIES, Finding
+
+
+def _wall_time(state: State, monotonic: float | None, otherwise: float) -> float:
+    now = state.snapshot
+    return otherwise if monotonic is None else now.wall_time - (now.time - monotonic)
+
+
+def incident_json(state: State, finding: Finding, earlier: Json | None = None) -> Json:
+    """`earlier` is the same incident as it last was. It is told as it was at its worst."""
+    told = finding_json(finding)
+    seen = _wall_time(state, finding.last_seen_at, finding.until or state.snapshot.wall_time)
+    if earlier is None:
+        incident: Json = told | {
+            "since": _wall_time(state, finding.began_at, finding.since),
+            "raised": finding.since,
+            "interrupted": False,
+            "user": "",
+            "job_name": "",
+            "gpu_uuids": {},
+            "lost_gpu_hours": 0.0,
+            "recording": None,
+        }
+    elif _is_fading(finding, seen, earlier):
+        incident = dict(earlier)
+    else:
+        incident = earlier | told | {"since": earlier["since"]}
+    incident["last_seen"] = max(seen, incident["since"])
+    incident["until"] = None if finding.until is None else incident["last_seen"]
+    for status in state.diagnosis.jobs:
+        if status.job.job_id == finding.job_id:
+            incident |= {"user": status.job.user, "job_name": status.job.name}
+    cards = (gpu.card for gpu in state.snapshot.gpus)
+    incident["gpu_uuids"] = incident["gpu_uuids"] | {
+        card.uuid: card.index
+        for card in cards
+        if (card.uuid in finding.uuids if finding.uuids else card.index in finding.gpus)
+    }
+    return incident
+
+
+def _is_fading(finding: Finding, seen: float, earlier: Json) -> bool:
+    if finding.code == "job_failed":  # later lines explain a death better, or excuse it
+        return False
+    worse_by = SEVERITIES.index(earlier["severity"]) - SEVERITIES.index(finding.severity)
+    past = seen < earlier["last_seen"] + 0.01 and finding.ends_at is None and not finding.signs
+    return worse_by < 0 or (worse_by == 0 and past)
+
+
+def interrupted(record: Json) -> Json:
+    """An incident or a job that was open when the agent stopped, and over when it came back."""
+    return record | {"until": record["last_seen"], "interrupted": True}
+
+
+class LostTime:
+    """Charges each second of a GPU to one incident at most, so that the sums can be trusted."""
+
+    def __init__(self) -> None:
+        self._charged_until: dict[int, float] = {}  # by GPU
+
+    def charge(self, state: State, finding: Finding, start: float, end: float) -> float:
+        """The GPU-hours that it lost in this span. Ask for the costliest finding first."""
+        shares = dict.fromkeys(finding.affected_gpus, finding.lost_share)
+        if finding.lasts and finding.severity == "critical":  # broken, and awaiting repair
+            shares |= dict.fromkeys(set(finding.gpus) - _computing(state), 1.0)
+        seconds = 0.0
+        for gpu, share in shares.items():
+            begin = max(start, self._charged_until.get(gpu, -math.inf))
+            if share > 0 and end > begin:
+                seconds += share * (end - begin)
+                self._charged_until[gpu] = end
+        return seconds / 3600
+
+
+def _computing(state: State) -> set[int]:
+    return {
+        gpu
+        for status in state.diagnosis.jobs
+        for worker in status.job.workers
+        if status.states.get(worker.pid) == "computing"
+        for gpu in worker.gpus
+    }
+
+
+def still_on_disk(incident: Json) -> Json:
+    """Recordings have a cap of their own, and go sooner."""
+    path = incident["recording"]
+    return incident if path and Path(path).exists() else incident | {"recording": None}

@@ -1,0 +1,153 @@
+"""The output that keeps the store up to date."""
+
+import math
+import sqlite3
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+from gpuwhy.daemon.outputs.incidents import store
+from gpuwhy.daemon.outputs.incidents.incident import LostTime, incident_json, interrupted
+from gpuwhy.daemon.outputs.incidents.job import follow_job, is_same_run, new_job
+from gpuwhy.daemon.outputs.protocol import OutputError
+from gpuwhy.daemon.outputs.recorder import recording_at
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.log import log
+from gpuwhy.model.settings import AFTERMATH
+
+REFRESH = 2  # windows between writes while nothing begins or ends
+MAX_UNSAVED = 1000  # incidents, and as many jobs, wait in memory for a full disk
+
+
+class IncidentOutput:
+    """Writes at once when an incident or a job begins or ends, and else every few windows."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None  # once what it held open has been taken over
+        self._incidents: dict[str, Json] = {}  # open, by id
+        self._jobs: dict[str, Json] = {}  # running, by job_id
+        self._unsaved_incidents: dict[object, Json] = {}  # ended
+        self._unsaved_jobs: dict[object, Json] = {}
+        self._critical_since: dict[str, float] = {}  # of those with no recording yet
+        self._lost_time = LostTime()
+        self._latest: State | None = None
+        self._news = False
+        self._due = self._retry = self._set_aside_until = -math.inf
+        self._problem = self._set_aside = ""
+
+    def publish(self, state: State) -> None:
+        last, self._latest = self._latest, state
+        now, diagnosis = state.snapshot.time, state.diagnosis
+        path = state.config.state_dir / store.FILE
+        if path != self._path and now >= self._retry:
+            self._attempt(state, path, self._take_over)
+        # The engine makes these anew only when it has judged, which is not at every poll.
+        old = last and last.diagnosis
+        same = old and old.jobs is diagnosis.jobs and old.findings is diagnosis.findings
+        if not same or self._jobs.keys() - {status.job.job_id for status in diagnosis.jobs}:
+            self._follow_jobs(state)
+        if not same or diagnosis.cleared or len(self._incidents) != len(diagnosis.findings):
+            self._follow_findings(state)
+        if path == self._path and now >= self._retry and (self._news or now >= self._due):
+            self._attempt(state, path, self._write)
+        if problem := self._problem or (self._set_aside if now < self._set_aside_until else ""):
+            raise OutputError(problem)
+
+    def close(self) -> None:
+        if self._latest and self._path:
+            self._attempt(self._latest, self._path, self._write)
+
+    def _follow_findings(self, state: State) -> None:
+        active = sorted(state.diagnosis.findings, key=lambda finding: -finding.lost_share)
+        before, self._incidents = self._incidents, {}
+        for finding in (*state.diagnosis.cleared, *active):
+            earlier = before.pop(finding.id, None)
+            incident = incident_json(state, finding, earlier)
+            span = earlier["last_seen"] if earlier else incident["since"], incident["last_seen"]
+            incident["lost_gpu_hours"] += self._lost_time.charge(state, finding, *span)
+            worse = earlier is None or earlier["severity"] != incident["severity"]
+            if worse and incident["severity"] == "critical":
+                self._critical_since[finding.id] = state.snapshot.wall_time
+            ended = finding.until is not None
+            (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
+            self._news |= worse or ended
+        for name, incident in before.items():
+            self._unsaved_incidents[name], self._news = interrupted(incident), True
+
+    def _follow_jobs(self, state: State) -> None:
+        before, self._jobs = self._jobs, {}
+        for status in state.diagnosis.jobs:
+            job_id = status.job.job_id
+            if job_id in before and is_same_run(before[job_id], status):
+                record = before.pop(job_id)
+            elif status.running:
+                record, self._news = new_job(state, status), True
+            else:
+                continue
+            follow_job(record, state, status)
+            if status.running:
+                self._jobs[job_id] = record
+            else:
+                self._unsaved_jobs[job_id, record["since"]], self._news = record, True
+        for job_id, record in before.items():
+            if state.diagnosis.warming_up and job_id not in self._jobs:
+                self._jobs[job_id] = record  # the driver may not have listed it yet
+            else:
+                self._unsaved_jobs[job_id, record["since"]] = interrupted(record)
+                self._news = True
+
+    def _take_over(self, state: State, path: Path, database: sqlite3.Connection) -> None:
+        """What was open goes on if the diagnosis still has it, and else ends when last seen."""
+        store.check(database)
+        for table, key, known, unsaved in (
+            ("incidents", "id", self._incidents, self._unsaved_incidents),
+            ("jobs", "job_id", self._jobs, self._unsaved_jobs),
+        ):
+            for record in store.left_open(database, table):
+                if record[key] in unsaved:
+                    continue
+                if record[key] in known:  # it could not be read at the start
+                    known[record[key]]["since"] = record["since"]
+                else:
+                    known[record[key]] = record
+        self._path, self._news = path, True
+
+    def _write(self, state: State, path: Path, database: sqlite3.Connection) -> None:
+        incidents = [*self._unsaved_incidents.values(), *self._incidents.values()]
+        for incident in incidents:
+            if raised := self._critical_since.pop(incident["id"], None):
+                incident["recording"] = recording_at(state, raised)
+                if not incident["recording"] and not incident["until"]:  # not on the disk yet
+                    self._critical_since[incident["id"]] = raised
+        history = state.config.history
+        store.save(database, incidents, [*self._unsaved_jobs.values(), *self._jobs.values()])
+        store.prune(database, state.snapshot.wall_time - history.keep, history.max_bytes)
+        database.commit()
+        self._unsaved_incidents, self._unsaved_jobs, self._news = {}, {}, False
+        idle = not (self._incidents or self._jobs)
+        self._due = state.snapshot.time + (3600 if idle else REFRESH * state.settings.window)
+
+    def _attempt(
+        self, state: State, path: Path, work: Callable[[State, Path, sqlite3.Connection], None]
+    ) -> None:
+        now, window = state.snapshot.time, state.settings.window
+        try:
+            try:
+                store.create(path)
+                with store.opened(path) as database:
+                    work(state, path, database)
+            except store.Unusable as error:
+                self._set_aside = (
+                    f"{path} {error}, and was set aside as {store.set_aside(path).name}"
+                )
+                self._set_aside_until, self._news = now + AFTERMATH * window, True
+                log.warning("history starts afresh", problem=self._set_aside)
+            self._problem = ""
+        except (OSError, sqlite3.OperationalError) as error:
+            cause = getattr(error, "strerror", None) or error
+            self._problem = f"can't write {path}: {cause}; incidents wait in memory"
+            self._retry = now + window / 2
+            for unsaved in (self._unsaved_incidents, self._unsaved_jobs):
+                for oldest in list(islice(unsaved, max(len(unsaved) - MAX_UNSAVED, 0))):
+                    del unsaved[oldest]

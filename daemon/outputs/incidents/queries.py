@@ -1,0 +1,144 @@
+"""What the API and `gpuwhy report` ask of the store."""
+
+import json
+import math
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpuwhy.daemon.outputs.incidents import store
+from gpuwhy.daemon.outputs.incidents.incident import still_on_disk
+from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
+from gpuwhy.daemon.outputs.report import Json
+
+MAX_ROWS = 1000  # in a list. Sums cover all rows
+LAST = "last"  # in place of a job's id
+_MAX_LIST_BYTES = 2 << 20
+_LISTED_JOBS = 100
+_REPEATED = 2  # faults, for a GPU to count as one that keeps failing
+# An incident that began before the period is charged for the part that lies in it.
+_LOST_IN_PERIOD = (
+    "lost_gpu_hours * CASE WHEN since >= :since THEN 1"
+    " ELSE (last_seen - :since) / (last_seen - since) END"
+)
+
+
+def incidents(path: Path, since: float = 0, before: float = math.inf) -> list[Json]:
+    """Those that lasted past `since` and began before `before`, newest first."""
+    if not path.exists():
+        return []
+    with store.opened(path) as database:
+        return _incidents(database, since, before)
+
+
+def node_report(path: Path, since: float) -> Json:
+    with store.opened(path) as database:
+        groups = database.execute(
+            f"SELECT code, cause, blame, user, count(*), total({_LOST_IN_PERIOD}) FROM incidents"
+            " INDEXED BY incidents_by_cause WHERE last_seen >= :since GROUP BY 1, 2, 3, 4",
+            {"since": since},
+        ).fetchall()
+        job_count, gpu_hours = database.execute(
+            f"SELECT count(*), total({_LOST_IN_PERIOD.replace('lost_', '')}) FROM jobs"
+            " WHERE last_seen >= :since",
+            {"since": since},
+        ).fetchone()
+        jobs = database.execute(
+            "SELECT document FROM jobs WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
+            (since, _LISTED_JOBS),
+        )
+        return {
+            "since": since,
+            "incident_count": sum(group[4] for group in groups),
+            "job_count": job_count,
+            "gpu_hours": gpu_hours,
+            "lost_gpu_hours": sum(group[5] for group in groups),
+            "by_cause": _summed(groups, {"code": 0, "cause_code": 1, "blame": 2}),
+            "by_blame": _summed(groups, {"blame": 2}),
+            "by_user": _summed(groups, {"user": 3}),
+            "failing_gpus": _failing_gpus(database, since),
+            "jobs": [with_verdict(job, _of_job(database, job)) for job in _documents(jobs)],
+            "incidents": _incidents(database, since, math.inf),
+        }
+
+
+def job_report(path: Path, name: str, user: str = "") -> Json:
+    """No `jobs` if there is none of that name. The last one is `user`'s, if they have had one."""
+    with store.opened(path) as database:
+        if name == LAST:
+            query = "SELECT document FROM jobs WHERE ? IN (user, '') ORDER BY since DESC LIMIT 1"
+            jobs = _documents(database.execute(query, (user,)))
+            jobs = jobs or _documents(database.execute(query, ("",)))
+        elif re.fullmatch(r"(slurm-)?\d+", name):  # each of its steps is a job here
+            query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
+            steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
+            jobs = _documents(database.execute(query, (steps, _LISTED_JOBS)))
+        else:
+            query = "SELECT document FROM jobs WHERE job_id = ? ORDER BY since DESC LIMIT 1"
+            jobs = _documents(database.execute(query, (name,)))
+        own = [_of_job(database, job) for job in jobs]
+    found = sorted((one for each in own for one in each), key=lambda one: -one["since"])
+    return {
+        "jobs": list(map(with_verdict, jobs, own)),
+        "incidents": [still_on_disk(one) for one in found[:MAX_ROWS]],
+    }
+
+
+def _incidents(database: sqlite3.Connection, since: float, before: float) -> list[Json]:
+    rows = database.execute(
+        "SELECT document FROM incidents WHERE last_seen >= ? AND since < ?"
+        " ORDER BY since DESC LIMIT ?",
+        (since, before, MAX_ROWS),
+    )
+    return [still_on_disk(one) for one in _documents(rows)]
+
+
+def _of_job(database: sqlite3.Connection, job: Json) -> list[Json]:
+    """Those of this run: an id comes again when a job is launched again the same way."""
+    rows = database.execute(
+        "SELECT document FROM incidents WHERE job_id = :job_id AND last_seen >= :since - 0.01 AND"
+        " NOT EXISTS (SELECT 1 FROM jobs WHERE job_id = :job_id AND jobs.since > :since"
+        f" AND jobs.since <= incidents.since) ORDER BY since DESC LIMIT {MAX_ROWS}",
+        job,
+    )
+    return _documents(rows)
+
+
+def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
+    documents, size = [], 0
+    for (text,) in rows:
+        documents.append(json.loads(text))
+        if (size := size + len(text)) > _MAX_LIST_BYTES:
+            break
+    return documents
+
+
+def _summed(groups: list[Any], columns: dict[str, int]) -> list[Json]:
+    """The costliest first."""
+    sums: dict[tuple[str, ...], Json] = {}
+    for group in groups:
+        names = {name: group[column] for name, column in columns.items()}
+        row = sums.setdefault(tuple(names.values()), names | {"incidents": 0, "lost_gpu_hours": 0})
+        row["incidents"] += group[4]
+        row["lost_gpu_hours"] += group[5]
+    return sorted(sums.values(), key=lambda row: (-row["lost_gpu_hours"], -row["incidents"]))
+
+
+def _failing_gpus(database: sqlite3.Connection, since: float) -> list[Json]:
+    rows = database.execute(
+        "SELECT faulty_gpus, code, count(*), max(last_seen) FROM incidents"
+        " INDEXED BY incidents_by_gpu WHERE faulty_gpus IS NOT NULL AND last_seen >= ?"
+        " GROUP BY 1, 2 ORDER BY 4",
+        (since,),
+    )
+    gpus: dict[str, Json] = {}
+    for named, code, count, last_seen in rows:
+        for uuid, index in json.loads(named).items():
+            gpu = gpus.setdefault(uuid, {"uuid": uuid, "incidents": 0, "codes": Counter()})
+            gpu.update(gpu=index, last_seen=last_seen, incidents=gpu["incidents"] + count)
+            gpu["codes"][code] += count
+    repeated = (gpu for gpu in gpus.values() if gpu["incidents"] >= _REPEATED)
+    return sorted(repeated, key=lambda gpu: -gpu["incidents"])

@@ -1,0 +1,115 @@
+"""What a job's record and incidents come to: how it ended, and the one thing to change."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from signal import SIGINT
+
+from gpuwhy.daemon.outputs.incidents.job import joined
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.model.findings import SEVERITIES
+from gpuwhy.text import named
+
+_ENDS_A_JOB = ("job_failed", "job_error", "xid_error", "gpu_lost", "collective_stall")
+_HOLDS_A_JOB = ("collective_hang", "job_stuck")
+_JUST_BEFORE_SECONDS = 60
+_WORTH_SAYING = 0.3  # of the ranks' time, spent on something other than computing
+_SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
+_NOT_COMPUTING = {
+    "waiting": (
+        "Its ranks spent {:.0%} of their time waiting for one another, or exchanging data.",
+        "Give each rank more work between exchanges (a larger batch, or gradient accumulation), "
+        "and the same amount as the others.",
+    ),
+    "host_busy": (
+        "Its GPUs waited for the CPU {:.0%} of the time.",
+        "Move the preparation of data into more loader workers, or do it once beforehand.",
+    ),
+    "idle": (
+        "It held its GPUs without using them {:.0%} of the time.",
+        "Do what needs no GPU, such as downloads, in a job of its own.",
+    ),
+}
+
+
+def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
+    """`incidents` are the job's, newest first."""
+    last = _last_trouble(job, incidents)
+    outcome, ending = _outcome(job, last)
+    total = sum(job["rank_seconds"].values())
+    shares = {name: seconds / total for name, seconds in job["rank_seconds"].items()}
+    whole = reduce(joined, job["periods"]) if job["periods"] else {}
+    worst = last if outcome == "failed" and last else _costliest(incidents)
+    judged = whole.get("seconds", 0) >= _SHORTEST_JUDGED_SECONDS
+    return job | {
+        "outcome": outcome,
+        "ending": ending,
+        "utilization": whole.get("utilization"),
+        "rank_time": shares,
+        "lost_gpu_hours": sum(incident["lost_gpu_hours"] for incident in incidents),
+        "incident_ids": [incident["id"] for incident in incidents],
+        "advice": _advice(worst, shares if judged else {}),
+    }
+
+
+def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
+    """The incident that the job did not outlive."""
+    if job["until"] is None:
+        return None
+    near = min(_JUST_BEFORE_SECONDS, (job["until"] - job["since"]) / 2)
+    fatal = [
+        incident
+        for incident in incidents
+        if incident["code"] in (*_ENDS_A_JOB, *_HOLDS_A_JOB)
+        and incident["last_seen"] >= job["until"] - near
+        and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
+             or incident["code"] in _HOLDS_A_JOB)
+    ]  # fmt: skip
+    # Someone who ends a hung job has not caused its end.
+    return min(fatal, key=lambda one: one["severity"] == "info", default=None)
+
+
+def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
+    """One word for programs, and a sentence."""
+    if job["until"] is None:
+        return "running", "It was running when last seen"
+    statuses = [one["status"] for one in job["exits"]]
+    if (whole := job.get("exit_status")) is not None:  # `gpuwhy watch` knows the command's own
+        statuses = [whole]
+    all_well = set(statuses) == {0} and len(statuses) >= len(job["pids"])
+    if whole == 0 or (all_well and not (last and last["code"] == "job_failed")):
+        return "finished", "It finished, with exit code 0"
+    if last:
+        return "cancelled" if last["severity"] == "info" else "failed", last["summary"]
+    if status := next(filter(None, statuses), None):
+        if status in (-SIGINT, 128 + SIGINT):
+            return "cancelled", "It was interrupted"
+        ranks = [e["rank"] for e in job["exits"] if e["status"] == status and e["rank"] is not None]
+        who = named("Rank", ranks) if ranks else "It"
+        how = f"exited with code {status}" if status > 0 else f"died of {signal_name(-status)}"
+        return "failed", f"{who} {how}"
+    if job["interrupted"]:
+        return "unknown", "It ended while gpuwhy was not looking, as in a reboot"
+    return "ended", "It ended with no error seen; its exit code could not be read"
+
+
+def _costliest(incidents: Sequence[Json]) -> Json | None:
+    """The latest of the cause that lost most; where none lost any, the gravest."""
+    real = [incident for incident in incidents if incident["severity"] != "info"]
+    lost: Counter[str] = Counter()
+    for incident in real:
+        lost[incident["cause_code"]] += incident["lost_gpu_hours"]
+    return min(
+        real, key=lambda i: (-lost[i["cause_code"]], SEVERITIES.index(i["severity"])), default=None
+    )
+
+
+def _advice(worst: Json | None, shares: dict[str, float]) -> Json | None:
+    if worst:
+        return {"problem": worst["summary"], "change": worst["remedy"], "incident_id": worst["id"]}
+    name = max(_NOT_COMPUTING, key=lambda name: shares.get(name, 0))
+    if shares.get(name, 0) < _WORTH_SAYING:
+        return None
+    problem, change = _NOT_COMPUTING[name]
+    return {"problem": problem.format(shares[name]), "change": change, "incident_id": None}

@@ -1,0 +1,95 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+from pathlib import Path
+
+import pytest
+
+from gpuwhy.daemon.cli import main
+from gpuwhy.daemon.outputs.incidents import store
+from tests.incidents.support import HOT
+from tests.incidents.test_store import VERSION_1
+from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
+
+EPILOG = Path(__file__).parents[2] / "deploy/examples/slurm-report-epilog.py"
+
+
+@pytest.fixture
+def report(tmp_path, capsys):
+    shutil.copy(VERSION_1, tmp_path / store.FILE)
+    config = tmp_path / "config.yaml"
+    config.write_text(f"state_dir: {tmp_path}\nlisten: 127.0.0.1:{free_port()}\n")
+
+    def run(*words):
+        status = main(["report", "--config", str(config), *words])
+        return status, " ".join("".join(capsys.readouterr()).split())
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["4211", "slurm-4211-0a1b", "last"])
+def test_a_jobs_story(report, name):
+    status, text = report(name)
+    assert status == 0
+    for words in ("run by ada", "FAILED. Hung for", "1.0 s", "no step", "GPU-hours lost. Blame:"):
+        assert words in text
+    assert "py-spy dump" in text.partition("Most worth changing")[2]
+
+
+def test_the_nodes_story(report):
+    assert "Incidents: 0" in report()[1]
+    text = report("--since", "36000d")[1]
+    assert "Lost, by user" in text and "collective_hang" in text and "slurm-4211-0a1b ada" in text
+
+
+def test_what_cannot_be_told_gets_its_cause(report, tmp_path):
+    assert report("421") == (2, "gpuwhy: no job 421 is on record; `gpuwhy report` lists the latest")
+    assert "--since" in report("--since", "soon")[1]
+    (tmp_path / store.FILE).write_text("no database" * 99)
+    assert report() == (2, f"gpuwhy: {tmp_path / store.FILE} is corrupt")
+
+
+def test_the_agent_tells_what_its_store_does_after_a_kill():
+    with Node(RTX4090, 2) as node:
+        node.job([0, 1], launcher="srun", SLURM_JOB_ID="77")
+        node.load([0, 1], TRAINING)
+        agent = node.agent(interval="100ms", window="1s")
+        node.load([1], HOT)
+        name = agent.expect("thermal_throttle")["id"]
+
+        def told():
+            command = [executable(), "report", "77", "--json", "--config", node.dir / "config.yaml"]
+            return json.loads(subprocess.check_output(command))
+
+        def served():
+            return json.loads(agent.get("/api/v1/incidents"))["incidents"][0]
+
+        assert Path(until("its recording", lambda: served()["recording"])).exists()
+        with pytest.raises(urllib.error.HTTPError, match="422"):
+            agent.get("/api/v1/incidents?since=nan")
+        live = told()
+        agent.process.send_signal(signal.SIGKILL)
+        agent.process.wait()
+        stored = told()
+        assert (live["source"], stored["source"]) == ("agent", str(node.dir / "state" / store.FILE))
+        assert [r["incidents"][0]["id"] for r in (live, stored)] == [name, name]
+
+
+def test_the_epilog_writes_beside_the_output_and_never_fails(report, tmp_path):
+    wrapper = tmp_path / "gpuwhy"
+    wrapper.write_text(f'#!/bin/sh\nexec {executable()} "$@" --config {tmp_path}/config.yaml\n')
+    wrapper.chmod(0o755)
+    env = {
+        "GPUWHY": str(wrapper),
+        "SLURMD_NODENAME": "n1",
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_STDOUT": str(tmp_path / "run.out"),
+    }
+    for job in ("5", "4211"):
+        assert not list(tmp_path.glob("run.out*"))
+        subprocess.run([sys.executable, EPILOG], env=env | {"SLURM_JOB_ID": job}, check=True)
+    assert "FAILED. Hung for" in (tmp_path / "run.out.n1.gpuwhy.txt").read_text()
