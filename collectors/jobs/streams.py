@@ -30,7 +30,7 @@ _TERMINAL_MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 # They copy a terminal to a file, even when a shell runs in it.
 _RECORDERS = frozenset(
     {"conmon", "expect", "mpiexec", "mpirun", "orted", "orterun", "prted", "prterun", "screen"}
-    | {"script", "slurmstepd", "sudo", "tclsh", "tclsh8.6", "unbuffer"}
+    | {"gpuwhy", "script", "slurmstepd", "sudo", "tclsh", "tclsh8.6", "unbuffer"}
 )
 # They read the pipes of unrelated programs, and what they write is not those programs' output.
 _SERVERS = ("sshd", "systemd", "containerd", "dockerd", "tmux", "cron", "node", "code")

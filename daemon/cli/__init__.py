@@ -16,6 +16,7 @@ _COMMANDS = {
     "doctor": "check this machine and its jobs, and say what is wrong",
     "scan": "find the first fault and the culprit in a job's logs",
     "stacks": "show where each rank of a job stands now",
+    "watch": "run a job, diagnose it meanwhile, and report at its end",
     "report": "tell one job's story, or what this node's incidents cost",
     "demo": "start the agent on a simulated node",
     "replay": "diagnose a recording again",

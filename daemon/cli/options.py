@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import getpass
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -54,6 +55,13 @@ def agent_config(path: str | None) -> Config:
         # The service learns its folder from systemd, not from its configuration.
         return replace(config, state_dir=Path(SERVICE_STATE_DIR))
     return config
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
 
 
 def state_error(state_dir: Path, error: OSError) -> UserError:

@@ -1,7 +1,6 @@
 """`gpuwhy report`: one job's story, or what the node's incidents cost."""
 
 import argparse
-import getpass
 import json
 import os
 import sqlite3
@@ -11,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_json
-from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag
+from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, user_name
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.outputs.incidents import queries, store
@@ -38,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     reports = list(_reports(arguments, since, problems))
     if arguments.job:
         reports = [report for report in reports if report["jobs"]]
-        user = _user()
+        user = user_name()
         reports.sort(key=lambda r: (r["jobs"][0]["user"] != user, -r["jobs"][0]["since"]))
     if not reports or (problems and not arguments.job):
         nothing = "no job" if arguments.job == queries.LAST else f"no job {arguments.job}"
@@ -50,13 +49,6 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         print((job_text if arguments.job else node_text)(reports[0]))
     return 0
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return str(os.getuid())
 
 
 def _reports(arguments: argparse.Namespace, since: float, problems: list[str]) -> Iterator[Json]:
@@ -78,7 +70,7 @@ def _reports(arguments: argparse.Namespace, since: float, problems: list[str]) -
 
 
 def _from_agent(config: Config, job: str | None, since: float) -> Json | None:
-    query = {"job": job, "user": _user()} if job else {"since": str(since)}
+    query = {"job": job, "user": user_name()} if job else {"since": str(since)}
     report = ask_json(config.listen, f"/api/v1/report?{urlencode(query, errors='replace')}")
     return report and report | {"source": "agent"}
 
@@ -88,7 +80,9 @@ def _from_store(folder: Path, job: str | None, since: float, problems: list[str]
     try:
         path.open("rb").close()  # SQLite would not say why it can't
         job = job and job.encode(errors="replace").decode()
-        report = queries.job_report(path, job, _user()) if job else queries.node_report(path, since)
+        report = (
+            queries.job_report(path, job, user_name()) if job else queries.node_report(path, since)
+        )
     except FileNotFoundError:
         return None
     except OSError as error:
