@@ -44,7 +44,11 @@ class Deaths:
                 if death.severity != "info" and any(f.severity == "critical" for f in victims):
                     merged[death.key] = replace(death, severity="critical")
                 for victim in victims:
-                    del merged[victim.key]
+                    merged.pop(victim.key, None)
+            elif death.code == "job_error" and death.severity == "critical":
+                for stall in findings:
+                    if stall.code == "collective_stall" and _same_job(stall, death):
+                        merged.pop(stall.key, None)
         for fault in findings:
             if fault.job_id and fault.key in said and is_hardware_fault(fault):
                 deaths = [f for f in merged.values() if _same_job(f, fault) and by_hardware(f)]

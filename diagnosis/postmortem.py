@@ -23,6 +23,7 @@ def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple
     if fault := next(filter(is_hardware_fault, findings), None):
         findings[findings.index(fault)] = with_deaths(fault, list(filter(by_hardware, findings)))
         findings = [finding for finding in findings if not by_hardware(finding)]
+    findings = _with_own_xids(findings)
     codes = (_code_of(event) for event in owned if event.kind in ("stall", "error"))
     order = {code: at for at, code in enumerate(dict.fromkeys(["job_failed", *codes]))}
     # The Xid of a bad kernel says less than the job's own error, which has the rank and the line.
@@ -30,6 +31,23 @@ def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple
         key=lambda f: (f.severity == "info", f.cause == "xid_restart_job", order.get(f.code, 1))
     )
     return tuple(replace(finding, job_id="") for finding in findings)
+
+
+def unknown_error(last_line: str) -> Finding:
+    """For a log that gives no cause, and whose last word is an error."""
+    summary = f"The job probably failed: its log ends in an error: {last_line}"
+    evidence = ("gpuwhy does not know this error, and nothing follows it",)
+    return Finding("job_failed", "warning", summary, evidence, "unexplained_exit")
+
+
+def _with_own_xids(findings: list[Finding]) -> list[Finding]:
+    """The Xid of a bad kernel is evidence for the job's own CUDA error."""
+    error = next((f for f in findings if f.cause == "cuda_error"), None)
+    xids = [f for f in findings if f.cause == "xid_restart_job"]
+    if not error or not xids:
+        return findings
+    joined = replace(error, evidence=(*error.evidence, f"also: {xids[0].summary}"))
+    return [joined if f is error else f for f in findings if f not in xids]
 
 
 def _code_of(event: Event) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from gpuwhy.collectors.log_formats.masking import masked
 from gpuwhy.collectors.log_formats.prefixes import SIGNAL_WORDS, Who, signal_number
 from gpuwhy.collectors.log_formats.rules import RANK, Message, Rules, optional_int
 from gpuwhy.model.events import SIGNALS, STOP_SIGNALS, Event, Library
@@ -97,7 +98,22 @@ def _mpirun_signal(message: Message) -> Iterator[Event]:
 def _mpich(message: Message) -> Iterator[Event]:
     """It lists the ranks that it has killed just as the one that failed."""
     signal, code = message.match.groups()
-    return exited(message, -int(signal) if signal else int(code))
+    rank, message.context.exiting_rank = message.context.exiting_rank, None
+    # MPICH's "exit code" is the bare number of the signal, where there was one.
+    status = -int(signal or code) if signal or code in ("6", "7", "9", "11") else int(code)
+    return exited(message, status, Who(None if status == -SIGNALS["SIGKILL"] else rank))
+
+
+@rules.on(" RUNNING AT ", regex=rf"= {{3}}RANK ({RANK}) PID {PID} RUNNING AT ")
+def _intel_mpi_rank(message: Message) -> tuple[()]:
+    message.context.exiting_rank = int(message.match[1])
+    return ()
+
+
+@rules.on(".py: error: ", regex=r"(?<!\S)[\w-]{1,100}\.py: error: (.{1,1000})")
+def _argparse(message: Message) -> Iterator[Event]:
+    words = masked(message.match[1])
+    yield message.failure("python", "exception", fatal=True, exception="bad usage", message=words)
 
 
 @rules.on(

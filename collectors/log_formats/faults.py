@@ -30,6 +30,7 @@ _DETAILS = {
     "nccl_error": (("NVLink SHARP", "NVLS"),),
     "network_error": (
         ("NET/OFI", "EFA_or_libfabric"),
+        ("Libfabric EFA", "EFA_or_libfabric"),
         ("retry count exceeded on mlx5", "UCX_on_mlx5,_retry_count_exceeded"),
         ("ib_mlx5_log", "UCX_on_mlx5"),
         ("UCX ", "UCX"),
@@ -167,6 +168,11 @@ def _ucx(message: Message) -> Iterator[Event]:
 
 @rules.on("got completion w", regex=r"mlx5: [\w.-]{1,100}: got completion with error")
 def _mlx5_completion(message: Message) -> Iterator[Event]:
+    return fault(message, "nccl", "network_error")
+
+
+@rules.on("Libfabric EFA", regex=r"Libfabric EFA provider has encountered an internal error")
+def _efa_aborts(message: Message) -> Iterator[Event]:
     return fault(message, "nccl", "network_error")
 
 

@@ -44,6 +44,8 @@ _FAULTS: dict[EventCode, str] = {
     r"|corrupted comm object|Failed to malloc|peer mapping resources exhausted",
 }
 _FAULT = {code: re.compile(pattern, re.ASCII) for code, pattern in _FAULTS.items()}
+# Harmless by itself, but it explains the timeouts that follow.
+_PORT_ERROR = re.compile(r"Got async (?:error )?event ?: (?:port error|local catastrophic)")
 _EVERYTHING = re.compile(".*")
 
 
@@ -51,6 +53,8 @@ _EVERYTHING = re.compile(".*")
 def _warning(message: Message) -> Iterator[Event]:
     if code := _classify(message.match[1]):
         yield from fault(message, "nccl", code, rank=_rank(message))
+    elif _PORT_ERROR.search(message.match[1]):
+        yield message.failure("nccl", "complaint", "port_error", who=prefixes.Who())
 
 
 @rules.on("Last error:", regex=r"Last error:\s{0,8}$", trouble=False)

@@ -62,6 +62,16 @@ def _ray_worker(message: Message) -> Iterator[Event]:
 
 
 @rules.on(
+    "marked dead",
+    regex=r"address: ([\w.:-]{1,100}) .{0,160}marked dead because the detector has missed",
+)
+def _ray_node(message: Message) -> Iterator[Event]:
+    yield message.failure(
+        "launcher", "complaint", "node_failure", who=Who(), subject=message.match[1]
+    )
+
+
+@rules.on(
     "memory pressure", regex=r"\b[1-9]\d{0,5} Workers \(tasks / actors\) killed due to memory p"
 )
 def _ray_memory(message: Message) -> Iterator[Event]:

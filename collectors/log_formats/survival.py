@@ -15,6 +15,7 @@ _STEP = re.compile(r"(?i)(?:\b|_)(?:step|iter|iteration|it|epoch|batch|update)s?
 _LOSS = re.compile(r"(?i)loss\W{1,4}(\d[\d.]{0,12})")
 _BAR = re.compile(r"\| {0,8}(\d{1,12})/(\d{1,12}) \[")
 _SERVED = re.compile(r'"POST [^"]{1,200}" 200|Avg generation throughput: [1-9]|Decode batch')
+_SEARCHING = re.compile(r"Batch size \d{1,9} (?:failed|succeeded), trying|Finished batch size f")
 # A dead job's last words often hold its last step and loss.
 _SUMMARY = re.compile(r"wandb: |NCCL INFO|COMET |\b(?:srun|slurmstepd): ")
 _READ = 400
@@ -61,6 +62,7 @@ class Survival:
             self._read(text)
         # A batch script says that it has finished whatever became of its job.
         finished = self.needed == _CAUGHT and FINISHED.search(text)
+        finished = finished or (self.needed != _ENDED and _SEARCHING.search(text))
         if finished or len(self._progress) >= signs or self._lines >= lines:
             self.needed = None
         return self.needed is None

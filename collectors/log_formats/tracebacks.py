@@ -31,6 +31,7 @@ _NO_NEWS = ("StopIteration", "Empty")  # raised and caught in the ordinary cours
 
 # Where a traceback begins when nothing has caught the exception, and when it ends only a thread.
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap", "")
+_AS_A_WARNING = re.compile(r"\bW\d{4} [\d:. ]{8,40}\S{0,200}torch/_")  # torch.compile falls back
 _HARMLESS = ("_run_finalizers", "_serve")
 
 
@@ -47,6 +48,7 @@ def _heading(message: Message) -> tuple[()]:
         writer = writer.removesuffix("traceback:")
         state.next_rank = message.context.table_rank
     traceback = state.begin(writer, message.who)
+    traceback.harmless |= bool(_AS_A_WARNING.search(message.prefix))
     if message.match[1]:
         traceback.who = prefixes.Who(int(message.match[1]))
     return ()

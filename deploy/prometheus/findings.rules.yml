@@ -187,6 +187,9 @@ groups:
             {{- else if eq $labels.cause "gpu_fault" }}
             Likely cause: The GPU's memory or NVLink had an uncorrectable error, or the GPU was lost. It is not your code.
             Next step: Restart the job on another node. On this one, run `gpuwhy doctor`.
+            {{- else if eq $labels.cause "adapter_fault" }}
+            Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
+            Next step: Check the port (`ibstat`, `sudo mlxlink -d DEVICE`), its cable and its switch.
             {{- else if eq $labels.cause "nvswitch_setup" }}
             Likely cause: Fabric Manager or the NVSwitches are not in working order. It is not the job's code.
             Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
@@ -217,9 +220,6 @@ groups:
             {{- else if eq $labels.cause "hung_task" }}
             Likely cause: A process has waited in the kernel for minutes, and cannot be killed until that ends.
             Next step: Read its stack in `sudo dmesg -T`, under 'blocked for more than'.
-            {{- else if eq $labels.cause "adapter_fault" }}
-            Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
-            Next step: Check the port (`ibstat`, `sudo mlxlink -d DEVICE`), its cable and its switch.
             {{- else if eq $labels.cause "left_early" }}
             Likely cause: One rank ended without an error while the others still needed it. Usually it had fewer batches than they did, or left its loop alone.
             Next step: Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and decide on stopping early together.

@@ -35,6 +35,7 @@ REASONS = {
     "write_failed": ("write_failed", "could not write a checkpoint"),
     "io_error": ("storage_unavailable", "got an I/O error from a file system"),
     "gpu_fault": ("gpu_fault", "hit a hardware fault of the GPU, not a bug in the job's code"),
+    "port_error": ("adapter_fault", "timed out after an InfiniBand or RoCE port reported an error"),
     "nvls": ("nvswitch_setup", "could not set up NVLink SHARP (NVLS)"),
     "fabric": ("nvswitch_setup", "found the NVSwitch fabric not ready"),
     # Those of `job_error`.

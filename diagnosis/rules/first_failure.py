@@ -131,11 +131,14 @@ def _not_torn_down(own: Sequence[Clue], clues: Clues) -> list[Clue]:
     kept: list[Clue] = []
     ended: set[str] = set()  # the files in which a process had failed by then
     stopped = False
+    crashed = any(c.is_exit and c.reason in ("crashed", "aborted", "bus_error") for c in own)
     for clue in own:
         library, after_exit = clue.event.library, bool(clue.files & ended)
         if clue.reason == "killed":
             cleared_up = (library == "slurm" and stopped) or (library == "shell" and after_exit)
             cleared_up |= bool(clue.pids) and clue.pids <= forced
+            # Intel MPI lists by rank, so those that it killed may precede the one that crashed.
+            cleared_up |= crashed and library == "launcher" and not (clue.pids or clue.ranks)
         else:
             cleared_up = after_exit and clue.reason in STOPS and clue.reason not in _SCHEDULERS
         if not cleared_up:
@@ -198,24 +201,26 @@ def _cause_among(clues: Sequence[Clue], ranks: FailedRanks) -> Clue | None:
     kernel = having(*HOST_MEMORY, *_OUTAGES, *_HUNG_TASKS, "segfault")
     if found := hardware or first or having("node_failure"):
         return found[0]
-    if stops and not having(*HOST_MEMORY):
-        # A job that hung and was then ended has still hung.
-        return None if waits else stops[0]
     caught = [
         clue
         for clue in clues
         if clue.event.kind != "stall"
-        and clue.reason not in (*VICTIMS, *STOPS, *_CONNECTIONS, *_ENDINGS)
+        and clue.reason not in (*VICTIMS, *STOPS, *_CONNECTIONS, *_ENDINGS, "port_error")
         and (not timed_out or clue.reason == "out_of_memory" or clue.ranks - ranks.victims)
     ]
+    ports = having("port_error") if timed_out else []
+    if stops and not having(*HOST_MEMORY):
+        # A job that hung and was then ended has still hung, or failed of what made it hang.
+        return next(iter(caught + ports), None) if timed_out else None if waits else stops[0]
     if found := killed or kernel or sorted(caught, key=lambda clue: clue.reason == "in_thread"):
         return found[0]
     if found := having(*_CONNECTIONS):
         return found[0] if not timed_out or _comes_before(found[0], waits[0], clues) else None
     if timed_out:
-        return None
+        return ports[0] if ports else None
     unexplained = [c for c in having("wrapper", "aborted", "exited") if not ranks.only_victims(c)]
-    found = having("terminated") + unexplained + having("peer_closed", "timeout", "exited")
+    cut_off = [clue for clue in clues if clue.reason in ("peer_closed", "timeout")]
+    found = having("terminated") + unexplained + cut_off + having("exited")
     return found[0] if found and not (waits and found[0].reason == "terminated") else None
 
 

@@ -48,9 +48,14 @@ def job_error(view: View) -> Iterator[Finding]:
         where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
         raised = own.raised if own and first.code != "out_of_memory" else None
         where += f": {exception_of(raised)}" if raised else ""
+        # It takes the place of its victims' timeouts, and so their urgency too.
+        stall = journal.stall if own and first.code == "out_of_memory" else None
+        timed_out = bool(stall and stall.fatal and stall.after_fault)
+        if timed_out:
+            evidence.append("victims: the other ranks then timed out waiting")
         yield Finding(
             "job_error",
-            "warning",
+            "critical" if timed_out else "warning",
             capitalized(message_of(first) + where),
             tuple(evidence),
             _CAUSES.get(first.code, first.code),
@@ -76,7 +81,7 @@ RULES = (
         job_error,
         order=70,
         title="A job's log reports a fault",
-        severities=("warning",),
+        severities=("warning", "critical"),
         raised_when="Out of memory, or a CUDA, NCCL or network fault in a job's log. Stays for 10 "
         "windows.",
         quiet_when="Harmless warnings; the teardown after a timeout; an out-of-memory error "

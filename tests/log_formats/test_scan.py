@@ -171,3 +171,12 @@ def test_a_folder_is_one_job(run, tmp_path, layout):
     (finding,) = run(tmp_path, as_json=True)[1]["findings"]
     assert (finding["code"], finding["ranks"]) == ("job_failed", [2])
     assert finding["location"] == {"file": "/srv/train.py", "line": 9, "function": "<module>"}
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [("FATAL: the licence server refused us", 1), ("Mean Absolute Error: 0.3", 0)],
+)
+def test_an_unknown_error_at_the_end_is_no_all_clear(tmp_path, last, status):
+    (log := tmp_path / "job.log").write_text(f"step 1 loss 2.0\n{last}\n")
+    assert scan.main(argparse.Namespace(files=[str(log)], json=False, config=None)) == status

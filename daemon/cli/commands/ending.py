@@ -24,6 +24,8 @@ _EXIT_NOISE = re.compile(
     r"wandb: |resource_tracker|warnings\.warn\(|destroy_process_group|NOT been destroyed"
     r"|NCCL INFO|^[\s=*#-]*$"
 )
+_PLAIN_ERROR = re.compile(r"\b(?:FATAL|CRITICAL|ERROR)\b|(?i:\b(?:error|fatal): [a-z])|panicked at")
+_IN_TRACEBACK = re.compile(r'Traceback \(|File "')
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,10 @@ def _lines(tail: bytes) -> list[str]:
     lines = [line for record in records for line in unframer.unframe(record, 0)]
     texts = (own.text for line in (*lines, *unframer.flush()) for own in split_writers(line))
     return [text[:1000] for text in texts if text.strip()]
+
+
+def last_error(ending: Ending) -> str | None:
+    """The very last line, if it plainly is an error. A traceback there was judged harmless."""
+    if ending.ending != "unknown_error" or any(map(_IN_TRACEBACK.search, ending.last_lines)):
+        return None
+    return next(filter(_PLAIN_ERROR.search, ending.last_lines[-1:]), None)

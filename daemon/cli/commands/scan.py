@@ -14,12 +14,12 @@ from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
 from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, Ending, ending_of
+from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, Ending, ending_of, last_error
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.daemon.outputs.terminal import format_finding
-from gpuwhy.diagnosis.postmortem import diagnose_events
+from gpuwhy.diagnosis.postmortem import diagnose_events, unknown_error
 from gpuwhy.diagnosis.rules.loss import divergence_findings
 from gpuwhy.errors import UserError
 from gpuwhy.model.events import Event, UserPattern
@@ -72,6 +72,8 @@ def main(arguments: argparse.Namespace) -> int:
     events = kept.events()
     findings = diagnose_events(events, finished=any(e.ending == "finished" for e in endings))
     findings += tuple(diverged[:1])
+    if not findings and not any(ending.ending == "finished" for ending in endings):
+        findings = tuple(map(unknown_error, filter(None, map(last_error, endings))))[:1]
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
         ends = json.dumps([asdict(ending) for ending in endings], indent=1)
