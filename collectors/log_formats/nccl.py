@@ -54,7 +54,8 @@ def _warning(message: Message) -> Iterator[Event]:
     if code := _classify(message.match[1]):
         yield from fault(message, "nccl", code, rank=_rank(message))
     elif _PORT_ERROR.search(message.match[1]):
-        yield message.failure("nccl", "complaint", "port_error", who=prefixes.Who())
+        held = message.failure("nccl", "complaint", "port_error", who=prefixes.Who())
+        message.context.port_error = held
 
 
 @rules.on("Last error:", regex=r"Last error:\s{0,8}$", trouble=False)

@@ -14,7 +14,7 @@ from gpuwhy.collectors.log_formats.lines import LineCutter, line_end, line_start
 from gpuwhy.collectors.log_formats.prefixes import Line, split_writers
 from gpuwhy.collectors.log_formats.reader import Search, built_in_anchors, custom_rules, read_line
 from gpuwhy.collectors.log_formats.rules import Context, Rule
-from gpuwhy.collectors.log_formats.survival import Survival
+from gpuwhy.collectors.log_formats.survival import Survival, shows_progress
 from gpuwhy.collectors.log_formats.traceback_state import Tracebacks
 from gpuwhy.model.events import Event, UserPattern
 
@@ -135,6 +135,8 @@ class LogParser:
                     continue
                 frame = after_trouble and aftermath.is_frame(context, line)
                 found, trouble = read_line(context, line, self._custom)
+                if context.port_error and any(e.kind == "stall" and e.fatal for e in found):
+                    found, context.port_error = [context.port_error, *found], None
                 events += found
                 self._survival.note(found)
                 if trouble or frame:
@@ -142,6 +144,8 @@ class LogParser:
                     continue
                 if not (after_trouble and aftermath.is_echo(line)):
                     any_ordinary = True
+                if context.port_error and shows_progress(line.text[:400]):
+                    context.port_error = None
                 if not found and self._survival.went_on(line.text):
                     events.append(self._went_on())
         return any_trouble, any_ordinary and not any_trouble
@@ -159,5 +163,5 @@ class LogParser:
         context = self._context
         self._aftermath_ends = 0
         context.horovod = context.last_error_writer = None
-        context.exiting_rank = context.hung_task = None
+        context.exiting_rank = context.hung_task = context.port_error = None
         context.tracebacks = Tracebacks()

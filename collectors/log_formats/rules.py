@@ -52,6 +52,7 @@ class Context:
     tracebacks: Tracebacks = field(default_factory=Tracebacks)
     exiting_rank: int | None = None  # whose exit code is on the next line
     hung_task: Event | None = None  # whose stack is being printed
+    port_error: Event | None = None  # reported only if a timeout soon follows
     ports_never_up: dict[str, None] = field(default_factory=dict)
     outages: dict[str, str] = field(default_factory=dict)  # the incident, by what is out
     named_gpu: str = ""  # in the first of the driver's three lines about a lost GPU
