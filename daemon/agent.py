@@ -71,7 +71,11 @@ class Agent:
             )
             seconds = publisher.durations()
             state = replace(
-                state, config=self.config, positions=feed.positions, output_seconds=seconds
+                state,
+                config=self.config,
+                positions=feed.positions,
+                output_seconds=seconds,
+                output_counts=publisher.counts(),
             )
             publisher.publish(state)
             return state

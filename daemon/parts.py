@@ -14,12 +14,13 @@ from gpuwhy.collectors.stacks.collector import StackCollector
 from gpuwhy.daemon.live import CollectorRow
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.log import LogOutput
+from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.publisher import OutputRow
 
 # fmt: off
 COLLECTORS = (
-    CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested}),
+    CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested, "mutes": last.mutes}),
     # Without persistence mode, NVML takes seconds to wake each GPU.
     CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
     CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs), stale_jobs),
@@ -34,6 +35,7 @@ COLLECTORS = (
 # The agent adds the metrics and the web server, which the demo has too.
 OUTPUTS = (
     OutputRow("log", LogOutput),
+    OutputRow("notifications", NotificationOutput),
     OutputRow("recorder", RecorderOutput),
     OutputRow("incidents", IncidentOutput),
 )

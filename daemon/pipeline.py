@@ -15,8 +15,18 @@ from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding
+from gpuwhy.model.mutes import Mute, muted_until
 from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
+
+
+def _with_mutes(diagnosis: Diagnosis, mutes: Sequence[Mute]) -> Diagnosis:
+    def marked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(replace(one, muted_until=muted_until(one, mutes)) for one in findings)
+
+    if not mutes and not any(finding.muted_until for finding in diagnosis.findings):
+        return diagnosis
+    return replace(diagnosis, findings=marked(diagnosis.findings), raised=marked(diagnosis.raised))
 
 
 class Pipeline:
@@ -45,6 +55,7 @@ class Pipeline:
         except Exception as error:  # a bug in the diagnosis must not take the readings with it
             self._errors.append(error)
             self.diagnosis = replace(self.diagnosis, raised=(), cleared=())
+        self.diagnosis = _with_mutes(self.diagnosis, snapshot.mutes)
         self._remember(replace(snapshot, counters={}))
         if self._errors:  # a rule may fail only now and then
             until = snapshot.time + AFTERMATH * self._settings.window

@@ -97,6 +97,9 @@ class Publisher:
     def durations(self) -> dict[str, float]:
         return {slot.row.name: slot.runner.duration for slot in self._slots}
 
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {slot.row.name: dict(getattr(slot.output, "counts", {})) for slot in self._slots}
+
     def failures(self) -> list[CollectorStatus]:
         return [
             CollectorStatus(slot.row.fails_as or slot.row.name, False, problem)

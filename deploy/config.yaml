@@ -61,3 +61,7 @@
   #enabled: false
   # Recent releases of dcgm-exporter spell this label hostname.
   #host_label: Hostname
+
+# Where to send messages, such as [{url: "ntfys://ntfy.sh/TOPIC", severity: warning}].
+# docs/notifications.md has the keys, and `sudo gpuwhy notify --test` tries them.
+#notify: []

@@ -23,6 +23,8 @@ _COMMANDS = {
     "check-config": "check a configuration file",
     "install": "set up the systemd service, or remove it",
     "assets": "write out the dashboards, alert rules and configurations",
+    "notify": "send a test message to each destination",
+    "mute": "silence a known fault for a while",
     "clear": "end a hardware finding whose fault has been dealt with",
     "release": "make the agent let go of the GPUs for a while, for a reset or a driver upgrade",
 }

@@ -8,6 +8,7 @@ from typing import cast, get_args
 
 from gpuwhy.collectors.log_formats.custom import check_pattern
 from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.destinations import Destination, read_destinations
 from gpuwhy.daemon.config.values import Address, Reader
 from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -97,6 +98,7 @@ class Config:
     recordings: Recordings = field(default_factory=Recordings)
     history: History = field(default_factory=History)
     dcgm: Dcgm = field(default_factory=Dcgm)
+    notify: tuple[Destination, ...] = ()
 
     @property
     def window(self) -> float:
@@ -209,6 +211,7 @@ _CONFIG = _section(
         "web_config_file": values.path,
         "interval": values.duration(0.05, 600),
         "state_dir": lambda value: Path(values.path(value)),
+        "notify": read_destinations,
         **{name: _section(*section) for name, section in _SECTIONS.items()},
     },
 )

@@ -10,6 +10,6 @@ class OutputError(Exception):
 
 
 class Output(Protocol):
-    """Given every state in order, in a thread of its own. It may also have a `close()`."""
+    """Given every state in order, in a thread of its own. It may have `close()` and `counts`."""
 
     def publish(self, state: State) -> None: ...

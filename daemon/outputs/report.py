@@ -32,6 +32,7 @@ def finding_json(finding: Finding) -> Json:
         "remedy": remedy(finding),
         "since": finding.since or None,
         "until": finding.until,
+        "muted_until": finding.muted_until,
         "job_id": finding.job_id,
         "gpus": finding.gpus,
         "ranks": finding.ranks,

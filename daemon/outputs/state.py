@@ -28,3 +28,4 @@ class State:
     config: Config = field(default_factory=Config)
     positions: Mapping[str, Position] = field(default_factory=dict)  # by collector
     output_seconds: Mapping[str, float] = field(default_factory=dict)  # of each one's last call
+    output_counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)

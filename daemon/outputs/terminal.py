@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import Json, finding_json
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import Frame, own_frame
@@ -29,8 +30,9 @@ def format_finding_json(finding: Json, colour: bool) -> str:
         label = f"\033[{_COLOURS.get(severity, '1')}m{label}\033[0m"
     job = f"  job {finding['job_id']}" if finding["job_id"] else ""
     blame = f"  blame: {finding['blame']}" if finding["blame"] != "unknown" else ""
+    muted = f"  muted until {moment(end)}" if (end := finding.get("muted_until")) else ""
     lines = [
-        f"{label}  {printable(finding['code'] + job + blame)}",
+        f"{label}  {printable(finding['code'] + job + blame + muted)}",
         _wrapped("", finding["summary"]),
     ]
     lines += [_wrapped("- ", line) for line in finding["evidence"]]

@@ -12,6 +12,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.mutes import Mute
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
@@ -23,6 +24,7 @@ class SavedState:
     checkpoint: Checkpoint | None = None
     clear_requests: tuple[ClearRequest, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+    mutes: tuple[Mute, ...] = ()
 
     @classmethod
     def read(cls, config: Config) -> "SavedState":
@@ -30,7 +32,9 @@ class SavedState:
         pending = requests.clear_requests(config.state_dir)
         try:
             return cls(
-                peek_checkpoint(config.state_dir, config.window, config.host.procfs), pending
+                peek_checkpoint(config.state_dir, config.window, config.host.procfs),
+                pending,
+                mutes=requests.mutes(config.state_dir),
             )
         except OSError as error:
             reason = (
@@ -55,7 +59,12 @@ class SavedState:
         for snapshot in snapshots:
             unchecked = snapshot.unchecked + self.unchecked
             state = pipeline.step(
-                replace(snapshot, clear_requests=self.clear_requests, unchecked=unchecked)
+                replace(
+                    snapshot,
+                    clear_requests=self.clear_requests,
+                    mutes=self.mutes,
+                    unchecked=unchecked,
+                )
             )
         known = {finding.id for finding in self.faults}
         findings = tuple(

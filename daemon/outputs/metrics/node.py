@@ -163,6 +163,12 @@ AGENT: tuple[Metric[State], ...] = (
         ("collector", "limit"),
     ),
     Metric(
+        "notifications_total",
+        "Messages that were sent, tries that failed, and messages that were dropped unsent.",
+        lambda state: state.output_counts.get("notifications"),
+        ("outcome",),
+    ),
+    Metric(
         "output_duration_seconds",
         "How long the output took over the last poll.",
         lambda state: {name: round(took, 6) for name, took in state.output_seconds.items()},

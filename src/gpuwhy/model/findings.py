@@ -52,6 +52,7 @@ class Finding:
     since: float = 0.0  # Unix time
     age_seconds: float = 0.0  # by the monotonic clock
     until: float | None = None  # Unix time, once cleared
+    muted_until: float | None = None  # Unix time, while an operator has muted it
     ends_at: float | None = None  # monotonic: when a logged fault ends if no more is heard of it
     # Monotonic: the trouble's own start, and its last sign so far. `since` and `until` are later.
     began_at: float | None = field(default=None, compare=False)

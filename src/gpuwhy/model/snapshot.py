@@ -8,6 +8,7 @@ from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
+from gpuwhy.model.mutes import Mute
 from gpuwhy.model.network import Port
 from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.stacks import JobStacks
@@ -56,4 +57,5 @@ class Snapshot:
     job_files: tuple[JobFile, ...] = ()
     pressure: Mapping[str, Pressure] = field(default_factory=dict)  # by job_id
     release_requested: bool = False  # an operator wants NVML let go of
+    mutes: tuple[Mute, ...] = ()  # in force
     clear_requests: tuple[ClearRequest, ...] = ()

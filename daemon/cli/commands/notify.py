@@ -1,0 +1,45 @@
+"""`gpuwhy notify --test`: prove that each destination gets its messages."""
+
+import argparse
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, add_agent_config, agent_config
+from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications.delivery import Delivery
+from gpuwhy.daemon.outputs.notifications.outbox import Message
+from gpuwhy.daemon.outputs.notifications.output import MOST_AT_ONCE
+from gpuwhy.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--test", action="store_true", required=True, help="send a message to each destination"
+    )
+    add_agent_config(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    path = arguments.config or SERVICE_CONFIG
+    if os.path.exists(path) and not os.access(path, os.R_OK):
+        raise UserError(f"{path}: Permission denied; try sudo")
+    destinations = agent_config(arguments.config).notify
+    if not destinations:
+        raise UserError(f"{path} has no destination under `notify:`, so nothing is ever sent")
+    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+        problems = list(pool.map(_test, destinations))
+    for index, (destination, problem) in enumerate(zip(destinations, problems, strict=True)):
+        print(f"{destination.name(index)}: {f'FAILED: {problem}' if problem else 'sent'}")
+    return int(any(problems))
+
+
+def _test(destination: Destination) -> str:
+    body = f"You will hear of {destination.severity} findings"
+    body += " and worse" * (destination.severity != "critical")
+    body += f" in the jobs of {', '.join(destination.users)}" * bool(destination.users)
+    body += f" whose blame is {' or '.join(destination.blame)}" * bool(destination.blame)
+    body += ", and of jobs that finish" * destination.finished
+    title = f"Test: gpuwhy on {os.uname().nodename}"
+    message = Message("test", "info", title, f"{body}.", id=secrets.token_hex(6))
+    return Delivery(destination, message).problem()

@@ -1,0 +1,1 @@
+"""Messages to Slack, e-mail, phones and the like, through Apprise."""

@@ -1,0 +1,95 @@
+"""Starts the sender, and learns how it did."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications.outbox import Message
+from gpuwhy.decoding import encode
+
+TIMEOUT_SECONDS = 45
+_SENDER = "gpuwhy.daemon.outputs.notifications.sender"
+_RECEIPTS = "receipts"
+
+
+class Receipt:
+    """A file in which a sender notes the ids that it has delivered, and which it keeps locked.
+
+    So a sender that outlives the agent finishes its work, and the next agent does not repeat it.
+    """
+
+    def __init__(self, state_dir: Path, destination: Destination) -> None:
+        """Raises BlockingIOError while an earlier agent's sender is at work."""
+        self.descriptor: int | None = None  # a full disk must not stop the messages
+        with suppress(OSError):
+            (state_dir / _RECEIPTS).mkdir(mode=0o700, exist_ok=True)
+            path = state_dir / _RECEIPTS / destination.key
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if self.descriptor is not None:
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise
+        except OSError:  # a network mount without locks
+            pass
+
+    def delivered(self) -> list[str]:
+        content = b"" if self.descriptor is None else os.pread(self.descriptor, 1 << 16, 0)
+        return content.partition(b"\n")[0].decode(errors="replace").split()
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+
+
+class Delivery:
+    """One try at one destination. Without a message, it only checks the URL."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        message: Message | None,
+        ids: Sequence[str] = (),
+        receipt: int | None = None,
+    ) -> None:
+        self.ids = ids
+        order = {
+            "url": destination.url,
+            "url_file": destination.url_file,
+            "message": encode(message),
+            "ids": ids,
+            "receipt": receipt,
+            "seconds": TIMEOUT_SECONDS,
+        }
+        # In memory: unlike a pipe, it never blocks, and is whole if the agent dies meanwhile.
+        with open(os.memfd_create("order"), "w+") as given:
+            json.dump(order, given)
+            given.seek(0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", _SENDER],
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd="/",  # so that no file of the user's is taken for a module
+                pass_fds=() if receipt is None else (receipt,),
+                start_new_session=True,
+            )
+
+    def is_done(self) -> bool:
+        return self._process.poll() is not None
+
+    def problem(self) -> str:
+        """Waits for the end. Empty if it succeeded."""
+        said = self._process.communicate()[0].decode(errors="replace").strip()
+        status = self._process.returncode
+        if status == -signal.SIGALRM:
+            return f"it did not answer within {TIMEOUT_SECONDS} s"
+        return (said or f"the sender ended with status {status}") if status else ""

@@ -1,0 +1,96 @@
+"""`notifications.json` in the state folder: who has been told of what, and what is still to send.
+
+Both are written in one step, so after `kill -9` a message is either pending or made again.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from gpuwhy.atomic import replace_file
+from gpuwhy.decoding import Invalid, decode, encode
+from gpuwhy.model.findings import Severity
+
+VERSION = 1
+FILE = "notifications.json"
+
+Kind = Literal["opened", "worse", "ended", "finished", "test"]
+
+
+@dataclass(frozen=True)
+class Message:
+    """One notification, ready to send."""
+
+    kind: Kind
+    severity: Severity
+    title: str
+    body: str
+    incident: str = ""  # the same in each message about it
+    destination: str = ""  # its key, never its URL
+    id: str = ""
+
+
+@dataclass
+class Incident:
+    """An open finding that somebody has been told of."""
+
+    id: str  # of the finding with which it began
+    finding_id: str
+    code: str
+    job_id: str
+    gpus: tuple[int, ...]
+    headline: str
+    summary: str
+    since: float
+    muted: bool = False
+    told: dict[str, Severity] = field(default_factory=dict)  # the worst, by destination
+
+
+@dataclass
+class SeenJob:
+    """A running job whose end somebody wants to hear of."""
+
+    label: str
+    user: str
+    troubled: bool = False  # a finding says that it died or hangs
+
+
+@dataclass
+class Outbox:
+    """The file's content."""
+
+    incidents: dict[str, Incident] = field(default_factory=dict)  # by the finding's key
+    ended: list[str] = field(default_factory=list)  # ids of the latest findings that did
+    jobs: dict[str, SeenJob] = field(default_factory=dict)  # by job_id
+    pending: list[Message] = field(default_factory=list)  # oldest first
+    version: int = VERSION
+
+
+def load_outbox(state_dir: Path) -> tuple[Outbox, str]:
+    """With the problem, if the file can't be used. Then it is set aside."""
+    path = state_dir / FILE
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] == VERSION:
+            return decode(Outbox, document, limited=False), ""
+    except (FileNotFoundError, NotADirectoryError):
+        return Outbox(), ""
+    except (OSError, Invalid, ValueError, TypeError, KeyError, RecursionError):
+        pass
+    problem = f"{path} is unreadable, corrupt or from a newer gpuwhy"
+    try:
+        aside = path.replace(path.with_suffix(".set-aside"))
+    except OSError:
+        return Outbox(), f"{problem}, and is ignored"
+    return Outbox(), f"{problem}, and was set aside as {aside.name}"
+
+
+def outbox_bytes(outbox: Outbox) -> bytes:
+    return json.dumps(encode(outbox)).encode()
+
+
+def save_outbox(state_dir: Path, content: bytes) -> None:
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Syncing can take seconds while a job saves its weights.
+    replace_file(state_dir / FILE, content, mode=0o600, sync=False)

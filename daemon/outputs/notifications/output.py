@@ -1,0 +1,190 @@
+"""The output behind `notify`: it paces, sends and retries what is pending, and never waits."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications import messages
+from gpuwhy.daemon.outputs.notifications.delivery import Delivery, Receipt
+from gpuwhy.daemon.outputs.notifications.news import News
+from gpuwhy.daemon.outputs.notifications.outbox import (
+    Message,
+    Outbox,
+    load_outbox,
+    outbox_bytes,
+    save_outbox,
+)
+from gpuwhy.daemon.outputs.protocol import OutputError
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.log import log
+
+MAX_PENDING = 200  # for each destination; the oldest are dropped
+MOST_AT_ONCE = 4  # senders, of about 40 MiB each
+BURST = 3  # messages to one destination in `_BURST_SPAN`; more become a digest
+# In windows.
+_BURST_SPAN = 4
+_GATHER = 1 / 4  # of quiet before sending, so that a storm is seen to be one
+_FIRST_RETRY, _LONGEST_RETRY = 1 / 3, 10
+
+
+@dataclass
+class _Progress:
+    """How sending to one destination goes. Times are monotonic."""
+
+    delivery: Delivery | None = None
+    checked: bool = False  # Apprise understands its URL
+    problem: str = ""
+    failures: int = 0  # in a row
+    retry_at: float = -math.inf
+    sent_at: deque[float] = field(default_factory=lambda: deque(maxlen=BURST))
+
+
+class NotificationOutput:
+    """Tells each destination when an incident opens, gets worse and ends."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = {}  # for the metrics
+        self._state: State | None = None
+        self._state_dir: Path | None = None
+        self._outbox = Outbox()
+        self._news = News(self._outbox)
+        self._saved, self._unsaved = outbox_bytes(self._outbox), ""
+        self._progress: dict[str, _Progress] = {}
+        self._queued_at: dict[str, float] = {}  # by message
+
+    def publish(self, state: State) -> None:
+        if not state.config.notify and self._state is None:
+            return
+        self._state = state
+        if self._state_dir is None:
+            self._outbox, problem = load_outbox(state.config.state_dir)
+            self._news, self._saved = News(self._outbox), outbox_bytes(self._outbox)
+            self.counts = dict.fromkeys(("sent", "failed", "dropped"), 0)
+            if problem:
+                log.warning("pending notifications lost", problem=problem)
+        self._state_dir = state.config.state_dir
+        self._news.update(state)
+        self._work(state, hurry=False)
+        if problems := self._problems(state):
+            raise OutputError("; ".join(problems))
+
+    def close(self) -> None:
+        """Senders go on after the agent has gone, so what can be sent now is."""
+        if self._state:
+            self._news.update(self._state, closing=True)
+            self._work(self._state, hurry=True)
+
+    def flush(self, seconds: float) -> list[str]:
+        """For a process that will not run again: waits for a try at each. Returns the problems."""
+        deadline = time.monotonic() + seconds
+        for progress in self._progress.values():
+            progress.retry_at = -math.inf
+        self.close()
+        while self._state and self._sending() and time.monotonic() < deadline:
+            time.sleep(0.1)
+            self._work(self._state, hurry=True)
+        return self._problems(self._state) if self._state else []
+
+    def _work(self, state: State, hurry: bool) -> None:
+        destinations = {destination.key: destination for destination in state.config.notify}
+        for key in destinations:
+            self._progress.setdefault(key, _Progress())
+        for key, progress in self._progress.items():
+            if progress.delivery and progress.delivery.is_done():
+                self._conclude(progress, progress.delivery, state.settings.window)
+            if key not in destinations:
+                progress.problem = ""
+        self._drop_unwanted(destinations)
+        self._save(state)
+        # The longest untried first, so that dead receivers do not starve the others.
+        for key in sorted(destinations, key=lambda key: self._progress[key].retry_at):
+            self._start(state, destinations[key], hurry)
+
+    def _conclude(self, progress: _Progress, delivery: Delivery, window: float) -> None:
+        now, progress.delivery = time.monotonic(), None
+        progress.problem = delivery.problem()
+        if progress.problem:
+            self.counts["failed"] += bool(delivery.ids)
+            pause = min(_FIRST_RETRY * 2 ** min(progress.failures, 16), _LONGEST_RETRY)
+            progress.failures, progress.retry_at = progress.failures + 1, now + pause * window
+            return
+        progress.checked, progress.failures = True, 0
+        if delivery.ids:
+            self.counts["sent"] += 1
+            progress.sent_at.append(now)
+            self._forget(delivery.ids)
+
+    def _drop_unwanted(self, destinations: Collection[str]) -> None:
+        for key in {message.destination for message in self._outbox.pending}:
+            waiting = self._waiting(key)
+            excess = waiting[:-MAX_PENDING] if key in destinations else waiting
+            self.counts["dropped"] += len(excess)
+            self._forget({message.id for message in excess})
+        under_way = {id for delivery in self._sending() for id in delivery.ids}
+        for incident in (one for one in self._outbox.incidents.values() if one.muted):
+            for message in [m for m in self._outbox.pending if m.incident == incident.id]:
+                if message.kind == "opened" and message.id not in under_way:
+                    incident.told.pop(message.destination, None)  # so it is told after the mute
+                    self._forget([message.id])
+
+    def _start(self, state: State, destination: Destination, hurry: bool) -> None:
+        now, window = time.monotonic(), state.settings.window
+        progress, waiting = self._progress[destination.key], self._waiting(destination.key)
+        busy = sum(one.delivery is not None for one in self._progress.values())
+        if progress.delivery or now < progress.retry_at or (busy >= MOST_AT_ONCE and not hurry):
+            return
+        if not waiting:
+            if not (progress.checked or busy or hurry):  # a slip shows now, not at 02:00
+                progress.delivery = Delivery(destination, None)
+            return
+        ages = [now - self._queued_at.setdefault(message.id, now) for message in waiting]
+        allowed = BURST - sum(now - sent < _BURST_SPAN * window for sent in progress.sent_at)
+        if not hurry and (not allowed or (ages[-1] < _GATHER * window and ages[0] < window)):
+            return
+        state_dir = state.config.state_dir
+        with suppress(BlockingIOError), closing(Receipt(state_dir, destination)) as receipt:
+            self._forget(receipt.delivered())
+            self._save(state)  # before the receipt is written over
+            if waiting := self._waiting(destination.key):
+                batch = waiting if hurry or len(waiting) > allowed else waiting[:1]
+                message = batch[0]
+                if len(batch) > 1:
+                    message = replace(messages.digest(state, batch), id=message.id)
+                ids = [one.id for one in batch]
+                progress.delivery = Delivery(destination, message, ids, receipt.descriptor)
+
+    def _sending(self) -> list[Delivery]:
+        return [p.delivery for p in self._progress.values() if p.delivery]
+
+    def _waiting(self, key: str) -> list[Message]:
+        return [message for message in self._outbox.pending if message.destination == key]
+
+    def _forget(self, ids: Collection[str]) -> None:
+        self._outbox.pending = [one for one in self._outbox.pending if one.id not in ids]
+        for id in ids:
+            self._queued_at.pop(id, None)
+
+    def _save(self, state: State) -> None:
+        if (content := outbox_bytes(self._outbox)) != self._saved:
+            try:
+                save_outbox(state.config.state_dir, content)
+                self._saved, self._unsaved = content, ""
+            except OSError as error:
+                self._unsaved = (
+                    f"can't write to {state.config.state_dir}: {error.strerror}; "
+                    "a restart may repeat or miss messages"
+                )
+
+    def _problems(self, state: State) -> list[str]:
+        problems = {
+            d.key: f"{d.name(index)}: {progress.problem} (failed tries: {progress.failures}, "
+            f"messages waiting: {len(self._waiting(d.key))})"
+            for index, d in enumerate(state.config.notify)
+            if (progress := self._progress[d.key]).problem
+        }
+        return list(filter(None, [*problems.values(), self._unsaved]))
