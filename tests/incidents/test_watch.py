@@ -196,12 +196,15 @@ def test_an_exception_is_reported_with_its_line_with_no_driver(node, to_file):
 def test_a_caught_error_is_no_failure_and_a_process_left_behind_still_writes(node):
     caught = "import traceback\ntry: 1/0\nexcept Exception: traceback.print_exc()"
     later = f'(while [ ! -e {node.dir}/go ]; do sleep 0.1; done; echo later) & "$0" -c "$1"'
+    (node.dir / "state/watch").mkdir(parents=True)
+    (node.dir / "state/watch/incidents.sqlite").write_text("no database" * 99)
     watch = start(node, "sh", "-c", later, sys.executable, caught)
     until("watch has ended", lambda: watch.poll() is not None, 30)
     (node.dir / "go").touch()
     out, err = watch.communicate()
     assert (watch.returncode, out) == (0, b"later\n")
     assert b"FINISHED" in err and b"job_failed" not in err
+    assert b"is corrupt, and was set aside" in err and b"not kept" not in err
 
 
 def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):

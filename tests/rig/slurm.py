@@ -32,9 +32,11 @@ SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
+Epilog={folder}/epilog
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=16
 PartitionName=gpu Nodes=localhost Default=YES State=UP
 """
+NO_EPILOG = "#!/bin/sh\n"
 
 
 class Slurm:
@@ -80,6 +82,8 @@ def cluster():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         folder.chmod(0o755)
         (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
+        (folder / "epilog").write_text(NO_EPILOG)
+        (folder / "epilog").chmod(0o755)
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         # With NoInAddrAny, Slurm listens at the address of the host's name. It resolves names with

@@ -12,7 +12,7 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.incidents.support import HOT
 from tests.rig.node import RTX4090, TRAINING, Node, until
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 
 
 def test_no_incident_that_was_ever_shown_is_lost_or_doubled():

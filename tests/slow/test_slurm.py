@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.rig.node import H100, IDLE, TRAINING, Node, until
-from tests.rig.slurm import cluster
+from tests.rig.node import H100, IDLE, TRAINING, Node, executable, until
+from tests.rig.slurm import NO_EPILOG, cluster
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +156,22 @@ def test_srun_in_the_shell_of_srun_pty(slurm, node, agent):
         job = watch(node, agent)
         assert job["job_id"].endswith(".1") and logs(job) == ["train.out"]
         assert seats(agent) == dict(enumerate(GPU_OF_RANK))
+
+
+def test_the_epilog_puts_the_report_beside_the_output(slurm, node):
+    agent = node.agent(interval="1s", window="30s", host={"sysfs": str(node.dir / "sys")})
+    example = Path(__file__).parents[2] / "deploy/examples/slurm-report-epilog.py"
+    program, conf = node.dir / "gpuwhy", slurm.env["SLURM_CONF"]
+    program.write_text(f'#!/bin/sh\nexec {executable()} "$@" --config {node.dir}/config.yaml\n')
+    program.chmod(0o755)
+    run = f"GPUWHY={program} SLURM_CONF={conf} {sys.executable} {example}"
+    (slurm.folder / "epilog").write_text(f"#!/bin/sh\n{run}\n")
+    try:
+        sbatch(slurm, node, f"srun --kill-on-bad-exit {PYTHON}")
+        watch(node, agent)
+        (node.dir / "fail").touch()
+        report = node.dir / "batch.out.localhost.gpuwhy.txt"
+        text = until("the report", lambda: report.exists() and report.read_text(), 60)
+    finally:
+        (slurm.folder / "epilog").write_text(NO_EPILOG)
+    assert "FAILED. Rank 1" in text and "KeyError" in text, text

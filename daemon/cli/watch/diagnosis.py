@@ -144,11 +144,19 @@ def _report(config: Config, command: Command, kept_in: Path) -> None:
     incidents = [i if i["job_id"] in known else i | {"job_id": command.job_id} for i in incidents]
     told = [with_verdict(j, [i for i in incidents if i["job_id"] == j["job_id"]]) for j in jobs]
     _print(f"\ngpuwhy: {job_text({'jobs': told, 'incidents': incidents})}")
-    try:
+
+    def keep() -> None:
         store.create(kept_in)
         with store.opened(kept_in) as database:
             store.save(database, incidents, jobs)
             store.prune(database, time.time() - config.history.keep, config.history.max_bytes)
+
+    try:
+        try:
+            keep()
+        except store.Unusable as error:
+            _say(f"{kept_in} {error}, and was set aside as {store.set_aside(kept_in).name}")
+            keep()
     except (OSError, sqlite3.Error, store.Unusable) as error:
         _say(f"this report was not kept in {kept_in}: {getattr(error, 'strerror', None) or error}")
 

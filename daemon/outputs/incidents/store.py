@@ -54,6 +54,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
     address = f"{path.absolute().as_uri()}?mode=rw"
     try:
         with closing(sqlite3.connect(address, _LOCK_SECONDS, uri=True)) as database:
+            database.execute("PRAGMA temp_store = MEMORY")  # the service can't write to /tmp
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
                 raise Unusable("is from a newer gpuwhy")
