@@ -69,37 +69,52 @@ _NAMED_COUNTER = re.compile(
     rf"(?:_(?:idx|id|num)|/max_steps|\((?:train|val|test)\))?{_IS}{_WHOLE}{_OF_TOTAL}{_NO_UNIT}"
 )
 _EPOCH_AND_BATCH = re.compile(r"\[(\d{1,6}), +(\d{1,12})\] loss")
+# Only beside a loss: `after 120 steps`, ESPnet's `101-120batch`, and Flax's `writer.py:48] [120]`.
+_UNNAMED_STEP = re.compile(
+    rf"(?:after |\d-|\.py:\d{{1,5}}\] \[){_WHOLE}(?: ?(?:step|iter|batch|update)|\] )"
+)
 _FRACTION = re.compile(
     r"(\[ *)?(?<![\w./:-])(\d{1,12}) */ *(\d{1,12})(?![\w/]|\.\d| \d\d:\d\d:\d\d| ?[gm]i?b)"
 )
 _EPOCH = re.compile(
     rf"(?<![a-z_])epoch(?:\([a-z]+\))?{_IS}(\d{{1,9}}(?:\.\d{{1,20}})?)(?:/(\d{{1,9}}))?"
 )
+_WHEN = (
+    r"(?: is| (?:at|after|for) [a-z]{0,10} ?[\d,/]{1,25}(?: [a-z]{1,10})?(?= ?[:=]| is)(?: is)?)?"
+)
+_WRAPPER = r"(?:(?:[a-z]{2,5}\.)?(?:tensor|array|float\d\d)\(\[?)?"
 _LOSS = re.compile(
-    rf"loss([a-z_/]{{0,30}}| train| ?\([a-z ]{{1,12}}\)){_IS}(?:tensor\()?{_FLOAT}(?![\w%])"
+    rf"loss([a-z_/]{{0,30}}| train| ?\([a-z ]{{1,16}}\)){_WHEN}{_IS}{_WRAPPER}{_FLOAT}(?![\w%])"
 )
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
 _NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{_IS}-?(?:nan|inf)")
 _NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron then omits the loss
 
-_MAIN_LOSS = re.compile(r"(?:(?:train|training|total|lm|avg|mean|reduced|step)?[_/ ]?)*")
+_MAIN_LOSS = re.compile(r"(?:(?:train|training|total|lm|avg|mean|reduced|step|loss)?[_/ ]?)*")
+_AUXILIARY_LOSS = re.compile(r"(?<![a-z])(?<!cross.)(?:z|aux|kl|entropy|balancing|reg)(?![a-z])")
 _NO_TRAINING_LOSS = re.compile(
     r"(?<![a-z])(?:e?val|test|dev(?![a-z])|best|min(?![a-z])|packet|scal|weight|coef)"
 )
 _WORD = r"(?<![\w/.-])(?:{})(?![\w/-]|\.\w)"
-_EVALUATION = re.compile(
-    _WORD.format(r"val|valid(?:at[a-z]+)?|eval(?:uat[a-z]+)?|test(?:ing)?|sanity|predict[a-z]*")
+_EVALUATING = r"val|valid(?:at[a-z]+)?|eval(?:uat[a-z]+)?|test(?:ing)?|sanity|predict[a-z]*"
+_EVALUATION = re.compile(_WORD.format(rf"(?:{_EVALUATING})(?:_(?:step|iter|batch))?"))
+# These say so wherever they stand in the line.
+_EVALUATION_TAG = re.compile(
+    rf"[(\[](?:{_EVALUATING})[)\]]|(?<![\w/])(?:split|phase|mode|stage){_IS}(?:{_EVALUATING})\b"
 )
+_EVALUATION_FIGURE = re.compile(rf"(?:{_EVALUATING}) (?:loss|acc)")
+_COMPRESSION = re.compile(r"quantizing|calibrating")  # has a loss of its own
 _OTHER_WORK = re.compile(
     r"(?<![a-z])(?:(?:down|up)?load|sav(?:e|ing)|checkpoint|resum|restor|fetch|extract|generat"
     r"|tokeniz|map\b|filter|(?:pre)?process|prepar|pack|convert|cach|captur|sampling|denois"
-    r"|infer|decod|prefill|compil|scann|index|build)"
+    r"|infer|decod|prefill|compil|scann|index|build|writing|skipping|embedding|encoding|copying)"
 )
 _MONITOR = re.compile(
     r"heartbeat|monitor|watchdog|keep-?alive|health|poll|retry|attempt|waiting|sleep|http/|request"
 )
 _TRAINING = re.compile(
-    r"(?<![a-z])(?:(?:pre)?train(?!\w*\.py)|epoch|fine-?tun|lr\b|learning.rate|grad|ppl|perplexity"
+    r"(?<![a-z])(?:(?:pre)?train(?![\w-]*\.[a-z]|(?:ing)?[ _](?:data|set|split|file))"
+    r"|epoch|fine-?tun|lr\b|learning.rate|grad|ppl|perplexity"
     r"|reward|mfu|tflop|global.?step|consumed|samples ?(?:/|per) ?s)"
 )
 _STEP_LABEL = re.compile(r"(?:step|iter|iteration)s?\W*$")
@@ -133,32 +148,39 @@ def read_progress(line: str) -> ProgressLine | None:
 
 
 def _loss(text: str) -> Loss | None:
-    """The main loss, whose name is empty; or else the first of its parts."""
-    found = None
+    """The main loss, whose name is empty; or else the first of its parts, a penalty last."""
+    parts = []
     for match in _LOSS.finditer(text):
         before = _LOSS_PREFIX.search(text, max(match.start() - 40, 0), match.start())
         word, prefix = before.groups("") if before else ("", "")
         name = prefix + match[1]
         if _NO_TRAINING_LOSS.search(name if prefix else f"{word} {name}"):
             continue
+        if not prefix and _AUXILIARY_LOSS.fullmatch(word) and "cross" not in text:
+            name = word + name
         if not _MAIN_LOSS.sub("", name):
-            found = "", match[2]
+            parts = [("", match[2])]
             break
-        found = found or (name, match[2])
-    if found is None:
+        parts.append((name, match[2]))
+    if not parts:
         return Loss("", math.nan) if _NAN_ITERATIONS.search(text) else None
-    return Loss(found[0], float(found[1]), bool(_NAN_GRADIENTS.search(text)))
+    name, value = min(parts, key=lambda part: bool(_AUXILIARY_LOSS.search(part[0])))
+    return Loss(name, float(value), bool(_NAN_GRADIENTS.search(text)))
 
 
 def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -> Count:
     step, *total = (number for number in bar.groups() if number)
     label = _BEFORE_BAR.split(text[: bar.start()], maxsplit=1)[0].rstrip("0123456789")
     work: Work
-    if _EVALUATION.search(label) or "b/s" in text:
+    # A label may have several parts, and show the last evaluation's figures beside the loss.
+    whole_label = text[: bar.start()]
+    if loss:
+        whole_label = _EVALUATION_FIGURE.sub("", label)
+    if _EVALUATION.search(whole_label) or "b/s" in text or _COMPRESSION.search(label):
         work = "other"
     elif loss:
         work = "training"
-    elif _OTHER_WORK.search(label):
+    elif _OTHER_WORK.search(label) or " examples/s" in text:
         work = "other"
     elif _TRAINING.search(label) or _STEP_LABEL.search(label):
         work = "training"
@@ -170,11 +192,15 @@ def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -
 
 
 def _line_count(text: str, epoch: re.Match[str] | None, loss: Loss | None) -> Count | None:
-    if not (found := _counter(text, epoch)):
+    if not (found := _counter(text, epoch, loss)):
         return None
     name, start, step, total = found
     work: Work
-    if _EVALUATION.search(text, 0, start):
+    if (
+        _EVALUATION.search(text, 0, start)
+        or _EVALUATION_TAG.search(text)
+        or _COMPRESSION.search(text, 0, start)
+    ):
         work = "other"
     elif loss:
         work = "training"
@@ -195,7 +221,9 @@ def _line_count(text: str, epoch: re.Match[str] | None, loss: Loss | None) -> Co
     return Count(name, _whole(step), _whole(total) if total else None, work)
 
 
-def _counter(text: str, epoch: re.Match[str] | None) -> tuple[str, int, str, str | None] | None:
+def _counter(
+    text: str, epoch: re.Match[str] | None, loss: Loss | None
+) -> tuple[str, int, str, str | None] | None:
     """The name, place, step and total of the likeliest of the line's counters."""
     if named := min(_NAMED_COUNTER.finditer(text), key=_unlikeliness, default=None):
         return named[1], named.start(2), named[2], named[3]
@@ -209,6 +237,8 @@ def _counter(text: str, epoch: re.Match[str] | None) -> tuple[str, int, str, str
     if fractions:
         fraction = next((match for match in reversed(fractions) if match[1]), fractions[0])
         return "fraction", fraction.start(), fraction[2], fraction[3]
+    if loss and (bare := _UNNAMED_STEP.search(text)):
+        return "step", bare.start(1), bare[1], None
     if epoch and epoch[1].isdigit():
         return "epoch", epoch.start(1), epoch[1], epoch[2]
     return None
