@@ -41,7 +41,9 @@ def _recent():
                 yield _series(f"gpuwhy_{name}", f'{node},gpu="{gpu}",sensor="core"', value)
         for code in FINDINGS:
             slope = GPUS * (troubled and code == "straggler")
-            yield _series("gpuwhy_finding_gpu_seconds_total", f'{node},code="{code}"', 0, slope)
+            yield _series(
+                "gpuwhy_finding_lost_gpu_seconds_total", f'{node},code="{code}"', 0, slope
+            )
         for code in ("iommu_translation", "straggler")[: 1 + troubled]:
             finding = f'{node},code="{code}"'
             yield _series("gpuwhy_finding_age_seconds", finding, number, 1)
@@ -50,7 +52,7 @@ def _recent():
 
 
 def _week():
-    times, rate = range(END - WEEK, RECENT, 30), "gpuwhy_finding_gpu_seconds:rate3m"
+    times, rate = range(END - WEEK, RECENT, 30), "gpuwhy_finding_lost_gpu_seconds:rate3m"
     yield _series(f"code:{rate}", 'code="straggler"', GPUS * TROUBLED, times=times)
     for number in range(TROUBLED):
         labels = f'instance="node-{number}",code="straggler"'

@@ -16,11 +16,11 @@ _NO_RULES = "No agent, or no recording rules"
 _AGENTS = "max by (instance) (job_instance:gpuwhy_agent:up)"
 _NODES_BY_CODE = "code_severity:gpuwhy_finding_active:nodes"
 _LOSING = f'{{code!~"{STANDING}"}}'
-_LOSS_BY_CODE = f"code:gpuwhy_finding_gpu_seconds:rate3m{_LOSING}"
-_LOSS_BY_NODE = f"instance_code:gpuwhy_finding_gpu_seconds:rate3m{_LOSING}"
-_UPPER_BOUND = (
-    "It is an upper bound: a slowed GPU counts in full, as does every GPU of its job on that "
-    "node, once for each finding. Standing risks are left out."
+_LOSS_BY_CODE = f"code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
+_LOSS_BY_NODE = f"instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
+_WHAT_COUNTS = (
+    "All of a hang counts, and of a slowdown what the job's usual pace would have saved. "
+    "Standing risks are left out."
 )
 
 
@@ -151,7 +151,7 @@ def _lost_time() -> list[Panel]:
     return [
         table(
             "GPU-hours lost by cause",
-            f"GPU time under each kind of finding in the time range. {_UPPER_BOUND}",
+            f"GPU time lost to each kind of finding in the time range. {_WHAT_COUNTS}",
             FINDING,
             Column("GPU-hours", expr=_gpu_hours(_LOSS_BY_CODE, "code"), decimals=2, bar=True),
             sort="GPU-hours",
@@ -160,8 +160,8 @@ def _lost_time() -> list[Panel]:
         ),
         chart(
             "GPUs losing time",
-            "GPUs under each kind of finding, as a mean over 3 minutes; the area is the lost "
-            f"time. {_UPPER_BOUND}",
+            "GPUs lost to each kind of finding, as a mean over 3 minutes; the area is the lost "
+            f"time. {_WHAT_COUNTS}",
             units.NoUnit,
             Line(_LOSS_BY_CODE, "{{code}}"),
             absent="None recorded",

@@ -129,8 +129,9 @@ class Engine:
         signs = [one for one in said if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
         findings = [one for one in said if isinstance(one, Finding)]
+        active = self._ledger.findings
         return [
-            timed(view, with_step_time(view, one) if _explains_a_slowdown(one) else one)
+            timed(view, with_step_time(view, one, active) if _explains_a_slowdown(one) else one)
             for one in join_link_echoes(view, findings, faults)
         ]
 

@@ -45,6 +45,7 @@ def _unhidden(findings: Collection[Finding]) -> list[Finding]:
         for subject in _subjects(cause)
         for code in {cause.code, *(sign.code for sign in cause.signs)}
         for symptom in FINDINGS[code].hides
+        if not (cause.predates_slowdown and symptom == "job_slowdown")
         for severity in SEVERITIES[SEVERITIES.index(cause.severity) :]
     }
     return [

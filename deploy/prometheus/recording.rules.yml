@@ -53,3 +53,10 @@ groups:
 
       - record: code:gpuwhy_finding_gpu_seconds:rate3m
         expr: sum by (code) (instance_code:gpuwhy_finding_gpu_seconds:rate3m)
+
+      # The part of that which is really lost.
+      - record: instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m
+        expr: max by (instance, code) (rate(gpuwhy_finding_lost_gpu_seconds_total[3m]) > 0)
+
+      - record: code:gpuwhy_finding_lost_gpu_seconds:rate3m
+        expr: sum by (code) (instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m)

@@ -32,6 +32,7 @@ class Slowdown:
     before: float  # seconds a step
     now: float
     since: float
+    lost_seconds: float  # beyond what those steps would have taken before
 
 
 class _Span(NamedTuple):
@@ -171,7 +172,7 @@ class _Stretches:
                 recent.insert(0, past.pop())
             self._normal = past
             self._slow.extend(recent)
-            self.slowdown = Slowdown(usual, now, recent[0].start)
+            self.slowdown = Slowdown(usual, now, recent[0].start, _lost(recent, usual))
 
     def _follow(self, slowdown: Slowdown, stretch: _Span, window: float) -> None:
         self._slow.append(stretch)
@@ -183,7 +184,8 @@ class _Stretches:
         elif stretch.start - slowdown.since > _BECOMES_USUAL * window:
             self.slowdown, self._normal = None, list(self._slow)
         else:
-            self.slowdown = Slowdown(slowdown.before, now, slowdown.since)
+            lost = slowdown.lost_seconds + _lost([stretch], slowdown.before)
+            self.slowdown = Slowdown(slowdown.before, now, slowdown.since, lost)
             return
         self._slow.clear()
 
@@ -202,6 +204,10 @@ def _last(spans: Sequence[_Span], seconds: float) -> list[_Span]:
 
 def _joined(spans: Sequence[_Span]) -> _Span:
     return _Span(spans[0].start, sum(s.seconds for s in spans), sum(s.steps for s in spans))
+
+
+def _lost(spans: Sequence[_Span], usual: float) -> float:
+    return sum(span.seconds - span.steps * usual for span in spans)
 
 
 def _median(spans: Iterable[_Span]) -> float:

@@ -27,6 +27,7 @@ _TRAINERS = re.compile(
     r"/torch/(optim|autograd|utils/data|nn/parallel)/|/transformers/trainer\.py$|/(pytorch_)?lightning/.*/loops/"
     r"|/keras/.*/train\w*\.py$|/(optax|megatron)/|/deepspeed/runtime/"
 )
+_PIPELINES = re.compile(r"/(pipeline_parallel|pipelining|runtime/pipe)/")
 _SAVERS = re.compile(r"/torch/(serialization\.py|distributed/checkpoint/)|/(safetensors|orbax)/")
 _LOADERS = re.compile(r"/torch/utils/data/|/torchdata/|/nvidia/dali/|/tensorflow/python/data/")
 
@@ -100,6 +101,10 @@ def is_idle_actor(stack: ProcessStack) -> bool:
 
 def trains(stack: ProcessStack) -> bool:
     return _any(_TRAINERS, stack.frames)
+
+
+def in_pipeline(stack: ProcessStack) -> bool:
+    return any(_PIPELINES.search(frame.file) for frame in stack.frames)
 
 
 def saves(stack: ProcessStack) -> bool:

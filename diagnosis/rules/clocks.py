@@ -90,7 +90,8 @@ def clocks_limited(
         severity: Severity = "warning" if far else "info"
         clocks = f"{megahertz(clock_of(loaded[gpu]))} of {megahertz(gpu.card.max_sm_clock_hertz)}"
         summary = f"is at {speed:.0%} of the maximum clock under load"
-        return Verdict(gpu, severity, limit.cause, summary, (f"SM clock {clocks}", limit.evidence))
+        evidence = f"SM clock {clocks}", limit.evidence
+        return Verdict(gpu, severity, limit.cause, summary, evidence, lost_share=far * (1 - speed))
 
     return view.findings("clocks_limited", map(judge, speeds))
 

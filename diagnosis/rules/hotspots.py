@@ -51,6 +51,10 @@ class Profile:
     hotspots: list[Hotspot]  # the greatest first
     odd: list[Hotspot]  # those that most other ranks lack
 
+    def own(self, worker: Worker) -> list[ProcessStack]:
+        """Its readable stacks, without its children's."""
+        return [s for s in self.stacks.get(worker.pid, ()) if s.pid == worker.pid and s.frames]
+
     def share(self, worker: Worker, holds: Callable[[ProcessStack], object]) -> float:
         own = [stack for stack in self.stacks.get(worker.pid, ()) if stack.pid == worker.pid]
         return sum(s.count for s in own if holds(s)) / max(sum(s.count for s in own), 1)
@@ -62,9 +66,18 @@ class Profile:
 
 def is_coming(view: View, job: JobTrack) -> bool:
     """Asks for a profile, and says whether a finding should wait a moment for it."""
-    if profile(view, job) or not job.stacks.enabled:
+    found, history = profile(view, job), job.stacks
+    since, length = history.profile_wanted[0], _length(view, job)
+    if not history.enabled or (found and not _lacks_loader_workers(view, job, found)):
         return False
-    return view.now - job.stacks.profile_wanted[0] < _length(view, job) + _PATIENCE * view.window
+    return view.now - since < (2 if found else 1) * (length + _PATIENCE * view.window)
+
+
+def _lacks_loader_workers(view: View, job: JobTrack, found: Profile) -> bool:
+    """The first profile only shows whose workers are worth a look."""
+    taken, since = job.stacks.profile, job.stacks.profile_wanted[0]
+    loading = any(signs.in_loader(spot.stack) and not spot.child for spot in found.hotspots)
+    return bool(taken and loading and taken.time < since + _length(view, job))
 
 
 def profile(view: View, job: JobTrack) -> Profile | None:
@@ -80,8 +93,8 @@ def profile(view: View, job: JobTrack) -> Profile | None:
     if fresh:
         due = fresh.time + min(max(fresh.time - since, gap), _LONGEST_GAP * view.window)
     loading = [spot for spot in found.hotspots if signs.in_loader(spot.stack)] if found else []
-    if fresh and loading and fresh.time < since + _length(view, job):
-        due = since + _length(view, job)  # the first one shows whose workers are worth a look
+    if found and _lacks_loader_workers(view, job, found):
+        due = since + _length(view, job)
     if view.now >= due:
         children_of = tuple(spot.worker.pid for spot in loading[:1])
         request = StackRequest(job.job.job_id, due, children_of, _length(view, job))
@@ -119,12 +132,7 @@ def sentence(found: Profile, spot: Hotspot) -> str:
 def commonest_wait(found: Profile) -> Hotspot | None:
     """Where the first rank stands most, waiting for its GPU or for other ranks."""
     worker = found.workers[0]
-    waits = [
-        s
-        for s in found.stacks[worker.pid]
-        if s.pid == worker.pid and s.frames and (_waits(s) or _may_wait(s))
-    ]
-    stack = _commonest(waits)
+    stack = _commonest([s for s in found.own(worker) if _waits(s) or _may_wait(s)])
     return Hotspot(worker, _share_in(found, worker, _function(stack)), stack) if stack else None
 
 
@@ -156,7 +164,31 @@ def _read(view: View, job: JobTrack, processes: Sequence[ProcessStack]) -> Profi
         others = [_share_in(found, w, there) for w in workers if w is not spot.worker]
         if spot.share - median(others) >= _NOTABLE:
             found.odd.append(spot)
+    if len(workers) > 1 and not found.odd:
+        late = [spot for worker in workers if (spot := _late_in_native_code(found, worker))]
+        found.odd.extend(late)
+        found.hotspots[:0] = late
     return found
+
+
+def _late_in_native_code(found: Profile, worker: Worker) -> Hotspot | None:
+    """Native code that no other rank enters, where its GPU's use can't tell that from a wait."""
+    stack = _commonest([s for s in found.own(worker) if _may_wait(s) and not _waits(s)])
+    if stack is None or stack.gloo_waits:
+        return None
+    there, others = _function(stack), [other for other in found.workers if other is not worker]
+    share = _share_in(found, worker, there)
+    if share < 1.5 * _NOTABLE or any(_share_in(found, other, there) for other in others):
+        return None
+    if all(found.share(other, lambda s: s.gloo_waits) >= _NOTABLE for other in others):
+        return Hotspot(worker, share, stack)
+    # A node's first rank may be alone in reading the loss, and a pipeline's stages all differ.
+    first = all((worker.rank or 0) <= (other.rank or 0) for other in others)
+    if first or len(others) < 2 or signs.in_pipeline(stack):
+        return None
+    waits = [_commonest([s for s in found.own(o) if _waits(s) or _may_wait(s)]) for o in others]
+    places = {wait and _function(wait) for wait in waits}
+    return Hotspot(worker, share, stack) if len(places) == 1 and None not in places else None
 
 
 def _share_in(found: Profile, worker: Worker, function: object) -> float:

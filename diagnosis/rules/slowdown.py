@@ -1,6 +1,6 @@
 """A job's steps take longer than they used to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history import signs
@@ -14,6 +14,8 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
+# Unlike heat, these cost from their first moment what they will ever cost.
+_STEADY = ("nvlink_down", "nvlink_errors", "pcie_degraded", "nvlink_unused", "clocks_limited")
 
 
 def job_slowdown(view: View) -> Iterator[Finding]:
@@ -35,17 +37,30 @@ def job_slowdown(view: View) -> Iterator[Finding]:
         yield _explained(finding, job, profile(view, job))
 
 
-def with_step_time(view: View, finding: Finding) -> Finding:
+def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> Finding:
     """A known cause of a slowdown takes its figures."""
     job = view.tracks.get(finding.job_id)
     if not job or not job.running or finding.lost_share == 1:
         return finding
-    if slowdown := job.progress.slowdown:
+    slowdown = job.progress.slowdown
+    if slowdown and any(
+        old.key == finding.key and _predates(view, old, job, slowdown) for old in active
+    ):
+        line = f"steps took {_seconds(slowdown.before)} under it, until the job slowed"
+        return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
+    if slowdown:
         evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
         return replace(finding, evidence=evidence, lost_share=1 - slowdown.before / slowdown.now)
     if seconds := job.progress.step_seconds:
         return replace(finding, evidence=(*finding.evidence, f"a step takes {_seconds(seconds)}"))
     return finding
+
+
+def _predates(view: View, finding: Finding, job: JobTrack, slowdown: Slowdown) -> bool:
+    """It was there well before the steps slowed, even allowing for a log that comes late."""
+    began = view.snapshot.wall_time - (view.now - slowdown.since)
+    margin = 2 * (view.window + (job.progress.usual_gap or 0))
+    return finding.code in _STEADY and finding.since < began - margin
 
 
 def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Finding:
@@ -89,8 +104,9 @@ def _cost(view: View, job: JobTrack, slowdown: Slowdown) -> str:
     """Only the time that its usual pace would have saved is lost."""
     lasted = view.now - slowdown.since
     gpus = len(job.job.gpus) * job.job.size / max(len(job.job.workers), 1)  # on all its nodes
-    hours = gpus * lasted * (1 - slowdown.before / slowdown.now) / 3600
-    return f"{hours:.2f} GPU-hours lost in the {duration(lasted)} since"
+    hours = gpus * slowdown.lost_seconds / 3600
+    amount = f"{hours:.2f}" if hours >= 0.01 else "under 0.01"
+    return f"{amount} GPU-hours lost in the {duration(lasted)} since it slowed"
 
 
 def _seconds(seconds: float) -> str:
@@ -106,7 +122,7 @@ RULES = (
         raised_when="Step time has stayed a quarter or more above the job's own usual for 2 "
         "windows. Says where the time goes.",
         quiet_when="Warm-up, evaluation, a checkpoint, a new epoch. A known cause hides it, and "
-        "takes its figures.",
+        "takes its figures; a bad link or a clock limit only if it came with the slowdown.",
         causes=(
             "slow_rank",
             "slower_input",

@@ -91,7 +91,10 @@ def power_brake(
             f"SM clock {megahertz(clock)} of {megahertz(most)}",
             _temperatures(gpu.card, braked[-1].reading),
         )
-        return Verdict(gpu, "critical", cause, f"is held back by {what}", evidence, seen_in=braked)
+        loss = max(1 - clock / (most * _USUAL_CLOCK), 0) if clock and most else 0
+        lost = loss * sum(sample.loaded for sample in braked) / len(samples)
+        summary = f"is held back by {what}"
+        return Verdict(gpu, "critical", cause, summary, evidence, seen_in=braked, lost_share=lost)
 
     return view.findings("power_brake", map(judge, view.gpus))
 

@@ -61,11 +61,13 @@ def _faulty():
             for gpu, changes in zip(sound, repairs, strict=True)
         )
         xid = Event("error", "kernel", "xid", xid=79, pci_bus_id=last.card.pci_bus_id)
+        # The Xid 79 is part of the lost GPU's finding. This one has its own, which soon clears.
+        passing = replace(xid, xid=31, pci_bus_id=sound[1].card.pci_bus_id)
         yield replace(
             snapshot,
             gpus=(*repaired, Gpu(last.card, lost=True)),
             collectors=tuple(replace(c, up=c.name != "logs") for c in snapshot.collectors),
-            events=(xid,) if snapshot.time == TROUBLE else (),
+            events=(xid, passing) if snapshot.time == TROUBLE else (),
         )
 
 

@@ -79,10 +79,13 @@ tests:
       - {series: 'gpuwhy_finding_gpu_seconds_total{instance="b", code="collective_hang"}', values: 0+240x8 240 480}
       - {series: 'gpuwhy_finding_gpu_seconds_total{instance="c", code="collective_hang"}', values: 500x10}
       - {series: 'gpuwhy_finding_gpu_seconds_total{instance="a", code="straggler"}', values: 0x10}
+      - {series: 'gpuwhy_finding_lost_gpu_seconds_total{instance="a", code="job_slowdown"}', values: 0+120x10}
     promql_expr_test:
       - expr: '{__name__=~".+:rate3m"}'
         eval_time: 10m
         exp_samples:
+          - {labels: 'instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m{instance="a", code="job_slowdown"}', value: 2}
+          - {labels: 'code:gpuwhy_finding_lost_gpu_seconds:rate3m{code="job_slowdown"}', value: 2}
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="a", code="collective_hang"}', value: 8}
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="b", code="collective_hang"}', value: 4}
           - {labels: 'code:gpuwhy_finding_gpu_seconds:rate3m{code="collective_hang"}', value: 12}

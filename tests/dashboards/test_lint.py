@@ -108,8 +108,10 @@ def test_selectors_name_real_metrics_and_labels_and_no_scrape_job():
 
 def test_the_fleet_reads_every_rule_and_no_series_per_gpu():
     names = {name for name, _ in selectors(*expressions(BOARDS["fleet"]))}
+    # Users' own panels may read the time under a finding, lost or not.
+    released = {f"{by}:gpuwhy_finding_gpu_seconds:rate3m" for by in ("code", "instance_code")}
     assert names == {
-        *RECORDED,
+        *(RECORDED.keys() - released),
         "gpuwhy_finding_active",
         "gpuwhy_finding_age_seconds",
         "gpuwhy_collector_up",

@@ -129,13 +129,14 @@ def test_gpu_hours_add_up_to_the_counters_and_leave_out_standing_risks(view):
     fleet = view("fleet")
     lost = dict(cells(fleet.raw_rows("GPU-hours lost by cause"), "Finding", "GPU-hours"))
     # The rate over three minutes lags by half of that.
-    counted = "sum by (code) (gpuwhy_finding_gpu_seconds_total > 0) / 3600"
+    counted = "sum by (code) (gpuwhy_finding_lost_gpu_seconds_total > 0) / 3600"
     expected = {
         series["metric"]["code"]: float(series["value"][1])
         for series in fleet.server.query(counted, time=END - 90)
         if not FINDINGS[series["metric"]["code"]].standing
     }
     assert lost == pytest.approx(expected, rel=0.15)
+    assert {"collective_hang", "thermal_throttle", "communication_bound"} <= set(lost)
     risks = {row["Finding"] for row in fleet.raw_rows("Standing risks")}
     assert "iommu_translation" in risks and not risks & set(lost)
 
@@ -205,9 +206,11 @@ def test_faults_show(view):
 
 
 def test_zooming_out_hides_no_short_finding(view):
-    # Only the first step's span holds the Xid's finding, which has cleared by its end.
+    # Only the first step's span holds Xid 31's finding, which has cleared by its end.
+    late = node(view, "faulty", start=END - 30, end=END)
+    assert "xid_error" not in late.lines("Findings over time")
     wide = node(view, "faulty", start=END, end=END + 600, step=600)
-    assert wide.lines("Findings over time")["xid_error"] == ["critical"]
+    assert wide.lines("Findings over time")["xid_error"] == ["warning"]
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,25 @@ def test_native_code_is_told_from_a_wait_by_the_ranks_gpu():
     assert scene.raises_only("job_slowdown").ranks == [1]
 
 
+NATIVE = replace(AUGMENT, holds_gil=False)
+IN_GLOO = replace(BACKWARD, gloo_waits=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "rank", "waiting", "named"),
+    [(2, 0, IN_GLOO, [0]), (3, 2, ITEM, [2]), (3, 0, ITEM, []), (2, 1, ITEM, [])],
+)
+def test_native_code_under_a_busy_gpu_is_told_by_the_other_ranks(count, rank, waiting, named):
+    scene = slowed(count).stand(range(count), waiting).stand([rank], NATIVE)
+    assert scene.raises_only("job_slowdown").ranks == named
+
+
+def test_a_slow_loader_is_first_reported_with_its_workers_line():
+    scene = slowed(1).stand([0], LOADER, ITEM, children=(IDLE_WORKER, RESIZE))
+    first = next(f for _ in range(200) for f in scene.run(0.03).diagnosis.findings)
+    assert first.location.place == "data.py:17"
+
+
 def test_ranks_that_are_all_slow_alike_have_no_culprit():
     finding = slowed().stand(range(4), AUGMENT, ITEM).raises_only("job_slowdown")
     assert (finding.ranks, finding.cause, finding.location.line) == ([], "slower_code", 31)
@@ -115,3 +134,25 @@ def test_an_exchange_gains_its_line_and_share():
         "communication_bound"
     )
     assert finding.location.line == 50 and "80% of a step" in words(finding)
+
+
+def test_a_link_that_narrows_explains_a_slowdown():
+    scene = slowed()
+    scene.health(2, pcie_width=4)
+    assert scene.run(6).alarms() == ["pcie_degraded"]
+    assert "up from 0.5 s" in words(scene.finding("pcie_degraded"))
+
+
+def test_a_link_that_was_always_narrow_hides_no_slowdown():
+    scene = StackScene(H100, 4).job().steps(0.5)
+    scene.health(2, pcie_width=4)
+    scene.load(scene.all, TRAINING).run(8).steps(1.9).stand([1], AUGMENT).run(6)
+    assert sorted(scene.alarms()) == ["job_slowdown", "pcie_degraded"]
+    assert scene.finding("job_slowdown").ranks == [1]
+    assert scene.diagnosis.totals.lost_gpu_seconds["pcie_degraded"] == 0
+
+
+def test_heat_has_a_cost_in_a_job_that_prints_no_steps():
+    scene = Scene(RTX4090, 4).job()
+    scene.load(scene.all, TRAINING).run(3).load([2], TRAINING, power=0.19, clock=0.12, reasons=0x20)
+    assert 0.7 < scene.run(5).finding("thermal_throttle").lost_share < 0.95

@@ -133,3 +133,8 @@ def test_old_text_gives_a_position_alone():
     history = job.history
     assert history.pace().step == 29
     assert (history.last_advance, history.step_seconds, history.usual_gap) == (None, None, None)
+
+
+def test_a_slowdown_that_deepens_costs_what_each_step_lost():
+    job = Job().trains(600, 1).trains(600, 2).trains(30, 10)
+    assert job.history.slowdown.lost_seconds == approx(600 * 1 + 30 * 9, 0.05)

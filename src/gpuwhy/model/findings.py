@@ -43,6 +43,7 @@ class Finding:
     fatal: bool = False  # a stall that ended in a timeout, which ends the job
     affected_gpus: tuple[int, ...] = ()  # those whose time is being lost
     lost_share: float = 0.0  # of those GPUs' time that is really lost, where that is known
+    predates_slowdown: bool = False  # the job kept its usual pace under it, so it is no cause
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
     advice: str = ""  # for this very case, shown before the cause's remedy
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
