@@ -1,7 +1,7 @@
 """Where a slow job's time goes, and on which rank, from a profile of its stacks."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -23,7 +23,7 @@ _NOTABLE = 0.2  # of a step
 
 @dataclass(frozen=True)
 class Hotspot:
-    """The function in which one rank spends the most time, other than waiting for its GPU."""
+    """A function in which one rank spends much of its time, other than waiting for its GPU."""
 
     worker: Worker
     share: float  # of its time
@@ -156,8 +156,8 @@ def _length(view: View, job: JobTrack) -> float:
 def _read(view: View, job: JobTrack, processes: Sequence[ProcessStack]) -> Profile:
     workers = job.job.workers
     stacks = {w.pid: [stack for stack in processes if stack.worker == w.pid] for w in workers}
-    spots = [_hotspot(view, worker, stacks[worker.pid]) for worker in workers]
-    hotspots = sorted(filter(None, spots), key=lambda spot: -spot.share)
+    spots = [spot for worker in workers for spot in _hotspots(view, worker, stacks[worker.pid])]
+    hotspots = sorted(spots, key=lambda spot: -spot.share)
     found = Profile(stacks, workers, hotspots, [])
     for spot in hotspots if len(workers) > 1 else ():
         there = _function(spot.stack)
@@ -195,7 +195,7 @@ def _share_in(found: Profile, worker: Worker, function: object) -> float:
     return found.share(worker, lambda stack: _function(stack) == function)
 
 
-def _hotspot(view: View, worker: Worker, stacks: Sequence[ProcessStack]) -> Hotspot | None:
+def _hotspots(view: View, worker: Worker, stacks: Sequence[ProcessStack]) -> Iterator[Hotspot]:
     own = [stack for stack in stacks if stack.pid == worker.pid and stack.frames]
     total = sum(stack.count for stack in own)
     # A wait for the GPU looks like any native code. More of it than the GPU was busy is not that.
@@ -204,14 +204,17 @@ def _hotspot(view: View, worker: Worker, stacks: Sequence[ProcessStack]) -> Hots
     native = sum(stack.count for stack in own if _may_wait(stack) and not _waits(stack))
     on_host = busy is not None and native > (busy + _NOTABLE) * total
     working = [s for s in own if not _waits(s) and (on_host or not _may_wait(s))]
-    if not (stack := _commonest(working)):
-        return None
-    share = sum(s.count for s in working if _function(s) == _function(stack)) / total
     children = [
         s for s in stacks if s.pid != worker.pid and signs.trains(s) and own_frame(s.frames)
     ]
-    child = _commonest(children) if signs.in_loader(stack) else None
-    return Hotspot(worker, share, stack, child) if share >= _NOTABLE else None
+    while stack := _commonest(working):
+        share = sum(s.count for s in working if _function(s) == _function(stack)) / total
+        if share < _NOTABLE:
+            return
+        yield Hotspot(
+            worker, share, stack, _commonest(children) if signs.in_loader(stack) else None
+        )
+        working = [s for s in working if _function(s) != _function(stack)]
 
 
 def _waits(stack: ProcessStack) -> bool:

@@ -1,19 +1,20 @@
 """A job's steps take longer than they used to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.progress import Slowdown
 from gpuwhy.diagnosis.history.view import View, culprits_of
-from gpuwhy.diagnosis.rules.hotspots import Profile, groups, is_coming, profile, sentence
+from gpuwhy.diagnosis.rules.hotspots import Hotspot, Profile, groups, is_coming, profile, sentence
 from gpuwhy.diagnosis.rules.lines import why_unread
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
+_SAMPLING_SLACK = 0.7  # of a true share, as little as a profile may show
 # Unlike heat, these cost from their first moment what they will ever cost.
 _STEADY = ("nvlink_down", "nvlink_errors", "pcie_degraded", "nvlink_unused", "clocks_limited")
 
@@ -76,7 +77,9 @@ def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Findin
             cause, where = "slower_elsewhere", "their GPUs or for other nodes"
         who = "It waits" if job.job.size == 1 else "Its ranks on this node wait"
         return replace(finding, cause=cause, summary=f"{finding.summary}. {who} for {where}")
-    spot = (found.odd or found.hotspots)[0]
+    spot = found.odd[0] if found.odd else _likeliest(found.hotspots, finding.lost_share)
+    rest = [s for s in found.hotspots if s.worker is spot.worker and s is not spot]
+    also = f", and {rest[0].share:.0%} {rest[0].where}" if rest and not found.odd else ""
     slow = [other.worker for other in found.odd if other.location == spot.location]
     cause = "slow_rank" if slow else "slower_code"
     if signs.in_loader(spot.stack) or spot.stack.sleep == "file":
@@ -84,13 +87,20 @@ def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Findin
     others = "; the others wait for it" if slow else ""
     return replace(
         finding,
-        summary=f"{finding.summary}. {capitalized(sentence(found, spot))}{others}",
+        summary=f"{finding.summary}. {capitalized(sentence(found, spot))}{also}{others}",
         cause=cause,
         culprits=culprits_of(slow),
         pids=(spot.worker.pid,),
         location=spot.location,
         stacks=groups(found, spot),
     )
+
+
+def _likeliest(hotspots: Sequence[Hotspot], added: float) -> Hotspot:
+    """Of the busiest rank's, the one that takes about the share of a step that was added."""
+    own = [spot for spot in hotspots if spot.worker is hotspots[0].worker]
+    enough = [spot for spot in own if spot.share >= _SAMPLING_SLACK * added]
+    return min(enough, key=lambda spot: abs(spot.share - added), default=hotspots[0])
 
 
 def _steps(view: View, slowdown: Slowdown) -> str:

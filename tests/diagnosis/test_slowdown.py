@@ -72,6 +72,15 @@ def test_a_slow_loader_is_first_reported_with_its_workers_line():
     assert first.location.place == "data.py:17"
 
 
+@pytest.mark.parametrize(("count", "named"), [(1, []), (3, [2])])
+def test_the_work_that_was_added_is_named_before_what_it_always_did(count, named):
+    usual = at(own("collate", 9), own("main", 41), state="R", holds_gil=True, count=6)
+    scene = slowed(count).steps(0.83).stand(range(count), usual, replace(BACKWARD, count=4))
+    finding = scene.stand([count - 1], usual, replace(AUGMENT, count=4)).raises_only("job_slowdown")
+    assert (finding.ranks, finding.location.place) == (named, "augment.py:31")
+    assert named or finding.summary.endswith("and 60% in train.py:9 (`collate`)")
+
+
 def test_ranks_that_are_all_slow_alike_have_no_culprit():
     finding = slowed().stand(range(4), AUGMENT, ITEM).raises_only("job_slowdown")
     assert (finding.ranks, finding.cause, finding.location.line) == ([], "slower_code", 31)
