@@ -165,7 +165,7 @@ def _read(view: View, job: JobTrack, processes: Sequence[ProcessStack]) -> Profi
         if spot.share - median(others) >= _NOTABLE:
             found.odd.append(spot)
     if len(workers) > 1 and not found.odd:
-        late = [spot for worker in workers if (spot := _late_in_native_code(found, worker))]
+        late = [one for worker in workers if (one := _late_in_native_code(found, worker))]
         found.odd.extend(late)
         found.hotspots[:0] = late
     return found
