@@ -49,7 +49,7 @@ class ProgressLine(NamedTuple):
 # All of these see the line in lower case.
 _WHOLE = r"(\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12})"
 _FLOAT = r"([-+]?(?:nan|inf(?:inity)?|(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?))"
-_IS = r"""["']?(?:\s{0,20}[:=#])?\s{0,20}(?:["'\[(]\s{0,20})?"""
+_IS = r"""["']?(?:\s{0,20}(?:[:=#]|->))?\s{0,20}(?:["'\[(]\s{0,20})?"""
 _OF_TOTAL = rf"(?:\s{{0,20}}(?:/|of)\s{{0,20}}{_WHOLE})?"
 _NO_UNIT = r"(?![\w%]|\.\d|:\d\d| ?m?s\b)"
 _SCALED = r"(\d{1,12}(?:\.\d{1,3})?[kmgt]?)"
@@ -59,7 +59,8 @@ _WORTH_READING = re.compile(r"loss|step|iter|epoch|batch|update|\d/ *[\d?]|\[\d\
 _TQDM = re.compile(rf"(?<![\w.]){_SCALED}(?:/(?:{_SCALED}|\?)| ?[a-z]{{1,12}}) \[\d+:\d\d[:<,]")
 _DRAWN_BAR = re.compile(
     rf"{_BAR_GLYPH} +{_SCALED}/{_SCALED}"  # Rich and Ultralytics
-    rf"|(?<![\w.])(\d{{1,12}})/(?:(\d{{1,12}})|unknown) (?:{_BAR_GLYPH}|\[[=>.]{{5}}|(?:- )?\d+s )"
+    rf"|(?<![\w.])(?<!epoch )(\d{{1,12}})/(?:(\d{{1,12}})|unknown)"
+    rf" (?:{_BAR_GLYPH}|\[[=>.]{{5}}|(?:- )?\d+s )"
 )
 _BEFORE_BAR = re.compile(r"\d%|\||" + _BAR_GLYPH)
 _YOLO_ROW = re.compile(rf"(?<!\S)(\d{{1,6}})/\d{{1,6}} +[\d.]{{1,8}}g +{_FLOAT} ")
@@ -69,9 +70,10 @@ _NAMED_COUNTER = re.compile(
     rf"(?:_(?:idx|id|num)|/max_steps|\((?:train|val|test)\))?{_IS}{_WHOLE}{_OF_TOTAL}{_NO_UNIT}"
 )
 _EPOCH_AND_BATCH = re.compile(r"\[(\d{1,6}), +(\d{1,12})\] loss")
-# Only beside a loss: `after 120 steps`, ESPnet's `101-120batch`, and Flax's `writer.py:48] [120]`.
+# Beside a loss: `120 steps`, ESPnet's `101-120batch`, `step_120`, and Flax's `writer.py:48] [120]`.
 _UNNAMED_STEP = re.compile(
-    rf"(?:after |\d-|\.py:\d{{1,5}}\] \[){_WHOLE}(?: ?(?:step|iter|batch|update)|\] )"
+    rf"(?<![\w.:=,])(?<![:=] ){_WHOLE}(?: (?:steps|iterations|batches|updates)(?![\w/])|batch:)"
+    rf"|(?:\bstep_|\bepisode:? |\.py:\d{{1,5}}\] \[){_WHOLE}"
 )
 _FRACTION = re.compile(
     r"(\[ *)?(?<![\w./:-])(\d{1,12}) */ *(\d{1,12})(?![\w/]|\.\d| \d\d:\d\d:\d\d| ?[gm]i?b)"
@@ -84,37 +86,41 @@ _WHEN = (
 )
 _WRAPPER = r"(?:(?:[a-z]{2,5}\.)?(?:tensor|array|float\d\d)\(\[?)?"
 _LOSS = re.compile(
-    rf"loss([a-z_/]{{0,30}}| train| ?\([a-z ]{{1,16}}\)){_WHEN}{_IS}{_WRAPPER}{_FLOAT}(?![\w%])"
+    rf"loss([a-z_/]{{0,30}}| train|\.item\(\)| ?\([a-z ]{{1,16}}\))"
+    rf"{_WHEN}{_IS}{_WRAPPER}{_FLOAT}(?![\w%])"
 )
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
 _NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{_IS}-?(?:nan|inf)")
 _NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron then omits the loss
 
-_MAIN_LOSS = re.compile(r"(?:(?:train|training|total|lm|avg|mean|reduced|step|loss)?[_/ ]?)*")
+_MAIN_LOSS = re.compile(
+    r"(?:(?:train|training|total|lm|avg|mean|reduced|step|loss|\.item\(\))?[_/ ]?)*"
+)
 _AUXILIARY_LOSS = re.compile(r"(?<![a-z])(?<!cross.)(?:z|aux|kl|entropy|balancing|reg)(?![a-z])")
 _NO_TRAINING_LOSS = re.compile(
-    r"(?<![a-z])(?:e?val|test|dev(?![a-z])|best|min(?![a-z])|packet|scal|weight|coef)"
+    r"(?<![a-z])(?:e?val(?!ue)|test|dev(?![a-z])|best|min(?![a-z])|packet|scal|weight|coef)"
 )
 _WORD = r"(?<![\w/.-])(?:{})(?![\w/-]|\.\w)"
 _EVALUATING = r"val|valid(?:at[a-z]+)?|eval(?:uat[a-z]+)?|test(?:ing)?|sanity|predict[a-z]*"
-_EVALUATION = re.compile(_WORD.format(rf"(?:{_EVALUATING})(?:_(?:step|iter|batch))?"))
+_EVALUATION = re.compile(_WORD.format(rf"(?:{_EVALUATING})(?:_(?:step|iter|batch|epoch))?"))
 # These say so wherever they stand in the line.
 _EVALUATION_TAG = re.compile(
     rf"[(\[](?:{_EVALUATING})[)\]]|(?<![\w/])(?:split|phase|mode|stage){_IS}(?:{_EVALUATING})\b"
 )
 _EVALUATION_FIGURE = re.compile(rf"(?:{_EVALUATING}) (?:loss|acc)")
-_COMPRESSION = re.compile(r"quantizing|calibrating")  # has a loss of its own
+_OTHER_LOSS = re.compile(r"quantizing|calibrating|^\W*(?:dev|inference): ")  # not training's
 _OTHER_WORK = re.compile(
     r"(?<![a-z])(?:(?:down|up)?load|sav(?:e|ing)|checkpoint|resum|restor|fetch|extract|generat"
     r"|tokeniz|map\b|filter|(?:pre)?process|prepar|pack|convert|cach|captur|sampling|denois"
-    r"|infer|decod|prefill|compil|scann|index|build|writing|skipping|embedding|encoding|copying)"
+    r"|infer|decod|prefill|compil|scann|index|build|writing|skipping|embedding|encoding|copying"
+    r"|computing|shuffling|finding|benchmark|shard\b)"
 )
 _MONITOR = re.compile(
     r"heartbeat|monitor|watchdog|keep-?alive|health|poll|retry|attempt|waiting|sleep|http/|request"
 )
 _TRAINING = re.compile(
     r"(?<![a-z])(?:(?:pre)?train(?![\w-]*\.[a-z]|(?:ing)?[ _](?:data|set|split|file))"
-    r"|epoch|fine-?tun|lr\b|learning.rate|grad|ppl|perplexity"
+    r"|epoch|fine-?tun|lr\b|learning.(?:rate|iter)|grad|ppl|perplexity"
     r"|reward|mfu|tflop|global.?step|consumed|samples ?(?:/|per) ?s)"
 )
 _STEP_LABEL = re.compile(r"(?:step|iter|iteration)s?\W*$")
@@ -176,7 +182,7 @@ def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -
     whole_label = text[: bar.start()]
     if loss:
         whole_label = _EVALUATION_FIGURE.sub("", label)
-    if _EVALUATION.search(whole_label) or "b/s" in text or _COMPRESSION.search(label):
+    if _EVALUATION.search(whole_label) or "b/s" in text or _OTHER_LOSS.search(label):
         work = "other"
     elif loss:
         work = "training"
@@ -199,7 +205,7 @@ def _line_count(text: str, epoch: re.Match[str] | None, loss: Loss | None) -> Co
     if (
         _EVALUATION.search(text, 0, start)
         or _EVALUATION_TAG.search(text)
-        or _COMPRESSION.search(text, 0, start)
+        or _OTHER_LOSS.search(text, 0, start)
     ):
         work = "other"
     elif loss:
@@ -237,8 +243,10 @@ def _counter(
     if fractions:
         fraction = next((match for match in reversed(fractions) if match[1]), fractions[0])
         return "fraction", fraction.start(), fraction[2], fraction[3]
-    if loss and (bare := _UNNAMED_STEP.search(text)):
-        return "step", bare.start(1), bare[1], None
+    bare = _UNNAMED_STEP.search(text) if loss else None
+    # `epoch 3, 500 steps, loss 0.4` sums up an epoch.
+    if bare and not epoch:
+        return "step", bare.start(), bare[1] or bare[2], None
     if epoch and epoch[1].isdigit():
         return "epoch", epoch.start(1), epoch[1], epoch[2]
     return None
