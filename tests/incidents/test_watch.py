@@ -10,7 +10,9 @@ import struct
 import subprocess
 import sys
 import termios
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
@@ -205,6 +207,26 @@ def test_a_caught_error_is_no_failure_and_a_process_left_behind_still_writes(nod
     assert (watch.returncode, out) == (0, b"later\n")
     assert b"FINISHED" in err and b"job_failed" not in err
     assert b"is corrupt, and was set aside" in err and b"not kept" not in err
+
+
+@pytest.mark.parametrize(("script", "title"), [("true", "Finished"), ("exit 3", "Warning: .*died")])
+def test_its_end_is_notified_once_before_it_returns(node, script, title):
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    messages = []
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        to = {"url": f"json://127.0.0.1:{server.server_port}", "severity": "warning"}
+        config = json.loads(node.config.read_text()) | {"notify": [to | {"finished": True}]}
+        node.config.write_text(json.dumps(config))
+        start(node, "sh", "-c", script).communicate()
+        server.shutdown()
+    (message,) = messages
+    assert re.match(title, message["title"]) and "http://" not in message["message"], message
 
 
 def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):

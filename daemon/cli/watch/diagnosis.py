@@ -16,28 +16,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy.collectors.jobs.procfs import read_stat
+from gpuwhy.collectors.requests import mutes
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import CollectorRow, LiveFeed
 from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
+from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.terminal import format_finding
-from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
+from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
-from gpuwhy.daemon.publisher import Publisher
 from gpuwhy.errors import UserError, internal_error
 from gpuwhy.log import log
 from gpuwhy.text import printable
 
 _LAST_POLLS, _LAST_POLL_SECONDS = 4, 0.05  # to read what the job wrote as it ended
-_AGENTS_ONLY = ("log", "recorder", "incidents")
+_SENDING_SECONDS = 20  # for the last notifications
 _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
 
 
@@ -51,36 +53,37 @@ def main(answer: str, config_file: str, folder: str, name: str, *logs: str) -> N
         os.write(int(answer), b"refused")
         return
     own_logs = replace(given.logs, paths=tuple(map(glob.escape, logs)))
-    config = replace(given, state_dir=Path(folder), logs=own_logs)
+    # With no port, a message has no link to a status page.
+    config = replace(given, state_dir=Path(folder), logs=own_logs, listen=Address("", 0))
     try:
-        _watch(config, int(answer), name, given.state_dir / store.WATCH_FOLDER / store.FILE)
+        _watch(config, int(answer), name, given.state_dir)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
     else:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _watch(config: Config, answer: int, name: str, kept_in: Path) -> None:
+def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
     parent = os.getppid()
     feed, pipeline = LiveFeed(_collectors(parent)), Pipeline(config.settings)
     feed.snapshot(config)  # what a log holds before its first poll counts as history
     os.write(answer, b"ready")
     if not (pid := _read_line(None)):
         return
-    command, incidents = Command(int(pid), name), IncidentOutput()
-    publisher = Publisher([row for row in OUTPUTS if row.name not in _AGENTS_ONLY])
+    command = Command(int(pid), name)
+    incidents, notifications = IncidentOutput(), NotificationOutput()
     said: set[str] = set()
 
     def step() -> None:
         snapshot = command.with_owned_events(feed.snapshot(config, pipeline.diagnosis))
-        state = pipeline.step(snapshot, publisher.failures())
+        state = pipeline.step(replace(snapshot, mutes=mutes(users_folder)))
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)
-        publisher.publish(state)
-        notes = {f"{one.name}: {one.problem}" for one in publisher.failures()}
-        try:
-            incidents.publish(state)
-        except OutputError as error:
-            notes.add(str(error))
+        notes = set()
+        for output in (incidents, notifications):
+            try:
+                output.publish(state)
+            except OutputError as error:
+                notes.add(str(error))
         if command.status is None:
             _show(state)
         if pids := {worker.pid for job in snapshot.jobs for worker in job.workers}:
@@ -102,8 +105,12 @@ def _watch(config: Config, answer: int, name: str, kept_in: Path) -> None:
     command.status = int(status)
     step()
     incidents.close()
-    _report(config, command, kept_in)
-    publisher.close()
+    notifications.close()  # so that they are on their way, whatever becomes of the report
+    try:
+        _report(config, command, users_folder / store.WATCH_FOLDER / store.FILE)
+    finally:
+        for problem in notifications.flush(_SENDING_SECONDS):
+            _say(f"not notified: {problem}")
 
 
 def _collectors(parent: int) -> list[CollectorRow]:

@@ -13,7 +13,7 @@ from gpuwhy.diagnosis.rules.failure_reasons import REASONS
 from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
-from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.jobs import Exit, Job, Worker
 from gpuwhy.model.snapshot import Snapshot
 
 _REASONS = {-SIGKILL: "killed", -SIGTERM: "terminated"}
@@ -87,6 +87,14 @@ class Command:
         self._shown = {finding.id for finding in findings}
         if self.job_id == self._itself.job_id:
             jobs = (JobStatus(self._itself, self.status is None, {}),)
+        if self.status == 0:
+            end = (Exit(self.pid, None, snapshot.time, 0),)
+            jobs = tuple(
+                replace(one, job=replace(one.job, exits=end))
+                if one.job.job_id == self.job_id
+                else one
+                for one in jobs
+            )
         return replace(
             diagnosis, findings=findings, raised=raised, cleared=own(diagnosis.cleared), jobs=jobs
         )
