@@ -15,6 +15,7 @@ from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
 _SAMPLING_SLACK = 0.7  # of a true share, as little as a profile may show
+_NO_STEPS = ("job_failed", "collective_stall", "collective_hang", "job_stuck")
 # Unlike heat, these cost from their first moment what they will ever cost.
 _STEADY = ("nvlink_down", "nvlink_errors", "pcie_degraded", "nvlink_unused", "clocks_limited")
 
@@ -41,7 +42,7 @@ def job_slowdown(view: View) -> Iterator[Finding]:
 def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> Finding:
     """A known cause of a slowdown takes its figures."""
     job = view.tracks.get(finding.job_id)
-    if not job or not job.running or finding.lost_share == 1:
+    if not job or not job.running or finding.code in _NO_STEPS:
         return finding
     slowdown = job.progress.slowdown
     if slowdown and any(

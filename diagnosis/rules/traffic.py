@@ -124,7 +124,8 @@ def communication_bound(
             affected_gpus=job.job.gpus,
             location=waiting.location if waiting else None,
             stacks=groups(found, waiting) if found and waiting else (),
-            lost_share=min(shares),
+            # A reading counts as an exchange even if part of it is compute.
+            lost_share=min([*shares, waiting.share] if waiting else shares),
             began_at=min(exchanges, default=None),
             last_seen_at=max(exchanges, default=None),
         )

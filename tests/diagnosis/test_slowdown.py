@@ -143,6 +143,7 @@ def test_an_exchange_gains_its_line_and_share():
         "communication_bound"
     )
     assert finding.location.line == 50 and "80% of a step" in words(finding)
+    assert "a step takes 2 s" in words(finding) and finding.lost_share == 0.8
 
 
 def test_a_link_that_narrows_explains_a_slowdown():
