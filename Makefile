@@ -59,8 +59,11 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
-test-systemd test-image test-helm test-compose test-slurm test-kills: test-%: $(DEV_READY)
+test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
+
+test-kills: $(DEV_READY)
+	$(SLOW) tests/slow/test_kills.py tests/slow/test_message_kills.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

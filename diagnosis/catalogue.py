@@ -2,12 +2,16 @@
 
 import importlib
 import pkgutil
+import re
+from collections.abc import Sequence
 
 from gpuwhy.diagnosis import rules
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.faults import UNCLEARABLE
 from gpuwhy.model.findings import Finding
 
+_PY_SPY = re.compile(r"`(?:sudo )?py-spy (?:dump|top)(?: --nonblocking)? --pid PID`")
+_WORD = re.compile(r"\w[\w.-]*", re.ASCII)  # that a shell leaves as it is
 _FILES = [
     vars(importlib.import_module(module.name))
     for module in pkgutil.iter_modules(rules.__path__, f"{rules.__name__}.")
@@ -20,15 +24,23 @@ CAUSES: dict[str, Cause] = {
 }
 
 
+def filled_remedy(cause: str, gpus: str, job: str, pids: Sequence[int], watts: str) -> str:
+    """The cause's remedy with what is known in its commands. `job` brings its own space."""
+    text = CAUSES[cause].remedy
+    if pids:
+        text = text.replace("--pid PID", f"--pid {pids[0]}")
+        text = text.replace(" PID`", f" {' '.join(map(str, pids))}`")
+    else:
+        text = _PY_SPY.sub(lambda _: f"`sudo gpuwhy stacks{job}`", text)
+        text = text.replace(" PID`", "` with the PID that `gpuwhy doctor` shows")
+    return text.replace("-i GPU", f"-i {gpus or 'GPU'}").replace("WATTS", watts or "WATTS")
+
+
 def remedy(finding: Finding) -> str:
-    """What to do, with the finding's own GPU and process in the commands."""
-    text = CAUSES[finding.cause].remedy
-    if finding.gpus:
-        text = text.replace("-i GPU", "-i " + ",".join(map(str, finding.gpus)))
-    if finding.pids:
-        text = text.replace("--pid PID", f"--pid {finding.pids[0]}")
-        for command in ("kill", "kill -CONT"):
-            text = text.replace(f"{command} PID", " ".join([command, *map(str, finding.pids)]))
+    """What to do, with the finding's own GPU, job and process in the commands."""
+    job = f" {finding.job_id}" if _WORD.fullmatch(finding.job_id) else ""
+    gpus, watts = ",".join(map(str, finding.gpus)), f"{finding.watts:.0f}" if finding.watts else ""
+    text = filled_remedy(finding.cause, gpus, job, finding.pids, watts)
     # One that came from a log alone has no start, and is open nowhere.
     if finding.since and any(sign.lasts and sign.name not in UNCLEARABLE for sign in finding.signs):
         text += f" If this finding outlasts the repair, run `sudo gpuwhy clear {finding.id}`."

@@ -56,6 +56,8 @@ SHAPES = {
     "SLURM_JOB_ID": _ID,
     "SLURM_STEP_ID": _ID,
     "SLURM_JOB_NAME": _NAME,
+    "SLURM_JOB_ACCOUNT": _NAME,
+    "SLURM_JOB_PARTITION": _NAME,
     "HOSTNAME": _NAME,
     "PET_NNODES": re.compile(r"[\d:]{1,15}"),
     "NCCL_DEBUG_FILE": _PATH,

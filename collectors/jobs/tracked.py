@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuwhy.collectors.jobs.discovery import JobOutputs, discover, stream_targets
 from gpuwhy.collectors.jobs.exit_status import ExitStatus
+from gpuwhy.collectors.jobs.labels import read_labels
 from gpuwhy.collectors.jobs.on_demand import listens, works_on_demand
 from gpuwhy.collectors.jobs.oom import OomCounter
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
@@ -41,7 +42,9 @@ class TrackedJob:
         self._regrouped = True
         self._next_review = now
         user = printable(user_name(self.uid), 64)
-        self.job = Job(job_id, user, "", (), setup=read_setup(first.process))
+        self.job = Job(
+            job_id, user, "", (), setup=read_setup(first.process), labels=read_labels(first.process)
+        )
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         self._started = booted + first.process.stat.started / TICKS_PER_SECOND
         self._changed = self._next_trace = now

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from gpuwhy.daemon.cli.secret_urls import PUBLIC_CONFIG
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.errors import UserError
@@ -49,7 +50,14 @@ def add_agent_config(parser: argparse.ArgumentParser) -> None:
 def agent_config(path: str | None) -> Config:
     """The configuration at `path`, or else the service's, with the agent's state folder."""
     service = path is None and os.path.exists(SERVICE_CONFIG)
-    config = load_config(SERVICE_CONFIG if service else path)
+    source = SERVICE_CONFIG if service else path
+    if (
+        source == SERVICE_CONFIG
+        and os.path.exists(source)
+        and not os.access(source, os.R_OK, effective_ids=True)
+    ):
+        source = PUBLIC_CONFIG if os.path.exists(PUBLIC_CONFIG) else source
+    config = load_config(source)
     by_default = config.state_dir == Config().state_dir and path in (None, SERVICE_CONFIG)
     if by_default and os.path.isdir(SERVICE_STATE_DIR):
         # The service learns its folder from systemd, not from its configuration.

@@ -101,6 +101,7 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "name": job.name,
         "user": job.user,
         "launcher": job.launcher,
+        "labels": asdict(job.labels),
         "size": job.size,
         "running": status.running,
         "log_files": list(status.log_files),

@@ -16,9 +16,16 @@ route:
       group_interval: 1m
       repeat_interval: 4h
       routes: &regrouping
-        # A stuck job is one incident, whether it is a hang or a stall.
-        - matchers: ['code=~"collective_stall|collective_hang"', 'job_id!=""']
-          group_by: [cluster, job_id]
+        # What a job's owner can mend goes to them. The rest, the node and the network among it,
+        # goes to the operators: `page` and `ticket`.
+        - matchers: ['blame=~"job|scheduler"', 'user!=""', 'user!="unknown"']
+          receiver: owner
+          routes:
+            # A stuck job is one incident, whether it is a hang or a stall.
+            - &stuck
+              matchers: ['code=~"collective_stall|collective_hang"', 'job_id!=""']
+              group_by: [cluster, job_id]
+        - *stuck
         # A rack that loses power is one incident.
         - matchers: ['code="agent_down"']
           group_by: [cluster, alertname]
@@ -71,4 +78,7 @@ receivers:
   - name: ticket
     webhook_configs:
       - url: http://127.0.0.1:5001/ticket
+  - name: owner  # each alert has the label `user`
+    webhook_configs:
+      - url: http://127.0.0.1:5001/owner
   - name: nobody

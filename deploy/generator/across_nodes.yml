@@ -2,9 +2,12 @@
 # A job is (cluster, job_id); `cluster` may be absent.
 
 # Stalls and hangs as the agents see them. A few failed scrapes do not resolve them.
+# A mute on one of a job's nodes holds for all.
 - record: instance:gpuwhy_finding_active:waits
   expr: |-
     gpuwhy_finding_active{code=~"${WAITS}", severity!="info"}
+    unless gpuwhy_finding_muted
+    unless on (cluster, job_id) gpuwhy_finding_muted{code=~"${WAITS}", job_id!=""}
     or (instance:gpuwhy_finding_active:waits and on (job, instance) ${BRIEFLY_DOWN})
 
 # How long a rank may pause and still count as working, or as waiting.

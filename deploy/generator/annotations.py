@@ -7,7 +7,8 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 
 import re
 
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
+from gpuwhy.diagnosis.rules.throttling import COOLER_POWER_RATIO
 
 WAITS = ("collective_stall", "collective_hang")
 # Causes that the join across nodes can give to either kind of wait.
@@ -194,6 +195,12 @@ _FACTS: dict[str, tuple[str, ...]] = {
 _NODE = "node {{ or $labels.node $labels.instance }}"
 _SIMULATED = _if("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
 _IS_ELSEWHERE = "(eq $labels.cause " + " ".join(f'"{cause}"' for cause in ELSEWHERE) + ")"
+_GPU_WORD = '{{ or $labels.gpu "GPU" }}'
+_JOB_WORD = "{{ with $labels.job_id }} {{ . }}{{ end }}"
+_ADVISED_WATTS = {
+    "power_limit": "gpuwhy_gpu_power_default_limit_watts{GPU}",
+    "hot_core": f"{COOLER_POWER_RATIO} * gpuwhy_gpu_power_limit_watts{{GPU}}",
+}
 _GUESS = (
     f"{{{{- if and $labels.rank {_IS_ELSEWHERE} }}}}",
     "Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.",
@@ -269,14 +276,37 @@ def causes_of(code: str) -> list[str]:
     return list(dict.fromkeys((*causes, *_JOINED_CAUSES) if code in WAITS else causes))
 
 
+def _watts(cause: str) -> str:
+    if cause not in _ADVISED_WATTS:
+        return ""
+    value = '{{ . | first | value | printf "%.0f" }}'
+    return "{{ with " + _query(_ADVISED_WATTS[cause]) + " }}" + value + "{{ else }}WATTS{{ end }}"
+
+
+def _all_causes(code: str) -> list[str]:
+    return list(dict.fromkeys(c for one in _JOINED.get(code, [code]) for c in causes_of(one)))
+
+
+def blame(code: str) -> list[str]:
+    """The label. It follows from the cause, which a join across nodes may have changed."""
+    causes: dict[str, list[str]] = {}
+    for name in _all_causes(code):
+        causes.setdefault(CAUSES[name].blame, []).append(f'"{name}"')
+    lines = [
+        f"{{{{- {'else if' if index else 'if'} eq $labels.cause {' '.join(names)} }}}}{who}"
+        for index, (who, names) in enumerate(causes.items())
+    ]
+    return [*lines, "{{- else }}unknown{{ end }}"]
+
+
 def _causes(code: str) -> list[str]:
     lines = list(_GUESS) if code == "job_slowdown" else []
-    for name in dict.fromkeys(c for one in _JOINED.get(code, [code]) for c in causes_of(one)):
+    for name in _all_causes(code):
         cause = CAUSES[name]
         lines += [
             f'{{{{- {"else if" if lines else "if"} eq $labels.cause "{name}" }}}}',
             f"Likely cause: {cause.explanation}",
-            "Next step: " + cause.remedy.replace("-i GPU", '-i {{ or $labels.gpu "GPU" }}'),
+            f"Next step: {filled_remedy(name, _GPU_WORD, _JOB_WORD, (), _watts(name))}",
         ]
     return [
         *lines,

@@ -32,7 +32,9 @@ def _test(code: str, alert: str) -> dict[str, Any]:
         "runbook_url": f"http://dgx-1:19473/runbooks/{code}",
     }
     harmless = {"code": "another"} if finding.severity == "info" else {"severity": "info"}
-    firing = [{"exp_labels": {**_TARGET, **labels}, "exp_annotations": annotations}]
+    owner = {"user": "ada", "job_name": "llama"}
+    added = {"blame": CAUSES[cause].blame, **(owner if finding.severity != "info" else {})}
+    firing = [{"exp_labels": {**_TARGET, **labels, **added}, "exp_annotations": annotations}]
     return {
         "name": f"{code} is quiet, fires, and resolves",
         "interval": "1m",
@@ -40,6 +42,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
             _series("finding_active", {**labels, **harmless}, "1 1 stale"),
             _series("finding_active", labels, "_ _ 1 1 stale"),
             _series("job_info", {"job_id": finding.job_id, "user": "ada"}, "1x4"),
+            _series("job_owner_info", {"job_id": finding.job_id, **owner}, "1x4"),
         ],
         "alert_rule_test": [
             {"eval_time": time, "alertname": alert, "exp_alerts": expected}

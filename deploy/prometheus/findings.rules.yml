@@ -5,10 +5,10 @@ groups:
     rules:
       # Stalls and hangs are in waits.rules.yml.
 
-      # Active findings. A few failed scrapes do not resolve them.
+      # Active findings that are not muted. A few failed scrapes do not resolve them.
       - record: instance:gpuwhy_finding_active:steady
         expr: |-
-          gpuwhy_finding_active{code!~"collective_stall|collective_hang", severity!="info"}
+          gpuwhy_finding_active{code!~"collective_stall|collective_hang", severity!="info"} unless gpuwhy_finding_muted
           or (instance:gpuwhy_finding_active:steady and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
 
       # Only the node that prints a job's steps sees it slow down. These rules find the node and rank that
@@ -101,11 +101,38 @@ groups:
             unless on (cluster, job_id) max_over_time(gpu:gpuwhy_slowdown:explained[2m])
           )
 
+      # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
+      # even if it was that nothing is known. Older agents give only the user.
+      - record: instance:gpuwhy_job_owner:info
+        expr: |-
+          topk by (instance, job_id) (1,
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) group by (cluster, instance, job_id, user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) (
+              gpuwhy_job_owner_info
+              or on (instance, job_id) gpuwhy_job_info
+              or on (instance, job_id) gpuwhy_finding_active{job_id!=""}
+            )
+          )
+          and on (cluster, job_id) max_over_time(gpuwhy_finding_active{severity!="info"}[10m])
+
       - alert: GpuwhyJobFailed
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_failed"}
+          (
+            instance:gpuwhy_finding_active:steady{code="job_failed"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_failed"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "exception" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "out_of_memory" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
+            {{- else if eq $labels.cause "killed" "worker_died" "unexplained_exit" "peer_closed" "engine_stuck" "terminated" "nccl_error" "hung_task" "ended_first" }}unknown
+            {{- else if eq $labels.cause "cancelled" "time_limit" "preempted" }}scheduler
+            {{- else if eq $labels.cause "node_failure" "gpu_fault" "nvswitch_setup" "hung_in_driver" }}node
+            {{- else if eq $labels.cause "disk_full" "quota" "write_failed" "storage_unavailable" }}storage
+            {{- else if eq $labels.cause "adapter_fault" "network_error" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has died:
@@ -159,7 +186,7 @@ groups:
             Next step: Start it under `tmux`, `setsid` or the scheduler, and resume from the last checkpoint.
             {{- else if eq $labels.cause "terminated" }}
             Likely cause: A person, the scheduler or a container runtime told the job to end. On one node of several, that can follow a failure on another.
-            Next step: Ask the scheduler why (`sacct -j JOB`, `kubectl describe pod`), and give `gpuwhy scan` the logs of every node at once.
+            Next step: Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and give `gpuwhy scan` the logs of every node at once.
             {{- else if eq $labels.cause "cancelled" }}
             Likely cause: Somebody ended the job on purpose. The errors that follow mean nothing.
             Next step: Nothing.
@@ -177,7 +204,7 @@ groups:
             Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
             {{- else if eq $labels.cause "quota" }}
             Likely cause: The user or project is over its quota of space or files. The last checkpoint may be incomplete.
-            Next step: See `quota -s` or `lfs quota -h PATH`, free some, and resume from the last whole checkpoint.
+            Next step: See `quota -s` or `lfs quota -h`, free some, and resume from the last whole checkpoint.
             {{- else if eq $labels.cause "write_failed" }}
             Likely cause: Writing to storage failed part way: usually the disk is full, a quota is reached, or a network file system went away.
             Next step: Check `df -h` and your quota, delete the broken file, and resume from the one before it.
@@ -189,7 +216,7 @@ groups:
             Next step: Restart the job on another node. On this one, run `gpuwhy doctor`.
             {{- else if eq $labels.cause "adapter_fault" }}
             Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
-            Next step: Check the port (`ibstat`, `sudo mlxlink -d DEVICE`), its cable and its switch.
+            Next step: Check the port (`ibstat`, `mlxlink`), its cable and its switch.
             {{- else if eq $labels.cause "nvswitch_setup" }}
             Likely cause: Fabric Manager or the NVSwitches are not in working order. It is not the job's code.
             Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
@@ -235,9 +262,17 @@ groups:
 
       - alert: GpuwhyThermalThrottle
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
+          (
+            instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "hot_core" "hot_memory" "hot_spot" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
@@ -268,7 +303,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
-            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`) usually costs less than the throttling.
+            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
             {{- else if eq $labels.cause "hot_memory" }}
             Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
             Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
@@ -284,9 +319,17 @@ groups:
 
       - alert: GpuwhyPowerBrake
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="power_brake"}
+          (
+            instance:gpuwhy_finding_active:steady{code="power_brake"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="power_brake"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "power_supply" "hardware_slowdown" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The hardware is braking a GPU:
@@ -330,9 +373,17 @@ groups:
 
       - alert: GpuwhyClocksLimited
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="clocks_limited"}
+          (
+            instance:gpuwhy_finding_active:steady{code="clocks_limited"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="clocks_limited"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their clocks:
@@ -363,7 +414,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_limit" }}
             Likely cause: The power limit is set below the card's default.
-            Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
             Likely cause: The clocks are held down by a setting.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
@@ -379,12 +430,22 @@ groups:
 
       - alert: GpuwhyJobStuck
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_stuck"}
+          (
+            instance:gpuwhy_finding_active:steady{code="job_stuck"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_stuck"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "stuck_at_exit" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" "process_stuck" }}unknown
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is stuck on one line:
@@ -423,16 +484,16 @@ groups:
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
             {{- else if eq $labels.cause "rank_at_prompt" }}
             Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
             Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "stuck_at_exit" }}
             Likely cause: The program has ended or raised an exception, but a thread or a child process keeps it alive, and it keeps its GPU.
-            Next step: Read the last lines that it wrote, then end it (`kill PID`). Make its background threads daemons, or stop them before it exits.
+            Next step: Read the last lines that it wrote, then end it (`kill` with the PID that `gpuwhy doctor` shows). Make its background threads daemons, or stop them before it exits.
             {{- else if eq $labels.cause "process_stuck" }}
             Likely cause: The process waits inside native code, or for something that cannot be seen from outside.
-            Next step: `sudo py-spy dump --native --pid PID` shows the native stack, and pauses the job for a moment. If it does not move, restart the job.
+            Next step: `sudo py-spy dump --native --pid` with the PID that `gpuwhy doctor` shows shows the native stack, and pauses the job for a moment. If it does not move, restart the job.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -442,12 +503,20 @@ groups:
 
       - alert: GpuwhyJobIdle
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_idle"}
+          (
+            instance:gpuwhy_finding_active:steady{code="job_idle"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_idle"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "silent_stall" "idle_holder" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job holds GPUs and does nothing:
@@ -468,10 +537,10 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "idle_holder" }}
             Likely cause: The job has finished, waits for something, or is in a long phase without the GPU.
-            Next step: Ask its user, or look with `py-spy dump --pid PID`. Ending it frees the GPU.
+            Next step: Ask its user, or look with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`. Ending it frees the GPU.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -481,9 +550,19 @@ groups:
 
       - alert: GpuwhyJobError
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_error"}
+          (
+            instance:gpuwhy_finding_active:steady{code="job_error"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_error"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "out_of_memory" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" }}job
+            {{- else if eq $labels.cause "nccl_error" "peer_closed" "custom_pattern" }}unknown
+            {{- else if eq $labels.cause "network_error" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports a fault:
@@ -538,9 +617,17 @@ groups:
 
       - alert: GpuwhyLossDiverged
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="loss_diverged"}
+          (
+            instance:gpuwhy_finding_active:steady{code="loss_diverged"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="loss_diverged"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "nan_loss" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's loss is NaN or infinite:
@@ -571,12 +658,22 @@ groups:
 
       - alert: GpuwhyStraggler
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="straggler"}
+          (
+            instance:gpuwhy_finding_active:steady{code="straggler"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="straggler"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
+            {{- else if eq $labels.cause "shared_gpu" }}unknown
+            {{- else if eq $labels.cause "rank_working" "uneven_work" "endless_loop" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank holds back its job:
@@ -607,7 +704,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_limit" }}
             Likely cause: The power limit is set below the card's default.
-            Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
             Likely cause: The clocks are held down by a setting.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
@@ -635,12 +732,20 @@ groups:
 
       - alert: GpuwhyNvlinkUnused
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="nvlink_unused"}
+          (
+            instance:gpuwhy_finding_active:steady{code="nvlink_unused"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_unused"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "p2p_disabled" "shared_memory_path" "socket_path" "other_backend" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job does not use NVLink:
@@ -685,9 +790,19 @@ groups:
 
       - alert: GpuwhyHostPressure
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="host_pressure"}
+          (
+            instance:gpuwhy_finding_active:steady{code="host_pressure"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="host_pressure"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "memory_limit" "cpu_limit" "shm_full" }}job
+            {{- else if eq $labels.cause "node_memory" }}node
+            {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The host holds a job up:
@@ -736,12 +851,22 @@ groups:
 
       - alert: GpuwhyCommunicationBound
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="communication_bound"}
+          (
+            instance:gpuwhy_finding_active:steady{code="communication_bound"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="communication_bound"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "p2p_disabled" "shared_memory_path" "socket_path" "heavy_exchange" }}job
+            {{- else if eq $labels.cause "no_p2p" }}node
+            {{- else if eq $labels.cause "network_path" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs mostly exchange data:
@@ -792,12 +917,20 @@ groups:
 
       - alert: GpuwhyInputStarved
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="input_starved"}
+          (
+            instance:gpuwhy_finding_active:steady{code="input_starved"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="input_starved"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "slow_input" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs wait for input:
@@ -821,7 +954,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid PID` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where the time goes.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -831,12 +964,24 @@ groups:
 
       - alert: GpuwhyJobSlowdown
         expr: |-
-          gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
+          (
+            gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
+          )
           # A symptom, while the job waits on any of its nodes and just after.
           unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "memory_limit" "cpu_limit" "shm_full" "slow_input" }}job
+            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "shared_gpu" }}unknown
+            {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "pcie_link" "pcie_replays" "link_down" "link_errors" }}node
+            {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
+            {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down
@@ -878,10 +1023,10 @@ groups:
             Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its node.
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
-            Next step: `sudo py-spy top --nonblocking --pid PID` shows where a Python job's time goes.
+            Next step: `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where a Python job's time goes.
             {{- else if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
-            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`) usually costs less than the throttling.
+            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
             {{- else if eq $labels.cause "hot_memory" }}
             Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
             Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
@@ -896,7 +1041,7 @@ groups:
             Next step: Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
             {{- else if eq $labels.cause "power_limit" }}
             Likely cause: The power limit is set below the card's default.
-            Next step: If that is not intended, restore it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
             Likely cause: The clocks are held down by a setting.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
@@ -935,7 +1080,7 @@ groups:
             Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
             {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid PID` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where the time goes.
             {{- else if eq $labels.cause "pcie_link" }}
             Likely cause: The PCIe link trained below what the card and slot can do.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
@@ -969,9 +1114,17 @@ groups:
 
       - alert: GpuwhyNvlinkDown
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="nvlink_down"}
+          (
+            instance:gpuwhy_finding_active:steady{code="nvlink_down"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_down"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "link_down" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}An NVLink is down:
@@ -1005,9 +1158,17 @@ groups:
 
       - alert: GpuwhyNvlinkErrors
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="nvlink_errors"}
+          (
+            instance:gpuwhy_finding_active:steady{code="nvlink_errors"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_errors"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "link_errors" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}NVLink errors are rising:
@@ -1041,9 +1202,17 @@ groups:
 
       - alert: GpuwhyFabricNotReady
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="fabric_not_ready"}
+          (
+            instance:gpuwhy_finding_active:steady{code="fabric_not_ready"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="fabric_not_ready"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "fabric_manager" "fabric_unhealthy" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVSwitch fabric is not ready:
@@ -1077,9 +1246,17 @@ groups:
 
       - alert: GpuwhyPcieDegraded
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="pcie_degraded"}
+          (
+            instance:gpuwhy_finding_active:steady{code="pcie_degraded"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="pcie_degraded"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "pcie_link" "pcie_replays" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's PCIe link is degraded:
@@ -1119,9 +1296,17 @@ groups:
 
       - alert: GpuwhyNetworkDown
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="network_down"}
+          (
+            instance:gpuwhy_finding_active:steady{code="network_down"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="network_down"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "port_down" "port_slow" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port is down or slow:
@@ -1158,9 +1343,17 @@ groups:
 
       - alert: GpuwhyNetworkErrors
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="network_errors"}
+          (
+            instance:gpuwhy_finding_active:steady{code="network_errors"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="network_errors"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "port_errors" "packet_loss" }}network
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port's errors are rising:
@@ -1197,9 +1390,17 @@ groups:
 
       - alert: GpuwhyIommuTranslation
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="iommu_translation"}
+          (
+            instance:gpuwhy_finding_active:steady{code="iommu_translation"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="iommu_translation"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "iommu" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The IOMMU translates GPU peer-to-peer traffic:
@@ -1230,9 +1431,17 @@ groups:
 
       - alert: GpuwhyAcsRedirect
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="acs_redirect"}
+          (
+            instance:gpuwhy_finding_active:steady{code="acs_redirect"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="acs_redirect"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "acs" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}ACS redirects GPU peer-to-peer traffic:
@@ -1263,9 +1472,17 @@ groups:
 
       - alert: GpuwhyP2PSuspect
         expr: |-
-          gpuwhy_finding_active{code="p2p_suspect"}
+          (
+            gpuwhy_finding_active{code="p2p_suspect"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) gpuwhy_finding_active{code="p2p_suspect"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "false_p2p" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}GeForce cards claim peer-to-peer access:
@@ -1296,9 +1513,19 @@ groups:
 
       - alert: GpuwhyXidError
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="xid_error"}
+          (
+            instance:gpuwhy_finding_active:steady{code="xid_error"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="xid_error"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "xid_reset" "xid_reboot" "xid_drain" "xid_contained" "xid_investigate" "xid_noted" }}node
+            {{- else if eq $labels.cause "xid_restart_job" "xid_job_stopped" }}job
+            {{- else if eq $labels.cause "xid_job_hit" }}unknown
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver reported a GPU fault:
@@ -1355,9 +1582,17 @@ groups:
 
       - alert: GpuwhyMemoryErrors
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="memory_errors"}
+          (
+            instance:gpuwhy_finding_active:steady{code="memory_errors"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="memory_errors"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "uncorrectable_ecc" "remap_failed" "remap_pending" "reboot_required" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's memory is failing:
@@ -1398,9 +1633,17 @@ groups:
 
       - alert: GpuwhyGpuNeedsReset
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
+          (
+            instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "reset_required" "drain_and_reset" "reboot_required" "drain_p2p" "recover_imex" "other_recovery" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver asks for a GPU to be recovered:
@@ -1448,9 +1691,17 @@ groups:
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="leftover_process"}
+          (
+            instance:gpuwhy_finding_active:steady{code="leftover_process"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="leftover_process"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "orphaned_rank" }}job
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A dead job's rank still holds GPU memory:
@@ -1471,7 +1722,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "orphaned_rank" }}
             Likely cause: The launcher has exited and left this rank behind.
-            Next step: Check with its user, then end it (`kill PID`) to free the memory.
+            Next step: Check with its user, then end it (`kill` with the PID that `gpuwhy doctor` shows) to free the memory.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1481,9 +1732,17 @@ groups:
 
       - alert: GpuwhyGpuLost
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="gpu_lost"}
+          (
+            instance:gpuwhy_finding_active:steady{code="gpu_lost"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_lost"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "off_the_bus" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has vanished:
@@ -1516,9 +1775,17 @@ groups:
 
       - alert: GpuwhyGpuMissing
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="gpu_missing"}
+          (
+            instance:gpuwhy_finding_active:steady{code="gpu_missing"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_missing"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "gpu_not_started" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU is missing from the driver:
@@ -1549,9 +1816,17 @@ groups:
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="driver_unresponsive"}
+          (
+            instance:gpuwhy_finding_active:steady{code="driver_unresponsive"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="driver_unresponsive"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "driver_blocked" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver does not answer:
@@ -1582,9 +1857,17 @@ groups:
 
       - alert: GpuwhyDriverUnavailable
         expr: |-
-          instance:gpuwhy_finding_active:steady{code="driver_unavailable"}
+          (
+            instance:gpuwhy_finding_active:steady{code="driver_unavailable"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="driver_unavailable"}
+          )
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "driver_missing" "driver_mismatch" }}node
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver is unavailable:

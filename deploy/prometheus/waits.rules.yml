@@ -7,9 +7,12 @@ groups:
       # A job is (cluster, job_id); `cluster` may be absent.
 
       # Stalls and hangs as the agents see them. A few failed scrapes do not resolve them.
+      # A mute on one of a job's nodes holds for all.
       - record: instance:gpuwhy_finding_active:waits
         expr: |-
           gpuwhy_finding_active{code=~"collective_stall|collective_hang", severity!="info"}
+          unless gpuwhy_finding_muted
+          unless on (cluster, job_id) gpuwhy_finding_muted{code=~"collective_stall|collective_hang", job_id!=""}
           or (instance:gpuwhy_finding_active:waits and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
 
       # How long a rank may pause and still count as working, or as waiting.
@@ -280,12 +283,38 @@ groups:
           )
           or on (cluster, job_id, rank, gpu) gpu:gpuwhy_wait:current
 
+      # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
+      # even if it was that nothing is known. Older agents give only the user.
+      - record: instance:gpuwhy_wait_owner:info
+        expr: |-
+          topk by (instance, job_id) (1,
+            instance:gpuwhy_wait_owner:info
+            or on (instance, job_id) group by (cluster, instance, job_id, user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) (
+              gpuwhy_job_owner_info
+              or on (instance, job_id) gpuwhy_job_info
+              or on (instance, job_id) gpuwhy_finding_active{job_id!=""}
+            )
+          )
+          and on (cluster, job_id) max_over_time(gpuwhy_finding_active{severity!="info"}[10m])
+
       - alert: GpuwhyCollectiveStall
         expr: |-
-          gpu:gpuwhy_finding_active:joined{code="collective_stall"}
+          (
+            gpu:gpuwhy_finding_active:joined{code="collective_stall"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_wait_owner:info
+            or on (instance, job_id) gpu:gpuwhy_finding_active:joined{code="collective_stall"}
+          )
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "silent_stall" }}job
+            {{- else if eq $labels.cause "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "rank_stopped" "all_waiting" }}unknown
+            {{- else if eq $labels.cause "port_down" }}network
+            {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}
@@ -319,13 +348,13 @@ groups:
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
@@ -379,7 +408,7 @@ groups:
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
             {{- else if eq $labels.cause "rank_at_prompt" }}
             Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
             Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
@@ -391,10 +420,10 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
             Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
-            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -404,10 +433,22 @@ groups:
 
       - alert: GpuwhyCollectiveHang
         expr: |-
-          gpu:gpuwhy_finding_active:joined{code="collective_hang"}
+          (
+            gpu:gpuwhy_finding_active:joined{code="collective_hang"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_wait_owner:info
+            or on (instance, job_id) gpu:gpuwhy_finding_active:joined{code="collective_hang"}
+          )
         for: 5s  # one more evaluation, by which every node has been scraped
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "silent_stall" }}job
+            {{- else if eq $labels.cause "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "rank_stopped" "all_waiting" }}unknown
+            {{- else if eq $labels.cause "port_down" }}network
+            {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}
@@ -439,13 +480,13 @@ groups:
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `py-spy dump --pid PID`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
@@ -499,7 +540,7 @@ groups:
             Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT PID`, and the job goes on.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
             {{- else if eq $labels.cause "rank_at_prompt" }}
             Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
             Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
@@ -511,10 +552,10 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
             Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
-            Next step: Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

@@ -32,6 +32,7 @@ class Verdict:
     advice: str = ""
     seen_in: Sequence[Sample] = ()  # the readings that show the trouble, oldest first
     lost_share: float = 0.0
+    watts: float | None = None  # the power limit to advise
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ class View:
                 affected_gpus=job.job.gpus if job and job.running else tuple(indexes),
                 advice=f"{first.advice} {self.renumbering(first.gpu)}".strip(),
                 variant=variant,
+                watts=first.watts,
                 lost_share=max(verdict.lost_share for verdict in worst),
                 began_at=min(seen, default=None),
                 last_seen_at=max(seen, default=None),

@@ -91,7 +91,8 @@ def clocks_limited(
         clocks = f"{megahertz(clock_of(loaded[gpu]))} of {megahertz(gpu.card.max_sm_clock_hertz)}"
         summary = f"is at {speed:.0%} of the maximum clock under load"
         evidence = f"SM clock {clocks}", limit.evidence
-        return Verdict(gpu, severity, limit.cause, summary, evidence, lost_share=far * (1 - speed))
+        lost, watts = far * (1 - speed), gpu.card.default_power_limit_watts
+        return Verdict(gpu, severity, limit.cause, summary, evidence, lost_share=lost, watts=watts)
 
     return view.findings("clocks_limited", map(judge, speeds))
 
@@ -113,8 +114,7 @@ CAUSES = {
     "power_limit": Cause(
         "node",
         "The power limit is set below the card's default.",
-        "If that is not intended, restore it: `sudo nvidia-smi -i GPU -pl WATTS`, with the default "
-        "from `nvidia-smi -q -d POWER`.",
+        "If that is not intended, restore the default: `sudo nvidia-smi -i GPU -pl WATTS`.",
     ),
     "locked_clocks": Cause(
         "node",

@@ -149,7 +149,7 @@ CAUSES = {
         "unknown",
         "A person, the scheduler or a container runtime told the job to end. On one node of "
         "several, that can follow a failure on another.",
-        "Ask the scheduler why (`sacct -j JOB`, `kubectl describe pod`), and give `gpuwhy scan` "
+        "Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and give `gpuwhy scan` "
         "the logs of every node at once.",
     ),
     "cancelled": Cause(
@@ -184,8 +184,7 @@ CAUSES = {
         "storage",
         "The user or project is over its quota of space or files. The last checkpoint may be "
         "incomplete.",
-        "See `quota -s` or `lfs quota -h PATH`, free some, and resume from the last whole "
-        "checkpoint.",
+        "See `quota -s` or `lfs quota -h`, free some, and resume from the last whole checkpoint.",
     ),
     "write_failed": Cause(
         "storage",
@@ -213,7 +212,7 @@ CAUSES = {
     "adapter_fault": Cause(
         "network",
         "An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.",
-        "Check the port (`ibstat`, `sudo mlxlink -d DEVICE`), its cable and its switch.",
+        "Check the port (`ibstat`, `mlxlink`), its cable and its switch.",
     ),
     "gpu_fault": Cause(
         "node",

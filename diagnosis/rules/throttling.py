@@ -16,6 +16,7 @@ _NEAR_LIMIT_CELSIUS = 5
 _HOT_CORE_CELSIUS = 83  # for a card that gives no limit
 _HOT_MEMORY_CELSIUS = 90
 # What healthy cards reach under load, of their maximum clock.
+COOLER_POWER_RATIO = 0.8  # of its limit: what a hot GPU is advised to run at
 _USUAL_CLOCK = 0.9
 _USUAL_GEFORCE_CLOCK = 0.82
 _USUAL_CAPPED_CLOCK = 0.6
@@ -54,16 +55,24 @@ def thermal_throttle(
         evidence.append(_temperatures(gpu.card, slowed[-1].reading))
         # Without hot samples, the loss is already a mean over all of them.
         weight = max(len(slowed) / len(loaded), counted)
+        watts = COOLER_POWER_RATIO * (slowed[-1].reading.power_limit_watts or 0)
         if loss is not None and (loss < clock_loss_ratio or loss * weight < overall_loss_ratio):
             summary = "is at the thermal limit, at little cost in speed"
-            return Verdict(gpu, "info", cause, summary, tuple(evidence), seen_in=seen)
+            return Verdict(gpu, "info", cause, summary, tuple(evidence), seen_in=seen, watts=watts)
         summary = "is throttled by heat" + (
             "" if loss is None else f", losing {loss:.0%} of clock speed"
         )
         meanwhile = sum(slowed[0].time <= sample.time <= slowed[-1].time for sample in samples)
         lost = (loss or 0) * len(slowed) / meanwhile
         return Verdict(
-            gpu, "critical", cause, summary, tuple(evidence), seen_in=seen, lost_share=lost
+            gpu,
+            "critical",
+            cause,
+            summary,
+            tuple(evidence),
+            seen_in=seen,
+            lost_share=lost,
+            watts=watts,
         )
 
     return view.findings("thermal_throttle", map(judge, view.gpus))

@@ -22,7 +22,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyThermalThrottle
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: thermal_throttle, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: thermal_throttle, severity: warning, cause: new}
             exp_annotations:
               summary: "Heat is slowing a GPU: GPU 1, node dgx, job j"
               description: |-
@@ -45,7 +45,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyXidError
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: xid_error, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: xid_error, severity: warning, cause: new}
             exp_annotations:
               summary: "The driver reported a GPU fault: GPU 1, node dgx, job j"
               description: |-
@@ -68,7 +68,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyNvlinkUnused
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_unused, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_unused, severity: warning, cause: new}
             exp_annotations:
               summary: "A job does not use NVLink: GPU 1, node dgx, job j"
               description: |-
@@ -89,7 +89,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyInputStarved
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: input_starved, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: input_starved, severity: warning, cause: new}
             exp_annotations:
               summary: "A job's GPUs wait for input: GPU 1, node dgx, job j"
               description: |-
@@ -110,7 +110,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyNvlinkDown
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_down, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_down, severity: warning, cause: new}
             exp_annotations:
               summary: "An NVLink is down: GPU 1, node dgx, job j"
               description: |-
@@ -131,7 +131,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyNvlinkErrors
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_errors, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: nvlink_errors, severity: warning, cause: new}
             exp_annotations:
               summary: "NVLink errors are rising: GPU 1, node dgx, job j"
               description: |-
@@ -154,7 +154,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyPcieDegraded
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: pcie_degraded, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: pcie_degraded, severity: warning, cause: new}
             exp_annotations:
               summary: "A GPU's PCIe link is degraded: GPU 1, node dgx, job j"
               description: |-
@@ -175,7 +175,7 @@ tests:
       - eval_time: 3m
         alertname: GpuwhyMemoryErrors
         exp_alerts:
-          - exp_labels: {instance: "a:1", node: dgx, gpu: "1", job_id: j, code: memory_errors, severity: warning, cause: new}
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, gpu: "1", job_id: j, code: memory_errors, severity: warning, cause: new}
             exp_annotations:
               summary: "A GPU's memory is failing: GPU 1, node dgx, job j"
               description: |-

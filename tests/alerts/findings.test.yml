@@ -8,6 +8,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobFailed
@@ -15,7 +16,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobFailed
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_failed, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: exception}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_failed, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: exception, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job has died: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
@@ -32,6 +33,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyThermalThrottle
@@ -39,7 +41,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyThermalThrottle
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: thermal_throttle, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: hot_core}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: thermal_throttle, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: hot_core, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'Heat is slowing a GPU: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The core is at its temperature limit, so the driver cuts the clock.
@@ -56,6 +58,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyPowerBrake
@@ -63,7 +66,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyPowerBrake
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: power_brake, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_supply}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: power_brake, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_supply, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The hardware is braking a GPU: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The system is asserting the GPU''s power brake, usually for a failed or overloaded power supply.
@@ -80,6 +83,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyClocksLimited
@@ -87,12 +91,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyClocksLimited
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: clocks_limited, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: clocks_limited, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'GPUs run far below their clocks: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The power limit is set below the card''s default.
 
-          Next step: If that is not intended, restore it: `sudo nvidia-smi -i 3 -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+          Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/clocks_limited'}
   - eval_time: 4m
@@ -104,6 +108,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCollectiveStall
@@ -111,7 +116,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyCollectiveStall
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_stall, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_stall, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s log says that ranks are waiting: it probably waits for rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
@@ -128,6 +133,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCollectiveHang
@@ -135,7 +141,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyCollectiveHang
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_hang, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_hang, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job is hung in a collective: it probably waits for rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
@@ -152,6 +158,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobStuck
@@ -159,7 +166,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobStuck
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: blocked_on_lock}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: blocked_on_lock, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job is stuck on one line: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
@@ -176,6 +183,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobIdle
@@ -183,12 +191,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobIdle
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_idle, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: silent_stall}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_idle, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: silent_stall, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job holds GPUs and does nothing: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
 
-          Next step: Compare the ranks'' stacks (`py-spy dump --pid PID`), then restart or end the job.
+          Next step: Compare the ranks'' stacks (`sudo gpuwhy stacks slurm-42.0`), then restart or end the job.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_idle'}
   - eval_time: 4m
@@ -200,6 +208,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobError
@@ -207,7 +216,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobError
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_error, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: out_of_memory}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_error, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: out_of_memory, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s log reports a fault: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job ran out of GPU memory.
@@ -224,6 +233,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyLossDiverged
@@ -231,7 +241,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyLossDiverged
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: loss_diverged, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: nan_loss}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: loss_diverged, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: nan_loss, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s loss is NaN or infinite: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
@@ -248,6 +258,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyStraggler
@@ -255,12 +266,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyStraggler
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: straggler, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: straggler, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'One rank holds back its job: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The power limit is set below the card''s default.
 
-          Next step: If that is not intended, restore it: `sudo nvidia-smi -i 3 -pl WATTS`, with the default from `nvidia-smi -q -d POWER`.
+          Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/straggler'}
   - eval_time: 4m
@@ -272,6 +283,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkUnused
@@ -279,7 +291,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyNvlinkUnused
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_unused, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: p2p_disabled}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_unused, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: p2p_disabled, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job does not use NVLink: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job has turned NCCL''s peer-to-peer transport off (NCCL_P2P_DISABLE or NCCL_P2P_LEVEL), so data between GPUs crosses the host.
@@ -296,6 +308,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyHostPressure
@@ -303,7 +316,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyHostPressure
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: host_pressure, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: memory_limit}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: host_pressure, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: memory_limit, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'The host holds a job up: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
@@ -320,6 +333,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCommunicationBound
@@ -327,7 +341,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyCommunicationBound
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: communication_bound, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: p2p_disabled}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: communication_bound, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: p2p_disabled, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s GPUs mostly exchange data: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job has turned NCCL''s peer-to-peer transport off (NCCL_P2P_DISABLE or NCCL_P2P_LEVEL), so data between GPUs crosses the host.
@@ -344,6 +358,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyInputStarved
@@ -351,12 +366,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyInputStarved
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: input_starved, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_input}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: input_starved, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_input, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s GPUs wait for input: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
 
-          Next step: Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid PID` shows where the time goes.
+          Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks slurm-42.0` shows where the time goes.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
   - eval_time: 4m
@@ -368,6 +383,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobSlowdown
@@ -375,7 +391,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobSlowdown
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_slowdown, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_rank}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_slowdown, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_rank, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job has slowed down: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
@@ -392,6 +408,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkDown
@@ -399,7 +416,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyNvlinkDown
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'An NVLink is down: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
@@ -416,6 +433,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkErrors
@@ -423,7 +441,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyNvlinkErrors
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_errors, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_errors}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_errors, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_errors, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'NVLink errors are rising: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: An NVLink is corrupting packets and sending them again.
@@ -440,6 +458,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyFabricNotReady
@@ -447,7 +466,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyFabricNotReady
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: fabric_not_ready, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: fabric_manager}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: fabric_not_ready, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: fabric_manager, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The NVSwitch fabric is not ready: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
@@ -464,6 +483,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyPcieDegraded
@@ -471,7 +491,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyPcieDegraded
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: pcie_degraded, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: pcie_link}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: pcie_degraded, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: pcie_link, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU''s PCIe link is degraded: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The PCIe link trained below what the card and slot can do.
@@ -488,6 +508,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNetworkDown
@@ -495,7 +516,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyNetworkDown
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_down}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_down, blame: network, user: ada, job_name: llama}
       exp_annotations: {summary: 'A network port is down or slow: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
@@ -512,6 +533,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNetworkErrors
@@ -519,7 +541,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyNetworkErrors
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_errors, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_errors}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: network_errors, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: port_errors, blame: network, user: ada, job_name: llama}
       exp_annotations: {summary: 'A network port''s errors are rising: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
@@ -536,6 +558,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyIommuTranslation
@@ -543,7 +566,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyIommuTranslation
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: iommu_translation, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: iommu}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: iommu_translation, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: iommu, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The IOMMU translates GPU peer-to-peer traffic: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
@@ -560,6 +583,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="acs"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="acs"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyAcsRedirect
@@ -567,7 +591,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyAcsRedirect
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: acs_redirect, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: acs}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: acs_redirect, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: acs, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'ACS redirects GPU peer-to-peer traffic: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
@@ -584,6 +608,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="another", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="p2p_suspect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyP2PSuspect
@@ -591,7 +616,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyP2PSuspect
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: p2p_suspect, severity: info, job_id: slurm-42.0, gpu: '3', rank: '11', cause: false_p2p}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: p2p_suspect, severity: info, job_id: slurm-42.0, gpu: '3', rank: '11', cause: false_p2p, blame: node}
       exp_annotations: {summary: 'GeForce cards claim peer-to-peer access: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
@@ -608,6 +633,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyXidError
@@ -615,7 +641,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyXidError
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: xid_error, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: xid_reset}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: xid_error, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: xid_reset, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The driver reported a GPU fault: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The GPU is in a state that only a reset clears.
@@ -632,6 +658,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyMemoryErrors
@@ -639,7 +666,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyMemoryErrors
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: memory_errors, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: uncorrectable_ecc}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: memory_errors, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: uncorrectable_ecc, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU''s memory is failing: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The GPU''s memory returned data that ECC could not correct.
@@ -656,6 +683,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuNeedsReset
@@ -663,7 +691,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyGpuNeedsReset
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_needs_reset, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: reset_required}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_needs_reset, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: reset_required, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The driver asks for a GPU to be recovered: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: After a fault, the driver will not use this GPU until it is reset.
@@ -680,6 +708,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyLeftoverProcess
@@ -687,12 +716,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyLeftoverProcess
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: leftover_process, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: orphaned_rank}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: leftover_process, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: orphaned_rank, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A dead job''s rank still holds GPU memory: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The launcher has exited and left this rank behind.
 
-          Next step: Check with its user, then end it (`kill PID`) to free the memory.
+          Next step: Check with its user, then end it (`kill` with the PID that `gpuwhy doctor` shows) to free the memory.
 
           Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/leftover_process'}
   - eval_time: 4m
@@ -704,6 +733,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuLost
@@ -711,7 +741,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyGpuLost
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_lost, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: off_the_bus}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_lost, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: off_the_bus, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU has vanished: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The GPU has probably fallen off the PCIe bus: power, heat, a riser or the card itself.
@@ -728,6 +758,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuMissing
@@ -735,7 +766,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyGpuMissing
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_missing, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: gpu_not_started}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_missing, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: gpu_not_started, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU is missing from the driver: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
@@ -752,6 +783,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyDriverUnresponsive
@@ -759,7 +791,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyDriverUnresponsive
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: driver_unresponsive, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: driver_blocked}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: driver_unresponsive, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: driver_blocked, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The NVIDIA driver does not answer: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: A call into the driver does not return, usually after a GPU or its firmware has hung.
@@ -776,6 +808,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyDriverUnavailable
@@ -783,7 +816,7 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyDriverUnavailable
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: driver_unavailable, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: driver_missing}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: driver_unavailable, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: driver_missing, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The NVIDIA driver is unavailable: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The kernel module is not loaded, or its library or device files are out of reach.

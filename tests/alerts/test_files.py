@@ -102,3 +102,11 @@ def test_the_shipped_timings_page_a_silent_hang_within_two_minutes():
     pending = -(-seconds(hang["for"]) // evaluation) * evaluation
     group_wait = seconds(load(ROUTING)["route"]["routes"][0]["group_wait"])
     assert 2.1 * Settings().window + scrape + evaluation + pending + group_wait < 120
+
+
+def test_no_command_in_an_alert_has_a_placeholder():
+    for rule in ALERTS:
+        # What a template falls back on, when the fact is unknown, is left out with it.
+        text = re.sub(r"\{\{ else \}\}WATTS|\{\{.*?\}\}", "", rule["annotations"]["description"])
+        for command in text.split("`")[1::2]:
+            assert not re.search(r" (PID|GPU|WATTS|JOB|FILE|PATH|DEVICE|ID)\b", command), command

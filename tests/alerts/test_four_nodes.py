@@ -122,7 +122,7 @@ def test_a_rank_that_works_on_another_node_holds_the_page_back(cleanup, tmp_path
         code = "collective_stall" if job is overdue else "collective_hang"
         ticket = fleet.inbox.wait(job_id=job.id, code=code, **held)
         assert named(ticket) == fleet.places(job, *ranks)
-        assert ticket["receiver"] == "ticket" and "this pages in" in text(ticket)
+        assert ticket["commonLabels"]["severity"] == "warning" and "this pages in" in text(ticket)
     assert not fleet.inbox.about(severity="critical")
 
     evaluates.load(RANKS, TRAINING)

@@ -12,8 +12,8 @@ from tests.rig.servers import run_tool
 
 # Story: the finding, who gets it, and what a stranger needs to read in it.
 STORIES = {
-    "stall": ("collective_stall", "ticket", ["rank 0, GPU 0", "is computing", "checkpoint"]),
-    "nvlink": ("nvlink_unused", "ticket", ["GPUs there: 0, 1, 2, 3, 4", "NCCL_P2P_DISABLE"]),
+    "stall": ("collective_stall", "owner", ["rank 0, GPU 0", "is computing", "checkpoint"]),
+    "nvlink": ("nvlink_unused", "owner", ["GPUs there: 0, 1, 2, 3, 4", "NCCL_P2P_DISABLE"]),
     "communication": ("communication_bound", "ticket", ["no P2P", "x4", "samples a second"]),
     "iommu": ("collective_hang", "page", ["GPUs there: 0, 1, 2.", "IOMMU", "iommu=soft"]),
     "thermal": ("thermal_throttle", "page", ["rank 2, GPU 2", "of at most 3105 MHz", "hot spot"]),
@@ -39,10 +39,16 @@ def test_a_stall_and_a_throttle_page_with_their_culprits_and_resolve(tmp_path):
             inbox.wait("resolved", code="thermal_throttle")
             inbox.wait("resolved", code="collective_stall")
 
-        assert [n for n in inbox.about() if n["receiver"] == "page"] == [throttle, stall]
+        assert inbox.about(severity="critical") == [throttle, stall]
+        assert (throttle["receiver"], stall["receiver"]) == ("page", "owner")
+        assert {"blame", "user", "job_name"} <= stall["commonLabels"].keys()
         assert f"it waits for rank 1, GPU 5, node {here}, job mpi-" in text(stall)
         assert named(throttle) == [(here, None, "2")]
-        for words in (f"GPU 2, node {here}", "495 MHz of at most 1980 MHz", "nvidia-smi -i 2 "):
+        for words in (
+            f"GPU 2, node {here}",
+            "495 MHz of at most 1980 MHz",
+            "nvidia-smi -i 2 -pl 560`",
+        ):
             assert words in text(throttle)
         assert "SIMULATED" not in text(stall) + text(throttle)
         link = urllib.parse.urlsplit(stall["commonAnnotations"]["runbook_url"])

@@ -1,6 +1,7 @@
 """Inhibition, grouping and the template, in a real Alertmanager."""
 
 import json
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 import yaml
@@ -77,8 +78,9 @@ def test_the_examples_send_readable_messages(tmp_path, service, address):
     with Webhook(received.append) as hook:
         config = routing(hook.url)
         example = yaml.safe_load((FOLDER / f"examples/{service}.yml").read_text())
-        config["receivers"] = example["receivers"]
-        for receiver in (r for r in config["receivers"] if r["name"] != "nobody"):
+        operators = [r for r in example["receivers"] if r["name"] in ("page", "ticket")]
+        config["receivers"] = [*operators, {"name": "owner"}, {"name": "nobody"}]
+        for receiver in operators:
             [settings] = receiver[f"{service}_configs"]
             settings[address] = hook.url
             settings.pop("api_url_file", None)
@@ -100,3 +102,28 @@ def test_the_examples_send_readable_messages(tmp_path, service, address):
     assert title == "rank 6 of \u2039!channel> (2 in all)"
     assert link == "http://node.invalid/runbooks/x"
     assert body == f"Do this.\nRunbook: {link}\nAlso: rank 7 of \u2039!channel>"
+
+
+def test_the_node_and_network_go_to_the_operators_and_a_job_to_its_owner_once(tmp_path):
+    received = []
+    incidents = {  # by job_id: code, blame, user, severity, receiver
+        "a": ("xid_error", "node", "ada", "critical", "page"),
+        "b": ("network_errors", "network", "ada", "warning", "ticket"),
+        "c": ("collective_hang", "job", "ada", "critical", "owner"),
+        "d": ("job_failed", "job", "bob", "warning", "owner"),
+        "e": ("job_failed", "job", "unknown", "warning", "ticket"),
+    }
+    with Webhook(received.append) as hook, alertmanager(tmp_path, routing(hook.url)) as server:
+        alerts = [
+            {"labels": dict(zip(("code", "blame", "user", "severity"), facts, strict=False))}
+            for facts in incidents.values()
+        ]
+        for alert, job_id in zip(alerts, incidents, strict=True):
+            alert["labels"] |= {"alertname": alert["labels"]["code"], "job_id": job_id}
+        on_two_nodes = [{"labels": a["labels"] | {"instance": n}} for a in alerts for n in "12"]
+        request = Request(f"{server.url}/api/v2/alerts", json.dumps(on_two_nodes).encode())
+        request.add_header("Content-Type", "application/json")
+        build_opener(ProxyHandler({})).open(request, timeout=10).close()
+        until("every incident", lambda: len(received) >= len(incidents), DEADLINE_S)
+    told = sorted((n["commonLabels"]["job_id"], n["receiver"], len(n["alerts"])) for n in received)
+    assert told == [(job_id, facts[-1], 2) for job_id, facts in incidents.items()]

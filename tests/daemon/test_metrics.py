@@ -10,6 +10,7 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.gpus import Counters, Driver
+from gpuwhy.model.jobs import JobLabels
 from gpuwhy.model.snapshot import CollectorStatus
 from tests.diagnosis.scene import Scene, horovod, xid
 from tests.rig.cards import A6000, H100, SPINNING, TRAINING, WAITING, uuid
@@ -117,3 +118,10 @@ def test_every_worker_without_a_rank_shows_in_rank_state():
     found = samples(replace(state, diagnosis=replace(state.diagnosis, jobs=(status,))))
     shown = {s.labels["state"]: s.value for s in found if s.name == "gpuwhy_rank_state"}
     assert shown == {"computing": 0, "spinning": 1, "host_busy": 0, "idle": 1}
+
+
+def test_a_pods_gpu_carries_dcgm_exporters_pod_labels():
+    scene = Scene(H100, 2).job([1], labels=JobLabels(pod="w-0", namespace="ml", container="main"))
+    found = [s for s in samples(with_dcgm(state_after(scene, 4))) if s.name.startswith("DCGM")]
+    pods = {tuple(map(s.labels.get, ("gpu", "pod", "namespace", "container"))) for s in found}
+    assert pods == {("0", None, None, None), ("1", "w-0", "ml", "main")}

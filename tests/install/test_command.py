@@ -91,7 +91,7 @@ def test_an_earlier_release_s_files_are_upgraded(image, install):
     [
         lambda text: text + b"interval: 2s\n",
         lambda text: text.replace(b"#interval: 1s", b"interval: 2s"),
-        lambda text: text.replace(b"Log positions", b"Caf\xe9"),
+        lambda text: text.replace(b"Where to serve", b"Caf\xe9"),
         lambda text: text.decode().encode("utf-16"),
         lambda _: b"",
     ],

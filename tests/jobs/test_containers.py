@@ -8,6 +8,7 @@ import pytest
 
 from gpuwhy.collectors.jobs.access import open_output
 from gpuwhy.collectors.jobs.containers import Container, parse_container
+from gpuwhy.model.jobs import JobLabels
 from tests.jobs.scene import RANK, torchrun
 
 ID, OTHER = "ab" * 32, "cd" * 32
@@ -94,6 +95,9 @@ def test_a_pod(scene):
     write(root / f"var/log/containers/other_ml_main-{OTHER}.log", "another pod's")
     (root / f"var/log/containers/llama-worker-0_ml_main-{ID}.log").symlink_to(target)
     assert {(job.launcher, job.name) for job in scene.jobs()} == {("kubernetes", "llama-worker-0")}
+    assert {job.labels for job in scene.jobs()} == {
+        JobLabels("", "", "llama-worker-0", "ml", "main")
+    }
     assert logs(scene) == [("container", "the log", 1)] * 2
 
 

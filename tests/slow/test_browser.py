@@ -214,3 +214,19 @@ def test_it_works_behind_a_password(visit, tmp_path):
     users = save(tmp_path / "web.yml", {"basic_auth_users": {"ann": hashed("word")}})
     _, page = visit(played("healthy", 30), users, "ann:word@")
     assert page.locator(".gpu").count() == 8
+
+
+def test_a_link_opens_its_finding_and_a_muted_one_says_so(visit):
+    state = played("thermal")
+    muted = replace(state.diagnosis.findings[0], muted_until=state.snapshot.wall_time + 7200)
+    past = [replace(muted, id=f"{n:010x}", since=n + 1, until=n + 9) for n in range(6)]
+    diagnosis = replace(state.diagnosis, findings=(muted,), recent=tuple(past))
+    site, page = visit(replace(state, diagnosis=diagnosis))
+    assert "muted for another" in page.inner_text("#findings")
+    page.goto(f"{site.server.url.rstrip('/')}/#{past[5].id}")
+    page.wait_for_selector(f"[data-id='{past[5].id}'][aria-current][open] .account")
+    page.reload()
+    page.wait_for_selector(f"[data-id='{past[5].id}'][aria-current][open] .account")
+    assert page.locator("[aria-current]").count() == 1
+    page.goto(f"{site.server.url.rstrip('/')}/#ffffffffff")
+    page.wait_for_selector("#lost-link")

@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -309,3 +310,31 @@ def test_what_could_not_work_is_refused_and_changes_nothing(bare, prepare, progr
     bare.sh(f"venv() {{ ${{PYTHON:-python3}} -m venv $1; $1/bin/{PIP} gpuwhy; }}; {prepare}")
     assert cause in refusal(bare, f"{program} install")
     assert bare.sh("find /etc /var/lib -name '*gpuwhy*'").stdout == ""
+
+
+def test_the_sandbox_lets_apprise_send_and_only_the_service_sees_the_url(machine, node):
+    machine.sh(r"""
+        cat >/run/hook.py <<'END'
+from http.server import *
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        open("/run/took", "ab", 0).write(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200), self.end_headers()
+HTTPServer(("127.0.0.1", 5001), Hook).serve_forever()
+END
+        systemd-run --unit hook python3 /run/hook.py
+        printf 'listen: 19999\ndiagnosis: {window: 1s}\ninterval: 250ms\n' >/etc/gpuwhy/config.yaml
+        echo 'notify: ["json://127.0.0.1:5001/T0ken"]' >>/etc/gpuwhy/config.yaml
+    """)
+    machine.sh(f"{GPUWHY} install")
+    assert machine.sh(f"stat -c %a:%G {CONFIG}").stdout == "640:gpuwhy\n"
+    assert "T0ken" not in machine.sh("runuser -u user cat /run/gpuwhy/config.yaml").stdout
+    try:
+        node.load([0], replace(TRAINING, power=0.4, clock=0.25, reasons=0x20, temp=88))
+        until("a message", lambda: "GPU 0" in machine.sh("cat /run/took || :").stdout, PATIENCE)
+        doctor = machine.sh(f"runuser -u user {GPUWHY} doctor", check=False).stdout
+        assert "from the running agent" in doctor and "configuration" not in doctor
+        assert "T0ken" not in machine.journal()
+    finally:
+        node.load([0], TRAINING)
+        machine.sh("systemctl stop hook")

@@ -1,7 +1,9 @@
 """`gpuwhy check-config`: would the agent accept this file?"""
 
 import argparse
+import sys
 
+from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.text import printable
@@ -14,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.file)
     load_web_config(config.web_config_file)
+    for warning in exposure_warnings(arguments.file, config):
+        print(f"gpuwhy: {warning}", file=sys.stderr)
     print(
         f"{printable(arguments.file)}: valid. Listens on {config.listen}, polls every "
         f"{config.interval:g} s, judges windows of {config.window:g} s."

@@ -3,9 +3,11 @@
 import argparse
 import os
 import secrets
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG, add_agent_config, agent_config
+from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications.delivery import Delivery
 from gpuwhy.daemon.outputs.notifications.outbox import Message
@@ -24,7 +26,10 @@ def main(arguments: argparse.Namespace) -> int:
     path = arguments.config or SERVICE_CONFIG
     if os.path.exists(path) and not os.access(path, os.R_OK):
         raise UserError(f"{path}: Permission denied; try sudo")
-    destinations = agent_config(arguments.config).notify
+    config = agent_config(arguments.config)
+    for warning in exposure_warnings(path, config):
+        print(f"gpuwhy: {warning}", file=sys.stderr)
+    destinations = config.notify
     if not destinations:
         raise UserError(f"{path} has no destination under `notify:`, so nothing is ever sent")
     with ThreadPoolExecutor(MOST_AT_ONCE) as pool:

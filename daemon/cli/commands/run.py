@@ -1,18 +1,21 @@
 """`gpuwhy run`: the agent on this node."""
 
 import argparse
+import os
 import resource
 from contextlib import suppress
 from dataclasses import replace
 
 from gpuwhy.daemon.agent import Agent
-from gpuwhy.daemon.cli.options import add_server_options, flag, with_server_options
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, add_server_options, flag, with_server_options
+from gpuwhy.daemon.cli.secret_urls import exposure_warnings, write_public_config
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput, load_checkpoint
 from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
 from gpuwhy.daemon.publisher import OutputRow
+from gpuwhy.log import log
 
 _ENOUGH_DESCRIPTORS = 16384  # each followed log holds one
 
@@ -32,6 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     def load() -> Config:
         config = with_server_options(load_config(arguments.config), arguments)
+        if arguments.config == SERVICE_CONFIG and "RUNTIME_DIRECTORY" in os.environ:
+            write_public_config(SERVICE_CONFIG)
+        for warning in exposure_warnings(arguments.config, config):
+            log.warning("secret exposed", problem=warning)
         paths = config.logs.paths + flag("--log", values.several(values.path), arguments.log)
         return replace(config, logs=replace(config.logs, paths=paths))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpuwhy.daemon.cli.install import files
 from gpuwhy.daemon.cli.install.system import UNIT, USER, System
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG, SERVICE_STATE_DIR
+from gpuwhy.daemon.cli.secret_urls import exposed_files
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs import recorder
@@ -59,6 +60,9 @@ def install(system: System, program: Sequence[str], listen: Address) -> Iterator
             if path.exists():
                 replaced[path] = path.read_bytes()
             yield Step(f"write {path}, to {note}", partial(files.write, path, files.stamped(text)))
+    config = system.path(SERVICE_CONFIG)
+    if files.is_edited(config) and str(config) in exposed_files(config, load_config(config)):
+        yield Step(f"hide {config}, which holds a URL, from others", partial(system.hide, config))
     yield Step(f"enable {UNIT}", partial(system.systemctl, "enable", UNIT))
     if system.image is None:
         yield Step(f"start {UNIT}, or restart it", partial(_restart, system, replaced))

@@ -56,6 +56,12 @@ class System:
             "--home-dir", home, "--shell", "/usr/sbin/nologin", "--comment", _USER_COMMENT,
         )  # fmt: skip
 
+    def hide(self, path: Path) -> None:
+        """From all but its owner and the service, even one that has lost its capabilities."""
+        if self.is_ours:
+            os.chown(path, -1, pwd.getpwnam(USER).pw_gid)
+        path.chmod(0o640)
+
     def remove_user(self) -> None:
         self._shadow_tool("userdel")
 

@@ -1,6 +1,6 @@
 """dcgm-exporter's default series, with its names, types, units and labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily, UnknownMetricFamily
 from prometheus_client.core import Metric as Family
@@ -9,6 +9,7 @@ from gpuwhy.daemon.outputs.metrics.metric import LabelValues, label_values
 from gpuwhy.diagnosis.rules.xid_table import describe_xid
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.gpus import Card, Counters, Gpu, Health, Reading
+from gpuwhy.model.jobs import Job
 from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.snapshot import Snapshot
 
@@ -51,16 +52,19 @@ def dcgm_families(
     snapshot: Snapshot, totals: Totals, host_label: str, hostname: str
 ) -> Iterator[Family]:
     names = (*_CARD_LABELS, host_label, "DCGM_FI_DRIVER_VERSION")
-    families = {name: _family(name, names) for name in _SERIES}
+    families = {name: _family(name) for name in _SERIES}
     for gpu in snapshot.gpus:
         labels = _card_labels(gpu.card) + label_values((hostname, snapshot.driver.version))
+        card = dict(zip(names, labels, strict=True))
+        whole = card | _pod(job for job in snapshot.jobs if gpu.card.index in job.gpus)
         if gpu.reading:
             counters = snapshot.counters.get(gpu.card.uuid) or Counters()
             for name, value in _values(gpu, gpu.reading, counters).items():
                 if value is not None:
-                    families[name].add_metric(labels, value)
+                    families[name].add_sample(families[name].name, whole, value)
         for instance in gpu.instances:
-            own = dict(zip(names, labels, strict=True))
+            pids = set(instance.pids or ())
+            own = card | _pod(j for j in snapshot.jobs if any(w.pid in pids for w in j.workers))
             own |= {"GPU_I_ID": str(instance.id), "GPU_I_PROFILE": instance.profile}
             for name, value in _instance_values(instance).items():
                 if value is not None:
@@ -69,16 +73,23 @@ def dcgm_families(
         xid = totals.last_xid.get(gpu.card.uuid, 0)
         if xid or gpu.reading:
             meaning = describe_xid(xid).meaning if xid else "No Error"
-            families[_XID].add_metric(labels + label_values((xid, meaning)), xid)
+            error = {"err_code": str(xid), "err_msg": meaning}
+            families[_XID].add_sample(families[_XID].name, whole | error, xid)
     return (family for family in families.values() if family.samples)
 
 
-def _family(name: str, labels: tuple[str, ...]) -> GaugeMetricFamily | UnknownMetricFamily:
+def _pod(jobs: Iterable[Job]) -> dict[str, str]:
+    """The labels of the pod that has a device to itself. Several would make its sums wrong."""
+    pods = {(job.labels.pod, job.labels.namespace, job.labels.container) for job in jobs}
+    only = pods.pop() if len(pods) == 1 else ()
+    return dict(zip(("pod", "namespace", "container"), only, strict=True)) if any(only) else {}
+
+
+def _family(name: str) -> GaugeMetricFamily | UnknownMetricFamily:
     kind, help = _SERIES[name]
-    labels += ("err_code", "err_msg") if name == _XID else ()
     # As a counter it would be renamed. `MetricsOutput.render` gives it back its type.
     build = UnknownMetricFamily if kind == "counter" else GaugeMetricFamily
-    return build(f"DCGM_FI_{name}", help, labels=labels)
+    return build(f"DCGM_FI_{name}", help)
 
 
 def _card_labels(card: Card) -> LabelValues:

@@ -1,8 +1,11 @@
 """The catalogue's job metrics. Each series carries `job_id`."""
 
+from dataclasses import astuple
+
 from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
 from gpuwhy.model.findings import RANK_STATES, JobStatus
 from gpuwhy.model.progress import Pace
+from gpuwhy.text import printable
 
 
 def _ranks(status: JobStatus) -> dict[tuple[int | None, int], Value]:
@@ -31,6 +34,12 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         "A job on this node's GPUs. Always 1.",
         lambda status: {(status.job.user, status.job.launcher): 1},
         ("user", "launcher"),
+    ),
+    Metric(
+        "job_owner_info",
+        "Whose job it is, for routing alerts. Labels that don't apply are empty. Always 1.",
+        lambda s: {(s.job.user, printable(s.job.name, 63), *astuple(s.job.labels)): 1},
+        ("user", "job_name", "account", "partition", "pod", "namespace", "container"),
     ),
     Metric("job_running", "0 for the 10 windows after the job ends.", lambda s: s.running),
     Metric("job_ranks", "The job's ranks on all nodes, as far as known.", lambda s: s.job.size),

@@ -1,12 +1,12 @@
 """The catalogue's metrics of the node as a whole: stalls, findings and the agent itself."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gpuwhy import __version__
 from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.model.findings import Culprit
+from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.snapshot import CollectorStatus
 from gpuwhy.text import printable
@@ -16,10 +16,10 @@ _STALLING_LIBRARIES = ("horovod", "pytorch", "gloo", "custom")
 _FAILING_LIBRARIES = ("pytorch", "nccl", "gloo", "horovod", "custom")
 
 
-def _active(state: State) -> dict[tuple[str | int | None, ...], Value]:
+def _active(findings: Iterable[Finding]) -> dict[tuple[str | int | None, ...], Value]:
     return {
         (f.code, f.severity, f.job_id, culprit.gpu, culprit.rank, f.cause): 1
-        for f in state.diagnosis.findings
+        for f in findings
         for culprit in f.culprits[:MAX_CULPRITS] or (Culprit(),)
     }
 
@@ -82,7 +82,13 @@ FINDINGS: tuple[Metric[State], ...] = (
     Metric(
         "finding_active",
         "An active finding, once for each culprit. Labels that don't apply are empty. Always 1.",
-        _active,
+        lambda state: _active(state.diagnosis.findings),
+        ("code", "severity", "job_id", "gpu", "rank", "cause"),
+    ),
+    Metric(
+        "finding_muted",
+        "The same, for an active finding that an operator has muted. Always 1.",
+        lambda state: _active(f for f in state.diagnosis.findings if f.muted_until),
         ("code", "severity", "job_id", "gpu", "rank", "cause"),
     ),
     Metric("finding_age_seconds", "How long it has been active.", _ages, ("code", "job_id")),

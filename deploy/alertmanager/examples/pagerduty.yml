@@ -31,4 +31,13 @@ receivers:
         links:
           - href: '{{ template "gpuwhy.runbook" . }}'
             text: Runbook
+  - name: owner
+    email_configs:
+      - to: '{{ .CommonLabels.user }}@example.org'
+        from: gpuwhy@example.org
+        smarthost: mail.example.org:587
+        send_resolved: true
+        headers: {Subject: '{{ template "gpuwhy.title" . }}'}
+        html: ""
+        text: '{{ template "gpuwhy.text" . }}'
   - name: nobody

@@ -26,4 +26,13 @@ receivers:
         fallback: '{{ template "gpuwhy.title" . }}'
         title_link: '{{ template "gpuwhy.runbook" . }}'
         text: '{{ template "gpuwhy.text" . }}'
+  - name: owner
+    email_configs:
+      - to: '{{ .CommonLabels.user }}@example.org'
+        from: gpuwhy@example.org
+        smarthost: mail.example.org:587
+        send_resolved: true
+        headers: {Subject: '{{ template "gpuwhy.title" . }}'}
+        html: ""
+        text: '{{ template "gpuwhy.text" . }}'
   - name: nobody

@@ -24,4 +24,11 @@ receivers:
         http_config:
           authorization:
             credentials_file: /etc/alertmanager/webhook-token
+  - name: owner  # each alert has the label `user`
+    webhook_configs:
+      - url: https://hooks.example.org/owner
+        max_alerts: 64
+        http_config:
+          authorization:
+            credentials_file: /etc/alertmanager/webhook-token
   - name: nobody

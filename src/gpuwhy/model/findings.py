@@ -45,6 +45,7 @@ class Finding:
     lost_share: float = 0.0  # of those GPUs' time that is really lost, where that is known
     predates_slowdown: bool = False  # the job kept its usual pace under it, so it is no cause
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
+    watts: float | None = None  # the power limit to advise, for the same
     advice: str = ""  # for this very case, shown before the cause's remedy
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
     location: Frame | None = None  # the deepest frame of the user's own code, on the culprit

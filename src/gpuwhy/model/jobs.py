@@ -43,6 +43,17 @@ class JobSetup:
 
 
 @dataclass(frozen=True, slots=True)
+class JobLabels:
+    """What Slurm or Kubernetes says of a job. Empty where it does not apply."""
+
+    account: str = ""
+    partition: str = ""
+    pod: str = ""
+    namespace: str = ""
+    container: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """The GPU processes on this node that were launched together."""
 
@@ -54,6 +65,7 @@ class Job:
     world_size: int | None = None  # ranks on all nodes
     cpu_seconds: float = 0.0  # since the agent first saw it
     setup: JobSetup = field(default_factory=JobSetup)
+    labels: JobLabels = field(default_factory=JobLabels)
     on_demand: bool = False  # a notebook or a server, which idles between requests
     listens: bool = False  # it has a TCP port open, and is no distributed launch
     oom_kills: int = 0  # in its cgroups, by any out-of-memory killer, since it was first seen

@@ -9,7 +9,7 @@ export function findingsSection(status) {
   const cards = status.findings.map((finding) => card(finding, status));
   const calm = status.findings.every((finding) => finding.severity === "info");
   const attributes = { id: "findings", "data-key": "findings", "aria-label": "Findings" };
-  return h("section", attributes, calm && verdict(status), cards);
+  return h("section", attributes, lostLink(status), calm && verdict(status), cards);
 }
 
 export function recentSection(status) {
@@ -44,14 +44,33 @@ function verdict(status) {
   );
 }
 
-const keyOf = (finding) => ({ "data-key": `${finding.code} ${finding.job_id} ${finding.since}` });
+const keyOf = (finding) => ({
+  "data-key": `${finding.code} ${finding.job_id} ${finding.since}`,
+  "data-id": finding.id,
+  ...(location.hash === `#${finding.id}` && { "aria-current": "true" }),
+});
+
+/** Opens the finding that the address names, as a message's link does. False if it is not there. */
+export function revealLinked() {
+  const linked = document.querySelector("[data-id][aria-current]");
+  for (let part = linked; part; part = part.parentElement) if (part.tagName === "DETAILS") part.open = true;
+  linked?.scrollIntoView({ block: "start" });
+  return Boolean(linked);
+}
+
+/** A link can outlive the page's memory of its finding. */
+function lostLink(status) {
+  const id = location.hash.match(/^#([0-9a-f]{10})$/)?.[1];
+  if (!id || [...status.findings, ...status.recent_findings].some((finding) => finding.id === id)) return null;
+  return h("p.banner.muted", { id: "lost-link" }, `Finding ${id} is not active. `, h("code", "gpuwhy report"), " lists past ones.");
+}
 
 function card(finding, status) {
   const lasting = `since ${clock(finding.since)} (${duration(status.time - finding.since)})`;
   return h(
     `article.panel.finding.${finding.severity}`,
     keyOf(finding),
-    h("header", h("span.chip", finding.severity), h("h3", prose(finding.summary))),
+    h("header", h("span.chip", finding.severity), finding.muted_until && h("span.chip", "muted"), h("h3", prose(finding.summary))),
     account(finding, status, lasting),
   );
 }
@@ -81,6 +100,7 @@ function account(finding, status, when) {
     named("rank", finding.ranks),
     named("GPU", finding.gpus),
     when,
+    !finding.until && finding.muted_until && `muted for another ${duration(finding.muted_until - status.time)}`,
   ];
   return h(
     "div.account",

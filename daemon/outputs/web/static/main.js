@@ -1,7 +1,7 @@
 // Asks the agent for its state every few seconds, and draws it.
 
 import { h, update } from "./dom.js";
-import { findingsSection, recentSection } from "./findings.js";
+import { findingsSection, recentSection, revealLinked } from "./findings.js";
 import { clock, count, duration } from "./format.js";
 import { gpusSection } from "./gpus.js";
 import { checksSection, uncheckedSection } from "./host.js";
@@ -21,6 +21,7 @@ let failure = ""; // why the last request failed
 let advancedAt = 0; // by this browser's steady clock, since the two wall clocks may differ
 let stalled = false; // it answers, but with the same poll for too long
 let pointer = null;
+let revealed = false; // once, so that the page does not scroll back at each refresh
 let wake = () => {};
 
 async function get(path) {
@@ -113,6 +114,7 @@ function draw() {
   const parts = status ? [header(stale), banners(stale), content(stale), footer()] : banners(stale);
   update(document.getElementById("page"), h("div", { id: "page" }, parts));
   if (status) document.title = title(stale);
+  revealed ||= revealLinked();
 }
 
 function point(event) {
@@ -125,6 +127,10 @@ function point(event) {
 
 document.addEventListener("pointermove", point);
 document.documentElement.addEventListener("pointerleave", point);
+window.addEventListener("hashchange", () => {
+  revealed = false;
+  draw();
+});
 document.addEventListener("visibilitychange", () => wake());
 
 for (;;) {

@@ -1,0 +1,41 @@
+"""The configuration may hold secret URLs, and yet every user's `doctor` needs the rest of it."""
+
+import json
+import os
+import shlex
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwhy.atomic import replace_file
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.values import mapping
+from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
+from gpuwhy.text import printable
+
+PUBLIC_CONFIG = "/run/gpuwhy/config.yaml"  # the service's, without `notify`
+
+
+def write_public_config(path: str) -> None:
+    settings = mapping(parse_yaml(read_limited(path), path))
+    settings.pop("notify", None)
+    with suppress(OSError):  # a unit without RuntimeDirectory
+        content = json.dumps(settings, default=str, ensure_ascii=False).encode()
+        replace_file(Path(PUBLIC_CONFIG), content, mode=0o644, sync=False)
+
+
+def exposed_files(path: str | Path | None, config: Config) -> list[str]:
+    """Those that hold a URL, and whose mode lets everyone read them."""
+    exposed = []
+    for name in dict.fromkeys(one.url_file or str(path) for one in config.notify):
+        with suppress(OSError):
+            if os.stat(name).st_mode & stat.S_IROTH:
+                exposed.append(name)
+    return exposed
+
+
+def exposure_warnings(path: str | None, config: Config) -> list[str]:
+    return [
+        printable(f"every user can read the URL in {name}; run chmod o-r {shlex.quote(name)}", 999)
+        for name in exposed_files(path, config)
+    ]

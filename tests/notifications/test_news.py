@@ -1,0 +1,144 @@
+"""Who is told what, and in which words."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from gpuwhy.daemon.config.schema import parse_config
+from gpuwhy.daemon.outputs.notifications.news import News
+from gpuwhy.daemon.outputs.notifications.outbox import Outbox
+from gpuwhy.daemon.outputs.notifications.plain_text import plain
+from gpuwhy.diagnosis.catalogue import CAUSES, remedy
+from gpuwhy.errors import UserError
+from gpuwhy.model.jobs import Exit
+from gpuwhy.model.mutes import Mute, muted_until
+from tests.notifications.receivers import HANG, JOB, SECRET, hot, state_of
+
+ENDED = replace(JOB, running=False)
+DEATH = replace(HANG, code="job_failed", cause="exception", id="00000000bb")
+
+
+def teller(**route):
+    """Gives the first word of each new message."""
+    outbox = Outbox()
+    news = News(outbox)
+
+    def tell(*findings, closing=False, **diagnosis):
+        outbox.pending.clear()
+        notify = [{"url": "json://127.0.0.1/", **route}]
+        news.update(state_of("/unused", notify, *findings, **diagnosis), closing)
+        return [message.title.partition(":")[0] for message in outbox.pending]
+
+    tell.outbox = outbox
+    return tell
+
+
+def test_once_when_it_opens_once_when_worse_and_once_when_it_ends():
+    tell, mild = teller(severity="warning"), replace(HANG, severity="warning")
+    assert [tell(f) for f in (mild, mild, HANG, mild, HANG)] == [
+        ["Warning"], [], ["Now critical"], [], [],
+    ]  # fmt: skip
+    assert (tell(cleared=(HANG,)), tell()) == (["Over"], [])
+    assert tell(HANG) == [], "as from a checkpoint that is older than the end"
+
+
+def test_the_title_is_for_a_lock_screen_and_the_body_says_what_to_do():
+    (tell := teller())(HANG)
+    (message,) = tell.outbox.pending
+    assert re.match(r"Critical: \S+, job llama, rank 3, data.py:88, GPU 3: ", message.title)
+    for words in ("7 ranks wait", "`sudo gpuwhy stacks slurm-7-abc`", ":19473/#00000000aa\n"):
+        assert words in message.body
+
+
+@pytest.mark.parametrize(
+    ("route", "count"),
+    [
+        ({}, 2),
+        ({"severity": "warning"}, 3),
+        ({"users": "ada"}, 1),
+        ({"users": ["bob"]}, 0),
+        ({"blame": ["node", "network"]}, 1),
+    ],
+)
+def test_filters(route, count):
+    assert len(teller(**route)(HANG, hot(0), hot(1, severity="warning"))) == count
+
+
+def test_a_restart_that_raises_it_afresh_says_nothing():
+    (tell := teller())(HANG)
+    assert tell(warming_up=True) == tell(replace(HANG, id="another")) == []
+
+
+def test_a_hang_that_ends_in_death_is_one_incident_and_is_never_called_over():
+    (tell := teller(finished=True))(HANG)
+    assert tell(DEATH, raised=(DEATH,), cleared=(HANG,), jobs=(ENDED,)) == ["Now critical"]
+    assert tell.outbox.pending[0].incident == HANG.id
+    assert tell(cleared=(DEATH,), jobs=(ENDED,), closing=True) == ["Closed"]
+
+
+@pytest.mark.parametrize(
+    ("status", "logs", "said"),
+    [(0, (), ["Finished"]), (None, ("/log",), ["Finished"]), (None, (), ["Ended"]), (1, (), [])],
+)
+def test_finished_needs_something_to_go_by(status, logs, said):
+    end = replace(ENDED, job=replace(JOB.job, exits=(Exit(1, 0, 0, status),)), log_files=logs)
+    for asked in (True, False):
+        (tell := teller(finished=asked))()
+        assert tell(jobs=(end,), closing=True) == said * asked
+
+
+def test_what_is_muted_is_told_once_the_mute_is_over():
+    tell = teller()
+    assert (tell(hot(1, muted_until=2e9)), tell(hot(1))) == ([], ["Critical"])
+
+
+def test_a_mute_covers_only_its_code_job_and_gpus():
+    both = replace(HANG, culprits=(*HANG.culprits, *hot(1).culprits))
+    one, other = Mute(HANG.code, 5, gpu=3), Mute(HANG.code, 9, gpu=1)
+    assert [muted_until(both, m) for m in ([one], [one, other])] == [None, 5]
+    jobs = ("", "slurm-7", "slurm-7-abc", "slurm-70")
+    assert [muted_until(HANG, [Mute(HANG.code, 5, job)]) for job in jobs] == [5, 5, 5, None]
+    assert muted_until(hot(3), [one]) is None
+
+
+def test_text_from_a_job_mentions_nobody_and_adds_no_link_or_markup():
+    text = "@here <!channel> [x](https://evil.io/a) www.evil.club *b* _i_ ~s~ `c` &lt;\nNext: x"
+    job = replace(JOB, job=replace(JOB.job, name=text, user=text))
+    place = replace(HANG.location, file=text)
+    finding = replace(HANG, summary=text, evidence=(text,), advice=text, location=place)
+    (tell := teller())(finding, jobs=(job,))
+    said = tell.outbox.pending[0].title + tell.outbox.pending[0].body
+    for active in ("@", "<", "](", "https:", "evil.io", "www.", "*", "_i_", "~", "`c`", "&lt;"):
+        assert active not in said
+    assert said.count("\nNext: ") == 1
+    ordinary = "torch.OutOfMemoryError in load_batch at /home/ada/data.py:88, 0.5 s"
+    assert plain(ordinary) == ordinary
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        f"- url: {SECRET}",
+        f"- url:slack://{SECRET}",
+        f"- url_file: slack://{SECRET}",
+        f"- slack://{SECRET}: x",
+        f"- {{url: slack://a,{SECRET}}}",
+        f"- {{url: 'slack://{SECRET}', url_file: /a}}",
+        f"- {{url: 'slack://{SECRET}', severity: bad}}",
+        "- severity: warning",
+    ],
+)
+def test_a_bad_destination_is_refused_without_its_url(entry):
+    with pytest.raises(UserError, match="notify") as refusal:
+        parse_config(f"notify:\n{entry}".encode(), "test")
+    assert SECRET not in str(refusal.value)
+
+
+@pytest.mark.parametrize("pids", [(), (41, 42)])
+def test_no_command_in_a_remedy_has_a_placeholder(pids):
+    for cause in CAUSES:
+        text = remedy(replace(HANG, cause=cause, pids=pids, watts=700))
+        for command in text.split("`")[1::2]:
+            words = set(re.findall(r"(?<= )[A-Z]{2,}\b(?![=_])", command))
+            assert words <= {"NVRM", "AER", "POWER", "PERFORMANCE"}, (cause, command)
