@@ -12,6 +12,7 @@ from aiosmtpd.controller import Controller
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.outputs.notifications.outbox import FILE, load_outbox
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
+from gpuwhy.daemon.outputs.notifications.sender import service_for
 from scripts.servers import free_port
 from tests.notifications.receivers import HANG, SECRET, hot, publish_until, state_of, webhook
 from tests.rig.agent import until
@@ -122,3 +123,11 @@ def test_the_agent_shows_a_muted_finding_and_tells_of_it_when_the_mute_ends():
         assert agent.value("finding_muted") is None
         shown = agent.get("/api/v1/status") + (node.dir / "agent.err").read_text()
         assert SECRET not in shown
+
+
+def test_long_messages_are_cut_and_an_end_resolves_in_pagerduty():
+    """The URLs are only parsed."""
+    slack = service_for("slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ/#gpus", "node-1")
+    assert (slack.overflow_mode, slack.channels) == ("truncate", ["#gpus"])
+    pagerduty = service_for("pagerduty://integration@key?region=eu", "node-1")
+    assert (pagerduty.action, pagerduty.dedup, pagerduty.region_name) == ("map", "node-1", "eu")
