@@ -19,8 +19,10 @@ _INNER_FRAMES = 16  # always kept; beyond them, the user's own and a loader work
 _LONGEST_PATH = 240
 _LONGEST_NAME = 80
 _ATTEMPTS = 3  # a read that does not pause the job can tear
-# 256 MiB of memory, 5 s of CPU, 8 MiB of output (in blocks of 512 bytes), and no core file.
-_LIMITED = 'ulimit -d 262144 && ulimit -t 5 && ulimit -f 16384 && ulimit -c 0 && exec "$@"'
+# 256 MiB of memory, 5 s of CPU, no core file, and 8 MiB of output.
+_LIMITED = (
+    'ulimit -d 262144 && ulimit -t 5 && ulimit -c 0 && timeout -s KILL "$@" 2>&1 | head -c 8388608'
+)
 # Never --locals, as values hold secrets; never without --nonblocking, which pauses the job.
 _DUMP = ("dump", "--json", "--nonblocking", "--full-filenames", "--pid")
 _REASONS: dict[Unread, re.Pattern[bytes]] = {
@@ -51,7 +53,8 @@ def dump(pid: int) -> list[Thread]:
     if not (program := shutil.which("py-spy", path=path)):
         raise Unreadable("no_py_spy")
     for _ in range(_ATTEMPTS):
-        output = _run([program, *_DUMP, str(pid)])
+        if not (output := _run([program, *_DUMP, str(pid)])):
+            break
         try:
             return [_thread(thread) for thread in json.loads(output)]
         except (ValueError, LookupError, TypeError):
@@ -62,22 +65,19 @@ def dump(pid: int) -> list[Thread]:
 
 
 def _run(command: list[str]) -> bytes:
-    """Its output goes to a file in memory, whose size can be limited, as a pipe's can't."""
+    """Empty if it was killed for taking too long."""
     try:
-        with open(os.memfd_create("py-spy"), "w+b") as output:
-            subprocess.run(
-                ["/bin/sh", "-c", _LIMITED, "py-spy", *command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={},
-                timeout=TIMEOUT_SECONDS,
-                check=False,
-            )
-            output.seek(0)
-            return output.read()
+        return subprocess.run(
+            ["/bin/sh", "-c", _LIMITED, "py-spy", str(TIMEOUT_SECONDS), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath},
+            timeout=TIMEOUT_SECONDS + 1,  # even SIGKILL waits for a page on a dead mount
+            check=False,
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        raise Unreadable("failed") from None
+        return b""
 
 
 def _thread(given: dict[str, Any]) -> Thread:

@@ -41,9 +41,7 @@ def test_whatever_it_does_there_is_a_reason(monkeypatch, tmp_path, script, expec
 
 
 def test_it_is_limited_and_neither_pauses_nor_reads_variables(monkeypatch, tmp_path):
-    reason(
-        monkeypatch, tmp_path, f'echo "$@" $(ulimit -d) $(ulimit -t) $(ulimit -f) > {tmp_path}/seen'
-    )
+    reason(monkeypatch, tmp_path, f'echo "$@" $(ulimit -d) $(ulimit -t) > {tmp_path}/seen')
     seen = (tmp_path / "seen").read_text().split()
     assert "--nonblocking" in seen and "--locals" not in seen and "unlimited" not in seen
 
