@@ -115,6 +115,10 @@ def _kernel_clues(view: View, job: JobTrack | None) -> list[Clue]:
 def _has_died(view: View, clues: Clues, own: Sequence[Clue], job: JobTrack | None) -> bool:
     if clues.complete or any(clue.is_final for clue in own):
         return True
+    cut_off = [clue.last for clue in own if clue.reason == "peer_closed"]
+    # PyTorch keeps the victims alive for a minute or more, to dump what they were doing.
+    if job and job.departed and cut_off and job.pauses.since <= max(cut_off) + view.window:
+        return True
     if any(clue.is_fatal for clue in own):
         if job is None:  # the log has not gone on since
             return True

@@ -73,6 +73,8 @@ def _may_be_explained(view: View, journal: Journal, job: JobTrack | None, fault:
     if fault.code == "out_of_memory":
         serving = bool(job and job.serves and not journal.clues.lost_a_process(job))
         return serving or is_undecided(view, journal.clues, job)
+    if fault.code == "peer_closed" and job and job.all_ranks_local:
+        return is_undecided(view, journal.clues, job)  # the rank that left may take a while to end
     return fault.code in VICTIMS_FAULTS and is_settling(view, journal.clues, job)
 
 

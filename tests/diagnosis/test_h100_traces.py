@@ -76,3 +76,24 @@ def test_the_agents_own_recording_of_a_real_hang_points_to_rank_1():
     ]
     job_appeared = next(snapshot.time for snapshot in snapshots if snapshot.jobs)
     assert raised[0][0] - job_appeared < 120
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("crash", {("job_failed", (2,))}),
+        ("uneven", {("job_failed", (1,))}),  # its victims live on, spinning
+        ("stuck-exit", {("job_failed", (1,))}),
+        ("ok-checkpoint", set()),
+        ("ok-lightning", {("input_starved", ())}),  # true of its tiny model
+        ("ok-requests", set()),
+    ],
+)
+def test_recordings_of_real_jobs(name, expected):
+    """Three NCCL ranks that share the GPU; the last two are single processes."""
+    recording = load_recording(DATA / f"{name}.recording")
+    engine = Engine(recording.settings)
+    raised = (
+        finding for snapshot in recording.snapshots for finding in engine.step(snapshot).raised
+    )
+    assert {(f.code, tuple(f.ranks)) for f in raised if f.severity != "info"} == expected
