@@ -5,8 +5,8 @@ from typing import Annotated
 
 from gpuwhy.diagnosis.history.devices import devices, missing_devices
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.broken_gpus import placed
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, WAITING, Cause, Rule
-from gpuwhy.diagnosis.rules.signs import placed
 from gpuwhy.model.events import OFF_THE_BUS_XID
 from gpuwhy.model.faults import BLOCKED, GONE, Sign
 from gpuwhy.model.findings import Finding

@@ -6,8 +6,8 @@ from typing import Annotated
 from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.series import rises
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.broken_gpus import placed
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, LASTS, RESET, Cause, Rule
-from gpuwhy.diagnosis.rules.signs import placed
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Severity
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.broken_gpus import placed
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, WAITING, Cause, Rule
-from gpuwhy.diagnosis.rules.signs import placed
 from gpuwhy.model.faults import RECOVERY, Sign
 
 # By recovery action: the cause, and what the GPU needs.

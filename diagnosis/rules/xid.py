@@ -8,9 +8,9 @@ from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.broken_gpus import placed
 from gpuwhy.diagnosis.rules.messages import place_of
 from gpuwhy.diagnosis.rules.rule import BUG_REPORT, LASTS, RESET, Cause, Rule
-from gpuwhy.diagnosis.rules.signs import placed
 from gpuwhy.diagnosis.rules.xid_table import (
     MEMORY_XIDS,
     SPREADING_XIDS,
