@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from gpuwhy.collectors.requests import read_mutes
+from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.outbox import Outbox
@@ -86,6 +88,8 @@ def test_finished_needs_something_to_go_by(status, logs, said):
     for asked in (True, False):
         (tell := teller(finished=asked))()
         assert tell(jobs=(end,), closing=True) == said * asked
+        for message in tell.outbox.pending:
+            assert ("exit status" in message.body) == (status is None)
 
 
 def test_what_is_muted_is_told_once_the_mute_is_over():
@@ -100,6 +104,17 @@ def test_a_mute_covers_only_its_code_job_and_gpus():
     jobs = ("", "slurm-7", "slurm-7-abc", "slurm-70")
     assert [muted_until(HANG, [Mute(HANG.code, 5, job)]) for job in jobs] == [5, 5, 5, None]
     assert muted_until(hot(3), [one]) is None
+
+
+def test_slurms_number_mutes_each_step_and_a_name_is_refused(tmp_path, capsys):
+    (config := tmp_path / "config.yaml").write_text(f"state_dir: {tmp_path}")
+    mute = ["mute", HANG.code, "--for", "1h", "--config", str(config), "--job"]
+    assert [main([*mute, job]) for job in ("7", "8.1", "llama")] == [0, 0, 2]
+    assert "Slurm's number" in capsys.readouterr().err
+    steps = ("7.0", "7.12", "8.1", "8.10", "8.0", "70.0")
+    findings = {step: replace(HANG, job_id=f"slurm-{step}") for step in steps}
+    muted = [step for step in steps if muted_until(findings[step], read_mutes(tmp_path))]
+    assert muted == ["7.0", "7.12", "8.1"]
 
 
 def test_text_from_a_job_mentions_nobody_and_adds_no_link_or_markup():

@@ -54,7 +54,9 @@ def _mute(arguments: argparse.Namespace) -> Mute:
     if not (arguments.end or arguments.length):
         raise UserError("say how long with --for, such as --for 2h")
     seconds = 0 if arguments.end else flag("--for", values.duration(1, _LONGEST), arguments.length)
-    job = f"slurm-{arguments.job}" if arguments.job.isdecimal() else arguments.job
+    job = f"slurm-{arguments.job}" if arguments.job.replace(".", "").isdecimal() else arguments.job
+    if job and "-" not in job and not arguments.end:  # as each id has; a name would mute nothing
+        raise UserError("--job: expected Slurm's number, or a job's id as `gpuwhy doctor` shows it")
     return Mute(code, time.time() + seconds, job, arguments.gpu)
 
 

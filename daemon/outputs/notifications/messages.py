@@ -80,7 +80,7 @@ def finished(state: State, job_id: str, job: SeenJob, status: JobStatus | None) 
     if status and any(end.status == 0 for end in status.job.exits):
         word, how = "Finished", "It exited with status 0."
     elif status and status.log_files:
-        word, how = "Finished", "Its output shows no failure."
+        word, how = "Finished", "Its output shows no failure. Its exit status could not be read."
     elif status:
         how = "No failure was seen, but neither its output nor its exit status was in view."
     pace = status and status.pace

@@ -17,8 +17,8 @@ class Mute:
 
 
 def _covers(mute: Mute, job_id: str) -> bool:
-    """`slurm-41` covers each of that job's launches."""
-    return mute.job_id in ("", job_id, job_id.rpartition("-")[0])
+    """`slurm-41` covers each of that job's launches (`slurm-41-0a1b`) and steps (`slurm-41.0`)."""
+    return mute.job_id in ("", job_id) or job_id.startswith((f"{mute.job_id}-", f"{mute.job_id}."))
 
 
 def muted_until(finding: Finding, mutes: Sequence[Mute]) -> float | None:
