@@ -235,6 +235,13 @@ def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):
         assert watch.wait(30) == -signal.SIGPIPE
 
 
+def test_a_script_that_names_no_interpreter_runs_even_with_its_output_closed(node):
+    (script := node.dir / "job").write_text('exit "$1"')
+    script.chmod(0o755)
+    closed = ["sh", "-c", 'exec "$@" >&- 2>&-', "sh", *node.watch, script, "4"]
+    assert subprocess.run(closed, env=node.env, check=False, timeout=60).returncode == 4
+
+
 def test_what_cannot_run_is_refused_before_it_starts(node):
     watch = start(node, "no-such-program")
     assert b"no-such-program: No such file" in watch.communicate()[1] and watch.returncode == 127

@@ -4,6 +4,7 @@ This process only stands between the job and its terminal, so that little can go
 """
 
 import argparse
+import errno
 import os
 import select
 import shutil
@@ -44,6 +45,9 @@ def main(arguments: argparse.Namespace) -> int:
     if not command:
         raise UserError("give the job's command, as in `gpuwhy watch -- python train.py`")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream, as after `>&-`
+        os.set_inheritable(spare, True)
+    os.close(spare)
     folder, copy, diagnosis = "", None, None
     try:
         try:
@@ -133,14 +137,23 @@ def _start_job(
     # As it was given: Python adds LC_CTYPE to its own.
     given = Path("/proc/self/environ").read_bytes().split(b"\0")
     ends = {stream: relay.job_end for stream, relay in streams.items()}
-    return subprocess.Popen(
-        command,
-        stdout=ends.get(1),
-        stderr=ends.get(2),
-        env={name: value for name, _, value in (one.partition(b"=") for one in given) if name},
-        close_fds=False,
-        preexec_fn=prepare,  # noqa: PLW1509 (there is no thread yet)
-    )
+
+    def start(*words: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words,
+            stdout=ends.get(1),
+            stderr=ends.get(2),
+            env={name: value for name, _, value in (one.partition(b"=") for one in given) if name},
+            close_fds=False,
+            preexec_fn=prepare,  # noqa: PLW1509 (there is no thread yet)
+        )
+
+    try:
+        return start(*command)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return start("/bin/sh", "-c", 'exec "$0" "$@"', *command)  # a script without a #! line
 
 
 def _wait_until(done: Callable[[], bool]) -> bool:
