@@ -25,6 +25,11 @@ FINDING = Column(
 )
 ROWS_A_SEVERITY = 50
 
+_PLACEHOLDERS = {
+    " PID`": "PID is the process's id",
+    "-i GPU": "GPU is the GPU's number",
+    "WATTS": "WATTS is the power limit",
+}
 _LEVELS = [ValueLabel(severity, COLORS[severity]) for severity in SEVERITIES]
 # Other ways to read a cell give its mapped text, not the code.
 _RUNBOOK = Link(
@@ -34,6 +39,15 @@ _RUNBOOK = Link(
 
 def _active(*matchers: str) -> str:
     return f"gpuwhy_finding_active{{{', '.join(filter(None, matchers))}}}"
+
+
+def next_step(cause: str) -> str:
+    """A cell's text depends on the cause alone, so it says what its placeholders stand for."""
+    text = CAUSES[cause].remedy
+    meanings = [meaning for mark, meaning in _PLACEHOLDERS.items() if mark in text]
+    if meanings:
+        text += f" Here {' and '.join(meanings)}; `gpuwhy doctor` on the node fills in the command."
+    return text
 
 
 def active_findings(scope: str, *culprits: Column) -> Panel:
@@ -48,7 +62,7 @@ def active_findings(scope: str, *culprits: Column) -> Panel:
     for level, severity in enumerate(SEVERITIES):  # as numbers, they sort worst first
         rows = f'label_replace({rows}, "severity", "{level}", "severity", "{severity}")'
     explanations = {code: ValueLabel(cause.explanation) for code, cause in CAUSES.items()}
-    remedies = {code: ValueLabel(cause.remedy) for code, cause in CAUSES.items()}
+    remedies = {code: ValueLabel(next_step(code)) for code in CAUSES}
     return table(
         "What is wrong now",
         "Findings that are active at the end of the time range, worst first: the newest "

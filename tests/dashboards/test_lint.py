@@ -134,7 +134,11 @@ def test_every_finding_and_cause_is_put_in_words(board):
 
     assert words("Finding") == {code: kind.title for code, kind in FINDINGS.items()}
     assert words("Likely cause") == {code: cause.explanation for code, cause in CAUSES.items()}
-    assert words("Next step") == {code: cause.remedy for code, cause in CAUSES.items()}
+    assert words("Next step").keys() == CAUSES.keys()
+    for code, text in words("Next step").items():
+        assert text.startswith(CAUSES[code].remedy)
+        for command in re.findall("`.*?`", text):
+            assert all(f"{word} is " in text for word in re.findall(r" (PID|GPU|WATTS)\b", command))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
+from gpuwhy.dashboards.findings import next_step
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from tests.dashboards.boards import BOARDS, overrides
 from tests.dashboards.fleet import DEATH, END, START, TROUBLE, instance
@@ -94,7 +95,7 @@ def test_each_story_is_told_on_all_three_dashboards(view, story):
         assert not any((*own.annotations().values(), *job.annotations().values()))
         return
     kind = FINDINGS[story.finding]
-    advice = [(CAUSES[code].explanation, CAUSES[code].remedy) for code in kind.causes]
+    advice = [(CAUSES[code].explanation, next_step(code)) for code in kind.causes]
     for rows in (listed, own.rows(WRONG), job.rows(WRONG)):
         assert rows[0]["Finding"] == kind.title
         assert (rows[0]["Likely cause"], rows[0]["Next step"]) in advice
