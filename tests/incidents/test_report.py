@@ -61,8 +61,8 @@ def test_the_agent_tells_what_its_store_does_after_a_kill():
         node.load([1], HOT)
         name = agent.expect("thermal_throttle")["id"]
 
-        def told():
-            command = [executable(), "report", "77", "--json", "--config", node.dir / "config.yaml"]
+        def told(job="77"):
+            command = [executable(), "report", job, "--json", "--config", node.dir / "config.yaml"]
             return json.loads(subprocess.check_output(command))
 
         def served():
@@ -74,7 +74,7 @@ def test_the_agent_tells_what_its_store_does_after_a_kill():
         live = told()
         agent.process.send_signal(signal.SIGKILL)
         agent.process.wait()
-        stored = told()
+        stored = told("77.0")
         assert (live["source"], stored["source"]) == ("agent", str(node.dir / "state" / store.FILE))
         assert [r["incidents"][0]["id"] for r in (live, stored)] == [name, name]
 

@@ -64,6 +64,13 @@ def test_what_a_reboot_cut_short_ends_when_it_was_last_seen(tmp_path):
     assert len(report["incidents"]) == 1
 
 
+def test_an_end_that_fell_while_the_agent_was_down_is_not_given_as_known(tmp_path):
+    scene = Kept(tmp_path).train().load([1], HOT).run(3)
+    scene.load([1], TRAINING).kill().run(8)
+    scene.load([1], HOT).run(3).kill().heat()
+    assert [one["interrupted"] for one in scene.incidents() if one["until"]] == [False, True]
+
+
 def test_a_job_launched_again_does_not_inherit_the_last_runs_incidents(tmp_path):
     scene = Kept(tmp_path).train().heat()
     scene.jobs.clear()

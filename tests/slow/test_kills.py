@@ -36,17 +36,19 @@ def test_no_incident_that_was_ever_shown_is_lost_or_doubled():
                 shown.update(finding["id"] for finding in findings)
                 return not findings
 
-        weather = threading.Thread(target=heat)
+        weather, lives = threading.Thread(target=heat), []
         weather.start()
         try:
             for _ in range(20):
                 agent = node.agent(interval="50ms", window="500ms")
+                ready = time.time()
                 end = time.monotonic() + chance.uniform(0, 3)
                 before, at_news = len(shown), chance.random() < 0.5
                 # Half of them come as a finding is first shown, which is when it is written.
                 while time.monotonic() < end and not (at_news and len(shown) > before):
                     look(agent)
                     time.sleep(0.005)
+                lives.append((ready - 1.5, time.time()))  # the rig waits so long after it answers
                 agent.process.kill()
                 agent.process.wait()
         finally:
@@ -60,5 +62,8 @@ def test_no_incident_that_was_ever_shown_is_lost_or_doubled():
         assert len(shown) >= 5 and shown <= {one["id"] for one in kept}
         for began, ended in spells:
             assert sum(began - 0.1 <= one["since"] <= ended for one in kept) <= 1
+            # There are fewer incidents than spells: one that never cleared spans several.
+            if any(min(ended, killed) - max(began, up) > 1.2 for up, killed in lives):
+                assert any(one["since"] < ended and one["until"] > began for one in kept)
         assert not list(path.parent.glob("*set-aside*"))
         assert queries.node_report(path, 0)["job_count"] == 1

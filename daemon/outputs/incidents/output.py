@@ -32,6 +32,7 @@ class IncidentOutput:
         self._critical_since: dict[str, float] = {}  # of those with no recording yet
         self._lost_time = LostTime()
         self._latest: State | None = None
+        self._started = math.inf  # by the wall's clock
         self._news = False
         self._due = self._retry = self._set_aside_until = -math.inf
         self._problem = self._set_aside = ""
@@ -39,6 +40,7 @@ class IncidentOutput:
     def publish(self, state: State) -> None:
         last, self._latest = self._latest, state
         now, diagnosis = state.snapshot.time, state.diagnosis
+        self._started = min(self._started, state.snapshot.wall_time)
         path = state.config.state_dir / store.FILE
         if path != self._path and now >= self._retry:
             self._attempt(state, path, self._take_over)
@@ -70,6 +72,10 @@ class IncidentOutput:
             if worse and incident["severity"] == "critical":
                 self._critical_since[finding.id] = state.snapshot.wall_time
             ended = finding.until is not None
+            # Restored after a restart and never seen again. An event has no later end to miss.
+            unseen = max(incident["raised"], incident["last_seen"]) < self._started - 0.01
+            if ended and unseen and finding.ends_at is None and not finding.signs:
+                incident = interrupted(incident)
             (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
             self._news |= worse or ended
         for name, incident in before.items():

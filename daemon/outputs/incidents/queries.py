@@ -78,7 +78,8 @@ def job_report(path: Path, name: str, user: str = "") -> Json:
             jobs = _documents(database.execute(query, (steps, _LISTED_JOBS)))
         else:
             query = "SELECT document FROM jobs WHERE job_id = ? ORDER BY since DESC LIMIT 1"
-            jobs = _documents(database.execute(query, (name,)))
+            job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
+            jobs = _documents(database.execute(query, (job_id,)))
         own = [_of_job(database, job) for job in jobs]
     found = sorted((one for each in own for one in each), key=lambda one: -one["since"])
     return {
