@@ -109,7 +109,8 @@ class JobTrack:
     def share(self, worker: Worker, seconds: float, *states: RankState) -> float:
         """Of the last `seconds` in which the job was seen, the share spent in `states`."""
         recent = self._states.since(self.last_seen - seconds)
-        return share(recent, lambda sample: sample.get(worker.pid) in states)
+        pid = worker.pid  # rules ask this more than anything else, so it is spelt out
+        return sum([sample.get(pid) in states for sample in recent]) / (len(recent) or 1)
 
     def status(self, seconds: float) -> JobStatus:
         """The job, with the state that each rank was mostly in for the last `seconds`."""

@@ -52,7 +52,7 @@ class Series(Generic[Item]):
 
 
 def share(items: Sequence[Item], holds: Callable[[Item], object]) -> float:
-    return sum(1 for item in items if holds(item)) / len(items) if items else 0.0
+    return len(list(filter(holds, items))) / len(items) if items else 0.0
 
 
 def mean(values: Iterable[float | None]) -> float | None:

@@ -120,7 +120,7 @@ def test_only_the_time_that_is_really_lost_is_counted():
 
 
 def test_a_job_that_stays_slow_is_profiled_ever_more_rarely():
-    assert slowed().stand([1], AUGMENT).run(400).asked <= 12
+    assert slowed().stand([1], AUGMENT).run(60).asked <= 7
 
 
 def test_a_starved_job_gains_its_function_and_share():

@@ -1,6 +1,7 @@
 """`gpuwhy run`: the agent on this node."""
 
 import argparse
+import ctypes
 import os
 import resource
 from contextlib import suppress
@@ -17,6 +18,7 @@ from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
 from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.log import log
 
+_M_ARENA_MAX = -8
 _ENOUGH_DESCRIPTORS = 16384  # each followed log holds one
 
 
@@ -42,6 +44,8 @@ def main(arguments: argparse.Namespace) -> int:
         paths = config.logs.paths + flag("--log", values.several(values.path), arguments.log)
         return replace(config, logs=replace(config.logs, paths=paths))
 
+    with suppress(AttributeError):  # glibc would keep a heap for each of the agent's threads
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(
