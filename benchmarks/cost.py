@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from benchmarks import measure
 from benchmarks.training_log import ordinary_output, progress_bars
+from gpuwhy.daemon.recording import read_recording
 from tests.rig.node import H100, NODE, TRAINING, Node, append, until
 
 SECONDS = 60
@@ -48,13 +49,16 @@ def beside_nvitop_exporter() -> bool:
                 scrapes.append([measure.scrape_ms(port) for port in ports])
         used = [measure.cpu_seconds(pid) - first for pid, first in zip(pids, start, strict=True)]
         scrape = map(statistics.median, zip(*scrapes, strict=True))
+        memory = [measure.resident_mib(pid) for pid in pids]
         assert agent.value("job_step_seconds"), "the bars were not read"
+        snapshots = read_recording(measure.get(agent.port, "/api/v1/recording")).snapshots
+        assert not any(s.stacks or s.profiles for s in snapshots), "a healthy job was sampled"
         ours, theirs = (measure.series_in(measure.get(port)) for port in ports)
         print(f"Eight H100s and a job, against {measure.PEER}: {ours} series against {theirs}")
         return all(
             [
                 measure.report("CPU, % of a core", *(s / SECONDS * 100 for s in used), 1 / 3),
-                measure.report("Resident memory, MiB", *map(measure.resident_mib, pids), 2),
+                measure.report("Resident memory, MiB", *memory, 2),
                 measure.report("Scrape, ms", *scrape, 4),
             ]
         )
@@ -108,7 +112,8 @@ def at_ten_times_the_size() -> bool:
     usual, large = cost_at(1), cost_at(10)
     print("80 GPUs, 1,000 GPU processes and 1 MB/s of logs, against a tenth of each")
     names = ("CPU, % of a core", "Resident memory, MiB", "Scrape, ms")
-    within = [measure.report(*row, 10) for row in zip(names, large, usual, strict=True)]
+    bars = (10, 10, 15)  # a scrape has no fixed part to share, and waits for polls under way
+    within = [measure.report(*row) for row in zip(names, large, usual, bars, strict=True)]
     return all(within)
 
 

@@ -493,7 +493,7 @@ groups:
             Next step: Read the last lines that it wrote, then end it (`kill` with the PID that `gpuwhy doctor` shows). Make its background threads daemons, or stop them before it exits.
             {{- else if eq $labels.cause "process_stuck" }}
             Likely cause: The process waits inside native code, or for something that cannot be seen from outside.
-            Next step: `sudo py-spy dump --native --pid` with the PID that `gpuwhy doctor` shows shows the native stack, and pauses the job for a moment. If it does not move, restart the job.
+            Next step: Get its native stack, which pauses the job for a moment: `sudo py-spy dump --native --pid` with the PID that `gpuwhy doctor` shows. If it does not move, restart the job.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

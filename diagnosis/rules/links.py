@@ -32,6 +32,8 @@ def links_down(view: View, gpu: GpuTrack, windows: float = 1) -> str:
     if lost := down & gpu.links_seen_up:
         return f"{named('link', lost)} went down; {len(working)} of {len(gpu.links)} are up"
     siblings = [other for other in view.gpus if other.card.model == gpu.card.model]
+    if all(len(other.links) <= len(working) for other in siblings):
+        return ""
     best = max(siblings, key=lambda other: len(_working(other.links)))
     # Unless links end at a switch, a card with none up has no bridge fitted, and a virtual
     # machine may hold part of a mesh.

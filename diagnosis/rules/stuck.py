@@ -113,7 +113,7 @@ CAUSES = {
     "process_stuck": Cause(
         "unknown",
         "The process waits inside native code, or for something that cannot be seen from outside.",
-        "`sudo py-spy dump --native --pid PID` shows the native stack, and pauses the job for a "
-        "moment. If it does not move, restart the job.",
+        "Get its native stack, which pauses the job for a moment: `sudo py-spy dump --native --pid "
+        "PID`. If it does not move, restart the job.",
     ),
 }
