@@ -112,6 +112,10 @@ class JobTrack:
         pid = worker.pid  # rules ask this more than anything else, so it is spelt out
         return sum([sample.get(pid) in states for sample in recent]) / (len(recent) or 1)
 
+    def spins(self, worker: Worker, seconds: float) -> bool:
+        """For at least half of the last `seconds`."""
+        return self.share(worker, seconds, "spinning") >= 0.5
+
     def status(self, seconds: float) -> JobStatus:
         """The job, with the state that each rank was mostly in for the last `seconds`."""
         recent = self._states.since(self.last_seen - seconds)[::-1]

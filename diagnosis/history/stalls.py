@@ -13,7 +13,7 @@ _RESUMED_FOR = 1.5  # windows
 
 def note_who_waits(stall: Stall, job: JobTrack, window: float) -> None:
     """Keep this now: after a fatal timeout, the ranks are soon gone."""
-    spinning = [w for w in job.job.workers if job.share(w, 2 * window, "spinning") >= 0.5]
+    spinning = [w for w in job.job.workers if job.spins(w, 2 * window)]
     if spinning:
         stall.bystanders = tuple(worker for worker in job.job.workers if worker not in spinning)
         stall.all_spinning = not stall.bystanders

@@ -57,7 +57,7 @@ def collective_hang(
 
 def _is_hung(view: View, job: JobTrack, held: Holdup, span: float, deadlock_ratio: float) -> bool:
     waiting = [rank for rank in held.waiters if rank.doing in ("waiting", "unsure")]
-    spinning = [r.worker for r in waiting if job.share(r.worker, span, "spinning") >= 0.5]
+    spinning = [r.worker for r in waiting if job.spins(r.worker, span)]
     steps_known, patience = job.progress.step_seconds is not None, PATIENCE * view.window
     if job.serves and (not waiting or _awaits_requests(job, [rank.worker for rank in waiting])):
         return False

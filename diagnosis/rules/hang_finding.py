@@ -44,7 +44,7 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
     workers = [] if unknown else [rank.worker for rank in awaited] or list(job.departed.values())
     span = min(span, held.seconds)
     evidence = [*stack_evidence([*awaited, *waiters]), *describe(job, workers, span)]
-    if spinning := [r.worker for r in waiters if job.share(r.worker, span, "spinning") >= 0.5]:
+    if spinning := [r.worker for r in waiters if job.spins(r.worker, span)]:
         readings = _readings(samples_of(view, job, spinning, span))
         evidence.append(f"spinning: {ranks_and_gpus(culprits_of(spinning))}, with {readings}")
     evidence += [_log_evidence(view, job), *fitting.values(), *why_no_line(job, awaited or waiters)]

@@ -90,7 +90,7 @@ def _by_gpu(view: View, job: JobTrack, worker: Worker, span: float, spins: bool)
     if spins:
         return "waiting"
     # Ranks reach a collective at different moments.
-    if job.share(worker, view.window, "spinning") >= 0.5:
+    if job.spins(worker, view.window):
         return "settling"
     return "working" if is_working(job, worker, span) else "blocked"
 
@@ -128,7 +128,7 @@ def _standing_still(
     )
     if in_children or (unsure and is_working(job, worker, recently) and stack.state != "D"):
         return seen
-    if unsure and stack.gloo_waits and not any(_spins(job, w, recently) for w in job.job.workers):
+    if unsure and stack.gloo_waits and not any(job.spins(w, recently) for w in job.job.workers):
         return replace(seen, doing="waiting", cause="all_waiting", phrase="waits")
     if unsure and stack.sleep == "lock":
         return replace(
@@ -141,22 +141,18 @@ def _waits_for_ranks(job: JobTrack, worker: Worker, samples: Samples, seconds: f
     stack = samples[-1][1]
     if signs.collective_call(stack):
         return True
-    if not _spins(job, worker, seconds):
+    if not job.spins(worker, seconds):
         # Where others spin it has not joined them; and a backward pass may be compiling.
         return (
             signs.in_sync(stack)
             and share(samples, lambda sample: sample[1].others_run) < 0.5
-            and not any(_spins(job, other, seconds) for other in job.job.workers)
+            and not any(job.spins(other, seconds) for other in job.job.workers)
         )
     if not any(other is not worker and other.gpus == worker.gpus for other in job.job.workers):
         return True
     # The GPU is shared, and may spin for another rank. Only a wait in CUDA is for the GPU.
     in_cuda = share(samples, lambda sample: signs.runs_native_code(sample[1])) > 0.5
     return signs.in_sync(stack) or (in_cuda and not signs.saves(stack))
-
-
-def _spins(job: JobTrack, worker: Worker, seconds: float) -> bool:
-    return job.share(worker, seconds, "spinning") >= 0.5
 
 
 def _children(job: JobTrack, stack: ProcessStack, since: float) -> list[Samples]:

@@ -37,7 +37,7 @@ def describe(job: JobTrack, workers: Sequence[Worker], seconds: float) -> list[s
             doing = "may be working or not: its GPU's utilisation cannot be read"
         elif (computing := job.share(worker, seconds, "computing")) >= _WORKING_SHARE:
             doing = f"computes on its GPU {computing:.0%} of the time"
-        elif job.share(worker, seconds, "spinning") >= 0.5:
+        elif job.spins(worker, seconds):
             doing = "spins on its GPU"
         else:
             working = is_working(job, worker, seconds)
