@@ -36,11 +36,11 @@
   #exclude: []
 
 #diagnosis:
-  # Every rule's patience is a multiple of this.
+  # How long the rules wait before they report scales with this: 60s doubles every default.
   #window: 30s
   # Findings that are never raised, such as [job_idle].
   #disable: []
-  # Thresholds, by rule.
+  # Thresholds, by rule, such as {collective_hang: {duration: 5m}, job_idle: {duration: 1h}}.
   #thresholds: {}
 
 #stacks:

@@ -8,6 +8,8 @@ from typing import get_args
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.activity import Classifier
 
+DURATION = "duration"  # the configuration's name for a rule's one length of time
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -19,11 +21,17 @@ class Threshold:
     least: float
     most: float
 
+    @property
+    def is_time(self) -> bool:
+        """Then its default and bounds are multiples of `diagnosis.window`."""
+        return self.name.endswith("windows")
+
 
 def _bounds(name: str) -> tuple[float, float]:
     if name.endswith(("share", "ratio")):
         return 0, 1
-    return (0.5, 40) if name.endswith("windows") else (0, 1e12)
+    # Samples are kept for the longest `windows`. Idleness needs none, and may last a day.
+    return {"windows": (0.5, 40), "idle_windows": (0.5, 2880)}.get(name, (0, 1e12))
 
 
 def _thresholds(owner: Callable[..., object]) -> tuple[Threshold, ...]:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from prometheus_client import PROCESS_COLLECTOR
 
+from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
+from gpuwhy.model.settings import Settings
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- The rest of this page is written by `make generate`. -->\n"
@@ -71,11 +73,17 @@ def findings() -> Iterator[str]:
     )
 
 
+def _key_and_default(threshold: Threshold) -> tuple[str, str]:
+    if threshold.is_time:
+        return f"`{DURATION}`", as_duration(threshold.default * Settings().window)
+    return f"`{threshold.name}`", f"{threshold.default:g}"
+
+
 def configuration() -> Iterator[str]:
     yield _table(
         ("Rule", "Threshold", "Default", "Meaning"),
         *(
-            (f"`{rule}`", f"`{threshold.name}`", f"{threshold.default:g}", threshold.meaning)
+            (f"`{rule}`", *_key_and_default(threshold), threshold.meaning)
             for rule, thresholds in THRESHOLDS.items()
             for threshold in thresholds
         ),

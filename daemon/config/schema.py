@@ -9,10 +9,10 @@ from typing import cast, get_args
 from gpuwhy.collectors.log_formats.custom import check_pattern
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.destinations import Destination, read_destinations
+from gpuwhy.daemon.config.thresholds import in_windows, read_thresholds
 from gpuwhy.daemon.config.values import Address, Reader
 from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
 from gpuwhy.model.events import PatternKind, UserPattern
 from gpuwhy.model.settings import Settings
@@ -132,7 +132,9 @@ def load_config(path: str | Path | None) -> Config:
 
 def parse_config(data: bytes, source: str) -> Config:
     try:
-        return cast(Config, _CONFIG(parse_yaml(data, source)))
+        config = cast(Config, _CONFIG(parse_yaml(data, source)))
+        thresholds = in_windows(config.diagnosis.thresholds, config.window)
+        return replace(config, diagnosis=replace(config.diagnosis, thresholds=thresholds))
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None
 
@@ -169,13 +171,6 @@ _PATTERN = _section(
         "regex": values.text,
     },
 )
-_THRESHOLDS = _section(
-    dict,
-    {
-        group: _section(dict, {t.name: values.number(t.least, t.most) for t in thresholds})
-        for group, thresholds in THRESHOLDS.items()
-    },
-)
 _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
     "logs": (
         Logs,
@@ -193,7 +188,7 @@ _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
         {
             "window": values.duration(0.1, 3600),
             "disable": values.several(values.one_of("finding", FINDINGS)),
-            "thresholds": _THRESHOLDS,
+            "thresholds": read_thresholds,
         },
     ),
     "stacks": (Stacks, {"enabled": values.switch}),

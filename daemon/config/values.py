@@ -118,13 +118,20 @@ def duration(least: float, most: float) -> Callable[[object], float]:
         whole = re.fullmatch(rf"{_NUMBER}\s*(?:[a-z]+\s*{_NUMBER}\s*){{0,3}}[a-z]*", spelling)
         parts = re.findall(rf"{_NUMBER}\s*([a-z]*)", spelling) if whole else []
         if not parts or any(unit not in _SECONDS for _, unit in parts):
-            raise _expected("a duration, such as 250ms, 1s or 2m", value)
+            raise _expected("a duration, such as 90s, 5m or 2h", value)
         seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
         if not least <= seconds <= most:
-            raise _expected(f"a duration from {least:g}s to {most:g}s", value)
+            raise _expected(f"a duration from {as_duration(least)} to {as_duration(most)}", value)
         return seconds
 
     return read
+
+
+def as_duration(seconds: float) -> str:
+    """As one would write it in the file: `90s`, `5m`."""
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next(((u, s) for u, s in units if seconds and seconds % s == 0), ("s", 1))
+    return f"{seconds / size:.10g}{unit}"
 
 
 def number(least: float, most: float) -> Callable[[object], float]:

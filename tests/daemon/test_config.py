@@ -5,6 +5,7 @@ import pytest
 
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config, parse_config
+from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
 
 CLEAN = """\
@@ -36,6 +37,42 @@ def test_every_kind_of_value():
     assert config.logs.patterns[0].name == "ours"
     assert config.diagnosis.disable == ("straggler",)
     assert config.diagnosis.thresholds["activity"] == {"moving_pcie_rate": 5e8}
+
+
+@pytest.mark.parametrize("window", ["interval: 1s", "interval: 30s"])  # the second stretches it
+@pytest.mark.parametrize(
+    ("given", "seconds"), [("90s", 90), ("5m", 300), ("5 minutes", 300), (60, 60)]
+)
+def test_every_threshold_that_is_a_time_takes_a_duration(window, given, seconds):
+    timed = {rule: t.name for rule, known in THRESHOLDS.items() for t in known if t.is_time}
+    rules = ", ".join(f"{rule}: {{duration: {given}}}" for rule in timed)
+    settings = parse(f"{window}\ndiagnosis: {{thresholds: {{{rules}}}}}").settings
+    assert len(timed) > 20
+    for rule, name in timed.items():
+        assert settings.thresholds[rule] == {name: seconds / settings.window}
+
+
+@pytest.mark.parametrize("given", ["windows: 4", "windows: '4'", "windows: 40s", "duration: 40s"])
+def test_a_bare_number_of_windows_keeps_its_meaning(given):
+    text = f"diagnosis: {{window: 10s, thresholds: {{collective_hang: {{{given}}}}}}}"
+    assert parse(text).settings.thresholds == {"collective_hang": {"windows": 4}}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("clock_ratio: 5m", "straggler.clock_ratio: expected a number from 0 to 1"),
+        ("duration: 5m, windows: 2", "straggler: 'duration' and 'windows' set the same thing"),
+        ("duration: -5m", "straggler.duration: expected a duration, such as 90s"),
+        ("duration: 5 mintues", "straggler.duration: expected a duration, such as 90s"),
+        ("duration: 4", "straggler.duration: expected a duration from 15s to 20m, not 4s"),
+        ("windows: 1h", "straggler.windows: expected a duration from 15s to 20m, not 1h"),
+        ("windows: -1", "straggler.windows: expected a number"),
+    ],
+)
+def test_a_bad_threshold_is_named(given, message):
+    with pytest.raises(UserError, match=message):
+        parse(f"diagnosis: {{thresholds: {{straggler: {{{given}}}}}}}")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import get_args
 import pytest
 
 from gpuwhy.daemon.cli import main
+from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
 from gpuwhy.daemon.outputs.recorder import SAVED_AFTER
@@ -107,6 +108,13 @@ def test_a_configuration_replaces_the_recorded_settings(replay, tmp_path):
     assert status == 0 and "No finding" in out
     (tmp_path / "empty.yaml").touch()
     assert replay(quiet, "--config", tmp_path / "empty.yaml")[0] == 1
+
+
+def test_a_duration_in_the_configuration_delays_the_finding_and_is_recorded(replay):
+    for duration, status in (("90s", 1), ("5m", 0)):
+        rules = f"{{collective_hang: {{duration: {duration}}}, job_idle: {{duration: 8h}}}}"
+        settings = parse_config(f"diagnosis: {{thresholds: {rules}}}".encode(), "").settings
+        assert replay(encode_recording(play("hang", 4), settings))[0] == status
 
 
 def test_recorded_thresholds_apply_and_unknown_ones_are_skipped(replay):

@@ -5,6 +5,7 @@ import sys
 
 from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.schema import load_config
+from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.text import printable
 
@@ -20,6 +21,6 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"gpuwhy: {warning}", file=sys.stderr)
     print(
         f"{printable(arguments.file)}: valid. Listens on {config.listen}, polls every "
-        f"{config.interval:g} s, judges windows of {config.window:g} s."
+        f"{as_duration(config.interval)}; diagnosis.window is {as_duration(config.window)}."
     )
     return 0
