@@ -34,12 +34,12 @@ _MAX_BYTES = 1 << 20
 class RequestCollector:
     """Reads the requests, and confirms a release once NVML has been let go of."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._state_dir = state_dir
+    def __init__(self, state_dir: Path, confirms: bool = True) -> None:
+        self._state_dir, self._confirms = state_dir, confirms
 
     def poll(self, context: Context) -> Poll:
         released = context.snapshot.driver.state == "released"
-        if released != is_confirmed(self._state_dir):
+        if self._confirms and released != is_confirmed(self._state_dir):
             confirm(self._state_dir, released)
         folder = self._state_dir
         return Poll(

@@ -14,6 +14,7 @@ from gpuwhy.text import printable
 _COMMANDS = {
     "run": "start the agent",
     "doctor": "check this machine and its jobs, and say what is wrong",
+    "top": "show the findings, GPUs and jobs of this node, live",
     "scan": "find the first fault and the culprit in a job's logs",
     "stacks": "show where each rank of a job stands now",
     "watch": "run a job, diagnose it meanwhile, and report at its end",

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuwhy.daemon.cli.doctor import node
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status, where_to_ask
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import watch
-from gpuwhy.daemon.cli.options import SERVICE_CONFIG, agent_config
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import LiveFeed
@@ -46,12 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.save is not None:
         _check_writable(Path(arguments.save))
     unchecked: dict[str, str] = {}
-    if arguments.config is None:
-        config = _service_config(unchecked)
-        addresses = list(dict.fromkeys([config.listen, Config().listen]))
-    else:
-        config = agent_config(arguments.config)
-        addresses = [config.listen]
+    config, addresses = where_to_ask(arguments.config, unchecked)
 
     if not config.logs.kernel:
         unchecked["the kernel log"] = "`logs.kernel` is turned off"
@@ -81,14 +76,6 @@ def main(arguments: argparse.Namespace) -> int:
     if examination.found_something:
         return 1
     return 0 if examination.gpus_were_read else COULD_NOT_RUN
-
-
-def _service_config(unchecked: dict[str, str]) -> Config:
-    try:
-        return agent_config(None)
-    except UserError as error:
-        unchecked["the service's configuration"] = f"{error}; the defaults were used"
-        return Config()
 
 
 def _of_node(config: Config, addresses: list[Address], unchecked: dict[str, str]) -> Examination:

@@ -14,6 +14,8 @@ import psutil
 from gpuwhy import __version__
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.cli.options import agent_config
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_finding_json
@@ -33,6 +35,19 @@ class Unusable(Exception):
     """Something is at the address, but its history can't be used. The message says why."""
 
 
+def where_to_ask(path: str | None, unchecked: dict[str, str]) -> tuple[Config, list[Address]]:
+    """The configuration at `path`, or else the service's, and where its agent may listen."""
+    if path is not None:
+        config = agent_config(path)
+        return config, [config.listen]
+    try:
+        config = agent_config(None)
+    except UserError as error:
+        unchecked["the service's configuration"] = f"{error}; the defaults were used"
+        config = Config()
+    return config, list(dict.fromkeys([config.listen, Config().listen]))
+
+
 def ask_agent(address: Address) -> Examination | None:
     """None if nothing listens there."""
     return _ask(address, _examine, PATIENCE_SECONDS)
@@ -41,6 +56,13 @@ def ask_agent(address: Address) -> Examination | None:
 def ask_status(address: Address, patience: float) -> Json | None:
     """Without the history, which is quick."""
     return _ask(address, _checked_status, patience)
+
+
+def ask_any_status(
+    address: Address, read: Callable[[Json], Answer], patience: float
+) -> Answer | None:
+    """Whatever the agent's version, host and age. `read` raises unless it has the right shape."""
+    return _ask(address, lambda at: read(json.loads(_get(at, "/api/v1/status"))), patience)
 
 
 def ask_json(address: Address, path: str) -> Json | None:

@@ -1,0 +1,63 @@
+"""`gpuwhy top`: the node's findings, GPUs and jobs, live in a terminal."""
+
+import argparse
+import re
+import time
+from dataclasses import replace
+
+from gpuwhy.daemon.cli.doctor.ask import where_to_ask
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, flag
+from gpuwhy.daemon.cli.top import screen
+from gpuwhy.daemon.cli.top.sources import AgentSource, EitherSource, OwnSource
+from gpuwhy.daemon.cli.top.view import View
+from gpuwhy.daemon.config import values
+from gpuwhy.errors import COULD_NOT_RUN, UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--once", action="store_true", help="print one frame in full and exit, as for a pipe"
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help=f"the agent's; by default {SERVICE_CONFIG}, if it exists"
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--agent", metavar="HOST:PORT", help="only this agent: one on this machine, or a tunnel"
+    )
+    which.add_argument("--no-agent", action="store_true", help="watch the node by itself")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    unchecked: dict[str, str] = {}
+    if arguments.agent is not None:
+        source = _named_agent(arguments.agent)
+    else:
+        config, addresses = where_to_ask(arguments.config, unchecked)
+        agent = None if arguments.no_agent else AgentSource(addresses)
+        source = EitherSource(agent, OwnSource(config))
+
+    def latest() -> View | None:
+        view = source.view()
+        if view and not view.from_agent:
+            return replace(view, unchecked={**unchecked, **view.unchecked})
+        return view
+
+    if screen.is_interactive() and not arguments.once:
+        screen.show(latest)
+        return 0
+    while not (latest() and source.ready and (view := latest())):
+        time.sleep(0.05)
+    screen.print_once(view)
+    return 0 if view.live and any(gpu["reading"] for gpu in view.status["gpus"]) else COULD_NOT_RUN
+
+
+def _named_agent(given: str) -> EitherSource:
+    """The status page's URL will do too."""
+    address = flag("--agent", values.address, re.sub(r"^https?://|/[^/]*$", "", given))
+    agent = AgentSource([address], any_host=True)
+    source = EitherSource(agent, None)
+    agent.ready.wait()
+    if agent.view() is None:
+        raise UserError(f"the agent at {address}: {agent.trouble}")
+    return source

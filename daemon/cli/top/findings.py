@@ -1,0 +1,149 @@
+"""What is wrong, or why it is too soon to say, and what could not be checked."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Need, Part, labelled, lines, plain
+from gpuwhy.daemon.cli.top.view import View
+from gpuwhy.daemon.outputs.clock import moment
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.model.settings import WARM_UP
+from gpuwhy.text import duration, named
+
+_INDENT = 10
+_WHOSE = {
+    "job": "the job's problem",
+    "node": "the node's problem",
+    "network": "the network's problem",
+    "storage": "the storage's problem",
+    "scheduler": "the scheduler's doing",
+}
+_MOST_EARLIER = 3
+_SHORTEST_IN_FULL = 4  # lines that a finding takes, with its details
+
+
+def verdict(console: Console, view: View) -> Iterator[Part]:
+    """Green only where it has seen everything, for long enough, just now."""
+    status = view.status
+    if not view.live:
+        text, style = "" if view.alarms else "There was no finding then.", ""
+    elif status["driver"]["state"] == "starting":
+        text, style = "Waiting for the NVIDIA driver.", "yellow"
+    elif not any(gpu["reading"] for gpu in status["gpus"]):
+        released = status["driver"]["state"] == "released"
+        why = "they were released on request" if released else status["driver"]["problem"]
+        text, style = "No GPU can be read" + (f": {why}" if why else "."), "bold yellow"
+    elif status.get("warming_up"):
+        how = "the agent has just started"
+        if not view.from_agent:
+            how = f"watched for {duration(view.watched)}"
+        wait = duration(WARM_UP * status["window_seconds"])
+        what = "to tell the rest" if view.alarms else "to tell"
+        text, style = f"Too soon {what}: {how}; a hang takes {wait} to show.", "yellow"
+    elif view.alarms:
+        text, style = "", ""
+    elif _unchecked(view):
+        text, style = "Nothing wrong in what could be checked.", "bold"
+    else:
+        text, style = "Nothing wrong was found.", "bold green"
+    if text:
+        yield Part(lines(console, plain(text, style)), Need.VERDICT, DETAILS, most=2)
+
+
+def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
+    """The worst first. Those past `most` can't fit, and so are only counted."""
+    for n, finding in enumerate(view.status["findings"]):
+        if most is not None and n >= most:
+            yield Part([[]] * (most + 1), Need.EVIDENCE, "finding")
+            continue
+        first = n == 0 and finding["severity"] != "info"
+        colour = COLOURS.get(finding["severity"], "default")
+        label = plain(finding["severity"].upper(), f"bold reverse {colour}")
+        label = Text.assemble(label, " " * (_INDENT - label.cell_len))
+        drawn = labelled(console, label, plain(finding["summary"], "bold"))
+        need = Need.VERDICT if first else Need.FINDINGS
+        head = Part(drawn, need, "finding", most=3 if first else 2)
+        yield head
+        if most is not None and n > most // _SHORTEST_IN_FULL:
+            yield Part([[]] * (most + 1), Need.EVIDENCE, DETAILS)
+            continue
+        main = Need.FIRST_FINDING if first else Need.REMEDIES
+        rows = [
+            ("Where", _where(finding), main),
+            ("Line", _line(finding), main),
+            ("Whose", _whose(finding), main),
+            ("Why", plain(finding["cause"]), Need.CAUSES),
+            ("Next", plain(finding["remedy"]), main),
+            *(
+                ("Seen" * (not n), plain(e), Need.EVIDENCE)
+                for n, e in enumerate(finding["evidence"])
+            ),
+        ]
+        for name, text, need in rows:
+            if text:
+                drawn = labelled(console, Text.assemble((f"  {name:<{_INDENT - 2}}", "dim")), text)
+                yield Part(drawn, need, DETAILS, head, 2 if need == Need.FIRST_FINDING else None)
+
+
+def _where(finding: Json) -> Text:
+    ranks, gpus = finding["ranks"], finding["gpus"]
+    inferred = bool(finding["suspect_ranks"]) and not finding["missing_ranks"]
+    places = [
+        finding["job_id"] and f"job {finding['job_id']}",
+        ranks and "probably " * inferred + named("rank", ranks),
+        gpus and named("GPU", gpus),
+    ]
+    return plain(", ".join(filter(None, places)))
+
+
+def _line(finding: Json) -> Text:
+    if not (location := finding.get("location")):
+        return Text()
+    place = plain(f"{location['file']}:{location['line']}", "bold cyan")
+    return Text.assemble(place, plain(f" in {location['function']}"))
+
+
+def _whose(finding: Json) -> Text:
+    whose = _WHOSE.get(finding.get("blame", ""), "not known")
+    muted = f", muted until {moment(end)}" if (end := finding.get("muted_until")) else ""
+    return Text.assemble(whose, plain(f" ({finding['code']}{muted})", "dim"))
+
+
+def _unchecked(view: View) -> list[str]:
+    """What hides most comes first. Those with one reason share a line."""
+    status, subjects = view.status, dict[str, list[str]]()
+    pairs = [*view.unchecked.items(), *((u["subject"], u["reason"]) for u in status["unchecked"])]
+    failing = {collector["problem"] for collector in status["collectors"] if not collector["up"]}
+    for subject, reason in sorted(pairs, key=lambda pair: pair[1] not in failing):
+        if reason != status["driver"]["problem"]:  # which the verdict has told
+            subjects.setdefault(reason, []).append(subject)
+    found = [
+        f"{', '.join(names[:2])}{f' and {len(names) - 2} more' * (len(names) > 2)}: {reason}"
+        for reason, names in subjects.items()
+    ]
+    if "warming_up" not in status:
+        found.append(
+            "step times, lines of code, blame, and whether it has watched long enough: "
+            "this agent is too old to say; upgrade and restart it"
+        )
+    if not view.from_agent:
+        began = moment(status["time"] - view.watched)
+        found.append(f"before {began}: a job that died or slowed earlier needs the agent")
+    return found
+
+
+def notes(console: Console, view: View) -> Iterator[Part]:
+    status = view.status
+    rows = [("Not checked", text, Need.UNCHECKED) for text in _unchecked(view)]
+    if not view.alarms:  # a finding would say it again
+        problems = (check for check in status["checks"] if check["status"] == "problem")
+        rows += (("Worth a look", f"{c['name']}: {c['detail']}", Need.NOTES) for c in problems)
+    for finding in status["recent_findings"][:_MOST_EARLIER]:
+        rows.append(("Ended", f"{moment(finding['until'])}: {finding['summary']}", Need.NOTES))
+    for n, (name, text, need) in enumerate(rows):
+        label = Text(f"{name}: ", "yellow" if need == Need.UNCHECKED else "dim")
+        first = n == 0 and need == Need.UNCHECKED
+        drawn = labelled(console, label, plain(text))
+        yield Part(drawn, Need.FIRST_UNCHECKED if first else need, "note", most=first or None)

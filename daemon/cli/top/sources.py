@@ -1,0 +1,193 @@
+"""Where `top` gets the node's status. Each source has a thread, so the keys always answer."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from threading import Event, Thread
+
+from gpuwhy.collectors.requests import RequestCollector
+from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_any_status
+from gpuwhy.daemon.cli.doctor.saved import SavedState
+from gpuwhy.daemon.cli.doctor.watch import has_answered
+from gpuwhy.daemon.cli.top.view import REFRESH_SECONDS, View
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.live import LiveFeed
+from gpuwhy.daemon.outputs.report import Json, hostname, report
+from gpuwhy.daemon.parts import COLLECTORS
+from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.errors import UserError, internal_error
+from gpuwhy.text import duration
+
+_PATIENCE_SECONDS = 3.0
+_FIRST_INTERVAL = 0.25  # until every collector has answered
+_FIRST_POLLS = 3  # the jobs are found a poll after the GPUs, and their logs a poll after that
+_LONGEST_START = 5.0
+_LISTS = ("findings", "recent_findings", "gpus", "jobs", "checks", "unchecked", "collectors")
+
+
+class Source:
+    """Keeps the latest status, and knows its age."""
+
+    def __init__(self) -> None:
+        self.ready = Event()  # it has had its first say
+        self.trouble = ""
+        self._stopping = Event()
+        self._thread = Thread(target=self._work, name="source", daemon=True)
+        self._latest: tuple[View, float] | None = None  # and when it came
+        self._steps: dict[str, tuple[object, float]] = {}  # by job: its step, and since when
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def view(self) -> View | None:
+        if self._latest is None:
+            return None
+        view, came = self._latest
+        # Either clock alone can hide an age: one may be set back, and the other began late.
+        age = max(time.time() - view.status["time"], time.monotonic() - came)
+        return replace(view, age=age, trouble=self.trouble)
+
+    def _take(self, view: View) -> None:
+        now = time.monotonic()
+        if self._latest is None or view.status["time"] != self._latest[0].status["time"]:
+            known, self._steps = self._steps, {}
+            for job in view.status["jobs"]:
+                step = (job.get("progress") or {}).get("step")
+                last, since = known.get(job["job_id"], (None, now))
+                self._steps[job["job_id"]] = step, since if step == last else now
+            standing = {job: now - since for job, (_, since) in self._steps.items()}
+            self._latest = replace(view, standing=standing), now
+        self.trouble = ""
+
+    def _work(self) -> None:
+        try:
+            self._follow()
+        except Exception as error:  # a traceback would be drawn over
+            self.trouble = internal_error(error)
+        self.ready.set()
+
+    def _follow(self) -> None:
+        raise NotImplementedError
+
+
+class AgentSource(Source):
+    """Asks the running agent, and goes on asking when it does not answer."""
+
+    def __init__(self, addresses: Sequence[Address], any_host: bool = False) -> None:
+        super().__init__()
+        self._addresses, self._any_host = addresses, any_host
+        self.obstacles: dict[str, str] = {}  # what listens, and why it is of no use
+
+    def _follow(self) -> None:
+        while not self._stopping.is_set():
+            self._ask()
+            self.ready.set()
+            self._stopping.wait(REFRESH_SECONDS)
+
+    def _ask(self) -> None:
+        obstacles = {}
+        for address in self._addresses:
+            subject = f"the agent on port {address.port}"
+            try:
+                status = ask_any_status(address, self._checked, _PATIENCE_SECONDS)
+            except Unusable as error:
+                obstacles[subject] = str(error)
+                continue
+            if status:
+                self._take(View(status, from_agent=True))
+                self._addresses = [address]
+                if (view := self.view()) and not view.live:
+                    obstacles[subject] = f"it has read nothing for {duration(view.age)}"
+                self.obstacles = obstacles
+                return
+        self.obstacles = obstacles
+        self.trouble = next(iter(obstacles.values()), "it is not running")
+
+    def _checked(self, status: Json) -> Json:
+        if not all(isinstance(entry, dict) for key in _LISTS for entry in status[key]):
+            raise ValueError
+        status |= {key: float(status[key]) for key in ("time", "interval_seconds")}
+        here = status["hostname"] == os.uname().nodename
+        if not (here or status["simulated"] or self._any_host):  # such as an SSH tunnel's end
+            raise Unusable("it has another host name than this machine")
+        return status
+
+
+class OwnSource(Source):
+    """Watches the node as the agent would, but has no outputs, and so writes nothing."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._config = config
+
+    def _follow(self) -> None:
+        config, saved = self._config, SavedState.read(self._config)
+        # It lets go of the GPUs on request, but only the agent may confirm that.
+        reader = partial(RequestCollector, confirms=False)
+        rows = [replace(r, build=reader) if r.name == "requests" else r for r in COLLECTORS]
+        feed = LiveFeed(rows, saved.positions)
+        ended = saved.checkpoint.ended_signs if saved.checkpoint else ()
+        pipeline = Pipeline(config.settings, saved.faults, ended)
+        unchecked = {one.subject: one.reason for one in saved.unchecked}
+        if not config.logs.kernel:
+            unchecked["the kernel log"] = "`logs.kernel` is turned off"
+        began, due, answered = time.monotonic(), 0.0, 0
+        try:
+            while not self._stopping.is_set():
+                state = pipeline.step(feed.snapshot(config, pipeline.diagnosis))
+                now = state.snapshot.time
+                if now >= due:
+                    about = {"hostname": hostname(state), "interval_seconds": config.interval}
+                    status = report(state) | about
+                    self._take(View(status, False, watched=now - began, unchecked=unchecked))
+                answered += has_answered(state.snapshot)
+                if answered < _FIRST_POLLS and now - began < _LONGEST_START:
+                    self._stopping.wait(min(config.interval, _FIRST_INTERVAL))
+                    continue
+                self.ready.set()
+                if now >= due:
+                    due = now + REFRESH_SECONDS - config.interval / 2
+                self._stopping.wait(max(now + config.interval - time.monotonic(), 0))
+        finally:
+            feed.close()
+
+
+class EitherSource:
+    """The agent from its first live answer on. Until then, `top` watches by itself."""
+
+    def __init__(self, agent: AgentSource | None, own: OwnSource | None) -> None:
+        self._agent, self._own = agent, own
+        self._watching = False
+        if agent:
+            agent.start()
+
+    @property
+    def ready(self) -> bool:
+        source = self._own if self._watching else self._agent
+        return bool(source and source.ready.is_set())
+
+    def view(self) -> View | None:
+        agent, own = self._agent, self._own
+        if agent and not agent.ready.is_set():
+            return None
+        view = agent.view() if agent else None
+        # A demo that starts later does not take the place of real readings.
+        if own and view and view.live and not (self._watching and view.status["simulated"]):
+            own.stop()
+            own, self._own, self._watching = None, None, False
+        if own is None:
+            return view
+        if not self._watching:
+            self._watching = True
+            own.start()
+        if own.ready.is_set() and own.view() is None:
+            raise UserError(own.trouble)
+        if (view := own.view()) and agent:
+            return replace(view, unchecked={**agent.obstacles, **view.unchecked})
+        return view

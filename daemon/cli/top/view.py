@@ -1,0 +1,30 @@
+"""What `top` draws: the node's latest status, where it came from, and how old it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuwhy.daemon.outputs.report import Json
+
+REFRESH_SECONDS = 2.0
+_LATE_SECONDS = 5.0  # past the interval at which the status is made
+
+
+@dataclass(frozen=True)
+class View:
+    """One status, as /api/v1/status gives it. That of release 0.1.0 lacks some fields."""
+
+    status: Json
+    from_agent: bool
+    age: float = 0.0  # seconds since the status was made
+    trouble: str = ""  # why there is no newer one
+    watched: float = 0.0  # by itself: for how many seconds
+    unchecked: Mapping[str, str] = field(default_factory=dict)  # beside the status's own
+    standing: Mapping[str, float] = field(default_factory=dict)  # by job: seconds at this step
+
+    @property
+    def live(self) -> bool:
+        return not self.trouble and self.age <= self.status["interval_seconds"] + _LATE_SECONDS
+
+    @property
+    def alarms(self) -> list[Json]:
+        return [finding for finding in self.status["findings"] if finding["severity"] != "info"]

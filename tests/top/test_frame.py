@@ -1,0 +1,128 @@
+"""What a frame says, and that it fits, for the demo's stories and for crowded nodes."""
+
+import json
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from rich.console import Console
+
+from gpuwhy.daemon.cli.top.frame import frame, in_ascii
+from gpuwhy.daemon.cli.top.view import View
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.demo.stories import find_story
+from gpuwhy.daemon.demo.tour import Tour
+from gpuwhy.daemon.outputs.report import report
+from gpuwhy.daemon.pipeline import Pipeline
+
+AWKWARD = "[bold]訓練[/]\x1b[2J:smile:\n"
+
+
+@cache
+def _played(story):
+    tour, config = Tour(find_story(story)), Config()
+    pipeline, now = Pipeline(config.settings), 0
+    while not tour.holding or pipeline.diagnosis.warming_up:
+        state = pipeline.step(tour.snapshot(now := now + 5, 1e9 + now, config.window))
+    return json.dumps(report(state) | {"hostname": "node", "interval_seconds": 1})
+
+
+def status(story):
+    return json.loads(_played(story))
+
+
+def drawn(status, width=80, height=24, spell=list, **view):
+    lines = frame(Console(width=width), View(status, **{"from_agent": True} | view), height)
+    return "\n".join("".join(segment.text for segment in spell(line)) for line in lines)
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def crowded():
+    node = status("loader")
+    (job,), (finding,) = node["jobs"], node["findings"]
+    node["jobs"] = [job | {"job_id": f"{n}{AWKWARD * 3}", "name": AWKWARD * 9} for n in range(40)]
+    node["jobs"].append(job)
+    node["findings"] += [finding | {"summary": AWKWARD * 30, "severity": "warning"}] * 29
+    return node
+
+
+def test_a_hang_eight_gpus_and_the_job_fit_80_by_24():
+    text = drawn(node := status("loader"))
+    told = ("SIMULATED", "CRITICAL", "probably rank 3", "project/data.py:88", "the job's problem")
+    places = [words(text).index(part) for part in (*told, node["findings"][0]["remedy"], "Busy")]
+    assert places == sorted(places)
+    assert text.count("/700") == 8 and "\n3 ! " in text
+    assert "was 0.60 s" in text and "Left" not in text  # a hung job has no pace
+
+
+def test_a_step_time_is_past_once_the_step_stands_still():
+    node = status("healthy")
+    assert "was" not in drawn(node).partition("Step time")[2] and "0.60 s" in drawn(node)
+    assert "was 0.60 s" in drawn(node, standing={"demo-healthy": 90})
+
+
+@pytest.mark.parametrize(
+    ("change", "view", "says"),
+    [
+        ({"warming_up": True}, {}, "Too soon to tell: the agent has just started"),
+        ({"gpus": []}, {}, "No GPU can be read"),
+        ({"unchecked": [{"subject": "a log", "reason": "why"}]}, {}, "Not checked: a log: why"),
+        ({}, {"age": 600}, "NOT LIVE All below is 10 min old"),
+        ({}, {"trouble": "it is not running"}, "NOT LIVE"),
+        ({}, {"from_agent": False}, "died or slowed earlier"),
+    ],
+)
+def test_no_false_all_clear(change, view, says):
+    assert "Nothing wrong was found" in drawn(status("healthy"))
+    text = words(drawn(status("healthy") | change, **view))
+    assert says in text and "Nothing wrong was found" not in text
+
+
+def test_the_status_of_the_first_release_is_drawn_and_called_old():
+    node = status("loader")
+    lacking = [
+        (node, "warming_up ports"),
+        (node["findings"][0], "id blame location stacks muted_until"),
+        (node["jobs"][0], "labels progress"),
+        *((gpu, "instances") for gpu in node["gpus"]),
+    ]
+    for holder, keys in lacking:
+        for key in keys.split():
+            del holder[key]
+    text = words(drawn(node, height=None))
+    assert "probably rank 3" in text and "too old to say" in text
+
+
+def test_what_is_left_out_is_counted_and_the_troubled_job_stays():
+    text = drawn(crowded())
+    jobs = 41 - len(text.partition("Step time")[2].split("0.60 s")[1:])
+    findings = 29 - text.count("WARNING")
+    assert f"Not shown: {findings} findings, {jobs} jobs, details" in text
+    assert "hung" in text and text.count("/700") == 8
+    whole = drawn(crowded(), height=None)
+    assert (whole.count("WARNING"), whole.count("0.60 s")) == (29, 41)
+    assert "[bold]訓練[/]?[2J:smile:?" in whole
+
+
+def test_mig_instances_have_a_row_each_and_those_in_use_get_room_first():
+    node = status("healthy")
+    idle = {"profile": "1g.10gb", "pids": [], "sm_active": None}
+    idle |= {"memory_used_bytes": 0, "memory_total_bytes": 10 << 30}
+    for gpu, worker in zip(node["gpus"], node["jobs"][0]["ranks"], strict=True):
+        gpu["instances"] = [idle] * 6 + [idle | {"pids": [worker["pid"]], "sm_active": 0.42}]
+    text = drawn(node)
+    assert (text.count("42%"), text.count("1 of 7")) == (8, 8)
+    assert f"{56 - text.count('1g.10gb')} MIG instances" in text
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(1, 220), st.integers(1, 60), st.sampled_from([list, in_ascii]), st.booleans())
+def test_a_frame_fits_any_terminal(width, height, spell, late):
+    lines = drawn(crowded(), width, height, spell, age=99 * late).split("\n")
+    assert len(lines) == height and max(map(cell_len, lines)) <= width
+    assert all(line.isprintable() and (spell is list or line.isascii()) for line in lines)
