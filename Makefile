@@ -4,7 +4,7 @@ READY := .venv/.installed
 DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
-.PHONY: run test lint generate tools stack bench soak fuzz wheel \
+.PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills
 
 run: $(READY)
@@ -35,6 +35,10 @@ bench: $(DEV_READY)
 	$(BIN)/python -m benchmarks.scan
 	$(BIN)/python -m benchmarks.report
 
+# For example: make scorecard ARGS="--window 3 --timeout 30 hang"
+scorecard: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
+	TORCH_PYTHON=$(or $(TORCH_PYTHON),.tools/torch/bin/python) $(BIN)/python -m benchmarks.scorecard $(ARGS)
+
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak
 
@@ -50,8 +54,7 @@ test-browser: $(DEV_READY)
 	$(BIN)/pip install -q playwright
 	$(SLOW) tests/slow/test_browser.py
 
-test-torchrun: $(DEV_READY)
-	test -x .tools/torch/bin/torchrun || { $(PYTHON) -m venv .tools/torch && .tools/torch/bin/pip install -q torch==2.13.0; }
+test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py
 
 test-trainers: $(DEV_READY)
@@ -64,6 +67,10 @@ test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
 
 test-kills: $(DEV_READY)
 	$(SLOW) tests/slow/test_kills.py tests/slow/test_message_kills.py
+
+.tools/torch/bin/torchrun:
+	$(PYTHON) -m venv .tools/torch
+	.tools/torch/bin/pip install -q torch==2.13.0 numpy
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

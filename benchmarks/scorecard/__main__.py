@@ -1,0 +1,84 @@
+"""Plays real faults and healthy jobs beside the agent, and prints what it made of each.
+
+It uses the GPU if there is one, which nothing else should be using; otherwise the CPU.
+$TORCH_PYTHON is the Python that has PyTorch.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.scorecard.cases import CASES, Case
+from benchmarks.scorecard.job import Job, lacking
+from benchmarks.scorecard.play import play
+from benchmarks.scorecard.score import Observation, holds, scorecard
+
+# With cores to spare, the next job's imports cannot disturb the one that is playing.
+JOBS_AHEAD = int((os.cpu_count() or 1) >= 8)
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.scorecard", description=__doc__)
+    names = [*dict.fromkeys(case.group for case in CASES.values()), *CASES]
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}")
+    parser.add_argument("--window", type=float, default=30, help="diagnosis.window, in seconds")
+    parser.add_argument("--timeout", type=float, default=120, help="PyTorch's, in seconds")
+    parser.add_argument("--keep", type=Path, default=Path("build/scorecard"), metavar="FOLDER")
+    parser.add_argument("--again", action="store_true", help="only print what FOLDER holds")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
+    if options.again and not any(options.keep.glob("*.json")):
+        parser.error(f"{options.keep} holds no results")
+    return options
+
+
+def play_all(cases: list[Case], window: float, timeout: float, keep: Path) -> list[Observation]:
+    keep.mkdir(parents=True, exist_ok=True)
+    waiting, jobs, observations = list(cases), [], []
+    try:
+        while waiting or jobs:
+            while waiting and len(jobs) <= JOBS_AHEAD:
+                case = waiting.pop(0)
+                # A healthy pause must not end in the shortened timeout.
+                jobs.append(Job(case, 4 * window, timeout if case.codes else 1800))
+            seen, recording = play(jobs[0], window, timeout)
+            jobs.pop(0).end()
+            (keep / f"{seen.case}.json").write_text(json.dumps(dataclasses.asdict(seen)))
+            (keep / f"{seen.case}.recording").write_bytes(recording)
+            print(f"{seen.case}: {'right' if holds(seen) else 'MISS'}", file=sys.stderr)
+            observations.append(seen)
+    finally:
+        for job in jobs:
+            job.end()
+    return observations
+
+
+def main() -> None:
+    options = arguments()
+    if options.again:
+        kept = sorted(options.keep.glob("*.json"))
+        print(scorecard([Observation(**json.loads(file.read_text())) for file in kept]))
+        return
+    wanted = [
+        case
+        for name in options.names or CASES
+        for case in CASES.values()
+        if name in (case.name, case.group)
+    ]
+    cases = []
+    for case in dict.fromkeys(wanted):
+        if need := lacking(case):
+            print(f"{case.name}: left out, as it needs {need}", file=sys.stderr)
+        else:
+            cases.append(case)
+    if not cases:
+        sys.exit("Nothing can be played here.")
+    print(scorecard(play_all(cases, options.window, options.timeout, options.keep)))
+
+
+if __name__ == "__main__":
+    main()

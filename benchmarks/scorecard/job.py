@@ -1,0 +1,96 @@
+"""One case's real job, on the real GPU or on a stand-in that shows what the job does."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+
+from benchmarks.scorecard.cases import HERE, Case
+from tests.rig.node import H100, TRAINING, WAITING, Node, free_port
+
+PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
+REAL_GPU = bool(shutil.which("nvidia-smi"))
+
+
+def lacking(case: Case) -> str | None:
+    """What the case needs and this machine does not have."""
+    if case.needs_gpu and not REAL_GPU:
+        return "a GPU"
+    find = f"import importlib.util; exit(not importlib.util.find_spec({case.library!r}))"
+    return case.library if subprocess.run([PYTHON, "-c", find], check=False).returncode else None
+
+
+class Job:
+    """Imports its libraries at once, and goes to the GPU on the cue `turn`."""
+
+    def __init__(self, case: Case, pause: float, timeout: float) -> None:
+        self.case, self.node = case, Node(H100, 4)
+        self.cues, self.log = self.node.dir / "cues", self.node.dir / "job.log"
+        self.cues.mkdir()
+        self.family: set[psutil.Process] = set()
+        self._shown: dict[int, tuple[bool, bool]] = {}
+        self._screen, self._on_screen = None, b""
+        if case.terminal:
+            self._screen, output = os.openpty()
+            os.set_blocking(self._screen, False)
+        else:
+            output = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={case.processes}"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        settings = {"CUES": self.cues, "PAUSE_S": pause, "TIMEOUT_S": timeout}
+        self.process = self.node.spawn(
+            [PYTHON, *(torchrun if case.processes > 1 else []), HERE / case.script, case.name],
+            env=os.environ
+            | {k: str(v) for k, v in settings.items()}
+            | {"GLOO_SOCKET_IFNAME": "lo"},
+            stdout=output,
+            stderr=output,
+        )
+        os.close(output)
+
+    def cue(self, name: str) -> None:
+        (self.cues / name).touch()
+
+    def is_training(self) -> bool:
+        assert self.runs(), f"{self.case.name} did not start: {self.output()[-1000:]}"
+        return (self.cues / "training").exists()
+
+    def runs(self) -> bool:
+        """Also keeps up with the job's processes, its terminal and its use of the stand-in."""
+        with contextlib.suppress(psutil.Error):
+            self.family |= set(psutil.Process(self.process.pid).children(recursive=True))
+        if self._screen is not None:
+            with contextlib.suppress(OSError):
+                self._on_screen += os.read(self._screen, 1 << 20)
+        running = self.process.poll() is None
+        if not REAL_GPU:
+            self._show_on_stand_in()
+        return running
+
+    def output(self) -> str:
+        printed = self._on_screen if self.case.terminal else self.log.read_bytes()
+        return printed.decode(errors="replace")
+
+    def _show_on_stand_in(self) -> None:
+        self.node.mirror_proc()
+        for mark in self.cues.glob("gpu.*"):
+            gpu, pid = map(int, mark.name.split(".")[1:])
+            alive = os.path.exists(f"/proc/{pid}/exe")
+            busy = alive and time.time() - mark.stat().st_mtime < 0.9
+            if self._shown.get(gpu) != (alive, busy):
+                self._shown[gpu] = alive, busy
+                self.node.set(gpu, pid0=pid if alive else None, mem_used=alive * (40 << 30))
+                self.node.load([gpu], TRAINING if busy else WAITING)
+
+    def end(self) -> None:
+        self.runs()
+        for process in self.family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        if self._screen is not None:
+            os.close(self._screen)
+        self.node.__exit__()
