@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuwhy.atomic import replace_file
+from gpuwhy.atomic import replace_file, set_aside
 from gpuwhy.collectors.boot import boot_id
 from gpuwhy.collectors.host.ports import PortsPosition
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition
@@ -193,7 +193,7 @@ def _read(
         reason = "is corrupt"
     outcome = "is ignored"
     with suppress(OSError):
-        outcome = f"was set aside as {path.replace(path.with_suffix('.set-aside')).name}"
+        outcome = f"was set aside as {set_aside(path).name}"
     problems.append(f"{path} {reason} and {outcome}")
     return None
 

@@ -1,6 +1,7 @@
-"""Replacing a file in one step."""
+"""Replacing a file, or setting it aside, in one step."""
 
 import os
+import time
 from pathlib import Path
 
 
@@ -24,3 +25,11 @@ def replace_file(path: Path, content: bytes, mode: int | None = None, sync: bool
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Renames a file that can't be used, never over one that was set aside earlier."""
+    aside = path.with_suffix(".set-aside")
+    if os.path.lexists(aside):
+        aside = path.with_suffix(f".set-aside-{time.time_ns()}")
+    return path.rename(aside)

@@ -100,7 +100,10 @@ def test_version_1_files_open_and_a_corrupt_one_is_set_aside(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("thermal_throttle on GPU 1 until ")
     (tmp_path / FILE).write_text("{")
     assert "set aside" in load_outbox(tmp_path)[1]
-    assert (tmp_path / "notifications.set-aside").read_text() == "{"
+    (tmp_path / FILE).write_text("[")
+    assert "set aside" in load_outbox(tmp_path)[1]
+    kept = sorted(tmp_path.glob("notifications.set-aside*"))
+    assert [file.read_text() for file in kept] == ["{", "["]
 
 
 def test_the_agent_shows_a_muted_finding_and_tells_of_it_when_the_mute_ends():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gpuwhy.atomic import replace_file
+from gpuwhy.atomic import replace_file, set_aside
 from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.model.findings import Severity
 
@@ -80,7 +80,7 @@ def load_outbox(state_dir: Path) -> tuple[Outbox, str]:
         pass
     problem = f"{path} is unreadable, corrupt or from a newer gpuwhy"
     try:
-        aside = path.replace(path.with_suffix(".set-aside"))
+        aside = set_aside(path)
     except OSError:
         return Outbox(), f"{problem}, and is ignored"
     return Outbox(), f"{problem}, and was set aside as {aside.name}"
