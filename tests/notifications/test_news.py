@@ -15,6 +15,7 @@ from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.mutes import Mute, muted_until
+from gpuwhy.model.progress import Pace
 from tests.notifications.receivers import HANG, JOB, SECRET, hot, state_of
 
 ENDED = replace(JOB, running=False)
@@ -90,6 +91,13 @@ def test_finished_needs_something_to_go_by(status, logs, said):
         assert tell(jobs=(end,), closing=True) == said * asked
         for message in tell.outbox.pending:
             assert ("exit status" in message.body) == (status is None)
+
+
+@pytest.mark.parametrize(("step", "said"), [(400, "Ended"), (990, "Finished")])
+def test_a_job_that_vanishes_halfway_has_not_finished(step, said):
+    end = replace(ENDED, job=replace(JOB.job, exits=()), log_files=("/log",), pace=Pace(step, 1000))
+    (tell := teller(finished=True))()
+    assert tell(jobs=(end,), closing=True) == [said]
 
 
 def test_what_is_muted_is_told_once_the_mute_is_over():

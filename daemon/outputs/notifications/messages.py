@@ -77,13 +77,16 @@ def ended(state: State, incident: Incident, job: JobStatus | None, seen: bool) -
 def finished(state: State, job_id: str, job: SeenJob, status: JobStatus | None) -> Message:
     """It says "finished" only with something to go by."""
     word, how = "Ended", "It ended while the agent was not running, so how is unknown."
+    pace = status.pace if status else None
     if status and any(end.status == 0 for end in status.job.exits):
         word, how = "Finished", "It exited with status 0."
+    elif pace and pace.step and pace.total and pace.step < 0.9 * pace.total:
+        # A kill leaves nothing in the output. The margin is for jobs that log every few steps.
+        how = f"It stopped short of its {pace.total} steps. Its exit status could not be read."
     elif status and status.log_files:
         word, how = "Finished", "Its output shows no failure. Its exit status could not be read."
     elif status:
         how = "No failure was seen, but neither its output nor its exit status was in view."
-    pace = status and status.pace
     lines = [
         how,
         f"Its last step was {pace.step}." if pace and pace.step is not None else "",
