@@ -5,7 +5,7 @@ DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel \
-	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills
+	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -62,7 +62,7 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
-test-systemd test-image test-helm test-compose test-slurm: test-%: $(DEV_READY)
+test-systemd test-image test-helm test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
 
 test-kills: $(DEV_READY)

@@ -1,4 +1,4 @@
-"""Prints the figures in docs/jobs.md: python -m benchmarks.jobs"""
+"""The CPU time of one poll of 8 to 1,000 ranks: python -m benchmarks.jobs"""
 
 import os
 import tempfile

@@ -28,6 +28,7 @@
   #patterns: []
 
 #host:
+  # Where the host's is mounted.
   #procfs: /proc
   #sysfs: /sys
 
@@ -63,5 +64,5 @@
   #host_label: Hostname
 
 # Where to send messages, such as [{url: "ntfys://ntfy.sh/TOPIC", severity: warning}].
-# docs/notifications.md has the keys, and `sudo gpuwhy notify --test` tries them.
+# `sudo gpuwhy notify --test` tries them.
 #notify: []

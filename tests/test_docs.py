@@ -1,11 +1,13 @@
 import ast
 import re
 import subprocess
-from pathlib import Path
 
+from gpuwhy.daemon.config.schema import parse_config
+from gpuwhy.diagnosis.catalogue import CAUSES
 from scripts.generate_docs import pages
+from tests.rig.manual import ROOT, anchor
 
-ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 
 
 def test_the_reference_pages_follow_the_catalogues():
@@ -14,16 +16,32 @@ def test_the_reference_pages_follow_the_catalogues():
 
 
 def test_every_link_between_pages_leads_somewhere():
-    listed = subprocess.check_output(
-        ["git", "ls-files", "README.md", "docs/*.md"], cwd=ROOT, text=True
-    )
     broken = []
-    for page in (ROOT / name for name in listed.split()):
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for page in MANUAL:
+        for path, part in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append((page.name, path, anchor))
+            if not target.exists() or (part and part not in anchors(target)):
+                broken.append((page.name, path, part))
     assert broken == []
+
+
+def test_the_pages_that_other_files_name_exist():
+    command = ["git", "grep", "-hoE", r"\bdocs/[a-z/-]+\.md(#[a-z-]+)?", "--", ":!tests/data"]
+    named = set(subprocess.check_output(command, cwd=ROOT, text=True).split())
+    for path, _, part in (name.partition("#") for name in named):
+        assert (ROOT / path).exists() and (not part or part in anchors(ROOT / path)), path
+
+
+def test_each_sample_configuration_is_accepted():
+    pages = [page for page in MANUAL if page.name != "http.md"]  # which has the web configuration
+    samples = [s for page in pages for s in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    assert samples and all(parse_config(sample.encode(), "the manual") for sample in samples)
+
+
+def test_the_runbooks_carry_every_cause_and_its_remedy():
+    runbooks = "".join(page.read_text() for page in ROOT.glob("deploy/prometheus/runbooks/*.md"))
+    sections = {name: f"`{name}`\n\n{c.explanation}\n\n{c.remedy}" for name, c in CAUSES.items()}
+    assert [name for name, text in sections.items() if text not in runbooks] == []
 
 
 def test_every_public_class_says_what_it_is_for():
@@ -40,4 +58,4 @@ def test_every_public_class_says_what_it_is_for():
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return [anchor(heading) for heading in headings]

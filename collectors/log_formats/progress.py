@@ -1,4 +1,4 @@
-"""Reads the step, total and loss from one line. docs/progress.md lists what it knows."""
+"""Reads the step, total and loss from one line."""
 
 import math
 import re

@@ -1,8 +1,13 @@
 #!/bin/sh
 # Installs or upgrades gpuwhy on many nodes, 16 at a time. They need no internet access.
 #
-#   roll-out.sh WHEELS NODE...              # WHEELS is a folder: see docs/install.md
+#   roll-out.sh WHEELS NODE...
 #   LISTEN=:19473 roll-out.sh WHEELS NODE...
+#
+# Fill the folder WHEELS after `make wheel`, for the nodes' Python; on Arm, write aarch64:
+#
+#   pip download --dest WHEELS --only-binary :all: --python-version 3.10 \
+#       --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 dist/gpuwhy-*.whl
 #
 # Each node needs ssh and sudo without a password, and /usr/bin/python3 with its venv module.
 set -eu

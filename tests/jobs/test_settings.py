@@ -112,6 +112,6 @@ def test_any_mix_of_launcher_variables_gives_whole_jobs(scene):
 
 
 def test_the_manual_lists_the_variables_that_are_read():
-    manual = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
-    table = manual.partition("| Use | Names |")[2].partition("\n\n")[0]
+    manual = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    table = manual.partition("## Variables that are kept")[2]
     assert set(re.findall(r"`([A-Z]\w+)`", table)) == set(SHAPES)

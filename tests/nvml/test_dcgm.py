@@ -71,7 +71,7 @@ def test_an_h100_in_dcgms_units_and_labels(rig):
         ("Hostname", 'dgx"7'),
         ("DCGM_FI_DRIVER_VERSION", "580.178.04"),
     }
-    manual = (Path(__file__).parents[2] / "docs/gpus.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
     assert [name for name in samples if f"`{name}`" not in manual] == []
 
 

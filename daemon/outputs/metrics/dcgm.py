@@ -16,7 +16,7 @@ from gpuwhy.model.snapshot import Snapshot
 _MIB = 2**20
 _XID = "DEV_XID_ERRORS"
 _CARD_LABELS = ("gpu", "UUID", "pci_bus_id", "device", "modelName")
-_SERIES: dict[str, tuple[str, str]] = {
+SERIES: dict[str, tuple[str, str]] = {
     "DEV_SM_CLOCK": ("gauge", "Clock of the SMs, in MHz."),
     "DEV_MEM_CLOCK": ("gauge", "Clock of the memory, in MHz."),
     "DEV_MEMORY_TEMP": ("gauge", "Temperature of the memory, in degrees Celsius."),
@@ -52,7 +52,7 @@ def dcgm_families(
     snapshot: Snapshot, totals: Totals, host_label: str, hostname: str
 ) -> Iterator[Family]:
     names = (*_CARD_LABELS, host_label, "DCGM_FI_DRIVER_VERSION")
-    families = {name: _family(name) for name in _SERIES}
+    families = {name: _family(name) for name in SERIES}
     for gpu in snapshot.gpus:
         labels = _card_labels(gpu.card) + label_values((hostname, snapshot.driver.version))
         card = dict(zip(names, labels, strict=True))
@@ -86,7 +86,7 @@ def _pod(jobs: Iterable[Job]) -> dict[str, str]:
 
 
 def _family(name: str) -> GaugeMetricFamily | UnknownMetricFamily:
-    kind, help = _SERIES[name]
+    kind, help = SERIES[name]
     # As a counter it would be renamed. `MetricsOutput.render` gives it back its type.
     build = UnknownMetricFamily if kind == "counter" else GaugeMetricFamily
     return build(f"DCGM_FI_{name}", help)
