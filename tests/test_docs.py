@@ -34,7 +34,9 @@ def test_the_pages_that_other_files_name_exist():
 
 def test_each_sample_configuration_is_accepted():
     pages = [page for page in MANUAL if page.name != "http.md"]  # which has the web configuration
-    samples = [s for page in pages for s in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    samples = [
+        s for page in pages for s in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+    ]
     assert samples and all(parse_config(sample.encode(), "the manual") for sample in samples)
 
 

@@ -5,7 +5,6 @@ import gzip
 import shutil
 from dataclasses import replace
 
-
 from tests.manual.terminal import Terminal
 from tests.notifications.receivers import webhook
 from tests.rig.manual import ROOT, follow, follows, sections
@@ -90,6 +89,7 @@ def test_a_slow_job_with_no_agent():
 
 @follows(
     "slow-job#find-what-holds-it-back",
+    "slow-job#watch-it-live",
     "slow-job#see-what-it-has-cost",
     "false-alarm#silence-it-for-now",
     "false-alarm#tune-it-for-good",
@@ -102,6 +102,7 @@ def test_a_slow_job_and_an_operator_who_does_not_mind():
         agent, terminal = agent_on(node), Terminal(node)
         agent.expect("thermal_throttle", severity="critical")
         follow("slow-job#find-what-holds-it-back", terminal, [1])
+        assert "throttled by heat" in follow("slow-job#watch-it-live", terminal)
         follow("false-alarm#silence-it-for-now", terminal)
         until("it is muted", lambda: agent.value("finding_muted", code="thermal_throttle"))
         follow("slow-job#see-what-it-has-cost", terminal)
@@ -119,7 +120,10 @@ def test_messages_on_a_phone():
         phone.took.clear()
         (home.folder / "train.py").write_text("print('step 1/1 loss 0.4')\n")
         assert "step 1/1 loss 0.4" in follow("phone#for-your-own-job", home, own=own)
-        assert [message["title"].partition(":")[0] for message in phone.took] == ["Test", "Finished"]
+        assert [message["title"].partition(":")[0] for message in phone.took] == [
+            "Test",
+            "Finished",
+        ]
 
 
 @follows(
@@ -142,5 +146,7 @@ def test_the_rules_for_prometheus():
     with Node(H100, 1) as node:
         terminal = Terminal(node)
         terminal.program("bin/promtool", f'#!/bin/sh\nexec {binary("promtool")} "$@"\n')
-        assert "findings.rules.yml SUCCESS" in follow("cluster#prometheus-and-alertmanager", terminal)
+        assert "findings.rules.yml SUCCESS" in follow(
+            "cluster#prometheus-and-alertmanager", terminal
+        )
         assert len(list(terminal.folder.glob("monitoring/dashboards/*.json"))) == 3

@@ -1,4 +1,4 @@
-"""Helm, Compose and Kubernetes for the slow rigs: from PATH, or else from conda-forge into .tools/."""
+"""Helm, Compose and Kubernetes for the slow rigs: from PATH, or from conda-forge into .tools/."""
 
 import shutil
 

@@ -79,7 +79,9 @@ def server(clone, tmp_path):
 
 
 def reads_the_gpus(machine):
-    return until("it reads", lambda: machine.get("/metrics").count("\ngpuwhy_gpu_up{") == 2, PATIENCE)
+    return until(
+        "it reads", lambda: machine.get("/metrics").count("\ngpuwhy_gpu_up{") == 2, PATIENCE
+    )
 
 
 @follows("README#set-it-up")
@@ -92,7 +94,9 @@ def test_the_set_up(clone, tmp_path):
         run("make", ".venv/.installed", cwd=clone)  # the part that needs the network
         alone = ["unshare", "--net", "sh", "-c", f"ip link set lo up; exec {command}"]
         with (tmp_path / "said").open("w") as out:
-            make = subprocess.Popen(alone, cwd=clone, stdout=out, stderr=out, start_new_session=True)
+            make = subprocess.Popen(
+                alone, cwd=clone, stdout=out, stderr=out, start_new_session=True
+            )
         try:
             address = "http://127.0.0.1:19473/"
             until("it says where", lambda: address in (tmp_path / "said").read_text(), PATIENCE)
@@ -181,6 +185,8 @@ def test_the_chart_on_a_real_api_server(clone, tmp_path):
     with Node(H100, 0) as owner:  # ends them
         for command in (etcd, api):
             owner.spawn(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-        until("it is up", lambda: terminal.run("kubectl get --raw /readyz").stdout == "ok", PATIENCE)
+        until(
+            "it is up", lambda: terminal.run("kubectl get --raw /readyz").stdout == "ok", PATIENCE
+        )
         assert "STATUS: deployed" in follow("cluster#kubernetes", terminal)
         assert "example.org/gpuwhy:" in terminal.run("kubectl get ds -n gpuwhy -o wide").stdout
