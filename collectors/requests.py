@@ -7,6 +7,8 @@ the agent removes it once its checkpoint holds the effect.
 
 `mute-DIGEST.json` outlasts a reboot: it has its `version`, `code`, `job_id`, `gpu`, and `until` in
 Unix time.
+
+Inside systemd-nspawn the sandboxed service sees another boot id, and so misses such a request.
 """
 
 import json

@@ -1,4 +1,7 @@
-"""What /sys and /proc say about the machine around the GPUs."""
+"""What /sys and /proc say about the machine around the GPUs.
+
+The IOMMU's mode is unknown before Linux 5.11, and ACS without CAP_SYS_ADMIN.
+"""
 
 import os
 import re

@@ -3,6 +3,9 @@
 The agent can read any file, and a job chooses its own descriptors, links and variables. So a
 file is first pinned with O_PATH, which opens nothing. Every check is made on the pinned file, and
 that same file is then opened, whatever has happened to its name in between.
+
+Before Linux 5.14 the kernel can't prove which file a descriptor's flags belong to, so there a file
+that the user writes but does not own is read only if everyone may read it.
 """
 
 import errno

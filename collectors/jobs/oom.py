@@ -1,4 +1,7 @@
-"""How many processes an out-of-memory killer has ended in a job's cgroups."""
+"""How many processes an out-of-memory killer has ended in a job's cgroups.
+
+The count is evidence, not proof: other processes may share the cgroup or its parent.
+"""
 
 import re
 from pathlib import PurePosixPath

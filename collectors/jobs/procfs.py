@@ -1,4 +1,9 @@
-"""The way into /proc under a given root: psutil, and single reads for what it does not give."""
+"""The way into /proc under a given root: psutil, and single reads for what it does not give.
+
+psutil leaves the session and stack address out of `stat`, reads every process for each
+`children()`, decodes a whole environment with its secrets, and calls stat on each open file, which
+blocks on a dead mount. It shows our own network namespace, and its limits need CAP_SYS_RESOURCE.
+"""
 
 import os
 from collections.abc import Container, Iterator

@@ -1,4 +1,7 @@
-"""Takes lines out of container and JSON records, and joins those that a runtime split."""
+"""Takes lines out of container and JSON records, and joins those that a runtime split.
+
+Inside a Docker record, a message is missed if Open MPI has put a tag in the middle of its anchor.
+"""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""Horovod's stall warning, in each of its five layouts, and its other failures."""
+"""Horovod's stall warning, in each of its five layouts, and its other failures.
+
+One warning that is written to two of a job's files counts twice.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Cuts a stream of bytes at line ends, in bounded memory, wherever the reads fell."""
+"""Cuts a stream of bytes at line ends, in bounded memory, wherever the reads fell.
+
+UTF-16 is read by dropping NULs, so there a pattern that is not ASCII never matches, and some
+non-Latin characters shift the line numbers.
+"""
 
 import re
 from collections.abc import Iterator

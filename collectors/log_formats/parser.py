@@ -2,6 +2,8 @@
 
 A SIMD search finds the lines that hold an anchor. Only those, and the lines shortly after
 trouble, reach Python. Each decision depends on the bytes alone, never on how they were read.
+
+Such a line takes about 10 microseconds, so a flood of them delays its own file.
 """
 
 from bisect import bisect_left

@@ -1,4 +1,9 @@
-"""Follows one file, by device and inode, through renames, copies and deletion."""
+"""Follows one file, by device and inode, through renames, copies and deletion.
+
+It misses a rotation that is compressed or deleted before its end is read, and a rewrite with the
+same bytes. Writers that overwrite one another look like a rewrite, and can repeat a warning. A log
+that only a container could reach is not opened again if its job ends while the agent is down.
+"""
 
 import errno
 import os

@@ -1,4 +1,8 @@
-"""Tells a job's own output from what its file held before the job, or the agent, started."""
+"""Tells a job's own output from what its file held before the job, or the agent, started.
+
+Linux does not record how long a file was when a job opened it. So in an appended log with no dated
+line, a fault from before the job reached its GPU is missed, unless it is the last line.
+"""
 
 import calendar
 import ctypes

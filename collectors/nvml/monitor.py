@@ -1,4 +1,8 @@
-"""One GPU while NVML is open: which readings are taken when."""
+"""One GPU while NVML is open: which readings are taken when.
+
+A call costs up to 3 ms of CPU, so only what rules judge by the second is read at every poll. GPUs
+take their slow turns one after another, so that no poll pays for all of them.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

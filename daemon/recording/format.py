@@ -1,4 +1,8 @@
-"""What the writer and the reader agree on: gzip JSON lines, a header, then a line a snapshot."""
+"""What the writer and the reader agree on: gzip JSON lines, a header, then a line a snapshot.
+
+A whole recording of eight simulated H100s is about 85 KiB. The simulation rounds its readings, so
+a real one is larger.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""`gpuwhy demo`: the agent on a simulated node."""
+"""`gpuwhy demo`: the agent on a simulated node.
+
+While its clock runs fast, so does the GPU time of findings; the GPUs' counters follow real time.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,8 @@
-"""`gpuwhy replay`: diagnose a recording again."""
+"""`gpuwhy replay`: diagnose a recording again.
+
+It knows only what the file holds: a finding can come a few seconds earlier or later than it did,
+and counts of stalls start at the file's beginning. A truncated file replays as far as it goes.
+"""
 
 import argparse
 import json

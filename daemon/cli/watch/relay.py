@@ -1,4 +1,7 @@
-"""Passes a job's output on, byte for byte, and keeps a copy for the diagnosis."""
+"""Passes a job's output on, byte for byte, and keeps a copy for the diagnosis.
+
+A pager that reads keys from its standard error gets none, as that is not the real terminal.
+"""
 
 import fcntl
 import os

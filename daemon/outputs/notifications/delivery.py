@@ -1,4 +1,8 @@
-"""Starts the sender, and learns how it did."""
+"""Starts the sender, and learns how it did.
+
+A message can come twice only if its sender is killed, or the connection breaks, between the
+receiver's taking it and saying so.
+"""
 
 import fcntl
 import json
