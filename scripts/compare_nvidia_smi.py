@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Compare gpuwhy's readings with nvidia-smi's on this node.
 
+A value agrees when the agent's median lies in the range that nvidia-smi showed, plus an allowance.
 Exits 0 when they agree and no finding above info is raised, 1 when not, 2 when it could not run.
 """
 
