@@ -11,6 +11,9 @@
 # TLS and basic authentication: a file in the Prometheus exporter-toolkit's format.
 #web_config_file: null
 
+# Where people open the status page, for links in alerts and notifications: https://gpu7.example.org:19473
+#external_url: null
+
 # The time between polls.
 #interval: 1s
 

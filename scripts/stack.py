@@ -61,6 +61,8 @@ def describe(notification: Json) -> str:
     lines = [f"{notification['receiver'].upper()} {status}: {first['summary']}"]
     if status == "firing":
         lines += [*first["description"].splitlines(), f"Runbook: {first['runbook_url']}"]
+    elif "finding_url" in first:
+        lines.append(f"What it was: {first['finding_url']}")
     lines += [f"Also: {other['summary']}" for other in others]
     return "\n  ".join(printable(line, 2000) for line in lines)
 

@@ -105,6 +105,14 @@ def address(value: object) -> Address:
     return Address("127.0.0.1" if match[1] is None else match[1].strip("[]"), int(match[2]))
 
 
+def page_url(value: object) -> str:
+    """Without its last slash. Kubernetes gives a node's IPv6 address without brackets."""
+    url = re.sub(r"//((?:[0-9a-f]*:){2,}[0-9a-f]*)(?=:\d+(/|$))", r"//[\1]", text(value).strip())
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.:~%/-]*)?", url, re.ASCII):
+        raise ValueError("expected a URL such as https://gpu7:19473, with no password, ? or #")
+    return url.rstrip("/")
+
+
 def size(value: object) -> int:
     match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", _spelling(value))
     if not match or match[2] not in _BYTES:

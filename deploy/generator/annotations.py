@@ -5,8 +5,7 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 `{{-` and brings its own space.
 """
 
-import re
-
+from gpuwhy.deploy.generator.queries import each, label, number, query, when
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
 from gpuwhy.diagnosis.rules.throttling import COOLER_POWER_RATIO
 
@@ -30,48 +29,6 @@ SLOWING = (
 ELSEWHERE = ("slower_elsewhere", "slower_steps")
 # The findings whose cause and line the joins across nodes can give to an alert.
 _JOINED = {**dict.fromkeys(WAITS, WAITS), "job_slowdown": ("job_slowdown", *SLOWING)}
-_SELECTORS = {
-    "NODE": ("instance",),
-    "GPU": ("instance", "gpu"),
-    "JOB_HERE": ("instance", "job_id"),
-    "RANK_HERE": ("instance", "job_id", "rank"),
-    "JOB": ("cluster", "job_id"),
-    "RANK": ("cluster", "job_id", "rank"),
-}
-
-
-def _query(expression: str) -> str:
-    """Run PromQL in which NODE, GPU and so on stand for matchers of the alert's own labels."""
-    arguments: list[str] = []
-
-    def matchers(match: re.Match[str]) -> str:
-        labels = _SELECTORS[match[0]]
-        arguments.extend(f"$labels.{label}" for label in labels)
-        return ",".join(f"{label}=%q" for label in labels)
-
-    text = re.sub(rf"\b({'|'.join(_SELECTORS)})\b", matchers, expression)
-    return f'printf "{text}" {" ".join(arguments)} | query'
-
-
-def _if(expression: str, text: str) -> str:
-    return f"{{{{- with {_query(expression)} }}}}{text}{{{{ end }}}}"
-
-
-def _number(expression: str, text: str, digits: int = 0) -> str:
-    """`text` with the result in place of `#`, or nothing if there is none."""
-    value = f'{{{{ . | first | value | printf "%.{digits}f" }}}}'
-    return _if(expression, text.replace("#", value))
-
-
-def _label(name: str) -> str:
-    return f'{{{{ . | first | label "{name}" }}}}'
-
-
-def _each(label: str) -> str:
-    return (
-        f'{{{{ range $i, $s := sortByLabel "{label}" . }}}}{{{{ if $i }}}},{{{{ end }}}} '
-        f"{{{{ $s.Labels.{label} }}}}{{{{ end }}}}"
-    )
 
 
 def _of_job(expression: str) -> str:
@@ -80,39 +37,39 @@ def _of_job(expression: str) -> str:
 
 _SM_CLOCK = "gpuwhy_gpu_clock_hertz{GPU,clock='sm'}"
 _CLOCKS = (
-    _number(f"{_SM_CLOCK} / 1e6", " SM clock # MHz"),
-    _number(f"gpuwhy_gpu_clock_max_hertz{{GPU}} / 1e6 and {_SM_CLOCK}", " of at most # MHz"),
-    _if(_SM_CLOCK, "."),
-    _number("gpuwhy_gpu_power_watts{GPU}", " Power # W."),
-    _number("gpuwhy_gpu_power_limit_watts{GPU}", " Limit # W."),
-    _number(
+    number(f"{_SM_CLOCK} / 1e6", " SM clock # MHz"),
+    number(f"gpuwhy_gpu_clock_max_hertz{{GPU}} / 1e6 and {_SM_CLOCK}", " of at most # MHz"),
+    when(_SM_CLOCK, "."),
+    number("gpuwhy_gpu_power_watts{GPU}", " Power # W."),
+    number("gpuwhy_gpu_power_limit_watts{GPU}", " Limit # W."),
+    number(
         "gpuwhy_gpu_power_default_limit_watts{GPU} > gpuwhy_gpu_power_limit_watts{GPU}",
         " Default limit # W.",
     ),
-    _number("gpuwhy_gpu_temperature_celsius{GPU,sensor='core'}", " Core # °C."),
-    _number("gpuwhy_gpu_temperature_celsius{GPU,sensor='memory'}", " Memory # °C."),
+    number("gpuwhy_gpu_temperature_celsius{GPU,sensor='core'}", " Core # °C."),
+    number("gpuwhy_gpu_temperature_celsius{GPU,sensor='memory'}", " Memory # °C."),
 )
 _NVLINK_RATE = "sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{NODE}[5m]))"
 _PCIE_RATE = "irate(gpuwhy_pcie_transmit_bytes_total{NODE}[5m])"
 _TRAFFIC = (
-    _number(f"avg({_of_job(_PCIE_RATE)}) / 1e9", " Each GPU sends # GB/s over PCIe.", 1),
-    _number(f"min({_of_job('gpuwhy_pcie_width_lanes{NODE}')})", " Narrowest PCIe link: x#."),
-    _number(f"avg({_of_job(_NVLINK_RATE)}) / 1e9", " Each sends # GB/s over NVLink.", 1),
+    number(f"avg({_of_job(_PCIE_RATE)}) / 1e9", " Each GPU sends # GB/s over PCIe.", 1),
+    number(f"min({_of_job('gpuwhy_pcie_width_lanes{NODE}')})", " Narrowest PCIe link: x#."),
+    number(f"avg({_of_job(_NVLINK_RATE)}) / 1e9", " Each sends # GB/s over NVLink.", 1),
 )
-_PORTS_DOWN = _if(
+_PORTS_DOWN = when(
     "gpuwhy_network_port_up{NODE} < gpuwhy_network_port_was_up{NODE}",
-    f" Network ports down:{_each('device')}.",
+    f" Network ports down:{each('device')}.",
 )
 _WAIT = (
     _PORTS_DOWN,
-    _number("count(rank:gpuwhy_waiting:timestamp_seconds{JOB})", " Ranks waiting: #."),
-    _number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
-    _if(
+    number("count(rank:gpuwhy_waiting:timestamp_seconds{JOB})", " Ranks waiting: #."),
+    number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
+    when(
         "gpuwhy_rank_state{RANK,rank!=''} == 1 and on (instance) up{NODE}",
-        f" This rank is {_label('state')}.",
+        f" This rank is {label('state')}.",
     ),
-    _if("gpuwhy_stall_fatal{JOB,job_id!=''} == 1", " Its log reports a fatal timeout."),
-    _if(
+    when("gpuwhy_stall_fatal{JOB,job_id!=''} == 1", " Its log reports a fatal timeout."),
+    when(
         "(job:gpuwhy_wait_deadline:timestamp_seconds{JOB} and job:gpuwhy_wait:held) - time() > 0",
         '{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in '
         '{{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}',
@@ -120,14 +77,14 @@ _WAIT = (
 )
 _STEP_TIME = "max(gpuwhy_job_step_seconds{JOB})"
 _PACE = (
-    _if("gpuwhy_finding_active{JOB,code='job_slowdown'}", " The job has slowed down."),
-    _number(_STEP_TIME, " A step takes # s.", 2),
+    when("gpuwhy_finding_active{JOB,code='job_slowdown'}", " The job has slowed down."),
+    number(_STEP_TIME, " A step takes # s.", 2),
 )
 _XIDS = (
-    _number("gpuwhy_gpu_last_xid{GPU}", " Latest: Xid #."),
-    _if(
+    number("gpuwhy_gpu_last_xid{GPU}", " Latest: Xid #."),
+    when(
         "gpuwhy_gpu_xid_errors_total{GPU} > 0",
-        "{{ if gt (len .) 1 }} Xids since the agent started:" + _each("xid") + ".{{ end }}",
+        "{{ if gt (len .) 1 }} Xids since the agent started:" + each("xid") + ".{{ end }}",
     ),
 )
 _FACTS: dict[str, tuple[str, ...]] = {
@@ -137,11 +94,11 @@ _FACTS: dict[str, tuple[str, ...]] = {
     "straggler": _CLOCKS,
     "collective_stall": (
         *_WAIT,
-        _number(
+        number(
             "sum(gpuwhy_stall_warnings_total{NODE}) > 1",
             " This node has logged # stall warnings since its agent started.",
         ),
-        _number(
+        number(
             "gpuwhy_finding_gpu_seconds_total{NODE,code='collective_stall'} / 60 >= 1",
             " Stalls have cost this node # GPU-minutes so far.",
         ),
@@ -150,42 +107,42 @@ _FACTS: dict[str, tuple[str, ...]] = {
     "nvlink_unused": (*_TRAFFIC, *_PACE),
     "communication_bound": (*_TRAFFIC, *_PACE),
     "host_pressure": (
-        _if(
+        when(
             "group by (rank) (gpuwhy_rank_info{JOB_HERE,rank!=''})",
-            f" Its ranks there:{_each('rank')}.",
+            f" Its ranks there:{each('rank')}.",
         ),
     ),
     "input_starved": (
-        _number(
+        number(
             f"100 * avg({_of_job('avg_over_time(gpuwhy_gpu_utilization_ratio{NODE}[2m])')})",
             " Mean utilisation #%.",
         ),
     ),
-    "nvlink_down": (_if("gpuwhy_nvlink_up{GPU} == 0", f" Links down:{_each('link')}."),),
+    "nvlink_down": (when("gpuwhy_nvlink_up{GPU} == 0", f" Links down:{each('link')}."),),
     "nvlink_errors": (
-        _if(
+        when(
             "sum by (link) (increase(gpuwhy_nvlink_errors_total{GPU}[10m])) > 0",
-            f" Links with new errors:{_each('link')}.",
+            f" Links with new errors:{each('link')}.",
         ),
     ),
     "pcie_degraded": (
-        _number("gpuwhy_pcie_width_lanes{GPU}", " Width x#."),
-        _number("gpuwhy_pcie_max_width_lanes{GPU}", " Best width x#."),
-        _number("gpuwhy_pcie_generation{GPU}", " Generation #."),
-        _number("gpuwhy_pcie_max_generation{GPU}", " Best generation #."),
+        number("gpuwhy_pcie_width_lanes{GPU}", " Width x#."),
+        number("gpuwhy_pcie_max_width_lanes{GPU}", " Best width x#."),
+        number("gpuwhy_pcie_generation{GPU}", " Generation #."),
+        number("gpuwhy_pcie_max_generation{GPU}", " Best generation #."),
     ),
     "network_down": (_PORTS_DOWN,),
     "network_errors": (
-        _if(
+        when(
             "sum by (device) (increase(gpuwhy_network_port_errors_total{NODE}[10m])) > 0",
-            f" Devices with new errors:{_each('device')}.",
+            f" Devices with new errors:{each('device')}.",
         ),
     ),
     "xid_error": _XIDS,
     "gpu_lost": _XIDS,
     "gpu_needs_reset": _XIDS,
     "memory_errors": (
-        _number(
+        number(
             "gpuwhy_gpu_ecc_errors_total{GPU,type='uncorrected'}",
             " Uncorrectable errors since the driver loaded: #.",
         ),
@@ -193,7 +150,7 @@ _FACTS: dict[str, tuple[str, ...]] = {
 }
 
 _NODE = "node {{ or $labels.node $labels.instance }}"
-_SIMULATED = _if("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
+_SIMULATED = when("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
 _IS_ELSEWHERE = "(eq $labels.cause " + " ".join(f'"{cause}"' for cause in ELSEWHERE) + ")"
 _GPU_WORD = '{{ or $labels.gpu "GPU" }}'
 _JOB_WORD = "{{ with $labels.job_id }} {{ . }}{{ end }}"
@@ -211,10 +168,10 @@ _GUESS = (
 def _line(code: str, text: str) -> str:
     """`text` with the line in place of `#`, if the node's finding names one for this rank."""
     codes = "|".join((*WAITS, "straggler") if code in WAITS else _JOINED.get(code, [code]))
-    return _if(
+    return when(
         "gpuwhy_finding_location_info{JOB_HERE} and on (code) "
         f"gpuwhy_finding_active{{RANK_HERE,code=~'{codes}'}}",
-        text.replace("#", _label("location")),
+        text.replace("#", label("location")),
     )
 
 
@@ -222,7 +179,7 @@ def summary(code: str) -> list[str]:
     title = FINDINGS[code].title
     opening = [f"{_SIMULATED}{title}:"]
     if code in WAITS:
-        is_named = _query("gpuwhy_stall_missing_rank{RANK}")
+        is_named = query("gpuwhy_stall_missing_rank{RANK}")
         opening = [
             _SIMULATED,
             '{{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works',
@@ -234,7 +191,7 @@ def summary(code: str) -> list[str]:
     if code == "job_slowdown":
         opening = [
             f"{_SIMULATED}{title}",
-            _number(_STEP_TIME, " to # s a step", 2) + ":",
+            number(_STEP_TIME, " to # s a step", 2) + ":",
             f"{{{{- if {_IS_ELSEWHERE} }}}}",
             "{{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}",
         ]
@@ -245,20 +202,20 @@ def summary(code: str) -> list[str]:
         "{{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}",
         _NODE,
         "{{- with $labels.job_id }}, job {{ . }}{{ end }}",
-        _if("gpuwhy_job_info{JOB_HERE,user!=''}", f" of {_label('user')}"),
+        when("gpuwhy_job_info{JOB_HERE,user!=''}", f" of {label('user')}"),
         _line(code, ", in #"),
     ]
 
 
-def description(code: str) -> list[str]:
-    model = f" GPU {{{{ $labels.gpu }}}}: {_label('model')} at {_label('pci_bus_id')}."
-    gpus = _if(
-        "group by (gpu) (gpuwhy_rank_info{JOB_HERE})", f" The job's GPUs there:{_each('gpu')}."
+def description(code: str, link: str) -> list[str]:
+    model = f" GPU {{{{ $labels.gpu }}}}: {label('model')} at {label('pci_bus_id')}."
+    gpus = when(
+        "group by (gpu) (gpuwhy_rank_info{JOB_HERE})", f" The job's GPUs there:{each('gpu')}."
     )
     return [
         f"On {_NODE}.",
-        _if("gpuwhy_simulated{NODE} == 1", " This node is simulated; nothing real is wrong."),
-        _if("gpuwhy_gpu_info{GPU}", model),
+        when("gpuwhy_simulated{NODE} == 1", " This node is simulated; nothing real is wrong."),
+        when("gpuwhy_gpu_info{GPU}", model),
         "{{- if not $labels.gpu }}",
         gpus,
         "{{- end }}",
@@ -266,7 +223,7 @@ def description(code: str) -> list[str]:
         *_FACTS.get(code, ()),
         *(_PACE if code in SLOWING else ()),
         *_causes(code),
-        "Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.",
+        f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
     ]
 
 
@@ -280,7 +237,7 @@ def _watts(cause: str) -> str:
     if cause not in _ADVISED_WATTS:
         return ""
     value = '{{ . | first | value | printf "%.0f" }}'
-    return "{{ with " + _query(_ADVISED_WATTS[cause]) + " }}" + value + "{{ else }}WATTS{{ end }}"
+    return "{{ with " + query(_ADVISED_WATTS[cause]) + " }}" + value + "{{ else }}WATTS{{ end }}"
 
 
 def _all_causes(code: str) -> list[str]:

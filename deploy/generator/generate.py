@@ -12,6 +12,7 @@ from gpuwhy.deploy.generator.annotations import (
     description,
     summary,
 )
+from gpuwhy.deploy.generator.links import finding_url, link_rules, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.runbooks import runbook
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -26,6 +27,8 @@ _BRIEFLY_DOWN = "(up == 0 and max_over_time(up[5m]) == 1)"
 _STEADY = "instance:gpuwhy_finding_active:steady"
 _JOINED = dict.fromkeys(WAITS, "gpu:gpuwhy_finding_active:joined")
 _JOINED["job_slowdown"] = "gpu:gpuwhy_slowdown:joined"
+# Shown in Alertmanager, and sent to nobody.
+_UNSENT = [code for code, kind in FINDINGS.items() if kind.severities == ("info",)]
 _WAITING_JOBS = "job:gpuwhy_wait_deadline:timestamp_seconds"
 # A port is a cause: a wait hides it only on its own node, where the wait can name it.
 _SYMPTOMS = set.intersection(*(set(FINDINGS[code].hides) for code in WAITS)) - {"network_down"}
@@ -52,9 +55,10 @@ def _block(key: str, style: str, lines: list[str]) -> str:
 
 def _alert(code: str) -> str:
     series = _JOINED.get(code, _STEADY)
-    if FINDINGS[code].severities == ("info",):  # shown in Alertmanager, and sent to nobody
+    if code in _UNSENT:
         series = "gpuwhy_finding_active"
-    series, owner = f'{series}{{code="{code}"}}', _OWNER["waits" if code in WAITS else "findings"]
+    group = "waits" if code in WAITS else "findings"
+    series, owner, link = f'{series}{{code="{code}"}}', _OWNER[group], finding_url(group, code)
     expression = [
         "(",
         f"  {series}",
@@ -70,8 +74,9 @@ def _alert(code: str) -> str:
         ]
     annotations = (
         _block("summary", ">-", summary(code))
-        + _block("description", "|-", description(code))
-        + f"runbook_url: http://{{{{ $labels.instance }}}}/runbooks/{code}\n"
+        + _block("description", "|-", description(code, link))
+        + _block("finding_url", ">-", [link])
+        + _block("runbook_url", ">-", [runbook_url(code)])
     )
     body = _block("expr", "|-", expression)
     if code in WAITS or code in _SYMPTOMS:
@@ -98,7 +103,10 @@ def _findings() -> str:
         f"- record: {_STEADY}\n" + indent(_block("expr", "|-", expression), "  ")
     )
     alerts = [_alert(code) for code in FINDINGS if code not in WAITS]
-    return _file("gpuwhy-findings", [steady, _join("slowdowns.yml"), _owners("findings"), *alerts])
+    unsent = f'gpuwhy_finding_active{{code=~"{"|".join(_UNSENT)}"}}'
+    links = link_rules("findings", [_STEADY, _JOINED["job_slowdown"], unsent], ["job_slowdown"])
+    records = [steady, _join("slowdowns.yml"), _owners("findings"), links]
+    return _file("gpuwhy-findings", [*records, *alerts])
 
 
 def _join(source: str) -> str:
@@ -122,7 +130,9 @@ def _owners(file: str) -> str:
 
 
 def _waits() -> str:
-    return _file("gpuwhy-waits", [_join("across_nodes.yml"), _owners("waits"), *map(_alert, WAITS)])
+    links = link_rules("waits", [_JOINED["collective_hang"]], WAITS)
+    records = [_join("across_nodes.yml"), _owners("waits"), links]
+    return _file("gpuwhy-waits", [*records, *map(_alert, WAITS)])
 
 
 def generated() -> dict[Path, str]:

@@ -24,11 +24,13 @@ def _test(code: str, alert: str) -> dict[str, Any]:
     labels = {"code": code, "severity": finding.severity, "job_id": finding.job_id}
     labels |= {"gpu": "3", "rank": "11", "cause": cause}
     waits = " it probably waits for" if code in WAITS else ""
+    link = "http://dgx-1:19473/#5f0c2a9e71"
     annotations = {
         "summary": f"{kind.title}:{waits} rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada",
         "description": f"On node dgx-1:19473.\nLikely cause: {CAUSES[cause].explanation}\n"
         f"Next step: {remedy(finding)}\n"
-        "Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.",
+        f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
+        "finding_url": link,
         "runbook_url": f"http://dgx-1:19473/runbooks/{code}",
     }
     harmless = {"code": "another"} if finding.severity == "info" else {"severity": "info"}
@@ -41,6 +43,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
         "input_series": [
             _series("finding_active", {**labels, **harmless}, "1 1 stale"),
             _series("finding_active", labels, "_ _ 1 1 stale"),
+            _series("finding_id_info", {**labels, "id": "5f0c2a9e71"}, "_ _ 1 1 stale"),
             _series("job_info", {"job_id": finding.job_id, "user": "ada"}, "1x4"),
             _series("job_owner_info", {"job_id": finding.job_id, **owner}, "1x4"),
         ],

@@ -26,11 +26,16 @@ groups:
           description: |-
             Prometheus cannot scrape {{ $labels.instance }}, so nothing on that node can page.
             Likely cause: The node is down or cut off, or the service has stopped.
+            {{- if $labels.pod }}
+            Next step: Run `kubectl describe pod -n {{ $labels.namespace }} {{ $labels.pod }}`. A pod that stays in Init waits for the node's NVIDIA driver to load.
+            {{- else }}
             Next step: If the node answers, run `systemctl status gpuwhy` and `journalctl -u gpuwhy -n 50` on it, then `sudo systemctl restart gpuwhy`. If not, look at its console through the BMC.
+            {{- end }}
           # This agent cannot serve its runbook, so link to one that can, if there is one.
           runbook_url: >-
-            http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
-            {{- else }}{{ $labels.instance }}{{ end }}/runbooks/agent_down
+            {{ with query "gpuwhy_web_info" }}{{ . | sortByLabel "instance" | first | label "url" }}
+            {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
+            {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/agent_down
 
       - alert: GpuwhyCollectorFailing
         expr: gpuwhy_collector_up == 0 unless on (job, instance) gpuwhy_nvml_released == 1
@@ -45,8 +50,9 @@ groups:
           description: |-
             Findings that need the {{ $labels.collector }} collector may be missed on this node.
             Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
-            Next step: Read the collector's own error at http://{{ $labels.instance }}/ or with `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/collector_failing
+            Next step: Read the collector's own error at {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/ or with `gpuwhy doctor` on the node.
+          runbook_url: >-
+            {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collector_failing
 
       # The timestamp has stopped. Comparing it with time() would fire for a wrong clock too.
       - alert: GpuwhyStaleData
@@ -67,4 +73,5 @@ groups:
             The agent answers, but its {{ $labels.collector }} collector has returned nothing for five minutes, so silence from this node does not mean health.
             Likely cause: A call is blocked, in the NVIDIA driver or on a network file system.
             Next step: Run `gpuwhy doctor` on the node to see what is blocked. Clear that, then `sudo systemctl restart gpuwhy` if the data does not resume.
-          runbook_url: http://{{ $labels.instance }}/runbooks/stale_data
+          runbook_url: >-
+            {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/stale_data

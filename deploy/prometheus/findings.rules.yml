@@ -115,6 +115,46 @@ groups:
           )
           and on (cluster, job_id) max_over_time(gpuwhy_finding_active{severity!="info"}[10m])
 
+      # Each finding's link. It is no label of an alert, where a new value would be a new notification.
+      - record: gpu:gpuwhy_findings_link:found
+        expr: |-
+          label_join(
+            gpuwhy_finding_id_info * on (instance) group_left (page) topk by (instance) (1,
+              label_join(gpuwhy_web_info, "page", "", "url")
+              or on (instance) label_replace(gpuwhy_finding_id_info, "page", "http://$1", "instance", "(.*)")
+            ),
+            "url", "/#", "page", "id"
+          )
+
+      - record: gpu:gpuwhy_findings_link:wanted
+        expr: |-
+          group by (cluster, instance, code, severity, job_id, gpu, rank, cause) (
+            instance:gpuwhy_finding_active:steady
+            or gpu:gpuwhy_slowdown:joined
+            or gpuwhy_finding_active{code=~"p2p_suspect"}
+          )
+
+      # An alert links to its own finding, and goes on doing so while the agent can't be scraped and in
+      # the message that resolves it. One that was joined across nodes may have none of its own: it takes
+      # one from its node, or else one that names its rank, or else any of its job.
+      - record: gpu:gpuwhy_findings_link:info
+        expr: |-
+          gpu:gpuwhy_findings_link:wanted * on (instance, code, severity, job_id, gpu, rank, cause) group_left (id, url)
+          topk by (instance, code, severity, job_id, gpu, rank, cause) (1, gpu:gpuwhy_findings_link:found)
+          or on (instance, code, severity, job_id, gpu, rank, cause) (
+            gpu:gpuwhy_findings_link:info and on (instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_findings_link:wanted
+            and on (id) last_over_time(gpuwhy_finding_id_info[6m])
+          )
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (instance, job_id) group_left (id, url)
+          topk by (instance, job_id) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (cluster, job_id, rank) group_left (id, url)
+          topk by (cluster, job_id, rank) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (cluster, job_id) group_left (id, url)
+          topk by (cluster, job_id) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
+
       - alert: GpuwhyJobFailed
         expr: |-
           (
@@ -257,8 +297,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/job_failed
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_failed{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_failed{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_failed
 
       - alert: GpuwhyThermalThrottle
         expr: |-
@@ -314,8 +357,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/thermal_throttle
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=thermal_throttle{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=thermal_throttle{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/thermal_throttle
 
       - alert: GpuwhyPowerBrake
         expr: |-
@@ -368,8 +414,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/power_brake
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=power_brake{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=power_brake{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/power_brake
 
       - alert: GpuwhyClocksLimited
         expr: |-
@@ -425,8 +474,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/clocks_limited
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=clocks_limited{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=clocks_limited{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/clocks_limited
 
       - alert: GpuwhyJobStuck
         expr: |-
@@ -498,8 +550,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/job_stuck
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_stuck{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_stuck{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_stuck
 
       - alert: GpuwhyJobIdle
         expr: |-
@@ -545,8 +600,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/job_idle
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_idle{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_idle{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_idle
 
       - alert: GpuwhyJobError
         expr: |-
@@ -612,8 +670,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/job_error
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_error{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_error{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_error
 
       - alert: GpuwhyLossDiverged
         expr: |-
@@ -653,8 +714,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/loss_diverged
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=loss_diverged{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=loss_diverged{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/loss_diverged
 
       - alert: GpuwhyStraggler
         expr: |-
@@ -727,8 +791,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/straggler
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=straggler{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=straggler{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/straggler
 
       - alert: GpuwhyNvlinkUnused
         expr: |-
@@ -785,8 +852,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/nvlink_unused
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_unused{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_unused{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_unused
 
       - alert: GpuwhyHostPressure
         expr: |-
@@ -846,8 +916,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/host_pressure
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=host_pressure{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=host_pressure{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/host_pressure
 
       - alert: GpuwhyCommunicationBound
         expr: |-
@@ -912,8 +985,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/communication_bound
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=communication_bound{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=communication_bound{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/communication_bound
 
       - alert: GpuwhyInputStarved
         expr: |-
@@ -959,8 +1035,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/input_starved
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=input_starved{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=input_starved{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/input_starved
 
       - alert: GpuwhyJobSlowdown
         expr: |-
@@ -1109,8 +1188,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/job_slowdown
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_slowdown{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=job_slowdown{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_slowdown
 
       - alert: GpuwhyNvlinkDown
         expr: |-
@@ -1153,8 +1235,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/nvlink_down
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_down{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_down{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_down
 
       - alert: GpuwhyNvlinkErrors
         expr: |-
@@ -1197,8 +1282,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/nvlink_errors
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=nvlink_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_errors
 
       - alert: GpuwhyFabricNotReady
         expr: |-
@@ -1241,8 +1329,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/fabric_not_ready
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=fabric_not_ready{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=fabric_not_ready{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/fabric_not_ready
 
       - alert: GpuwhyPcieDegraded
         expr: |-
@@ -1291,8 +1382,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/pcie_degraded
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=pcie_degraded{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=pcie_degraded{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/pcie_degraded
 
       - alert: GpuwhyNetworkDown
         expr: |-
@@ -1338,8 +1432,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/network_down
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=network_down{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=network_down{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/network_down
 
       - alert: GpuwhyNetworkErrors
         expr: |-
@@ -1385,8 +1482,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/network_errors
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=network_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=network_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/network_errors
 
       - alert: GpuwhyIommuTranslation
         expr: |-
@@ -1426,8 +1526,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/iommu_translation
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=iommu_translation{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=iommu_translation{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/iommu_translation
 
       - alert: GpuwhyAcsRedirect
         expr: |-
@@ -1467,8 +1570,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/acs_redirect
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=acs_redirect{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=acs_redirect{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/acs_redirect
 
       - alert: GpuwhyP2PSuspect
         expr: |-
@@ -1508,8 +1614,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/p2p_suspect
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=p2p_suspect{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=p2p_suspect{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/p2p_suspect
 
       - alert: GpuwhyXidError
         expr: |-
@@ -1577,8 +1686,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/xid_error
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=xid_error{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=xid_error{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/xid_error
 
       - alert: GpuwhyMemoryErrors
         expr: |-
@@ -1628,8 +1740,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/memory_errors
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=memory_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=memory_errors{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/memory_errors
 
       - alert: GpuwhyGpuNeedsReset
         expr: |-
@@ -1686,8 +1801,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/gpu_needs_reset
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_needs_reset{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_needs_reset{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_needs_reset
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
@@ -1727,8 +1845,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/leftover_process
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=leftover_process{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=leftover_process{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/leftover_process
 
       - alert: GpuwhyGpuLost
         expr: |-
@@ -1770,8 +1891,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/gpu_lost
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_lost{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_lost{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_lost
 
       - alert: GpuwhyGpuMissing
         expr: |-
@@ -1811,8 +1935,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/gpu_missing
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_missing{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=gpu_missing{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_missing
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-
@@ -1852,8 +1979,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/driver_unresponsive
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=driver_unresponsive{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=driver_unresponsive{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/driver_unresponsive
 
       - alert: GpuwhyDriverUnavailable
         expr: |-
@@ -1896,5 +2026,8 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/driver_unavailable
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=driver_unavailable{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=driver_unavailable{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/driver_unavailable

@@ -15,6 +15,7 @@ alerting:
 scrape_configs:
   - job_name: gpuwhy
     static_configs:
-      # One for each node, by a name that people on call can open: alerts link to it.
+      # One for each node, by a name that people on call can open: alerts link to it, unless
+      # the agent has an `external_url`.
       # An agent is reachable from other machines only once its `listen` setting says so.
       - targets: ["127.0.0.1:19473"]

@@ -297,6 +297,44 @@ groups:
           )
           and on (cluster, job_id) max_over_time(gpuwhy_finding_active{severity!="info"}[10m])
 
+      # Each finding's link. It is no label of an alert, where a new value would be a new notification.
+      - record: gpu:gpuwhy_waits_link:found
+        expr: |-
+          label_join(
+            gpuwhy_finding_id_info * on (instance) group_left (page) topk by (instance) (1,
+              label_join(gpuwhy_web_info, "page", "", "url")
+              or on (instance) label_replace(gpuwhy_finding_id_info, "page", "http://$1", "instance", "(.*)")
+            ),
+            "url", "/#", "page", "id"
+          )
+
+      - record: gpu:gpuwhy_waits_link:wanted
+        expr: |-
+          group by (cluster, instance, code, severity, job_id, gpu, rank, cause) (
+            gpu:gpuwhy_finding_active:joined
+          )
+
+      # An alert links to its own finding, and goes on doing so while the agent can't be scraped and in
+      # the message that resolves it. One that was joined across nodes may have none of its own: it takes
+      # one from its node, or else one that names its rank, or else any of its job.
+      - record: gpu:gpuwhy_waits_link:info
+        expr: |-
+          gpu:gpuwhy_waits_link:wanted * on (instance, code, severity, job_id, gpu, rank, cause) group_left (id, url)
+          topk by (instance, code, severity, job_id, gpu, rank, cause) (1, gpu:gpuwhy_waits_link:found)
+          or on (instance, code, severity, job_id, gpu, rank, cause) (
+            gpu:gpuwhy_waits_link:info and on (instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_waits_link:wanted
+            and on (id) last_over_time(gpuwhy_finding_id_info[6m])
+          )
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (instance, job_id) group_left (id, url)
+          topk by (instance, job_id) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id, rank) group_left (id, url)
+          topk by (cluster, job_id, rank) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
+          or on (instance, code, severity, job_id, gpu, rank, cause)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id) group_left (id, url)
+          topk by (cluster, job_id) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
+
       - alert: GpuwhyCollectiveStall
         expr: |-
           (
@@ -428,8 +466,11 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/collective_stall
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_stall{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_stall{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_stall
 
       - alert: GpuwhyCollectiveHang
         expr: |-
@@ -560,5 +601,8 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: http://{{ $labels.instance }}/ or `gpuwhy doctor` on the node.
-          runbook_url: http://{{ $labels.instance }}/runbooks/collective_hang
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_hang{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_hang{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_hang

@@ -90,3 +90,33 @@ tests:
                 Likely cause: A call is blocked, in the NVIDIA driver or on a network file system.
                 Next step: Run `gpuwhy doctor` on the node to see what is blocked. Clear that, then `sudo systemctl restart gpuwhy` if the data does not resume.
               runbook_url: http://a:1/runbooks/stale_data
+
+  - name: in a pod, the links use an agent's own URL, and the next step is kubectl's
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpuwhy", instance="a:1", namespace="gpus", pod="gpuwhy-x"}', values: 0x10}
+      - {series: 'gpuwhy_web_info{job="gpuwhy", instance="b:1", url="https://10.0.0.2:1"}', values: 1x10}
+      - {series: 'gpuwhy_collector_up{job="gpuwhy", instance="b:1", collector="logs"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: GpuwhyAgentDown
+        exp_alerts:
+          - exp_labels: {job: gpuwhy, instance: "a:1", namespace: gpus, pod: gpuwhy-x, code: agent_down, severity: critical}
+            exp_annotations:
+              summary: "The gpuwhy agent does not answer: node a:1"
+              description: |-
+                Prometheus cannot scrape a:1, so nothing on that node can page.
+                Likely cause: The node is down or cut off, or the service has stopped.
+                Next step: Run `kubectl describe pod -n gpus gpuwhy-x`. A pod that stays in Init waits for the node's NVIDIA driver to load.
+              runbook_url: https://10.0.0.2:1/runbooks/agent_down
+      - eval_time: 10m
+        alertname: GpuwhyCollectorFailing
+        exp_alerts:
+          - exp_labels: {job: gpuwhy, instance: "b:1", collector: logs, code: collector_failing, severity: warning}
+            exp_annotations:
+              summary: "The logs collector is failing: node b:1"
+              description: |-
+                Findings that need the logs collector may be missed on this node.
+                Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
+                Next step: Read the collector's own error at https://10.0.0.2:1/ or with `gpuwhy doctor` on the node.
+              runbook_url: https://10.0.0.2:1/runbooks/collector_failing

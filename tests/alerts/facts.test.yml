@@ -1,4 +1,5 @@
 # The numbers in an alert's text. The cause is one that the rules do not know, as from a newer agent.
+# No id is given, as by an older one, so the links look the finding up.
 rule_files: [../../deploy/prometheus/findings.rules.yml]
 evaluation_interval: 1m
 
@@ -29,7 +30,8 @@ tests:
                 On node dgx. GPU 1: H100 at 0000:1a:00.0. SM clock 495 MHz of at most 1980 MHz. Power 280 W. Limit 500 W. Default limit 700 W. Core 88 °C. Memory 91 °C.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=thermal_throttle&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=thermal_throttle&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/thermal_throttle
 
   - name: xid_error
@@ -52,7 +54,8 @@ tests:
                 On node dgx. Latest: Xid 154. Xids since the agent started: 154, 79.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=xid_error&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=xid_error&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/xid_error
 
   - name: nvlink_unused
@@ -75,7 +78,8 @@ tests:
                 On node dgx. Each GPU sends 4.0 GB/s over PCIe. Narrowest PCIe link: x16. Each sends 0.0 GB/s over NVLink.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=nvlink_unused&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=nvlink_unused&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/nvlink_unused
 
   - name: input_starved
@@ -96,7 +100,8 @@ tests:
                 On node dgx. Mean utilisation 25%.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=input_starved&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=input_starved&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/input_starved
 
   - name: nvlink_down
@@ -117,7 +122,8 @@ tests:
                 On node dgx. Links down: 4.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=nvlink_down&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=nvlink_down&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/nvlink_down
 
   - name: nvlink_errors
@@ -138,7 +144,8 @@ tests:
                 On node dgx. Links with new errors: 2.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=nvlink_errors&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=nvlink_errors&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/nvlink_errors
 
   - name: pcie_degraded
@@ -161,7 +168,8 @@ tests:
                 On node dgx. Width x4. Best width x16. Generation 3. Best generation 5.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=pcie_degraded&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=pcie_degraded&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/pcie_degraded
 
   - name: memory_errors
@@ -182,5 +190,6 @@ tests:
                 On node dgx. Uncorrectable errors since the driver loaded: 2.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/ or `gpuwhy doctor` on the node.
+                Evidence and PIDs: http://a:1/#code=memory_errors&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#code=memory_errors&job=j&gpu=1&at=180
               runbook_url: http://a:1/runbooks/memory_errors

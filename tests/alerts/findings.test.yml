@@ -7,6 +7,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="exception"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="exception", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -23,7 +24,7 @@ tests:
 
           Next step: Fix the line that is named, then restart from the last checkpoint.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_failed'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_failed'}
   - eval_time: 4m
     alertname: GpuwhyJobFailed
     exp_alerts: []
@@ -32,6 +33,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -48,7 +50,7 @@ tests:
 
           Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i 3 -pl WATTS`) usually costs less than the throttling.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/thermal_throttle'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/thermal_throttle'}
   - eval_time: 4m
     alertname: GpuwhyThermalThrottle
     exp_alerts: []
@@ -57,6 +59,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -73,7 +76,7 @@ tests:
 
           Next step: Check the power supplies, their feeds and the BMC''s log (`sudo ipmitool sel list`), then the GPU''s power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/power_brake'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/power_brake'}
   - eval_time: 4m
     alertname: GpuwhyPowerBrake
     exp_alerts: []
@@ -82,6 +85,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -98,7 +102,7 @@ tests:
 
           Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/clocks_limited'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/clocks_limited'}
   - eval_time: 4m
     alertname: GpuwhyClocksLimited
     exp_alerts: []
@@ -107,6 +111,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -123,7 +128,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall'}
   - eval_time: 4m
     alertname: GpuwhyCollectiveStall
     exp_alerts: []
@@ -132,6 +137,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -148,7 +154,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang'}
   - eval_time: 4m
     alertname: GpuwhyCollectiveHang
     exp_alerts: []
@@ -157,6 +163,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -173,7 +180,7 @@ tests:
 
           Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
   - eval_time: 4m
     alertname: GpuwhyJobStuck
     exp_alerts: []
@@ -182,6 +189,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -198,7 +206,7 @@ tests:
 
           Next step: Compare the ranks'' stacks (`sudo gpuwhy stacks slurm-42.0`), then restart or end the job.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_idle'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_idle'}
   - eval_time: 4m
     alertname: GpuwhyJobIdle
     exp_alerts: []
@@ -207,6 +215,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -223,7 +232,7 @@ tests:
 
           Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_error'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_error'}
   - eval_time: 4m
     alertname: GpuwhyJobError
     exp_alerts: []
@@ -232,6 +241,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -248,7 +258,7 @@ tests:
 
           Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/loss_diverged'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/loss_diverged'}
   - eval_time: 4m
     alertname: GpuwhyLossDiverged
     exp_alerts: []
@@ -257,6 +267,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -273,7 +284,7 @@ tests:
 
           Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/straggler'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/straggler'}
   - eval_time: 4m
     alertname: GpuwhyStraggler
     exp_alerts: []
@@ -282,6 +293,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -298,7 +310,7 @@ tests:
 
           Next step: Remove the setting from the job''s environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_unused'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_unused'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkUnused
     exp_alerts: []
@@ -307,6 +319,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -323,7 +336,7 @@ tests:
 
           Next step: Ask for more memory (`--mem`, or the container''s limit), or use fewer data-loader workers and less prefetching.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/host_pressure'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/host_pressure'}
   - eval_time: 4m
     alertname: GpuwhyHostPressure
     exp_alerts: []
@@ -332,6 +345,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -348,7 +362,7 @@ tests:
 
           Next step: Remove the setting from the job''s environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/communication_bound'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/communication_bound'}
   - eval_time: 4m
     alertname: GpuwhyCommunicationBound
     exp_alerts: []
@@ -357,6 +371,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -373,7 +388,7 @@ tests:
 
           Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks slurm-42.0` shows where the time goes.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
   - eval_time: 4m
     alertname: GpuwhyInputStarved
     exp_alerts: []
@@ -382,6 +397,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -398,7 +414,7 @@ tests:
 
           Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/job_slowdown'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_slowdown'}
   - eval_time: 4m
     alertname: GpuwhyJobSlowdown
     exp_alerts: []
@@ -407,6 +423,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -423,7 +440,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_down'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_down'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkDown
     exp_alerts: []
@@ -432,6 +449,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -448,7 +466,7 @@ tests:
 
           Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_errors'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkErrors
     exp_alerts: []
@@ -457,6 +475,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -473,7 +492,7 @@ tests:
 
           Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver''s.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/fabric_not_ready'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/fabric_not_ready'}
   - eval_time: 4m
     alertname: GpuwhyFabricNotReady
     exp_alerts: []
@@ -482,6 +501,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -498,7 +518,7 @@ tests:
 
           Next step: Reseat the card and its riser, and check the slot''s settings in the BIOS.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/pcie_degraded'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/pcie_degraded'}
   - eval_time: 4m
     alertname: GpuwhyPcieDegraded
     exp_alerts: []
@@ -507,6 +527,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -523,7 +544,7 @@ tests:
 
           Next step: See `ibstat` and `sudo dmesg -T | grep -i -E ''mlx5|link down''`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/network_down'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_down'}
   - eval_time: 4m
     alertname: GpuwhyNetworkDown
     exp_alerts: []
@@ -532,6 +553,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -548,7 +570,7 @@ tests:
 
           Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port''s cable.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/network_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_errors'}
   - eval_time: 4m
     alertname: GpuwhyNetworkErrors
     exp_alerts: []
@@ -557,6 +579,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -573,7 +596,7 @@ tests:
 
           Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/iommu_translation'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/iommu_translation'}
   - eval_time: 4m
     alertname: GpuwhyIommuTranslation
     exp_alerts: []
@@ -582,6 +605,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="acs"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="acs"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="acs", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -598,7 +622,7 @@ tests:
 
           Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/acs_redirect'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/acs_redirect'}
   - eval_time: 4m
     alertname: GpuwhyAcsRedirect
     exp_alerts: []
@@ -607,6 +631,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="another", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="p2p_suspect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="p2p_suspect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -623,7 +648,7 @@ tests:
 
           Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/p2p_suspect'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/p2p_suspect'}
   - eval_time: 4m
     alertname: GpuwhyP2PSuspect
     exp_alerts: []
@@ -632,6 +657,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -648,7 +674,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/xid_error'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/xid_error'}
   - eval_time: 4m
     alertname: GpuwhyXidError
     exp_alerts: []
@@ -657,6 +683,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -673,7 +700,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. Resume them from a checkpoint made before the error.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/memory_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_errors'}
   - eval_time: 4m
     alertname: GpuwhyMemoryErrors
     exp_alerts: []
@@ -682,6 +709,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -698,7 +726,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_needs_reset'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_needs_reset'}
   - eval_time: 4m
     alertname: GpuwhyGpuNeedsReset
     exp_alerts: []
@@ -707,6 +735,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -723,7 +752,7 @@ tests:
 
           Next step: Check with its user, then end it (`kill` with the PID that `gpuwhy doctor` shows) to free the memory.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/leftover_process'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/leftover_process'}
   - eval_time: 4m
     alertname: GpuwhyLeftoverProcess
     exp_alerts: []
@@ -732,6 +761,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -748,7 +778,7 @@ tests:
 
           Next step: Drain the node, keep the output of `sudo nvidia-bug-report.sh` for the vendor, and power-cycle it. If it recurs, reseat the card and check its power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_lost'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_lost'}
   - eval_time: 4m
     alertname: GpuwhyGpuLost
     exp_alerts: []
@@ -757,6 +787,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -773,7 +804,7 @@ tests:
 
           Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/gpu_missing'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_missing'}
   - eval_time: 4m
     alertname: GpuwhyGpuMissing
     exp_alerts: []
@@ -782,6 +813,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -798,7 +830,7 @@ tests:
 
           Next step: Look for Xid 79, 119 or 120 (`sudo dmesg -T | grep Xid`). `nvidia-smi` will hang too. Drain the node and reboot it.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/driver_unresponsive'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unresponsive'}
   - eval_time: 4m
     alertname: GpuwhyDriverUnresponsive
     exp_alerts: []
@@ -807,6 +839,7 @@ tests:
   input_series:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -823,7 +856,7 @@ tests:
 
           Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA''s runtime.
 
-          Evidence and PIDs: http://dgx-1:19473/ or `gpuwhy doctor` on the node.', runbook_url: 'http://dgx-1:19473/runbooks/driver_unavailable'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unavailable'}
   - eval_time: 4m
     alertname: GpuwhyDriverUnavailable
     exp_alerts: []

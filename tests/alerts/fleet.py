@@ -72,6 +72,8 @@ class Fleet:
         usual = {"severity": "critical", "cause": "remote_rank", "rank": "", "gpu": ""}
         for node in nodes:
             self.put(node, "gpuwhy_finding_active", 1, start, end, code=code, **usual | labels)
+            own = {"id": f"{code}-{node}-{start}", **usual, **labels}
+            self.put(node, "gpuwhy_finding_id_info", 1, start, end, code=code, **own)
             self.put(node, "gpuwhy_finding_age_seconds", lambda t: t - start, start, end, code=code)
 
     def clear_hangs(self, start):
@@ -99,6 +101,12 @@ class Fleet:
 
     def firing(self, time, *alerts):
         self.expect(_by(IDENTITY, 'ALERTS{alertstate="firing"}'), time, alerts)
+
+    def links(self, time, *links):
+        """Each is an alert's node, and the URL that it has for its finding."""
+        series = '{__name__=~"gpu:gpuwhy_(waits|findings)_link:info"}'
+        wanted = [{"instance": f"n{node}", "url": url} for node, url in links]
+        self.expect(f"group by (instance, url) ({series})", time, wanted)
 
     def ever(self, *alerts, by=IDENTITY):
         """These alerts fired, and no other. Each different one would be a notification."""

@@ -45,6 +45,19 @@ def named(notification):
     return sorted((each["instance"], each.get("rank"), each.get("gpu")) for each in labels)
 
 
+def links(notification):
+    """Each alert's link to its finding, which its text gives too."""
+    notes = [alert["annotations"] for alert in notification["alerts"]]
+    assert all(f" {each['finding_url']} " in each["description"] for each in notes)
+    return {each["finding_url"] for each in notes}
+
+
+def links_of(agent, **fields):
+    """To the agent's active findings with these fields."""
+    found = [finding for finding in agent.findings() if fields.items() <= finding.items()]
+    return {f"http://127.0.0.1:{agent.port}/#{finding['id']}" for finding in found}
+
+
 def horovod_warning(rank):
     return (
         time.strftime("[%Y-%m-%d %H:%M:%S.302538: W horovod/common/stall_inspector.cc:107] ")

@@ -10,6 +10,8 @@ from tests.alerts.paging import (
     DEADLINE_S,
     SETTLING_S,
     horovod_warning,
+    links,
+    links_of,
     named,
     paging,
     pytorch_timeout,
@@ -88,6 +90,7 @@ def test_one_stuck_job_is_one_page_that_names_the_node_and_gpu(cleanup, tmp_path
     hang = fleet.wait(whole_node, "critical")
     assert named(hang) == fleet.places(whole_node, 6, 7)
     assert not fleet.agents[3].series("finding_active", job_id=whole_node.id)
+    assert links(hang) <= set().union(*(links_of(a, job_id=whole_node.id) for a in fleet.agents))
     append(whole_node.logs[2], pytorch_timeout(2))
     until("the timeout", lambda: fleet.prometheus.query("gpuwhy_stall_fatal"), DEADLINE_S)
 
@@ -96,6 +99,7 @@ def test_one_stuck_job_is_one_page_that_names_the_node_and_gpu(cleanup, tmp_path
     assert named(stall) == fleet.places(horovod, 5)
     assert f"it waits for rank 5, GPU 1, node {node}, job {horovod.id}" in text(stall)
     assert "another node" not in text(stall) + text(hang)
+    assert links(stall) == links_of(fleet.agents[0], job_id=horovod.id)
 
     unnamed = fleet.wait(nobody, "critical")
     assert len(unnamed["alerts"]) == 1
@@ -133,6 +137,7 @@ def test_a_rank_that_works_on_another_node_holds_the_page_back(cleanup, tmp_path
     assert time.monotonic() - began > fleet.agents[0].value("diagnosis_patience_seconds")
     assert named(page) == fleet.places(overdue, 5)
     assert page["commonLabels"]["cause"] == "rank_overdue"
-    fleet.inbox.wait("resolved", job_id=evaluates.id, code="collective_hang")
+    resolved = fleet.inbox.wait("resolved", job_id=evaluates.id, code="collective_hang")
+    assert links(resolved) == links(fleet.inbox.wait(job_id=evaluates.id))
     assert len(fleet.inbox.about(job_id=evaluates.id)) == 1
     assert [len(fleet.pages(job)) for job in fleet.jobs] == [0, 1, 1]

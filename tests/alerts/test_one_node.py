@@ -1,12 +1,13 @@
 """Agent, Prometheus, Alertmanager and a webhook, for one node."""
 
+import json
 import subprocess
 import urllib.parse
 from contextlib import ExitStack
 from dataclasses import replace
 
 from scripts.servers import stop
-from tests.alerts.paging import horovod_warning, named, paging, text
+from tests.alerts.paging import horovod_warning, links, links_of, named, paging, text
 from tests.rig.node import H100, TRAINING, WAITING, Node, append, executable, free_port
 from tests.rig.servers import run_tool
 
@@ -33,11 +34,16 @@ def test_a_stall_and_a_throttle_page_with_their_culprits_and_resolve(tmp_path):
             throttle = inbox.wait(code="thermal_throttle")
             append(log, horovod_warning(1))
             stall = inbox.wait(code="collective_stall")
+            assert links(throttle) == links_of(agent, code="thermal_throttle")
+            assert links(stall) == links_of(agent, code="collective_stall")
             run_tool("promtool", "check", "metrics", input=agent.get("/metrics"))
 
             node.load([2, 4, 5, 6, 7], TRAINING)
-            inbox.wait("resolved", code="thermal_throttle")
-            inbox.wait("resolved", code="collective_stall")
+            for firing in (throttle, stall):
+                resolved = inbox.wait("resolved", code=firing["commonLabels"]["code"])
+                assert links(resolved) == links(firing)
+            past = json.loads(agent.get("/api/v1/incidents"))["incidents"]
+            assert links(throttle) | links(stall) <= {f"http://{here}/#{f['id']}" for f in past}
 
         assert inbox.about(severity="critical") == [throttle, stall]
         assert (throttle["receiver"], stall["receiver"]) == ("page", "owner")

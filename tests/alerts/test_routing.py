@@ -25,6 +25,12 @@ def add(server, code, annotations=(), **labels):
     run_tool("amtool", f"--alertmanager.url={server.url}", "alert", "add", *pairs, *notes)
 
 
+def post(server, alerts):
+    request = Request(f"{server.url}/api/v2/alerts", json.dumps(alerts).encode())
+    request.add_header("Content-Type", "application/json")
+    build_opener(ProxyHandler({})).open(request, timeout=10).close()
+
+
 def test_causes_silence_their_symptoms_and_nothing_else(tmp_path):
     critical = {"severity": "critical"}
     alerts = [  # silenced, code, labels
@@ -88,20 +94,34 @@ def test_the_examples_send_readable_messages(tmp_path, service, address):
             for rank in (6, 7):
                 notes = {"summary": f"rank {rank} of <!channel>", "description": "Do this."}
                 notes["runbook_url"] = "http://node.invalid/runbooks/x"
+                notes["finding_url"] = f"http://node.invalid/#id{rank}"
                 add(server, "collective_hang", notes, job_id="j", severity="critical", rank=rank)
             both = until(
                 "both ranks", lambda: [m for m in received if "Also" in str(m)], DEADLINE_S
             )
+            if service == "slack":  # PagerDuty only closes the incident, which keeps its links
+                alerts = json.loads(server.get("/api/v2/alerts"))
+                post(server, [alert | {"endsAt": alert["startsAt"]} for alert in alerts])
+                until("the end", lambda: "Resolved" in str(received[-1]), DEADLINE_S)
+                [resolved] = received[-1]["attachments"]
 
     if service == "slack":
         [message] = both[0]["attachments"]
         title, body, link = message["title"], message["text"], message["title_link"]
     else:
-        payload, [links] = both[0]["payload"], both[0]["links"]
+        payload, [links, runbook] = both[0]["payload"], both[0]["links"]
+        assert runbook["href"] == "http://node.invalid/runbooks/x"
         title, body, link = payload["summary"], payload["custom_details"]["firing"], links["href"]
     assert title == "rank 6 of \u2039!channel> (2 in all)"
-    assert link == "http://node.invalid/runbooks/x"
-    assert body == f"Do this.\nRunbook: {link}\nAlso: rank 7 of \u2039!channel>"
+    assert link == "http://node.invalid/#id6"
+    assert body.splitlines() == [
+        "Do this.",
+        "Runbook: http://node.invalid/runbooks/x",
+        "Also: rank 7 of \u2039!channel> http://node.invalid/#id7",
+    ]
+    if service == "slack":
+        assert resolved["title_link"] == link
+        assert resolved["text"] == f"No longer firing. What it was: {link}"
 
 
 def test_the_node_and_network_go_to_the_operators_and_a_job_to_its_owner_once(tmp_path):
@@ -121,9 +141,7 @@ def test_the_node_and_network_go_to_the_operators_and_a_job_to_its_owner_once(tm
         for alert, job_id in zip(alerts, incidents, strict=True):
             alert["labels"] |= {"alertname": alert["labels"]["code"], "job_id": job_id}
         on_two_nodes = [{"labels": a["labels"] | {"instance": n}} for a in alerts for n in "12"]
-        request = Request(f"{server.url}/api/v2/alerts", json.dumps(on_two_nodes).encode())
-        request.add_header("Content-Type", "application/json")
-        build_opener(ProxyHandler({})).open(request, timeout=10).close()
+        post(server, on_two_nodes)
         until("every incident", lambda: len(received) >= len(incidents), DEADLINE_S)
     told = sorted((n["commonLabels"]["job_id"], n["receiver"], len(n["alerts"])) for n in received)
     assert told == [(job_id, facts[-1], 2) for job_id, facts in incidents.items()]

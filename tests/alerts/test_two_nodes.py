@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tests.alerts.paging import SETTLING_S, named, paging, text
+from tests.alerts.paging import SETTLING_S, links, links_of, named, paging, text
 from tests.rig.node import H100, SPINNING, TRAINING, WAITING, WINDOW_S, Node
 
 DEADLOCK = "import queue\n\nqueue.Queue().get()\n"
@@ -47,6 +47,9 @@ def test_one_notification_names_the_other_nodes_rank(tmp_path):
         second.load([1], replace(TRAINING, clock=0.2, reasons=0x40, temp=90))
         second.load([2], replace(TRAINING, util=62))
         hang, heat, guess = (inbox.wait(job_id=job) for job in (hung, hot, little_used))
+        assert links(hang) == links_of(agents[1], job_id=hung)
+        assert links(heat) == links_of(agents[1], code="thermal_throttle")
+        assert links(guess) == links_of(agents[0], code="job_slowdown", job_id=little_used)
         time.sleep(SETTLING_S)
 
     node = f"127.0.0.1:{agents[1].port}"

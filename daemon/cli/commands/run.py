@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="follow these files too; jobs' own output is found without it",
     )
     add_server_options(parser)
+    parser.add_argument("--external-url", metavar="URL", help="the status page's address in links")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -41,6 +42,9 @@ def main(arguments: argparse.Namespace) -> int:
             write_public_config(SERVICE_CONFIG)
         for warning in exposure_warnings(arguments.config, config):
             log.warning("secret exposed", problem=warning)
+        if arguments.external_url:
+            url = flag("--external-url", values.page_url, arguments.external_url)
+            config = replace(config, external_url=url)
         paths = config.logs.paths + flag("--log", values.several(values.path), arguments.log)
         return replace(config, logs=replace(config.logs, paths=paths))
 

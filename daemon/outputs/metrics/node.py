@@ -24,6 +24,10 @@ def _active(findings: Iterable[Finding]) -> dict[tuple[str | int | None, ...], V
     }
 
 
+def _ids(state: State) -> dict[tuple[str | int | None, ...], Value]:
+    return {(*labels, f.id): 1 for f in state.diagnosis.findings for labels in _active([f])}
+
+
 def _ages(state: State) -> dict[tuple[str, str], Value]:
     oldest_last = sorted(state.diagnosis.findings, key=lambda finding: finding.age_seconds)
     return {(f.code, f.job_id): round(f.age_seconds, 3) for f in oldest_last}
@@ -120,6 +124,12 @@ FINDINGS: tuple[Metric[State], ...] = (
         },
         ("code", "job_id", "location"),
     ),
+    Metric(
+        "finding_id_info",
+        "An active finding's id, which `/#ID` opens on the status page. Always 1.",
+        _ids,
+        ("code", "severity", "job_id", "gpu", "rank", "cause", "id"),
+    ),
     Metric("diagnosis_window_seconds", "The window.", lambda state: state.settings.window),
     Metric(
         "diagnosis_patience_seconds",
@@ -140,6 +150,12 @@ AGENT: tuple[Metric[State], ...] = (
         "The driver's version. Always 1.",
         lambda s: {(d.version, d.cuda_version): 1} if (d := s.snapshot.driver).version else {},
         ("version", "cuda_version"),
+    ),
+    Metric(
+        "web_info",
+        "The `external_url`, if one is set. Always 1.",
+        lambda state: {url: 1} if (url := state.config.external_url) else {},
+        ("url",),
     ),
     Metric("simulated", "1 if the data is the demo's, not real.", lambda s: s.snapshot.simulated),
     Metric(

@@ -111,6 +111,8 @@ def digest(state: State, messages: Sequence[Message]) -> Message:
 
 def link(state: State, finding_id: str) -> str:
     """To the status page, if there is one."""
+    if state.config.external_url:
+        return f"{state.config.external_url}/{finding_id and '#'}{finding_id}"
     host, port = state.config.listen
     try:
         secure = load_web_config(state.config.web_config_file).tls is not None

@@ -19,6 +19,8 @@ receivers:
         details:
           firing: '{{ template "gpuwhy.text" . }}'
         links:
+          - href: '{{ template "gpuwhy.link" . }}'
+            text: Details
           - href: '{{ template "gpuwhy.runbook" . }}'
             text: Runbook
   - name: ticket
@@ -29,6 +31,8 @@ receivers:
         details:
           firing: '{{ template "gpuwhy.text" . }}'
         links:
+          - href: '{{ template "gpuwhy.link" . }}'
+            text: Details
           - href: '{{ template "gpuwhy.runbook" . }}'
             text: Runbook
   - name: owner

@@ -16,7 +16,7 @@ receivers:
         send_resolved: true
         title: '{{ template "gpuwhy.title" . }}'
         fallback: '{{ template "gpuwhy.title" . }}'
-        title_link: '{{ template "gpuwhy.runbook" . }}'
+        title_link: '{{ template "gpuwhy.link" . }}'
         text: '{{ template "gpuwhy.text" . }}'
   - name: ticket
     slack_configs:
@@ -24,7 +24,7 @@ receivers:
         send_resolved: true
         title: '{{ template "gpuwhy.title" . }}'
         fallback: '{{ template "gpuwhy.title" . }}'
-        title_link: '{{ template "gpuwhy.runbook" . }}'
+        title_link: '{{ template "gpuwhy.link" . }}'
         text: '{{ template "gpuwhy.text" . }}'
   - name: owner
     email_configs:
