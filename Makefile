@@ -62,8 +62,11 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
-test-systemd test-image test-helm test-compose test-slurm test-manual: test-%: $(DEV_READY)
+test-systemd test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
+
+test-helm: $(DEV_READY) tools
+	$(SLOW) tests/slow/test_helm.py tests/slow/test_helm_alerts.py
 
 test-kills: $(DEV_READY)
 	$(SLOW) tests/slow/test_kills.py tests/slow/test_message_kills.py

@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.config.schema import parse_config
+from tests.rig.chart import CHART, by_kind, fits, helm_in, pod_of
 from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, run
 
 pytestmark = pytest.mark.slow
 
-CHART = REPOSITORY / "deploy/helm/gpuwhy"
 EVERYTHING = {
     "config": {"interval": "2s", "listen": ":1", "recordings": {"max_bytes": 100_000_000}},
     "port": 9400,
@@ -25,25 +25,25 @@ EVERYTHING = {
 }
 
 
+PRESENT = {"nvidia.com/gpu.present": "true"}
+DISCOVERED = {"feature.node.kubernetes.io/pci-10de.present": "true"}
+STATE = "nvidia.com/gpu-driver-upgrade-state"
+_CLASSIC = ("operator-validator", "container-toolkit", "device-plugin", "dcgm", "dcgm-exporter")
+# The nvidia.com/gpu.deploy.* labels that each GPU Operator sets, and pauses for an upgrade.
+OPERATORS = {
+    "before 26.7": _CLASSIC,
+    "26.7": (*_CLASSIC, "client"),
+    "26.7 with DRA": ("dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra"),
+}
+
+
 @pytest.fixture
 def helm(tmp_path):
-    def call(command, values, *options, chart=CHART):
-        (tmp_path / "values.json").write_text(json.dumps(values))
-        return run(program("helm"), command, chart, "-f", tmp_path / "values.json", *options).stdout
-
-    return call
+    return helm_in(tmp_path)
 
 
-def by_kind(rendered):
-    kinds = {}
-    for document in filter(None, yaml.safe_load_all(rendered)):
-        kinds.setdefault(document["kind"], []).append(document)
-    return kinds
-
-
-def pod_of(kinds):
-    pod = kinds["DaemonSet"][0]["spec"]["template"]
-    return pod, pod["spec"]["containers"][0]
+def deployed(names, value="true"):
+    return {f"nvidia.com/gpu.deploy.{name}": value for name in names}
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING])
@@ -80,6 +80,69 @@ def test_without_job_discovery_it_has_no_privileges(helm):
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
     }
+    assert [c["name"] for c in pod["spec"]["initContainers"]] == ["wait-for-driver"]
+    assert "hostPath" not in json.dumps(pod) and fits(pod, {})
+
+
+@pytest.mark.parametrize("names", OPERATORS.values(), ids=OPERATORS)
+def test_the_pod_leaves_for_a_driver_upgrade_and_comes_back(helm, names):
+    pod, _ = pod_of(by_kind(helm("template", {})))
+    node = PRESENT | DISCOVERED | deployed(names)
+    assert fits(pod, node)
+    assert not fits(pod, node | deployed(names, "paused-for-driver-upgrade"))
+    assert not fits(pod, node | {STATE: "pod-restart-required"})
+    for state in ("upgrade-required", "wait-for-jobs-required", "upgrade-done", "upgrade-failed"):
+        assert fits(pod, node | {STATE: state})
+
+
+def test_it_leaves_for_mig_and_also_where_it_has_replaced_dcgm_exporter(helm):
+    pod, _ = pod_of(by_kind(helm("template", {})))
+    node = PRESENT | deployed(_CLASSIC) | deployed(["dcgm-exporter"], "false")
+    assert fits(pod, node)
+    assert not fits(pod, node | deployed(["device-plugin"], "paused-for-mig-change"))
+    assert not fits(pod, node | deployed(["operator-validator"], "paused-for-driver-upgrade"))
+    staying, _ = pod_of(by_kind(helm("template", {"leaveForDriverUpgrades": False})))
+    assert fits(staying, PRESENT | deployed(_CLASSIC, "paused-for-driver-upgrade"))
+
+
+def test_without_the_operator_it_runs_on_gpu_nodes_only(helm):
+    pod, _ = pod_of(by_kind(helm("template", {})))
+    assert fits(pod, PRESENT) and fits(pod, DISCOVERED)
+    assert not fits(pod, {}) and not fits(pod, DISCOVERED | {"nvidia.com/gpu.present": "false"})
+
+
+def test_a_users_own_selector_and_affinity_hold_too(helm):
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [z]}]} for z in "ab"]
+    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    values = {
+        "nodeSelector": {"nvidia.com/gpu.present": None, "pool": "gpu"},
+        "affinity": {"nodeAffinity": nodes, "podAntiAffinity": {"kept": "whole"}},
+    }
+    pod, _ = pod_of(by_kind(helm("template", values)))
+    assert [fits(pod, {"pool": "gpu", "zone": zone}) for zone in "abc"] == [True, True, False]
+    assert not fits(pod, PRESENT | {"zone": "a"})
+    assert not fits(pod, {"pool": "gpu", "zone": "b", STATE: "drain-required"})
+    assert pod["spec"]["affinity"]["podAntiAffinity"] == {"kept": "whole"}
+
+
+def test_values_saved_by_the_first_release_still_render(helm):
+    """`helm upgrade --reuse-values` gives the templates none of the newer values."""
+    newer = ("externalUrl", "statePath", "otherGpuLabels", "leaveForDriverUpgrades")
+    pod, agent = pod_of(by_kind(helm("template", dict.fromkeys(newer) | {"hostPort": False})))
+    assert pod["spec"]["nodeSelector"] == PRESENT and "hostPort" not in agent["ports"][0]
+    assert fits(pod, PRESENT) and not fits(pod, PRESENT | {STATE: "pod-restart-required"})
+
+
+@pytest.mark.parametrize(
+    ("values", "url"),
+    [
+        (EVERYTHING, "https://$(NODE_NAME):9400"),
+        ({"externalUrl": "https://proxy/$(NODE_NAME)"}, "https://proxy/$(NODE_NAME)"),
+    ],
+)
+def test_links_follow_tls_the_port_and_a_proxy(helm, values, url):
+    _, agent = pod_of(by_kind(helm("template", values)))
+    assert agent["args"][-2:] == ["--external-url", url]
 
 
 def test_the_agent_s_configuration_its_port_and_the_monitor_agree(helm):
@@ -106,9 +169,8 @@ def test_a_packaged_chart_holds_the_very_rules_and_dashboards(helm, tmp_path):
     run(program("helm"), "package", CHART, "--destination", tmp_path)
     kinds = by_kind(helm("template", EVERYTHING, chart=next(tmp_path.glob("*.tgz"))))
     rules = sorted(REPOSITORY.glob("deploy/prometheus/*.rules.yml"))
-    assert [rule["spec"] for rule in kinds["PrometheusRule"]] == [
-        yaml.safe_load(path.read_text()) for path in rules
-    ]
+    shared = [r for r in kinds["PrometheusRule"] if "no-agents" not in r["metadata"]["name"]]
+    assert [rule["spec"] for rule in shared] == [yaml.safe_load(path.read_text()) for path in rules]
     dashboards = {
         name: json.loads(text)
         for item in kinds["ConfigMap"]

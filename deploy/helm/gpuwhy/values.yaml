@@ -9,8 +9,16 @@ imagePullSecrets: []
 config: {}
 
 port: 19473
-# Also serve that port on each node's own address, where the links in alerts point.
-hostPort: false
+# Also serve that port on each node's own address, where the links in alerts point. Whoever can
+# reach the node can then read the status page: use a firewall, or a password under `web`.
+hostPort: true
+# Where the links point instead, such as https://$(NODE_NAME).gpus.example.org for a proxy of yours.
+# By default http://$(NODE_IP):PORT, or with TLS https://$(NODE_NAME):PORT.
+externalUrl: ""
+
+# A folder on each node that keeps past incidents and open faults when a pod is replaced. It stays
+# after `helm uninstall`. With "", or without jobDiscovery, they go with the pod.
+statePath: /var/lib/gpuwhy-pods
 
 # NVIDIA's runtime mounts NVML and every GPU, so the pod claims none. "" if it is the default runtime.
 runtimeClassName: nvidia
@@ -30,6 +38,15 @@ web:
 # A node without a driver would page. The GPU Operator sets this label; null removes it.
 nodeSelector:
   nvidia.com/gpu.present: "true"
+# On a node that lacks that label, any of these does as well. Node Feature Discovery sets them.
+otherGpuLabels:
+  - feature.node.kubernetes.io/pci-10de.present
+  - feature.node.kubernetes.io/pci-0302_10de.present
+  - feature.node.kubernetes.io/pci-0300_10de.present
+# Take the pod off a node while the GPU Operator changes its driver or MIG layout, which an open
+# NVML would block. From Operator 26.7, nvidia.com/gpu.deploy.client: "true" in nodeSelector also
+# makes it wait until the pod has gone.
+leaveForDriverUpgrades: true
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 affinity: {}

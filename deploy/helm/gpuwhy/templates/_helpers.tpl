@@ -13,3 +13,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
+
+{{- /* Kubernetes fills in $(NODE_IP) and $(NODE_NAME). A certificate is more often for a name. */}}
+{{- define "gpuwhy.externalUrl" -}}
+{{- $node := ternary "https://$(NODE_NAME)" "http://$(NODE_IP)" .Values.web.tls -}}
+{{- $own := printf "%s:%d" $node (int .Values.port) -}}
+{{- .Values.externalUrl | default (.Values.config | default dict).external_url | default $own -}}
+{{- end -}}

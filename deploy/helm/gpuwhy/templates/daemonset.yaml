@@ -1,4 +1,7 @@
 {{- $hasAppArmorField := semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
+{{- $image := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- /* SELinux lets a confined pod write to no folder of the node. */}}
+{{- $stateOnNode := and .Values.jobDiscovery .Values.statePath }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -25,23 +28,58 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- range $key := list "runtimeClassName" "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key := list "runtimeClassName" "priorityClassName" "imagePullSecrets" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      {{- include "gpuwhy.placement" . | trim | nindent 6 }}
+      # A driver upgrade may be waiting. The agent takes two seconds.
+      terminationGracePeriodSeconds: 10
       securityContext:
         runAsNonRoot: true
         runAsUser: 19473
         runAsGroup: 19473
         fsGroup: 19473
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # Until the driver has loaded, NVIDIA's runtime starts containers without NVML, for good.
+        - name: wait-for-driver
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [sh, -c, "until [ -d /sys/module/nvidia ]; do echo waiting for the NVIDIA driver; sleep 5; done"]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+        {{- if $stateOnNode }}
+        # Kubernetes makes the folder as root's, whatever fsGroup says.
+        - name: own-state
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [sh, -c, "chmod 700 /var/lib/gpuwhy && chown 19473:19473 /var/lib/gpuwhy"]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [CHOWN, FOWNER]}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/gpuwhy}
+        {{- end }}
       containers:
         - name: gpuwhy
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --config, /etc/gpuwhy/config.yaml]
+          args: [run, --config, /etc/gpuwhy/config.yaml, --external-url, {{ include "gpuwhy.externalUrl" . | quote }}]
           env:
+            - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
           ports:
@@ -87,7 +125,13 @@ spec:
           configMap:
             name: {{ include "gpuwhy.name" . }}
         - name: state
+          {{- if $stateOnNode }}
+          hostPath:
+            path: {{ printf "%s/%s_%s" .Values.statePath .Release.Namespace (include "gpuwhy.name" .) | quote }}
+            type: DirectoryOrCreate
+          {{- else }}
           emptyDir: {}
+          {{- end }}
         {{- with .Values.web.secretName }}
         - name: web
           secret:
