@@ -227,7 +227,7 @@
     )
 
 # Pages that wait for the line: the awaited rank's agent reads stacks, and has yet to speak. Where
-# none of its own ranks waits, that takes it two windows longer than the others.
+# none of its own ranks waits, that takes it longer than the others: by default a minute.
 - record: job:gpuwhy_wait:line_coming
   expr: |-
     group by (cluster, job_id) (

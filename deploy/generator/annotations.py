@@ -66,7 +66,10 @@ _WAIT = (
     number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
     when(
         "gpuwhy_rank_state{RANK,rank!=''} == 1 and on (instance) up{NODE}",
-        f" This rank is {label('state')}.",
+        ' This rank is {{ $state := . | first | label "state" }}'
+        '{{ if eq $state "spinning" }}waiting for the others'
+        '{{ else if eq $state "host_busy" }}busy on its CPU, disk or network'
+        "{{ else }}{{ $state }}{{ end }}.",
     ),
     when("gpuwhy_stall_fatal{JOB,job_id!=''} == 1", " Its log reports a fatal timeout."),
     when(
@@ -150,10 +153,18 @@ _FACTS: dict[str, tuple[str, ...]] = {
 }
 
 _NODE = "node {{ or $labels.node $labels.instance }}"
-_SIMULATED = when("gpuwhy_simulated{NODE} == 1", "[SIMULATED] ").replace("{{-", "{{", 1)
+_IS_SIMULATED = "last_over_time(gpuwhy_simulated{NODE}[6m]) == 1"  # also when a scrape has failed
+_SIMULATED = when(_IS_SIMULATED, "[SIMULATED] ").replace("{{-", "{{", 1)
 _IS_ELSEWHERE = "(eq $labels.cause " + " ".join(f'"{cause}"' for cause in ELSEWHERE) + ")"
 _GPU_WORD = '{{ or $labels.gpu "GPU" }}'
-_JOB_WORD = "{{ with $labels.job_id }} {{ . }}{{ end }}"
+# A wait's own GPU is that of the awaited rank, if any, and need not be the one to reset.
+_GPU_OF_LINK = (
+    "{{ with " + query("gpuwhy_finding_active{JOB_HERE,code='nvlink_down'}") + " }}"
+    '{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}'
+    "{{ else }}GPU{{ end }}"
+)
+# A job's user can choose its id, so it goes into a command only if a shell leaves it as it is.
+_JOB_WORD = '{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}'
 _ADVISED_WATTS = {
     "power_limit": "gpuwhy_gpu_power_default_limit_watts{GPU}",
     "hot_core": f"{COOLER_POWER_RATIO} * gpuwhy_gpu_power_limit_watts{{GPU}}",
@@ -214,7 +225,7 @@ def description(code: str, link: str) -> list[str]:
     )
     return [
         f"On {_NODE}.",
-        when("gpuwhy_simulated{NODE} == 1", " This node is simulated; nothing real is wrong."),
+        when(_IS_SIMULATED, " This node is simulated; nothing real is wrong."),
         when("gpuwhy_gpu_info{GPU}", model),
         "{{- if not $labels.gpu }}",
         gpus,
@@ -260,10 +271,11 @@ def _causes(code: str) -> list[str]:
     lines = list(_GUESS) if code == "job_slowdown" else []
     for name in _all_causes(code):
         cause = CAUSES[name]
+        gpu = _GPU_OF_LINK if code in WAITS and name == "link_down" else _GPU_WORD
         lines += [
             f'{{{{- {"else if" if lines else "if"} eq $labels.cause "{name}" }}}}',
             f"Likely cause: {cause.explanation}",
-            f"Next step: {filled_remedy(name, _GPU_WORD, _JOB_WORD, (), _watts(name))}",
+            f"Next step: {filled_remedy(name, gpu, _JOB_WORD, (), _watts(name))}",
         ]
     return [
         *lines,

@@ -23,6 +23,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
     finding = Finding(code, kind.severities[0], "", (), cause, "slurm-42.0", (Culprit(3, 11),))
     labels = {"code": code, "severity": finding.severity, "job_id": finding.job_id}
     labels |= {"gpu": "3", "rank": "11", "cause": cause}
+    link_down = {**labels, "code": "nvlink_down", "severity": "warning"}  # names the GPU to reset
     waits = " it probably waits for" if code in WAITS else ""
     link = "http://dgx-1:19473/#5f0c2a9e71"
     annotations = {
@@ -44,6 +45,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
             _series("finding_active", {**labels, **harmless}, "1 1 stale"),
             _series("finding_active", labels, "_ _ 1 1 stale"),
             _series("finding_id_info", {**labels, "id": "5f0c2a9e71"}, "_ _ 1 1 stale"),
+            *([_series("finding_active", link_down, "_ _ 1 1 stale")] if code in WAITS else []),
             _series("job_info", {"job_id": finding.job_id, "user": "ada"}, "1x4"),
             _series("job_owner_info", {"job_id": finding.job_id, **owner}, "1x4"),
         ],

@@ -67,8 +67,8 @@
     * on (cluster, job_id) group_left (code, severity, cause)
     topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
 
-# What an agent knows goes first. A guess waits two windows for that, keeps its labels, since new
-# ones would be a new notification, and is not made while a known cause wears off.
+# What an agent knows goes first. A guess waits for that, by default a minute. It keeps its labels,
+# since new ones would be a new notification, and is not made while a known cause wears off.
 - record: gpu:gpuwhy_slowdown:joined
   expr: |-
     (${STEADY}{code="job_slowdown"} unless instance:gpuwhy_slowdown:unexplained)

@@ -80,8 +80,8 @@ groups:
           * on (cluster, job_id) group_left (code, severity, cause)
           topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
 
-      # What an agent knows goes first. A guess waits two windows for that, keeps its labels, since new
-      # ones would be a new notification, and is not made while a known cause wears off.
+      # What an agent knows goes first. A guess waits for that, by default a minute. It keeps its labels,
+      # since new ones would be a new notification, and is not made while a known cause wears off.
       - record: gpu:gpuwhy_slowdown:joined
         expr: |-
           (instance:gpuwhy_finding_active:steady{code="job_slowdown"} unless instance:gpuwhy_slowdown:unexplained)
@@ -175,7 +175,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has died:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has died:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -185,7 +185,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -318,7 +318,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -328,7 +328,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'thermal_throttle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -378,7 +378,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The hardware is braking a GPU:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The hardware is braking a GPU:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -388,7 +388,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'power_brake'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -435,7 +435,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their clocks:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their clocks:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -445,7 +445,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'clocks_limited'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -500,7 +500,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is stuck on one line:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is stuck on one line:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -510,7 +510,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -574,7 +574,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job holds GPUs and does nothing:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job holds GPUs and does nothing:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -584,7 +584,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -592,10 +592,10 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "idle_holder" }}
             Likely cause: The job has finished, waits for something, or is in a long phase without the GPU.
-            Next step: Ask its user, or look with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`. Ending it frees the GPU.
+            Next step: Ask its user, or look with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`. Ending it frees the GPU.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -623,7 +623,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports a fault:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports a fault:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -633,7 +633,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -691,7 +691,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's loss is NaN or infinite:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's loss is NaN or infinite:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -701,7 +701,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'loss_diverged'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -740,7 +740,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank holds back its job:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank holds back its job:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -750,7 +750,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -815,7 +815,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job does not use NVLink:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job does not use NVLink:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -825,7 +825,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_unused'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -875,7 +875,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The host holds a job up:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The host holds a job up:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -885,7 +885,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'host_pressure'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -942,7 +942,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs mostly exchange data:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs mostly exchange data:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -952,7 +952,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'communication_bound'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1009,7 +1009,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs wait for input:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs wait for input:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1019,7 +1019,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'input_starved'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1030,7 +1030,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where the time goes.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1063,7 +1063,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} to {{ . | first | value | printf "%.2f" }} s a step{{ end }}:
             {{- if (eq $labels.cause "slower_elsewhere" "slower_steps") }}
             {{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}
@@ -1076,7 +1076,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1102,7 +1102,7 @@ groups:
             Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its node.
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
-            Next step: `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where a Python job's time goes.
+            Next step: `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where a Python job's time goes.
             {{- else if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
             Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
@@ -1159,7 +1159,7 @@ groups:
             Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
             {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where the time goes.
             {{- else if eq $labels.cause "pcie_link" }}
             Likely cause: The PCIe link trained below what the card and slot can do.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
@@ -1209,7 +1209,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}An NVLink is down:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}An NVLink is down:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1219,7 +1219,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1256,7 +1256,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}NVLink errors are rising:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}NVLink errors are rising:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1266,7 +1266,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1303,7 +1303,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVSwitch fabric is not ready:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVSwitch fabric is not ready:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1313,7 +1313,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'fabric_not_ready'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1350,7 +1350,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's PCIe link is degraded:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's PCIe link is degraded:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1360,7 +1360,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'pcie_degraded'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1403,7 +1403,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port is down or slow:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port is down or slow:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1413,7 +1413,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1453,7 +1453,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port's errors are rising:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port's errors are rising:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1463,7 +1463,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1503,7 +1503,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The IOMMU translates GPU peer-to-peer traffic:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The IOMMU translates GPU peer-to-peer traffic:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1513,7 +1513,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1547,7 +1547,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}ACS redirects GPU peer-to-peer traffic:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}ACS redirects GPU peer-to-peer traffic:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1557,7 +1557,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1591,7 +1591,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}GeForce cards claim peer-to-peer access:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GeForce cards claim peer-to-peer access:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1601,7 +1601,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1637,7 +1637,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver reported a GPU fault:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver reported a GPU fault:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1647,7 +1647,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'xid_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1707,7 +1707,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's memory is failing:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's memory is failing:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1717,7 +1717,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1761,7 +1761,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver asks for a GPU to be recovered:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver asks for a GPU to be recovered:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1771,7 +1771,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_needs_reset'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1822,7 +1822,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A dead job's rank still holds GPU memory:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A dead job's rank still holds GPU memory:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1832,7 +1832,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1866,7 +1866,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has vanished:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has vanished:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1876,7 +1876,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_lost'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1912,7 +1912,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU is missing from the driver:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU is missing from the driver:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1922,7 +1922,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -1956,7 +1956,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver does not answer:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver does not answer:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1966,7 +1966,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unresponsive'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -2000,7 +2000,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver is unavailable:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver is unavailable:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -2010,7 +2010,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}

@@ -232,7 +232,7 @@ groups:
           )
 
       # Pages that wait for the line: the awaited rank's agent reads stacks, and has yet to speak. Where
-      # none of its own ranks waits, that takes it two windows longer than the others.
+      # none of its own ranks waits, that takes it longer than the others: by default a minute.
       - record: job:gpuwhy_wait:line_coming
         expr: |-
           group by (cluster, job_id) (
@@ -355,7 +355,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
             {{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works
             {{- else }}A job's log says that ranks are waiting{{ end }}:
             {{- if or $labels.rank $labels.gpu }}
@@ -370,7 +370,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -379,20 +379,20 @@ groups:
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "count(rank:gpuwhy_waiting:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
-            {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
+            {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ $state := . | first | label "state" }}{{ if eq $state "spinning" }}waiting for the others{{ else if eq $state "host_busy" }}busy on its CPU, disk or network{{ else }}{{ $state }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- with printf "sum(gpuwhy_stall_warnings_total{instance=%q}) > 1" $labels.instance | query }} This node has logged {{ . | first | value | printf "%.0f" }} stall warnings since its agent started.{{ end }}
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
@@ -422,7 +422,7 @@ groups:
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
             {{- else if eq $labels.cause "link_down" }}
             Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
-            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "unknown_wait" }}
             Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
@@ -458,10 +458,10 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
             Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
-            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -492,7 +492,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end }}
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
             {{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works
             {{- else }}A job is hung in a collective{{ end }}:
             {{- if or $labels.rank $labels.gpu }}
@@ -507,7 +507,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_stall|collective_hang|straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
-            {{- with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
@@ -516,18 +516,18 @@ groups:
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "count(rank:gpuwhy_waiting:timestamp_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
-            {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ . | first | label "state" }}.{{ end }}
+            {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ $state := . | first | label "state" }}{{ if eq $state "spinning" }}waiting for the others{{ else if eq $state "host_busy" }}busy on its CPU, disk or network{{ else }}{{ $state }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
@@ -557,7 +557,7 @@ groups:
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
             {{- else if eq $labels.cause "link_down" }}
             Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
-            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "unknown_wait" }}
             Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
@@ -593,10 +593,10 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
-            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`), then restart or end the job.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
             Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
-            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ with $labels.job_id }} {{ . }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

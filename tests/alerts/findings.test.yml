@@ -112,6 +112,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_stall", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -138,6 +139,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: 1 1 stale}
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_hang", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:

@@ -2,13 +2,14 @@
 
 import re
 from pathlib import Path
+from urllib.parse import quote_plus
 
 import pytest
 import yaml
 
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
 from gpuwhy.deploy.generator.generate import FOLDER, generated
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
 from gpuwhy.model.settings import Settings
 from tests.rig.servers import run_tool
 
@@ -107,6 +108,37 @@ def test_the_shipped_timings_page_a_silent_hang_within_two_minutes():
 def test_no_command_in_an_alert_has_a_placeholder():
     for rule in ALERTS:
         # What a template falls back on, when the fact is unknown, is left out with it.
-        text = re.sub(r"\{\{ else \}\}WATTS|\{\{.*?\}\}", "", rule["annotations"]["description"])
+        text = re.sub(
+            r"\{\{ else \}\}(WATTS|GPU)|\{\{.*?\}\}", "", rule["annotations"]["description"]
+        )
         for command in text.split("`")[1::2]:
             assert not re.search(r" (PID|GPU|WATTS|JOB|FILE|PATH|DEVICE|ID)\b", command), command
+
+
+@pytest.mark.parametrize(("job_id", "word"), [("slurm-4.0", " slurm-4.0"), ("slurm-4 & x", "")])
+def test_a_job_s_id_neither_breaks_a_command_nor_a_link(tmp_path, job_id, word):
+    labels = {"instance": "a:1", "code": "job_idle", "severity": "warning", "job_id": job_id}
+    cause = FINDINGS["job_idle"].causes[0]
+    pairs = ",".join(f'{name}="{value}"' for name, value in {**labels, "cause": cause}.items())
+    link = f"http://a:1/#code=job_idle&job={quote_plus(job_id)}&at=60"
+    notes = {
+        "summary": f"{FINDINGS['job_idle'].title}: node a:1, job {job_id}",
+        "description": f"On node a:1.\nLikely cause: {CAUSES[cause].explanation}\n"
+        f"Next step: {filled_remedy(cause, '', word, (), '')}\n"
+        f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
+        "finding_url": link,
+        "runbook_url": "http://a:1/runbooks/job_idle",
+    }
+    assert f"`sudo gpuwhy stacks{word}`" in notes["description"]
+    labels |= {"cause": cause, "blame": CAUSES[cause].blame}
+    alerts = [{"exp_labels": labels, "exp_annotations": notes}]
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": f"gpuwhy_finding_active{{{pairs}}}", "values": "1 1"}],
+        "alert_rule_test": [
+            {"eval_time": "1m", "alertname": "GpuwhyJobIdle", "exp_alerts": alerts}
+        ],
+    }
+    file = tmp_path / "test.yml"
+    file.write_text(yaml.safe_dump({"rule_files": [str(RULE_FILES[1])], "tests": [test]}))
+    run_tool("promtool", "test", "rules", file)
