@@ -5,7 +5,9 @@ FROM ${BASE_IMAGE} AS build
 ARG PIP_INDEX_URL
 COPY . /source
 RUN python3 -m venv /opt/gpuwhy \
-    && /opt/gpuwhy/bin/pip install --no-cache-dir /source \
+    && /opt/gpuwhy/bin/pip install --no-cache-dir --only-binary :all: --require-hashes \
+        -r /source/requirements.lock \
+    && /opt/gpuwhy/bin/pip install --no-cache-dir --no-index --no-build-isolation /source \
     && /opt/gpuwhy/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE_IMAGE}

@@ -4,7 +4,7 @@ READY := .venv/.installed
 DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
-.PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel \
+.PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual
 
 run: $(READY)
@@ -50,6 +50,18 @@ wheel: $(READY)
 	rm -rf build dist/gpuwhy-*.whl
 	$(BIN)/pip wheel -q --no-deps --wheel-dir dist .
 
+# For the other processor: make deb ARCH=arm64, or amd64.
+ARCH =
+deb: $(READY)
+	@$(BIN)/python -m scripts.deb.build $(ARCH)
+
+lock: $(READY)
+	$(BIN)/pip install -q uv
+	$(BIN)/python -m scripts.lock
+
+test-tool-install: $(DEV_READY)
+	$(SLOW) tests/slow/test_tool_install.py
+
 test-browser: $(DEV_READY)
 	$(BIN)/pip install -q playwright
 	$(SLOW) tests/slow/test_browser.py
@@ -62,7 +74,10 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
-test-systemd test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
+test-systemd: $(DEV_READY)
+	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py
+
+test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
 
 test-helm: $(DEV_READY) tools

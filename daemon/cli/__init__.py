@@ -4,10 +4,12 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 from gpuwhy import __version__
+from gpuwhy.daemon.cli import sudo
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 from gpuwhy.text import printable
 
@@ -33,6 +35,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if os.geteuid() == 0 and os.stat(sys.prefix).st_uid != 0:
+        sys.dont_write_bytecode = True  # root's files would keep the owner from upgrading this copy
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -51,8 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
+        if words[0] == "doctor" and sys.stdout.isatty() and (advice := sudo.advice(words)):
+            print(printable(advice, 1000), file=sys.stderr)
     except UserError as error:
-        print(f"gpuwhy: {printable(str(error), 2000)}", file=sys.stderr)
+        advice = sudo.advice(words) if re.search("try sudo|takes root", str(error)) else ""
+        message = f"{error}; {advice}" if advice else str(error)
+        print(f"gpuwhy: {printable(message, 2000)}", file=sys.stderr)
         return COULD_NOT_RUN
     except KeyboardInterrupt:
         return 130

@@ -58,6 +58,6 @@ def wheelhouse(folder):
     run(sys.executable, "-m", "build", "--outdir", folder, REPOSITORY)
     version = (base_root() / "usr/bin/python3").readlink().name.removeprefix("python")
     options = ["--only-binary=:all:", "--python-version", version, "--dest", folder]
-    run(sys.executable, "-m", "pip", "download", *options, *folder.glob("*.whl"), "setuptools")
+    run(sys.executable, "-m", "pip", "download", *options, "-r", REPOSITORY / "requirements.lock")
     folder.chmod(0o755)
     return folder

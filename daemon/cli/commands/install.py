@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuwhy.daemon.cli.install import plan, program, scrape
+from gpuwhy.daemon.cli.install import package, plan, program, scrape
 from gpuwhy.daemon.cli.install.system import System
 from gpuwhy.daemon.cli.options import flag
 from gpuwhy.daemon.config import values
@@ -36,10 +36,13 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.root == "":  # an unset shell variable must not mean this machine
         raise UserError("--root: expected a folder")
     system = System(None if arguments.root is None else Path(arguments.root).resolve())
-    runs_this_copy = system.is_ours and not arguments.uninstall
+    package.check(system, arguments.uninstall)
+    checks = [system.check]
+    if system.is_ours and not arguments.uninstall and not package.is_installed(system):
+        checks.insert(0, program.check)  # first, as sudo would not cure it
     obstacles = []
     try:
-        for check in [system.check, program.check] if runs_this_copy else [system.check]:
+        for check in checks:
             try:
                 check()
             except UserError as error:

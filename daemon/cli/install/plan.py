@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuwhy.daemon.cli.install import files
+from gpuwhy.daemon.cli.install import files, package
 from gpuwhy.daemon.cli.install.system import UNIT, USER, System
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG, SERVICE_STATE_DIR
 from gpuwhy.daemon.cli.secret_urls import exposed_files
@@ -48,10 +48,15 @@ def install(system: System, program: Sequence[str], listen: Address) -> Iterator
     if not system.has_user():
         yield Step(f"add the system user {USER}", partial(system.add_user, SERVICE_STATE_DIR))
     replaced: dict[Path, bytes] = {}
-    for path, text, note in (
-        (system.path(SERVICE_CONFIG), files.config_text(listen), f"listen on {listen}"),
-        (system.path(_UNIT_FILE), files.unit_text(program), f"run {' '.join(program)}"),
-    ):
+    config, unit = system.path(SERVICE_CONFIG), system.path(_UNIT_FILE)
+    wanted = [(config, files.config_text(listen), f"listen on {listen}")]
+    if not package.is_installed(system):
+        wanted.append((unit, files.unit_text(program), f"run {' '.join(program)}"))
+    elif files.is_edited(unit):
+        yield Step(f"keep {unit}, which was edited, and hides the package's unit")
+    elif unit.exists():
+        yield Step(f"remove {unit}, which hides the package's unit", unit.unlink)
+    for path, text, note in wanted:
         if files.is_edited(path):
             yield Step(f"keep {path}, which was edited")
         elif path.exists() and path.read_bytes() == files.stamped(text):
@@ -60,7 +65,6 @@ def install(system: System, program: Sequence[str], listen: Address) -> Iterator
             if path.exists():
                 replaced[path] = path.read_bytes()
             yield Step(f"write {path}, to {note}", partial(files.write, path, files.stamped(text)))
-    config = system.path(SERVICE_CONFIG)
     if files.is_edited(config) and str(config) in exposed_files(config, load_config(config)):
         yield Step(f"hide {config}, which holds a URL, from others", partial(system.hide, config))
     yield Step(f"enable {UNIT}", partial(system.systemctl, "enable", UNIT))

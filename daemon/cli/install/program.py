@@ -1,11 +1,14 @@
 """This very program, and whether the service could safely execute it."""
 
+import json
 import os
+import shlex
 import stat
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
 
 import gpuwhy
@@ -17,10 +20,6 @@ _UNFIT = {
     **dict.fromkeys(("/home", "/var/home", "/root"), "a home folder"),
     **dict.fromkeys(("/tmp", "/var/tmp", "/run", "/dev/shm"), "a temporary folder"),
 }
-_REMEDY = (
-    "install a copy for the service, with the system's Python: "
-    "sudo /usr/bin/python3 -m venv /opt/gpuwhy && sudo /opt/gpuwhy/bin/pip install WHEEL"
-)
 
 
 def command() -> list[str]:
@@ -103,4 +102,22 @@ def _links(path: Path) -> Iterator[Path]:
 
 
 def _refusal(reason: str) -> UserError:
-    return UserError(f"the service could not run this copy of gpuwhy: {reason}; {_REMEDY}")
+    return UserError(
+        f"the service could not run this copy of gpuwhy: {reason}; install the package that "
+        "`make deb` builds, or a copy with the system's Python and its venv module: "
+        "sudo /usr/bin/python3 -m venv /opt/gpuwhy && "
+        f"sudo /opt/gpuwhy/bin/pip install {shlex.quote(_source())} && "
+        "sudo /opt/gpuwhy/bin/gpuwhy install"
+    )
+
+
+def _source() -> str:
+    """The wheel, folder or repository that this copy came from, as its installer noted it."""
+    copies = metadata.distributions(name="gpuwhy")
+    note = next(filter(None, (copy.read_text("direct_url.json") for copy in copies)), None)
+    if note is None:
+        return "WHEEL"
+    origin = json.loads(note)
+    if repository := origin.get("vcs_info"):
+        return f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+    return str(origin["url"])

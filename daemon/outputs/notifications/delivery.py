@@ -78,7 +78,7 @@ class Delivery:
             json.dump(order, given)
             given.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-m", _SENDER],
+                [sys.executable, "-Bm" if sys.dont_write_bytecode else "-m", _SENDER],
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
