@@ -64,7 +64,7 @@ test-tool-install: $(DEV_READY)
 
 test-browser: $(DEV_READY)
 	$(BIN)/pip install -q playwright
-	$(SLOW) tests/slow/test_browser.py
+	$(SLOW) tests/slow/browser
 
 test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py

@@ -11,10 +11,14 @@ from dataclasses import replace
 import bcrypt
 import trustme
 
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import find_story
+from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
+from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.outputs.web.routes import WebOutput
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
@@ -25,13 +29,42 @@ START = 1_800_000_000
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n"
 
 
-def played(story, seconds=180, step=5, edit=lambda snapshot: snapshot, **options):
-    """The state after `seconds` of a story whose trouble begins after a minute."""
+def playing(story, seconds=180, step=5, edit=lambda snapshot: snapshot, **options):
+    """Each state in `seconds` of a story whose trouble begins after a minute."""
     pipeline = Pipeline(Settings())
     times = range(START, START + seconds + 1, step)
     for snapshot in simulate(find_story(story), times, **{"lead": 60, **options}):
-        state = pipeline.step(edit(snapshot))
+        yield pipeline.step(edit(snapshot))
+
+
+def played(*arguments, **options):
+    """The last of them."""
+    *_, state = playing(*arguments, **options)
     return state
+
+
+def kept(folder, states):
+    """The states as a real node's, each given to the recorder and the store in `folder`."""
+    outputs, config = (RecorderOutput(), IncidentOutput()), Config(state_dir=folder)
+    for state in states:
+        real = replace(state, config=config, snapshot=replace(state.snapshot, simulated=False))
+        for output in outputs:
+            output.publish(real)
+        yield real
+
+
+def store_copies(folder, count, **changes):
+    """Older copies of the store's newest incident, an hour apart. Returns their ids."""
+    newest = queries.incidents(folder / store.FILE)[0]
+    copies = [
+        newest
+        | {key: newest[key] - n * 3600 for key in ("since", "raised", "last_seen", "until")}
+        | {"id": f"{n:010x}", "recording": None, **changes}
+        for n in range(1, count + 1)
+    ]
+    with store.opened(folder / store.FILE) as database:
+        store.save(database, copies, [])
+    return [copy["id"] for copy in copies]
 
 
 def with_dcgm(state):

@@ -41,7 +41,9 @@ def page(examination: Examination) -> str:
     untold = [check for check in checks if check["name"] not in told]
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
     fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
-    earlier = [f"{f['code']}: {f['summary']}" for f in report["recent_findings"]]
+    active = [(f["code"], f["job_id"]) for f in report["findings"]]
+    over = [f for f in report["recent_findings"] if (f["code"], f["job_id"]) not in active]
+    earlier = [f"{f['code']}: {f['summary']}" for f in over]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
     sections = [
         _title(examination),

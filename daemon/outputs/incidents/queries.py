@@ -5,7 +5,7 @@ import math
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,31 @@ _LOST_IN_PERIOD = (
 )
 
 
-def incidents(path: Path, since: float = 0, before: float = math.inf) -> list[Json]:
-    """Those that lasted past `since` and began before `before`, newest first."""
+def incidents(
+    path: Path,
+    since: float = 0,
+    before: float = math.inf,
+    columns: Mapping[str, str] | None = None,
+    last: int | None = None,
+) -> list[Json]:
+    """Those that lasted past `since`, began before `before` and have those values, newest first.
+
+    With `last`, those that are open, and then that many by their end.
+    """
     if not path.exists():
         return []
+    equal = "".join(f" AND {name} = :{name}" for name in columns or ())
+    order, most = "since DESC", str(MAX_ROWS)
+    if last is not None:
+        order = "open DESC, last_seen DESC"
+        most = f"{min(last, MAX_ROWS)} + (SELECT count(*) FROM incidents WHERE open = 1)"
     with store.opened(path) as database:
-        return _incidents(database, since, before)
+        rows = database.execute(
+            f"SELECT document FROM incidents WHERE last_seen >= :since AND since < :before{equal}"
+            f" ORDER BY {order} LIMIT {most}",
+            {"since": since, "before": before, **(columns or {})},
+        )
+        return [still_on_disk(one) for one in _documents(rows)]
 
 
 def node_report(path: Path, since: float) -> Json:
@@ -61,7 +80,7 @@ def node_report(path: Path, since: float) -> Json:
             "by_user": _summed(groups, {"user": 3}),
             "failing_gpus": _failing_gpus(database, since),
             "jobs": [with_verdict(job, _of_job(database, job)) for job in _documents(jobs)],
-            "incidents": _incidents(database, since, math.inf),
+            "incidents": _incidents(database, since),
         }
 
 
@@ -88,11 +107,10 @@ def job_report(path: Path, name: str, user: str = "") -> Json:
     }
 
 
-def _incidents(database: sqlite3.Connection, since: float, before: float) -> list[Json]:
+def _incidents(database: sqlite3.Connection, since: float) -> list[Json]:
     rows = database.execute(
-        "SELECT document FROM incidents WHERE last_seen >= ? AND since < ?"
-        " ORDER BY since DESC LIMIT ?",
-        (since, before, MAX_ROWS),
+        "SELECT document FROM incidents WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
+        (since, MAX_ROWS),
     )
     return [still_on_disk(one) for one in _documents(rows)]
 

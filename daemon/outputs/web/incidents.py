@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import sqlite3
 from collections.abc import Callable, Mapping
 
@@ -10,11 +11,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.incidents import queries, store
-from gpuwhy.daemon.outputs.incidents.incident import incident_json
+from gpuwhy.daemon.outputs.incidents.search import Search, find
 from gpuwhy.daemon.outputs.report import Json, hostname
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.recordings import recording_name
 
 Query = Mapping[str, str]
+STORE_ERRORS = (store.Unusable, sqlite3.Error, OSError)
 
 
 class StoreRoutes:
@@ -36,7 +39,7 @@ class StoreRoutes:
             try:
                 async with self._turn:
                     body = await asyncio.to_thread(encoded, request.query)
-            except (store.Unusable, sqlite3.Error, OSError) as error:
+            except STORE_ERRORS as error:
                 text = f"503 Service Unavailable: {store.FILE}: {error}\n"
                 return web.Response(status=503, text=text)
             except ValueError as error:
@@ -55,18 +58,27 @@ def _time(query: Query, name: str, default: float) -> float:
     raise ValueError(f"{name} must be a Unix time")
 
 
+def _number(query: Query, name: str) -> int | None:
+    if not (text := query.get(name)):
+        return None
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise ValueError(f"{name} must be a whole number")
+    return int(text)
+
+
 def _incidents(state: State, query: Query) -> Json:
-    since, before = _time(query, "since", 0), _time(query, "before", math.inf)
-    path = state.config.state_dir / store.FILE
-    stored = [] if state.snapshot.simulated else queries.incidents(path, since, before)
-    found = {incident["id"]: incident for incident in stored}
-    # The file is a little behind, or the disk is full. The demo has no file.
-    past = state.diagnosis.recent if state.snapshot.simulated else ()
-    for finding in (*state.diagnosis.findings, *past):
-        incident = incident_json(state, finding, found.get(finding.id))
-        if incident["last_seen"] >= since and incident["since"] < before:
-            found[finding.id] = incident
-    return {"incidents": sorted(found.values(), key=lambda incident: -incident["since"])}
+    search = Search(
+        since=_time(query, "since", 0),
+        before=_time(query, "before", math.inf),
+        id=query.get("id", ""),
+        code=query.get("code", ""),
+        job=query.get("job", ""),
+        gpu=_number(query, "gpu"),
+        at=_time(query, "at", 0) if query.get("at") else None,
+        last=_number(query, "last"),
+    )
+    found = find(state, search)
+    return {"incidents": [one | {"recording_name": recording_name(state, one)} for one in found]}
 
 
 def _report(state: State, query: Query) -> Json:

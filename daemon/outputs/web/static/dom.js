@@ -1,6 +1,7 @@
 // Building and updating the page. A string only ever becomes a text node, never markup.
 
 const SVG_TAGS = new Set(["svg", "path", "line", "rect"]);
+const READERS_OWN = new Set(["open", "data-result"]); // attributes that a click sets
 
 /** `h("p.muted", {title}, ...children)`. Attributes are optional; falsy children are left out. */
 export function h(selector, ...children) {
@@ -24,14 +25,14 @@ export function section(id, title, note, ...content) {
 /** Make `shown` like `wanted` in place, so that selection, focus, scroll and open rows stay. */
 export function update(shown, wanted) {
   if (shown.nodeType === Node.TEXT_NODE) {
-    if (shown.data !== wanted.data && !isSelected(shown)) shown.data = wanted.data;
+    if (shown.data !== wanted.data) rewrite(shown, wanted.data);
     return;
   }
   for (const { name } of [...shown.attributes]) {
-    if (name !== "open" && !wanted.hasAttribute(name)) shown.removeAttribute(name);
+    if (!READERS_OWN.has(name) && !wanted.hasAttribute(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
-    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+    if (!READERS_OWN.has(name) && shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
   const old = byIdentity(shown);
   const fresh = byIdentity(wanted);
@@ -56,7 +57,13 @@ function byIdentity(parent) {
   return children;
 }
 
-function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
+/** Changes only the words that differ. Selected text so stays selected, and is never old. */
+function rewrite(node, text) {
+  const old = node.data;
+  const most = Math.min(old.length, text.length);
+  let [head, tail] = [0, 0];
+  while (head < most && old[head] === text[head]) head++;
+  while (head + tail < most && old.at(-1 - tail) === text.at(-1 - tail)) tail++;
+  node.insertData(head, text.slice(head, text.length - tail));
+  node.deleteData(text.length - tail, old.length - head - tail);
 }

@@ -1,127 +1,131 @@
 // What is wrong now, and what was.
 
+import { account, lengthOf } from "./account.js";
+import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
-import { clock, count, duration, named } from "./format.js";
+import { clock, count, duration, minute } from "./format.js";
 import { blindSpots } from "./host.js";
-import { locationLine, stacksPart } from "./stacks.js";
 
-export function findingsSection(status) {
-  const cards = status.findings.map((finding) => card(finding, status));
-  const calm = status.findings.every((finding) => finding.severity === "info");
-  const attributes = { id: "findings", "data-key": "findings", "aria-label": "Findings" };
-  return h("section", attributes, lostLink(status), calm && verdict(status), cards);
+/** Two spells of one trouble. Telling the first as over, beside the second, would mislead. */
+const isSame = (a, b) => a.code === b.code && a.job_id === b.job_id && (a.job_id || String(a.gpus) === String(b.gpus));
+
+export function findingsSection(view) {
+  const { status, incidents } = view;
+  const linkedId = incidents.link?.id;
+  const past = incidents.past(status);
+  const linked = past.find(({ id }) => id === linkedId);
+  // Only the store knows when the trouble began, which is before it became a finding.
+  const active = status.findings.map((one) => {
+    const { since = one.since, recording_name } = incidents.known.get(one.id) ?? {};
+    return { ...one, since, recording_name };
+  });
+  const notes = active.filter(({ id, severity }) => severity === "info" && id !== linkedId);
+  const earlier = (one) => past.filter((old) => active.find((other) => isSame(other, old)) === one);
+  const calm = active.every(({ severity }) => severity === "info");
+  return h(
+    "section",
+    { id: "findings", "data-key": "findings", "aria-label": "Findings" },
+    linkNotice(view),
+    linked && card(linked, [], view),
+    calm && verdict(view, past[0]),
+    active.filter((one) => !notes.includes(one)).map((one) => card(one, earlier(one), view)),
+    notes.length > 0 && h("div.panel.rows", { "data-key": "notes" }, notes.map((one) => row(one, view, earlier(one)))),
+  );
 }
 
-export function recentSection(status) {
-  const recent = status.recent_findings;
-  if (!recent.length) return null;
-  const rows = recent.map((finding) => row(finding, status));
-  const older = rows.splice(3);
-  const more = h("summary.muted", count(older.length, "earlier finding"));
-  const folded = older.length > 0 && h("details.rows", more, older);
-  return section("recent", "Recently cleared", "", h("div.panel.rows", rows, folded));
+export function pastSection(view) {
+  const { status, incidents, stale } = view;
+  const past = incidents.past(status).filter((old) => !status.findings.some((one) => isSame(one, old)));
+  const problem = incidents.problem && !stale && `Past incidents can't be read. The agent ${incidents.problem}.`;
+  if (!past.length && !problem && !incidents.more) return null;
+  const more = incidents.more && h("button.more", { type: "button", id: "more" }, "Show earlier incidents");
+  const rows = [problem && h("p.empty", problem), past.map((one) => row(one, view)), more];
+  return section("past", "Past incidents", "", h("div.panel.rows", rows));
 }
 
 /** With nothing found, say how much was looked at: unknown is not healthy. */
-function verdict(status) {
+function verdict({ status, stale }, last) {
   const read = status.gpus.filter((gpu) => gpu.reading).length;
   const running = status.jobs.filter((job) => job.running).length;
   const unseen = blindSpots(status).length;
   const whole = read > 0 && read === status.gpus.length && status.collectors.every((c) => c.up);
-  const fine = whole && !status.warming_up;
-  const judged = whole ? "Nothing needs attention" : "No findings, but the agent can't see everything";
-  const title = status.warming_up ? "The agent has just started, and has not had time to judge" : judged;
   const { state, problem } = status.driver;
+  const [, title] =
+    [
+      [stale, `Not known now. There were no findings at ${clock(status.time)}`],
+      [state === "unavailable", "The GPUs can't be read"],
+      [status.warming_up, "The agent has just started, and has not had time to judge"],
+      [!whole, "No findings, but the agent can't see everything"],
+    ].find(([applies]) => applies) ?? [];
   const detail =
     state === "ok"
-      ? `Watching ${count(read, "GPU")} and ${count(running, "job")}. `
+      ? `${stale ? "It was watching" : "Watching"} ${count(read, "GPU")} and ${count(running, "job")}. `
       : `The driver is ${state}${problem && `: ${problem}`}. `;
-  const link = unseen > 0 && h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`);
   return h(
-    `div.panel.verdict.${fine ? "fine" : "unknown"}`,
-    h("span.mark", fine ? "✓" : "?"),
-    h("div", h("h3", title), h("p.muted", detail, link)),
-  );
-}
-
-const keyOf = (finding) => ({
-  "data-key": `${finding.code} ${finding.job_id} ${finding.since}`,
-  "data-id": finding.id,
-  ...(location.hash === `#${finding.id}` && { "aria-current": "true" }),
-});
-
-/** Opens the finding that the address names, as a message's link does. False if it is not there. */
-export function revealLinked() {
-  const linked = document.querySelector("[data-id][aria-current]");
-  for (let part = linked; part; part = part.parentElement) if (part.tagName === "DETAILS") part.open = true;
-  linked?.scrollIntoView({ block: "start" });
-  return Boolean(linked);
-}
-
-/** A link can outlive the page's memory of its finding. */
-function lostLink(status) {
-  const id = location.hash.match(/^#([0-9a-f]{10})$/)?.[1];
-  if (!id || [...status.findings, ...status.recent_findings].some((finding) => finding.id === id)) return null;
-  return h("p.banner.muted", { id: "lost-link" }, `Finding ${id} is not active. `, h("code", "gpuwhy report"), " lists past ones.");
-}
-
-function card(finding, status) {
-  const lasting = `since ${clock(finding.since)} (${duration(status.time - finding.since)})`;
-  return h(
-    `article.panel.finding.${finding.severity}`,
-    keyOf(finding),
-    h("header", h("span.chip", finding.severity), finding.muted_until && h("span.chip", "muted"), h("h3", prose(finding.summary))),
-    account(finding, status, lasting),
-  );
-}
-
-function row(finding, status) {
-  const ago = `${duration(status.time - finding.until)} ago`;
-  return h(
-    `details.${finding.severity}`,
-    keyOf(finding),
+    `div.panel.verdict.${title ? "unknown" : "fine"}`,
+    { "data-key": "verdict" },
+    h("span.mark", title ? "?" : "✓"),
     h(
-      "summary",
-      h("span.chip", finding.severity),
-      h("span.what", prose(finding.summary)),
-      h("span.when.muted.small", `lasted ${duration(finding.until - finding.since)}, ${ago}`),
+      "div",
+      h("h3", title ?? "Nothing needs attention"),
+      h(
+        "p.muted",
+        detail,
+        unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
+        last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
+      ),
     ),
-    account(finding, status, `${clock(finding.since)} to ${clock(finding.until)}`),
   );
 }
 
-function account(finding, status, when) {
-  const job = status.jobs.find(({ job_id }) => job_id === finding.job_id);
-  const facts = [
-    finding.code,
-    finding.blame !== "unknown" && h("b", `blame: ${finding.blame}`),
-    finding.job_id && `job ${finding.job_id}`,
-    job?.user && `user ${job.user}`,
-    named("rank", finding.ranks),
-    named("GPU", finding.gpus),
-    when,
-    !finding.until && finding.muted_until && `muted for another ${duration(finding.muted_until - status.time)}`,
-  ];
+/** A link can outlive its finding's place in the store. */
+function linkNotice({ status, incidents: { link, known, problem } }) {
+  if (!link || known.has(link.id) || status.findings.some(({ id }) => id === link.id)) return null;
+  const { code, job, gpu, at } = link.query;
+  const about = [`${code} finding`, job && `of job ${job}`, gpu && `on GPU ${gpu}`, Number(at) > 0 && `around ${minute(at)}`];
+  const name = link.id ? `finding ${link.id}` : about.filter(Boolean).join(" ");
+  const notice = (id, ...content) => h("div.panel.notice", { id, "data-key": "link", role: "status" }, content);
+  if (!link.missing) return notice("pending-link", problem ? `The ${name} can't be looked up: the agent ${problem}.` : `Looking for the ${name}…`);
+  const why = "It has expired from the history, or the link is mistyped or for another node. To list what is kept: ";
+  return notice("lost-link", h("h3", `${status.hostname} has no ${name}`), h("p.muted", why, command("sudo gpuwhy report")));
+}
+
+function card(finding, earlier, view) {
+  const linked = finding.id === view.incidents.link?.id;
+  const again = finding.until && view.status.findings.find((one) => isSame(one, finding));
+  const chips = [finding.until ? "ended" : finding.severity, !finding.until && finding.muted_until && "muted"];
   return h(
-    "div.account",
-    h(
-      "p.facts",
-      facts.filter(Boolean).map((fact) => h("span", fact)),
-      h("a", { href: `runbooks/${encodeURIComponent(finding.code)}` }, "Runbook →"),
-    ),
-    locationLine(finding),
-    h(
-      "div.reasoning",
-      h("div", h("h4", "Evidence"), h("ul", finding.evidence.map((line) => h("li", prose(line))))),
-      h("div", h("h4", "Likely cause"), h("p", prose(finding.cause))),
-      h("div", h("h4", "What to do"), h("p", prose(finding.remedy))),
-    ),
-    stacksPart(finding, job),
+    `article.panel.finding.${finding.until ? "unknown" : finding.severity}`,
+    { "data-key": finding.id, "data-id": finding.id, ...(linked && { "aria-current": "true" }) },
+    finding.until &&
+      h(
+        "p.ended",
+        { "data-key": "ended" },
+        `This ended ${duration(view.status.time - finding.until)} ago, and is told as it was then. `,
+        again && h("a", { href: `#${again.id}` }, "It is happening again."),
+        h("a.close", { href: "#" }, "Close"),
+      ),
+    h("header", chips.map((chip) => chip && h("span.chip", chip)), h("h3", prose(finding.summary, true))),
+    account(finding, view),
+    spells(earlier, view),
   );
 }
 
-/** Commands and functions are written between backticks. Their box stands in for brackets. */
-function prose(text) {
-  const parts = text.replace(/\((`[^`]+`)\)/g, "$1").split(/`([^`]+)`/);
-  return parts.map((part, index) => (index % 2 ? h("code", part) : part));
+function spells(earlier, view) {
+  if (!earlier.length) return null;
+  const open = earlier.some(({ id }) => view.incidents.opened.has(id)) ? { open: "" } : {};
+  const summary = h("summary.muted", "It has happened before");
+  return h("details.rows.spells", open, summary, earlier.map((old) => row(old, view)));
+}
+
+function row(finding, view, earlier = []) {
+  const { id, severity, since, until } = finding;
+  const when = until ? [minute(since), lengthOf(finding)].filter(Boolean).join(", for ") : `since ${minute(since)}`;
+  return h(
+    `details.incident.${severity}`,
+    { "data-key": id, "data-id": id, ...(view.incidents.opened.has(id) && { open: "" }) },
+    h("summary", h("span.chip", severity), h("span.what", prose(finding.summary, true)), h("span.when.muted.small", when)),
+    account(finding, view),
+    spells(earlier, view),
+  );
 }

@@ -3,9 +3,14 @@
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const gib = (bytes) => (bytes / 2 ** 30).toFixed(bytes < 10 * 2 ** 30 ? 1 : 0);
 
-export function duration(seconds) {
-  if (seconds < 120) return `${Math.max(Math.round(seconds), 0)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+/** `65 s`, `12 min`, `3 h 5 min`, `4 days`. With `exact`, minutes have their seconds. */
+export function duration(seconds, exact = false) {
+  const whole = Math.max(Math.round(seconds), 0);
+  const pair = (amount, size, large, small) => `${Math.floor(amount / size)} ${large}${amount % size ? ` ${amount % size} ${small}` : ""}`;
+  if (whole < 120) return `${whole} s`;
+  if (whole < 3570) return exact ? pair(whole, 60, "min", "s") : `${Math.round(whole / 60)} min`;
+  if (whole < 48 * 3600) return pair(Math.round(whole / 60), 60, "h", "min");
+  return pair(Math.round(whole / 3600), 24, "days", "h");
 }
 
 export function stepTime(seconds) {
@@ -14,11 +19,19 @@ export function stepTime(seconds) {
 }
 
 /** In the reader's time zone, with the date unless it is today. */
-export function clock(unixTime) {
+export function clock(unixTime, timeStyle = "medium") {
   const date = new Date(unixTime * 1000);
-  const time = date.toLocaleTimeString([], { hourCycle: "h23" });
+  const time = date.toLocaleTimeString([], { hourCycle: "h23", timeStyle });
   if (date.toDateString() === new Date().toDateString()) return time;
   return `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${time}`;
+}
+
+export const minute = (unixTime) => clock(unixTime, "short");
+
+/** On a time axis that is `span` seconds long. */
+export function tick(unixTime, span) {
+  if (span > 12 * 3600) return minute(unixTime);
+  return new Date(unixTime * 1000).toLocaleTimeString([], { hourCycle: "h23", timeStyle: span < 300 ? "medium" : "short" });
 }
 
 /** Two rates in the larger one's unit: `["1.2", "0.9", "GB/s"]`. */

@@ -2,7 +2,7 @@
 
 import { Timeline } from "./charts.js";
 import { h, section } from "./dom.js";
-import { duration, gib, named, ratePair } from "./format.js";
+import { clock, duration, gib, named, ratePair } from "./format.js";
 
 const QUIET_LINK = 1e9; // bytes a second: the least full scale, so that a trickle looks like one
 
@@ -30,11 +30,12 @@ const COLUMNS = [
   traffic("PCIe", "pcie"),
 ];
 
-export function gpusSection(status, history, pointer) {
+export function gpusSection({ status, history, cursor, stale }) {
   if (!status.gpus.length) {
     return section("gpus", "GPUs", "", h("p.panel.empty", "No GPU can be read."));
   }
-  const timeline = new Timeline(history.seconds_ago, pointer);
+  const timeline = new Timeline(history.time, history.seconds_ago, stale);
+  const group = cursor.attach("gpus", timeline, "GPU charts");
   const pastOf = (gpu, name) => history.gpus[gpu.uuid]?.[name] ?? [];
   const tops = COLUMNS.map(({ series, limit, least }) => {
     const peak = (gpu) => Math.max(limit?.(gpu) ?? 0, ...series.flatMap((s) => pastOf(gpu, s)));
@@ -47,7 +48,8 @@ export function gpusSection(status, history, pointer) {
     );
     const [text, chart] = column.cell({ gpu, values, past, timeline, top: tops[index] });
     const known = values.some((value) => value !== null);
-    const absent = h("p.muted", gpu.reading ? "not reported" : "no reading");
+    const read = timeline.pointed === null ? gpu.reading : past.flat().every((value) => value === null);
+    const absent = h("p.muted", read ? "not reported" : "no reading");
     const recorded = past.flat().some((value) => value !== null);
     return h(`div.cell.${column.series[0]}`, h("h4", column.title), known ? text : absent, recorded && chart);
   };
@@ -56,19 +58,19 @@ export function gpusSection(status, history, pointer) {
     return h(
       findings.length ? `div.gpu.flagged.${findings[0].severity}` : "div.gpu",
       { "data-key": gpu.uuid },
-      identity(gpu, findings, status),
+      identity(gpu, findings, status, timeline),
       COLUMNS.map((column, index) => cell(gpu, column, index)),
+      h("div.axes", COLUMNS.map(() => timeline.axis())),
     );
   });
-  const note =
-    timeline.pointed === null
-      ? `Now, and the last ${duration(timeline.span)}. A dashed line is the card's limit.`
-      : `As it was ${duration(history.seconds_ago[timeline.pointed])} ago.`;
-  const heads = h("div.gpu-heads", h("span"), COLUMNS.map(({ title }) => h("span", title)));
-  return section("gpus", "GPUs", note, h("div.panel.rows", heads, rows));
+  const latest = stale ? `At ${clock(status.time)}, and the ${duration(timeline.span)} before` : `Now, and the last ${duration(timeline.span)}`;
+  const heads = h("div.gpu-heads", h("span"), COLUMNS.map(({ title }) => h("div", title, timeline.axis())));
+  const panel = h(`div.panel.rows.${timeline.pointed === null ? "" : "past"}`, group, heads, rows);
+  const note = timeline.pointed === null ? latest : `As they were at ${clock(timeline.pointedTime)}`;
+  return section("gpus", "GPUs", `${note}. A dashed line is the card's limit.`, panel);
 }
 
-function identity(gpu, findings, status) {
+function identity(gpu, findings, status, timeline) {
   const workers = status.jobs
     .flatMap((job) => (job.running ? job.ranks : []))
     .filter((worker) => worker.gpus.includes(gpu.index));
@@ -83,8 +85,8 @@ function identity(gpu, findings, status) {
     h("h3", `GPU ${gpu.index}`),
     h("span.muted", labels.filter(Boolean).join(", ")),
     mixed && h("p.muted", gpu.model),
-    used !== null && total && h("p.muted", `${gib(used)} of ${gib(total)} GiB in use`),
-    findings.slice(0, 2).map((f) => h(`a.${f.severity}`, { href: "#findings" }, f.code)),
+    timeline.pastLabel() || (used !== null && total && h("p.muted", `${gib(used)} of ${gib(total)} GiB in use`)),
+    findings.slice(0, 2).map((f) => h(`a.${f.severity}`, { href: `#${f.id}` }, f.code)),
   );
 }
 
@@ -92,7 +94,7 @@ function level(title, name, size, unit, limit, least = 1) {
   const cell = ({ gpu, values: [value], past, timeline, top }) => {
     const rest = limit(gpu) ? ` / ${Math.round(limit(gpu) / size)} ${unit}` : ` ${unit}`;
     const text = h("p", String(Math.round(value / size)), h("span.muted", rest));
-    return [text, timeline.lines(past, top, limit(gpu))];
+    return [text, timeline.lines(past, { top, limit: limit(gpu) })];
   };
   return { title, series: [name], limit, least, cell };
 }
@@ -102,7 +104,7 @@ function traffic(title, link) {
     const [received, sent, unit] = ratePair(...values);
     const arrows = [h("span.key", { title: "received" }, "↓"), h("span.key.second", { title: "sent" }, " ↑")];
     const text = h("p", arrows[0], received, arrows[1], sent, h("span.muted", ` ${unit}`));
-    return [text, timeline.lines(past, top)];
+    return [text, timeline.lines(past, { top })];
   };
   const series = [`${link}_receive_rate`, `${link}_transmit_rate`];
   return { title, series, limit: () => null, least: QUIET_LINK, cell };

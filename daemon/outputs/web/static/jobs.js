@@ -1,35 +1,37 @@
 // Jobs, and what each of their ranks on this node is doing.
 
 import { h, section } from "./dom.js";
-import { count, duration, named, stepTime } from "./format.js";
+import { count, named } from "./format.js";
+import { progressOf } from "./progress.js";
 
 const STATES = {
-  computing: "works on its GPU",
-  spinning: "looks busy, but waits for other ranks",
-  host_busy: "works on the CPU or disk",
-  idle: "does nothing",
+  computing: ["computing", "works on its GPU"],
+  spinning: ["waiting", "its GPU looks busy, but it waits for other ranks"],
+  host_busy: ["CPU or disk", "works, but not on its GPU"],
+  idle: ["idle", "does nothing"],
 };
 
 const blames = (finding) => finding.severity !== "info" && finding.ranks.length > 0;
-const spoken = (state) => state.replace("_", " ");
 
-export function jobsSection(status) {
+export function jobsSection(view) {
+  const { status } = view;
   if (!status.jobs.length) {
     const seen = status.gpus.some((gpu) => gpu.reading) && status.collectors.every((c) => c.up);
-    const text = seen ? "No job is using the GPUs." : "No job is in view.";
+    const text = seen ? "No job is using the GPUs." : "Jobs can't be listed until the GPUs and their processes can be read.";
     return section("jobs", "Jobs", "", h("p.panel.empty", text));
   }
-  const legend = Object.entries(STATES).map(([state, meaning]) =>
-    h(`span.${state}`, h("b", spoken(state)), ` ${meaning}`),
-  );
+  const states = new Set(status.jobs.flatMap((job) => (job.running ? job.ranks.map((rank) => rank.state) : [])));
+  const legend = Object.entries(STATES)
+    .filter(([state]) => states.has(state))
+    .map(([state, [name, meaning]]) => h(`span.${state}`, h("b", name), `: ${meaning}`));
   if (status.findings.some(blames)) legend.push(h("span", "An outlined rank is named by a finding."));
   const jobs = [...status.jobs].sort((a, b) => b.running - a.running);
-  const rows = jobs.map((job) => jobRow(job, status.findings));
+  const rows = jobs.map((job) => jobRow(job, view));
   return section("jobs", "Jobs", "", h("div.panel.rows", rows), h("p.legend", legend));
 }
 
-function jobRow(job, findings) {
-  const blamed = findings
+function jobRow(job, view) {
+  const blamed = view.status.findings
     .filter((finding) => finding.job_id === job.job_id && blames(finding))
     .flatMap((finding) => finding.ranks);
   const here = job.ranks.length;
@@ -42,28 +44,25 @@ function jobRow(job, findings) {
   const [log, ...others] = job.log_files;
   const more = others.length ? ` and ${others.length} more` : "";
   const ranks = [...job.ranks].sort((a, b) => a.rank - b.rank);
+  const progress = progressOf(job, view);
+  const spans = (texts) => texts.filter(Boolean).map((text) => h("span", text));
+  const unread = "Its output can't be read, so its steps and loss are not known.";
   return h(
     "div.job",
     { "data-key": job.job_id },
     h(
       "div",
       h("h3", h("bdi", job.name || job.job_id), " ", !job.running && h("span.chip.unknown", "ended")),
-      h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
-      job.progress && h("p.facts.progress", progressFacts(job).map((fact) => h("span", fact))),
-      job.running && h("p.muted.small", log ? `Log: ${log}${more}` : "Its log is not in view."),
+      progress.facts && h("p.facts.progress", spans(progress.facts)),
+      h("p.facts", spans(facts)),
+      job.running && h("p.muted.small", log ? `Log: ${log}${more}` : unread),
     ),
-    h("ul.ranks", ranks.map((rank) => tile(rank, job.running, blamed.includes(rank.rank)))),
+    h(
+      "div",
+      progress.charts,
+      h("ul.ranks", ranks.map((rank) => tile(rank, job.running, blamed.includes(rank.rank)))),
+    ),
   );
-}
-
-function progressFacts({ progress, running }) {
-  const { step, total, step_seconds, loss, diverged, seconds_left } = progress;
-  return [
-    step !== null && `step ${step}${total ? ` of ${total}` : ""}`,
-    step_seconds && `${stepTime(step_seconds)} a step`,
-    diverged ? "loss NaN" : loss !== null && `loss ${Number(loss.toPrecision(4))}`,
-    running && seconds_left && `${duration(seconds_left)} left`,
-  ].filter(Boolean);
 }
 
 function tile(worker, running, blamed) {
@@ -71,7 +70,7 @@ function tile(worker, running, blamed) {
   return h(
     `li.rank.${state ?? "unknown"}.${blamed ? "blamed" : ""}`,
     h("b", worker.rank === null ? "Process" : `Rank ${worker.rank}`),
-    h("p.toned", running ? spoken(state ?? "unknown") : "ended"),
+    h("p.toned", running ? (STATES[state]?.[0] ?? "not known") : "ended"),
     h("p.muted", named("GPU", worker.gpus)),
     h("p.muted", `PID ${worker.pid}`),
   );

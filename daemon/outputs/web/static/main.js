@@ -1,65 +1,43 @@
 // Asks the agent for its state every few seconds, and draws it.
 
+import { download } from "./api.js";
+import { Cursor } from "./cursor.js";
 import { h, update } from "./dom.js";
-import { findingsSection, recentSection, revealLinked } from "./findings.js";
-import { clock, count, duration } from "./format.js";
+import { findingsSection, pastSection } from "./findings.js";
+import { clock, count, duration, minute } from "./format.js";
 import { gpusSection } from "./gpus.js";
 import { checksSection, uncheckedSection } from "./host.js";
+import { Incidents } from "./incidents.js";
 import { jobsSection } from "./jobs.js";
+import { Live } from "./live.js";
 import { migSection } from "./mig.js";
 import { portsSection } from "./network.js";
 import { topologySection } from "./topology.js";
 
 const REFRESH_MS = 2000;
 const HIDDEN_REFRESH_MS = 30000; // only to keep the tab's title true
-const TIMEOUT_MS = 5000;
-const STALE_SECONDS = 5; // beyond two of the agent's intervals
+const NOTICE_MS = 8000;
 
-let status = null;
-let history = { seconds_ago: [], gpus: {} };
-let failure = ""; // why the last request failed
-let advancedAt = 0; // by this browser's steady clock, since the two wall clocks may differ
-let stalled = false; // it answers, but with the same poll for too long
-let pointer = null;
+const live = new Live();
+const incidents = new Incidents();
+const cursor = new Cursor(draw);
+let notice = { text: "", until: 0 }; // what came of the reader's last click
 let revealed = false; // once, so that the page does not scroll back at each refresh
 let wake = () => {};
 
-async function get(path) {
-  // Not relative to the page's own URL: fetch refuses one that holds a password.
-  const url = new URL(path, location.origin + location.pathname);
-  const reply = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => null);
-  if (!reply?.ok) throw new Error(reply ? `answers with status ${reply.status}` : "does not answer");
-  return reply.json().catch(() => Promise.reject(new Error("does not answer")));
-}
-
-const stillSeconds = () => (performance.now() - advancedAt) / 1000;
-
-async function refresh() {
-  try {
-    const fresh = await get("api/v1/status");
-    if (fresh.time !== status?.time) advancedAt = performance.now();
-    status = fresh;
-    stalled = stillSeconds() > 2 * status.interval_seconds + STALE_SECONDS;
-    if (!document.hidden) history = await get("api/v1/history");
-    failure = "";
-  } catch (error) {
-    failure = error.message;
-  }
-}
-
-function banners(stale) {
-  const age = status && ` This is the node as it was at ${clock(status.time)}, at least ${duration(stillSeconds())} ago.`;
-  const why = ` The agent ${failure || "has stopped polling"}.`;
+function banners({ status, stale }, trouble = live.trouble) {
+  const why = trouble ? ` The agent ${trouble}.` : " Waiting for the agent's answer.";
+  const age = status && ` This is the node as it was at ${clock(status.time)}, ${duration(live.age)} ago.`;
   return h(
     "div.banners",
     { "data-key": "banners" },
     status?.simulated &&
       h("p.banner.simulated", { id: "simulated" }, h("b", "Simulated node."), " No reading here is real."),
-    stale && h("p.banner.critical", { id: "stale" }, h("b", { role: "alert" }, "Stale data."), why, age),
+    stale && h(`p.banner.${trouble ? "critical" : "unknown"}`, { id: "stale" }, h("b", { role: "alert" }, "Not live."), why, age),
   );
 }
 
-function header(stale) {
+function header({ status, stale }) {
   const models = status.gpus.map((gpu) => gpu.model);
   const { version, cuda_version } = status.driver;
   const hardware = [
@@ -79,70 +57,121 @@ function header(stale) {
   );
 }
 
-function content(stale) {
+function content(view) {
+  const { status } = view;
   return h(
-    stale ? "main.stale" : "main",
-    findingsSection(status),
-    recentSection(status),
-    gpusSection(status, history, pointer),
+    view.stale ? "main.stale" : "main",
+    findingsSection(view),
+    jobsSection(view),
+    gpusSection(view),
     migSection(status),
-    jobsSection(status),
     portsSection(status),
+    pastSection(view),
     h("div.columns", h("div", topologySection(status), uncheckedSection(status)), checksSection(status)),
   );
 }
 
-function footer() {
+function footer({ status }) {
   return h(
     "footer",
     h("span", `gpuwhy ${status.version}`),
     h("a", { href: "metrics" }, "Metrics"),
     h("a", { href: "api/v1/status" }, "This page as JSON"),
     h("a", { href: "runbooks/" }, "Runbooks"),
-    h("a", { href: "api/v1/recording" }, "Save the last minutes for gpuwhy replay"),
+    h("a", { href: "api/v1/recording", download: "" }, "Save the last minutes for gpuwhy replay"),
   );
 }
 
-function title(stale) {
+/** They float, so that they are in sight wherever the reader is, and move nothing. */
+function toasts() {
+  const back = h("button", { type: "button", id: "to-now" }, "Back to now");
+  return h(
+    "div.toasts",
+    { "data-key": "toasts", role: "status" },
+    Date.now() < notice.until && h("p.toast", { id: "notice", "data-key": "notice" }, notice.text),
+    cursor.time !== null && h("p.toast.past", { id: "past-reading" }, `Past reading, from ${clock(cursor.time)}`, back),
+  );
+}
+
+/** A browser may freeze a hidden tab, so its title says how old it is. */
+function title({ status }) {
   const serious = status.findings.filter((finding) => finding.severity !== "info").length;
-  const state = stale ? "Stale" : serious && count(serious, "finding");
-  return [state, status.hostname, "gpuwhy"].filter(Boolean).join(" · ");
+  const stale = document.hidden ? live.trouble : live.stale;
+  const state = stale ? "Not live" : serious && count(serious, "finding");
+  return [state, status.hostname, document.hidden && `at ${minute(status.time)}`, "gpuwhy"].filter(Boolean).join(" · ");
 }
 
 function draw() {
-  const stale = Boolean(failure) || stalled;
-  const parts = status ? [header(stale), banners(stale), content(stale), footer()] : banners(stale);
-  update(document.getElementById("page"), h("div", { id: "page" }, parts));
-  if (status) document.title = title(stale);
-  revealed ||= revealLinked();
-}
-
-function point(event) {
-  const box = event.target.closest?.(".chart")?.getBoundingClientRect();
-  const at = box && event.type === "pointermove" ? (event.clientX - box.left) / box.width : null;
-  if (at === pointer) return;
-  pointer = at;
-  update(document.getElementById("gpus"), gpusSection(status, history, pointer));
-}
-
-document.addEventListener("pointermove", point);
-document.documentElement.addEventListener("pointerleave", point);
-window.addEventListener("hashchange", () => {
-  revealed = false;
-  draw();
-});
-document.addEventListener("visibilitychange", () => wake());
-
-for (;;) {
-  await refresh();
+  const view = { status: live.status, history: live.history, stale: live.stale, incidents, cursor };
+  const show = (...parts) => update(document.getElementById("page"), h("div", { id: "page" }, parts));
+  cursor.detach();
   try {
-    draw();
+    if (!view.status) return show(banners(view));
+    show(header(view), banners(view), content(view), footer(view), toasts());
+    document.title = title(view);
   } catch (error) {
     // As after an upgrade of the agent. A page that just stopped would still look current.
     reportError(error);
-    failure = "sent something that this page can't show; reload it";
-    update(document.getElementById("page"), h("div", { id: "page" }, banners(true)));
+    document.title = "Not live · gpuwhy";
+    return show(banners({ stale: true }, "sent something that this page can't show; reload it"));
   }
+  const linked = document.querySelector("[data-id][aria-current], #lost-link");
+  if (!revealed) linked?.scrollIntoView({ block: "start" });
+  revealed ||= Boolean(linked);
+}
+
+function tell(text, milliseconds = NOTICE_MS) {
+  notice = { text, until: Date.now() + milliseconds };
+  draw();
+}
+
+async function readStore() {
+  if (!live.status || live.failure || document.hidden) return;
+  if (await incidents.refresh(live.status)) draw();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]:not([href^='#'])");
+  if (event.target.closest("#more")) {
+    incidents.showMore();
+    readStore();
+  } else if (link?.hasAttribute("download")) {
+    event.preventDefault();
+    tell("Fetching the recording…", Infinity);
+    download(link.getAttribute("href")).then(
+      () => tell(""),
+      (error) => tell(`Nothing was saved. The agent ${error.message}.`),
+    );
+  } else if (link && live.failure) {
+    event.preventDefault(); // what the page shows may be all that is left of the node
+    tell(`That can't be opened now. The agent ${live.failure}.`);
+  }
+});
+document.addEventListener(
+  "toggle",
+  ({ target: { dataset, open } }) => dataset.id && incidents.opened[open ? "add" : "delete"](dataset.id),
+  true,
+);
+window.addEventListener("hashchange", () => {
+  incidents.followAddress();
+  revealed = false;
+  draw();
+  readStore();
+});
+document.addEventListener("visibilitychange", () => {
+  draw();
+  wake();
+});
+// Old data is marked even while a request hangs.
+setInterval(() => live.stale && draw(), 1000);
+
+incidents.followAddress();
+for (;;) {
+  const wasHidden = document.hidden;
+  await live.refresh();
+  draw();
+  readStore();
+  if (wasHidden && !document.hidden) continue;
   await new Promise((resolve) => {
     wake = resolve;
     setTimeout(resolve, document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);

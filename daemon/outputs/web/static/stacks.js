@@ -1,5 +1,6 @@
 // A finding's line of code, and its stacks.
 
+import { copyButton } from "./commands.js";
 import { h } from "./dom.js";
 import { count, named } from "./format.js";
 
@@ -8,33 +9,45 @@ const LIBRARY = /^.*\/(?:site|dist)-packages\/|^.*\/lib(?:64)?\/python\d[^/]*\/|
 
 export function locationLine({ location }) {
   if (!location) return null;
-  return h("p.location", h("b", `${location.file}:${location.line}`), h("span.muted", " in "), location.function);
+  const place = `${location.file}:${location.line}`;
+  return h("p.location", h("b", place), h("span.muted", " in "), location.function, copyButton(place));
 }
 
-export function stacksPart({ stacks, location }, job) {
+export function stacksPart({ stacks, location, ranks: culprits }) {
   if (!stacks.length) return null;
-  const groups = stacks.map((group) => stack(group, location, job));
+  const groups = stacks.map((group, index) => {
+    // A rank has two stacks only when the line is in its child, whose stack comes first.
+    const child = stacks.slice(index + 1).some(({ ranks }) => ranks.some((rank) => group.ranks.includes(rank)));
+    const blamed = !group.waiting && group.ranks.some((rank) => culprits.includes(rank));
+    return stack(group, location, child, blamed && stacks.some(({ waiting }) => waiting));
+  });
   const rest = groups.splice(GROUPS_SHOWN);
   return h(
     "div.stacks",
-    h("h4", "Stacks, innermost call first"),
+    h("h4", "Stacks, innermost call first. The last line of your own code is in bold."),
     h("div.groups", groups),
     rest.length > 0 && h("details", h("summary", count(rest.length, "more stack")), h("div.groups", rest)),
   );
 }
 
-function stack({ ranks, pids, waiting, frames }, location, job) {
+function stack({ ranks, pids, waiting, frames }, location, child, awaited) {
   const processes = named("PID", [...pids].sort((a, b) => a - b));
-  const child = job?.ranks.some((own) => ranks.includes(own.rank)) && !job.ranks.some(({ pid }) => pids.includes(pid));
   const who = named(child ? "Child of rank" : "Rank", ranks);
   const note = waiting ? "waiting for other ranks" : who && processes;
-  const header = h("header", { title: processes }, h("b", who || processes), h("span.muted.small", note));
+  const header = h(
+    "header",
+    { title: processes },
+    h("b", who || processes),
+    h("span.muted.small", note),
+    awaited && h("span.awaited.small", "holds up the others"),
+  );
+  const own = frames.find((frame) => !LIBRARY.test(frame.file));
   // A library's frames, one after another, are folded behind the innermost.
   const runs = [];
   for (const frame of frames) {
     const marked = location !== null && ["file", "line", "function"].every((key) => frame[key] === location[key]);
     const library = !marked && LIBRARY.test(frame.file);
-    const row = frameRow(frame, marked, library);
+    const row = frameRow(frame, marked ? "marked" : library ? "library" : frame === own ? "own" : "");
     if (library && runs.at(-1)?.library) runs.at(-1).rows.push(row);
     else runs.push({ library, rows: [row] });
   }
@@ -42,12 +55,12 @@ function stack({ ranks, pids, waiting, frames }, location, job) {
   return h("div.stack", header, runs.map(({ rows: [first, ...rest] }) => [first, rest.length > 1 ? fold(rest) : rest]));
 }
 
-function frameRow(frame, marked, library) {
-  const file = library ? frame.file.replace(LIBRARY, "") : frame.file.split("/").at(-1);
+function frameRow(frame, kind) {
+  const file = kind === "library" ? frame.file.replace(LIBRARY, "") : frame.file.split("/").at(-1);
   return h(
-    `p.frame.${marked ? "marked" : library ? "library" : ""}`,
+    `p.frame.${kind}`,
     { title: frame.file },
-    h("span", frame.function),
+    h("span", kind === "marked" ? h("mark", frame.function) : frame.function),
     h("span", `${file}:${frame.line}`),
   );
 }

@@ -1,7 +1,6 @@
-"""The status page in headless Chromium."""
+"""What the status page shows of a node, and that it fits."""
 
 import re
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -12,46 +11,13 @@ from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 from gpuwhy.model.stacks import Frame, StackGroup
-from tests.web.site import START, Site, hashed, played, save
+from tests.slow.browser.screens import DESK, PHONE
+from tests.web.site import START, hashed, kept, played, playing, save
 
 pytestmark = pytest.mark.slow
 
 JOB = '<img src="/x" onerror="window.ran=1">'
 USER = "</span><script>window.ran=1</script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens the page on a state. It must log no error and ask nothing of another host."""
-    opened = []
-
-    def start(state, web_config_file=None, credentials="", **options):
-        site, page = Site(state, web_config_file), browser.new_page(**options)
-        requests, errors = [], []
-        opened.append((site, page, requests, errors))
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto(site.server.url.replace("//", f"//{credentials}"))
-        page.wait_for_selector("#gpus")
-        return site, page
-
-    yield start
-    for site, page, requests, errors in opened:
-        page.close()
-        site.close()
-        assert all(re.match(rf"http://(\w+:\w+@)?127.0.0.1:{site.port}/", url) for url in requests)
-        assert [error for error in errors if "ERR_CONNECTION" not in error] == []
 
 
 def named_in_html(snapshot):
@@ -89,7 +55,7 @@ def test_a_hang_is_shown_with_its_evidence_rank_and_runbook(visit):
     (finding,) = state.diagnosis.findings
     _, page = visit(state)
     card = page.inner_text(".finding")
-    assert finding.summary in card and finding.evidence[0] in card and "py-spy dump" in card
+    assert finding.summary in card and finding.evidence[0] in card and page.is_visible(".command")
     assert page.inner_text(".gpu.flagged h3") == f"GPU {finding.gpus[0]}"
     assert page.inner_text(".rank.blamed b") == f"Rank {finding.ranks[0]}"
     assert page.locator(".rank.spinning").count() == 7
@@ -97,7 +63,7 @@ def test_a_hang_is_shown_with_its_evidence_rank_and_runbook(visit):
     assert "NaN" not in page.content() and "undefined" not in page.content()
     assert page.locator("#topology td.nvlink").count() == 8 * 7
     assert page.is_visible("#simulated") and page.title().startswith("1 finding")
-    page.click(".finding a")
+    page.click(".finding a.runbook")
     page.wait_for_selector("h2:text('Mitigation')")
 
 
@@ -108,6 +74,11 @@ def test_a_hang_is_shown_with_its_line_its_blame_and_the_culprits_stack_first(vi
     groups = page.locator(".stack > header b").all_inner_texts()
     assert groups == ["Child of rank 3", "Rank 3", "Ranks 0-2, 4-7"]
     assert page.inner_text(".stack:first-child .marked").split() == ["__getitem__", "data.py:88"]
+    assert [text.split()[-1] for text in page.locator(".own").all_inner_texts()] == [
+        "train.py:52",
+        "train.py:57",
+    ]
+    assert len({stack.bounding_box()["y"] for stack in page.locator(".stack").all()}) == 1
     assert page.locator(".marked").count() == 1 and "_try_get_data" not in page.inner_text(
         ".stacks"
     )
@@ -136,18 +107,6 @@ def test_a_job_and_a_user_named_in_html_stay_text(visit):
     assert page.evaluate("window.ran") is None
 
 
-def test_updates_keep_selection_scroll_and_open_rows(visit):
-    site, page = visit(played("hang", 400, lasts=150), viewport={"width": 1280, "height": 400})
-    page.click("#recent summary")
-    page.evaluate("getSelection().selectAllChildren(document.querySelector('#recent li'))")
-    page.evaluate("scrollTo(0, 300)")
-    selected, before = page.evaluate("String(getSelection())"), page.inner_text(".pulse")
-    site.publish(played("hang", 420, lasts=150))
-    page.wait_for_selector(f".pulse:not(:text('{before}'))")
-    assert selected and page.evaluate("String(getSelection())") == selected
-    assert page.evaluate("scrollY") == 300 and page.is_visible("#recent li")
-
-
 def test_all_is_well_only_after_time_to_judge_and_a_finding_appears_by_itself(visit):
     calm = played("thermal", 30)
     site, page = visit(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=True)))
@@ -158,17 +117,6 @@ def test_all_is_well_only_after_time_to_judge_and_a_finding_appears_by_itself(vi
     site.publish(played("thermal"))
     page.wait_for_selector(".finding.critical")
     assert page.locator(".verdict").count() == 0 and page.locator(".band.critical").count() > 0
-
-
-def test_it_says_when_the_agent_stops_polling_or_answering(visit):
-    site, page = visit(played("healthy", 30))
-    assert page.locator("#stale").count() == 0
-    page.wait_for_selector("#stale:has-text('has stopped polling')")
-    site.publish(played("healthy", 35))
-    page.wait_for_selector("#stale", state="detached")
-    site.close()
-    page.wait_for_selector("#stale:has-text('does not answer')")
-    assert page.title().startswith("Stale") and page.locator("main.stale .gpu").count() == 8
 
 
 def test_no_driver_is_not_shown_as_healthy(visit):
@@ -193,40 +141,33 @@ def test_a_lost_gpu_keeps_its_past_and_shows_no_reading(visit):
     assert row.inner_text().count("no reading") == row.locator(".chart").count() == 7
 
 
-def test_it_fits_a_phone_and_follows_dark_mode(visit):
-    phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-    _, page = visit(played("hang", edit=named_in_html), **phone)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+@pytest.mark.parametrize("screen", [DESK, PHONE], ids=["desk", "phone"])
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_it_fits_follows_the_theme_and_speaks_plainly(visit, tmp_path, screen, theme):
+    def long_named(snapshot):
+        jobs = tuple(replace(job, name=JOB + "x" * 150, user=USER) for job in snapshot.jobs)
+        return replace(snapshot, jobs=jobs)
+
+    states = kept(tmp_path, playing("loader", 320, edit=long_named, lasts=120))
+    _, page = visit(*states, color_scheme=theme, **screen)
+    page.click("#past summary")
+    assert page.is_visible("#past .marked") and JOB in page.inner_text("#past")
+    assert page.evaluate("document.documentElement.scrollWidth") == screen["viewport"]["width"]
+    cut = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth).length"
+    assert page.locator(".panel:not(.matrix)").evaluate_all(cut) == 0
     ground = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    assert max(map(int, re.findall(r"\d+", ground))) < 40
-
-
-def test_pointing_at_a_chart_shows_that_moment(visit):
-    _, page = visit(played("hang"))
-    power = page.locator(".gpu.flagged .power_watts")
-    now = int(power.locator("p").inner_text().split()[0])
-    power.locator(".chart").hover(position={"x": 10, "y": 10})
-    page.wait_for_selector("#gpus header:has-text('ago')")
-    assert int(power.locator("p").inner_text().split()[0]) > 2 * now
+    assert (max(map(int, re.findall(r"\d+", ground))) < 40) == (theme == "dark")
+    assert not re.search("window(?!.ran)|in view|undefined|null|NaN", page.inner_text("body"))
 
 
 def test_it_works_behind_a_password(visit, tmp_path):
     users = save(tmp_path / "web.yml", {"basic_auth_users": {"ann": hashed("word")}})
-    _, page = visit(played("healthy", 30), users, "ann:word@")
+    _, page = visit(played("healthy", 30), web_config_file=users, credentials="ann:word@")
     assert page.locator(".gpu").count() == 8
 
 
-def test_a_link_opens_its_finding_and_a_muted_one_says_so(visit):
+def test_a_muted_finding_says_so(visit):
     state = played("thermal")
     muted = replace(state.diagnosis.findings[0], muted_until=state.snapshot.wall_time + 7200)
-    past = [replace(muted, id=f"{n:010x}", since=n + 1, until=n + 9) for n in range(6)]
-    diagnosis = replace(state.diagnosis, findings=(muted,), recent=tuple(past))
-    site, page = visit(replace(state, diagnosis=diagnosis))
-    assert "muted for another" in page.inner_text("#findings")
-    page.goto(f"{site.server.url.rstrip('/')}/#{past[5].id}")
-    page.wait_for_selector(f"[data-id='{past[5].id}'][aria-current][open] .account")
-    page.reload()
-    page.wait_for_selector(f"[data-id='{past[5].id}'][aria-current][open] .account")
-    assert page.locator("[aria-current]").count() == 1
-    page.goto(f"{site.server.url.rstrip('/')}/#ffffffffff")
-    page.wait_for_selector("#lost-link")
+    _, page = visit(replace(state, diagnosis=replace(state.diagnosis, findings=(muted,))))
+    assert "muted for another 2 h" in page.inner_text("#findings")

@@ -1,0 +1,64 @@
+// The body of a finding, active or ended: its facts, line, advice, evidence, stacks and recording.
+
+import { command, copyButton, prose } from "./commands.js";
+import { h } from "./dom.js";
+import { clock, duration, named } from "./format.js";
+import { locationLine, stacksPart } from "./stacks.js";
+
+/** Empty for what happened in an instant, such as a crash. */
+export function lengthOf({ since, until, interrupted }) {
+  return until - since < 1 ? "" : `${interrupted ? "at least " : ""}${duration(until - since, true)}`;
+}
+
+function when(finding, now) {
+  const { since, until, interrupted } = finding;
+  if (!until) return `since ${clock(since)} (${duration(now - since)})`;
+  const span = lengthOf(finding) ? `${clock(since)} to ${clock(until)} (${lengthOf(finding)})` : `at ${clock(since)}`;
+  return interrupted ? `${span}; it ended while the agent was not running` : span;
+}
+
+export function account(finding, { status }) {
+  const ended = Boolean(finding.until);
+  const job = status.jobs.find(({ job_id }) => job_id === finding.job_id);
+  const [user, name] = [finding.user || job?.user, finding.job_name || job?.name];
+  const facts = [
+    finding.blame !== "unknown" && h("b", `blame: ${finding.blame}`),
+    finding.job_id && `job ${name && name !== finding.job_id ? `${name} (${finding.job_id})` : finding.job_id}`,
+    user && `user ${user}`,
+    named("rank", finding.ranks),
+    named("GPU", finding.gpus),
+    h("span.times", when(finding, status.time)),
+    !ended && finding.muted_until && `muted for another ${duration(finding.muted_until - status.time)}`,
+  ];
+  const part = (title, content) => h("div", h("h4", title), content);
+  return h(
+    "div.account",
+    { "data-key": "account" },
+    h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
+    locationLine(finding),
+    h(
+      "div.reasoning",
+      part("Likely cause", h("p", prose(finding.cause, ended))),
+      part(ended ? "What it advised" : "What to do", h("p", prose(finding.remedy, ended))),
+      part("Evidence", h("ul", finding.evidence.map((line) => h("li", prose(line, ended))))),
+    ),
+    stacksPart(finding),
+    actions(finding, status),
+  );
+}
+
+function actions({ id, code, until, severity, recording_name: file }, status) {
+  const missing = () => {
+    if (status.simulated) return "The demo keeps no recordings";
+    return severity === "critical" ? "No recording of it is kept" : "Only critical findings keep a recording";
+  };
+  return h(
+    "p.actions",
+    { "data-key": "actions" },
+    h("a.runbook", { href: `runbooks/${encodeURIComponent(code)}` }, `Runbook: ${code}`),
+    copyButton(`${location.origin}${location.pathname}#${id}`, "Copy link"),
+    file && h("a", { href: `api/v1/recording?id=${encodeURIComponent(id)}`, download: file }, "Save its recording"),
+    file && until && command(`gpuwhy replay ${file}`),
+    !file && until && h("span.muted", missing()),
+  );
+}

@@ -1,0 +1,33 @@
+// Requests to the agent. An error's message follows the words "The agent".
+
+const TIMEOUT_MS = 5000;
+
+export async function request(path, timeout = TIMEOUT_MS) {
+  // Not relative to the page's own URL: fetch refuses one that holds a password.
+  const url = new URL(path, location.origin + location.pathname);
+  let reply, body;
+  try {
+    reply = await fetch(url, { signal: AbortSignal.timeout(timeout) });
+    body = await reply.blob();
+  } catch {
+    throw new Error("does not answer");
+  }
+  if (reply.ok) return { body, headers: reply.headers };
+  const reason = (await body.text()).match(/^\d{3} [\w ]+: (.{1,200})/)?.[1];
+  throw Object.assign(new Error(`answers with status ${reply.status}${reason ? `: ${reason}` : ""}`), { status: reply.status });
+}
+
+export async function get(path, parameters) {
+  const { body } = await request(parameters ? `${path}?${new URLSearchParams(parameters)}` : path);
+  return body.text().then(JSON.parse).catch(() => Promise.reject(new Error("does not answer")));
+}
+
+/** Fetched first, since following the link would leave the page for the browser's error. */
+export async function download(path) {
+  const { body, headers } = await request(path, 12 * TIMEOUT_MS);
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(body);
+  link.download = headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
+}
