@@ -45,8 +45,13 @@ def play_all(cases: list[Case], window: float, timeout: float, keep: Path) -> li
                 case = waiting.pop(0)
                 # A healthy pause must not end in the shortened timeout.
                 jobs.append(Job(case, 4 * window, timeout if case.codes else 1800))
-            seen, recording = play(jobs[0], window, timeout)
-            jobs.pop(0).end()
+            try:
+                seen, recording = play(jobs[0], window, timeout)
+            except AssertionError as error:  # the job or the agent did not start
+                print(f"{jobs[0].case.name}: NOT PLAYED: {error}", file=sys.stderr)
+                continue
+            finally:
+                jobs.pop(0).end()
             (keep / f"{seen.case}.json").write_text(json.dumps(dataclasses.asdict(seen)))
             (keep / f"{seen.case}.recording").write_bytes(recording)
             print(f"{seen.case}: {'right' if holds(seen) else 'MISS'}", file=sys.stderr)
@@ -77,7 +82,10 @@ def main() -> None:
             cases.append(case)
     if not cases:
         sys.exit("Nothing can be played here.")
-    print(scorecard(play_all(cases, options.window, options.timeout, options.keep)))
+    observations = play_all(cases, options.window, options.timeout, options.keep)
+    print(scorecard(observations))
+    if len(observations) < len(cases):
+        sys.exit(f"{len(cases) - len(observations)} of {len(cases)} could not be played.")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
     until("the job trains", job.is_training, 8 * window + 150)
     seen = Observation(case.name, _gpu(agent), window, timeout, case.line())
     # A slowdown is judged by the job's usual step time, which takes a while to learn.
-    fault_at = time.monotonic() + (15 if case.group in ("hang", "fail") else 5 * window)
+    lead = {"slow": 5 * window, "healthy": 3 * window}.get(case.group, 15)
+    fault_at = time.monotonic() + lead
 
     def watch(seconds: float, done=lambda: False) -> None:
         end = time.monotonic() + seconds

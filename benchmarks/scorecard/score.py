@@ -88,7 +88,7 @@ def fault_row(case: Case, seen: Observation) -> tuple[str, ...]:
     then = best["printed"] if best else seen.printed_by_then
     own = own_output.so_far(seen.output[seen.printed_before : then], seen.line)
     late = own_output.at_timeout(seen.output[seen.printed_before :], seen.line)
-    late = late or ("has ended" if seen.ended else "nothing")
+    late = f"{seen.timeout:g} s: {late}" if late else "has ended" if seen.ended else "nothing"
     if best is None:
         return case.story, f"**missed**{also}", "", "", f"over {seen.watched:.0f}", own, late
     rank = _verdict(case.rank is not None, _right_rank(case, best), best["ranks"])
@@ -114,14 +114,14 @@ def scorecard(observations: Sequence[Observation]) -> str:
     order = list(CASES)
 
     def setting(seen: Observation) -> tuple:
-        return not CASES[seen.case].codes, -seen.window, seen.gpu, seen.timeout
+        return not CASES[seen.case].codes, -seen.window, seen.gpu
 
     blocks = []
     in_order = sorted(observations, key=lambda seen: (setting(seen), order.index(seen.case)))
-    for (healthy, window, gpu, timeout), group in groupby(in_order, setting):
-        title = f"{gpu}, `diagnosis.window` at {-window:g} s"
+    for (healthy, window, gpu), group in groupby(in_order, setting):
+        title = f"{gpu}, `diagnosis.window` at {-window:g} s:"
         row, head = (healthy_row, ("Healthy job", "Raised")) if healthy else (fault_row, FAULTS)
-        blocks.append(f"{title}:" if healthy else f"{title}, PyTorch's timeout at {timeout:g} s:")
+        blocks.append(title)
         blocks.append(_table(head, *(row(CASES[seen.case], seen) for seen in group)))
     return "\n\n".join([*blocks, " ".join(_totals(observations))]) + "\n"
 
