@@ -43,5 +43,8 @@ def remedy(finding: Finding) -> str:
     text = filled_remedy(finding.cause, gpus, job, finding.pids, watts)
     # One that came from a log alone has no start, and is open nowhere.
     if finding.since and any(sign.lasts and sign.name not in UNCLEARABLE for sign in finding.signs):
-        text += f" If this finding outlasts the repair, run `sudo gpuwhy clear {finding.id}`."
+        text += (
+            " If this finding is still there after the repair, run `sudo gpuwhy clear "
+            f"{finding.id}`."
+        )
     return f"{finding.advice} {text}".strip()

@@ -48,7 +48,7 @@ def host_checks(snapshot: Snapshot) -> tuple[Check, ...]:
 def _machine(snapshot: Snapshot) -> Check:
     virtual = is_virtual(snapshot)
     if virtual is None:
-        return Check("Machine", "unknown", "nothing says whether it is virtual")
+        return Check("Machine", "unknown", "can't tell whether it is a virtual machine")
     return Check("Machine", "fine", "a virtual machine" if virtual else "bare metal")
 
 
@@ -59,13 +59,13 @@ def _gpu_count(snapshot: Snapshot, name: str) -> Check:
     uses = list(on_bus.values())
     ours, counted = uses.count("ours"), sum(not gpu.lost for gpu in snapshot.gpus)
     if counted < ours:
-        return Check(name, "problem", f"the driver has {counted} of the {ours} on the PCI bus")
+        return Check(name, "problem", f"the driver sees {counted} of the {ours} on the PCI bus")
     if hidden := uses.count("hidden"):
         return Check(
             name, "unknown", f"{hidden} of {len(uses)} are hidden from this container or job"
         )
     which = "the one" if ours == 1 else f"all {ours}"
-    return Check(name, "fine", f"the driver has {which} on the PCI bus")
+    return Check(name, "fine", f"the driver sees {which} on the PCI bus")
 
 
 def _recovery(snapshot: Snapshot, name: str) -> Check:
@@ -79,13 +79,13 @@ def _recovery(snapshot: Snapshot, name: str) -> Check:
         return Check(name, "problem", f"the driver asks for {gpu_names(asking)} to be recovered")
     if None in actions:
         return Check(name, "unknown", "the driver does not say")
-    return Check(name, "fine", "the driver asks for none")
+    return Check(name, "fine", "the driver asks for no reset or reboot")
 
 
 def _p2p(snapshot: Snapshot, name: str) -> Check:
     gpus = snapshot.gpus
     if len(gpus) == 1:
-        return Check(name, "fine", "one GPU needs none")
+        return Check(name, "fine", "not needed with one GPU")
     if claiming := claim_false_p2p(snapshot):
         return Check(name, "problem", f"GeForce {gpu_names(claiming)} claim P2P without NVLink")
     if all(peer.p2p is None for gpu in gpus for peer in gpu.card.peers):

@@ -1,7 +1,8 @@
 """When a finding's trouble began, and when it was last seen.
 
 A rule fires late, as it must be sure, and its finding lingers. A rule that knows better says so in
-`began_at` and `last_seen_at`; this fills in the rest.
+`began_at` and `last_seen_at`; this fills in the rest. For straggler, input_starved, nvlink_unused
+and leftover_process the start is that of the measured span, so both ends may be out by a minute.
 """
 
 from dataclasses import replace

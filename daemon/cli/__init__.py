@@ -17,10 +17,10 @@ _COMMANDS = {
     "run": "start the agent",
     "doctor": "check this machine and its jobs, and say what is wrong",
     "top": "show the findings, GPUs and jobs of this node, live",
-    "scan": "find the first fault and the culprit in a job's logs",
-    "stacks": "show where each rank of a job stands now",
+    "scan": "find the first error, and the rank behind it, in a job's logs",
+    "stacks": "show which line each rank of a job is on",
     "watch": "run a job, diagnose it meanwhile, and report at its end",
-    "report": "tell one job's story, or what this node's incidents cost",
+    "report": "show what happened to a job, or what this node's incidents cost",
     "demo": "start the agent on a simulated node",
     "replay": "diagnose a recording again",
     "check-config": "check a configuration file",
@@ -28,7 +28,7 @@ _COMMANDS = {
     "assets": "write out the dashboards, alert rules and configurations",
     "notify": "send a test message to each destination",
     "mute": "silence a known fault for a while",
-    "clear": "end a hardware finding whose fault has been dealt with",
+    "clear": "end a hardware finding after the repair",
     "release": "make the agent let go of the GPUs for a while, for a reset or a driver upgrade",
 }
 

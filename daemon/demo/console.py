@@ -51,7 +51,7 @@ class DemoConsole:
         if playing.age >= story.told and not (story.finding or state.diagnosis.findings):
             self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
         if self._tour.holding:
-            self._once("The story stays on, now in real time, for Prometheus to see.")
+            self._once("The problem continues, now at normal speed, so that Prometheus can see it.")
 
     def _tell_step_time(self, state: State) -> None:
         """A finding of heat comes before the steps have shown what it costs."""

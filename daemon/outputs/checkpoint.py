@@ -208,7 +208,7 @@ def _with_problems(checkpoint: Checkpoint, problems: list[str]) -> Checkpoint:
     """The log collector reports and counts them."""
     if not problems:
         return checkpoint
-    lost = "; ".join([*problems, "what logs hold now is history"])
+    lost = "; ".join([*problems, "what the logs already hold is not reported again"])
     logs = {**checkpoint.positions.get("logs", {}), "lost": lost}
     return replace(checkpoint, positions={**checkpoint.positions, "logs": logs})
 

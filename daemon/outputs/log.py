@@ -42,7 +42,7 @@ class LogOutput:
         self._log_collectors(state)
         if (released := state.snapshot.driver.state == "released") != self._released:
             self._released = released
-            log.info("NVML released" if released else "NVML taken up again")
+            log.info("NVML released" if released else "NVML resumed")
 
     def _log_collectors(self, state: State) -> None:
         now, calm = state.snapshot.time, AFTERMATH * state.settings.window

@@ -5,7 +5,7 @@ import re
 from gpuwhy.deploy.generator.annotations import causes_of
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 
-_DELIVERY = {"critical": "pages", "warning": "is a ticket", "info": "is not sent"}
+_DELIVERY = {"critical": "pages", "warning": "is sent without paging", "info": "is not sent"}
 
 
 def runbook(code: str, existing: str) -> str:
@@ -24,8 +24,8 @@ def runbook(code: str, existing: str) -> str:
         f"The finding is `{code}`: {delivery}.",
         written[0].strip(),
         "## Mitigation",
-        "Go by the alert's `cause` label. The node's status page has these commands with the GPU "
-        "and PID filled in.",
+        "Find the alert's `cause` label below. The node's status page has these commands with the "
+        "GPU and PID filled in.",
     ]
     for name in causes_of(code):
         parts += [f"### `{name}`", CAUSES[name].explanation, CAUSES[name].remedy]

@@ -192,31 +192,31 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "exception" }}
-            Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
-            Next step: Fix the line that is named, then restart from the last checkpoint.
+            Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
+            Next step: Fix the exception, then restart from the last checkpoint.
             {{- else if eq $labels.cause "crash" }}
             Likely cause: Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or libraries that were built for other versions.
             Next step: Run again with `PYTHONFAULTHANDLER=1` to get the line. Suspect the node only if different jobs crash on it.
             {{- else if eq $labels.cause "small_shm" }}
             Likely cause: Probably /dev/shm is too small: data loaders pass their batches through shared memory.
-            Next step: Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or use fewer workers. If it has room, a mapped file shrank or went away.
+            Next step: Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or use fewer workers. If /dev/shm is not full, a memory-mapped file shrank or went away.
             {{- else if eq $labels.cause "killed" }}
-            Likely cause: Something killed the process, and left no word. Most often it is the kernel, when host memory (RAM, not GPU memory) has run out.
+            Likely cause: Something killed the process without logging why. Most often it is the kernel, when host memory (RAM, not GPU memory) has run out.
             Next step: Look for the out-of-memory killer with `sudo dmesg -T | grep -i 'killed process'`. If it is not there, a person or the scheduler sent the signal.
             {{- else if eq $labels.cause "host_memory" }}
             Likely cause: The job probably ran out of memory on the host (RAM, not GPU memory): the node's own, or its share of it. The out-of-memory (OOM) killer then ends a process.
             Next step: Ask for more (Slurm's `--mem`, the container's limit). Otherwise use fewer data-loader workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
             {{- else if eq $labels.cause "memory_limit" }}
-            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
             {{- else if eq $labels.cause "worker_died" }}
-            Likely cause: A worker process died without a word: it was killed, or crashed in native code.
+            Likely cause: A worker process died without an error message: it was killed, or crashed in native code.
             Next step: Read the end of that worker's own log, and `sudo dmesg -T | grep -i 'killed process'` on its node.
             {{- else if eq $labels.cause "unexplained_exit" }}
             Likely cause: A process failed, and these logs do not say why.
             Next step: Give `gpuwhy scan` the standard error of every rank at once.
             {{- else if eq $labels.cause "peer_closed" }}
-            Likely cause: Another rank went away first; the rank that reports it is a victim.
+            Likely cause: Another rank ended first. The rank that reports this error is not the cause.
             Next step: Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.
             {{- else if eq $labels.cause "engine_stuck" }}
             Likely cause: One device or worker was stuck, and the others waited for it.
@@ -225,10 +225,10 @@ groups:
             Likely cause: The job got a hang-up signal. `nohup` does not protect torchrun, which handles it itself.
             Next step: Start it under `tmux`, `setsid` or the scheduler, and resume from the last checkpoint.
             {{- else if eq $labels.cause "terminated" }}
-            Likely cause: A person, the scheduler or a container runtime told the job to end. On one node of several, that can follow a failure on another.
+            Likely cause: A person, the scheduler or a container runtime told the job to end. In a multi-node job, that can follow a failure on another node.
             Next step: Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and give `gpuwhy scan` the logs of every node at once.
             {{- else if eq $labels.cause "cancelled" }}
-            Likely cause: Somebody ended the job on purpose. The errors that follow mean nothing.
+            Likely cause: Somebody ended the job on purpose. You can ignore the errors that follow.
             Next step: Nothing.
             {{- else if eq $labels.cause "time_limit" }}
             Likely cause: The scheduler ended the job at its time limit (walltime). The errors that follow are not its cause.
@@ -244,7 +244,7 @@ groups:
             Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
             {{- else if eq $labels.cause "quota" }}
             Likely cause: The user or project is over its quota of space or files. The last checkpoint may be incomplete.
-            Next step: See `quota -s` or `lfs quota -h`, free some, and resume from the last whole checkpoint.
+            Next step: See `quota -s` or `lfs quota -h`, free some space, and resume from the last complete checkpoint.
             {{- else if eq $labels.cause "write_failed" }}
             Likely cause: Writing to storage failed part way: usually the disk is full, a quota is reached, or a network file system went away.
             Next step: Check `df -h` and your quota, delete the broken file, and resume from the one before it.
@@ -258,13 +258,13 @@ groups:
             Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
             Next step: Check the port (`ibstat`, `mlxlink`), its cable and its switch.
             {{- else if eq $labels.cause "nvswitch_setup" }}
-            Likely cause: Fabric Manager or the NVSwitches are not in working order. It is not the job's code.
+            Likely cause: Fabric Manager or the NVSwitches are not working. It is not the job's code.
             Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
             {{- else if eq $labels.cause "out_of_memory" }}
             Likely cause: The job ran out of GPU memory.
             Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
             {{- else if eq $labels.cause "cuda_error" }}
-            Likely cause: A CUDA call failed: usually a bug in the job, unless an Xid came with it.
+            Likely cause: A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) at the same time.
             Next step: Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find the failing line.
             {{- else if eq $labels.cause "nccl_error" }}
             Likely cause: An NCCL call failed.
@@ -288,10 +288,10 @@ groups:
             Likely cause: A process has waited in the kernel for minutes, and cannot be killed until that ends.
             Next step: Read its stack in `sudo dmesg -T`, under 'blocked for more than'.
             {{- else if eq $labels.cause "left_early" }}
-            Likely cause: One rank ended without an error while the others still needed it. Usually it had fewer batches than they did, or left its loop alone.
+            Likely cause: One rank ended without an error while the others still needed it. Usually it had fewer batches than they did, or it alone left the training loop.
             Next step: Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and decide on stopping early together.
             {{- else if eq $labels.cause "ended_first" }}
-            Likely cause: A rank ended before the others, and no log in view says why. It probably failed, unless it gave up waiting for another.
+            Likely cause: A rank ended before the others, and no log that gpuwhy can read says why. It probably failed, unless it timed out waiting for another.
             Next step: Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy names the exception and its line.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -378,7 +378,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The hardware is braking a GPU:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A power problem is slowing a GPU:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -405,7 +405,7 @@ groups:
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "power_supply" }}
-            Likely cause: The system is asserting the GPU's power brake, usually for a failed or overloaded power supply.
+            Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
             Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
             {{- else if eq $labels.cause "hardware_slowdown" }}
             Likely cause: The board has slowed itself without heat, which points to its power delivery.
@@ -435,7 +435,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their clocks:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their normal clock speed:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -465,7 +465,7 @@ groups:
             Likely cause: The power limit is set below the card's default.
             Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
-            Likely cause: The clocks are held down by a setting.
+            Likely cause: A setting limits the GPU's clock speed.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
             {{- else if eq $labels.cause "unexplained_clocks" }}
             Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
@@ -517,13 +517,13 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
             Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
             Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
             {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
             Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
             {{- else if eq $labels.cause "blocked_on_socket" }}
             Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
@@ -532,8 +532,8 @@ groups:
             Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
             Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
             {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It sleeps, or polls for something that has not come.
-            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
@@ -591,7 +591,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "silent_stall" }}
-            Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+            Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "idle_holder" }}
             Likely cause: The job has finished, waits for something, or is in a long phase without the GPU.
@@ -623,7 +623,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports a fault:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports an error:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -643,7 +643,7 @@ groups:
             Likely cause: The job ran out of GPU memory.
             Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
             {{- else if eq $labels.cause "cuda_error" }}
-            Likely cause: A CUDA call failed: usually a bug in the job, unless an Xid came with it.
+            Likely cause: A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) at the same time.
             Next step: Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find the failing line.
             {{- else if eq $labels.cause "nccl_error" }}
             Likely cause: An NCCL call failed.
@@ -652,7 +652,7 @@ groups:
             Likely cause: A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may be at either end, or between them.
             Next step: Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the firewall.
             {{- else if eq $labels.cause "peer_closed" }}
-            Likely cause: Another rank went away first; the rank that reports it is a victim.
+            Likely cause: Another rank ended first. The rank that reports this error is not the cause.
             Next step: Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.
             {{- else if eq $labels.cause "shared_memory" }}
             Likely cause: NCCL could not create its shared memory; /dev/shm is probably too small.
@@ -740,7 +740,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank holds back its job:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank slows down its whole job:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -770,7 +770,7 @@ groups:
             Likely cause: The power limit is set below the card's default.
             Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
-            Likely cause: The clocks are held down by a setting.
+            Likely cause: A setting limits the GPU's clock speed.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
             {{- else if eq $labels.cause "unexplained_clocks" }}
             Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
@@ -779,13 +779,13 @@ groups:
             Likely cause: Another process is using the same GPU.
             Next step: Find it with `nvidia-smi`, and move it or the job to a free GPU.
             {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "uneven_work" }}
             Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
             Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
             {{- else if eq $labels.cause "endless_loop" }}
-            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -875,7 +875,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The host holds a job up:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is short of memory, CPU or storage:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -895,13 +895,13 @@ groups:
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "memory_limit" }}
-            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
             {{- else if eq $labels.cause "node_memory" }}
-            Likely cause: The node's memory is overcommitted, so the job waits for reclaim or swap.
+            Likely cause: The node has too little memory (RAM) for all that runs on it, so the job waits while the kernel frees some or swaps.
             Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
             {{- else if eq $labels.cause "cpu_limit" }}
-            Likely cause: The job uses up its CPU quota, and is paused until the next period.
+            Likely cause: The job keeps using up its CPU quota, and the kernel pauses it each time.
             Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
             {{- else if eq $labels.cause "blocked_mount" }}
             Likely cause: A file system does not answer: its server, or the network to it, is probably down.
@@ -973,7 +973,7 @@ groups:
             Likely cause: NCCL sends data over TCP sockets, its slowest path.
             Next step: On one node, run the ranks in one container with a shared /dev/shm. Across nodes, check that NCCL finds InfiniBand or RoCE: `NCCL_DEBUG=INFO` should say `NET/IB`.
             {{- else if eq $labels.cause "no_p2p" }}
-            Likely cause: These GPUs have no P2P, so gradients cross PCIe and host memory at every step.
+            Likely cause: These GPUs cannot send data directly to one another (no P2P), so gradients cross PCIe and host memory at every step.
             Next step: Compare samples a second, not steps: each step now does more. Exchange less often with a larger batch or gradient accumulation (`no_sync`), and use the widest slots.
             {{- else if eq $labels.cause "network_path" }}
             Likely cause: The job spans nodes, and the exchange between them takes longer than the compute.
@@ -1086,7 +1086,7 @@ groups:
             Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.
             Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.
             {{- else if eq $labels.cause "slow_rank" }}
-            Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
+            Likely cause: One rank spends more time on the CPU than the others, and a step ends only when every rank has finished it.
             Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
             {{- else if eq $labels.cause "slower_input" }}
             Likely cause: The job waits for its input: the data has become costlier to prepare, or the storage slower.
@@ -1095,10 +1095,10 @@ groups:
             Likely cause: Much of each step goes to the job's own code on the CPU, probably more than before.
             Next step: Read the code at that line for something that grows with the run, such as a list of past results, or that a schedule turned on.
             {{- else if eq $labels.cause "slower_on_gpu" }}
-            Likely cause: The time goes to work on the GPU or to the exchange between ranks, and nothing is seen to slow either.
+            Likely cause: The time goes to work on the GPU or to the exchange between ranks, and gpuwhy sees no fault in either.
             Next step: See whether the job has moved on to longer sequences or larger batches, and whether `nvidia-smi` shows another process on its GPUs.
             {{- else if eq $labels.cause "slower_elsewhere" }}
-            Likely cause: No rank on this node is busy on the host, so probably a rank on another node or the network sets the pace.
+            Likely cause: No rank on this node is busy on the CPU, so a rank on another node, or the network, is probably the slow part.
             Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its node.
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
@@ -1113,7 +1113,7 @@ groups:
             Likely cause: The core reads cool, so the heat is probably in the memory or a hot spot that this card does not report.
             Next step: Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, pump and coolant flow; a cool core does not rule heat out.
             {{- else if eq $labels.cause "power_supply" }}
-            Likely cause: The system is asserting the GPU's power brake, usually for a failed or overloaded power supply.
+            Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
             Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
             {{- else if eq $labels.cause "hardware_slowdown" }}
             Likely cause: The board has slowed itself without heat, which points to its power delivery.
@@ -1122,7 +1122,7 @@ groups:
             Likely cause: The power limit is set below the card's default.
             Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
             {{- else if eq $labels.cause "locked_clocks" }}
-            Likely cause: The clocks are held down by a setting.
+            Likely cause: A setting limits the GPU's clock speed.
             Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
             {{- else if eq $labels.cause "unexplained_clocks" }}
             Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
@@ -1131,22 +1131,22 @@ groups:
             Likely cause: Another process is using the same GPU.
             Next step: Find it with `nvidia-smi`, and move it or the job to a free GPU.
             {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "uneven_work" }}
             Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
             Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
             {{- else if eq $labels.cause "endless_loop" }}
-            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "memory_limit" }}
-            Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
             {{- else if eq $labels.cause "node_memory" }}
-            Likely cause: The node's memory is overcommitted, so the job waits for reclaim or swap.
+            Likely cause: The node has too little memory (RAM) for all that runs on it, so the job waits while the kernel frees some or swaps.
             Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
             {{- else if eq $labels.cause "cpu_limit" }}
-            Likely cause: The job uses up its CPU quota, and is paused until the next period.
+            Likely cause: The job keeps using up its CPU quota, and the kernel pauses it each time.
             Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
             {{- else if eq $labels.cause "blocked_mount" }}
             Likely cause: A file system does not answer: its server, or the network to it, is probably down.
@@ -1161,22 +1161,22 @@ groups:
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
             Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where the time goes.
             {{- else if eq $labels.cause "pcie_link" }}
-            Likely cause: The PCIe link trained below what the card and slot can do.
+            Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
             {{- else if eq $labels.cause "pcie_replays" }}
             Likely cause: The PCIe link is corrupting packets and sending them again.
             Next step: Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.
             {{- else if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "link_errors" }}
             Likely cause: An NVLink is corrupting packets and sending them again.
             Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
             {{- else if eq $labels.cause "port_slow" }}
-            Likely cause: A link trained at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
+            Likely cause: A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
             Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
             {{- else if eq $labels.cause "port_errors" }}
             Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
@@ -1229,7 +1229,7 @@ groups:
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -1373,7 +1373,7 @@ groups:
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "pcie_link" }}
-            Likely cause: The PCIe link trained below what the card and slot can do.
+            Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
             {{- else if eq $labels.cause "pcie_replays" }}
             Likely cause: The PCIe link is corrupting packets and sending them again.
@@ -1424,9 +1424,9 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
             {{- else if eq $labels.cause "port_slow" }}
-            Likely cause: A link trained at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
+            Likely cause: A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
             Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -1520,7 +1520,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "iommu" }}
-            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+            Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -1564,7 +1564,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "acs" }}
-            Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
+            Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
             Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -1608,7 +1608,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "false_p2p" }}
-            Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
+            Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -1674,14 +1674,14 @@ groups:
             Likely cause: The fault hit one job; the GPU can go on.
             Next step: Restart the job. Suspect the GPU only if different jobs fail on it.
             {{- else if eq $labels.cause "xid_investigate" }}
-            Likely cause: The fault needs a look, but not at once.
+            Likely cause: The fault should be checked, but it is not urgent.
             Next step: Read the lines around it (`sudo dmesg -T | grep -i xid`). If it repeats, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
             {{- else if eq $labels.cause "xid_job_stopped" }}
             Likely cause: A program faulted or was killed, and the driver stopped its work. The GPU is healthy.
-            Next step: Nothing on the node. The job's own log says why it ended.
+            Next step: Nothing needs doing on the node. The job's own log says why it ended.
             {{- else if eq $labels.cause "xid_noted" }}
-            Likely cause: The driver has handled it, or it is the echo of another fault.
-            Next step: Nothing, unless another Xid came with it.
+            Likely cause: The driver has handled it, or it only follows from another fault.
+            Next step: Nothing needs doing, unless another Xid came with it.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1761,7 +1761,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver asks for a GPU to be recovered:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU needs a reset or a reboot:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1866,7 +1866,7 @@ groups:
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has vanished:
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has disappeared:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
             {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
@@ -1929,7 +1929,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "gpu_not_started" }}
-            Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
+            Likely cause: The driver could not start this GPU, or it fell off the bus before the agent started.
             Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -2017,7 +2017,7 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "driver_missing" }}
-            Likely cause: The kernel module is not loaded, or its library or device files are out of reach.
+            Likely cause: The kernel module is not loaded, or the agent can't open the driver's library or device files.
             Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA's runtime.
             {{- else if eq $labels.cause "driver_mismatch" }}
             Likely cause: The driver's library was upgraded while the old kernel module is still loaded. New jobs cannot start.

@@ -385,23 +385,23 @@ groups:
             {{- with printf "sum(gpuwhy_stall_warnings_total{instance=%q}) > 1" $labels.instance | query }} This node has logged {{ . | first | value | printf "%.0f" }} stall warnings since its agent started.{{ end }}
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
-            Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
+            Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
-            Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
+            Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
             Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
             {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The awaited rank is probably on another node, or the network between the nodes is down.
-            Next step: Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy doctor` on its other nodes. If all spin, check the network (`ibstat`).
+            Likely cause: The stuck rank is probably on another node, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the job's other nodes. If all are waiting, check the network (`ibstat`).
             {{- else if eq $labels.cause "earlier_fault" }}
-            Likely cause: A fault came first; the timeouts are its echo.
-            Next step: Fix that first fault, then restart the job.
+            Likely cause: An error came first, and the timeouts follow from it.
+            Next step: Fix that first error, then restart the job.
             {{- else if eq $labels.cause "startup_wait" }}
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
@@ -410,30 +410,30 @@ groups:
             Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
             {{- else if eq $labels.cause "iommu" }}
-            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+            Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
             {{- else if eq $labels.cause "acs" }}
-            Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
+            Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
             Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
             {{- else if eq $labels.cause "false_p2p" }}
-            Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
+            Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
             {{- else if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "unknown_wait" }}
-            Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
+            Likely cause: The log does not say which rank the others waited for. The ranks that report a timeout were only waiting.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
             {{- else if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
             Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
             Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
             {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
             Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
             {{- else if eq $labels.cause "blocked_on_socket" }}
             Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
@@ -442,8 +442,8 @@ groups:
             Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
             Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
             {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It sleeps, or polls for something that has not come.
-            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
@@ -454,13 +454,13 @@ groups:
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
             {{- else if eq $labels.cause "endless_loop" }}
-            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
-            Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+            Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
-            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
+            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the connection between them is broken.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
@@ -520,23 +520,23 @@ groups:
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
-            Likely cause: The awaited rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. Ranks that report a timeout are its victims.
+            Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles while the others wait.
+            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
-            Likely cause: The awaited rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
+            Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
             Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
             {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The awaited rank is probably on another node, or the network between the nodes is down.
-            Next step: Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy doctor` on its other nodes. If all spin, check the network (`ibstat`).
+            Likely cause: The stuck rank is probably on another node, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the job's other nodes. If all are waiting, check the network (`ibstat`).
             {{- else if eq $labels.cause "earlier_fault" }}
-            Likely cause: A fault came first; the timeouts are its echo.
-            Next step: Fix that first fault, then restart the job.
+            Likely cause: An error came first, and the timeouts follow from it.
+            Next step: Fix that first error, then restart the job.
             {{- else if eq $labels.cause "startup_wait" }}
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
@@ -545,30 +545,30 @@ groups:
             Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
             {{- else if eq $labels.cause "iommu" }}
-            Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+            Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
             {{- else if eq $labels.cause "acs" }}
-            Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
+            Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
             Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
             {{- else if eq $labels.cause "false_p2p" }}
-            Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
+            Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
             {{- else if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "unknown_wait" }}
-            Likely cause: The log does not say which rank is awaited. Ranks that report a timeout are victims.
+            Likely cause: The log does not say which rank the others waited for. The ranks that report a timeout were only waiting.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
             {{- else if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
             Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader hands over no batch, and its workers do not work.
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
             Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
             {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A call on a file does not return, so the disk or the file server has probably stopped answering.
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
             Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
             {{- else if eq $labels.cause "blocked_on_socket" }}
             Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
@@ -577,8 +577,8 @@ groups:
             Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
             Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
             {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It sleeps, or polls for something that has not come.
-            Next step: Read the code at that line for what it waits for. If that will not come, restart the job.
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
             {{- else if eq $labels.cause "rank_stopped" }}
             Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
             Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
@@ -589,13 +589,13 @@ groups:
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
             {{- else if eq $labels.cause "endless_loop" }}
-            Likely cause: The rank runs Python in one function, and uses neither GPU nor disk: probably an endless loop, or else a very long computation.
+            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "silent_stall" }}
-            Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+            Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
             {{- else if eq $labels.cause "all_waiting" }}
-            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the transport is broken.
+            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the connection between them is broken.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.

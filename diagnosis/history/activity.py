@@ -43,24 +43,34 @@ def power_ratio(card: Card, reading: Reading) -> float | None:
 class Classifier:
     """A kernel that waits for another rank reads 100% busy, so the other signals decide."""
 
-    idle_ratio: Annotated[float, "utilisation below which a GPU is idle"] = 0.05
-    loaded_ratio: Annotated[float, "utilisation from which it is under load"] = 0.5
-    busy_ratio: Annotated[float, "utilisation from which it may be spinning or exchanging"] = 0.85
-    spinning_memory_ratio: Annotated[float, "most memory utilisation while spinning"] = 0.03
-    exchanging_memory_ratio: Annotated[float, "most memory utilisation while exchanging"] = 0.2
-    light_sm_ratio: Annotated[float, "most SM activity of either, where there is GPM"] = 0.3
-    light_power_ratio: Annotated[float, "most power of either, of the default limit"] = 0.5
+    idle_ratio: Annotated[float, "a GPU is idle below this utilisation"] = 0.05
+    loaded_ratio: Annotated[float, "a GPU is under load from this utilisation"] = 0.5
+    busy_ratio: Annotated[
+        float, "utilisation from which it may be busy-waiting or exchanging data"
+    ] = 0.85
+    spinning_memory_ratio: Annotated[float, "highest memory utilisation while busy-waiting"] = 0.03
+    exchanging_memory_ratio: Annotated[
+        float, "highest memory utilisation while exchanging data"
+    ] = 0.2
+    light_sm_ratio: Annotated[float, "highest SM activity in both cases (Hopper and later)"] = 0.3
+    light_power_ratio: Annotated[
+        float, "highest power in both cases, as a share of the default limit"
+    ] = 0.5
     # A spinning RTX 3090 draws over 40% of its limit, and small cards idle nearer to theirs.
-    memoryless_power_ratio: Annotated[float, "most power while spinning, at 0% memory use"] = 0.65
+    memoryless_power_ratio: Annotated[
+        float, "highest power while busy-waiting at 0% memory utilisation"
+    ] = 0.65
     # NCCL takes an SM for each channel, and several communicators may wait at once.
-    wide_sm_ratio: Annotated[float, "most SM activity while spinning, at near-idle power"] = 0.6
-    near_idle_power_ratio: Annotated[float, "most power that is near idle"] = 0.25
+    wide_sm_ratio: Annotated[float, "highest SM activity while busy-waiting at near-idle power"] = (
+        0.6
+    )
+    near_idle_power_ratio: Annotated[float, "highest power that counts as near idle"] = 0.25
     # A hung H100 still reads 75 MB/s over PCIe, polling flags in host memory.
-    moving_pcie_rate: Annotated[float, "PCIe bytes a second that mean data moves"] = 3e8
-    moving_nvlink_rate: Annotated[float, "NVLink bytes a second that mean data moves"] = 5e7
-    moving_network_rate: Annotated[float, "bytes a second on a port that mean data moves"] = 1e7
-    busy_cores: Annotated[float, "CPU cores, with its children's, of a working rank"] = 0.3
-    busy_io_rate: Annotated[float, "disk bytes a second of a working rank"] = 1e6
+    moving_pcie_rate: Annotated[float, "PCIe bytes a second that count as traffic"] = 3e8
+    moving_nvlink_rate: Annotated[float, "NVLink bytes a second that count as traffic"] = 5e7
+    moving_network_rate: Annotated[float, "network bytes a second that count as traffic"] = 1e7
+    busy_cores: Annotated[float, "CPU cores in use (children included) that count as work"] = 0.3
+    busy_io_rate: Annotated[float, "disk bytes a second that count as work"] = 1e6
 
     def loaded(self, reading: Reading) -> bool:
         if reading.utilization is not None:

@@ -23,7 +23,11 @@ def _uncounted(view: View) -> list[str]:
 
 
 def reset_gauges(view: View, device: str, gpu: GpuTrack | None) -> dict[str, int]:
-    """Values that only a reset of the GPU lowers. NVML does not tell of a reset itself."""
+    """Values that only a reset of the GPU lowers. NVML does not tell of a reset itself.
+
+    Without persistence mode, volatile ECC counts also fall when nobody has the GPU open, and
+    `nvidia-smi -p 0` zeroes them. Both look like a reset.
+    """
     gauges: dict[str, int | None] = {}
     for fault in view.node_faults:
         if fault.event.pci_bus_id == device and fault.recovery:

@@ -63,25 +63,25 @@ def blockage(stack: ProcessStack, child: ProcessStack | None = None) -> tuple[st
         return "blocked_on_socket", "is blocked on a socket"
     if stack.sleep == "timer":
         return "rank_sleeping", "sleeps"
-    return "rank_stuck", "stands still"
+    return "rank_stuck", "makes no progress"
 
 
 CAUSES = {
     "blocked_on_lock": Cause(
         "job",
-        "It waits for a lock, queue or event that nothing releases: a deadlock, a thread that "
+        "It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that "
         "died, or a lock that was held when a worker was forked.",
         f"Read the code at that line, and find what should release it. {_RESTART}",
     ),
     "blocked_in_loader": Cause(
         "job",
-        "Its data loader hands over no batch, and its workers do not work.",
+        "Its data loader returns no batch, and the loader's workers are idle.",
         "Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. "
         "If it stops only with workers, start them with `multiprocessing_context='spawn'`.",
     ),
     "blocked_on_file": Cause(
         "storage",
-        "A call on a file does not return, so the disk or the file server has probably stopped "
+        "A file operation does not return, so the disk or the file server has probably stopped "
         "answering.",
         "Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that "
         "mount. The job goes on by itself if the storage comes back.",
@@ -101,8 +101,9 @@ CAUSES = {
     ),
     "rank_sleeping": Cause(
         "job",
-        "It sleeps, or polls for something that has not come.",
-        "Read the code at that line for what it waits for. If that will not come, restart the job.",
+        "It is sleeping, or polling for something that has not happened.",
+        "Read the code at that line to see what it waits for. If that will never happen, restart "
+        "the job.",
     ),
     "rank_stopped": Cause(
         "unknown",
@@ -125,8 +126,8 @@ CAUSES = {
     ),
     "endless_loop": Cause(
         "job",
-        "The rank runs Python in one function, and uses neither GPU nor disk: probably an endless "
-        "loop, or else a very long computation.",
+        "The rank keeps running Python in one function, without using the GPU or the disk: "
+        "probably an endless loop, or else a very long computation.",
         "Read the loop at that line. If it cannot end, restart the job.",
     ),
 }

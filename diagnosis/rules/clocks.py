@@ -48,7 +48,7 @@ def clock_limit(gpu: GpuTrack, loaded: Sequence[Sample]) -> Limit:
     )
     if capped and (drawing or 0) >= 0.6:
         return Limit("default_cap", "at its default power cap")
-    return Limit("unexplained_clocks", "the driver gives no reason that explains it")
+    return Limit("unexplained_clocks", "the driver gives no reason")
 
 
 def steadily_loaded(samples: Sequence[Sample]) -> list[Sample]:
@@ -62,10 +62,14 @@ def steadily_loaded(samples: Sequence[Sample]) -> list[Sample]:
 def clocks_limited(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2.5,
-    low_clock_ratio: Annotated[float, "clock, of the maximum, that is far too low"] = 0.6,
-    modest_clock_ratio: Annotated[float, "below which a deliberate limit is noted"] = 0.85,
-    modest_limit_ratio: Annotated[float, "least power limit, of the default, that is modest"] = 0.7,
+    windows: Annotated[float, "how long it is measured over"] = 2.5,
+    low_clock_ratio: Annotated[float, "share of the maximum clock that is far too low"] = 0.6,
+    modest_clock_ratio: Annotated[
+        float, "a deliberate limit is noted below this share of it"
+    ] = 0.85,
+    modest_limit_ratio: Annotated[
+        float, "lowest power limit, as a share of the default, that is only `info`"
+    ] = 0.7,
 ) -> Iterator[Finding]:
     loaded = {gpu: steadily_loaded(view.samples(gpu, windows)) for gpu in view.gpus}
     speeds = {
@@ -101,10 +105,11 @@ RULES = (
     Rule(
         clocks_limited,
         order=30,
-        title="GPUs run far below their clocks",
+        title="GPUs run far below their normal clock speed",
         severities=("warning", "info"),
-        raised_when="A lone GPU, or all of a job's alike, run far below their clocks under load.",
-        quiet_when="The default power cap. A modest, deliberate limit is `info`.",
+        raised_when="Under load, a single GPU, or all of a job's GPUs, run far below their maximum "
+        "clock.",
+        quiet_when="Only the default power limit applies. A small, deliberate limit is `info`.",
         causes=CLOCK_LIMITS,
         hides=("communication_bound", "job_slowdown"),
     ),
@@ -118,7 +123,7 @@ CAUSES = {
     ),
     "locked_clocks": Cause(
         "node",
-        "The clocks are held down by a setting.",
+        "A setting limits the GPU's clock speed.",
         "If that is not intended, reset it: `sudo nvidia-smi -i GPU -rgc` and `-rac`.",
     ),
     "unexplained_clocks": Cause(

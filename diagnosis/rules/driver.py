@@ -40,7 +40,7 @@ def gpu_lost(
                 "gpu_lost",
                 "critical",
                 "off_the_bus",
-                "has vanished",
+                "has disappeared",
                 evidence,
                 needs_reboot=True,
             )
@@ -48,7 +48,9 @@ def gpu_lost(
 
 
 def gpu_missing(
-    view: View, *, windows: Annotated[float, "how long the driver has been answering"] = 0.5
+    view: View,
+    *,
+    windows: Annotated[float, "how long after the driver starts the GPUs are counted"] = 0.5,
 ) -> Iterator[Sign]:
     settled = view.now - view.driver_state_since >= windows * view.window
     missing = missing_devices(view) if view.snapshot.driver.state == "ok" and settled else []
@@ -69,7 +71,7 @@ def gpu_missing(
 
 
 def driver_unresponsive(
-    view: View, *, windows: Annotated[float, "how long readings have been stale"] = 1
+    view: View, *, windows: Annotated[float, "how long the driver does not answer"] = 1
 ) -> Iterator[Sign]:
     driver, seconds = view.snapshot.driver, view.now - view.driver_state_since
     if driver.state == "unresponsive" and seconds >= windows * view.window:
@@ -87,7 +89,7 @@ def driver_unresponsive(
 
 
 def driver_unavailable(
-    view: View, *, windows: Annotated[float, "how long NVML has failed to start"] = 2
+    view: View, *, windows: Annotated[float, "how long the driver is unavailable"] = 2
 ) -> Iterator[Finding]:
     driver, seconds = view.snapshot.driver, view.now - view.driver_state_since
     if driver.state == "unavailable" and seconds >= windows * view.window:
@@ -105,11 +107,11 @@ RULES = (
     Rule(
         gpu_lost,
         order=220,
-        title="A GPU has vanished",
+        title="A GPU has disappeared",
         severities=("critical",),
-        raised_when="A known GPU no longer answers, or is gone from the count. It lasts until the "
-        "GPU answers, the node reboots, or `gpuwhy clear ID`.",
-        quiet_when="NVML has been released on purpose; the GPU only needs a reset.",
+        raised_when="A GPU stops answering, or the driver stops listing it. Lasts until it "
+        "answers, a reboot or `gpuwhy clear`.",
+        quiet_when="During `gpuwhy release`; the GPU only needs a reset.",
         causes=("off_the_bus",),
         hides=(*WAITING, "collective_hang"),
     ),
@@ -119,8 +121,8 @@ RULES = (
         title="A GPU is missing from the driver",
         severities=("critical",),
         raised_when="The PCI bus shows more GPUs than the driver does.",
-        quiet_when="GPUs given to virtual machines or to another driver; a container or a Slurm "
-        "job that is shown only some.",
+        quiet_when="GPUs assigned to virtual machines or another driver; a container or Slurm job "
+        "that sees only some.",
         causes=("gpu_not_started",),
         standing=True,
     ),
@@ -129,9 +131,8 @@ RULES = (
         order=230,
         title="The NVIDIA driver does not answer",
         severities=("critical",),
-        raised_when="An NVML call blocks. Beside the fault that blocks it, such as Xid 119, both "
-        "are one finding.",
-        quiet_when="A call that is merely slow.",
+        raised_when="A call to the driver has not returned for 30 seconds.",
+        quiet_when="The call is only slow.",
         causes=("driver_blocked",),
     ),
     Rule(
@@ -139,8 +140,8 @@ RULES = (
         order=240,
         title="The NVIDIA driver is unavailable",
         severities=("critical",),
-        raised_when="NVML will not start.",
-        quiet_when="The driver loads a little after the agent; NVML has been released on purpose.",
+        raised_when="The driver's library (NVML) has failed to start for a minute.",
+        quiet_when="The driver loads just after the agent; during `gpuwhy release`.",
         causes=("driver_missing", "driver_mismatch"),
     ),
 )
@@ -154,7 +155,7 @@ CAUSES = {
     ),
     "gpu_not_started": Cause(
         "node",
-        "The driver could not start this GPU, or it fell off the bus before the agent looked.",
+        "The driver could not start this GPU, or it fell off the bus before the agent started.",
         "Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. "
         "If the GPU stays away, reseat the card and check its power cables.",
     ),
@@ -166,7 +167,8 @@ CAUSES = {
     ),
     "driver_missing": Cause(
         "node",
-        "The kernel module is not loaded, or its library or device files are out of reach.",
+        "The kernel module is not loaded, or the agent can't open the driver's library or device "
+        "files.",
         "Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use "
         "NVIDIA's runtime.",
     ),

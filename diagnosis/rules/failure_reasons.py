@@ -5,15 +5,15 @@ from gpuwhy.diagnosis.rules.rule import Cause
 # By reason: the cause, and what befell the rank or the job. A line's own subject fills the gap.
 REASONS = {
     "": ("exception", "failed"),
-    "in_thread": ("exception", "lost a thread"),
+    "in_thread": ("exception", "had a thread fail"),
     "wrapper": ("exception", "failed"),
     "crashed": ("crash", "crashed with {signal}"),
-    "loader_crashed": ("crash", "lost a data-loader worker to a crash"),
+    "loader_crashed": ("crash", "had a data-loader worker crash"),
     "aborted": ("crash", "aborted with {signal}"),
     "bus_error": ("small_shm", "crashed with a bus error (SIGBUS)"),
     "small_shm": ("small_shm", "ran out of shared memory"),
     "killed": ("killed", "died of SIGKILL"),
-    "loader_killed": ("host_memory", "lost a data-loader worker to SIGKILL"),
+    "loader_killed": ("host_memory", "had a data-loader worker killed by SIGKILL"),
     "host_memory": ("host_memory", "ran out of host memory"),
     "memory_limit": ("memory_limit", "ran out of host memory, at the memory limit of its cgroup"),
     "died": ("worker_died", "died unexpectedly"),
@@ -45,7 +45,10 @@ REASONS = {
     "network_error": ("network_error", "lost a network connection between ranks"),
     "shared_memory": ("shared_memory", "could not create shared memory for NCCL"),
     "duplicate_gpu": ("duplicate_gpu", "chose a GPU that another rank has"),
-    "mismatched_collective": ("mismatched_calls", "failed as ranks called different collectives"),
+    "mismatched_collective": (
+        "mismatched_calls",
+        "failed because ranks called different collectives",
+    ),
 }
 # What only the kernel reports, of no job in particular: the cause, and a whole sentence.
 KERNEL_REASONS = {
@@ -75,8 +78,8 @@ _USE_LESS = (
 CAUSES = {
     "exception": Cause(
         "job",
-        "The job raised an exception. Any errors and timeouts of other ranks are its echoes.",
-        "Fix the line that is named, then restart from the last checkpoint.",
+        "The job raised an exception. Errors and timeouts on other ranks only follow from it.",
+        "Fix the exception, then restart from the last checkpoint.",
     ),
     "crash": Cause(
         "job",
@@ -89,11 +92,12 @@ CAUSES = {
         "job",
         "Probably /dev/shm is too small: data loaders pass their batches through shared memory.",
         "Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on "
-        "/dev/shm), or use fewer workers. If it has room, a mapped file shrank or went away.",
+        "/dev/shm), or use fewer workers. If /dev/shm is not full, a memory-mapped file shrank or "
+        "went away.",
     ),
     "killed": Cause(
         "unknown",
-        "Something killed the process, and left no word. Most often it is the kernel, when host "
+        "Something killed the process without logging why. Most often it is the kernel, when host "
         "memory (RAM, not GPU memory) has run out.",
         f"Look for the out-of-memory killer with {_KERNEL_LOG}. If it is not there, a person or "
         "the scheduler sent the signal.",
@@ -112,7 +116,7 @@ CAUSES = {
     ),
     "worker_died": Cause(
         "unknown",
-        "A worker process died without a word: it was killed, or crashed in native code.",
+        "A worker process died without an error message: it was killed, or crashed in native code.",
         f"Read the end of that worker's own log, and {_KERNEL_LOG} on its node.",
     ),
     "unexplained_exit": Cause(
@@ -122,15 +126,15 @@ CAUSES = {
     ),
     "ended_first": Cause(
         "unknown",
-        "A rank ended before the others, and no log in view says why. It probably failed, unless "
-        "it gave up waiting for another.",
+        "A rank ended before the others, and no log that gpuwhy can read says why. It probably "
+        "failed, unless it timed out waiting for another.",
         "Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy "
         "names the exception and its line.",
     ),
     "left_early": Cause(
         "job",
         "One rank ended without an error while the others still needed it. Usually it had fewer "
-        "batches than they did, or left its loop alone.",
+        "batches than they did, or it alone left the training loop.",
         "Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and "
         "decide on stopping early together.",
     ),
@@ -147,14 +151,14 @@ CAUSES = {
     ),
     "terminated": Cause(
         "unknown",
-        "A person, the scheduler or a container runtime told the job to end. On one node of "
-        "several, that can follow a failure on another.",
+        "A person, the scheduler or a container runtime told the job to end. In a multi-node job, "
+        "that can follow a failure on another node.",
         "Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and give `gpuwhy scan` "
         "the logs of every node at once.",
     ),
     "cancelled": Cause(
         "scheduler",
-        "Somebody ended the job on purpose. The errors that follow mean nothing.",
+        "Somebody ended the job on purpose. You can ignore the errors that follow.",
         "Nothing.",
     ),
     "time_limit": Cause(
@@ -178,13 +182,15 @@ CAUSES = {
     "disk_full": Cause(
         "storage",
         "There is no space left on the file system. The last checkpoint may be incomplete.",
-        "Free some (`df -h`, `df -i`), keep fewer checkpoints, and resume from the last whole one.",
+        "Free some space (see `df -h`, `df -i`), keep fewer checkpoints, and resume from the last "
+        "complete one.",
     ),
     "quota": Cause(
         "storage",
         "The user or project is over its quota of space or files. The last checkpoint may be "
         "incomplete.",
-        "See `quota -s` or `lfs quota -h`, free some, and resume from the last whole checkpoint.",
+        "See `quota -s` or `lfs quota -h`, free some space, and resume from the last complete "
+        "checkpoint.",
     ),
     "write_failed": Cause(
         "storage",
@@ -222,7 +228,7 @@ CAUSES = {
     ),
     "nvswitch_setup": Cause(
         "node",
-        "Fabric Manager or the NVSwitches are not in working order. It is not the job's code.",
+        "Fabric Manager or the NVSwitches are not working. It is not the job's code.",
         "End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does "
         "not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.",
     ),

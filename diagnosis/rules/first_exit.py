@@ -119,11 +119,16 @@ def _how(end: Exit) -> str:
 
 
 def _evidence(job: JobTrack, start: float, cause: str) -> list[str]:
-    evidence = ["its log does not say why" if job.log else "no log is in view"]
+    evidence = ["its log does not say why" if job.log else "gpuwhy cannot see the job's output"]
     if cause == "host_memory":
-        evidence.append(f"its cgroup counts {job.job.oom_kills} more oom_kill")
+        evidence.append(
+            "processes of the job killed for lack of memory (its cgroup's oom_kill): "
+            f"{job.job.oom_kills}"
+        )
     if job.running:
-        evidence.append(f"the rest are still there {duration(job.last_seen - start)} later")
+        evidence.append(
+            f"the other ranks are still running {duration(job.last_seen - start)} later"
+        )
     alike: dict[str, list[int]] = {}
     for each in job.job.exits:
         later = f", {duration(each.time - start)} later" if each.time > start else ""

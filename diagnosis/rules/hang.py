@@ -25,12 +25,14 @@ _DEADLOCKS = ("blocked_on_lock", "rank_stopped", "rank_at_prompt", "rank_left")
 def collective_hang(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged, and in which no step is made"] = 2,
+    windows: Annotated[float, "how long the job makes no step"] = 2,
     deadlock_ratio: Annotated[
-        float, "part of it that is enough where steps have stopped and a stack shows a deadlock"
+        float, "share of that time that is enough if a stack shows a deadlock"
     ] = 0.375,
-    spinning_share: Annotated[float, "least share of it that a waiting rank spins"] = 0.85,
-    computing_share: Annotated[float, "most share of it that a waiting rank computes"] = 0.02,
+    spinning_share: Annotated[
+        float, "least share of it that a waiting rank's GPU busy-waits"
+    ] = 0.85,
+    computing_share: Annotated[float, "largest share of it that a waiting rank computes"] = 0.02,
 ) -> Iterator[Finding]:
     span = windows * view.window
     for job in view.jobs:
@@ -138,12 +140,10 @@ RULES = (
         order=50,
         title="A job is hung in a collective",
         severities=("critical",),
-        raised_when="Ranks wait and no step is made: on NCCL, Gloo or MPI, spinning or asleep, "
-        "whatever else the log prints. After 2 windows; after 0.75 where steps have stopped and a "
-        "stack shows a deadlock; after 4 where every rank is blocked and none waits for another.",
-        quiet_when="Bytes move; the job has come back from such a pause before; a step takes that "
-        "long; a server awaits requests; all ranks are suspended. While the awaited rank works it "
-        "is a `straggler`, and a hang after 20 windows.",
+        raised_when="Ranks wait for one another and make no step for a minute; sooner if a stack "
+        "shows a deadlock.",
+        quiet_when="Data still moves; the job has paused like this before; the late rank is "
+        "working (`straggler`); idle servers.",
         causes=(
             *BLOCKAGES,
             "rank_left",
@@ -170,7 +170,7 @@ CAUSES = {
     "all_waiting": Cause(
         "unknown",
         "Every rank is inside a collective and none finishes: they called different collectives, "
-        "or the transport is broken.",
+        "or the connection between them is broken.",
         "Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.",
     ),

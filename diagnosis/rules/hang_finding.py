@@ -46,7 +46,10 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
     evidence = [*stack_evidence([*awaited, *waiters]), *describe(job, workers, span)]
     if spinning := [r.worker for r in waiters if job.spins(r.worker, span)]:
         readings = _readings(samples_of(view, job, spinning, span))
-        evidence.append(f"spinning: {ranks_and_gpus(culprits_of(spinning))}, with {readings}")
+        evidence.append(
+            f"GPUs look busy but only wait: {ranks_and_gpus(culprits_of(spinning))}, with "
+            f"{readings}"
+        )
     evidence += [_log_evidence(view, job), *fitting.values(), *why_no_line(job, awaited or waiters)]
     stopped = [s.pid for r in awaited for s in (r.child, r.stack) if s and s.state == "T"]
     # It may have hung long before the agent started.
@@ -94,7 +97,7 @@ def _conclusion(
                 return "silent_stall", "no rank makes a step or does any work"
             who = ranks_and_gpus(culprits_of(rank.worker for rank in awaited))
             cause = "rank_overdue" if first.doing == "working" else cause
-            return cause, f"the other ranks spin, probably waiting for {who}"
+            return cause, f"the other ranks are probably waiting for {who}"
         alike = [rank for rank in awaited if doing_where(rank) == doing_where(first)]
         doing = doing_where(first, len(alike))
         if cause == "mismatched_calls":
@@ -114,15 +117,14 @@ def _conclusion(
             "rank_exited",
             f"{wait} for {ranks_and_gpus(culprits_of(job.departed.values()))}, which has exited",
         )
-    verb = "wait" if any(rank.frames for rank in waiters) else "spin"
     if not job.all_ranks_local:
         return next(
             iter(fitting), "remote_rank"
-        ), f"its ranks on this node ({count} of {job.job.size}) all {verb}"
+        ), f"its ranks on this node ({count} of {job.job.size}) all wait"
     if not fitting and len(calls := _calls(waiters)) > 1:
         both = ", while ".join(f"{names(g)} {doing_where(g[0], len(g))}" for g in calls[:2])
         return "mismatched_calls", f"the ranks made different calls: {both}"
-    return next(iter(fitting), "all_waiting"), f"all {count} ranks {verb}, and no data moves"
+    return next(iter(fitting), "all_waiting"), f"all {count} ranks wait, and no data moves"
 
 
 def _calls(waiters: Sequence[Standing]) -> list[list[Standing]]:
@@ -145,10 +147,10 @@ def _odd_call(waiters: Sequence[Standing]) -> list[Standing]:
 
 def _log_evidence(view: View, job: JobTrack) -> str:
     if not job.log:
-        return "no log is in view"
+        return "gpuwhy cannot see the job's output"
     silence = view.now - job.last_progress
     if silence < view.window / 2:
-        return "its log goes on, but shows no step"
+        return "its log still grows, but shows no new step"
     return f"its log has been silent for {duration(silence)}"
 
 

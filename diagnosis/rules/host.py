@@ -87,10 +87,10 @@ RULES = (
         order=160,
         title="The IOMMU translates GPU peer-to-peer traffic",
         severities=("warning",),
-        raised_when="On bare metal, GPU pairs would use PCIe P2P through a translating IOMMU, or "
-        "NVSwitch GPUs would use RDMA through one; or the kernel logs IOMMU faults of a GPU.",
-        quiet_when="A virtual machine; passthrough; cards with no P2P; NVSwitch with no RDMA "
-        "adapter.",
+        raised_when="On bare metal, direct GPU traffic (P2P or RDMA) would cross a translating "
+        "IOMMU, or the kernel logs IOMMU faults.",
+        quiet_when="Virtual machines; IOMMU passthrough; cards without P2P; NVSwitch nodes without "
+        "RDMA.",
         causes=("iommu",),
         standing=True,
     ),
@@ -99,10 +99,10 @@ RULES = (
         order=170,
         title="ACS redirects GPU peer-to-peer traffic",
         severities=("warning",),
-        raised_when="On bare metal, GPU pairs would use PCIe P2P through a PCIe switch with ACS "
-        "redirect on, or NVSwitch GPUs would use RDMA through one.",
-        quiet_when="A virtual machine; cards with no P2P; NVSwitch with no RDMA adapter; ACS "
-        "on a root port.",
+        raised_when="On bare metal, direct GPU traffic (P2P or RDMA) would cross a PCIe switch "
+        "with ACS redirect on.",
+        quiet_when="Virtual machines; cards without P2P; NVSwitch nodes without RDMA; ACS on a "
+        "root port.",
         causes=("acs",),
         standing=True,
     ),
@@ -111,8 +111,8 @@ RULES = (
         order=180,
         title="GeForce cards claim peer-to-peer access",
         severities=("info",),
-        raised_when="GeForce cards without NVLink claim P2P.",
-        quiet_when="They are bridged, or claim none.",
+        raised_when="The driver reports P2P between GeForce cards that have no NVLink.",
+        quiet_when="The cards have an NVLink bridge, or report no P2P.",
         causes=("false_p2p",),
         standing=True,
     ),
@@ -121,8 +121,9 @@ RULES = (
 CAUSES = {
     "iommu": Cause(
         "node",
-        "The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network "
-        "adapter: silent hangs, or corrupted data.",
+        "The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe "
+        "transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get "
+        "corrupted data.",
         "Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; "
         "`iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a "
         "reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. "
@@ -130,15 +131,16 @@ CAUSES = {
     ),
     "acs": Cause(
         "node",
-        "ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.",
+        "ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through "
+        "the CPU, which slows it or hangs it.",
         "Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs "
         "virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the "
         "host.",
     ),
     "false_p2p": Cause(
         "node",
-        "Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then "
-        "hang or compute wrong results.",
+        "Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some "
+        "versions claim to, and jobs then hang or compute wrong results.",
         "Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.",
     ),
 }

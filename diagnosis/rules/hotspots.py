@@ -137,7 +137,10 @@ def commonest_wait(found: Profile) -> Hotspot | None:
 
 
 def waits_at(spot: Hotspot) -> str:
-    return f"{spot.share:.0%} of a step waits for the exchange or the GPU, in {spot.location}"
+    return (
+        f"{spot.share:.0%} of each step is spent waiting for other ranks or the GPU, in "
+        f"{spot.location}"
+    )
 
 
 def groups(found: Profile, spot: Hotspot) -> tuple[StackGroup, ...]:

@@ -22,7 +22,7 @@ _REAL_WORK = 0.05  # memory utilisation or SM activity that a burst of training 
 def job_idle(
     view: View,
     *,
-    idle_windows: Annotated[float, "how long the GPUs are idle and the log silent"] = PATIENCE,
+    idle_windows: Annotated[float, "how long the GPUs are idle and the log is silent"] = PATIENCE,
 ) -> Iterator[Finding]:
     for job in view.jobs:
         idle_for = view.now - job.last_gpu_use
@@ -41,11 +41,14 @@ def job_idle(
         elif job.job.size == 1 and job.job.launcher in _NO_LAUNCHER:
             severity = "info"
         evidence = (
-            f"last computed {duration(view.now - (job.last_computed or 0))} ago{_holding(workers)}",
+            f"last used the GPU {duration(view.now - (job.last_computed or 0))} "
+            f"ago{_holding(workers)}",
             f"its log has been silent for {duration(silent_for)}"
             if job.log
-            else "no log is in view",
-            f"busy on the host: {ranks_and_gpus(culprits_of(busy))}" if busy else "no CPU work",
+            else "gpuwhy cannot see the job's output",
+            f"busy on the CPU: {ranks_and_gpus(culprits_of(busy))}"
+            if busy
+            else "no work on the CPU either",
         )
         yield Finding(
             "job_idle",
@@ -69,9 +72,9 @@ def has_not_computed(view: View, finding: Finding) -> bool:
 def input_starved(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 3,
-    busy_ratio: Annotated[float, "most mean utilisation of a GPU that mostly waits"] = 0.45,
-    pause_share: Annotated[float, "longest gap between two bursts, of the span"] = 0.5,
+    windows: Annotated[float, "how long it is measured over"] = 3,
+    busy_ratio: Annotated[float, "highest mean utilisation of a starved GPU"] = 0.45,
+    pause_share: Annotated[float, "longest gap between bursts, as a share of `duration`"] = 0.5,
 ) -> Iterator[Finding]:
     span = windows * view.window
     for job in view.jobs:
@@ -111,8 +114,11 @@ def leftover_process(
         yield Finding(
             "leftover_process",
             "warning",
-            capitalized(f"{ranks_and_gpus(culprits)} outlived the launcher{_holding(orphans)}"),
-            (f"{named('PID', pids)}: the parent has exited", f"no compute for {duration(span)}"),
+            capitalized(
+                f"{ranks_and_gpus(culprits)} kept running after the launcher "
+                f"exited{_holding(orphans)}"
+            ),
+            (f"{named('PID', pids)}: the parent has exited", f"no GPU work for {duration(span)}"),
             "orphaned_rank",
             job.job.job_id,
             culprits,
@@ -148,7 +154,9 @@ def _starved(job: JobTrack, use: float, samples: list[list[Sample]], span: float
     workers = job.job.workers
     if (own := mean(worker.cpu_cores for worker in workers)) is not None:
         loaders = mean(worker.children_cpu_cores for worker in workers) or 0
-        evidence.append(f"each rank uses {own:.1f} CPU cores, and its children {loaders:.1f}")
+        evidence.append(
+            f"each rank uses {own:.1f} CPU cores, and its child processes {loaders:.1f}"
+        )
     return Finding(
         "input_starved",
         "warning",
@@ -170,10 +178,9 @@ RULES = (
         order=60,
         title="A job holds GPUs and does nothing",
         severities=("warning", "critical", "info"),
-        raised_when="A job that computed has held idle GPUs with a silent log for 20 windows. "
-        "`critical` for a multi-rank job whose log is in view; after 40 windows if its CPUs are "
-        "busy.",
-        quiet_when="Notebooks and servers between requests. A lone process with no launcher is "
+        raised_when="A job that had used its GPUs leaves them idle, and logs nothing, for 10 "
+        "minutes.",
+        quiet_when="Notebooks and servers between requests. A single process without a launcher is "
         "`info`.",
         causes=("silent_stall", "idle_holder"),
         still_holds=has_not_computed,
@@ -183,9 +190,8 @@ RULES = (
         order=110,
         title="A job's GPUs wait for input",
         severities=("warning",),
-        raised_when="A job computes in bursts and mostly waits.",
-        quiet_when="The wait is a stall or a brief pause; the job has not yet used the GPU; "
-        "notebooks and servers.",
+        raised_when="A job's GPUs compute in short bursts, and mostly wait.",
+        quiet_when="A hang or a brief pause; a job that is still starting; notebooks and servers.",
         causes=("slow_input",),
         hides=("job_slowdown",),
     ),
@@ -194,7 +200,7 @@ RULES = (
         order=210,
         title="A dead job's rank still holds GPU memory",
         severities=("warning",),
-        raised_when="A rank's parent has exited, and it sits on GPU memory.",
+        raised_when="A rank's launcher has exited, and the idle rank still holds GPU memory.",
         quiet_when="Daemons, and detached jobs that still compute.",
         causes=("orphaned_rank",),
         hides=("job_idle",),
@@ -204,8 +210,8 @@ RULES = (
 CAUSES = {
     "silent_stall": Cause(
         "job",
-        "The ranks probably wait for one another on the CPU, as Gloo does without a word, or the "
-        "job has finished and does not exit.",
+        "The ranks are probably waiting for one another on the CPU, which Gloo does silently, or "
+        "the job has finished and does not exit.",
         "Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.",
     ),
     "idle_holder": Cause(

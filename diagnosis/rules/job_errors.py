@@ -42,9 +42,11 @@ def job_error(view: View) -> Iterator[Finding]:
         if reporters:
             evidence.append(f"reported by {named('rank', reporters)}")
         if len(faults) > 1:
-            evidence.append(f"{len(faults) - 1} more in the log, probably its echoes")
+            evidence.append(f"{len(faults) - 1} more in the log, probably caused by it")
         if first.code == "shared_memory" and job and job.job.setup.shm_bytes is not None:
-            evidence.append(f"the job's /dev/shm holds {byte_size(job.job.setup.shm_bytes)}")
+            evidence.append(
+                f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}"
+            )
         where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
         raised = own.raised if own and first.code != "out_of_memory" else None
         where += f": {exception_of(raised)}" if raised else ""
@@ -52,7 +54,7 @@ def job_error(view: View) -> Iterator[Finding]:
         stall = journal.stall if own and first.code == "out_of_memory" else None
         timed_out = bool(stall and stall.fatal and stall.after_fault)
         if timed_out:
-            evidence.append("victims: the other ranks then timed out waiting")
+            evidence.append("the other ranks then timed out waiting")
         yield Finding(
             "job_error",
             "critical" if timed_out else "warning",
@@ -82,12 +84,12 @@ RULES = (
     Rule(
         job_error,
         order=70,
-        title="A job's log reports a fault",
+        title="A job's log reports an error",
         severities=("warning", "critical"),
-        raised_when="Out of memory, or a CUDA, NCCL or network fault in a job's log. Stays for 10 "
-        "windows.",
-        quiet_when="Harmless warnings; the teardown after a timeout; an out-of-memory error "
-        "that the job catches.",
+        raised_when="A job's log shows that GPU memory ran out, or a CUDA, NCCL or network error. "
+        "Stays 5 minutes.",
+        quiet_when="Harmless warnings; errors that follow a timeout; an out-of-memory error that "
+        "the job catches.",
         causes=(
             "out_of_memory",
             "cuda_error",
@@ -112,7 +114,8 @@ CAUSES = {
     ),
     "cuda_error": Cause(
         "job",
-        "A CUDA call failed: usually a bug in the job, unless an Xid came with it.",
+        "A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) "
+        "at the same time.",
         "Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to "
         "find the failing line.",
     ),
@@ -130,7 +133,7 @@ CAUSES = {
     ),
     "peer_closed": Cause(
         "unknown",
-        "Another rank went away first; the rank that reports it is a victim.",
+        "Another rank ended first. The rank that reports this error is not the cause.",
         "Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.",
     ),
     "shared_memory": Cause(

@@ -78,7 +78,10 @@ def _conclusion(failure: Failure, who: str) -> tuple[str, str]:
     if failure.inferred and reason in ("exited", "peer_closed"):
         if who:
             return "left_early", capitalized(f"{who} probably {REASONS['peer_closed'][1]}")
-        return "peer_closed", "The job failed when a rank went away, and no line here says which"
+        return (
+            "peer_closed",
+            "The job failed when a rank went away, but these logs do not say which",
+        )
     if reason not in REASONS:
         return KERNEL_REASONS[reason][0], f"{_kernel_sentence(failure.clue)}: {who}"
     cause, predicate = REASONS[reason]
@@ -115,19 +118,25 @@ def _evidence(journal: Journal, job: JobTrack | None, failure: Failure) -> list[
         evidence.append("the job may have caught it, but no progress follows in its log")
     if failure.inferred and failure.ranks:
         evidence.append(
-            f"no line names a rank, but only {named('rank', failure.ranks)} did not report a lost "
-            "peer"
+            f"the log does not name the failed rank, but only {named('rank', failure.ranks)} did "
+            "not report a lost peer"
         )
     if job and failure.reason in HOST_MEMORY and job.job.oom_kills:
-        evidence.append(f"memory.events of its cgroup counts {job.job.oom_kills} more oom_kill")
+        evidence.append(
+            "processes of the job killed for lack of memory (its cgroup's oom_kill): "
+            f"{job.job.oom_kills}"
+        )
     if job and failure.reason in ("small_shm", "bus_error") and job.job.setup.shm_bytes is not None:
-        evidence.append(f"the job's /dev/shm holds {byte_size(job.job.setup.shm_bytes)}")
+        evidence.append(f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}")
     if job and job.running and not journal.clues.lost_a_process(job):
         evidence.append("its processes have not exited, and still hold their GPUs")
     evidence += [f"{'a victim' if c.reason in VICTIMS else 'also'}: {_line(c)}" for c in rest]
     blamed = journal.blamed_by_launcher
     if blamed is not None and failure.ranks and blamed not in failure.ranks:
-        evidence.append(f"torchrun calls rank {blamed} the root cause, but it is a victim")
+        evidence.append(
+            f"torchrun calls rank {blamed} the root cause, but it only failed because another rank "
+            "did"
+        )
     return evidence
 
 
@@ -164,11 +173,10 @@ RULES = (
         order=5,
         title="A job has died",
         severities=("warning", "critical", "info"),
-        raised_when="A job ended by an exception, a signal, a kill or its scheduler, or stands "
-        "still after an uncaught exception. `critical` if the node is to blame, or other ranks "
-        "hung or timed out. Stays for 10 windows after the job.",
-        quiet_when="The job finished, or caught the error and went on. Its user's own Ctrl-C or "
-        "cancellation is `info`.",
+        raised_when="An exception, signal, kill or the scheduler ends a job, or it hangs after an "
+        "exception. Stays 5 minutes.",
+        quiet_when="The job finished, or caught the error and went on. Ctrl-C and cancellation are "
+        "`info`.",
         causes=tuple(
             dict.fromkeys(
                 [

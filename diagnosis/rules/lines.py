@@ -12,10 +12,10 @@ MAX_GROUPS = 8
 _MOST_DESCRIBED = 4
 _UNREAD = {
     "not_python": "it is not Python; `gdb -p {pid} -batch -ex bt` gives its native stack",
-    "no_permission": "no permission to read it; that takes root, or the "
-    "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH that the service has",
-    "too_new": "its Python is too new for this py-spy; upgrade py-spy beside the agent",
-    "no_py_spy": "py-spy is not installed beside the agent; install gpuwhy with its dependencies",
+    "no_permission": "no permission to read its stack; that takes root, or CAP_SYS_PTRACE and "
+    "CAP_DAC_READ_SEARCH, which the service has",
+    "too_new": "its Python is too new for this py-spy; upgrade py-spy where gpuwhy is installed",
+    "no_py_spy": "py-spy is not installed; install gpuwhy with its dependencies",
     "namespace": "the agent is in another PID namespace; run it in the host's",
     "failed": "py-spy could not read it; try `sudo py-spy dump --pid {pid}`",
 }
@@ -66,7 +66,7 @@ def under(rank: Standing, others: Sequence[Standing]) -> str:
     """Where its path parts from theirs, which names the task: `evaluate`, not `forward`."""
     shared = {(frame.file, frame.function) for other in others for frame in other.frames}
     own = [f for f in rank.frames if f.package is None and (f.file, f.function) not in shared]
-    return f", under `{own[-1].function}`," if own and own[-1] != rank.location else ""
+    return f", inside `{own[-1].function}`," if own and own[-1] != rank.location else ""
 
 
 def stack_evidence(ranks: Sequence[Standing]) -> list[str]:
@@ -91,10 +91,13 @@ def why_no_line(job: JobTrack, ranks: Sequence[Standing]) -> list[str]:
 
 def why_unread(job: JobTrack, stacks: Sequence[ProcessStack]) -> str:
     if not job.stacks.enabled:
-        return "no line of code, as `stacks.enabled` is off; `sudo gpuwhy stacks` looks once"
+        return (
+            "the line of code is unknown because `stacks.enabled` is off; `sudo gpuwhy stacks` "
+            "shows it"
+        )
     pid = job.job.workers[0].pid
     stack = next((stack for stack in stacks if stack.unread), ProcessStack(pid, pid, (), "failed"))
-    return f"no line of code: {unread_remedy(stack)}"
+    return f"the line of code is unknown: {unread_remedy(stack)}"
 
 
 def unread_remedy(stack: ProcessStack) -> str:

@@ -58,8 +58,8 @@ def nvlink_down(
 def nvlink_errors(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
-    errors: Annotated[float, "least new errors of one kind on a link; one recovery is enough"] = 5,
+    windows: Annotated[float, "how long it is measured over"] = 2,
+    errors: Annotated[float, "new errors of one kind on a link; one link recovery is enough"] = 5,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         healths = view.health(gpu, windows)
@@ -118,9 +118,9 @@ def fabric_not_ready(
 def pcie_degraded(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
-    loaded_share: Annotated[float, "least share of it under load, to judge the link"] = 0.8,
-    replays: Annotated[float, "least new replays in a minute, whatever the link allows"] = 10,
+    windows: Annotated[float, "how long it is measured over"] = 2,
+    loaded_share: Annotated[float, "least share of it under load"] = 0.8,
+    replays: Annotated[float, "resent packets a minute; more on faster links"] = 10,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         healths, card = view.health(gpu, windows), gpu.card
@@ -147,8 +147,12 @@ def pcie_degraded(
         new = sum(rises(gpu.pcie_replays.reaching(view.now - REPLAY_SECONDS)))
         allowed = _replays_allowed(width or 16, generation or card.pcie_max_generation or 1)
         if new > allowed and new >= replays and rises(h.pcie_replays for h in healths):
-            evidence = f"{new} new replays in a minute; a sound link may have {allowed}"
-            return Verdict(gpu, "warning", "pcie_replays", "has rising PCIe replays", (evidence,))
+            evidence = (
+                f"{new} packets resent (replays) in a minute; a healthy link may have {allowed}"
+            )
+            return Verdict(
+                gpu, "warning", "pcie_replays", "has rising PCIe errors (replays)", (evidence,)
+            )
         return None
 
     return view.findings("pcie_degraded", map(judge, view.gpus))
@@ -166,9 +170,9 @@ RULES = (
         order=120,
         title="An NVLink is down",
         severities=("warning",),
-        raised_when="A link that was up is down, or fewer are up than on sibling GPUs.",
-        quiet_when="The sleep state; no bridge fitted; MIG mode; a virtual machine with part of "
-        "a mesh.",
+        raised_when="A link that was up is down, or a GPU has fewer links up than the others.",
+        quiet_when="The link is asleep; no bridge is fitted; MIG mode; a virtual machine with only "
+        "some GPUs.",
         causes=("link_down",),
         hides=("job_slowdown",),
         standing=True,
@@ -179,7 +183,7 @@ RULES = (
         title="NVLink errors are rising",
         severities=("warning",),
         raised_when="A link's error counters rise.",
-        quiet_when="Old counts; a stray corrected error.",
+        quiet_when="Old errors; an occasional corrected one.",
         causes=("link_errors",),
         hides=("job_slowdown",),
     ),
@@ -188,8 +192,8 @@ RULES = (
         order=140,
         title="The NVSwitch fabric is not ready",
         severities=("warning",),
-        raised_when="The fabric has not completed, or its health mask shows a fault. On cards that "
-        "can't say: the node has NVSwitches, and Fabric Manager is not running or no link is up.",
+        raised_when="The NVSwitch fabric is not set up or reports a fault, or Fabric Manager is "
+        "not running.",
         quiet_when="No NVSwitch.",
         causes=("fabric_manager", "fabric_unhealthy"),
         standing=True,
@@ -199,11 +203,9 @@ RULES = (
         order=150,
         title="A GPU's PCIe link is degraded",
         severities=("warning",),
-        raised_when="Under load, width or generation is below the link's maximum; on a datacentre "
-        "card, width at idle too. Or there are more replays than the link allows: at x16, 16 a "
-        "minute on Gen4 and 31 on Gen5.",
-        quiet_when="Idle down-training; a few replays; GH200, GB200 and GB10, which have a link "
-        "of their own to the CPU.",
+        raised_when="Under load, the link is narrower or slower than it can be, or it resends too "
+        "many packets.",
+        quiet_when="An idle card saves power; a few resent packets; GH200, GB200 and GB10.",
         causes=("pcie_link", "pcie_replays"),
         hides=("job_slowdown",),
     ),
@@ -212,7 +214,7 @@ RULES = (
 CAUSES = {
     "link_down": Cause(
         "node",
-        "An NVLink has failed or did not train, so collectives are slower or hang.",
+        "An NVLink has failed or did not come up, so collectives are slower or hang.",
         f"See `nvidia-smi nvlink -s`. Drain the node and {RESET}. If the link stays down, reseat "
         "the bridge or call the vendor.",
     ),
@@ -235,7 +237,7 @@ CAUSES = {
     ),
     "pcie_link": Cause(
         "node",
-        "The PCIe link trained below what the card and slot can do.",
+        "The PCIe link came up slower or narrower than the card and slot allow.",
         "Reseat the card and its riser, and check the slot's settings in the BIOS.",
     ),
     "pcie_replays": Cause(

@@ -15,8 +15,8 @@ SEVERAL_REPORTS = 3
 def loss_diverged(
     view: View,
     *,
-    reports: Annotated[float, "losses in a row that are not finite"] = SEVERAL_REPORTS,
-    windows: Annotated[float, "how long no finite loss has followed the first"] = 1,
+    reports: Annotated[float, "NaN or infinite losses in a row"] = SEVERAL_REPORTS,
+    windows: Annotated[float, "how long the loss stays NaN or infinite"] = 1,
 ) -> Iterator[Finding]:
     for job in view.jobs:
         latest, since = job.progress.latest, job.progress.diverged_since
@@ -72,9 +72,9 @@ RULES = (
         order=75,
         title="A job's loss is NaN or infinite",
         severities=("warning",),
-        raised_when="The loss that a job prints has been NaN or infinite three times in a row, "
-        "and for a window.",
-        quiet_when="A skipped step; a NaN gradient norm beside a real loss; loss scaling.",
+        raised_when="The printed loss is NaN or infinite three times in a row, over at least 30 "
+        "seconds.",
+        quiet_when="One skipped step; a NaN gradient norm with a finite loss; loss scaling.",
         causes=("nan_loss",),
         still_holds=_no_finite_loss_yet,
     ),

@@ -13,7 +13,7 @@ from gpuwhy.model.findings import Severity
 
 
 def memory_errors(
-    view: View, *, windows: Annotated[float, "span in which an ECC error counts as new"] = 2
+    view: View, *, windows: Annotated[float, "how long an ECC error counts as new"] = 2
 ) -> Iterator[Sign]:
     for device, gpu in devices(view).items():
         if not (healths := view.health(gpu, windows)):
@@ -42,9 +42,9 @@ _SIGNS: dict[str, tuple[Severity, str, str]] = {
     "remap_failed": (
         "critical",
         "failed to remap a bad memory row",
-        "A reset does not mend a failed remap.",
+        "A reset does not fix a failed remap.",
     ),
-    "remap_pending": ("warning", "has bad memory that only a reset retires", ""),
+    "remap_pending": ("warning", "has bad memory that stays in use until a reset", ""),
 }
 
 
@@ -70,9 +70,9 @@ RULES = (
         order=200,
         title="A GPU's memory is failing",
         severities=("critical", "warning"),
-        raised_when="There have been uncorrectable ECC errors since the driver loaded, or a remap "
-        f"has failed. `warning` for a pending remap or page retirement. {LASTS}",
-        quiet_when="Counts from before the last reset or reboot.",
+        raised_when="A GPU has uncorrectable ECC errors, or bad memory that is not yet replaced. "
+        f"{LASTS}",
+        quiet_when="Errors from before the last reset or reboot.",
         causes=("uncorrectable_ecc", "remap_failed", "remap_pending", "reboot_required"),
         hides=("collective_hang",),
         standing=True,

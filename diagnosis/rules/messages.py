@@ -9,7 +9,7 @@ _MESSAGES = {
     "watchdog_timeout": "PyTorch's NCCL watchdog caught a timeout",
     "watchdog_stuck": "PyTorch's NCCL watchdog got stuck",
     "dump_signal": "PyTorch signalled a timeout on another rank",
-    "desync": "PyTorch reported ranks out of step",
+    "desync": "PyTorch reported that ranks are out of sync",
     "monitored_barrier": "a monitored barrier timed out",
     "gloo_timeout": "Gloo timed out",
     "store_barrier": "ranks wait at the store barrier",

@@ -46,7 +46,7 @@ def describe_down(port: Port) -> str:
 def network_down(
     view: View,
     *,
-    ports: Annotated[float, "how many ports must be up, whether or not they ever were"] = 0,
+    ports: Annotated[float, "how many ports must be up, even if they never were"] = 0,
 ) -> Iterator[Finding]:
     known = view.network.ports
     down, slowed = [p for p in known if p.went_down], [p for p in known if p.slowed]
@@ -87,9 +87,9 @@ def _may_be_hanging(view: View, job: JobTrack) -> bool:
 def network_errors(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
-    errors: Annotated[float, "least new corrupt packets or symbols; one lost link is enough"] = 10,
-    retries: Annotated[float, "least new packets that were dropped or sent again"] = 100,
+    windows: Annotated[float, "how long it is measured over"] = 2,
+    errors: Annotated[float, "new corrupt packets or symbols; one lost link is enough"] = 10,
+    retries: Annotated[float, "new packets that were dropped or resent"] = 100,
 ) -> Iterator[Finding]:
     span = windows * view.window
     up = {port.name: port for port in view.network.ports if port.up}
@@ -159,9 +159,8 @@ RULES = (
         order=152,
         title="A network port is down or slow",
         severities=("warning", "critical", "info"),
-        raised_when="An InfiniBand or RoCE port that has been up since boot is down, gone or "
-        "slower than it was, or an InfiniBand link has only one lane. `critical` under a job that "
-        "spans nodes. If that job's ranks wait, it is `info` until the hang names the port.",
+        raised_when="An InfiniBand or RoCE port that was up is down, gone or slower. `critical` "
+        "under a multi-node job.",
         quiet_when="Ports that have not been up since boot, such as uncabled ones; virtual "
         "functions.",
         causes=("port_down", "port_slow"),
@@ -173,9 +172,9 @@ RULES = (
         order=154,
         title="A network port's errors are rising",
         severities=("warning", "critical"),
-        raised_when="An InfiniBand, RoCE or EFA port loses its link for a moment, receives corrupt "
-        "packets, or has many dropped or sent again. `critical` under a job that spans nodes.",
-        quiet_when="Old counts; a stray error; congestion control; a port that is down.",
+        raised_when="An InfiniBand, RoCE or EFA port flaps, or corrupts, drops or resends packets. "
+        "`critical` under a multi-node job.",
+        quiet_when="Old or occasional errors; congestion control; a port that is down.",
         causes=("port_errors", "packet_loss"),
     ),
 )
@@ -184,14 +183,14 @@ CAUSES = {
     "port_down": Cause(
         "network",
         "A network port is down, so ranks on different nodes cannot reach one another through it.",
-        "See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. Polling points to the "
-        "cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, "
-        "and restart a job that spans nodes elsewhere.",
+        "See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` "
+        "points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. "
+        "Drain the node, and restart multi-node jobs on other nodes.",
     ),
     "port_slow": Cause(
         "network",
-        "A link trained at a lower speed or with fewer lanes, or a bond lost a member. "
-        "Collectives across nodes go at the pace of the slowest link.",
+        "A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives "
+        "across nodes go at the pace of the slowest link.",
         "Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.",
     ),
     "port_errors": Cause(

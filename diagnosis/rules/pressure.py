@@ -33,11 +33,11 @@ class _Trouble(NamedTuple):
 def host_pressure(
     view: View,
     *,
-    windows: Annotated[float, "how long the pressure lasts"] = 1.5,
-    busy_ratio: Annotated[float, "most mean utilisation of a GPU that is kept waiting"] = 0.6,
+    windows: Annotated[float, "how long the shortage lasts"] = 1.5,
+    busy_ratio: Annotated[float, "highest mean utilisation of a waiting GPU"] = 0.6,
     memory_share: Annotated[float, "least share of the time spent waiting for memory"] = 0.2,
     throttled_share: Annotated[float, "least share of CPU periods that are throttled"] = 0.5,
-    free_ratio: Annotated[float, "most free share of a full disk, if under 1 GiB too"] = 0.05,
+    free_ratio: Annotated[float, "a disk is nearly full below this free share and 1 GiB"] = 0.05,
 ) -> Iterator[Finding]:
     span = windows * view.window
     for job in view.jobs:
@@ -91,7 +91,7 @@ def _blocked_mount(samples: Sequence[Pressure], span: float) -> _Trouble | None:
     for mount in samples[-1].mounts:
         if mount.blocked and share(_readings(samples, mount), lambda one: one.blocked) > 0.5:
             evidence = (
-                f"asked for its size, it has not answered for at least {duration(span / 2)}",
+                f"it has not answered a free-space query for at least {duration(span / 2)}",
                 "the job writes to it" if mount.written else "the job probably reads from it",
             )
             return _Trouble("blocked_mount", f"The job waits for {_name(mount)}", evidence)
@@ -123,7 +123,7 @@ def _memory(samples: Sequence[Pressure], least: float) -> _Trouble | None:
         evidence.append(f"its cgroup waits for memory {last.own_stall:.0%} of the time")
     elif last.host_stall is not None:
         evidence.append(f"tasks on the node wait for memory {last.host_stall:.0%} of the time")
-    evidence.append(f"it fetches {last.major_faults:.0f} pages a second from disk or swap")
+    evidence.append(f"it reads back {last.major_faults:.0f} pages a second from disk or swap")
     if last.swapped_bytes:
         evidence.append(f"{byte_size(last.swapped_bytes)} of it is in swap")
     if last.host_available is not None:
@@ -143,7 +143,8 @@ def _throttling(job: JobTrack, samples: Sequence[Pressure], least: float) -> _Tr
     if used < _OWN_USE * limits[-1].cores:
         return None
     evidence = (
-        f"its cgroup runs out of CPU time in {limits[-1].throttled:.0%} of the scheduler's periods",
+        f"its cgroup runs out of CPU time in {limits[-1].throttled:.0%} of the kernel's scheduling "
+        "periods",
         f"the job uses {used:.2f} cores",
     )
     summary = f"The job is throttled by its CPU limit of {limits[-1].cores:.3g} core(s)"
@@ -190,19 +191,21 @@ def _filling_rate(view: View, job: JobTrack, mount: Mount) -> float:
 CAUSES = {
     "memory_limit": Cause(
         "job",
-        "The job needs more host memory than its limit, so the kernel keeps taking pages from it.",
+        "The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out "
+        "or dropping its cached files.",
         "Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers "
         "and less prefetching.",
     ),
     "node_memory": Cause(
         "node",
-        "The node's memory is overcommitted, so the job waits for reclaim or swap.",
+        "The node has too little memory (RAM) for all that runs on it, so the job waits while the "
+        "kernel frees some or swaps.",
         "See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the "
         "largest, and give jobs memory limits.",
     ),
     "cpu_limit": Cause(
         "job",
-        "The job uses up its CPU quota, and is paused until the next period.",
+        "The job keeps using up its CPU quota, and the kernel pauses it each time.",
         "Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of "
         "data-loader workers to fit it.",
     ),
@@ -232,13 +235,12 @@ RULES = (
     Rule(
         host_pressure,
         order=95,
-        title="The host holds a job up",
+        title="A job is short of memory, CPU or storage",
         severities=("warning",),
-        raised_when="A job has slowed or its GPUs wait, while it is short of memory, its CPU quota "
-        "throttles it, or a mount does not answer. Also when a disk or /dev/shm that it writes to "
-        "is nearly full.",
-        quiet_when="Nobody is held up: the GPUs stay busy, the pressure is another job's, or the "
-        "job only reads from the full disk.",
+        raised_when="A job is slowed by host memory, its CPU limit or a hung mount, or its disk or "
+        "/dev/shm is nearly full.",
+        quiet_when="The GPUs stay busy; only another job is affected; the job only reads the full "
+        "disk.",
         causes=tuple(CAUSES),
         hides=("job_slowdown", "input_starved", "straggler", "job_stuck"),
     ),

@@ -52,11 +52,11 @@ RULES = (
     Rule(
         gpu_needs_reset,
         order=205,
-        title="The driver asks for a GPU to be recovered",
+        title="A GPU needs a reset or a reboot",
         severities=("critical",),
-        raised_when="The driver asks for a reset, a drain or a reboot, until it stops asking. "
-        "Beside an Xid or memory errors on that GPU, all are one finding.",
-        quiet_when="It asks for nothing. A driver before 570 can only say so by refusing calls.",
+        raised_when="The driver asks for a reset, a drain or a reboot. Lasts until it stops "
+        "asking.",
+        quiet_when="The driver asks for nothing.",
         causes=(
             "reset_required",
             "drain_and_reset",

@@ -23,7 +23,7 @@ WAITING = (
 GET_STACK = "Get the rank's Python stack with `py-spy dump --pid PID`"
 RESET = "run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i GPU`"
 BUG_REPORT = "keep the output of `sudo nvidia-bug-report.sh` for the vendor"
-LASTS = "It lasts until the GPU is reset, the node reboots, or `gpuwhy clear ID`."
+LASTS = "Lasts until a reset, a reboot or `gpuwhy clear`."
 
 
 @dataclass(frozen=True)

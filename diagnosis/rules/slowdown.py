@@ -48,7 +48,10 @@ def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> F
     if slowdown and any(
         old.key == finding.key and _predates(view, old, job, slowdown) for old in active
     ):
-        line = f"steps took {_seconds(slowdown.before)} under it, until the job slowed"
+        line = (
+            f"steps took {_seconds(slowdown.before)} with this problem present, before the job "
+            "slowed"
+        )
         return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
     if slowdown:
         evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
@@ -130,10 +133,9 @@ RULES = (
         order=115,
         title="A job has slowed down",
         severities=("warning",),
-        raised_when="Step time has stayed a quarter or more above the job's own usual for 2 "
-        "windows. Says where the time goes.",
-        quiet_when="Warm-up, evaluation, a checkpoint, a new epoch. A known cause hides it, and "
-        "takes its figures; a bad link or a clock limit only if it came with the slowdown.",
+        raised_when="For a minute, steps take at least 25% longer than is usual for the job.",
+        quiet_when="Warm-up, evaluation, checkpoints, a new epoch; another finding explains the "
+        "slowdown.",
         causes=(
             "slow_rank",
             "slower_input",
@@ -148,7 +150,7 @@ RULES = (
 CAUSES = {
     "slow_rank": Cause(
         "job",
-        "One rank spends time on the host that the others do not, and a step ends only when every "
+        "One rank spends more time on the CPU than the others, and a step ends only when every "
         "rank has finished it.",
         "Read the code at that line, and see what this rank has that the others lack: larger "
         "samples, extra logging, a slower shard.",
@@ -168,15 +170,15 @@ CAUSES = {
     ),
     "slower_on_gpu": Cause(
         "unknown",
-        "The time goes to work on the GPU or to the exchange between ranks, and nothing is seen to "
-        "slow either.",
+        "The time goes to work on the GPU or to the exchange between ranks, and gpuwhy sees no "
+        "fault in either.",
         "See whether the job has moved on to longer sequences or larger batches, and whether "
         "`nvidia-smi` shows another process on its GPUs.",
     ),
     "slower_elsewhere": Cause(
         "unknown",
-        "No rank on this node is busy on the host, so probably a rank on another node or the "
-        "network sets the pace.",
+        "No rank on this node is busy on the CPU, so a rank on another node, or the network, is "
+        "probably the slow part.",
         "Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on "
         "its node.",
     ),

@@ -62,7 +62,7 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
         if suspects and suspects.cause:
             seen = None
         else:
-            suspects = Suspects(seen.ranks, "the stacks showed whom the others waited for")
+            suspects = Suspects(seen.ranks, "the stacks show which rank the others waited for")
     ranks = suspects.ranks if suspects else missing
     local = [worker for rank in ranks if job and (worker := job.worker(rank))]
     remote = set(ranks) - {worker.rank for worker in local}
@@ -100,8 +100,14 @@ def _judge(view: View, journal: Journal, stall: Stall, job: JobTrack | None) -> 
     return Finding(
         "collective_stall",
         "warning" if patient and (working or starting) else "critical",
-        _summary(stall, who, bool(missing), cause, journal.earlier_stalls)
-        + (f", in {seen.location}" if seen and seen.location else ""),
+        _summary(
+            stall,
+            who,
+            bool(missing),
+            cause,
+            journal.earlier_stalls,
+            seen.location if seen else None,
+        ),
         tuple(evidence),
         cause,
         journal.job_id,
@@ -157,14 +163,19 @@ def _plain_cause(
     return "rank_stuck" if local or remote else "unknown_wait"
 
 
-def _summary(stall: Stall, who: str, is_named: bool, cause: str, earlier: int) -> str:
+def _summary(
+    stall: Stall, who: str, is_named: bool, cause: str, earlier: int, line: Frame | None
+) -> str:
     what = "timed out waiting" if stall.fatal else "are waiting"
     where = " at start-up" if cause == "startup_wait" else ""
     summary = f"Ranks {what}{where}"
     if who:
         summary += f" for {who}" if is_named else f", probably for {who}"
+    place = f" in {line}" if line else ""
     if cause == "rank_working":
-        summary += ", still at work: probably evaluation or a checkpoint"
+        summary += f", still working{place}: probably evaluation or a checkpoint"
+    elif line:
+        summary += f",{place}"
     return summary + (f" (stall number {earlier + 1} of this job)" if earlier else "")
 
 
@@ -183,11 +194,11 @@ def _log_evidence(
     # A rank whose watchdog is stuck may well be the cause.
     waits = [event for event in events if event.code != "watchdog_stuck"]
     if victims := ranks_in(event.reporting_ranks for event in waits) - awaited:
-        evidence.append(f"reported by {named('rank', victims)}: waiting, so not the cause")
+        evidence.append(f"reported by {named('rank', victims)}: only waiting, so not the cause")
     elif not waits and shown.reporting_ranks:
         evidence.append(f"on {named('rank', shown.reporting_ranks)}: blocked in CUDA or on the GIL")
     if suspects:
-        evidence.append(f"no line names a rank, but {suspects.why}")
+        evidence.append(f"the log does not name the late rank, but {suspects.why}")
     blamed = journal.blamed_by_launcher
     if blamed in victims:
         evidence.append(f"torchrun calls rank {blamed} the root cause only because it ended first")
@@ -211,9 +222,8 @@ RULES = (
         order=40,
         title="A job's log says that ranks are waiting",
         severities=("critical", "warning"),
-        raised_when="A log says that ranks wait. For 20 windows it is a `warning` if the missing "
-        "rank is working, or a start-up wait is being retried. It ends when the warnings stop "
-        "repeating or the job resumes; a fatal timeout stays for 10 windows.",
+        raised_when="A job's log reports a stall or a timeout. A `warning` for 10 minutes if the "
+        "late rank is working.",
         quiet_when="The text was in the log before the agent or the job started.",
         causes=(
             "rank_stuck",
@@ -240,14 +250,15 @@ RULES = (
 CAUSES = {
     "unknown_wait": Cause(
         "unknown",
-        "The log does not say which rank is awaited. Ranks that report a timeout are victims.",
+        "The log does not say which rank the others waited for. The ranks that report a timeout "
+        "were only waiting.",
         "Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, "
         "PyTorch names the late rank next time.",
     ),
     "earlier_fault": Cause(
         "unknown",
-        "A fault came first; the timeouts are its echo.",
-        "Fix that first fault, then restart the job.",
+        "An error came first, and the timeouts follow from it.",
+        "Fix that first error, then restart the job.",
     ),
     "startup_wait": Cause(
         "unknown",

@@ -43,11 +43,15 @@ class Lag(NamedTuple):
 def straggler(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2.5,
-    clock_ratio: Annotated[float, "most clock of a slow GPU, of the job's fastest"] = 0.8,
-    waiting_share: Annotated[float, "least share of the span that the others wait"] = 0.8,
-    effort_ratio: Annotated[float, "most that the others get done, of the slow GPU's work"] = 0.35,
-    shared_effort_ratio: Annotated[float, "the same, where another job is on that GPU"] = 0.75,
+    windows: Annotated[float, "how long it is measured over"] = 2.5,
+    clock_ratio: Annotated[
+        float, "a GPU is slow below this share of the job's fastest clock"
+    ] = 0.8,
+    waiting_share: Annotated[float, "least share of the time that the others wait"] = 0.8,
+    effort_ratio: Annotated[
+        float, "most work that the others do, as a share of the slow GPU's"
+    ] = 0.35,
+    shared_effort_ratio: Annotated[float, "the same, when another job shares that GPU"] = 0.75,
 ) -> Iterator[Finding]:
     for job in view.jobs:
         several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
@@ -141,7 +145,11 @@ def _slow_clock(job: JobTrack, samples: Samples, clock_ratio: float) -> Lag | No
         return None
     lost = 1 - min(speeds[gpu] for gpu in slow) / speeds[fastest]
     return Lag(
-        _on(job, slow), cause, f"holds the job back, with {lost:.0%} less clock", evidence, lost
+        _on(job, slow),
+        cause,
+        f"slows the job down, with a {lost:.0%} lower clock speed",
+        evidence,
+        lost,
     )
 
 
@@ -223,11 +231,11 @@ RULES = (
     Rule(
         straggler,
         order=80,
-        title="One rank holds back its job",
+        title="One rank slows down its whole job",
         severities=("warning",),
-        raised_when="One GPU of a job is much slower than the rest, or they wait while its rank is "
-        "working. Says in which function.",
-        quiet_when="All are equally capped.",
+        raised_when="One GPU is much slower than the job's others, or they wait while its rank "
+        "works.",
+        quiet_when="All of the job's GPUs are equally slow.",
         causes=(*CLOCK_LIMITS, "shared_gpu", "rank_working", "uneven_work", "endless_loop"),
         hides=(
             "job_slowdown",

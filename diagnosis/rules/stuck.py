@@ -24,7 +24,7 @@ _CAUSES = {
 
 
 def job_stuck(
-    view: View, *, windows: Annotated[float, "how long it stands on one line"] = 4
+    view: View, *, windows: Annotated[float, "how long it stays on one line"] = 4
 ) -> Iterator[Finding]:
     for job in view.jobs:
         if job.job.size > 1 or job.job.on_demand or job.last_computed is None:
@@ -65,7 +65,7 @@ def _finding(view: View, job: JobTrack, process: Standing, seconds: float) -> Fi
     doing = doing_where(process) if process.phrase else "makes no step and does no work"
     evidence = [
         *thread_evidence(process.stack),
-        f"last computed {duration(view.now - (job.last_computed or 0))} ago",
+        f"last used the GPU {duration(view.now - (job.last_computed or 0))} ago",
         *describe(job, [process.worker], 2 * view.window),
         *why_no_line(job, [process]),
     ]
@@ -92,10 +92,9 @@ RULES = (
         order=55,
         title="A job is stuck on one line",
         severities=("warning",),
-        raised_when="A single-process job that computed has stood on one line, with GPU, CPU and "
-        "I/O quiet, for 4 windows.",
-        quiet_when="Notebooks, servers, a prompt or debugger; the job has come back from such a "
-        "pause before.",
+        raised_when="A single-process job stays on one line for 2 minutes, with no GPU, CPU or "
+        "disk activity.",
+        quiet_when="Notebooks, servers, a prompt or debugger; the job has paused like this before.",
         causes=(*BLOCKAGES, "stuck_at_exit", "process_stuck"),
         hides=("job_idle", "input_starved", "job_slowdown"),
         still_holds=has_not_computed,

@@ -44,7 +44,7 @@ def infer_suspects(
         (journal.outside_collective, "had not entered the collective, by PyTorch's counters", ""),
         (
             {worker.rank for worker in stall.bystanders if worker.rank is not None} - reporters,
-            "was not spinning while the others were",
+            "was not among the ranks whose GPUs were busy-waiting",
             "",
         ),
         (set(range(world)) - ready if ready else set(), "is not among the ready ranks", ""),
@@ -53,7 +53,11 @@ def infer_suspects(
             "stayed silent while the others timed out",
             "",
         ),
-        ({0} - reporters if waiting_for_root else set(), "hands out the NCCL id", ""),
+        (
+            {0} - reporters if waiting_for_root else set(),
+            "is the one that sends the NCCL id to the others",
+            "",
+        ),
     )
     for ranks, why, cause in guesses:
         if ranks:

@@ -25,11 +25,13 @@ _USUAL_CAPPED_CLOCK = 0.6
 def thermal_throttle(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
+    windows: Annotated[float, "how long it is measured over"] = 2,
     loaded_share: Annotated[float, "least share of it under load"] = 0.3,
-    throttled_share: Annotated[float, "least share of that time with a thermal reason"] = 0.15,
-    clock_loss_ratio: Annotated[float, "least clock lost while throttled, to page"] = 0.15,
-    overall_loss_ratio: Annotated[float, "and the least over all its time under load"] = 0.05,
+    throttled_share: Annotated[float, "least share of that time throttled by heat"] = 0.15,
+    clock_loss_ratio: Annotated[
+        float, "least clock speed lost while throttled, for `critical`"
+    ] = 0.15,
+    overall_loss_ratio: Annotated[float, "the same, over all its time under load"] = 0.05,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         samples = view.samples(gpu, windows)
@@ -49,7 +51,7 @@ def thermal_throttle(
         usual, source = _usual_clock(view, gpu, slowed, own_readings=bool(hot))
         loss = 1 - clock / usual if clock is not None and usual else None
         span = duration(windows * view.window)
-        evidence = [f"a thermal reason for {throttled:.0%} of its time under load in {span}"]
+        evidence = [f"throttled by heat for {throttled:.0%} of its time under load in {span}"]
         if clock is not None and usual:
             evidence.append(f"SM clock {megahertz(clock)}, against {megahertz(usual)} {source}")
         evidence.append(_temperatures(gpu.card, slowed[-1].reading))
@@ -81,9 +83,11 @@ def thermal_throttle(
 def power_brake(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
+    windows: Annotated[float, "how long it is measured over"] = 2,
     brake_share: Annotated[float, "least share of it with the power brake on"] = 0.25,
-    slowdown_share: Annotated[float, "or with a hardware slowdown and no heat"] = 0.5,
+    slowdown_share: Annotated[
+        float, "least share of it with a hardware slowdown and no heat"
+    ] = 0.5,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         samples = view.samples(gpu, windows)
@@ -102,7 +106,7 @@ def power_brake(
         )
         loss = max(1 - clock / (most * _USUAL_CLOCK), 0) if clock and most else 0
         lost = loss * sum(sample.loaded for sample in braked) / len(samples)
-        summary = f"is held back by {what}"
+        summary = f"is slowed by {what}"
         return Verdict(gpu, "critical", cause, summary, evidence, seen_in=braked, lost_share=lost)
 
     return view.findings("power_brake", map(judge, view.gpus))
@@ -140,7 +144,7 @@ def _usual_clock(
         for reading in other.cool_readings
     ]
     if clock := typical(siblings):
-        return clock, "on its cool siblings"
+        return clock, "on the node's cool GPUs"
     ratio = _USUAL_GEFORCE_CLOCK if gpu.card.geforce else _USUAL_CLOCK
     if capped:
         ratio = _USUAL_CAPPED_CLOCK * min(limit_ratio(gpu), 1)
@@ -177,19 +181,20 @@ RULES = (
         order=10,
         title="Heat is slowing a GPU",
         severities=("critical", "info"),
-        raised_when="Under load, a thermal reason costs real clock speed, steadily or on and off, "
-        "whatever the core reads.",
-        quiet_when="The GPU is idle. A slight loss, or one that is the power cap's, is `info`.",
+        raised_when="Under load, a GPU loses clock speed to heat, even if its core temperature "
+        "looks fine.",
+        quiet_when="The GPU is idle. A small loss, or one due to the power limit, is `info`.",
         causes=("hot_core", "hot_memory", "hot_spot"),
         hides=(*SLOWNESS, "collective_hang"),
     ),
     Rule(
         power_brake,
         order=20,
-        title="The hardware is braking a GPU",
+        title="A power problem is slowing a GPU",
         severities=("critical",),
-        raised_when="The power brake is on, or a hardware slowdown lasts without heat.",
-        quiet_when="A blip at a P-state change; the ordinary power cap.",
+        raised_when="The GPU's power brake is on, or the hardware keeps slowing it although it is "
+        "not hot.",
+        quiet_when="A brief slowdown as the load changes; the normal power limit.",
         causes=("power_supply", "hardware_slowdown"),
         hides=(*SLOWNESS, "collective_hang"),
     ),
@@ -217,8 +222,8 @@ CAUSES = {
     ),
     "power_supply": Cause(
         "node",
-        "The system is asserting the GPU's power brake, usually for a failed or overloaded power "
-        "supply.",
+        "The server is forcing the GPU to slow down (its power brake), usually because a power "
+        "supply has failed or is overloaded.",
         "Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then "
         "the GPU's power cables.",
     ),

@@ -28,10 +28,10 @@ _HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
 def nvlink_unused(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 2,
+    windows: Annotated[float, "how long it is measured over"] = 2,
     busy_share: Annotated[float, "least share of it that the GPUs compute or exchange"] = 0.7,
-    idle_link_rate: Annotated[float, "most bytes a second on a link that carries nothing"] = 2e6,
-    detour_rate: Annotated[float, "bytes a second leaving over PCIe that show a detour"] = 3e8,
+    idle_link_rate: Annotated[float, "an NVLink is unused below this many bytes a second"] = 2e6,
+    detour_rate: Annotated[float, "PCIe bytes a second that show the data goes that way"] = 3e8,
 ) -> Iterator[Finding]:
     for job in view.jobs:
         if job.serves or len(job.job.gpus) < 2:
@@ -63,7 +63,7 @@ def nvlink_unused(
                 f"NVLink carried {byte_rate(carried)} a GPU in {duration(windows * view.window)}, "
                 f"over {links} working links each",
                 *([] if pcie is None else [f"PCIe carried {byte_rate(pcie)} a GPU"]),
-                reason or "neither its environment nor its log shows an NCCL setting behind it",
+                reason or "no NCCL setting in its environment or log explains it",
             )
             yield Finding(
                 "nvlink_unused",
@@ -80,7 +80,7 @@ def nvlink_unused(
 def communication_bound(
     view: View,
     *,
-    windows: Annotated[float, "span that is judged"] = 3,
+    windows: Annotated[float, "how long it is measured over"] = 3,
     exchanging_share: Annotated[float, "least share of it that the GPUs exchange data"] = 0.6,
 ) -> Iterator[Finding]:
     for job in view.jobs:
@@ -108,7 +108,7 @@ def communication_bound(
         waiting = found and commonest_wait(found)
         traffic = f"PCIe carries {byte_rate(pcie)} a GPU{_pcie_links(list(samples))}"
         evidence = (
-            f"exchanging for {min(shares):.0%} of {duration(windows * view.window)}: fully "
+            f"exchanging data for {min(shares):.0%} of {duration(windows * view.window)}: fully "
             f"utilised, but at {memory:.0%} memory utilisation and {power:.0%} of the power limit",
             traffic + (f"; NVLink {byte_rate(nvlink)}" if nvlink else ""),
             *filter(None, [reason]),
@@ -184,9 +184,9 @@ RULES = (
         order=90,
         title="A job does not use NVLink",
         severities=("warning",),
-        raised_when="One busy job spans GPUs that NVLink joins, and the links carry nothing.",
-        quiet_when="Independent jobs; unreadable counters; GPUs on different bridges; a phase "
-        "without exchange in a job that has used the links.",
+        raised_when="A busy job's GPUs are joined by NVLink, but the links carry no data.",
+        quiet_when="Separate jobs; unreadable counters; GPUs on different bridges; the job has "
+        "used the links before.",
         causes=("p2p_disabled", "shared_memory_path", "socket_path", "other_backend"),
         hides=("communication_bound", "job_slowdown"),
     ),
@@ -195,8 +195,8 @@ RULES = (
         order=100,
         title="A job's GPUs mostly exchange data",
         severities=("warning",),
-        raised_when="A job's GPUs are busy mostly exchanging data.",
-        quiet_when="They compute.",
+        raised_when="A job's GPUs spend most of their time exchanging data.",
+        quiet_when="They mostly compute.",
         causes=(
             "p2p_disabled",
             "shared_memory_path",
@@ -238,7 +238,8 @@ CAUSES = {
     ),
     "no_p2p": Cause(
         "node",
-        "These GPUs have no P2P, so gradients cross PCIe and host memory at every step.",
+        "These GPUs cannot send data directly to one another (no P2P), so gradients cross PCIe and "
+        "host memory at every step.",
         "Compare samples a second, not steps: each step now does more. Exchange less often with a "
         "larger batch or gradient accumulation (`no_sync`), and use the widest slots.",
     ),

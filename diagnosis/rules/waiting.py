@@ -34,14 +34,14 @@ def describe(job: JobTrack, workers: Sequence[Worker], seconds: float) -> list[s
         if worker not in job.job.workers:
             doing = "has exited"
         elif not job.share(worker, seconds, *RANK_STATES):
-            doing = "may be working or not: its GPU's utilisation cannot be read"
+            doing = "may or may not be working: its GPU's utilisation cannot be read"
         elif (computing := job.share(worker, seconds, "computing")) >= _WORKING_SHARE:
             doing = f"computes on its GPU {computing:.0%} of the time"
         elif job.spins(worker, seconds):
-            doing = "spins on its GPU"
+            doing = "keeps its GPU busy, but is only waiting"
         else:
             working = is_working(job, worker, seconds)
-            doing = "is busy on the host" if working else "neither spins nor works"
+            doing = "is busy on the CPU or disk" if working else "is idle"
             if worker.cpu_cores is not None:
                 cores = worker.cpu_cores + (worker.children_cpu_cores or 0)
                 doing += f": CPU {cores:.0%}"
@@ -75,22 +75,23 @@ def host_causes(view: View, job: JobTrack) -> dict[str, str]:
 CAUSES = {
     "rank_stuck": Cause(
         "job",
-        "The awaited rank has not joined the collective: probably it is blocked in data loading "
-        "or on a lock, or took a different branch. Ranks that report a timeout are its victims.",
+        "One rank has not joined the collective: probably it is blocked in data loading or on a "
+        "lock, or took a different branch. The ranks that report a timeout were only waiting for "
+        "it.",
         f"{GET_STACK}; if it has ended, read the last lines that it wrote. Then restart the job "
         "from its last checkpoint.",
     ),
     "rank_working": Cause(
         "job",
-        "The awaited rank is working, so probably it evaluates, saves a checkpoint or compiles "
+        "The late rank is working: it is probably evaluating, saving a checkpoint or compiling "
         "while the others wait.",
         "Nothing is broken yet. To win the time back, spread evaluation over all ranks and save "
         "checkpoints in the background.",
     ),
     "rank_overdue": Cause(
         "job",
-        "The awaited rank is still busy, but for longer than evaluation or a checkpoint should "
-        "take. It may be in an endless loop or on very slow storage.",
+        "The late rank is still busy, but for longer than evaluation or a checkpoint should take. "
+        "It may be in an endless loop or on very slow storage.",
         f"{GET_STACK}, twice. If it moves on, let it finish; if not, restart the job.",
     ),
     "rank_exited": Cause(
@@ -101,9 +102,9 @@ CAUSES = {
     ),
     "remote_rank": Cause(
         "unknown",
-        "The awaited rank is probably on another node, or the network between the nodes is down.",
-        "Look for this job's ranks that are not spinning, on the Job dashboard or with `gpuwhy "
-        "doctor` on its other nodes. If all spin, check the network (`ibstat`).",
+        "The stuck rank is probably on another node, or the network between the nodes is down.",
+        "Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the "
+        "job's other nodes. If all are waiting, check the network (`ibstat`).",
     ),
     "mismatched_calls": Cause(
         "job",

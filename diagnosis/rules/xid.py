@@ -10,7 +10,7 @@ from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.broken_gpus import placed
 from gpuwhy.diagnosis.rules.messages import place_of
-from gpuwhy.diagnosis.rules.rule import BUG_REPORT, LASTS, RESET, Cause, Rule
+from gpuwhy.diagnosis.rules.rule import BUG_REPORT, RESET, Cause, Rule
 from gpuwhy.diagnosis.rules.xid_table import (
     MEMORY_XIDS,
     SPREADING_XIDS,
@@ -143,11 +143,9 @@ RULES = (
         order=190,
         title="The driver reported a GPU fault",
         severities=("critical", "warning", "info"),
-        raised_when="An Xid, an SXid or a GPU off the bus. The lines that follow from one fault "
-        "are its evidence. `critical` where the action is a reset, reboot or drain, even if it was "
-        f"logged in this boot before the agent first started. {LASTS} A milder one stays for 10 "
-        "windows.",
-        quiet_when="A mild one from before the agent's first start.",
+        raised_when="The driver logs a GPU or NVSwitch error (Xid, SXid). A serious one lasts "
+        "until it is fixed, a mild one 5 minutes.",
+        quiet_when="A mild error from before the agent first started.",
         causes=(
             "xid_reset",
             "xid_reboot",
@@ -198,16 +196,16 @@ CAUSES = {
     "xid_job_stopped": Cause(
         "job",
         "A program faulted or was killed, and the driver stopped its work. The GPU is healthy.",
-        "Nothing on the node. The job's own log says why it ended.",
+        "Nothing needs doing on the node. The job's own log says why it ended.",
     ),
     "xid_investigate": Cause(
         "node",
-        "The fault needs a look, but not at once.",
+        "The fault should be checked, but it is not urgent.",
         f"Read the lines around it (`sudo dmesg -T | grep -i xid`). If it repeats, {BUG_REPORT}.",
     ),
     "xid_noted": Cause(
         "node",
-        "The driver has handled it, or it is the echo of another fault.",
-        "Nothing, unless another Xid came with it.",
+        "The driver has handled it, or it only follows from another fault.",
+        "Nothing needs doing, unless another Xid came with it.",
     ),
 }

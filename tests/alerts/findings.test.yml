@@ -20,9 +20,9 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_failed, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: exception, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job has died: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The job raised an exception. Any errors and timeouts of other ranks are its echoes.
+          Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
 
-          Next step: Fix the line that is named, then restart from the last checkpoint.
+          Next step: Fix the exception, then restart from the last checkpoint.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_failed'}
   - eval_time: 4m
@@ -70,9 +70,9 @@ tests:
     alertname: GpuwhyPowerBrake
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: power_brake, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_supply, blame: node, user: ada, job_name: llama}
-      exp_annotations: {summary: 'The hardware is braking a GPU: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'A power problem is slowing a GPU: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The system is asserting the GPU''s power brake, usually for a failed or overloaded power supply.
+          Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
 
           Next step: Check the power supplies, their feeds and the BMC''s log (`sudo ipmitool sel list`), then the GPU''s power cables.
 
@@ -96,7 +96,7 @@ tests:
     alertname: GpuwhyClocksLimited
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: clocks_limited, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit, blame: node, user: ada, job_name: llama}
-      exp_annotations: {summary: 'GPUs run far below their clocks: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'GPUs run far below their normal clock speed: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The power limit is set below the card''s default.
 
@@ -125,7 +125,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_stall, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s log says that ranks are waiting: it probably waits for rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+          Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
@@ -152,7 +152,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_hang, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job is hung in a collective: it probably waits for rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+          Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
@@ -178,7 +178,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: blocked_on_lock, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job is stuck on one line: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: It waits for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+          Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
 
           Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
 
@@ -204,7 +204,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_idle, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: silent_stall, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job holds GPUs and does nothing: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The ranks probably wait for one another on the CPU, as Gloo does without a word, or the job has finished and does not exit.
+          Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
 
           Next step: Compare the ranks'' stacks (`sudo gpuwhy stacks slurm-42.0`), then restart or end the job.
 
@@ -228,7 +228,7 @@ tests:
     alertname: GpuwhyJobError
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_error, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: out_of_memory, blame: job, user: ada, job_name: llama}
-      exp_annotations: {summary: 'A job''s log reports a fault: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'A job''s log reports an error: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The job ran out of GPU memory.
 
@@ -280,7 +280,7 @@ tests:
     alertname: GpuwhyStraggler
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: straggler, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: power_limit, blame: node, user: ada, job_name: llama}
-      exp_annotations: {summary: 'One rank holds back its job: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'One rank slows down its whole job: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The power limit is set below the card''s default.
 
@@ -332,9 +332,9 @@ tests:
     alertname: GpuwhyHostPressure
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: host_pressure, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: memory_limit, blame: job, user: ada, job_name: llama}
-      exp_annotations: {summary: 'The host holds a job up: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'A job is short of memory, CPU or storage: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The job needs more host memory than its limit, so the kernel keeps taking pages from it.
+          Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
 
           Next step: Ask for more memory (`--mem`, or the container''s limit), or use fewer data-loader workers and less prefetching.
 
@@ -412,7 +412,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_slowdown, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_rank, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job has slowed down: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: One rank spends time on the host that the others do not, and a step ends only when every rank has finished it.
+          Likely cause: One rank spends more time on the CPU than the others, and a step ends only when every rank has finished it.
 
           Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
 
@@ -438,7 +438,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: nvlink_down, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: link_down, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'An NVLink is down: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: An NVLink has failed or did not train, so collectives are slower or hang.
+          Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
@@ -516,7 +516,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: pcie_degraded, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: pcie_link, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU''s PCIe link is degraded: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The PCIe link trained below what the card and slot can do.
+          Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
 
           Next step: Reseat the card and its riser, and check the slot''s settings in the BIOS.
 
@@ -544,7 +544,7 @@ tests:
 
           Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
 
-          Next step: See `ibstat` and `sudo dmesg -T | grep -i -E ''mlx5|link down''`. Polling points to the cable, its transceiver or the switch; Initializing to the subnet manager. Drain the node, and restart a job that spans nodes elsewhere.
+          Next step: See `ibstat` and `sudo dmesg -T | grep -i -E ''mlx5|link down''`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_down'}
   - eval_time: 4m
@@ -594,7 +594,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: iommu_translation, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: iommu, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The IOMMU translates GPU peer-to-peer traffic: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The IOMMU translates DMA, which can break PCIe P2P between GPUs, or with a network adapter: silent hangs, or corrupted data.
+          Likely cause: The IOMMU (the CPU''s address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
 
           Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
 
@@ -620,7 +620,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: acs_redirect, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: acs, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'ACS redirects GPU peer-to-peer traffic: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: ACS on a PCIe bridge sends P2P traffic up to the CPU, which slows it or hangs it.
+          Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
 
           Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
 
@@ -646,7 +646,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: p2p_suspect, severity: info, job_id: slurm-42.0, gpu: '3', rank: '11', cause: false_p2p, blame: node}
       exp_annotations: {summary: 'GeForce cards claim peer-to-peer access: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: Stock drivers offer GeForce cards no PCIe P2P, but some versions claim it, and jobs then hang or compute wrong results.
+          Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
 
           Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
 
@@ -722,7 +722,7 @@ tests:
     alertname: GpuwhyGpuNeedsReset
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_needs_reset, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: reset_required, blame: node, user: ada, job_name: llama}
-      exp_annotations: {summary: 'The driver asks for a GPU to be recovered: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'A GPU needs a reset or a reboot: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: After a fault, the driver will not use this GPU until it is reset.
 
@@ -774,7 +774,7 @@ tests:
     alertname: GpuwhyGpuLost
     exp_alerts:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_lost, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: off_the_bus, blame: node, user: ada, job_name: llama}
-      exp_annotations: {summary: 'A GPU has vanished: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+      exp_annotations: {summary: 'A GPU has disappeared: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
           Likely cause: The GPU has probably fallen off the PCIe bus: power, heat, a riser or the card itself.
 
@@ -802,7 +802,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: gpu_missing, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: gpu_not_started, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'A GPU is missing from the driver: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The driver could not start this GPU, or it fell off the bus before the agent looked.
+          Likely cause: The driver could not start this GPU, or it fell off the bus before the agent started.
 
           Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
 
@@ -854,7 +854,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: driver_unavailable, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: driver_missing, blame: node, user: ada, job_name: llama}
       exp_annotations: {summary: 'The NVIDIA driver is unavailable: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The kernel module is not loaded, or its library or device files are out of reach.
+          Likely cause: The kernel module is not loaded, or the agent can''t open the driver''s library or device files.
 
           Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA''s runtime.
 

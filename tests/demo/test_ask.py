@@ -110,4 +110,4 @@ def test_text_from_an_agent_cannot_drive_the_terminal(agent):
 def test_an_agent_that_has_just_started_counts_only_if_it_found_something(agent, story, used):
     unchecked = {}
     assert bool(doctor._from_agent([agent.has_seen(story, 1)], unchecked)) == used
-    assert list(unchecked.values()) == ["it has only 30 s, too little for some rules"]
+    assert list(unchecked.values()) == ["it has only 30 s, too little for some checks"]

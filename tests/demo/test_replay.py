@@ -90,7 +90,7 @@ def test_a_truncated_one_says_so_and_still_gives_its_findings(replay):
 def test_a_cut_before_the_finding_is_not_passed_off_as_health(replay):
     data = VERSION_1.read_bytes()
     status, out, _ = replay(packed(lines_of(data)[:2]))
-    assert status == 0 and "No finding was raised before the cut" in out
+    assert status == 0 and "No finding was raised in the part that could be read" in out
 
 
 @pytest.mark.parametrize("options", [(), ("--json",)])

@@ -52,7 +52,7 @@ class Clocked:
         ("nvlink", ["nvlink_unused"], "NVLink: 0 with 1-4; 1 with 2, 3, 5;"),
         ("communication", ["communication_bound"], "No P2P, so through the host: every pair"),
         ("thermal", ["thermal_throttle"], "sw_thermal"),
-        ("hang", ["collective_hang"], "ranks 0-4, 6, 7 spinning; rank 5 idle"),
+        ("hang", ["collective_hang"], "ranks 0-4, 6, 7 waiting (GPU looks busy); rank 5 idle"),
         ("healthy", [], "NVSwitch: every pair"),
     ],
 )

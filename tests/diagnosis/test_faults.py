@@ -63,7 +63,7 @@ OFF_THE_BUS = {
 
 
 @pytest.mark.parametrize(
-    ("signs", "says"), [(BAD_ROW, "Xid 48"), (OFF_THE_BUS, "vanished")], ids=["row", "bus"]
+    ("signs", "says"), [(BAD_ROW, "Xid 48"), (OFF_THE_BUS, "disappeared")], ids=["row", "bus"]
 )
 def test_one_fault_is_one_finding_and_one_page_in_any_order(signs, says):
     rng = random.Random(14)

@@ -44,7 +44,7 @@ def test_the_launcher_ends_the_rest_within_a_poll(statuses, cause, ranks, says):
     scene = end(training(), dict(enumerate(statuses))).run(1)
     found = scene.finding("job_failed")
     assert (found.cause, found.suspect_ranks, found.severity) == (cause, ranks, "warning")
-    assert says in found.summary and "no log is in view" in found.evidence
+    assert says in found.summary and "gpuwhy cannot see the job's output" in found.evidence
     assert scene.run(11).alarms() == []
 
 

@@ -47,7 +47,9 @@ def test_rank_is_not_gpu_index():
 
 
 def test_a_hang_is_found_without_a_log():
-    assert "no log" in words(waiting_for_rank_1(log=False).raises_only("collective_hang"))
+    assert "cannot see the job's output" in words(
+        waiting_for_rank_1(log=False).raises_only("collective_hang")
+    )
 
 
 @pytest.mark.parametrize(

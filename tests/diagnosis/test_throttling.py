@@ -183,7 +183,7 @@ def test_a_slow_gpu_is_explained_though_the_others_read_idle(others, changes, ca
 
 def test_two_stragglers_are_plural():
     scene = training(V100, 8).load([2, 3], TRAINING, clock=0.35)
-    assert scene.raises_only("straggler").summary.startswith("Ranks 2, 3 (GPUs 2, 3) hold the job")
+    assert scene.raises_only("straggler").summary.startswith("Ranks 2, 3 (GPUs 2, 3) slow the job")
 
 
 def test_the_end_of_a_hot_job_does_not_page_again():

@@ -139,8 +139,8 @@ KeyError: 'answer'
     ("last", "ending", "words"),
     [
         ("Training completed.\nwandb: Synced 5 files\n", "finished", "the job finished"),
-        ("step 9 | lo", "cut_off", "breaks off"),
-        ("an error, retrying\n" + STEPS, "cut_off", "breaks off"),
+        ("step 9 | lo", "cut_off", "stops without"),
+        ("an error, retrying\n" + STEPS, "cut_off", "stops without"),
         ("FATAL shard index is corrupt\n" + "bye\n" * 9, "unknown_error", "FATAL shard index"),
         ("login failed with password=QWERTY\n", "unknown_error", "password=***"),
     ],

@@ -32,7 +32,7 @@ _ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--node", action="store_true", help="judge only the machine, in under 5 s, for a scheduler"
+        "--node", action="store_true", help="check only the machine, in under 5 s, for a scheduler"
     )
     parser.add_argument("--json", action="store_true", help="for scripts and health checks")
     parser.add_argument(
@@ -111,7 +111,7 @@ def _from_agent(addresses: list[Address], unchecked: dict[str, str]) -> Examinat
         if examination.seconds >= _ENOUGH_HISTORY * examination.settings.window:
             return examination
         unchecked[subject] = (
-            f"it has only {duration(examination.seconds)}, too little for some rules"
+            f"it has only {duration(examination.seconds)}, too little for some checks"
         )
         # That so young an agent has found nothing means nothing.
         return examination if examination.found_something else None

@@ -16,7 +16,7 @@ _ANSWER_SECONDS = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     when = parser.add_mutually_exclusive_group()
     when.add_argument("--for", dest="length", metavar="TIME", default="15m", help="default 15m")
-    when.add_argument("--end", action="store_true", help="take up the GPUs again now")
+    when.add_argument("--end", action="store_true", help="resume reading the GPUs now")
     add_agent_config(parser)
 
 
@@ -27,7 +27,7 @@ def main(arguments: argparse.Namespace) -> int:
     try:
         if arguments.end:
             release.withdraw(state_dir)
-            print("The agent takes up the GPUs again at its next poll.")
+            print("The agent resumes reading the GPUs at its next poll.")
             return 0
         release.request(state_dir, seconds)
         deadline = time.monotonic() + _ANSWER_SECONDS + 4 * config.interval

@@ -149,11 +149,14 @@ def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
     node = f"{'a SIMULATED node' if last.simulated else 'a node'} with {len(last.gpus)} GPU"
     about = paragraph(
         f"{duration(last.time - first.time)} of {node}{'s' * (len(last.gpus) != 1)}, from {began}. "
-        f"Recorded by gpuwhy {printable(recording.written_by, 20)}, and judged with a window "
-        f"of {settings.window:.3g} s."
+        f"Recorded by gpuwhy {printable(recording.written_by, 20)}, and diagnosed with "
+        f"diagnosis.window set to {settings.window:.3g}s."
     )
     if not outcome.findings:
-        return f"{about}\n\nNo finding was raised{' before the cut' * recording.truncated}."
+        return (
+            f"{about}\n\nNo finding was "
+            f"raised{' in the part that could be read' * recording.truncated}."
+        )
     rows = [_row(change) for change in outcome.timeline[:MAX_ROWS_SHOWN]]
     colour = wants_colour(sys.stdout)
     parts = [about, "\n".join([heading("Timeline"), *rows])]

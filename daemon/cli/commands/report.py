@@ -42,7 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
     if not reports or (problems and not arguments.job):
         nothing = "no job" if arguments.job == queries.LAST else f"no job {arguments.job}"
         hint = f"{nothing} is on record; `gpuwhy report` lists the latest"
-        empty = "nothing is on record: no agent answers, and none has left a store here"
+        empty = "nothing is on record: no agent answers, and there is no saved history here"
         raise UserError("; ".join(problems) or (hint if arguments.job else empty))
     if arguments.json:
         print(json.dumps(reports[0], indent=None if len(reports[0]["incidents"]) > 100 else 2))

@@ -32,7 +32,8 @@ MAX_ENDINGS_SHOWN = 3
 _ENDINGS = {  # the most telling first
     "unknown_error": "ends in an error that gpuwhy does not know",
     "finished": "says that the job finished",
-    "cut_off": "breaks off without a last word: the job is still running, hangs, or was killed",
+    "cut_off": "stops without an error or a final message: the job is still running, hangs, or was "
+    "killed",
     "empty": "is empty",
 }
 # As people name each rank's file, and as torchrun's --log-dir does.

@@ -32,7 +32,7 @@ _STEPS_A_WINDOW = 3
 _LEFT_OUT = ("requests", "jobs", "logs")  # a request is the agent's to confirm
 _RELEASED = "released on request, for a reset or a driver upgrade; `gpuwhy release --end` ends that"
 _UNRESPONSIVE = "driver_unresponsive"
-_SLOW = "NVML was slow to start, so the running agent's readings stand in"
+_SLOW = "NVML was slow to start, so the running agent's readings were used"
 _JUST_NOW_SECONDS = 1.5  # less than the doctor has waited for NVML
 _ASLEEP = "they take too long to wake: run nvidia-persistenced, or the agent"
 

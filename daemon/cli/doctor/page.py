@@ -68,7 +68,7 @@ def _title(examination: Examination) -> str:
     if examination.source == "agent":
         how = f"from the running agent, with {span} of history"
     elif examination.source == "node":
-        how = "the machine alone"
+        how = "the machine only, not its jobs"
     driver, host = snapshot.driver, snapshot.host
     facts = {
         "driver {}": driver.version,

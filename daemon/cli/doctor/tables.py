@@ -12,6 +12,11 @@ from gpuwhy.text import duration, named, printable, ranges, step_time
 
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
+_STATES = {
+    "spinning": "waiting (GPU looks busy)",
+    "host_busy": "busy on the CPU",
+    None: "state unknown",
+}
 
 
 def gpu_table(snapshot: Snapshot) -> list[str]:
@@ -128,7 +133,7 @@ def _job_line(job: Json) -> str:
     gpus = [gpu for worker in workers for gpu in worker["gpus"]]
     by_state: dict[str, list[int]] = {}
     for worker in workers:
-        ranks = by_state.setdefault((worker["state"] or "state unknown").replace("_", " "), [])
+        ranks = by_state.setdefault(_STATES.get(worker["state"], worker["state"]), [])
         ranks += [] if worker["rank"] is None else [worker["rank"]]
     states = [
         f"{named('rank', ranks)} {state}" if ranks and len(by_state) > 1 else state

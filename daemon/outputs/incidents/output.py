@@ -148,7 +148,7 @@ class IncidentOutput:
                     f"{path} {error}, and was set aside as {store.set_aside(path).name}"
                 )
                 self._set_aside_until, self._news = now + AFTERMATH * window, True
-                log.warning("history starts afresh", problem=self._set_aside)
+                log.warning("history starts empty", problem=self._set_aside)
             self._problem = ""
         except (OSError, sqlite3.OperationalError) as error:
             cause = getattr(error, "strerror", None) or error

@@ -90,7 +90,7 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
         how = f"exited with code {status}" if status > 0 else f"died of {signal_name(-status)}"
         return "failed", f"{who} {how}"
     if job["interrupted"]:
-        return "unknown", "It ended while gpuwhy was not looking, as in a reboot"
+        return "unknown", "It ended while gpuwhy was not running, as in a reboot"
     return "ended", "It ended with no error seen; its exit code could not be read"
 
 

@@ -109,10 +109,16 @@ POWER: tuple[Metric[GpuValues], ...] = (
         sm="card.max_sm_clock_hertz",
         memory="card.max_memory_clock_hertz",
     ),
-    Metric("gpu_throttle_active", "Whether a reason holds now.", _throttle_flags, ("reason",)),
+    Metric(
+        "gpu_throttle_active",
+        "Whether the clock is limited for this reason now.",
+        _throttle_flags,
+        ("reason",),
+    ),
     _gpu(
         "gpu_throttle_seconds_total",
-        "Time under a reason: the driver's counter where it has one, else summed from polls.",
+        "Time limited for this reason: the driver's counter where it has one, else summed from "
+        "polls.",
         "counters.throttle_seconds",
         "reason",
     ),
@@ -121,7 +127,7 @@ POWER: tuple[Metric[GpuValues], ...] = (
 LINKS: tuple[Metric[GpuValues], ...] = (
     Metric(
         "nvlink_up",
-        "Whether the link works. One that sleeps does.",
+        "Whether the link works. A sleeping link counts as working.",
         lambda gpu: {link.index: link.works for link in gpu.health.links},
         ("link",),
     ),

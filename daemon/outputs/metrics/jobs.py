@@ -41,7 +41,7 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         lambda s: {(s.job.user, printable(s.job.name, 63), *astuple(s.job.labels)): 1},
         ("user", "job_name", "account", "partition", "pod", "namespace", "container"),
     ),
-    Metric("job_running", "0 for the 10 windows after the job ends.", lambda s: s.running),
+    Metric("job_running", "1 while it runs, then 0 for 5 minutes.", lambda s: s.running),
     Metric("job_ranks", "The job's ranks on all nodes, as far as known.", lambda s: s.job.size),
     Metric("job_log_in_view", "Whether its output is being read.", lambda s: bool(s.log_files)),
     Metric("job_gpu_memory_bytes", "GPU memory that it holds on this node.", _memory),
@@ -59,14 +59,15 @@ JOBS: tuple[Metric[JobStatus], ...] = (
     ),
     Metric(
         "rank_state",
-        "1 for what the rank is doing: computing, spinning, host_busy or idle (or ended). "
-        "With an empty rank, 1 for what any worker without a rank is doing.",
+        "1 for what the rank is doing: computing, spinning (its GPU looks busy but only waits), "
+        "host_busy or idle (or ended). With an empty rank, 1 for what any worker without a rank is "
+        "doing.",
         _states,
         ("rank", "state"),
     ),
     Metric(
         "rank_waiting",
-        "A rank of a job that has stopped, which waits for others, spinning or asleep. Always 1.",
+        "A rank that is waiting for others in a job that makes no progress. Always 1.",
         lambda status: {w.rank: 1 for w in status.job.workers if w.pid in status.waiting},
         ("rank",),
     ),

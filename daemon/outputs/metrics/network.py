@@ -21,7 +21,7 @@ PORTS: tuple[Metric[Port], ...] = (
     Metric("network_port_transmit_bytes_total", "Data sent.", lambda p: p.transmit_bytes),
     Metric(
         "network_port_errors_total",
-        "Errors, by Linux's name for the counter. One that has stopped at its top is left out.",
+        "Errors, by Linux's name for the counter. A counter stuck at its maximum is left out.",
         lambda port: {name: n for name, n in port.errors.items() if name not in port.saturated},
         ("type",),
     ),

@@ -57,7 +57,7 @@ def _collector(name: str, help: str, read: Callable[[CollectorStatus], Value]) -
 STALLS: tuple[Metric[State], ...] = (
     Metric(
         "stall_warnings_total",
-        "Stall warnings in logs; one for each, however many lines or echoes it has.",
+        "Stall warnings in logs, each counted once, however many ranks print it.",
         lambda s: {**dict.fromkeys(_STALLING_LIBRARIES, 0), **s.diagnosis.totals.stall_warnings},
         ("library",),
     ),
@@ -76,7 +76,7 @@ STALLS: tuple[Metric[State], ...] = (
     Metric("stall_fatal", "A stall that ended in a fatal timeout. Always 1.", _fatal, ("job_id",)),
     Metric(
         "log_errors_total",
-        "Faults in jobs' logs, without their echoes.",
+        "Errors in jobs' logs, without those that follow from them.",
         lambda s: {**dict.fromkeys(_FAILING_LIBRARIES, 0), **s.diagnosis.totals.log_errors},
         ("library",),
     ),
@@ -85,7 +85,8 @@ STALLS: tuple[Metric[State], ...] = (
 FINDINGS: tuple[Metric[State], ...] = (
     Metric(
         "finding_active",
-        "An active finding, once for each culprit. Labels that don't apply are empty. Always 1.",
+        "An active finding, once for each rank or GPU that it names. Labels that don't apply are "
+        "empty. Always 1.",
         lambda state: _active(state.diagnosis.findings),
         ("code", "severity", "job_id", "gpu", "rank", "cause"),
     ),
@@ -104,13 +105,12 @@ FINDINGS: tuple[Metric[State], ...] = (
     ),
     Metric(
         "diagnosis_warming_up",
-        "1 while the agent has only just started, and no finding does not yet mean all is well.",
+        "1 just after the agent starts, when findings may still be missing.",
         lambda state: state.diagnosis.warming_up,
     ),
     Metric(
         "finding_lost_gpu_seconds_total",
-        "The part of that which is really lost: all of a hang's, and of a slowdown's what the "
-        "usual pace would have saved.",
+        "GPU time lost: all of a hang, and the extra time of a slowdown.",
         lambda state: state.diagnosis.totals.lost_gpu_seconds,
         ("code",),
     ),
@@ -130,10 +130,14 @@ FINDINGS: tuple[Metric[State], ...] = (
         _ids,
         ("code", "severity", "job_id", "gpu", "rank", "cause", "id"),
     ),
-    Metric("diagnosis_window_seconds", "The window.", lambda state: state.settings.window),
+    Metric(
+        "diagnosis_window_seconds",
+        "The setting diagnosis.window.",
+        lambda state: state.settings.window,
+    ),
     Metric(
         "diagnosis_patience_seconds",
-        "How long waiting for a working rank is only a warning.",
+        "How long ranks may wait for a working rank before it is critical.",
         lambda state: PATIENCE * state.settings.window,
     ),
 )

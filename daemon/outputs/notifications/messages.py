@@ -65,7 +65,7 @@ def opened(
 def ended(state: State, incident: Incident, job: JobStatus | None, seen: bool) -> Message:
     """`seen` is whether the agent was running when it ended."""
     length = duration(max(state.snapshot.wall_time - incident.since, 0))
-    word, outcome = "Over", f"gpuwhy sees it no more, after {length}."
+    word, outcome = "Over", f"It is over, after {length}."
     if not seen:
         outcome = f"It began {length} ago, and gpuwhy has not seen it since the agent restarted."
     if incident.job_id and not (job and job.running):
@@ -86,7 +86,7 @@ def finished(state: State, job_id: str, job: SeenJob, status: JobStatus | None) 
     elif status and status.log_files:
         word, how = "Finished", "Its output shows no failure. Its exit status could not be read."
     elif status:
-        how = "No failure was seen, but neither its output nor its exit status was in view."
+        how = "No failure was seen, but gpuwhy could not read its output or its exit status."
     lines = [
         how,
         f"Its last step was {pace.step}." if pace and pace.step is not None else "",
