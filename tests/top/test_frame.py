@@ -74,13 +74,19 @@ def test_a_step_time_is_past_once_the_step_stands_still():
         ({"unchecked": [{"subject": "a log", "reason": "why"}]}, {}, "Not checked: a log: why"),
         ({}, {"age": 600}, "NOT LIVE All below is 10 min old"),
         ({}, {"trouble": "it is not running"}, "NOT LIVE"),
-        ({}, {"from_agent": False}, "died or slowed earlier"),
+        ({}, {"standing": {"demo-healthy": 180}}, "demo-healthy has printed no step for 3 min"),
+        ({}, {"from_agent": False}, "died or slowed before"),
     ],
 )
 def test_no_false_all_clear(change, view, says):
     assert "Nothing wrong was found" in drawn(status("healthy"))
     text = words(drawn(status("healthy") | change, **view))
     assert says in text and "Nothing wrong was found" not in text
+
+
+def test_a_wait_that_is_not_yet_a_hang_is_no_all_clear():
+    text = drawn(status("loader") | {"findings": []})
+    assert "No finding so far, but ranks of job demo-loader are waiting." in text
 
 
 def test_the_status_of_the_first_release_is_drawn_and_called_old():

@@ -44,12 +44,23 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
         text, style = f"Too soon {what}: {how}; a hang takes {wait} to show.", "yellow"
     elif view.alarms:
         text, style = "", ""
+    elif doubt := next(_doubts(view), ""):
+        text, style = f"No finding so far, but {doubt}.", "yellow"
     elif _unchecked(view):
         text, style = "Nothing wrong in what could be checked.", "bold"
     else:
         text, style = "Nothing wrong was found.", "bold green"
     if text:
         yield Part(lines(console, plain(text, style)), Need.VERDICT, DETAILS, most=2)
+
+
+def _doubts(view: View) -> Iterator[str]:
+    """A hang looks like this for a minute or two, and so does a checkpoint."""
+    for job in (job for job in view.status["jobs"] if job["running"]):
+        if job["size"] > 1 and any(worker["state"] == "spinning" for worker in job["ranks"]):
+            yield f"ranks of job {job['job_id']} are waiting"
+        elif seconds := view.silence(job):
+            yield f"job {job['job_id']} has printed no step for {duration(seconds)}"
 
 
 def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
@@ -130,7 +141,7 @@ def _unchecked(view: View) -> list[str]:
         )
     if not view.from_agent:
         began = moment(status["time"] - view.watched)
-        found.append(f"before {began}: a job that died or slowed earlier needs the agent")
+        found.append(f"jobs that died or slowed before top began, {began}")
     return found
 
 

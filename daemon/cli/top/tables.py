@@ -19,7 +19,6 @@ _GAP = 2
 _BAR = 10
 _STATES = {"computing": "working", "spinning": "waiting", "host_busy": "on the CPU", "idle": "idle"}
 _STOPPED = ("collective_hang", "collective_stall", "job_stuck")
-_STANDING_SECONDS, _STANDING_STEPS = 60, 5  # after both, a step time is called past
 _THROTTLES = {  # worst first; a healthy GPU is often at its power cap, and the watts show that
     "hw_power_brake": ("power brake", "red"),
     "hw_thermal": ("heat", "red"),
@@ -50,12 +49,12 @@ _GPU_COLUMNS = (
     _Column("NVLink", 10, "right"),
     _Column("PCIe", 11, "right"),
     _Column("PID", 7, "right", least=8),
-    _Column("Job", 4, least=15),
+    _Column("Job", 4, least=16),
     _Column("Rank", 1, "right", least=5),
     _Column("State", 0, least=10),
 )
 _JOB_COLUMNS = (
-    _Column("Job", 0, least=15),
+    _Column("Job", 0, least=16),
     _Column("Name", 2, least=10),
     _Column("User", 3, least=8),
     _Column("GPUs", 1, least=6),
@@ -184,6 +183,9 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
         need = Need.FIRST_JOB if n == 0 else Need.FIRST_JOBS if n < _FIRST_JOBS else Need.JOBS
         yield Part([line], need, "job", heading)
     yield from (Part([[]], Need.JOBS, "job") for _ in jobs[len(drawn) :])
+    if any(job["running"] and job.get("progress", True) is None for job in jobs):
+        text = "A job has a step time once its log shows its steps."
+        yield Part(lines(console, plain(text, "dim")), Need.NOTES)
 
 
 def _job_row(view: View, job: Json) -> Row:
@@ -208,9 +210,7 @@ def _job_row(view: View, job: Json) -> Row:
     if not (progress := job.get("progress")):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
-    standing = view.standing.get(job["job_id"], 0)
-    past = not job["running"] or bool(codes.intersection(_STOPPED))
-    past |= standing > max(_STANDING_SECONDS, _STANDING_STEPS * (seconds or 0))
+    past = not job["running"] or bool(codes.intersection(_STOPPED) or view.silence(job))
     if step is not None:
         row["Step"] = plain(f"{step}/{total}" if total else str(step))
         row["_done"] = _bar(step / total if total else None, "green")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpuwhy.daemon.outputs.report import Json
 
 REFRESH_SECONDS = 2.0
+_SILENT_SECONDS, _SILENT_STEPS = 60, 5
 _LATE_SECONDS = 5.0  # past the interval at which the status is made
 
 
@@ -28,3 +29,11 @@ class View:
     @property
     def alarms(self) -> list[Json]:
         return [finding for finding in self.status["findings"] if finding["severity"] != "info"]
+
+    def silence(self, job: Json) -> float:
+        """For how long a job's step has stood, once that is long for it; or else 0."""
+        progress, seconds = job.get("progress"), self.standing.get(job["job_id"], 0)
+        if not progress or progress["step"] is None:
+            return 0
+        usual = max(_SILENT_SECONDS, _SILENT_STEPS * (progress["step_seconds"] or 0))
+        return seconds if seconds > usual else 0
