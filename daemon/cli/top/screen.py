@@ -62,7 +62,7 @@ def _follow(console: Console, latest: Callable[[], View | None], received: list[
             time.sleep(_TICK_SECONDS)
         elif select.select(keys, [], [], _TICK_SECONDS)[0]:
             typed = os.read(_KEYS, 64)
-            if not typed or typed.lower().strip() == b"q":
+            if b"q" in typed or typed in (b"Q", b""):
                 return
 
 
