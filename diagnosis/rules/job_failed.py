@@ -130,7 +130,7 @@ def _evidence(journal: Journal, job: JobTrack | None, failure: Failure) -> list[
         evidence.append(f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}")
     if job and job.running and not journal.clues.lost_a_process(job):
         evidence.append("its processes have not exited, and still hold their GPUs")
-    evidence += [f"{'a victim' if c.reason in VICTIMS else 'also'}: {_line(c)}" for c in rest]
+    evidence += [f"{'as a result' if c.reason in VICTIMS else 'also'}: {_line(c)}" for c in rest]
     blamed = journal.blamed_by_launcher
     if blamed is not None and failure.ranks and blamed not in failure.ranks:
         evidence.append(

@@ -53,7 +53,7 @@ def test_victims_that_write_first_raise_nothing_of_their_own():
     scene.run(0.1).say(*raised(2))
     finding = end(scene).raises_only("job_failed", 9.5)
     assert (finding.severity, finding.ranks, finding.gpus) == ("warning", [2], [2])
-    assert finding.location.place == "data.py:47" and "a victim" in words(finding)
+    assert finding.location.place == "data.py:47" and "as a result: " in words(finding)
     assert len(scene.raised) == 1
     scene.clears(1)
 
