@@ -75,6 +75,7 @@ def test_a_step_time_is_past_once_the_step_stands_still():
         ({}, {"age": 600}, "NOT LIVE All below is 10 min old"),
         ({}, {"trouble": "it is not running"}, "NOT LIVE"),
         ({}, {"standing": {"demo-healthy": 180}}, "demo-healthy has printed no step for 3 min"),
+        ({}, {"from_agent": False, "unchecked": {"ranks": "needs CAP_X"}}, "CAP_X; try sudo"),
         ({}, {"from_agent": False}, "died or slowed before"),
     ],
 )

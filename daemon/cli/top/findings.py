@@ -129,7 +129,8 @@ def _unchecked(view: View) -> list[str]:
     failing = {collector["problem"] for collector in status["collectors"] if not collector["up"]}
     for subject, reason in sorted(pairs, key=lambda pair: pair[1] not in failing):
         if reason != status["driver"]["problem"]:  # which the verdict has told
-            subjects.setdefault(reason, []).append(subject)
+            hint = "; try sudo" * ("CAP_" in reason and not view.from_agent)
+            subjects.setdefault(reason + hint, []).append(subject)
     found = [
         f"{', '.join(names[:2])}{f' and {len(names) - 2} more' * (len(names) > 2)}: {reason}"
         for reason, names in subjects.items()
