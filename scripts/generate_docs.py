@@ -9,7 +9,7 @@ from pathlib import Path
 from prometheus_client import PROCESS_COLLECTOR
 
 from gpuwhy.collectors.jobs.environment import SHAPES
-from gpuwhy.daemon.cli import _COMMANDS
+from gpuwhy.daemon.cli import COMMANDS
 from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.outputs.metrics import dcgm
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
@@ -39,7 +39,7 @@ def parser_of(name: str) -> argparse.ArgumentParser:
 
 
 def commands() -> Iterator[str]:
-    for name, purpose in _COMMANDS.items():
+    for name, purpose in COMMANDS.items():
         parser = parser_of(name)
         yield f"## gpuwhy {name}"
         yield f"{purpose[0].upper()}{purpose[1:]}."

@@ -2,9 +2,10 @@ import ast
 import re
 import subprocess
 
+from gpuwhy.daemon.cli import COMMANDS
 from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.diagnosis.catalogue import CAUSES
-from scripts.generate_docs import pages
+from scripts.generate_docs import pages, parser_of
 from tests.rig.manual import ROOT, anchor
 
 MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
@@ -30,6 +31,17 @@ def test_the_pages_that_other_files_name_exist():
     named = set(subprocess.check_output(command, cwd=ROOT, text=True).split())
     for path, _, part in (name.partition("#") for name in named):
         assert (ROOT / path).exists() and (not part or part in anchors(ROOT / path)), path
+
+
+def test_the_commands_options_and_make_targets_in_running_text_exist():
+    text = "".join(page.read_text() for page in MANUAL)
+    makefile = (ROOT / "Makefile").read_text()
+    targets = " ".join(re.findall(r"^([a-z][a-z -]*):", makefile, re.MULTILINE)).split()
+    assert set(re.findall(r"`make ([a-z-]+)", text)) - set(targets) == set()
+    for name, rest in re.findall(r"`(?:sudo )?gpuwhy ([a-z][a-z-]+)([^`]*)`", text):
+        assert name in COMMANDS
+        options = set(re.findall(r"--[a-z.-]+", parser_of(name).format_usage()))
+        assert set(re.findall(r"--[a-z.-]+", rest.partition(" -- ")[0])) <= options, name + rest
 
 
 def test_each_sample_configuration_is_accepted():

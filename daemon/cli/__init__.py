@@ -13,7 +13,7 @@ from gpuwhy.daemon.cli import sudo
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 from gpuwhy.text import printable
 
-_COMMANDS = {
+COMMANDS = {
     "run": "start the agent",
     "doctor": "check this machine and its jobs, and say what is wrong",
     "top": "show the findings, GPUs and jobs of this node, live",
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"gpuwhy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, purpose in _COMMANDS.items():
+    for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if words[:1] == [name]:  # only this one is imported, which keeps the agent small
             module = importlib.import_module(f"gpuwhy.daemon.cli.commands.{name.replace('-', '_')}")

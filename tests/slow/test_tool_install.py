@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpuwhy.daemon.cli import _COMMANDS
+from gpuwhy.daemon.cli import COMMANDS
 from tests.rig.debian import REPOSITORY, require_root_and, run, wheelhouse
 from tests.rig.machine import Machine
 
@@ -49,7 +49,7 @@ def test_every_command_loads_and_a_stack_is_read(
     (tmp_path / "empty").mkdir()
     elsewhere = {"cwd": tmp_path, "env": {"PATH": str(tmp_path / "empty")}}
     gpuwhy = tmp_path / "bin/gpuwhy"
-    for command in _COMMANDS:
+    for command in COMMANDS:
         assert f"usage: gpuwhy {command}" in run(gpuwhy, command, "--help", **elsewhere).stdout
     assert f"pip install {'git+' * (source == 'git')}file:///" in (
         run(gpuwhy, "install", "--dry-run", **elsewhere).stdout
