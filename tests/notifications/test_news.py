@@ -165,3 +165,10 @@ def test_no_command_in_a_remedy_has_a_placeholder(pids):
         for command in text.split("`")[1::2]:
             words = set(re.findall(r"(?<= )[A-Z]{2,}\b(?![=_])", command))
             assert words <= {"NVRM", "AER", "POWER", "PERFORMANCE"}, (cause, command)
+
+
+def test_the_link_uses_the_external_url():
+    state = state_of("/unused", [{"url": "json://127.0.0.1/"}], HANG)
+    config = replace(state.config, external_url="https://proxy/gpu7")
+    News(outbox := Outbox()).update(replace(state, config=config), False)
+    assert "https://proxy/gpu7/#00000000aa\n" in outbox.pending[0].body
