@@ -21,7 +21,7 @@ LINKED = ".finding[aria-current]"
 
 @pytest.fixture
 def cooled(tmp_path):
-    """A GPU was hot from 08:01:00 to 08:03:30, and the agent has since been restarted."""
+    """A GPU was hot from 08:01:00 to 08:03:25, and the agent has since been restarted."""
     list(kept(tmp_path, playing("thermal", 400, lasts=150)))
     *_, state = kept(tmp_path, playing("healthy", 400))
     return state
@@ -30,13 +30,11 @@ def cooled(tmp_path):
 def test_a_past_incident_has_its_true_times_and_its_recording(visit, cooled):
     _, page = visit(cooled, **PHONE)
     page.tap("#past summary")
-    times = r"15 Jan 08:00:55 to 15 Jan 08:03:(\d\d) \(2 min (\d\d) s\)"
-    end, length = map(int, re.fullmatch(times, page.inner_text("#past .times")).groups())
-    assert abs(end - 30) <= 15 and length == end + 5
+    assert page.inner_text("#past .times") == "15 Jan 08:01:00 to 15 Jan 08:03:25 (2 min 25 s)"
     with page.expect_download() as saved:
         page.tap("text=Save its recording")
     name = saved.value.suggested_filename
-    assert re.fullmatch(r"gpuwhy-thermal_throttle-train.py-.+-2027-01-15T0800Z.jsonl.gz", name)
+    assert re.fullmatch(r"gpuwhy-thermal_throttle-train.py-.+-2027-01-15T0801Z.jsonl.gz", name)
     assert f"gpuwhy replay {name}" in page.inner_text("#past .actions")
     snapshots = read_recording(saved.value.path().read_bytes()).snapshots
     assert snapshots[-1].gpus[0].card.model.endswith("4090")  # not the node of the last minutes
@@ -73,6 +71,7 @@ def test_a_link_that_leads_nowhere_says_so(visit, cooled, tmp_path):
         ("12ab", "has no finding 12ab"),
         ("code=thermal_throttle&gpu=0", "has no thermal_throttle finding on GPU 0"),
         (f"code=thermal_throttle&at={START - 86400}", "finding around 14 Jan 08:00"),
+        ("code=xid_error&at=1e99", "has no xid_error finding"),
         ("code=%3Cb%3E&at=soon", "has no <b> finding"),
     ):
         page.evaluate("(link) => location.hash = link", link)

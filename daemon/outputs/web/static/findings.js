@@ -71,6 +71,7 @@ function verdict({ status, stale }, last) {
       h(
         "p.muted",
         detail,
+        state === "unavailable" && ["For what to do, run ", command("gpuwhy doctor"), " "],
         unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
         last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
       ),
@@ -82,7 +83,7 @@ function verdict({ status, stale }, last) {
 function linkNotice({ status, incidents: { link, known, problem } }) {
   if (!link || known.has(link.id) || status.findings.some(({ id }) => id === link.id)) return null;
   const { code, job, gpu, at } = link.query;
-  const about = [`${code} finding`, job && `of job ${job}`, gpu && `on GPU ${gpu}`, Number(at) > 0 && `around ${minute(at)}`];
+  const about = [`${code} finding`, job && `of job ${job}`, gpu && `on GPU ${gpu}`, at > 0 && at < 1e11 && `around ${minute(at)}`];
   const name = link.id ? `finding ${link.id}` : about.filter(Boolean).join(" ");
   const notice = (id, ...content) => h("div.panel.notice", { id, "data-key": "link", role: "status" }, content);
   if (!link.missing) return notice("pending-link", problem ? `The ${name} can't be looked up: the agent ${problem}.` : `Looking for the ${name}…`);
@@ -101,7 +102,7 @@ function card(finding, earlier, view) {
       h(
         "p.ended",
         { "data-key": "ended" },
-        `This ended ${duration(view.status.time - finding.until)} ago, and is told as it was then. `,
+        `This ended ${duration(view.status.time - finding.until)} ago. `,
         again && h("a", { href: `#${again.id}` }, "It is happening again."),
         h("a.close", { href: "#" }, "Close"),
       ),

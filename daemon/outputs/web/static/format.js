@@ -18,20 +18,23 @@ export function stepTime(seconds) {
   return seconds < 20 ? `${seconds.toFixed(seconds < 1 ? 2 : 1)} s` : duration(seconds);
 }
 
+// Made once: making one takes longer than drawing a chart.
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
+const SECOND = new Intl.DateTimeFormat([], { hourCycle: "h23", timeStyle: "medium" });
+const MINUTE = new Intl.DateTimeFormat([], { hourCycle: "h23", timeStyle: "short" });
+
 /** In the reader's time zone, with the date unless it is today. */
-export function clock(unixTime, timeStyle = "medium") {
+export function clock(unixTime, style = SECOND) {
   const date = new Date(unixTime * 1000);
-  const time = date.toLocaleTimeString([], { hourCycle: "h23", timeStyle });
-  if (date.toDateString() === new Date().toDateString()) return time;
-  return `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${time}`;
+  const today = date.toDateString() === new Date().toDateString();
+  return today ? style.format(date) : `${DAY.format(date)} ${style.format(date)}`;
 }
 
-export const minute = (unixTime) => clock(unixTime, "short");
+export const minute = (unixTime) => clock(unixTime, MINUTE);
 
 /** On a time axis that is `span` seconds long. */
 export function tick(unixTime, span) {
-  if (span > 12 * 3600) return minute(unixTime);
-  return new Date(unixTime * 1000).toLocaleTimeString([], { hourCycle: "h23", timeStyle: span < 300 ? "medium" : "short" });
+  return span > 12 * 3600 ? minute(unixTime) : (span < 300 ? SECOND : MINUTE).format(unixTime * 1000);
 }
 
 /** Two rates in the larger one's unit: `["1.2", "0.9", "GB/s"]`. */

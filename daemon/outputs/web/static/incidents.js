@@ -4,6 +4,7 @@ import { get } from "./api.js";
 
 const FIRST_ROWS = 5;
 const MORE_ROWS = 25;
+const LOOKED_THROUGH = 200; // of one code and job, for a look-up link
 const REFRESH_MS = 30000; // while no finding begins or ends
 const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks"];
 
@@ -71,7 +72,7 @@ export class Incidents {
 
   async #resolve(link) {
     const refused = (error) => (error.status === 422 ? [] : Promise.reject(error));
-    const found = await search(link.id ? { id: link.id } : link.query).catch(refused);
+    const found = await search(link.id ? { id: link.id } : { ...link.query, last: LOOKED_THROUGH }).catch(refused);
     const best = (!link.query.at && found.find(({ until }) => !until)) || found[0];
     link.missing = !best;
     if (best && link === this.link) {
