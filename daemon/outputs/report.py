@@ -66,6 +66,12 @@ def report(state: State) -> Json:
     }
 
 
+def over_findings(status: Json) -> list[Json]:
+    """Of a report's cleared findings, those that are not active again."""
+    active = [(finding["code"], finding["job_id"]) for finding in status["findings"]]
+    return [f for f in status["recent_findings"] if (f["code"], f["job_id"]) not in active]
+
+
 def _gpu_json(gpu: Gpu) -> Json:
     reading = asdict(gpu.reading) if gpu.reading else None
     if reading and reading["throttle_reasons"] is not None:

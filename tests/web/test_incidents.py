@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.web.curves import MAX_POINTS, JobCurves
 from gpuwhy.daemon.outputs.web.recordings import file_name
 from gpuwhy.model.progress import Pace
@@ -56,6 +59,17 @@ def test_an_incidents_recording_is_served_under_its_name(site, cooled):
     assert saved["recording_name"] in reply.getheader("Content-Disposition")
     assert without["recording_name"] is None
     assert [site.get(f"/api/v1/recording?id={one}").status for one in (ids[1], "x")] == [404, 404]
+
+
+def test_trouble_that_is_back_is_not_told_as_cleared():
+    told = {}  # by whether it is active again
+    for state in playing("stall", 240):
+        if state.diagnosis.recent:
+            told[bool(state.diagnosis.findings)] = state
+    for active, state in told.items():
+        text = page(Examination("agent", report(state), state.history, state.settings))
+        assert ("Cleared earlier" in text) != active
+    assert len(told) == 2
 
 
 def test_a_file_name_holds_nothing_that_a_header_or_a_shell_would_read(hang):

@@ -13,7 +13,7 @@ from gpuwhy.daemon.cli.doctor.tables import (
     port_lines,
     topology_lines,
 )
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import Json, over_findings
 from gpuwhy.daemon.outputs.terminal import format_finding_json, heading, paragraph
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import duration
@@ -41,9 +41,7 @@ def page(examination: Examination) -> str:
     untold = [check for check in checks if check["name"] not in told]
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
     fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
-    active = [(f["code"], f["job_id"]) for f in report["findings"]]
-    over = [f for f in report["recent_findings"] if (f["code"], f["job_id"]) not in active]
-    earlier = [f"{f['code']}: {f['summary']}" for f in over]
+    earlier = [f"{f['code']}: {f['summary']}" for f in over_findings(report)]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
     sections = [
         _title(examination),

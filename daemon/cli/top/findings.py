@@ -8,7 +8,7 @@ from rich.text import Text
 from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Need, Part, labelled, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.clock import moment
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import Json, over_findings
 from gpuwhy.model.settings import WARM_UP
 from gpuwhy.text import duration, named
 
@@ -152,7 +152,7 @@ def notes(console: Console, view: View) -> Iterator[Part]:
     if not view.alarms:  # a finding would say it again
         problems = (check for check in status["checks"] if check["status"] == "problem")
         rows += (("Worth a look", f"{c['name']}: {c['detail']}", Need.NOTES) for c in problems)
-    for finding in status["recent_findings"][:_MOST_EARLIER]:
+    for finding in over_findings(status)[:_MOST_EARLIER]:
         rows.append(("Ended", f"{moment(finding['until'])}: {finding['summary']}", Need.NOTES))
     for n, (name, text, need) in enumerate(rows):
         label = Text(f"{name}: ", "yellow" if need == Need.UNCHECKED else "dim")
