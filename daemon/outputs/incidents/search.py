@@ -66,10 +66,7 @@ def _with_latest(state: State, stored: list[Json]) -> list[Json]:
     for finding in state.diagnosis.recent:
         earlier = found.get(finding.id)
         if not (earlier and earlier["until"]) and (finding.until or 0) >= oldest:
-            incident = found[finding.id] = incident_json(state, finding, earlier)
-            if state.snapshot.simulated:  # its time runs fast, and would push the past ever back
-                since = incident["since"] - incident["until"] + finding.until
-                incident.update(since=since, until=finding.until, last_seen=finding.until)
+            found[finding.id] = incident_json(state, finding, earlier)
     for finding in state.diagnosis.findings:
         found[finding.id] = incident_json(state, finding, found.get(finding.id))
     return list(found.values())

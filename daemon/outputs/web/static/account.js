@@ -10,6 +10,12 @@ export function lengthOf({ since, until, interrupted }) {
   return until - since < 1 ? "" : `${interrupted ? "at least " : ""}${duration(until - since, true)}`;
 }
 
+/** The demo's time runs fast, so a time of day would not stay put there. */
+export function inDemo(finding, { simulated, time }) {
+  if (!simulated) return "";
+  return finding.until ? `${duration(time - finding.since)} ago, for ${lengthOf(finding) || "a moment"}` : `for ${duration(time - finding.since)}`;
+}
+
 function when(finding, now) {
   const { since, until, interrupted } = finding;
   if (!until) return `since ${clock(since)} (${duration(now - since)})`;
@@ -27,7 +33,7 @@ export function account(finding, { status }) {
     user && `user ${user}`,
     named("rank", finding.ranks),
     named("GPU", finding.gpus),
-    h("span.times", when(finding, status.time)),
+    h("span.times", inDemo(finding, status) || when(finding, status.time)),
     !ended && finding.muted_until && `muted for another ${duration(finding.muted_until - status.time)}`,
   ];
   const part = (title, content) => h("div", h("h4", title), content);

@@ -1,6 +1,6 @@
 // What is wrong now, and what was.
 
-import { account, lengthOf } from "./account.js";
+import { account, inDemo, lengthOf } from "./account.js";
 import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
 import { clock, count, duration, minute } from "./format.js";
@@ -125,7 +125,7 @@ function row(finding, view, earlier = []) {
   return h(
     `details.incident.${severity}`,
     { "data-key": id, "data-id": id, ...(view.incidents.opened.has(id) && { open: "" }) },
-    h("summary", h("span.chip", severity), h("span.what", prose(finding.summary, true)), h("span.when.muted.small", when)),
+    h("summary", h("span.chip", severity), h("span.what", prose(finding.summary, true)), h("span.when.muted.small", inDemo(finding, view.status) || when)),
     account(finding, view),
     spells(earlier, view),
   );
