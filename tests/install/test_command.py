@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.cli import main
-from gpuwhy.daemon.cli.install import files, program
+from gpuwhy.daemon.cli.install import files, package, program
 from gpuwhy.daemon.config.schema import load_config
 
 CONFIG, UNIT = "etc/gpuwhy/config.yaml", "etc/systemd/system/gpuwhy.service"
@@ -172,3 +172,15 @@ def test_removal_keeps_recordings_and_follows_no_link(image, install):
         assert f"keep {recording.parent}," in install("--uninstall")
         assert set(state.rglob("*")) == {recording.parent, recording} and outside.exists()
     assert (state.stat().st_uid, state.stat().st_mode & 0o777) == (os.geteuid(), 0o700)
+
+
+def test_where_the_package_is_installed_the_unit_and_the_removal_are_left_to_it(image, install):
+    install()
+    for name in (f"{package.PREFIX}/pyvenv.cfg", package.UNIT_FILE):
+        path = image / name.lstrip("/")
+        path.parent.mkdir(parents=True)
+        path.write_text(files.unit_text([package.PROGRAM]))
+    assert "hides the package's unit" in install("--listen", "9400")
+    assert not (image / UNIT).exists() and load_config(image / CONFIG).listen.port == 9400
+    assert str((image / ENABLED).readlink()).endswith("/lib/systemd/system/gpuwhy.service")
+    assert "sudo apt remove gpuwhy" in install("--uninstall", status=2)

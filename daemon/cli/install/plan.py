@@ -67,7 +67,9 @@ def install(system: System, program: Sequence[str], listen: Address) -> Iterator
             yield Step(f"write {path}, to {note}", partial(files.write, path, files.stamped(text)))
     if files.is_edited(config) and str(config) in exposed_files(config, load_config(config)):
         yield Step(f"hide {config}, which holds a URL, from others", partial(system.hide, config))
-    yield Step(f"enable {UNIT}", partial(system.systemctl, "enable", UNIT))
+    # Plain `enable` would keep a link to a unit that has made way for the package's.
+    verb = "reenable" if package.is_installed(system) else "enable"
+    yield Step(f"enable {UNIT}", partial(system.systemctl, verb, UNIT))
     if system.image is None:
         yield Step(f"start {UNIT}, or restart it", partial(_restart, system, replaced))
 
