@@ -4,39 +4,49 @@ from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from gpuwhy.dashboards.findings import COLORS, FINDING, STANDING, active_findings, annotation
+from gpuwhy.dashboards import lost_time, mig, network, progress
+from gpuwhy.dashboards.findings import (
+    COLORS,
+    FINDING,
+    STANDING,
+    active_findings,
+    annotation,
+    with_titles,
+)
 from gpuwhy.dashboards.frame import assemble
-from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, data_origin, number
-from gpuwhy.dashboards.promql import labelled, peak
-from gpuwhy.dashboards.tables import NODE, Column, table
+from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, by_number, chart, data_origin, number
+from gpuwhy.dashboards.promql import labelled, numbered, peak
+from gpuwhy.dashboards.tables import JOB, NODE, Column, table
+from gpuwhy.model.findings import SEVERITIES
 
 RULE_INTERVAL_SECONDS = 30  # of recording.rules.yml
 
 _NO_RULES = "No agent, or no recording rules"
-_AGENTS = "max by (instance) (job_instance:gpuwhy_agent:up)"
+_AGENT_UP = "job_instance:gpuwhy_agent:up"
+_AGENTS = f"max by (instance) ({_AGENT_UP})"
+_PORTS_DOWN = "instance_device_port:gpuwhy_network_port:down"
 _NODES_BY_CODE = "code_severity:gpuwhy_finding_active:nodes"
-_LOSING = f'{{code!~"{STANDING}"}}'
+_LAG = "It is a minute or two behind the Node and Job dashboards."
+_LOSING = f"{{{lost_time.COUNTED}}}"
 _LOSS_BY_CODE = f"code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
 _LOSS_BY_NODE = f"instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
-_WHAT_COUNTS = (
-    "All of a hang counts, and of a slowdown what the job's usual pace would have saved. "
-    "Standing risks are left out."
-)
 
 
 def build() -> Dashboard:
     return assemble(
         "Fleet",
-        "What is wrong now, the worst nodes, and GPU-hours lost. Needs recording.rules.yml.",
+        "What is wrong now, the worst nodes, jobs, and GPU-hours lost. Needs recording.rules.yml.",
         since="6h",
         annotations=[
             _anywhere("Critical", "critical", shown=True),
             _anywhere("Warnings", "warning", shown=False),
         ],
-        top=[*_totals(), active_findings("")],
+        top=[*(total.span(3) for total in _totals()), active_findings(NODE, JOB)],
         rows={
             "Nodes": [_worst_nodes(), _blind_spots(), _standing_risks()],
             "Lost time": _lost_time(),
+            "Jobs": [_jobs()],
+            "Network and MIG": _network_and_mig(),
             "Load": _load(),
         },
     )
@@ -85,6 +95,18 @@ def _totals() -> list[Panel]:
             alarm="red",
         ),
         number("GPUs answering", "How many GPUs these figures cover.", "fleet:gpuwhy_gpu_up:sum"),
+        number(
+            "Ports down",
+            "InfiniBand, RoCE and EFA ports that have been up since boot and are down now.",
+            f"count({_PORTS_DOWN}) or 0 * {_traffic('transmit')}",
+            alarm="red",
+            absent="No port is reported",
+        ),
+        lost_time.total(
+            _gpu_hours(_LOSS_BY_CODE, "code"),
+            known=f"max_over_time({_AGENT_UP}[$__range]) == 1",
+            limit=_LAG,
+        ),
     ]
 
 
@@ -148,24 +170,81 @@ def _standing_risks() -> Panel:
 
 
 def _lost_time() -> list[Panel]:
+    losing = chart(
+        "GPUs losing time",
+        "GPUs lost to each kind of finding, as a mean over 3 minutes; the area is the lost "
+        f"time. {lost_time.WHAT_COUNTS}",
+        units.NoUnit,
+        Line(_LOSS_BY_CODE, "{{code}}"),
+        absent="None recorded",
+        stacked=True,
+    )
+    return [lost_time.by_cause(_gpu_hours(_LOSS_BY_CODE, "code"), limit=_LAG), with_titles(losing)]
+
+
+def _jobs() -> Panel:
+    running = "group by (instance, job_id, user) (gpuwhy_job_info)\n"
+    running += "  and on (instance, job_id) gpuwhy_job_running == 1"
+
+    jobs = f"group by (job_id, user) ({running})"
+
+    def beside(figure: str) -> str:
+        return f"{jobs}\n* on (job_id) group_left () {figure}"
+
+    def each(name: str) -> str:
+        return beside(f"max by (job_id) (gpuwhy_{name})")
+
+    levels = SEVERITIES[::-1]
+    worst = numbered((f'gpuwhy_finding_active{{severity="{s}"}}' for s in levels), by="job_id")
+    looks = [ValueLabel("none"), *(ValueLabel(level, COLORS[level]) for level in levels)]
+    return table(
+        "Running jobs",
+        "At the end of the time range, those with the worst finding first. Step, step time and "
+        "loss are the last that the job printed, even if it hangs; they are empty if none is "
+        "read. Click a job for its dashboard.",
+        JOB._replace(width=None),
+        Column("User", "user"),
+        Column("Finding", expr=f"{beside(worst)} or 0 * {jobs}", looks=by_number(looks)),
+        Column("Nodes", expr=f"count by (job_id, user) ({running})"),
+        Column("Ranks", expr=each("job_ranks")),
+        *progress.columns(each),
+        sort="Finding",
+        descending=True,
+        absent="No running job is reported",
+        size=(24, 9),
+    )
+
+
+def _traffic(way: str) -> str:
+    return f"fleet:gpuwhy_network_port_{way}_bytes:rate3m"
+
+
+def _network_and_mig() -> list[Panel]:
+    def instances(which: str) -> str:
+        return f"sum by (profile) (profile:gpuwhy_mig_instances:{which})"
+
     return [
-        table(
-            "GPU-hours lost by cause",
-            f"GPU time lost to each kind of finding in the time range. {_WHAT_COUNTS}",
-            FINDING,
-            Column("GPU-hours", expr=_gpu_hours(_LOSS_BY_CODE, "code"), decimals=2, bar=True),
-            sort="GPU-hours",
-            descending=True,
-            absent="None recorded",
-        ),
+        network.ports_down(f"group by (instance, device, port) ({_PORTS_DOWN})"),
         chart(
-            "GPUs losing time",
-            "GPUs lost to each kind of finding, as a mean over 3 minutes; the area is the lost "
-            f"time. {_WHAT_COUNTS}",
-            units.NoUnit,
-            Line(_LOSS_BY_CODE, "{{code}}"),
-            absent="None recorded",
-            stacked=True,
+            "Network traffic",
+            "Over all InfiniBand, RoCE and EFA ports, as a mean over 3 minutes: received above "
+            "the axis, sent below.",
+            units.BytesPerSecondSI,
+            Line(_traffic("receive"), "received"),
+            Line(_traffic("transmit"), "sent", mirrored=True),
+            absent=network.NO_PORTS,
+            size=(8, 8),
+        ),
+        table(
+            "MIG instances",
+            "How many there are of each size, and how many of those hold a process. A node's "
+            "dashboard lists its own.",
+            mig.PROFILE,
+            Column("Instances", expr=instances("count")),
+            Column("In use", expr=instances("in_use")),
+            sort="Profile",
+            absent=mig.NO_MIG,
+            size=(8, 8),
         ),
     ]
 
@@ -174,8 +253,8 @@ def _load() -> list[Panel]:
     return [
         chart(
             "Mean utilization",
-            "Share of time in which a kernel ran, over all GPUs. A hung job also reads 100%: if "
-            "this stays high while power falls, GPUs are waiting.",
+            "Share of time in which a kernel ran, over all GPUs that MIG has not split. A hung "
+            "job also reads 100%: if this stays high while power falls, GPUs are waiting.",
             units.PercentUnit,
             Line("fleet:gpuwhy_gpu_utilization_ratio:avg", "All GPUs"),
             absent=_NO_RULES,

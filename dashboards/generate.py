@@ -22,6 +22,10 @@ def _plain(board: object) -> Any:
     # The SDK always sets this, and new versions of Grafana then tuck the item away in a menu.
     for item in (*plain["links"], *plain["annotations"]["list"]):
         item.pop("placement", None)
+    # It also gives every variable the keys that only an interval has.
+    for variable in plain["templating"]["list"]:
+        for key in ("auto", "auto_count", "auto_min"):
+            variable.pop(key, None)
     return plain
 
 

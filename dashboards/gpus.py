@@ -126,7 +126,8 @@ def load() -> list[Panel]:
         chart(
             "Utilization",
             "Share of time in which any kernel ran. A GPU that spins in a hung collective also "
-            "reads 100%, so compare it with power and activity.",
+            "reads 100%, so compare it with power and activity. A GPU that MIG has split has "
+            "none: see the MIG row.",
             units.PercentUnit,
             Line(by_gpu("gpu_utilization_ratio"), EACH_GPU),
         ),

@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
+from gpuwhy.dashboards import lost_time, mig, network, progress
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.panels import (
@@ -23,11 +24,13 @@ STATE_LOOKS = {
     "spinning": ValueLabel("spinning", "orange"),
     "host_busy": ValueLabel("busy on the host", "blue"),
     "idle": ValueLabel("idle or ended", "#808080"),
+    "asleep": ValueLabel("waiting, asleep", "yellow"),
 }
 
 _IN_JOB = 'job_id="$job_id"'
 # Without it, each query on a GPU would read the series of the whole fleet.
 _ON_NODES = 'instance=~"$nodes"'
+_SHARED = "It includes another job's loss while both have the same finding on one node."
 _BASES = (ValueLabel("probably awaited", "orange"), ValueLabel("missing, says a log", "red"))
 
 
@@ -42,12 +45,24 @@ def build() -> Dashboard:
             several(nodes).hide(VariableHide.HIDE_VARIABLE),
         ],
         annotations=annotations(_IN_JOB, "rank"),
-        top=[*_status(), active_findings(_IN_JOB, GPU, RANK)],
+        top=[
+            *(figure.span(3) for figure in _status()),
+            lost_time.total(
+                _hours_lost(), f"last_over_time({_job('job_info')}[$__range])", _SHARED
+            ).span(6),
+            active_findings(NODE, scope=_IN_JOB, nodes=_ON_NODES),
+        ],
         rows={
-            "Progress": _progress(),
+            "Progress": progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
+            "Lost time": [
+                past_findings(_IN_JOB, (14, 7)),
+                lost_time.by_cause(_hours_lost(), (10, 7), _SHARED),
+            ],
             "Ranks": _ranks(),
             "Stalls": _stalls(),
             "The slowest GPU": _speed(),
+            "Network": network.of_job(_ON_NODES),
+            "MIG": [mig.of_job(_IN_JOB, _ON_NODES)],
         },
     )
 
@@ -61,6 +76,12 @@ def _nodes(name: str, *matchers: str) -> str:
 
 
 def _in_state(state: str) -> str:
+    """The agent calls a rank idle whether or not it sleeps inside a collective."""
+    idle, waiting = _job("rank_state", 'state="idle"'), _job("rank_waiting")
+    if state == "asleep":
+        return f"({idle} and on (instance, rank) {waiting})"
+    if state == "idle":
+        return f"({idle} unless on (instance, rank) {waiting})"
     return _job("rank_state", f'state="{state}"')
 
 
@@ -104,45 +125,27 @@ def _status() -> list[Panel]:
             alarm="orange",
         ),
         number(
-            "Log",
-            "Whether any agent reads the job's output. If none does, stall warnings and errors "
-            "go unseen; a hang is still found from the GPUs.",
+            "Output",
+            "Whether any agent reads the job's output. If none does, steps, stall warnings and "
+            "errors go unseen; a hang is still found from the GPUs.",
             f"max({_job('job_log_in_view')})",
-            looks=(ValueLabel("Not in view", "orange"), ValueLabel("In view", "text")),
+            looks=(ValueLabel("Not read", "orange"), ValueLabel("Read", "text")),
         ),
     ]
 
 
-def _progress() -> list[Panel]:
-    def printed(name: str, legend: str) -> Line:
-        # Usually one node prints, and it can be any of them.
-        return Line(f"max by (job_id) ({_job(name)})", legend)
-
-    absent = "The job prints none that is in view"
-    return [
-        chart(
-            "Step time",
-            "From the steps that the job prints, on whichever node. Where it rises, look below "
-            "for a rank that differs from the others.",
-            units.Seconds,
-            printed("job_step_seconds", "a step"),
-            absent=absent,
-        ),
-        chart(
-            "Loss",
-            "The last loss that the job printed. A gap while the steps go on is NaN.",
-            units.NoUnit,
-            printed("job_loss", "loss"),
-            absent=absent,
-        ),
-    ]
+def _hours_lost() -> str:
+    """What its nodes lost to each kind of finding, at the times when this job had one."""
+    rate = f"max by (instance, code) (irate({lost_time.counter(_ON_NODES)}[3m]) > 0)"
+    own = f"{rate} and on (instance, code) {_job('finding_active')}"
+    return f"sum by (code) (sum_over_time(({own})[$__range:30s])) * 30 / 3600"
 
 
 def _ranks() -> list[Panel]:
     return [
         timeline(
             "What each rank does",
-            "A spinning rank waits inside a collective. When most spin, look at those that do "
+            "A rank waits for the others spinning or asleep. When most wait, look at those that do "
             "not: they are being waited for. Busy on the host is evaluation, a checkpoint or "
             "loading on the CPU or disk. A gap is unknown.",
             Line(f"{_state()} > 0", "Rank {{rank}} on {{instance}}"),
@@ -160,8 +163,8 @@ def _ranks() -> list[Panel]:
             ),
             stacked=True,
             steps=True,
+            size=(24, 6),
         ),
-        past_findings(_IN_JOB, (12, 8)),
     ]
 
 
@@ -171,11 +174,12 @@ def _awaited(missing: str, suspect: str) -> str:
     stuck = _job("finding_active", 'code=~"collective_hang|collective_stall"')
     spinning = _in_state("spinning")
     # No agent can name a rank of another node, so here the states of all nodes are compared.
-    not_spinning = (
-        f"group by (rank) ({spinning} == 0)\n"
-        f"  and on () {stuck} and on () {spinning} == 1 unless on () {missing}"
+    waiting = f"({spinning} == 1 or {_job('rank_waiting')})"
+    not_waiting = (
+        f"(group by (rank) ({spinning}) unless on (rank) {waiting})\n"
+        f"  and on () {stuck} and on () {waiting} unless on () {missing}"
     )
-    return f"(\n  {named}\n  or {not_spinning}\n)"
+    return f"(\n  {named}\n  or {not_waiting}\n)"
 
 
 def _stalls() -> list[Panel]:

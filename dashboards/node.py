@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableSort
 
-from gpuwhy.dashboards import gpus, links, network
+from gpuwhy.dashboards import gpus, links, lost_time, mig, network, progress
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.gpus import ON_NODE
@@ -16,30 +16,35 @@ from gpuwhy.dashboards.panels import (
     number,
     timeline,
 )
-from gpuwhy.dashboards.tables import GPU, JOB, RANK, Column, table
+from gpuwhy.dashboards.tables import JOB, Column, table
+
+_HOURS_LOST = f"max by (code) (increase({lost_time.counter(ON_NODE)}[$__range]) > 0) / 3600"
+_NO_STEPS = "None is read here: see the job's own dashboard"
 
 
 def build() -> Dashboard:
     gpu = variable("gpu", "GPU", _series("gpu_info"), "gpu").sort(VariableSort.NUMERICAL_ASC)
     return assemble(
         "Node",
-        "One node's findings, and the power, clocks, heat, links and errors of its GPUs.",
+        "One node's findings, jobs and ports, and the power, heat, links and errors of its GPUs.",
         since="1h",
         variables=[variable("instance", "Node", "gpuwhy_build_info", "instance"), several(gpu)],
         annotations=annotations(ON_NODE, "job_id", "gpu", risks=True),
         top=[
-            active_findings(ON_NODE, GPU, RANK),
-            *_status(),
-            past_findings(ON_NODE, (12, 7)),
-            _jobs(),
+            active_findings(JOB, scope=ON_NODE, nodes=ON_NODE),
+            *(figure.span(3) for figure in _status()),
+            past_findings(ON_NODE, (14, 7)),
+            lost_time.by_cause(_HOURS_LOST, (10, 7)),
         ],
         rows={
+            "Jobs": [_jobs(), *progress.charts(ON_NODE, _NO_STEPS, legend="{{job_id}}")],
             "Power, clocks and throttling": gpus.speed(),
             "Temperatures": gpus.temperatures(),
             "Load": gpus.load(),
+            "MIG": mig.of_node(),
             "NVLink": links.nvlink(),
             "PCIe": links.pcie(),
-            "Network": network.ports(),
+            "Network": network.of_node(),
             "Errors": [*gpus.errors(), *links.errors()],
             "Agent": [_collectors()],
         },
@@ -81,6 +86,15 @@ def _status() -> list[Panel]:
             alarm="red",
         ),
         number("GPUs answering", "GPUs that the agent can read now.", f"sum({answering})"),
+        number(
+            "Ports down",
+            "InfiniBand, RoCE and EFA ports that have been up since boot and are down now.",
+            f"sum(max by (device, port) ({_series('network_port_up')} < bool "
+            f"{_series('network_port_was_up')}))",
+            alarm="red",
+            absent="No port is reported",
+        ),
+        lost_time.total(_HOURS_LOST, known=f"last_over_time({_series('build_info')}[$__range])"),
     ]
 
 
@@ -99,7 +113,8 @@ def _jobs() -> Panel:
     return table(
         "Jobs",
         "Jobs on this node in the time range. Click one for its dashboard. Ranks are counted on "
-        "all its nodes. While a job's log is not in view, its stall warnings and errors go unseen.",
+        "all its nodes. If a job's output is not read, its steps, loss, stall warnings and errors "
+        "go unseen.",
         JOB,
         Column("User", "user"),
         Column("Launcher", "launcher"),
@@ -109,15 +124,16 @@ def _jobs() -> Panel:
             looks=by_number((ValueLabel("ended", "text"), ValueLabel("running", "green"))),
         ),
         Column("Ranks", expr=each(latest("job_ranks")), unit=units.NoUnit),
+        *progress.columns(lambda name: each(latest(name))),
         Column(
-            "Log",
+            "Output",
             expr=each(latest("job_log_in_view")),
-            looks=by_number((ValueLabel("not in view", "orange"), ValueLabel("in view", "text"))),
+            looks=by_number((ValueLabel("not read", "orange"), ValueLabel("read", "text"))),
         ),
         sort="State",
         descending=True,
         absent="No job is reported",
-        size=(12, 7),
+        size=(24, 6),
     )
 
 

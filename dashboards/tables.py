@@ -30,10 +30,12 @@ class Column(NamedTuple):
     unit: str = ""
     width: int | None = None
     looks: Mapping[str, ValueLabel] | None = None
-    link: Link | None = None
+    links: Sequence[Link] = ()
     decimals: int | None = None
     bar: bool = False
     prose: bool = False
+    listed: bool = False  # rows that differ only in such columns become one, which lists the values
+    hidden: bool = False  # there for other columns' links
 
 
 def _drill_down(title: str, uid: str, variable: str) -> Link:
@@ -44,9 +46,11 @@ def _drill_down(title: str, uid: str, variable: str) -> Link:
 
 
 NODE = Column(
-    "Node", "instance", width=170, link=_drill_down("Open the node", "gpuwhy-node", "instance")
+    "Node", "instance", width=170, links=[_drill_down("Open the node", "gpuwhy-node", "instance")]
 )
-JOB = Column("Job", "job_id", width=150, link=_drill_down("Open the job", "gpuwhy-job", "job_id"))
+JOB = Column(
+    "Job", "job_id", width=150, links=[_drill_down("Open the job", "gpuwhy-job", "job_id")]
+)
 GPU = Column("GPU", "gpu", width=60)
 RANK = Column("Rank", "rank", width=65)
 
@@ -65,17 +69,35 @@ def table(
     describe(panel, title, reading, units.String, absent, size)
     for index, expr in enumerate(column.expr for column in columns if column.expr):
         panel.with_target(query(expr, index).instant().format(PromQueryFormat.TABLE))
+    panel.transformations(_transformations(columns))
+    for column in columns:
+        panel.override_by_name(column.title, _properties(column))
+    return panel.sort_by([options.TableSortByFieldState().display_name(sort).desc(descending)])
+
+
+def _transformations(columns: Sequence[Column]) -> list[DataTransformerConfig]:
     fields = _field_names(columns)
+    steps: list[tuple[str, object]] = [("merge", {})]
+    if lists := {c.label: f"{c.label} (uniqueValues)" for c in columns if c.listed}:
+        same = {"operation": "groupby", "aggregations": []}
+        gathered = {"operation": "aggregate", "aggregations": ["uniqueValues"]}
+        joins = [
+            {"targetField": field, "destinationType": "string", "joinWith": ", "}
+            for field in lists.values()
+        ]
+        steps += [
+            *(("sortBy", {"sort": [{"field": label}]}) for label in lists),
+            ("groupBy", {"fields": {f: gathered if f in lists else same for f in fields}}),
+            ("convertFieldType", {"conversions": joins}),
+        ]
+        fields = [lists.get(field, field) for field in fields]
     arrangement = {
         "excludeByName": {"Time": True},
         "indexByName": {field: index for index, field in enumerate(fields)},
         "renameByName": {f: column.title for f, column in zip(fields, columns, strict=True)},
     }
-    panel.with_transformation(DataTransformerConfig("merge", options={}))
-    panel.with_transformation(DataTransformerConfig("organize", options=arrangement))
-    for column in columns:
-        panel.override_by_name(column.title, _properties(column))
-    return panel.sort_by([options.TableSortByFieldState().display_name(sort).desc(descending)])
+    steps.append(("organize", arrangement))
+    return [DataTransformerConfig(name, options=settings) for name, settings in steps]
 
 
 def _field_names(columns: Sequence[Column]) -> list[str]:
@@ -93,13 +115,17 @@ def _properties(column: Column) -> list[DynamicConfigValue]:
         "noValue": "",  # or each empty cell would repeat the text for an empty table
         "decimals": column.decimals,
         "custom.width": column.width,
+        "custom.hidden": column.hidden or None,
     }
     if column.looks:
         properties["mappings"] = [value_map(column.looks)]
         if any(look.color for look in column.looks.values()):
             properties["custom.cellOptions"] = common.TableColorTextCellOptions()
-    if link := column.link:
-        properties["links"] = [{"title": link.title, "url": link.url, "targetBlank": link.new_tab}]
+    if column.links:
+        properties["links"] = [
+            {"title": link.title, "url": link.url, "targetBlank": link.new_tab}
+            for link in column.links
+        ]
     if column.bar:
         properties["min"] = 0
         properties["color"] = fixed_color("orange").build()

@@ -60,3 +60,25 @@ groups:
 
       - record: code:gpuwhy_finding_lost_gpu_seconds:rate3m
         expr: sum by (code) (instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m)
+
+      # Ports that have been up since boot and are down. The others add no series.
+      - record: instance_device_port:gpuwhy_network_port:down
+        expr: |
+          group by (instance, device, port) (gpuwhy_network_port_up < gpuwhy_network_port_was_up)
+
+      - record: fleet:gpuwhy_network_port_receive_bytes:rate3m
+        expr: |
+          sum(max by (instance, device, port) (rate(gpuwhy_network_port_receive_bytes_total[3m])))
+
+      - record: fleet:gpuwhy_network_port_transmit_bytes:rate3m
+        expr: |
+          sum(max by (instance, device, port) (rate(gpuwhy_network_port_transmit_bytes_total[3m])))
+
+      - record: profile:gpuwhy_mig_instances:count
+        expr: count by (profile) (group by (instance, gpu, gpu_instance, profile) (gpuwhy_mig_info))
+
+      - record: profile:gpuwhy_mig_instances:in_use
+        expr: |
+          sum by (profile) (
+            max by (instance, gpu, gpu_instance, profile) (gpuwhy_mig_processes) > bool 0
+          )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
@@ -10,6 +11,7 @@ from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Gpu
+from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.network import Port
 from gpuwhy.model.settings import Settings
 from tests.dashboards.boards import RULES
@@ -22,6 +24,9 @@ TROUBLE = START + 120
 DEATH = START + 300
 # Backfilled series have no staleness markers, so a short lookback ends them instead.
 FLAGS = ["--query.lookback-delta=35s"]
+PROXY = "https://gpus.example.org/nvlink"  # the external_url of that story's node
+OLD_AGENT = "communication"  # gives no ids
+_TRAINING = replace(find_story("thermal"), trouble=lambda *_: Scene(loads.TRAINING))
 _TIMES = range(START, END + 1, 5)
 
 
@@ -73,7 +78,7 @@ def _faulty():
 
 def _cabled():
     """A busy port, an uncabled one, and one that goes down."""
-    for snapshot in _play(replace(find_story("thermal"), trouble=lambda *_: None), "cabled"):
+    for snapshot in _play(_TRAINING, "cabled", "cabled"):
         moved = int(snapshot.time - START) * 10**10
         counts = {"receive_bytes": moved, "transmit_bytes": moved, "errors": {"symbol_error": 3}}
         ports = (
@@ -84,12 +89,27 @@ def _cabled():
         yield replace(snapshot, ports=ports)
 
 
+def _split():
+    """GPU 0 has an instance that the job uses, and an unused one."""
+    for snapshot in _play(_TRAINING, "split", "on-mig"):
+        first, *rest = snapshot.gpus
+        pids = tuple(process.pid for process in first.processes)
+        instances = (
+            MigInstance(1, "3g.40gb", ("MIG-a",), 40 << 30, 30 << 30, pids=pids, sm_active=0.8),
+            MigInstance(9, "1g.10gb", ("MIG-b",), 10 << 30, 0, pids=(), sm_active=0),
+        )
+        yield replace(snapshot, gpus=(replace(first, instances=instances), *rest))
+
+
 def _nodes():
     waiting, asleep = loads.POLLING_ON_CPU, loads.ASLEEP
     halves = {
         # Every rank of the second node is stuck.
         "hung-a": ("two-hung", 0, lambda *_: Scene(loads.SPINNING)),
         "hung-b": ("two-hung", 4, lambda *_: Scene(asleep)),
+        # All but rank 6 wait: on the first node spinning, on the second asleep.
+        "asleep-a": ("two-asleep", 0, lambda *_: Scene(loads.SPINNING)),
+        "asleep-b": ("two-asleep", 4, lambda *_: Scene(asleep)),
         # The first node's log names rank 6, which is on the second.
         "late-a": ("two-late", 0, lambda age, _: Scene(waiting, {6: asleep}, age)),
         "late-b": ("two-late", 4, lambda *_: Scene(waiting, {2: asleep})),
@@ -99,18 +119,30 @@ def _nodes():
         **{name: _half_of_a_job(name, *half) for name, half in halves.items()},
         "faulty": _faulty(),
         "cabled": _cabled(),
+        "split": _split(),
         "dead": _play(replace(find_story("thermal"), trouble=lambda *_: None), "dead", "ended"),
     }
 
 
+def _seen_waiting(state):
+    """As if the stacks showed it."""
+    (status,) = state.diagnosis.jobs
+    pids = frozenset(worker.pid for worker in status.job.workers if worker.rank != 6)
+    diagnosis = replace(state.diagnosis, jobs=(replace(status, waiting=pids),))
+    return replace(state, diagnosis=diagnosis)
+
+
 def _scrapes(name, snapshots):
     pipeline, metrics = Pipeline(Settings()), MetricsOutput()
+    config = Config(external_url=PROXY if name == "nvlink" else None)
     for snapshot in snapshots:
         state, time = pipeline.step(snapshot), int(snapshot.time)
+        if name == "asleep-b" and time > TROUBLE + 60:
+            state = _seen_waiting(state)
         if name == "dead" and time > DEATH:
             yield time, "up 0\n"
         elif (time - START) % STEP == 0:
-            metrics.publish(state)
+            metrics.publish(replace(state, config=config))
             yield time, metrics.render()[0].decode() + "up 1\n"
 
 
@@ -118,9 +150,10 @@ def _openmetrics():
     series = defaultdict(list)
     for name, snapshots in _nodes().items():
         target = f'instance="{instance(name)}",job="any/name"'
+        left_out = ("#", "gpuwhy_finding_id_info") if name == OLD_AGENT else "#"
         for time, text in _scrapes(name, snapshots):
             for line in text.splitlines():
-                if not line.startswith("#"):
+                if not line.startswith(left_out):
                     selector, _, value = line.rpartition(" ")
                     series[target, selector].append(f" {value} {time}\n")
     # Another exporter, which is down and is not an agent.

@@ -16,7 +16,7 @@ class View:
         self.server, self.board = server, BOARDS[name]
         self.start, self.end, self.step = start, end, step
         self.panels = {panel["title"]: panel for panel in panels(self.board)}
-        self.options = {}
+        self.options, self.chosen = {}, {}
         self.values = {
             "__range": f"{end - start}s",
             "__interval": f"{step}s",
@@ -32,12 +32,11 @@ class View:
             f"label/{label}/values", start=self.start, end=self.end, **{"match[]": metric}
         )
         if variable.get("multi"):
-            escaped = (
-                re.sub(r"[.\[\]]", r"\\\\\g<0>", v) for v in ([choice] if choice else options)
-            )
+            self.chosen[name] = [choice] if choice else options
+            escaped = (re.sub(r"[.\[\]]", r"\\\\\g<0>", v) for v in self.chosen[name])
             self.values[name] = f"({'|'.join(escaped)})"
         else:
-            self.values[name] = choice or next(iter(options), "")
+            self.values[name] = self.chosen[name] = choice or next(iter(options), "")
 
     def _expand(self, expr):
         return _VARIABLE.sub(lambda match: self.values[match[1]], expr)
@@ -72,7 +71,7 @@ class View:
         return _shown(found[0][1][0], defaults) if found else defaults["noValue"]
 
     def raw_rows(self, title):
-        """After the `merge` and `organize` transformations, in the table's order."""
+        """After the transformations, in the table's order."""
         panel, rows = self.panels[title], []
         for target in panel["targets"]:
             field = f"Value #{target['refId']}" if len(panel["targets"]) > 1 else "Value"
@@ -81,8 +80,11 @@ class View:
                 if row is None:
                     rows.append((labels, row := dict(labels)))
                 row[field] = value
-        names = panel["transformations"][1]["options"]["renameByName"]
-        named = [{names[field]: value for field, value in row.items()} for _, row in rows]
+        steps = {step["id"]: step["options"] for step in panel["transformations"]}
+        merged, names = [row for _, row in rows], steps["organize"]["renameByName"]
+        if "groupBy" in steps:
+            merged = _grouped(merged, steps["groupBy"]["fields"])
+        named = [{names[field]: value for field, value in row.items()} for row in merged]
         (order,) = panel["options"]["sortBy"]
         column = order["displayName"]
         assert column in names.values()
@@ -96,7 +98,7 @@ class View:
             for row in self.raw_rows(title)
         ]
 
-    def link(self, title, row, column):
+    def links(self, title, row, column):
         """Where a click on a cell leads. `row` is one of `raw_rows`."""
         columns = overrides(self.panels[title])
         known = {
@@ -110,8 +112,7 @@ class View:
             text = known[match[2]]
             return urllib.parse.quote(text, safe="") if match[3] == "percentencode" else text
 
-        (link,) = columns[column]["links"]
-        return _VARIABLE.sub(value, link["url"])
+        return [_VARIABLE.sub(value, link["url"]) for link in columns[column]["links"]]
 
     def annotations(self):
         """Titles and tags, by the annotation's name."""
@@ -127,6 +128,22 @@ class View:
                 }
                 events.append((fill(annotation["titleFormat"], labels), tags))
         return found
+
+
+def _grouped(rows, fields):
+    same = [field for field, how in fields.items() if how["operation"] == "groupby"]
+    groups = {}
+    for row in rows:
+        groups.setdefault(tuple((f, row[f]) for f in same if f in row), []).append(row)
+    return [
+        dict(key)
+        | {
+            f"{field} (uniqueValues)": ", ".join(values)
+            for field in fields.keys() - same
+            if (values := sorted({row[field] for row in group if field in row}))
+        }
+        for key, group in groups.items()
+    ]
 
 
 def fill(template, labels):

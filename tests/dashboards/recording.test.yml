@@ -89,3 +89,30 @@ tests:
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="a", code="collective_hang"}', value: 8}
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="b", code="collective_hang"}', value: 4}
           - {labels: 'code:gpuwhy_finding_gpu_seconds:rate3m{code="collective_hang"}', value: 12}
+
+  - name: a port or a MIG instance counts once, and an uncabled port is not down
+    interval: 1m
+    input_series:
+      - {series: 'gpuwhy_network_port_up{instance="a", device="cut", port="1"}', values: 0x4}
+      - {series: 'gpuwhy_network_port_was_up{instance="a", device="cut", port="1"}', values: 1x4}
+      - {series: 'gpuwhy_network_port_up{instance="a", device="spare", port="1"}', values: 0x4}
+      - {series: 'gpuwhy_network_port_was_up{instance="a", device="spare", port="1"}', values: 0x4}
+      - {series: 'gpuwhy_network_port_receive_bytes_total{job="x", instance="a"}', values: 0+600x4}
+      - {series: 'gpuwhy_network_port_receive_bytes_total{job="y", instance="a"}', values: 0+600x4}
+      - {series: 'gpuwhy_network_port_transmit_bytes_total{instance="a"}', values: 0+60x4}
+      - {series: 'gpuwhy_network_port_transmit_bytes_total{instance="b"}', values: 0+60x4}
+      - {series: 'gpuwhy_mig_info{gpu_instance="1", profile="3g", mig_uuid="a"}', values: 1x4}
+      - {series: 'gpuwhy_mig_info{gpu_instance="1", profile="3g", mig_uuid="b"}', values: 1x4}
+      - {series: 'gpuwhy_mig_info{gpu_instance="2", profile="3g", mig_uuid="c"}', values: 1x4}
+      - {series: 'gpuwhy_mig_processes{gpu_instance="1", profile="3g"}', values: 3x4}
+      - {series: 'gpuwhy_mig_processes{gpu_instance="2", profile="3g"}', values: 0x4}
+    promql_expr_test:
+      - expr: '{__name__=~".*:gpuwhy_(network|mig)_.*"}'
+        eval_time: 4m
+        exp_samples:
+          - labels: 'instance_device_port:gpuwhy_network_port:down{instance="a", device="cut", port="1"}'
+            value: 1
+          - {labels: 'fleet:gpuwhy_network_port_receive_bytes:rate3m', value: 10}
+          - {labels: 'fleet:gpuwhy_network_port_transmit_bytes:rate3m', value: 2}
+          - {labels: 'profile:gpuwhy_mig_instances:count{profile="3g"}', value: 2}
+          - {labels: 'profile:gpuwhy_mig_instances:in_use{profile="3g"}', value: 1}

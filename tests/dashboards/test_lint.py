@@ -22,6 +22,7 @@ RECORDED = {
     for rule in group["rules"]
 }
 SELECTOR = re.compile(r"([\w:]*gpuwhy_[\w:]+)(?:\{([^}]*)\})?")
+PLACEHOLDER = re.compile(r" (PID|GPU|WATTS)\b")
 BUILT_IN = {"__range", "__interval", "__rate_interval", "__value", "__data", "__url_time_range"}
 
 
@@ -112,9 +113,10 @@ def test_the_fleet_reads_every_rule_and_no_series_per_gpu():
     released = {f"{by}:gpuwhy_finding_gpu_seconds:rate3m" for by in ("code", "instance_code")}
     assert names == {
         *(RECORDED.keys() - released),
-        "gpuwhy_finding_active",
-        "gpuwhy_finding_age_seconds",
+        *(f"gpuwhy_finding_{n}" for n in ("active", "age_seconds", "id_info", "location_info")),
+        *(f"gpuwhy_job_{n}" for n in ("info", "running", "ranks", "step", "step_seconds", "loss")),
         "gpuwhy_collector_up",
+        "gpuwhy_web_info",
     }
 
 
@@ -135,10 +137,21 @@ def test_every_finding_and_cause_is_put_in_words(board):
     assert words("Finding") == {code: kind.title for code, kind in FINDINGS.items()}
     assert words("Likely cause") == {code: cause.explanation for code, cause in CAUSES.items()}
     assert words("Next step").keys() == CAUSES.keys()
+    assert words("Blame") == {code: cause.blame for code, cause in CAUSES.items()}
     for code, text in words("Next step").items():
-        assert text.startswith(CAUSES[code].remedy)
-        for command in re.findall("`.*?`", text):
-            assert all(f"{word} is " in text for word in re.findall(r" (PID|GPU|WATTS)\b", command))
+        remedy = CAUSES[code].remedy
+        unfilled = [c for c in re.findall("`.*?`", remedy) if PLACEHOLDER.search(c)]
+        assert (text == remedy) == (not unfilled), code
+        commands = re.findall("`.*?`", text)
+        # Cut short, a command would act on every GPU.
+        assert all(c in remedy or c == "`sudo gpuwhy stacks`" for c in commands), code
+        assert not any(PLACEHOLDER.search(command) for command in commands), code
+
+
+def test_panels_speak_in_plain_words(board):
+    for panel in panels(board):
+        words = json.dumps([panel["title"], panel["description"], panel["fieldConfig"]["defaults"]])
+        assert not re.search(r"\bwindows?\b|in view", words, re.IGNORECASE), panel["title"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Every query, against a real Prometheus that holds the demo's stories."""
 
 import math
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -21,7 +22,8 @@ PLAUSIBLE = {
     "bytes": (0, 200 << 30),
     "s": (0, END - START),
     "none": (0, 100),
-    "string": (0, 4),  # the number of a state
+    "steps": (0, 100_000),
+    "string": (0, 5),  # the number of a state
 }
 CHOICES = {"fleet": None, "node": "instance", "job": "job_id"}
 
@@ -35,9 +37,11 @@ def cells(rows, *columns):
 
 
 def unit_of(panel, target):
+    if "gpuwhy_job_step" in re.findall(r"\w+", target["expr"]):
+        return "steps"
     if panel["type"] != "table":
         return panel["fieldConfig"]["defaults"]["unit"]
-    names = panel["transformations"][1]["options"]["renameByName"]
+    names = panel["transformations"][-1]["options"]["renameByName"]
     return overrides(panel)[names.get(f"Value #{target['refId']}") or names["Value"]]["unit"]
 
 
@@ -95,10 +99,10 @@ def test_each_story_is_told_on_all_three_dashboards(view, story):
         assert not any((*own.annotations().values(), *job.annotations().values()))
         return
     kind = FINDINGS[story.finding]
-    advice = [(CAUSES[code].explanation, next_step(code)) for code in kind.causes]
+    advice = [(CAUSES[c].blame, CAUSES[c].explanation, next_step(c)) for c in kind.causes]
     for rows in (listed, own.rows(WRONG), job.rows(WRONG)):
         assert rows[0]["Finding"] == kind.title
-        assert (rows[0]["Likely cause"], rows[0]["Next step"]) in advice
+        assert cells(rows, "Blame", "Likely cause", "Next step")[0] in advice
     for shown in (own, job):
         assert story.finding in shown.lines("Findings over time")
         assert story.finding in {
@@ -142,6 +146,20 @@ def test_gpu_hours_add_up_to_the_counters_and_leave_out_standing_risks(view):
     assert "iommu_translation" in risks and not risks & set(lost)
 
 
+def test_a_node_and_its_job_have_lost_the_same_gpu_hours(view):
+    own, job = node(view, "hang"), view("job", job_id="demo-hang")
+    ((_, counted),) = [
+        series["value"]
+        for series in own.server.query(
+            f'sum(gpuwhy_finding_lost_gpu_seconds_total{{instance="{instance("hang")}"}})', time=END
+        )
+    ]
+    for shown in (own, job):
+        assert shown.number("GPU-hours lost") == pytest.approx(float(counted) / 3600, rel=0.1)
+    assert float(counted) > 0
+    assert view("job", job_id="demo-healthy").number("GPU-hours lost") == 0
+
+
 def test_what_cannot_be_seen_is_said(view):
     fleet, dead = view("fleet"), node(view, "dead")
     assert cells(fleet.rows("What cannot be seen"), "Node", "Part") == [
@@ -154,13 +172,14 @@ def test_what_cannot_be_seen_is_said(view):
     assert node(view, "healthy").number("Agent") == "Up"  # though its other exporter is down
 
 
-def test_rows_lead_to_their_node_job_and_runbook(view):
+def test_rows_lead_to_their_node_job_status_page_and_runbook(view):
     fleet = view("fleet")
     row = next(row for row in fleet.raw_rows(WRONG) if row["Node"] == instance("thermal"))
-    runbook = f"http://{instance('thermal')}/runbooks/thermal_throttle"
-    assert fleet.link(WRONG, row, "Finding") == runbook
+    page, runbook = fleet.links(WRONG, row, "Finding")
+    assert re.fullmatch(f"http://{instance('thermal')}/#[0-9a-f]{{10}}", page)
+    assert runbook == f"http://{instance('thermal')}/runbooks/thermal_throttle"
     for column, name in (("Node", "node"), ("Job", "job")):
-        url = urlsplit(fleet.link(WRONG, row, column))
+        url = urlsplit(*fleet.links(WRONG, row, column))
         passed = {key.removeprefix("var-"): v for key, (v,) in parse_qs(url.query).items()}
         assert url.path == f"/d/{BOARDS[name]['uid']}"
         assert set(passed) == {CHOICES[name], "datasource", "from", "to"}
@@ -234,6 +253,15 @@ def test_the_awaited_rank_is_placed_on_its_node_and_gpu(view, job_id, awaited):
     rows = job.rows("Who is waited for")
     assert cells(rows, "Rank", "Node", "GPU", "Evidence", "Doing") == awaited
     assert set(job.lines("Missing ranks")) == {f"Rank {rank}" for rank, *_ in awaited}
+
+
+def test_a_rank_that_waits_asleep_is_neither_idle_nor_awaited(view):
+    job = view("job", job_id="two-asleep")
+    assert cells(job.rows("Who is waited for"), "Rank", "Doing") == [("6", "idle or ended")]
+    counts = {state: values[-1] for state, values in job.lines("Ranks by state").items()}
+    assert [counts[s] for s in ("spinning", "waiting, asleep", "idle or ended")] == [4, 3, 1]
+    states = job.lines("What each rank does")
+    assert states[f"Rank 7 on {instance('asleep-b')}"][-1] == "waiting, asleep"
 
 
 def test_rank_states_span_nodes(view):
