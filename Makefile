@@ -5,7 +5,8 @@ DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
-	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual
+	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
+	test-dashboards
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -82,6 +83,13 @@ test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 
 test-helm: $(DEV_READY) tools
 	$(SLOW) tests/slow/test_helm.py tests/slow/test_helm_alerts.py
+
+test-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
+	$(SLOW) tests/dashboards
+
+tests/dashboards/npm/node_modules: tests/dashboards/npm/package-lock.json
+	cd tests/dashboards/npm && npm ci
+	@touch $@
 
 test-kills: $(DEV_READY)
 	$(SLOW) tests/slow/test_kills.py tests/slow/test_message_kills.py

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.dashboards import fleet
+from tests.dashboards import fleet, packages
 from tests.dashboards.grafana import View
 from tests.rig.servers import prometheus
 
@@ -30,3 +30,10 @@ def view(blocks, tmp_path_factory):
     shutil.copytree(blocks, server.data)
     with server:
         yield partial(View, server, start=fleet.START, end=fleet.END)
+
+
+@pytest.fixture(scope="session")
+def see():
+    """Runs a view through Grafana's npm packages."""
+    with packages.grafana() as function:
+        yield function

@@ -1,0 +1,233 @@
+"""What a user would see, by Grafana's npm packages: `make test-dashboards`. Nothing is drawn."""
+
+import json
+import re
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from gpuwhy.daemon.demo.stories import STORIES
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from tests.dashboards.boards import BOARDS, overrides, panels
+from tests.dashboards.fleet import OLD_AGENT, PROXY, START, instance
+from tests.dashboards.packages import cells, schema_problems
+
+pytestmark = pytest.mark.slow
+
+WRONG = "What is wrong now"
+NODES = ("loader", "faulty", "cabled", "split")
+JOBS = ("demo-stall", "two-late", "demo-thermal", "cabled", "on-mig")
+
+
+def problems(board, seen):
+    """Grafana says nothing of a column that an override or a transformation misses."""
+    found = [error for each in seen for error in each["errors"]]
+    for panel in panels(board):
+        if panel["type"] == "table" and not found:
+            meant = [name for name, own in overrides(panel).items() if "custom.hidden" not in own]
+            tables = [each["panels"][panel["title"]] for each in seen]
+            shown = [table["columns"] for table in tables if table["rows"]]
+            # A label that no row has is no column.
+            in_order = all(columns == [c for c in meant if c in columns] for columns in shown)
+            if not in_order or {column for columns in shown for column in columns} != set(meant):
+                found.append(f"{panel['title']}: shows {shown}, not {meant}")
+    return found
+
+
+@pytest.fixture(scope="module")
+def views(view):
+    """Between them, they fill every table."""
+    return {
+        "fleet": [view("fleet")],
+        "node": [view("node", instance=instance(name)) for name in NODES],
+        "job": [view("job", job_id=name) for name in JOBS],
+    }
+
+
+@pytest.fixture(scope="module")
+def shown(view, see):
+    def panels_of(name, **options):
+        seen = see(view(name, **options))
+        assert not seen["errors"]
+        return seen["panels"]
+
+    return panels_of
+
+
+@pytest.fixture(scope="module")
+def fleet(shown):
+    return shown("fleet")
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_everything_fits_grafanas_types(name):
+    assert schema_problems(BOARDS[name]) == []
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_every_table_has_its_columns_and_every_line_its_name(views, see, name):
+    seen = [see(each) for each in views[name]]
+    assert problems(BOARDS[name], seen) == []
+    for view, each in zip(views[name], seen, strict=True):
+        for title, panel in view.panels.items():
+            held = each["panels"][title]
+            if panel["type"] == "table":  # as many as the quick tests' imitation finds
+                assert len(held["rows"]) == len(view.rows(title)), title
+            elif panel["type"] == "stat":
+                assert len(held) == 1, title
+            else:
+                assert len(held) == len(view.lines(title)), title
+                assert not any("{" in legend or legend in FINDINGS for legend, _ in held), title
+
+
+def misspelt(board, right, wrong):
+    text = json.dumps(board)
+    assert right in text
+    return json.loads(text.replace(right, wrong))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [
+        ('"location": "Line"', '"locaton": "Line"', "'location'"),
+        ('"options": "Blame"', '"options": "Blmae"', "Blmae"),
+        ('"Value #B": "Critical"', '"Value B": "Critical"', "Value #B"),
+        ('"displayName": "Severity"', '"displayName": "severity"', "no column"),
+        ('"id": "groupBy"', '"id": "groupby"', "groupby"),
+        ('"percentunit"', '"percentunits"', "not a unit"),
+        ('"orange"', '"ornage"', "not a color"),
+    ],
+)
+def test_a_misspelt_column_transformation_unit_or_color_is_caught(views, see, right, wrong, said):
+    board = misspelt(BOARDS["fleet"], right, wrong)
+    assert said in " ".join(problems(board, [see(views["fleet"][0], board)]))
+
+
+def test_a_misspelt_option_is_caught():
+    mistakes = {
+        '"cellHeight"': '"cellheight"',  # of a panel
+        '"custom.width"': '"custom.widht"',  # of a column
+        '"joinWith"': '"joinwith"',  # of a transformation
+        '"legendFormat"': '"legendformat"',  # of a query
+        '"color-text"': '"colour-text"',  # a value
+        '"graphTooltip"': '"graphToolTip"',  # of the dashboard
+    }
+    board = BOARDS["fleet"]
+    for right, wrong in mistakes.items():
+        board = misspelt(board, right, wrong)
+    said = " ".join(schema_problems(board))
+    assert [w for w in mistakes.values() if w.strip('"').removeprefix("custom.") not in said] == []
+
+
+@pytest.mark.parametrize("story", STORIES, ids=lambda story: story.name)
+def test_a_finding_has_one_row_that_is_the_same_on_all_three_dashboards(shown, fleet, story):
+    name, job_id = instance(story.name), f"demo-{story.name}"
+    own, job = shown("node", instance=name), shown("job", job_id=job_id)
+    listed = {"rows": [row for row in fleet[WRONG]["rows"] if row["Node"] == name]}
+    columns = ("Finding", "Severity", "Blame", "Rank", "GPU", "Line", "For", "Next step")
+    rows = cells(listed, *columns)
+    assert rows == cells(own[WRONG], *columns)
+    assert rows[:1] == cells(job[WRONG], *columns)[:1]
+    titles = [title for title, *_ in rows]
+    assert len(set(titles)) == len(titles)
+    assert titles[:1] == ([FINDINGS[story.finding].title] if story.finding else [])
+
+
+def test_the_findings_name_blame_culprits_and_line(fleet):
+    assert fleet[WRONG]["columns"] == [
+        *("Severity", "Finding", "Blame", "Node", "Job", "Rank", "GPU", "Line", "For"),
+        *("Likely cause", "Next step"),
+    ]
+    rows = cells(fleet[WRONG], "Job", "Severity", "Blame", "Rank", "GPU", "Line")
+    assert ("demo-loader", "critical", "job", "3", "3", "data.py:88") in rows
+    assert ("demo-thermal", "critical", "node", "2", "2", "") in rows
+    assert ("", "warning", "network", "", "", "") in rows
+    assert ("", "warning", "node", "", "0, 1, 2, 3, 4, 5, 6, 7", "") in rows  # the IOMMU
+    assert [row[1] for row in rows] == sorted(row[1] for row in rows)
+    assert all(re.fullmatch(r"\d+ (s|mins?)", age) for (age,) in cells(fleet[WRONG], "For"))
+
+
+def test_a_row_links_to_its_finding_runbook_node_and_job(fleet):
+    table = fleet[WRONG]
+    links = {row["Job"]: found for row, found in zip(table["rows"], table["links"], strict=True)}
+    for job_id, page, code in (
+        ("demo-thermal", f"http://{instance('thermal')}", "thermal_throttle"),
+        ("demo-nvlink", PROXY, "nvlink_unused"),
+    ):
+        finding, runbook = links[job_id]["Finding"]
+        assert re.fullmatch(f"{page}/#[0-9a-f]{{10}}", finding)
+        assert runbook == f"{page}/runbooks/{code}"
+    assert links[f"demo-{OLD_AGENT}"]["Finding"][0] == f"http://{instance(OLD_AGENT)}/#"
+    for column, uid, variable, value in (
+        ("Node", "gpuwhy-node", "instance", instance("thermal")),
+        ("Job", "gpuwhy-job", "job_id", "demo-thermal"),
+    ):
+        url = urlsplit(*links["demo-thermal"][column])
+        passed = parse_qs(url.query)
+        assert (url.path, passed[f"var-{variable}"]) == (f"/d/{uid}", [value])
+        assert {"var-datasource", "from", "to"} < set(passed)
+
+
+def test_step_time_and_loss_are_on_all_three_dashboards(shown, fleet):
+    own, job = shown("node", instance=instance("hung-a")), shown("job", job_id="two-hung")
+    ((_, step_time),), ((_, loss),) = job["Step time"], job["Loss"]
+    assert re.fullmatch(r"[56]\d\d ms", step_time) and float(loss) > 0
+    assert (own["Step time"], own["Loss"]) == ([["two-hung", step_time]], [["two-hung", loss]])
+    columns = ("Job", "Ranks", "Step time", "Loss")
+    assert cells(own["Jobs"], *columns) == [("two-hung", "8", step_time, loss)]
+    rows = cells(fleet["Running jobs"], "Finding", "Nodes", *columns)
+    assert ("critical", "2", "two-hung", "8", step_time, loss) in rows
+    assert (rows[0][0], rows[-1][0]) == ("critical", "none")
+
+
+def test_the_network_is_on_all_three_dashboards(shown, fleet):
+    name = instance("cabled")
+    own, job = shown("node", instance=name), shown("job", job_id="cabled")
+    for board in (fleet, job):
+        down = cells(board["Network ports down"], "Node", "Device", "Port", "State")
+        assert down == [(name, "mlx5_2", "1", "DOWN")]
+        assert [rate.replace(".00", "") for _, rate in board["Network traffic"]] == ["10 GB/s"] * 2
+    assert dict(own["Network ports"]) == {
+        "mlx5_0/1": "up",
+        "mlx5_1/1": "unused",
+        "mlx5_2/1": "DOWN",
+    }
+    assert own["Ports down"] == fleet["Ports down"] == ["1"]
+
+
+def test_mig_is_on_all_three_dashboards(shown, fleet):
+    own, job = shown("node", instance=instance("split")), shown("job", job_id="on-mig")
+    columns = ("GPU", "MIG instance", "Profile", "Memory in use", "Memory", "SM activity")
+    used = ("0", "1", "3g.40gb", "30 GiB", "40 GiB", "80%")
+    assert cells(job["MIG instances"], *columns) == [used]
+    assert sorted(cells(own["MIG instances"], *columns, "Job")) == [
+        (*used, "on-mig"),
+        ("0", "9", "1g.10gb", "0 B", "10 GiB", "0%", ""),
+    ]
+    counts = cells(fleet["MIG instances"], "Profile", "Instances", "In use")
+    assert counts == [("1g.10gb", "1", "0"), ("3g.40gb", "1", "1")]
+
+
+def test_gpu_hours_lost_are_on_all_three_dashboards(shown, fleet):
+    own, job = shown("node", instance=instance("hang")), shown("job", job_id="demo-hang")
+    for board in (fleet, own, job):
+        rows = cells(board["GPU-hours lost by cause"], "Finding", "GPU-hours")
+        assert rows[0][0] == FINDINGS["collective_hang"].title
+        (total,) = board["GPU-hours lost"]
+        assert 0.5 < float(total) == pytest.approx(sum(float(h) for _, h in rows), abs=0.05)
+
+
+def test_the_awaited_rank_of_another_node_is_placed_and_annotated(view, see):
+    seen = see(view("job", job_id="two-late"))
+    rows = cells(seen["panels"]["Who is waited for"], "Rank", "Node", "GPU", "Evidence", "Doing")
+    assert rows == [("6", instance("late-b"), "2", "missing, says a log", "idle or ended")]
+    assert any("6" in event["tags"] for event in seen["annotations"]["Critical"])
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_without_data_every_panel_is_empty_or_says_so(shown, name):
+    seen = shown(name, start=START - 7200, end=START - 3600)
+    for panel in panels(BOARDS[name]):
+        held, absent = seen[panel["title"]], panel["fieldConfig"]["defaults"]["noValue"]
+        held = held["rows"] if panel["type"] == "table" else held
+        assert held == ([absent] if panel["type"] == "stat" else []), panel["title"]
