@@ -40,7 +40,7 @@
   #exclude: []
 
 #diagnosis:
-  # How long the rules wait before they report scales with this: 60s doubles every default.
+  # Every default wait scales with this: 60s doubles them all.
   #window: 30s
   # Findings that are never raised, such as [job_idle].
   #disable: []

@@ -62,7 +62,7 @@ def steadily_loaded(samples: Sequence[Sample]) -> list[Sample]:
 def clocks_limited(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2.5,
+    windows: Annotated[float, "the period that is checked"] = 2.5,
     low_clock_ratio: Annotated[float, "share of the maximum clock that is far too low"] = 0.6,
     modest_clock_ratio: Annotated[
         float, "a deliberate limit is noted below this share of it"

@@ -72,7 +72,7 @@ def has_not_computed(view: View, finding: Finding) -> bool:
 def input_starved(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 3,
+    windows: Annotated[float, "the period that is checked"] = 3,
     busy_ratio: Annotated[float, "highest mean utilisation of a starved GPU"] = 0.45,
     pause_share: Annotated[float, "longest gap between bursts, as a share of `duration`"] = 0.5,
 ) -> Iterator[Finding]:

@@ -58,7 +58,7 @@ def nvlink_down(
 def nvlink_errors(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     errors: Annotated[float, "new errors of one kind on a link; one link recovery is enough"] = 5,
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
@@ -118,7 +118,7 @@ def fabric_not_ready(
 def pcie_degraded(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     loaded_share: Annotated[float, "least share of it under load"] = 0.8,
     replays: Annotated[float, "resent packets a minute; more on faster links"] = 10,
 ) -> Iterator[Finding]:

@@ -87,7 +87,7 @@ def _may_be_hanging(view: View, job: JobTrack) -> bool:
 def network_errors(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     errors: Annotated[float, "new corrupt packets or symbols; one lost link is enough"] = 10,
     retries: Annotated[float, "new packets that were dropped or resent"] = 100,
 ) -> Iterator[Finding]:

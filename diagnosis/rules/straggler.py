@@ -43,7 +43,7 @@ class Lag(NamedTuple):
 def straggler(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2.5,
+    windows: Annotated[float, "the period that is checked"] = 2.5,
     clock_ratio: Annotated[
         float, "a GPU is slow below this share of the job's fastest clock"
     ] = 0.8,

@@ -25,7 +25,7 @@ _USUAL_CAPPED_CLOCK = 0.6
 def thermal_throttle(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     loaded_share: Annotated[float, "least share of it under load"] = 0.3,
     throttled_share: Annotated[float, "least share of that time throttled by heat"] = 0.15,
     clock_loss_ratio: Annotated[
@@ -83,7 +83,7 @@ def thermal_throttle(
 def power_brake(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     brake_share: Annotated[float, "least share of it with the power brake on"] = 0.25,
     slowdown_share: Annotated[
         float, "least share of it with a hardware slowdown and no heat"

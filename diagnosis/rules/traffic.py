@@ -28,7 +28,7 @@ _HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
 def nvlink_unused(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 2,
+    windows: Annotated[float, "the period that is checked"] = 2,
     busy_share: Annotated[float, "least share of it that the GPUs compute or exchange"] = 0.7,
     idle_link_rate: Annotated[float, "an NVLink is unused below this many bytes a second"] = 2e6,
     detour_rate: Annotated[float, "PCIe bytes a second that show the data goes that way"] = 3e8,
@@ -80,7 +80,7 @@ def nvlink_unused(
 def communication_bound(
     view: View,
     *,
-    windows: Annotated[float, "how long it is measured over"] = 3,
+    windows: Annotated[float, "the period that is checked"] = 3,
     exchanging_share: Annotated[float, "least share of it that the GPUs exchange data"] = 0.6,
 ) -> Iterator[Finding]:
     for job in view.jobs:
