@@ -125,7 +125,7 @@ def load() -> list[Panel]:
     return in_thirds(
         chart(
             "Utilization",
-            "Share of time in which any kernel ran. A GPU that spins in a hung collective also "
+            "Share of time in which any kernel ran. A GPU that waits in a hung collective also "
             "reads 100%, so compare it with power and activity. A GPU that MIG has split has "
             "none: see the MIG row.",
             units.PercentUnit,

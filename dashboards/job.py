@@ -31,7 +31,7 @@ _IN_JOB = 'job_id="$job_id"'
 # Without it, each query on a GPU would read the series of the whole fleet.
 _ON_NODES = 'instance=~"$nodes"'
 _SHARED = "It includes another job's loss while both have the same finding on one node."
-_BASES = (ValueLabel("probably awaited", "orange"), ValueLabel("missing, says a log", "red"))
+_BASES = (ValueLabel("probably late", "orange"), ValueLabel("missing, says a log", "red"))
 
 
 def build() -> Dashboard:
@@ -208,7 +208,7 @@ def _stalls() -> list[Panel]:
                 looks=by_number(list(STATE_LOOKS.values()), first=1),
             ),
             sort="Rank",
-            absent="No awaited rank is reported",
+            absent="No late rank is reported",
             size=(10, 8),
         ),
         timeline(

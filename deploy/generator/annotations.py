@@ -193,7 +193,7 @@ def summary(code: str) -> list[str]:
         is_named = query("gpuwhy_stall_missing_rank{RANK}")
         opening = [
             _SIMULATED,
-            '{{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works',
+            '{{- if eq $labels.cause "rank_working" }}A job waits for a rank that is still busy',
             "{{- else }}" + title + "{{ end }}:",
             "{{- if or $labels.rank $labels.gpu }}",
             "{{- if " + is_named + " }} it waits for",

@@ -356,7 +356,7 @@ groups:
         annotations:
           summary: >-
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
-            {{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works
+            {{- if eq $labels.cause "rank_working" }}A job waits for a rank that is still busy
             {{- else }}A job's log says that ranks are waiting{{ end }}:
             {{- if or $labels.rank $labels.gpu }}
             {{- if printf "gpuwhy_stall_missing_rank{cluster=%q,job_id=%q,rank=%q}" $labels.cluster $labels.job_id $labels.rank | query }} it waits for
@@ -493,7 +493,7 @@ groups:
         annotations:
           summary: >-
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
-            {{- if eq $labels.cause "rank_working" }}A job is held up by a rank that still works
+            {{- if eq $labels.cause "rank_working" }}A job waits for a rank that is still busy
             {{- else }}A job is hung in a collective{{ end }}:
             {{- if or $labels.rank $labels.gpu }}
             {{- if printf "gpuwhy_stall_missing_rank{cluster=%q,job_id=%q,rank=%q}" $labels.cluster $labels.job_id $labels.rank | query }} it waits for

@@ -237,12 +237,12 @@ def test_zooming_out_hides_no_short_finding(view):
     ("job_id", "awaited"),
     [
         ("demo-stall", [("0", instance("stall"), "0", "missing, says a log", "computing")]),
-        ("demo-hang", [("5", instance("hang"), "5", "probably awaited", "idle or ended")]),
+        ("demo-hang", [("5", instance("hang"), "5", "probably late", "idle or ended")]),
         ("two-late", [("6", instance("late-b"), "2", "missing, says a log", "idle or ended")]),
         (
             "two-hung",
             [
-                (str(4 + gpu), instance("hung-b"), str(gpu), "probably awaited", "idle or ended")
+                (str(4 + gpu), instance("hung-b"), str(gpu), "probably late", "idle or ended")
                 for gpu in range(4)
             ],
         ),
