@@ -35,9 +35,8 @@ def debs(tmp_path_factory):
         mkdir released; git -C {REPOSITORY} archive {RELEASED} | tar -xC released
     """
     run("sh", "-ec", script, cwd=work)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, work / "released")
-    # Only the released version needs h11.
-    run(sys.executable, "-m", "pip", "download", "-d", wheelhouse(folder / "wheels"), "h11")
+    wheels = wheelhouse(folder / "wheels")
+    run(sys.executable, "-m", "pip", "wheel", "-f", wheels, "-w", wheels, work / "released")
     folder.chmod(0o755)
     return folder
 
@@ -66,7 +65,7 @@ def machine(debs, node):
 def install_released(machine):
     machine.sh("""
         python3 -m venv /opt/gpuwhy; ln -s /opt/gpuwhy/bin/gpuwhy /usr/local/bin/
-        /opt/gpuwhy/bin/pip install -q --no-index --find-links /debs/wheels /debs/gpuwhy-0.1.0-*.whl
+        /opt/gpuwhy/bin/pip install -q --no-index --find-links /debs/wheels gpuwhy==0.1.0
         /opt/gpuwhy/bin/gpuwhy install --listen 9400
     """)
 
@@ -146,7 +145,7 @@ def test_a_bad_configuration_is_told_and_does_not_block_apt(machine):
 def test_it_takes_over_from_the_released_install(machine, edit):
     install_released(machine)
     assert serves(machine, "0.1.0", 9400)
-    machine.sh(f"{edit}; gpuwhy release --for 1h")  # state that the new agent must act on
+    machine.sh(f"{edit}; /opt/gpuwhy/bin/gpuwhy release --for 1h")  # state that must be kept
     before = machine.sh(f"cat {CONFIG}; id gpuwhy").stdout
     assert "Run: sudo rm /usr/local/bin/gpuwhy" in machine.sh(f"{INSTALL} 2>&1").stdout
     machine.sh("rm -r /usr/local/bin/gpuwhy /opt/gpuwhy")
