@@ -47,12 +47,11 @@ def shell(folder, **variables):
 
 
 @contextmanager
-def server(clone, tmp_path):
+def server(clone, wheels):
     """Real systemd with stand-in GPUs. It has no network, so `make` runs beside it."""
     require_root_and("systemd-nspawn", "nsenter", "gcc")
     with Node(H100, 2) as node:
         node.dir.chmod(0o755)
-        wheels = wheelhouse(tmp_path / "wheels")
         binds = {clone: "/clone", wheels: "/wheels", node.dir: "/node", library(False): "/nvml"}
         options = [f"--bind-ro={outside}:{inside}" for outside, inside in binds.items()]
         with Machine(node.dir / "console", *options) as machine:
@@ -136,7 +135,7 @@ def test_the_package(clone, tmp_path):
 
 @follows("install#as-a-service-on-other-systems")
 def test_the_wheel(clone, tmp_path):
-    with server(clone, tmp_path) as terminal:
+    with server(clone, wheelhouse(tmp_path)) as terminal:
         assert "gpuwhy is running" in follow("install#as-a-service-on-other-systems", terminal)
         assert terminal.machine.sh("find /etc /opt /usr/bin -name '*gpuwhy*'").stdout == ""
 
