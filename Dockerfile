@@ -1,3 +1,20 @@
+# Build it (with buildah or Podman, add --format docker to keep the health check), and run it:
+#
+#   docker build -t gpuwhy .
+#   docker run -d --name gpuwhy --restart unless-stopped --read-only \
+#       --gpus all --pid host --uts host -p 127.0.0.1:19473:19473 -v gpuwhy:/var/lib/gpuwhy \
+#       --cap-drop ALL --cap-add SYS_PTRACE --cap-add DAC_READ_SEARCH --cap-add SYSLOG \
+#       --security-opt apparmor=unconfined --security-opt label=disable \
+#       --device /dev/kmsg:/dev/kmsg:r gpuwhy
+#
+# Without --pid host it sees no job. Ranks and logs need the first two capabilities and the
+# security options; the kernel log needs SYSLOG and the device. Jobs' logs are reached through
+# /proc, so mount only what `logs.paths` names.
+#
+# Arguments replace CMD below. With TLS or another port, give your own --health-cmd.
+# Keep the entry point, and leave no-new-privileges for it to set. With capabilities it loses
+# LD_LIBRARY_PATH, so NVML must be in the loader's cache, where NVIDIA's runtime puts it.
+
 # Any glibc image with python3 (3.10 to 3.13) and its venv module.
 ARG BASE_IMAGE=python:3.12-slim
 

@@ -1,4 +1,8 @@
-"""The CPU time of one poll of 8 to 1,000 ranks: python -m benchmarks.jobs"""
+"""The CPU time of one poll of 8 to 1,000 ranks: python -m benchmarks.jobs
+
+On a busy two-core virtual machine, a poll after the first took 0.36 ms for 8 ranks, 2.7 for 96 and
+28 for 1,000.
+"""
 
 import os
 import tempfile

@@ -3,6 +3,9 @@
 #   export GRAFANA_PASSWORD=...
 #   docker compose -f deploy/compose.yaml --profile gpu up -d     # this machine's GPUs
 #   docker compose -f deploy/compose.yaml --profile demo up -d    # a simulated node; needs no GPU
+#
+# Run one profile at a time. Grafana is at http://127.0.0.1:3000, as admin, and stores that password
+# at its first start. Alertmanager tells nobody until alertmanager/alertmanager.yml has a receiver.
 name: gpuwhy
 
 x-service: &service

@@ -1,4 +1,6 @@
 # Each rule reads those above it. One that reads itself gets its previous result.
+# They read every rank's state: with 8,000 ranks, an evaluation takes about 2 s on two cores.
+# A finding has one line, so ranks of a node that are blocked on different lines get the first's.
 # A job is (cluster, job_id); `cluster` may be absent.
 
 # Stalls and hangs as the agents see them. A few failed scrapes do not resolve them.

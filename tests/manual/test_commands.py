@@ -77,17 +77,8 @@ def test_a_dead_job():
         follow("dead-job#ask-the-agent", home)
 
 
-@follows("README#it-is-slow")
-def test_a_slow_job_with_no_agent():
-    with Node(H100, 4) as node:
-        node.job(range(4))
-        node.load(range(4), TRAINING)
-        node.load([2], HOT)
-        said = follow("README#it-is-slow", Terminal(node, installed=False), [1])
-        assert "CRITICAL thermal_throttle" in said
-
-
 @follows(
+    "README#it-is-slow",
     "slow-job#find-what-holds-it-back",
     "slow-job#watch-it-live",
     "slow-job#see-what-it-has-cost",
@@ -101,6 +92,8 @@ def test_a_slow_job_and_an_operator_who_does_not_mind():
         node.load([2], HOT)
         agent, terminal = agent_on(node), Terminal(node)
         agent.expect("thermal_throttle", severity="critical")
+        checkout = Terminal(node, installed=False)
+        assert "CRITICAL thermal_throttle" in follow("README#it-is-slow", checkout, [1])
         follow("slow-job#find-what-holds-it-back", terminal, [1])
         assert "throttled by heat" in follow("slow-job#watch-it-live", terminal)
         follow("false-alarm#silence-it-for-now", terminal)

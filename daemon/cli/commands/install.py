@@ -1,4 +1,7 @@
-"""`gpuwhy install`: set up the systemd service, upgrade it, or remove it."""
+"""`gpuwhy install`: set up the systemd service, upgrade it, or remove it.
+
+With `--root`, the program must have the same path in the image. In a chroot, give `--root /`.
+"""
 
 import argparse
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""The limits on a connection that aiohttp has no setting for."""
+"""The limits on a connection that aiohttp has no setting for.
+
+A client that closes its sending side, as `nc -N` does, may get no answer.
+"""
 
 import asyncio
 

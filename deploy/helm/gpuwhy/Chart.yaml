@@ -1,3 +1,4 @@
+# The rules and dashboards are links into the project, so move the chart with `helm package`.
 apiVersion: v2
 name: gpuwhy
 description: Says why multi-GPU training is slow or stuck, and pages through Prometheus

@@ -27,6 +27,7 @@ runtimeClassName: nvidia
 # SELinux confinement. Otherwise only GPUs and their processes' memory are seen.
 jobDiscovery: true
 # Read /dev/kmsg, which Kubernetes opens only to a privileged container. Xids also come from NVML.
+# Turn it on too if the runtime ignores NVIDIA_VISIBLE_DEVICES in unprivileged pods.
 kernelLog: false
 
 web:
