@@ -1,6 +1,14 @@
-"""Saves the minutes around each critical finding, for `gpuwhy replay`."""
+"""Saves the minutes around each finding above info, for `gpuwhy replay`.
 
+A new critical finding gets a recording of its own, with every poll. The others share one, made
+from what is in memory anyway, so a warning that flaps costs one save in five minutes.
+"""
+
+import math
+import os
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +16,7 @@ from gpuwhy.atomic import replace_file
 from gpuwhy.daemon.outputs.state import FULL_HISTORY, MAX_SNAPSHOTS, State
 from gpuwhy.daemon.recording import encode_recording
 from gpuwhy.log import log
-from gpuwhy.model.findings import FindingKey
+from gpuwhy.model.findings import Finding, FindingKey
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import printable
@@ -17,16 +25,18 @@ from gpuwhy.text import printable
 # When it is written, after the finding. Thinned history can make a long wait seem to begin a
 # little later than it did, so a replay may need the moments up to the second.
 SAVED_AFTER = (0, 0.5, FULL_HISTORY)
-NOT_AGAIN_FOR = 120  # the same finding of the same job, so that one that flaps is saved once
+NEW_AFTER = 120  # the same critical finding of the same job, which until then shares a recording
+SHARED_EVERY = 10  # at most; well within what the history holds
 
 FOLDER = "recordings"  # in the state folder
 _SUFFIX = ".jsonl.gz"
+_WARNINGS = ".warning"  # before the suffix, if it is for no critical finding
 _OUR_FILES = f"????????T??????Z-*{_SUFFIX}"
 
 
 @dataclass
-class _OpenRecording:
-    path: Path
+class _OwnRecording:
+    name: str
     settings: Settings
     snapshots: list[Snapshot]
     saves_due: list[float]  # monotonic times
@@ -38,44 +48,76 @@ class _OpenRecording:
             self.snapshots.append(snapshot)
 
 
+@dataclass
+class _SharedRecording:
+    name: str  # after its first finding
+    due: float  # monotonic
+    critical: bool = False
+
+
 class RecorderOutput:
-    """Writes at once, in case the node goes down, and again with what followed."""
+    """Writes a new critical finding's at once, in case the node goes down, and again later."""
 
     def __init__(self) -> None:
-        self._open: _OpenRecording | None = None
+        self._own: _OwnRecording | None = None
+        self._shared: _SharedRecording | None = None
+        self._shared_at = -math.inf
         self._recorded_at: dict[FindingKey, float] = {}
+        self._latest: State | None = None  # while a recording waits
         self._logged: object = None  # the last path or problem
 
     def publish(self, state: State) -> None:
-        config = state.config
-        if not config.recordings.max_bytes:
-            self._open = None
+        now, window = state.snapshot.time, state.settings.window
+        if not state.config.recordings.max_bytes:
+            self._own = self._shared = self._latest = None
             return
-        if self._open:
-            self._open.add(state.history[-1])
-        if state.diagnosis.raised and (code := self._news(state)) and self._open is None:
-            self._open = _begin(config.state_dir / FOLDER, code, state)
-        recording, now = self._open, state.snapshot.time
-        if recording is None or now < recording.saves_due[0]:
-            return
-        recording.saves_due = [due for due in recording.saves_due if due > now]
-        self._open = recording if recording.saves_due else None
-        self._save(recording, config.recordings.max_bytes)
+        if self._own:
+            self._own.add(state.history[-1])
+        if raised := [one for one in state.diagnosis.raised if one.severity != "info"]:
+            self._take(state, raised)
+        if (own := self._own) and now >= own.saves_due[0]:
+            own.saves_due = [due for due in own.saves_due if due > now]
+            self._own = own if own.saves_due else None
+            self._save(state, own.name, own.snapshots, own.settings)
+        if self._shared and now >= max(self._shared.due, self._shared_at + SHARED_EVERY * window):
+            self._save_shared(state, self._shared)
+        self._latest = state if self._shared else None
 
-    def _news(self, state: State) -> str:
-        """The code of a critical finding just raised that no recent recording holds."""
-        now = state.snapshot.time
-        horizon = now - NOT_AGAIN_FOR * state.settings.window
+    def close(self) -> None:
+        if self._latest and self._shared:
+            self._save_shared(self._latest, self._shared)
+
+    def _take(self, state: State, raised: Sequence[Finding]) -> None:
+        now, window = state.snapshot.time, state.settings.window
+        stamp = _stamp(state.snapshot.wall_time)
+        horizon = now - NEW_AFTER * window
         self._recorded_at = {key: at for key, at in self._recorded_at.items() if at > horizon}
-        critical = (f for f in state.diagnosis.raised if f.severity == "critical")
+        critical = [finding for finding in raised if finding.severity == "critical"]
         new = [finding.key for finding in critical if finding.key not in self._recorded_at]
         self._recorded_at.update(dict.fromkeys(new, now))
-        return new[0][0] if new else ""
+        if new and self._own is None:
+            saves_due = [now + after * window for after in SAVED_AFTER]
+            history, most = list(state.history), len(state.history) + MAX_SNAPSHOTS
+            self._own = _OwnRecording(
+                f"{stamp}-{new[0][0]}", state.settings, history, saves_due, most
+            )
+            return
+        name = f"{stamp}-{(critical or raised)[0].code}"
+        self._shared = self._shared or _SharedRecording(name, now + SAVED_AFTER[1] * window)
+        self._shared.critical |= bool(critical)
 
-    def _save(self, recording: _OpenRecording, max_bytes: int) -> None:
-        path = recording.path
+    def _save_shared(self, state: State, shared: _SharedRecording) -> None:
+        self._shared, self._shared_at = None, state.snapshot.time
+        name = shared.name if shared.critical else shared.name + _WARNINGS
+        self._save(state, name, state.history, state.settings)
+
+    def _save(
+        self, state: State, name: str, snapshots: Sequence[Snapshot], settings: Settings
+    ) -> None:
+        path = state.config.state_dir / FOLDER / f"{name}{_SUFFIX}"
         try:
-            _store(path, encode_recording(recording.snapshots, recording.settings), max_bytes)
+            data = encode_recording(snapshots, settings)
+            _store(path, data, snapshots[-1].wall_time, state.config.recordings.max_bytes)
         except (OSError, ValueError) as error:
             problem = printable(getattr(error, "strerror", None) or str(error))
             if problem != self._logged:
@@ -87,34 +129,36 @@ class RecorderOutput:
             self._logged = path
 
 
-def recording_at(state: State, wall_time: float) -> str | None:
-    """The file that was begun for a finding raised then, or was open at the time."""
-    first, last = _stamp(wall_time - FULL_HISTORY * state.settings.window), _stamp(wall_time)
+def recording_at(state: State, wall_time: float, critical: bool) -> str | None:
+    """The file that holds a finding raised then: its name says from when, its date until when."""
+    first, last = _stamp(wall_time - SHARED_EVERY * state.settings.window), _stamp(wall_time)
     files = (state.config.state_dir / FOLDER).glob(_OUR_FILES)
-    return max((str(f) for f in files if first <= f.name[: len(last)] <= last), default=None)
+    begun = [file for file in files if first <= file.name[: len(last)] <= last]
+    for file in sorted(begun, key=lambda file: (_is_critical(file), file), reverse=True):
+        with suppress(OSError):  # the cap has just removed it
+            if (_is_critical(file) or not critical) and file.stat().st_mtime >= int(wall_time):
+                return str(file)
+    return None
 
 
 def _stamp(wall_time: float) -> str:
     return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(wall_time))
 
 
-def _begin(folder: Path, code: str, state: State) -> _OpenRecording:
-    return _OpenRecording(
-        folder / f"{_stamp(state.snapshot.wall_time)}-{code}{_SUFFIX}",
-        state.settings,
-        list(state.history),
-        [state.snapshot.time + after * state.settings.window for after in SAVED_AFTER],
-        len(state.history) + MAX_SNAPSHOTS,
-    )
+def _is_critical(file: Path) -> bool:
+    return not file.name.endswith(_WARNINGS + _SUFFIX)
 
 
-def _store(path: Path, data: bytes, max_bytes: int) -> None:
-    """The oldest recordings go only once the new one is safely written."""
+def _store(path: Path, data: bytes, until: float, max_bytes: int) -> None:
+    """Others go only once the new one is safely written: warnings' first, and the oldest first."""
     if len(data) > max_bytes:
         raise ValueError("it is larger than recordings.max_bytes")
     replace_file(path, data)
+    os.utime(path, (until, until))
     others = {other: other.lstat() for other in path.parent.glob(_OUR_FILES) if other != path}
     total = len(data)
-    for other in sorted(others, key=lambda o: (others[o].st_mtime, o), reverse=True):
+    for other in sorted(
+        others, key=lambda o: (_is_critical(o), others[o].st_mtime, o), reverse=True
+    ):
         if (total := total + others[other].st_size) > max_bytes:
             other.unlink(missing_ok=True)

@@ -41,6 +41,27 @@ def finding_json(finding: Finding) -> Json:
     }
 
 
+def _wall_time(state: State, monotonic: float | None, otherwise: float) -> float:
+    now = state.snapshot
+    return otherwise if monotonic is None else now.wall_time - (now.time - monotonic)
+
+
+def true_start(state: State, finding: Finding) -> float:
+    """When its trouble began, which is before it became a finding."""
+    return _wall_time(state, finding.began_at, finding.since)
+
+
+def last_sign(state: State, finding: Finding) -> float:
+    """When its trouble was last seen, which is before it clears."""
+    return _wall_time(state, finding.last_seen_at, finding.until or state.snapshot.wall_time)
+
+
+def timed_json(state: State, finding: Finding) -> Json:
+    """With the times that its incident has: `since` and `until` are those of the finding."""
+    times = {"began": true_start(state, finding), "last_seen": last_sign(state, finding)}
+    return finding_json(finding) | times
+
+
 def hostname(state: State) -> str:
     return "simulated-node" if state.snapshot.simulated else os.uname().nodename
 
@@ -55,8 +76,8 @@ def report(state: State) -> Json:
         "window_seconds": state.settings.window,
         "warming_up": diagnosis.warming_up,
         "driver": asdict(snapshot.driver),
-        "findings": [finding_json(finding) for finding in diagnosis.findings],
-        "recent_findings": [finding_json(finding) for finding in diagnosis.recent],
+        "findings": [timed_json(state, finding) for finding in diagnosis.findings],
+        "recent_findings": [timed_json(state, finding) for finding in diagnosis.recent],
         "gpus": [_gpu_json(gpu) for gpu in snapshot.gpus],
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
         "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
@@ -112,8 +133,10 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "running": status.running,
         "log_files": list(status.log_files),
         "progress": status.pace and _pace_json(status.pace),
+        "waits_for": status.waits_for and asdict(status.waits_for),
         "ranks": [
             asdict(w)
+            | {"waiting": w.pid in status.waiting}
             | {"state": status.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}
             for w in job.workers
         ],

@@ -10,7 +10,7 @@ from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
-from gpuwhy.model.findings import JobStatus, RankState
+from gpuwhy.model.findings import JobStatus, RankState, Wait
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.snapshot import Snapshot
@@ -129,9 +129,19 @@ class JobTrack:
             left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
             job = replace(job, workers=(*job.workers, *left))
         files = self.log.files if self.log else ()
+        waiting = frozenset(self.waiting)
         return JobStatus(
-            job, self.running, states, files, self.progress.pace(), frozenset(self.waiting)
+            job, self.running, states, files, self.progress.pace(), waiting, self._wait()
         )
+
+    def _wait(self) -> Wait | None:
+        """Only once the others are known to wait, since a first look may show the wrong line."""
+        seen = self.stacks.awaited
+        if not (
+            self.running and self.waiting and seen and seen.ranks and seen.time >= self.last_seen
+        ):
+            return None
+        return Wait(seen.ranks, seen.working, seen.location, seen.time - self.pauses.since)
 
 
 def _rank_states(

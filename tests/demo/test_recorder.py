@@ -30,6 +30,11 @@ def of_another_job(number):
     return states(replace(s, time=s.time + later, wall_time=s.wall_time + later) for s in snapshots)
 
 
+def warned(number):
+    snapshots, later = play("communication", 8, step=10), number * 1000
+    return states(replace(s, time=s.time + later, wall_time=s.wall_time + later) for s in snapshots)
+
+
 class Run:
     def __init__(self, state_dir, log):
         self.recorder, self.config, self.log = RecorderOutput(), Config(state_dir=state_dir), log
@@ -57,7 +62,7 @@ def run(tmp_path):
         yield Run(tmp_path / "state", log)
 
 
-def test_it_saves_at_once_then_with_what_followed_and_not_for_each_flap(run):
+def test_it_saves_at_once_and_then_with_what_followed(run):
     first = RAISED[0]
     assert len(RAISED) == 3
     run.observe(STATES[:first])
@@ -69,12 +74,22 @@ def test_it_saves_at_once_then_with_what_followed_and_not_for_each_flap(run):
     run.observe(STATES[first + 1 :])
     times = [snapshot.time for snapshot in load_recording(path).snapshots]
     assert times == [s.snapshot.time for s in STATES[: first + 1 + 4 * WINDOW // 10]]
-    assert run.files == [path] and [entry["path"] for entry in run.log] == [str(path)]
+    assert [entry["path"] for entry in run.log] == list(map(str, run.files))
+    assert len(run.files) == 3  # the repeats, minutes apart, are saved too, and as critical
+    assert all(file.name.endswith("Z-collective_hang.jsonl.gz") for file in run.files)
 
 
-def test_a_warning_saves_nothing(run):
-    run.observe(states(play("communication", 4, step=10)))
-    assert not run.files
+def test_warnings_go_before_critical_findings_and_the_first_releases_files_are_those(run):
+    run.observe(of_another_job(0))
+    released = run.files[0].rename(run.folder / "19700101T000000Z-xid_error.jsonl.gz")
+    os.utime(released, (0, 0))
+    run.observe(warned(1))
+    run.cap(sum(path.stat().st_size for path in run.files) + 200)
+    (first,) = set(run.files) - {released}
+    run.observe(warned(2))
+    (second,) = set(run.files) - {released}
+    assert released.exists() and second > first
+    assert second.name.endswith("Z-communication_bound.warning.jsonl.gz")
 
 
 def test_the_oldest_go_to_keep_the_cap_and_other_files_stay(run):

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -14,6 +15,12 @@ from tests.top.terminal import PLAIN, Terminal, once
 from tests.web.site import hashed
 
 PRINTS_STEPS = "for n in $(seq 9999); do echo step $n/9999 loss 2.5; sleep 0.2; done"
+HANGS = """import os, queue
+from distributed_c10d import all_reduce
+if os.environ["RANK"] == "1":
+    queue.Queue().get()
+all_reduce()
+"""
 
 
 @pytest.fixture
@@ -24,7 +31,7 @@ def node():
         yield node
 
 
-def config_without_agent(node):
+def config_without_agent(node, **more):
     config = {
         "listen": f"127.0.0.1:{free_port()}",
         "interval": "250ms",
@@ -32,7 +39,7 @@ def config_without_agent(node):
         "logs": {"kernel": str(node.kernel_log)},
         "host": {"procfs": str(node.dir / "proc"), "sysfs": str(node.dir / "sys")},
     }
-    (node.dir / "config.yaml").write_text(json.dumps(config))
+    (node.dir / "config.yaml").write_text(json.dumps(config | more))
     return "--config", node.dir / "config.yaml"
 
 
@@ -70,6 +77,17 @@ def test_by_itself_it_gives_no_early_all_clear_lets_go_on_request_and_writes_not
         assert terminal.process.wait(10) == 0 and terminal.is_as_it_was()
         assert terminal.written.isascii() and not re.search(rb"\x1b\[[\d;]*m", terminal.written)
     assert [path.name for path in (node.dir / "state").iterdir()] == ["release.json"]
+
+
+def test_one_frame_by_itself_waits_to_name_the_rank_and_line_of_a_hung_job(tmp_path):
+    (script := tmp_path / "train.py").write_text(HANGS)
+    (library := tmp_path / "site-packages/torch/distributed").mkdir(parents=True)
+    (library / "distributed_c10d.py").write_text("import time\ndef all_reduce(): time.sleep(99)")
+    with Node(H100, 3) as node:
+        node.job([0, 1, 2], command=(sys.executable, script), PYTHONPATH=str(library))
+        words = config_without_agent(node, diagnosis={"window": "6s"})
+        text = " ".join(once(*words, env=node.env, COLUMNS="200").stdout.split())
+    assert "probably wait for rank 1" in text and f"{script}:4 in <module>" in text
 
 
 def test_a_dumb_terminal_gets_one_plain_frame_and_a_password_is_named(node):

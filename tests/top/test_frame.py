@@ -14,6 +14,7 @@ from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.demo.stories import find_story
 from gpuwhy.daemon.demo.tour import Tour
+from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.pipeline import Pipeline
 
@@ -45,7 +46,8 @@ def words(text):
 def crowded():
     node = status("loader")
     (job,), (finding,) = node["jobs"], node["findings"]
-    node["jobs"] = [job | {"job_id": f"{n}{AWKWARD * 3}", "name": AWKWARD * 9} for n in range(40)]
+    other = job | {"name": AWKWARD * 9, "waits_for": None}
+    node["jobs"] = [other | {"job_id": f"{n}{AWKWARD * 3}"} for n in range(40)]
     node["jobs"].append(job)
     node["findings"] += [finding | {"summary": AWKWARD * 30, "severity": "warning"}] * 29
     return node
@@ -86,16 +88,45 @@ def test_no_false_all_clear(change, view, says):
 
 
 def test_a_wait_that_is_not_yet_a_hang_is_no_all_clear():
-    text = drawn(status("loader") | {"findings": []})
+    node = status("loader") | {"findings": []}
+    node["jobs"][0]["waits_for"] = None  # as without stacks
+    text = drawn(node)
     assert "No finding so far, but ranks of job demo-loader are waiting." in text
+
+
+def test_the_awaited_rank_and_its_line_are_told_before_it_is_a_hang():
+    node = status("loader")
+    assert "WAITING" not in drawn(node)  # the finding says it
+    text = drawn(node | {"findings": [], "warming_up": True})
+    assert "its other ranks probably wait for rank 3. It may only be a pause." in words(text)
+    assert "project/data.py:88 in __getitem__" in text and text.count("/700") == 8
+    assert "Too soon to tell the rest" in text and "a hang takes" not in text
+
+
+def test_an_ended_finding_has_its_troubles_end_and_evidence_is_a_list():
+    node = status("loader")
+    (finding,) = node["findings"]
+    assert drawn(node, height=None).count("  - ") == len(finding["evidence"])
+    over = finding | {"until": finding["last_seen"] + 300}
+    text = drawn(node | {"findings": [], "recent_findings": [over]}, height=None)
+    assert f"Ended: {moment(finding['last_seen'])}" in text
+
+
+def test_ranks_that_wait_asleep_are_not_called_idle():
+    node = status("loader")
+    for worker in node["jobs"][0]["ranks"]:
+        worker["state"] = "idle"
+    text = drawn(node).partition("Busy")[2]
+    assert (text.count("waiting"), text.count("idle")) == (7, 1)
 
 
 def test_the_status_of_the_first_release_is_drawn_and_called_old():
     node = status("loader")
     lacking = [
         (node, "warming_up ports"),
-        (node["findings"][0], "id blame location stacks muted_until"),
-        (node["jobs"][0], "labels progress"),
+        (node["findings"][0], "id began last_seen blame location stacks muted_until"),
+        (node["jobs"][0], "labels progress waits_for"),
+        *((worker, "waiting") for worker in node["jobs"][0]["ranks"]),
         *((gpu, "instances") for gpu in node["gpus"]),
     ]
     for holder, keys in lacking:

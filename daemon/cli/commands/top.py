@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import time
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from gpuwhy.daemon.cli.top.sources import AgentSource, EitherSource, OwnSource
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.config import values
 from gpuwhy.errors import COULD_NOT_RUN, UserError
+
+_QUIET_SECONDS = 5.5  # past the longest start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +49,11 @@ def main(arguments: argparse.Namespace) -> int:
     if screen.is_interactive() and not arguments.once:
         screen.show(latest)
         return 0
-    while not (latest() and source.ready and (view := latest())):
+    told = not sys.stderr.isatty()
+    while not ((early := latest()) and source.ready and (view := latest())):
+        if early and early.watched > _QUIET_SECONDS and not told:
+            told = True
+            print("Watching a little longer, to see what the ranks wait for...", file=sys.stderr)
         time.sleep(0.05)
     screen.print_once(view)
     return 0 if view.live and any(gpu["reading"] for gpu in view.status["gpus"]) else COULD_NOT_RUN

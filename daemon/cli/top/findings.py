@@ -40,9 +40,9 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
         if not view.from_agent:
             how = f"watched for {duration(view.watched)}"
         wait = duration(WARM_UP * status["window_seconds"])
-        what = "to tell the rest" if view.alarms else "to tell"
-        text, style = f"Too soon {what}: {how}; a hang takes {wait} to show.", "yellow"
-    elif view.alarms:
+        what = "to tell the rest" if view.alarms or _waits(view) else "to tell"
+        text, style = f"Too soon {what}: {how}; some checks need {wait}.", "yellow"
+    elif view.alarms or _waits(view):
         text, style = "", ""
     elif doubt := next(_doubts(view), ""):
         text, style = f"No finding so far, but {doubt}.", "yellow"
@@ -57,10 +57,39 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
 def _doubts(view: View) -> Iterator[str]:
     """A hang looks like this for a minute or two, and so does a checkpoint."""
     for job in (job for job in view.status["jobs"] if job["running"]):
-        if job["size"] > 1 and any(worker["state"] == "spinning" for worker in job["ranks"]):
+        waiting = (w.get("waiting") or w["state"] == "spinning" for w in job["ranks"])
+        if job["size"] > 1 and any(waiting):
             yield f"ranks of job {job['job_id']} are waiting"
         elif seconds := view.silence(job):
             yield f"job {job['job_id']} has printed no step for {duration(seconds)}"
+
+
+def _waits(view: View) -> list[Json]:
+    """The jobs whose ranks wait for a known one, and that no finding speaks of yet."""
+    judged = {finding["job_id"] for finding in view.alarms if finding["ranks"]}
+    return [j for j in view.status["jobs"] if j.get("waits_for") and j["job_id"] not in judged]
+
+
+def waits(console: Console, view: View) -> Iterator[Part]:
+    """Stacks name the rank and the line well before a rule may call it a hang."""
+    for n, job in enumerate(_waits(view)):
+        wait = job["waits_for"]
+        text = (
+            f"Job {job['job_id']} has stood for at least {duration(wait['seconds'])}: its other "
+            f"ranks probably wait for {named('rank', wait['ranks'])}"
+            f"{', still at work' * wait['working']}. It may only be a pause."
+        )
+        label = Text.assemble(plain("WAITING", "bold reverse yellow"), " " * (_INDENT - 7))
+        first = n == 0 and not view.alarms
+        drawn = labelled(console, label, plain(text, "bold"))
+        yield (head := Part(drawn, Need.VERDICT if first else Need.FINDINGS, "wait", most=3))
+        if line := _line(wait):
+            need = Need.FIRST_FINDING if first else Need.REMEDIES
+            yield Part(labelled(console, _row_label("Line"), line), need, DETAILS, head, 2)
+
+
+def _row_label(name: str) -> Text:
+    return Text.assemble((f"  {name:<{_INDENT - 2}}", "dim"))
 
 
 def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
@@ -94,7 +123,8 @@ def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
         ]
         for name, text, need in rows:
             if text:
-                drawn = labelled(console, Text.assemble((f"  {name:<{_INDENT - 2}}", "dim")), text)
+                label = _row_label(name) + Text("- " * (need == Need.EVIDENCE), "dim")
+                drawn = labelled(console, label, text)
                 yield Part(drawn, need, DETAILS, head, 2 if need == Need.FIRST_FINDING else None)
 
 
@@ -153,7 +183,8 @@ def notes(console: Console, view: View) -> Iterator[Part]:
         problems = (check for check in status["checks"] if check["status"] == "problem")
         rows += (("Worth a look", f"{c['name']}: {c['detail']}", Need.NOTES) for c in problems)
     for finding in over_findings(status)[:_MOST_EARLIER]:
-        rows.append(("Ended", f"{moment(finding['until'])}: {finding['summary']}", Need.NOTES))
+        end = finding.get("last_seen") or finding["until"]  # it clears a while after its end
+        rows.append(("Ended", f"{moment(end)}: {finding['summary']}", Need.NOTES))
     for n, (name, text, need) in enumerate(rows):
         label = Text(f"{name}: ", "yellow" if need == Need.UNCHECKED else "dim")
         first = n == 0 and need == Need.UNCHECKED

@@ -10,7 +10,7 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from gpuwhy.daemon.cli.top.findings import findings, notes, verdict
+from gpuwhy.daemon.cli.top.findings import findings, notes, verdict, waits
 from gpuwhy.daemon.cli.top.layout import DETAILS, Line, Need, Part, fit, lines, plain
 from gpuwhy.daemon.cli.top.tables import gpu_parts, job_parts, model
 from gpuwhy.daemon.cli.top.view import View
@@ -22,7 +22,7 @@ _ASCII = {"…": "~", "■": "#", "·": ".", "°": " ", "←": "<"}
 def frame(console: Console, view: View, height: int | None = None) -> list[Line]:
     """Without a height, nothing is left out."""
     sections = [
-        [*verdict(console, view), *findings(console, view, height)],
+        [*verdict(console, view), *findings(console, view, height), *waits(console, view)],
         list(gpu_parts(console, view)),
         list(job_parts(console, view, height)),
         list(notes(console, view)),

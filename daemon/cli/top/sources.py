@@ -16,6 +16,7 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import Json, hostname, report
+from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError, internal_error
@@ -25,6 +26,7 @@ _PATIENCE_SECONDS = 3.0
 _FIRST_INTERVAL = 0.25  # until every collector has answered
 _FIRST_POLLS = 3  # the jobs are found a poll after the GPUs, and their logs a poll after that
 _LONGEST_START = 5.0
+_LONGEST_LOOK = 1.5  # windows for which one frame waits for the stacks of a job that stands
 _LISTS = ("findings", "recent_findings", "gpus", "jobs", "checks", "unchecked", "collectors")
 
 
@@ -142,20 +144,38 @@ class OwnSource(Source):
             while not self._stopping.is_set():
                 state = pipeline.step(feed.snapshot(config, pipeline.diagnosis))
                 now = state.snapshot.time
-                if now >= due:
+                answered += has_answered(state.snapshot)
+                starting = answered < _FIRST_POLLS and now - began < _LONGEST_START
+                looking = now - began < _LONGEST_LOOK * config.window and _awaits_stacks(state)
+                if now >= due or not self.ready.is_set():
                     about = {"hostname": hostname(state), "interval_seconds": config.interval}
                     status = report(state) | about
                     self._take(View(status, False, watched=now - began, unchecked=unchecked))
-                answered += has_answered(state.snapshot)
-                if answered < _FIRST_POLLS and now - began < _LONGEST_START:
+                if starting:
                     self._stopping.wait(min(config.interval, _FIRST_INTERVAL))
                     continue
-                self.ready.set()
+                if not looking:
+                    self.ready.set()
                 if now >= due:
                     due = now + REFRESH_SECONDS - config.interval / 2
                 self._stopping.wait(max(now + config.interval - time.monotonic(), 0))
         finally:
             feed.close()
+
+
+def _awaits_stacks(state: State) -> bool:
+    """A job's ranks stand still, and a few more seconds may show for which of them."""
+    if (looks := state.snapshot.stacks) is None:
+        return False
+    unreadable = {job for job, look in looks.items() if not any(p.frames for p in look.processes)}
+    return any(
+        status.running
+        and status.job.size > 1
+        and not (status.job.on_demand or status.waiting or status.job.job_id in unreadable)
+        and not (status.pace and status.pace.step_seconds)
+        and "computing" not in status.states.values()
+        for status in state.diagnosis.jobs
+    )
 
 
 class EitherSource:

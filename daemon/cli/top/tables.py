@@ -155,7 +155,8 @@ def _users(workers: Sequence[tuple[Json, Json]]) -> Row:
 
 
 def _state(workers: Sequence[Json]) -> Text:
-    states = [_STATES.get(worker["state"], "") for worker in workers]
+    # A rank that waits on Gloo leaves its GPU idle.
+    states = ["waiting" if w.get("waiting") else _STATES.get(w["state"], "") for w in workers]
     distinct = sorted(set(filter(None, states)), key=lambda state: (-states.count(state), state))
     counted = [f"{states.count(state)} {state}" for state in distinct]
     text = ", ".join(counted if len(distinct) > 1 else distinct)
@@ -184,7 +185,7 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
         yield Part([line], need, "job", heading)
     yield from (Part([[]], Need.JOBS, "job") for _ in jobs[len(drawn) :])
     if any(job["running"] and job.get("progress", True) is None for job in jobs):
-        text = "A job has a step time once its log shows its steps."
+        text = "A job has a step time once it prints new steps to its log."
         yield Part(lines(console, plain(text, "dim")), Need.NOTES)
 
 

@@ -3,23 +3,18 @@
 import math
 from pathlib import Path
 
-from gpuwhy.daemon.outputs.report import Json, finding_json
+from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.findings import SEVERITIES, Finding
-
-
-def _wall_time(state: State, monotonic: float | None, otherwise: float) -> float:
-    now = state.snapshot
-    return otherwise if monotonic is None else now.wall_time - (now.time - monotonic)
 
 
 def incident_json(state: State, finding: Finding, earlier: Json | None = None) -> Json:
     """`earlier` is the same incident as it last was. It is told as it was at its worst."""
     told = finding_json(finding)
-    seen = _wall_time(state, finding.last_seen_at, finding.until or state.snapshot.wall_time)
+    seen = last_sign(state, finding)
     if earlier is None:
         incident: Json = told | {
-            "since": _wall_time(state, finding.began_at, finding.since),
+            "since": true_start(state, finding),
             "raised": finding.since,
             "interrupted": False,
             "user": "",
@@ -91,5 +86,6 @@ def _computing(state: State) -> set[int]:
 
 def still_on_disk(incident: Json) -> Json:
     """Recordings have a cap of their own, and go sooner."""
-    path = incident["recording"]
-    return incident if path and Path(path).exists() else incident | {"recording": None}
+    if not (path := incident["recording"]) or Path(path).exists():
+        return incident
+    return incident | {"recording": None, "recording_removed": True}

@@ -9,8 +9,8 @@ from pathlib import Path
 from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.incident import LostTime, incident_json, interrupted
 from gpuwhy.daemon.outputs.incidents.job import follow_job, is_same_run, new_job
+from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
 from gpuwhy.daemon.outputs.protocol import OutputError
-from gpuwhy.daemon.outputs.recorder import recording_at
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
@@ -18,6 +18,7 @@ from gpuwhy.model.settings import AFTERMATH
 
 REFRESH = 2  # windows between writes while nothing begins or ends
 MAX_UNSAVED = 1000  # incidents, and as many jobs, wait in memory for a full disk
+_LINKED_AT_START = 100  # incidents
 
 
 class IncidentOutput:
@@ -29,7 +30,7 @@ class IncidentOutput:
         self._jobs: dict[str, Json] = {}  # running, by job_id
         self._unsaved_incidents: dict[object, Json] = {}  # ended
         self._unsaved_jobs: dict[object, Json] = {}
-        self._critical_since: dict[str, float] = {}  # of those with no recording yet
+        self._recordings = AwaitedRecordings()
         self._lost_time = LostTime()
         self._latest: State | None = None
         self._started = math.inf  # by the wall's clock
@@ -69,17 +70,19 @@ class IncidentOutput:
             span = earlier["last_seen"] if earlier else incident["since"], incident["last_seen"]
             incident["lost_gpu_hours"] += self._lost_time.charge(state, finding, *span)
             worse = earlier is None or earlier["severity"] != incident["severity"]
-            if worse and incident["severity"] == "critical":
-                self._critical_since[finding.id] = state.snapshot.wall_time
+            if worse:
+                self._recordings.expect(incident, state.snapshot.wall_time)
             ended = finding.until is not None
             # Restored after a restart and never seen again. An event has no later end to miss.
             unseen = max(incident["raised"], incident["last_seen"]) < self._started - 0.01
             if ended and unseen and finding.ends_at is None and not finding.signs:
                 incident = interrupted(incident)
             (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
+            self._recordings.follow(incident)
             self._news |= worse or ended
         for name, incident in before.items():
             self._unsaved_incidents[name], self._news = interrupted(incident), True
+            self._recordings.follow(self._unsaved_incidents[name])
 
     def _follow_jobs(self, state: State) -> None:
         before, self._jobs = self._jobs, {}
@@ -117,21 +120,23 @@ class IncidentOutput:
                     known[record[key]]["since"] = record["since"]
                 else:
                     known[record[key]] = record
+        # A recording may have been saved as the agent stopped, after the store was.
+        newer = self._incidents | self._unsaved_incidents
+        for record in store.last_seen(database, _LINKED_AT_START):
+            if not record["recording"]:
+                self._recordings.expect(newer.get(record["id"], record), record["raised"])
         self._path, self._news = path, True
 
     def _write(self, state: State, path: Path, database: sqlite3.Connection) -> None:
+        linked = self._recordings.link(state)
+        self._unsaved_incidents |= {one["id"]: one for one in linked if one["until"]}
         incidents = [*self._unsaved_incidents.values(), *self._incidents.values()]
-        for incident in incidents:
-            if raised := self._critical_since.pop(incident["id"], None):
-                incident["recording"] = recording_at(state, raised)
-                if not incident["recording"] and not incident["until"]:  # not on the disk yet
-                    self._critical_since[incident["id"]] = raised
         history = state.config.history
         store.save(database, incidents, [*self._unsaved_jobs.values(), *self._jobs.values()])
         store.prune(database, state.snapshot.wall_time - history.keep, history.max_bytes)
         database.commit()
         self._unsaved_incidents, self._unsaved_jobs, self._news = {}, {}, False
-        idle = not (self._incidents or self._jobs)
+        idle = not (self._incidents or self._jobs or self._recordings)
         self._due = state.snapshot.time + (3600 if idle else REFRESH * state.settings.window)
 
     def _attempt(

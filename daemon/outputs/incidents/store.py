@@ -96,6 +96,12 @@ def left_open(database: sqlite3.Connection, table: str) -> list[Json]:
     return [json.loads(document) for (document,) in rows]
 
 
+def last_seen(database: sqlite3.Connection, count: int) -> list[Json]:
+    """The incidents that were open, and then those that ended last."""
+    query = "SELECT document FROM incidents ORDER BY open DESC, last_seen DESC LIMIT ?"
+    return [json.loads(document) for (document,) in database.execute(query, (count,))]
+
+
 def save(database: sqlite3.Connection, incidents: Iterable[Json], jobs: Iterable[Json]) -> None:
     database.executemany(
         "INSERT OR REPLACE INTO incidents VALUES (:id, :since, :last_seen, :until IS NULL, :job_id,"

@@ -8,7 +8,7 @@ from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, SeenJob
 from gpuwhy.daemon.outputs.notifications.plain_text import plain
-from gpuwhy.daemon.outputs.report import hostname
+from gpuwhy.daemon.outputs.report import hostname, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy
@@ -47,7 +47,7 @@ def opened(
         f"blame: {cause.blame}",
         finding.job_id and f"job {plain(finding.job_id)}",
         f"user {plain(job.user)}" if job and job.user else "",
-        f"since {moment(finding.since)}",
+        f"since {moment(true_start(state, finding))}",
     ]
     lines = [
         f"{incident.summary}.",
@@ -62,11 +62,16 @@ def opened(
     return _message(kind, finding, f"{word}: {incident.headline}", lines, incident.id)
 
 
-def ended(state: State, incident: Incident, job: JobStatus | None, seen: bool) -> Message:
-    """`seen` is whether the agent was running when it ended."""
-    length = duration(max(state.snapshot.wall_time - incident.since, 0))
+def ended(
+    state: State, incident: Incident, job: JobStatus | None, cleared: Finding | None
+) -> Message:
+    """Without `cleared`, the agent was not running when it ended."""
+    end = last_sign(state, cleared) if cleared else state.snapshot.wall_time
+    length = duration(seconds := max(end - incident.since, 0))
     word, outcome = "Over", f"It is over, after {length}."
-    if not seen:
+    if seconds < 1:  # a crash, say
+        outcome = f"It happened at {moment(incident.since)}."
+    if not cleared:
         outcome = f"It began {length} ago, and gpuwhy has not seen it since the agent restarted."
     if incident.job_id and not (job and job.running):
         word, outcome = "Closed", f"The job is not running. {outcome}"

@@ -8,6 +8,7 @@ from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, Outbox, SeenJob
 from gpuwhy.daemon.outputs.notifications.plain_text import plain
+from gpuwhy.daemon.outputs.report import true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import is_hardware_fault
@@ -57,7 +58,7 @@ class News:
         diagnosis, outbox = state.diagnosis, self._outbox
         jobs = {status.job.job_id: status for status in diagnosis.jobs}
         active = {_key(f): f for f in diagnosis.findings if f.id not in outbox.ended}
-        cleared = {_key(finding) for finding in diagnosis.cleared}
+        cleared = {_key(finding): finding for finding in diagnosis.cleared}
         inherited: dict[str, list[Incident]] = {}
         for key, old in list(outbox.incidents.items()):
             if key in active or (diagnosis.warming_up and key not in cleared):
@@ -68,7 +69,7 @@ class News:
             if heir:
                 inherited.setdefault(_key(heir), []).append(old)
             elif not old.muted:
-                end = messages.ended(state, old, jobs.get(old.job_id), key in cleared)
+                end = messages.ended(state, old, jobs.get(old.job_id), cleared.get(key))
                 self._queue(end, old.told)
         for key, finding in active.items():
             self._tell(state, finding, jobs.get(finding.job_id), inherited.get(key, []))
@@ -93,16 +94,16 @@ class News:
         due |= {d.key for d in state.config.notify if _wants(d, finding, user)} - told.keys()
         if not due and not earlier:
             return
-        first = known or next(iter(earlier), finding)
+        first = known or next(iter(earlier), None)
         self._outbox.incidents[key] = incident = Incident(
-            first.id,
+            (first or finding).id,
             finding.id,
             finding.code,
             finding.job_id,
             tuple(finding.gpus),
             messages.headline(state, finding, job),
             plain(finding.summary),
-            first.since,
+            first.since if first else true_start(state, finding),
             told=told | dict.fromkeys(due, finding.severity),
         )
         for name in sorted(due):

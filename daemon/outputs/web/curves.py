@@ -1,10 +1,10 @@
 """Each job's step time and loss since the agent first saw it, for the status page's charts."""
 
 import math
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
 from statistics import median
-from typing import NamedTuple
 
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
@@ -12,9 +12,11 @@ from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.progress import Pace
 
 MAX_POINTS = 120  # past this, neighbours are joined, so a long job takes no more room
+_SERIES = ("step", "step_seconds", "loss", "diverged")
 
 
-class _Point(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Point:
     time: float  # monotonic
     step: int | None
     step_seconds: float | None
@@ -22,7 +24,8 @@ class _Point(NamedTuple):
     diverged: bool  # the loss was NaN or infinite, here or since the point before
 
 
-class _Curve(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Curve:
     pids: frozenset[int]  # a job that is launched again the same way gets the same id
     spacing: float = 1.0  # seconds
     points: tuple[_Point, ...] = ()
@@ -45,14 +48,14 @@ class JobCurves:
             if status.pace:
                 pids = frozenset(worker.pid for worker in status.job.workers)
                 old = self._curves.get(status.job.job_id)
-                curve = old._replace(pids=pids) if old and old.pids & pids else _Curve(pids)
+                curve = replace(old, pids=pids) if old and old.pids & pids else _Curve(pids)
                 curves[status.job.job_id] = _extended(curve, state.snapshot.time, status.pace)
         self._curves = curves
 
     def json(self, now: float) -> Json:
         return {
             job_id: {"seconds_ago": [round(max(now - p.time, 0), 2) for p in curve.points]}
-            | {name: [getattr(p, name) for p in curve.points] for name in _Point._fields[1:]}
+            | {name: [getattr(p, name) for p in curve.points] for name in _SERIES}
             | {"usual_wait_seconds": median(curve.waits) if curve.waits else None}
             for job_id, curve in self._curves.items()
         }
@@ -75,8 +78,9 @@ def _extended(curve: _Curve, now: float, pace: Pace) -> _Curve:
 def _thinned(points: tuple[_Point, ...], spacing: float) -> tuple[_Point, ...]:
     """The last of each span. A divergence is never thinned away."""
     spans = (span for _, span in groupby(points, lambda point: point.time // spacing))
-    return tuple(reduce(_joined, span) for span in spans)
+    # From a list: tuples made from a generator pile up in CPython's free lists, by 0.1 MiB.
+    return tuple([reduce(_joined, span) for span in spans])
 
 
 def _joined(earlier: _Point, later: _Point) -> _Point:
-    return later._replace(diverged=earlier.diverged or later.diverged)
+    return replace(later, diverged=earlier.diverged or later.diverged)

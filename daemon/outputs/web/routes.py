@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
-from gpuwhy.daemon.outputs.report import finding_json, hostname, report
+from gpuwhy.daemon.outputs.report import hostname, report, timed_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.curves import JobCurves
 from gpuwhy.daemon.outputs.web.history import history_json
@@ -29,7 +29,7 @@ def failure(status: int, reason: str, **headers: str) -> web.Response:
 
 
 def _findings(state: State) -> object:
-    findings = [finding_json(finding) for finding in state.diagnosis.findings]
+    findings = [timed_json(state, finding) for finding in state.diagnosis.findings]
     return {"findings": findings, "warming_up": state.diagnosis.warming_up}
 
 

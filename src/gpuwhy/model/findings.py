@@ -105,6 +105,16 @@ class Totals:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """The ranks that stacks show a job's others to wait for, be it a hang or only a pause."""
+
+    ranks: tuple[int, ...]
+    working: bool
+    location: Frame | None
+    seconds: float  # for which the job has been seen to stand
+
+
+@dataclass(frozen=True, slots=True)
 class JobStatus:
     """A running job, or one that ended a short while ago."""
 
@@ -114,6 +124,7 @@ class JobStatus:
     log_files: tuple[str, ...] = ()  # empty when its output is not in view
     pace: Pace | None = None  # None unless it prints steps or a loss
     waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
+    waits_for: Wait | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from dataclasses import replace
 
 import pytest
 
@@ -38,6 +39,33 @@ def test_a_past_incident_has_its_true_times_and_its_recording(visit, cooled):
     assert f"gpuwhy replay {name}" in page.inner_text("#past .actions")
     snapshots = read_recording(saved.value.path().read_bytes()).snapshots
     assert snapshots[-1].gpus[0].card.model.endswith("4090")  # not the node of the last minutes
+
+
+def test_a_row_says_that_its_recording_was_removed(visit, cooled, tmp_path):
+    for file in (tmp_path / "recordings").iterdir():
+        file.unlink()
+    later = replace(cooled, history=cooled.history[-1:])
+    _, page = visit(later)
+    page.click("#past summary")
+    actions = page.inner_text("#past .actions")
+    assert "Its recording was removed" in actions and "Save its" not in actions
+
+
+def test_a_wait_that_is_no_finding_yet_is_no_all_clear(visit):
+    *_, state = (s for s in playing("loader", lead=150, step=1) if not s.diagnosis.findings)
+    _, page = visit(state)
+    text = page.inner_text(".verdict.unknown")
+    assert "No finding so far" in text and "probably wait for rank 3 in data.py:88" in text
+
+
+def test_the_troubled_job_is_first_and_its_sleeping_ranks_wait(visit):
+    state = played("loader")
+    (job,) = state.diagnosis.jobs
+    other = replace(job, job=replace(job.job, job_id="another"), running=True)
+    asleep = replace(job, states=dict.fromkeys(job.states, "idle"))
+    _, page = visit(replace(state, diagnosis=replace(state.diagnosis, jobs=(other, asleep))))
+    first = page.locator(".job").first.inner_text()
+    assert "demo-loader" in first and (first.count("waiting"), first.count("idle")) == (7, 1)
 
 
 def test_a_link_opens_an_incident_older_than_the_rows_shown(visit, cooled, tmp_path):

@@ -20,7 +20,7 @@ function when(finding, now) {
   const { since, until, interrupted } = finding;
   if (!until) return `since ${clock(since)} (${duration(now - since)})`;
   const span = lengthOf(finding) ? `${clock(since)} to ${clock(until)} (${lengthOf(finding)})` : `at ${clock(since)}`;
-  return interrupted ? `${span}; it ended while the agent was not running` : span;
+  return interrupted ? `${span}; the agent was restarted, and did not see it end` : span;
 }
 
 export function account(finding, { status }) {
@@ -53,10 +53,11 @@ export function account(finding, { status }) {
   );
 }
 
-function actions({ id, code, until, severity, recording_name: file }, status) {
+function actions({ id, code, until, severity, recording_name: file, recording_removed: removed }, status) {
   const missing = () => {
     if (status.simulated) return "The demo keeps no recordings";
-    return severity === "critical" ? "No recording of it is kept" : "Only critical findings keep a recording";
+    if (removed) return "Its recording was removed to keep within recordings.max_bytes";
+    return severity === "info" ? "Only warnings and critical findings keep a recording" : "No recording of it was saved";
   };
   return h(
     "p.actions",

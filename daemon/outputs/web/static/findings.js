@@ -3,7 +3,7 @@
 import { account, inDemo, lengthOf } from "./account.js";
 import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
-import { clock, count, duration, minute } from "./format.js";
+import { clock, count, duration, minute, named } from "./format.js";
 import { blindSpots } from "./host.js";
 
 /** Two spells of one trouble. Telling the first as over, beside the second, would mislead. */
@@ -14,9 +14,8 @@ export function findingsSection(view) {
   const linkedId = incidents.link?.id;
   const past = incidents.past(status);
   const linked = past.find(({ id }) => id === linkedId);
-  // Only the store knows when the trouble began, which is before it became a finding.
   const active = status.findings.map((one) => {
-    const { since = one.since, recording_name } = incidents.known.get(one.id) ?? {};
+    const { since = one.began, recording_name } = incidents.known.get(one.id) ?? {};
     return { ...one, since, recording_name };
   });
   const notes = active.filter(({ id, severity }) => severity === "info" && id !== linkedId);
@@ -50,10 +49,12 @@ function verdict({ status, stale }, last) {
   const unseen = blindSpots(status).length;
   const whole = read > 0 && read === status.gpus.length && status.collectors.every((c) => c.up);
   const { state, problem } = status.driver;
+  const standing = !stale && status.jobs.find((job) => job.waits_for);
   const [, title] =
     [
       [stale, `Not known now. There were no findings at ${clock(status.time)}`],
       [state === "unavailable", "The GPUs can't be read"],
+      [standing, "No finding so far, but a job's ranks are waiting"],
       [status.warming_up, "The agent has just started, and has not had time to judge"],
       [!whole, "No findings, but the agent can't see everything"],
     ].find(([applies]) => applies) ?? [];
@@ -70,13 +71,20 @@ function verdict({ status, stale }, last) {
       h("h3", title ?? "Nothing needs attention"),
       h(
         "p.muted",
-        detail,
+        standing ? waitOf(standing) : detail,
         state === "unavailable" && ["For what to do, run ", command("gpuwhy doctor"), " "],
         unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
         last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
       ),
     ),
   );
+}
+
+/** Stacks name the rank and the line well before a rule may call it a hang. */
+function waitOf({ name, job_id, waits_for: { ranks, working, location, seconds } }) {
+  const line = location && [" in ", h("b", `${location.file.split("/").at(-1)}:${location.line}`)];
+  const wait = `Job ${name || job_id} has stood for at least ${duration(seconds)}: its other ranks probably wait for ${named("rank", ranks)}`;
+  return [wait, working && ", still at work", line, ". It may only be a pause. "];
 }
 
 /** A link can outlive its finding's place in the store. */

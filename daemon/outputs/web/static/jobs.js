@@ -6,11 +6,13 @@ import { progressOf } from "./progress.js";
 
 const STATES = {
   computing: ["computing", "works on its GPU"],
-  spinning: ["waiting", "its GPU looks busy, but it waits for other ranks"],
+  spinning: ["waiting", "for other ranks, even if its GPU looks busy"],
   host_busy: ["CPU or disk", "works, but not on its GPU"],
   idle: ["idle", "does nothing"],
 };
 
+/** A rank that waits on Gloo leaves its GPU idle. */
+const stateOf = (worker) => (worker.waiting ? "spinning" : worker.state);
 const blames = (finding) => finding.severity !== "info" && finding.ranks.length > 0;
 
 export function jobsSection(view) {
@@ -20,12 +22,13 @@ export function jobsSection(view) {
     const text = seen ? "No job is using the GPUs." : "Jobs can't be listed until the GPUs and their processes can be read.";
     return section("jobs", "Jobs", "", h("p.panel.empty", text));
   }
-  const states = new Set(status.jobs.flatMap((job) => (job.running ? job.ranks.map((rank) => rank.state) : [])));
+  const states = new Set(status.jobs.flatMap((job) => (job.running ? job.ranks.map(stateOf) : [])));
   const legend = Object.entries(STATES)
     .filter(([state]) => states.has(state))
     .map(([state, [name, meaning]]) => h(`span.${state}`, h("b", name), `: ${meaning}`));
   if (status.findings.some(blames)) legend.push(h("span", "An outlined rank is named by a finding."));
-  const jobs = [...status.jobs].sort((a, b) => b.running - a.running);
+  const troubled = ({ job_id }) => status.findings.some((one) => one.job_id === job_id && one.severity !== "info");
+  const jobs = [...status.jobs].sort((a, b) => troubled(b) - troubled(a) || b.running - a.running);
   const rows = jobs.map((job) => jobRow(job, view));
   return section("jobs", "Jobs", "", h("div.panel.rows", rows), h("p.legend", legend));
 }
@@ -66,7 +69,7 @@ function jobRow(job, view) {
 }
 
 function tile(worker, running, blamed) {
-  const state = running ? worker.state : null;
+  const state = running ? stateOf(worker) : null;
   return h(
     `li.rank.${state ?? "unknown"}.${blamed ? "blamed" : ""}`,
     h("b", worker.rank === null ? "Process" : `Rank ${worker.rank}`),

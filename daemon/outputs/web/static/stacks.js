@@ -10,7 +10,8 @@ const LIBRARY = /^.*\/(?:site|dist)-packages\/|^.*\/lib(?:64)?\/python\d[^/]*\/|
 export function locationLine({ location }) {
   if (!location) return null;
   const place = `${location.file}:${location.line}`;
-  return h("p.location", h("b", place), h("span.muted", " in "), location.function, copyButton(place, "Copy path"));
+  const breakable = place.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
+  return h("p.location", h("b", breakable), h("span.muted", " in "), location.function, copyButton(place, "Copy path"));
 }
 
 export function stacksPart({ stacks, location, ranks: culprits }) {

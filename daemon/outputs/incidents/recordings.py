@@ -1,0 +1,37 @@
+"""Gives each incident above info the path of its recording, which may be saved after its end."""
+
+from gpuwhy.daemon.outputs.recorder import SHARED_EVERY, recording_at
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.state import State
+
+_LONGEST_WAIT = 2 * SHARED_EVERY  # windows
+
+
+class AwaitedRecordings:
+    """The incidents whose recordings have not been seen on the disk yet."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, tuple[float, Json]] = {}  # by id: when it was raised or worsened
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def expect(self, incident: Json, raised: float) -> None:
+        if incident["severity"] != "info":
+            self._waiting[incident["id"]] = raised, incident
+
+    def follow(self, incident: Json) -> None:
+        """The same incident, as it is now."""
+        if known := self._waiting.get(incident["id"]):
+            self._waiting[incident["id"]] = known[0], incident
+
+    def link(self, state: State) -> list[Json]:
+        """Returns the incidents that it has changed."""
+        linked, oldest = [], state.snapshot.wall_time - _LONGEST_WAIT * state.settings.window
+        for name, (raised, incident) in list(self._waiting.items()):
+            if path := recording_at(state, raised, incident["severity"] == "critical"):
+                incident["recording"] = path
+                linked.append(incident)
+            if path or raised < oldest or not state.config.recordings.max_bytes:
+                del self._waiting[name]
+        return linked
