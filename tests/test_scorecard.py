@@ -11,7 +11,8 @@ LOADER = CASES["loader"]
 
 def finding(code="collective_hang", ranks=(1,), line=38, severity="critical"):
     location = line and {"file": "/home/ada/train.py", "line": line}
-    return {"code": code, "severity": severity, "ranks": list(ranks), "location": location}
+    named = {"id": "a1", "code": code}
+    return named | {"severity": severity, "ranks": list(ranks), "location": location}
 
 
 def observed(case, *sightings):
@@ -52,6 +53,11 @@ def test_a_healthy_job_may_get_a_true_warning_but_never_a_page():
     assert (
         totals == "Faults seen: 0 of 1; wholly right: 0. Healthy jobs with no false alarm: 1 of 2."
     )
+
+
+def test_a_false_alarm_before_the_cue_does_not_hide_its_twin_after_it():
+    seen = observed("ok_pause", (-9, finding()), (-8, finding()), (7, finding() | {"id": "b2"}))
+    assert [one["after"] for one in seen.sightings] == [-9, 7]
 
 
 def test_every_fault_in_the_jobs_own_code_has_a_marked_line():

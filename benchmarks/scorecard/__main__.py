@@ -47,7 +47,7 @@ def play_all(cases: list[Case], window: float, timeout: float, keep: Path) -> li
                 jobs.append(Job(case, 4 * window, timeout if case.codes else 1800))
             try:
                 seen, recording = play(jobs[0], window, timeout)
-            except AssertionError as error:  # the job or the agent did not start
+            except AssertionError as error:  # no fault of the diagnosis, so not a miss
                 print(f"{jobs[0].case.name}: NOT PLAYED: {error}", file=sys.stderr)
                 continue
             finally:

@@ -72,7 +72,7 @@ CASES = {
         _pause("ok_evaluation", "Rank 0 evaluates"),
         _pause("ok_checkpoint", "Rank 0 saves checkpoints"),
         _pause("ok_download", "Rank 0 downloads"),
-        _pause("ok_pause", "Rank 0 sleeps, as it has before"),
+        _pause("ok_pause", "Rank 0 sleeps, and again at the cue"),
         _framework("ok_trainer", "transformers", "Hugging Face's Trainer"),
         _framework("ok_lightning", "lightning", "Lightning, with a tiny model", "input_starved"),
         _framework("ok_jax", "jax", "JAX"),

@@ -34,7 +34,9 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
     watch(fault_at - time.monotonic())
     job.cue("fault")
     seen.printed_before = len(job.output())
-    watch(PATIENCE * window, lambda: answer(case, seen))
+    watch(PATIENCE * window, lambda: answer(case, seen) or (case.codes and not job.runs()))
+    if case.codes and not job.runs():  # there is little left to learn of a job that has ended
+        watch(window, lambda: answer(case, seen))
     seen.printed_by_then = len(job.output())
     if case.codes:
         watch(SETTLE_S)
@@ -47,6 +49,8 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
         if job.runs():
             time.sleep(SETTLE_S)
     seen.ended, seen.output = not job.runs(), job.output()
+    healthy_end = case.codes or not job.process.returncode
+    assert healthy_end, f"the healthy job failed: {seen.output[-1000:]}"
     with urllib.request.urlopen(f"http://127.0.0.1:{agent.port}/api/v1/recording") as recording:
         return seen, recording.read()
 

@@ -37,7 +37,7 @@ class Observation:
 
 
 def _gist(finding: dict) -> tuple:
-    return tuple(finding[key] for key in ("code", "severity", "ranks", "location"))
+    return tuple(finding[key] for key in ("id", "code", "severity", "ranks", "location"))
 
 
 def _right_rank(case: Case, finding: dict) -> bool:
@@ -70,7 +70,7 @@ def untrue(case: Case, seen: Observation) -> list[str]:
             if one["ranks"] and not _right_rank(case, one):
                 wrong.add(f"`{one['code']}` on rank {', '.join(map(str, one['ranks']))}")
         elif one["severity"] == "critical" or one["code"] not in case.true_warnings:
-            wrong.add(f"`{one['code']}`" + (" before the fault" if one["after"] < 0 else ""))
+            wrong.add(f"`{one['code']}`" + (" before the cue" if one["after"] < 0 else ""))
     return sorted(wrong)
 
 
@@ -88,7 +88,7 @@ def fault_row(case: Case, seen: Observation) -> tuple[str, ...]:
     then = best["printed"] if best else seen.printed_by_then
     own = own_output.so_far(seen.output[seen.printed_before : then], seen.line)
     late = own_output.at_timeout(seen.output[seen.printed_before :], seen.line)
-    late = f"{seen.timeout:g} s: {late}" if late else "has ended" if seen.ended else "nothing"
+    late = f"{seen.timeout:g} s: {late}" if late else "has ended" if seen.ended else "no timeout"
     if best is None:
         return case.story, f"**missed**{also}", "", "", f"over {seen.watched:.0f}", own, late
     rank = _verdict(case.rank is not None, _right_rank(case, best), best["ranks"])
