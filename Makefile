@@ -12,7 +12,7 @@ run: $(READY)
 	@$(BIN)/python -m scripts.run
 
 test: $(DEV_READY) tools
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal --timeout 240
 
 lint: $(DEV_READY)
 	$(BIN)/ruff check .

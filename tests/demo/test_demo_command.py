@@ -16,7 +16,7 @@ def test_the_demo_serves_and_tells_its_story_and_leaves_nothing(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             said = ""
-            while "stays on" not in said:
+            while "The problem continues" not in said:
                 line = demo.stdout.readline()
                 assert line, said
                 said += line

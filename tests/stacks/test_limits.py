@@ -61,10 +61,13 @@ def test_a_process_in_pid_and_mount_namespaces_of_its_own():
         pytest.skip("namespaces are not allowed here")
     with ranks("empty_queue", wrapper=container) as (_, (outer,)):
         (inner,) = until("it starts", psutil.Process(outer.pid).children)
-        stack = until(
-            "it stands", lambda: (s := read_process("/proc", inner.pid, 0)).sleep == "lock" and s
-        )
-    assert marked("empty_queue") in [frame.line for frame in stack.frames]
+
+        def on_its_line():
+            stack = read_process("/proc", inner.pid, 0)
+            lines = [frame.line for frame in stack.frames]
+            return stack.sleep == "lock" and marked("empty_queue") in lines
+
+        assert until("it waits on its line", on_its_line)
 
 
 @as_root
