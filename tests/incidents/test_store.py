@@ -9,6 +9,7 @@ from pytest import approx
 
 from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from tests.diagnosis.scene import horovod, xid
 from tests.incidents.support import HOT, Kept
 from tests.rig.cards import H100, SPINNING, TRAINING, WAITING
@@ -145,6 +146,16 @@ def test_what_could_not_be_written_is_written_later(tmp_path):
     blocker.unlink()
     assert not scene.run(1).problem
     assert [bool(one["until"]) for one in scene.incidents()] == [True]
+
+
+def test_a_victims_later_error_is_not_how_the_job_ended(tmp_path):
+    scene = Kept(tmp_path)
+    shutil.copy(VERSION_1, scene.path)
+    report = scene.job_report("4211")
+    (job,), (cause,) = report["jobs"], report["incidents"]
+    echo = cause | {"id": "b", "code": "job_error", "cause_code": "peer_closed", "summary": "Echo"}
+    told = with_verdict(job, [echo, cause])
+    assert (told["ending"], told["advice"]["incident_id"]) == (cause["summary"], cause["id"])
 
 
 def test_a_store_of_version_1_opens_whole_and_is_added_to(tmp_path):

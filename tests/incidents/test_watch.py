@@ -13,6 +13,7 @@ import termios
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
@@ -21,6 +22,7 @@ from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from tests.incidents.support import HOT
 from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
 
+DEATH = Path(__file__).parents[1] / "data/torchrun-death.log"
 INTERACTIVE = """
 import os, signal, sys, time, tty
 signal.signal(signal.SIGWINCH, lambda *_: print("columns", os.get_terminal_size(1).columns))
@@ -193,6 +195,14 @@ def test_an_exception_is_reported_with_its_line_with_no_driver(node, to_file):
     text = " ".join((err or (node.dir / "out").read_bytes()).decode().split())
     assert (watch.returncode, out) == (1, b"1\n")
     assert re.search(r"FAILED\. .*train\.py:2: ValueError", text), text
+
+
+def test_with_no_rank_on_a_gpu_a_death_is_one_finding_and_not_its_victims(node):
+    # The victims speak well before the launcher does, as they do under torchrun.
+    script = 'grep rank.]: "$0" >&2; sleep 3; grep -v rank.]: "$0" >&2; exit 1'
+    text = " ".join(start(node, "sh", "-c", script, DEATH).communicate()[1].decode().split())
+    assert "FAILED. Rank 2 failed at train.py:25: KeyError" in text
+    assert "job_error" not in text
 
 
 def test_a_caught_error_is_no_failure_and_a_process_left_behind_still_writes(node):

@@ -108,8 +108,12 @@ class Command:
         return bool(finding.job_id or (gpus & self._gpus and (of_the_node or gpus <= self._gpus)))
 
     def _is_doubtful(self, finding: Finding) -> bool:
-        """With no GPU to look at, a traceback that was caught reads like a death."""
-        return finding.code == "job_failed" and finding.job_id == self._itself.job_id
+        """With no GPU to look at, a traceback that was caught reads like a death.
+
+        Nor can the rules wait for the rank that left, so its victims' errors wait here.
+        """
+        of_a_death = finding.code == "job_failed" or finding.cause == "peer_closed"
+        return of_a_death and finding.job_id == self._itself.job_id
 
     def _death(self, status: int, snapshot: Snapshot) -> Finding:
         """For an end that no log explains."""

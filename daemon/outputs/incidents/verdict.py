@@ -66,8 +66,12 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
              or incident["code"] in _HOLDS_A_JOB)
     ]  # fmt: skip
-    # Someone who ends a hung job has not caused its end.
-    return min(fatal, key=lambda one: one["severity"] == "info", default=None)
+    # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.
+    return min(
+        fatal,
+        key=lambda one: (one["cause_code"] == "peer_closed", one["severity"] == "info"),
+        default=None,
+    )
 
 
 def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
