@@ -35,7 +35,7 @@ _LINKS = (
     Link("Open the runbook", "${__data.fields.Page:raw}/runbooks/${__value.raw}", new_tab=True),
 )
 _NEEDS_FILLING_IN = re.compile(
-    r"`(?:sudo )?(nvidia-smi|kill|py-spy(?= dump --native)) [^`]*\b(?:GPU|PID|WATTS)\b[^`]*`"
+    r"`(?:sudo )?(nvidia-smi|kill|gdb) [^`]*\b(?:GPU|PID|WATTS)\b[^`]*`"
     r"(?: and `-\w+`)?"
 )
 

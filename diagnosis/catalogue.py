@@ -10,7 +10,6 @@ from gpuwhy.diagnosis.rules.rule import Cause, Rule
 from gpuwhy.model.faults import UNCLEARABLE
 from gpuwhy.model.findings import Finding
 
-_PY_SPY = re.compile(r"`(?:sudo )?py-spy (?:dump|top)(?: --nonblocking)? --pid PID`")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)  # that a shell leaves as it is
 _FILES = [
     vars(importlib.import_module(module.name))
@@ -26,12 +25,11 @@ CAUSES: dict[str, Cause] = {
 
 def filled_remedy(cause: str, gpus: str, job: str, pids: Sequence[int], watts: str) -> str:
     """The cause's remedy with what is known in its commands. `job` brings its own space."""
-    text = CAUSES[cause].remedy
+    text = CAUSES[cause].remedy.replace("gpuwhy stacks`", f"gpuwhy stacks{job}`")
     if pids:
         text = text.replace("--pid PID", f"--pid {pids[0]}")
         text = text.replace(" PID`", f" {' '.join(map(str, pids))}`")
     else:
-        text = _PY_SPY.sub(lambda _: f"`sudo gpuwhy stacks{job}`", text)
         text = text.replace(" PID`", "` with the PID that `gpuwhy doctor` shows")
     return text.replace("-i GPU", f"-i {gpus or 'GPU'}").replace("WATTS", watts or "WATTS")
 

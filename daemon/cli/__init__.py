@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
-        prog="gpuwhy", description="Says why multi-GPU training is slow or stuck."
+        prog="gpuwhy", description="Says why a training job is stuck, dead or slow."
     )
     parser.add_argument("--version", action="version", version=f"gpuwhy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

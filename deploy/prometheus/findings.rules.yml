@@ -545,7 +545,7 @@ groups:
             Next step: Read the last lines that it wrote, then end it (`kill` with the PID that `gpuwhy doctor` shows). Make its background threads daemons, or stop them before it exits.
             {{- else if eq $labels.cause "process_stuck" }}
             Likely cause: The process waits inside native code, or for something that cannot be seen from outside.
-            Next step: Get its native stack, which pauses the job for a moment: `sudo py-spy dump --native --pid` with the PID that `gpuwhy doctor` shows. If it does not move, restart the job.
+            Next step: Get its native stack, which pauses the job for a moment: `sudo gdb -batch -ex bt --pid` with the PID that `gpuwhy doctor` shows. If it does not move, restart the job.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -571,6 +571,7 @@ groups:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
             {{- if eq $labels.cause "silent_stall" "idle_holder" }}job
+            {{- else if eq $labels.cause "job_suspended" }}unknown
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -596,6 +597,9 @@ groups:
             {{- else if eq $labels.cause "idle_holder" }}
             Likely cause: The job has finished, waits for something, or is in a long phase without the GPU.
             Next step: Ask its user, or look with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`. Ending it frees the GPU.
+            {{- else if eq $labels.cause "job_suspended" }}
+            Likely cause: A person or the scheduler has stopped every rank, with a signal such as SIGSTOP or with `scontrol suspend`. The job keeps its GPUs, which may still look busy.
+            Next step: Resume it in the way that it was stopped: `fg` in its terminal, `scontrol resume`, or `kill -CONT` with the PID that `gpuwhy doctor` shows.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1030,7 +1034,7 @@ groups:
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
             {{- if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where the time goes.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1099,10 +1103,10 @@ groups:
             Next step: See whether the job has moved on to longer sequences or larger batches, and whether `nvidia-smi` shows another process on its GPUs.
             {{- else if eq $labels.cause "slower_elsewhere" }}
             Likely cause: No rank on this node is busy on the CPU, so a rank on another node, or the network, is probably the slow part.
-            Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its node.
+            Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` on its node.
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
-            Next step: `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where a Python job's time goes.
+            Next step: Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where a Python job's time goes.
             {{- else if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
             Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
@@ -1159,7 +1163,7 @@ groups:
             Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
             {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` shows where the time goes.
+            Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where the time goes.
             {{- else if eq $labels.cause "pcie_link" }}
             Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
             Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.

@@ -388,13 +388,13 @@ groups:
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
@@ -523,13 +523,13 @@ groups:
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
             {{- else if eq $labels.cause "rank_overdue" }}
             Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
-            Next step: Get the rank's Python stack with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
             {{- else if eq $labels.cause "rank_exited" }}
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.

@@ -52,6 +52,8 @@ class Pauses:
 
     def _remember(self, began: float, stacks: StackHistory) -> None:
         looks = [look for look in stacks.looks if began < look.time < self.since]
+        if any(stack.state == "T" for look in looks for stack in look.processes):
+            return  # how long somebody kept it suspended says nothing of its own pauses
         seen = Counter(
             line for look in looks for line in {own_frame(p.frames) for p in look.processes}
         )

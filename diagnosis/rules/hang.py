@@ -171,7 +171,7 @@ CAUSES = {
         "unknown",
         "Every rank is inside a collective and none finishes: they called different collectives, "
         "or the connection between them is broken.",
-        "Compare the ranks' stacks (`py-spy dump --pid PID`). Restart with "
+        "Compare the ranks' stacks (`sudo gpuwhy stacks`). Restart with "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.",
     ),
 }

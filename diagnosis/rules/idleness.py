@@ -28,6 +28,9 @@ def job_idle(
         idle_for = view.now - job.last_gpu_use
         silent_for = view.now - job.last_progress
         patiences = min(idle_for, silent_for) / (idle_windows * view.window)
+        if (stopped_for := _suspended_for(view, job)) is not None:
+            yield _suspended(view, job, stopped_for, stopped_for >= idle_windows * view.window)
+            continue
         if patiences < 1:
             continue
         workers = job.job.workers
@@ -62,6 +65,36 @@ def job_idle(
             lost_share=1.0,
             began_at=job.last_gpu_use,
         )
+
+
+def _suspended_for(view: View, job: JobTrack) -> float | None:
+    """None unless a signal has stopped every rank here. One process alone is `job_stuck`'s."""
+    if job.job.size < 2 or not job.job.workers:
+        return None
+    for worker in job.job.workers:
+        if [stack.state for _, stack in job.stacks.of(worker.pid, job.pauses.since)[-2:]] != [
+            "T"
+        ] * 2:
+            return None
+    return view.now - job.pauses.since
+
+
+def _suspended(view: View, job: JobTrack, seconds: float, overdue: bool) -> Finding:
+    """It was probably meant, so it pages nobody; but the job must not pass for a running one."""
+    workers = job.job.workers
+    pids = tuple(worker.pid for worker in workers)
+    return Finding(
+        "job_idle",
+        "warning" if overdue else "info",
+        f"The job is suspended, and has made no step for {duration(seconds)}",
+        (f"stopped by a signal: {named('PID', pids)}{_holding(workers)}",),
+        "job_suspended",
+        job.job.job_id,
+        affected_gpus=job.job.gpus,
+        pids=pids,
+        lost_share=1.0,
+        began_at=view.now - seconds,
+    )
 
 
 def has_not_computed(view: View, finding: Finding) -> bool:
@@ -179,10 +212,10 @@ RULES = (
         title="A job holds GPUs and does nothing",
         severities=("warning", "critical", "info"),
         raised_when="A job that had used its GPUs leaves them idle, and logs nothing, for 10 "
-        "minutes.",
+        "minutes. A suspended job is `info` until then.",
         quiet_when="Notebooks and servers between requests. A single process without a launcher is "
         "`info`.",
-        causes=("silent_stall", "idle_holder"),
+        causes=("silent_stall", "idle_holder", "job_suspended"),
         still_holds=has_not_computed,
     ),
     Rule(
@@ -212,12 +245,19 @@ CAUSES = {
         "job",
         "The ranks are probably waiting for one another on the CPU, which Gloo does silently, or "
         "the job has finished and does not exit.",
-        "Compare the ranks' stacks (`py-spy dump --pid PID`), then restart or end the job.",
+        "Compare the ranks' stacks (`sudo gpuwhy stacks`), then restart or end the job.",
     ),
     "idle_holder": Cause(
         "job",
         "The job has finished, waits for something, or is in a long phase without the GPU.",
-        "Ask its user, or look with `py-spy dump --pid PID`. Ending it frees the GPU.",
+        "Ask its user, or look with `sudo gpuwhy stacks`. Ending it frees the GPU.",
+    ),
+    "job_suspended": Cause(
+        "unknown",
+        "A person or the scheduler has stopped every rank, with a signal such as SIGSTOP or with "
+        "`scontrol suspend`. The job keeps its GPUs, which may still look busy.",
+        "Resume it in the way that it was stopped: `fg` in its terminal, `scontrol resume`, or "
+        "`kill -CONT PID`.",
     ),
     "orphaned_rank": Cause(
         "job",
@@ -227,7 +267,7 @@ CAUSES = {
     "slow_input": Cause(
         "job",
         "The GPU probably waits for the data loader, the storage or other work on the CPU.",
-        "Add data-loader workers and pin memory; move the data to a local disk. `py-spy top --pid "
-        "PID` shows where the time goes.",
+        "Add data-loader workers and pin memory; move the data to a local disk. Run "
+        "`sudo gpuwhy stacks` a few times to see where the time goes.",
     ),
 }

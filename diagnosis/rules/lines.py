@@ -17,7 +17,7 @@ _UNREAD = {
     "too_new": "its Python is too new for this py-spy; upgrade py-spy where gpuwhy is installed",
     "no_py_spy": "py-spy is not installed; install gpuwhy with its dependencies",
     "namespace": "the agent is in another PID namespace; run it in the host's",
-    "failed": "py-spy could not read it; try `sudo py-spy dump --pid {pid}`",
+    "failed": "py-spy could not read it; try `sudo gpuwhy stacks {pid}` in a moment",
 }
 
 

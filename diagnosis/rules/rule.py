@@ -20,7 +20,7 @@ WAITING = (
 )
 
 # Steps that several remedies share.
-GET_STACK = "Get the rank's Python stack with `py-spy dump --pid PID`"
+GET_STACK = "See where the rank stands with `sudo gpuwhy stacks`"
 RESET = "run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i GPU`"
 BUG_REPORT = "keep the output of `sudo nvidia-bug-report.sh` for the vendor"
 LASTS = "Lasts until a reset, a reboot or `gpuwhy clear`."

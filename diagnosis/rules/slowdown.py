@@ -185,6 +185,6 @@ CAUSES = {
     "slower_steps": Cause(
         "unknown",
         "Nothing that the agent can see explains it.",
-        "`sudo py-spy top --nonblocking --pid PID` shows where a Python job's time goes.",
+        "Run `sudo gpuwhy stacks` a few times to see where a Python job's time goes.",
     ),
 }

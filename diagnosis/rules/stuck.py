@@ -112,7 +112,7 @@ CAUSES = {
     "process_stuck": Cause(
         "unknown",
         "The process waits inside native code, or for something that cannot be seen from outside.",
-        "Get its native stack, which pauses the job for a moment: `sudo py-spy dump --native --pid "
-        "PID`. If it does not move, restart the job.",
+        "Get its native stack, which pauses the job for a moment: "
+        "`sudo gdb -batch -ex bt --pid PID`. If it does not move, restart the job.",
     ),
 }

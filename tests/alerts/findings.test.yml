@@ -388,7 +388,7 @@ tests:
 
           Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
 
-          Next step: Add data-loader workers and pin memory; move the data to a local disk. `sudo gpuwhy stacks slurm-42.0` shows where the time goes.
+          Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks slurm-42.0` a few times to see where the time goes.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
   - eval_time: 4m

@@ -35,7 +35,7 @@ def test_a_hang_names_the_rank_that_is_not_spinning(card, count):
     assert (finding.severity, finding.gpus, finding.ranks) == ("critical", [1], [1])
     assert (finding.suspect_ranks, finding.missing_ranks) == ((1,), ())
     assert "probably" in finding.summary
-    assert "py-spy dump --pid 1001" in words(finding)
+    assert f"`sudo gpuwhy stacks {finding.job_id}`" in words(finding)
     assert states(scene)[:2] == ["spinning", "idle"]
     scene.load(scene.all, TRAINING).clears()
 

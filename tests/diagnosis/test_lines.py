@@ -268,6 +268,22 @@ def test_ranks_that_are_all_suspended_or_ending_are_no_hang(stack):
     training().steps(None).load(range(4), WAITING).stand(range(4), stack).stays_quiet(15)
 
 
+@pytest.mark.parametrize("load", [WAITING, SPINNING])
+def test_a_suspended_job_is_shown_as_such_and_never_pages(load):
+    scene = training().steps(None).load(range(4), load).stand(range(4), replace(ITEM, state="T"))
+    finding = scene.run(1).finding("job_idle")
+    assert (finding.severity, finding.cause) == ("info", "job_suspended")
+    assert "`kill -CONT 1000 1001 1002 1003`" in words(finding)
+    finding = scene.raises_only("job_idle", 25)
+    assert (finding.severity, finding.cause) == ("warning", "job_suspended")
+    scene.stand(range(4), ITEM).load(scene.all, TRAINING).steps(1).clears()
+    # Nor does it excuse a later hang on the line that it was suspended on.
+    scene.steps(None).load(range(4), SPINNING).load([1], WAITING).stand(
+        [1], replace(ITEM, sleep="timer")
+    )
+    scene.raises_only("collective_hang")
+
+
 @every_backend
 def test_a_pause_that_it_came_back_from_is_no_hang_but_a_longer_one_or_another_line_is(backend):
     scene = stopped(backend, 2).stand([1], SLEEP)

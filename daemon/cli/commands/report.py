@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"gpuwhy's id, Slurm's, or `{queries.LAST}`; without it, the whole node",
     )
     parser.add_argument("--since", default="7d", help="the node's period (default %(default)s)")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="for scripts")
     add_agent_config(parser)
 
 

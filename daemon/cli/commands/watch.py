@@ -36,8 +36,13 @@ _DIAGNOSE = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--config FILE] -- COMMAND..."
-    parser.add_argument("--config", metavar="FILE", help="for `notify`; none is needed")
-    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER)
+    parser.add_argument("--config", metavar="FILE", help="to send messages; none is needed")
+    parser.add_argument(
+        "command",
+        metavar="COMMAND",
+        nargs=argparse.REMAINDER,
+        help="the job, as you would start it",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:

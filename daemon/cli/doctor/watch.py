@@ -53,7 +53,7 @@ def watch(
     examination.note_unchecked(
         f"anything before these {duration(examination.seconds)}",
         "a job's old log lines need `gpuwhy scan FILE`; idle jobs and rare faults need the agent "
-        "(`sudo gpuwhy install`)",
+        "(`gpuwhy run`, or the service)",
     )
     if not any(map(_is_in_use, snapshots)) and any(gpu.reading for gpu in state.snapshot.gpus):
         reason = "no job was running; run this again during training"
