@@ -1,7 +1,6 @@
 """State as JSON, for the API, the status page and the commands."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +9,7 @@ from gpuwhy import __version__
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
+from gpuwhy.hostname import own_hostname
 from gpuwhy.model.findings import Finding, JobStatus
 from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.progress import Pace
@@ -63,7 +63,7 @@ def timed_json(state: State, finding: Finding) -> Json:
 
 
 def hostname(state: State) -> str:
-    return "simulated-node" if state.snapshot.simulated else os.uname().nodename
+    return "simulated-node" if state.snapshot.simulated else own_hostname()
 
 
 def report(state: State) -> Json:

@@ -46,12 +46,13 @@ def start_pod(node, kinds):
         "host": {"procfs": str(node.dir / "proc"), "sysfs": str(node.dir / "sys")},
     }
     (node.dir / "config.yaml").write_text(json.dumps(config))
-    env = {e["name"]: FIELDS[e["valueFrom"]["fieldRef"]["fieldPath"]] for e in container["env"][:2]}
+    filled = [e for e in container["env"] if "valueFrom" in e]
+    env = {e["name"]: FIELDS[e["valueFrom"]["fieldRef"]["fieldPath"]] for e in filled}
     arguments = [
         re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], word).replace("/etc/gpuwhy", str(node.dir))
         for word in container["args"]
     ]
-    return node.spawn([executable(), *arguments], env=node.env)
+    return node.spawn([executable(), *arguments], env=node.env | env)
 
 
 def scrape_job(kinds, port):
@@ -97,6 +98,7 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path):
         link, runbook = f"{page}/#{finding['id']}", f"{page}/runbooks/thermal_throttle"
         assert set(re.findall(r"https?://\S+", text(firing))) == {link, runbook}
         assert "<title>" in get(link) and "Mitigation" in get(runbook)
+        assert json.loads(get(f"{page}/api/v1/status"))["hostname"] == FIELDS["spec.nodeName"]
 
         node.load([1], TRAINING)
         resolved = inbox.wait("resolved", code="thermal_throttle")

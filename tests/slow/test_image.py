@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from tests.rig.chart import by_kind, helm_in, pod_of
 from tests.rig.debian import REPOSITORY, base_root, require_root_and, run, wheelhouse
 from tests.rig.machine import GET
 from tests.rig.node import H100, TRAINING, Node, library, until
@@ -149,3 +150,29 @@ def test_added_capabilities_let_it_follow_another_user_s_log_on_the_host(image, 
             return "\ngpuwhy_stall_missing_rank{" in agent.get("/metrics")
 
         until("its stall is found", stall_is_found, PATIENCE)
+
+
+def test_the_chart_s_init_containers_run_with_the_rights_that_it_gives_them(image, tmp_path):
+    pod, _ = pod_of(by_kind(helm_in(tmp_path)("template", {})))
+    waiting, owning = pod["spec"]["initContainers"]
+    state, modules = tmp_path / "state", tmp_path / "modules"
+    for folder in (state, modules):
+        folder.mkdir(0o755)
+
+    def start(container):
+        rights = pod["spec"]["securityContext"] | container["securityContext"]
+        added = "".join(f",+{name.lower()}" for name in rights["capabilities"].get("add", ()))
+        return run(
+            *image.start, "--volume", f"{state}:/var/lib/gpuwhy", "--volume", f"{modules}:/mnt",
+            image.instance, "setpriv", "--reuid", rights["runAsUser"],
+            "--regid", rights["runAsGroup"], "--clear-groups", "--no-new-privs", "--inh-caps=-all",
+            f"--bounding-set=-all{added}", "timeout", "3",
+            *(word.replace("/sys/module", "/mnt") for word in container["command"]), check=False,
+        )  # fmt: skip
+
+    assert "waiting for the NVIDIA driver" in (stuck := start(waiting)).stdout and stuck.returncode
+    (modules / "nvidia").mkdir()
+    assert start(waiting).returncode == 0
+    for _ in ("the first pod", "the next, when the folder is no longer root's"):
+        assert start(owning).returncode == 0
+        assert (state.stat().st_uid, state.stat().st_mode & 0o777) == (19473, 0o700)

@@ -21,6 +21,7 @@ from tests.rig.node import H100, Node, free_port, library, until
 pytestmark = pytest.mark.slow
 
 PATIENCE = 120
+RELEASED = "d02adba"  # 0.1.0
 RECEIVER = """
 from http.server import *
 class Receiver(BaseHTTPRequestHandler):
@@ -189,3 +190,23 @@ def test_the_chart_on_a_real_api_server(clone, tmp_path):
         )
         assert "STATUS: deployed" in follow("cluster#kubernetes", terminal)
         assert "example.org/gpuwhy:" in terminal.run("kubectl get ds -n gpuwhy -o wide").stdout
+
+        def opens_the_port(command):
+            said = terminal.run(f"helm {command} -n gpuwhy")
+            assert said.returncode == 0, said.stderr
+            running = terminal.run("kubectl get ds -n gpuwhy gpuwhy -o json").stdout
+            is_open = '"hostPort": 19473' in running
+            assert ("with no password" if is_open else "nothing answers there") in said.stdout
+            return is_open
+
+        upgrade = "upgrade gpuwhy deploy/helm/gpuwhy"
+        assert opens_the_port(f"{upgrade} --reset-values")
+        released = f"git archive {RELEASED} | tar -xC {tmp_path}"
+        for options in ("", "--reuse-values"):
+            assert not terminal.run(
+                f"{released} && helm uninstall gpuwhy -n gpuwhy && "
+                f"helm install gpuwhy {tmp_path}/deploy/helm/gpuwhy -n gpuwhy"
+            ).returncode
+            assert not opens_the_port(f"{upgrade} {options}")
+            assert not opens_the_port(f"{upgrade} {options}")  # nor does the next one
+            assert opens_the_port(f"{upgrade} {options} --set hostPort=true")

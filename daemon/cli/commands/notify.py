@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.notifications.delivery import Delivery
 from gpuwhy.daemon.outputs.notifications.outbox import Message
 from gpuwhy.daemon.outputs.notifications.output import MOST_AT_ONCE
 from gpuwhy.errors import UserError
+from gpuwhy.hostname import own_hostname
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +46,6 @@ def _test(destination: Destination) -> str:
     body += f" in the jobs of {', '.join(destination.users)}" * bool(destination.users)
     body += f" whose blame is {' or '.join(destination.blame)}" * bool(destination.blame)
     body += ", and of jobs that finish" * destination.finished
-    title = f"Test: gpuwhy on {os.uname().nodename}"
+    title = f"Test: gpuwhy on {own_hostname()}"
     message = Message("test", "info", title, f"{body}.", id=secrets.token_hex(6))
     return Delivery(destination, message).problem()

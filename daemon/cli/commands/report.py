@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.text import job_text, node_text
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.errors import UserError
+from gpuwhy.hostname import own_hostname
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,5 +91,5 @@ def _from_store(folder: Path, job: str | None, since: float, problems: list[str]
     except (store.Unusable, sqlite3.Error) as error:
         problems.append(f"{path}{' ' if isinstance(error, store.Unusable) else ': '}{error}")
     else:
-        return report | {"hostname": os.uname().nodename, "source": str(path)}
+        return report | {"hostname": own_hostname(), "source": str(path)}
     return None

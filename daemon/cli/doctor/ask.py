@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import os
 import socket
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from gpuwhy.daemon.outputs.web import client
 from gpuwhy.daemon.outputs.web.listener import from_here
 from gpuwhy.daemon.recording import MAX_BYTES, read_recording
 from gpuwhy.errors import UserError
+from gpuwhy.hostname import own_hostname
 from gpuwhy.runner import call_within
 
 PATIENCE_SECONDS = 8.0
@@ -70,7 +70,7 @@ def ask_json(address: Address, path: str) -> Json | None:
 
     def get(address: Address) -> Json:
         answer: Json = json.loads(_get(address, path))
-        if answer["hostname"] != os.uname().nodename:
+        if answer["hostname"] != own_hostname():
             raise Unusable("it has another host name than this machine")
         return answer
 
@@ -113,7 +113,7 @@ def _status(address: Address) -> Json:
     status: Json = json.loads(_get(address, "/api/v1/status"))
     if status["simulated"]:
         raise Unusable("that is `gpuwhy demo`, on a simulated node")
-    if status.pop("hostname") != os.uname().nodename:  # such as the end of an SSH tunnel
+    if status.pop("hostname") != own_hostname():  # such as the end of an SSH tunnel
         raise Unusable("it has another host name than this machine")
     if status["version"] != __version__:
         raise Unusable("it runs another version of gpuwhy; restart it")

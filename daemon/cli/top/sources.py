@@ -1,6 +1,5 @@
 """Where `top` gets the node's status. Each source has a thread, so the keys always answer."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError, internal_error
+from gpuwhy.hostname import own_hostname
 from gpuwhy.text import duration
 
 _PATIENCE_SECONDS = 3.0
@@ -115,7 +115,7 @@ class AgentSource(Source):
         if not all(isinstance(entry, dict) for key in _LISTS for entry in status[key]):
             raise ValueError
         status |= {key: float(status[key]) for key in ("time", "interval_seconds")}
-        here = status["hostname"] == os.uname().nodename
+        here = status["hostname"] == own_hostname()
         if not (here or status["simulated"] or self._any_host):  # such as an SSH tunnel's end
             raise Unusable("it has another host name than this machine")
         return status

@@ -17,6 +17,7 @@ from typing import Any
 import apprise
 
 from gpuwhy.encoding import decode_text
+from gpuwhy.hostname import own_hostname
 
 _MOST_BYTES = 8192  # of a url_file
 _REASONS = {
@@ -64,7 +65,7 @@ def service_for(url: str, incident: str) -> apprise.NotifyBase:
 
 def _send(order: dict[str, Any]) -> None:
     message = order["message"]
-    incident = f"{os.uname().nodename}-{message['incident'] or message['id']}" if message else ""
+    incident = f"{own_hostname()}-{message['incident'] or message['id']}" if message else ""
     service = service_for(order["url"] or _url_in(order["url_file"]), incident)
     if not message:
         return

@@ -1,7 +1,7 @@
 image:
   # No image is published. Build the Dockerfile, push it to your registry, and name it here.
   repository: gpuwhy
-  tag: ""  # by default the chart's appVersion
+  tag: ""  # by default the chart's appVersion. An older image does not start
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -9,9 +9,11 @@ imagePullSecrets: []
 config: {}
 
 port: 19473
-# Also serve that port on each node's own address, where the links in alerts point. Whoever can
-# reach the node can then read the status page: use a firewall, or a password under `web`.
-hostPort: true
+# true or false: also serve that port on each node's own addresses, where the links in alerts point.
+# null is true, except that `helm upgrade` keeps it as it is. Whoever can reach a node can then read
+# the status page, usually past the node's own firewall: guard the network, or set a password under
+# `web`. It also takes the port from a gpuwhy service on the node, so run only one of the two.
+hostPort: null
 # Where the links point instead, such as https://$(NODE_NAME).gpus.example.org for a proxy of yours.
 # By default http://$(NODE_IP):PORT, or with TLS https://$(NODE_NAME):PORT.
 externalUrl: ""

@@ -20,3 +20,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $own := printf "%s:%d" $node (int .Values.port) -}}
 {{- .Values.externalUrl | default (.Values.config | default dict).external_url | default $own -}}
 {{- end -}}
+
+{{- /* "true" or nothing. Unless it is set, an upgrade must not open a port that was closed. */}}
+{{- define "gpuwhy.hostPort" -}}
+{{- if kindIs "invalid" .Values.hostPort -}}
+{{- $running := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "gpuwhy.name" .) -}}
+{{- if or (not $running) (contains "\"hostPort\":" (toJson $running.spec)) }}true{{ end -}}
+{{- else if .Values.hostPort }}true{{ end -}}
+{{- end -}}

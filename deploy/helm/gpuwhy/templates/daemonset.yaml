@@ -80,12 +80,13 @@ spec:
           env:
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: GPUWHY_HOSTNAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}
-              {{- if .Values.hostPort }}
+              {{- if include "gpuwhy.hostPort" . }}
               hostPort: {{ .Values.port }}
               {{- end }}
           {{- $check := dict "path" "/healthz" "port" "metrics" "scheme" (ternary "HTTPS" "HTTP" .Values.web.tls) }}
