@@ -13,11 +13,13 @@ Running jobs go on, and a job's own failure never drains a node. After the repai
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 
-GPUWHY = os.environ.get("GPUWHY", "/opt/gpuwhy/bin/gpuwhy")
+PLACES = "/usr/bin:/usr/local/bin:/opt/gpuwhy/bin"  # it may be started with no PATH
+GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpuwhy"
 # A hot room, a failed power feed or a BIOS setting would drain every node at once.
 TOLERATED = {"thermal_throttle", "power_brake", "iommu_translation", "acs_redirect"}
 # These come and go, and the node works meanwhile.

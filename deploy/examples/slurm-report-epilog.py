@@ -11,11 +11,13 @@ import json
 import os
 import pwd
 import re
+import shutil
 import subprocess
 import sys
 import time
 
-GPUWHY = os.environ.get("GPUWHY", "/opt/gpuwhy/bin/gpuwhy")
+PLACES = "/usr/bin:/usr/local/bin:/opt/gpuwhy/bin"  # it may be started with no PATH
+GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpuwhy"
 PATIENCE_SECONDS = 15  # for the agent to see that the job has ended
 LAST_LINES_SECONDS = 4
 

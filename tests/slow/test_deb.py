@@ -147,7 +147,8 @@ def test_it_takes_over_from_the_released_install(machine, edit):
     assert serves(machine, "0.1.0", 9400)
     machine.sh(f"{edit}; /opt/gpuwhy/bin/gpuwhy release --for 1h")  # state that must be kept
     before = machine.sh(f"cat {CONFIG}; id gpuwhy").stdout
-    assert "Run: sudo rm /usr/local/bin/gpuwhy" in machine.sh(f"{INSTALL} 2>&1").stdout
+    said = machine.sh(f"{INSTALL} 2>&1").stdout
+    assert "Run: sudo rm /usr/local/bin/gpuwhy" in said and "sudo rm -r /opt/gpuwhy" in said
     machine.sh("rm -r /usr/local/bin/gpuwhy /opt/gpuwhy")
     assert machine.sh(f"cat {CONFIG}; id gpuwhy").stdout == before
     assert machine.show("FragmentPath").endswith("/lib/systemd/system/gpuwhy.service")
@@ -163,6 +164,7 @@ def test_an_edited_unit_stays_until_the_printed_command_is_run(machine):
     machine.sh(f"sed -i s/512M/1G/ {LOCAL_UNIT}; {INSTALL}; apt-get purge -y gpuwhy")
     machine.sh(f"test -e {CONFIG}; systemctl is-enabled gpuwhy")
     said = machine.sh(f"{INSTALL} 2>&1").stdout
+    assert "rm -r /opt/gpuwhy" not in said
     assert "still runs the OLD copy" in said and serves(machine, "0.1.0", 9400)
     machine.sh(re.search(r"sudo mv .*install", said)[0].replace("sudo ", ""))
     assert serves(machine, __version__, 9400)
@@ -209,3 +211,26 @@ def test_a_change_of_python_renews_the_bytecode_and_restarts(machine):
     machine.sh("dpkg-trigger --no-await /usr/bin/python3; dpkg --triggers-only -a")
     assert machine.show("MainPID") not in (pid, "0")
     assert machine.sh("find /usr/lib/gpuwhy -name 'agent.*.pyc'").stdout
+
+
+def test_the_service_joins_the_only_group_that_may_open_the_gpus(machine):
+    def may_open_them():
+        status = machine.sh(f"cat /proc/{machine.show('MainPID')}/status").stdout
+        return "4321" in re.search(r"Groups:(.*)", status)[1].split()
+
+    machine.sh(f"groupadd -g 4321 gpu; install -g gpu -m 666 /dev/null /dev/nvidiactl; {INSTALL}")
+    assert not may_open_them()
+    machine.sh(f"chmod 660 /dev/nvidiactl; {INSTALL} --reinstall")
+    assert may_open_them()
+    machine.sh("runuser -u gpuwhy -- test -w /dev/nvidiactl; apt-get purge -y gpuwhy")
+    assert machine.sh("getent group gpu").stdout == "gpu:x:4321:\n"
+
+
+def test_the_examples_find_the_package_s_command_with_no_path(machine):
+    machine.sh(INSTALL)
+    assert serves(machine, __version__)
+    examples = "/usr/lib/gpuwhy/lib/python3/site-packages/gpuwhy/deploy/examples"
+    for name in ("slurm-health-check", "node-problem-detector", "slurm-report-epilog"):
+        script = f"import runpy; print(runpy.run_path('{examples}/{name}.py')['GPUWHY'])"
+        assert machine.sh(f'env -i /usr/bin/python3 -c "{script}"').stdout == "/usr/bin/gpuwhy\n"
+    assert "no fault" in machine.sh(f"env -i /usr/bin/python3 {examples}/node-problem-*.py").stdout
