@@ -36,6 +36,8 @@ def _rule(thresholds: tuple[Threshold, ...]) -> Reader:
     fields = values.section({**readers, DURATION: _seconds, timed.name: _count_or_duration(timed)})
 
     def read(value: object) -> dict[str, float]:
+        if isinstance(value, str | int | float) and ":" not in str(value):
+            raise ValueError(f"expected thresholds by name, such as {{{DURATION}: 5m}}")
         given = fields(value)
         if DURATION in given and timed.name in given:
             raise ValueError(f"'{DURATION}' and '{timed.name}' set the same thing; keep one")

@@ -75,6 +75,17 @@ def test_a_bad_threshold_is_named(given, message):
         parse(f"diagnosis: {{thresholds: {{straggler: {{{given}}}}}}}")
 
 
+@pytest.mark.parametrize("given", ["5m", "300"])
+def test_a_duration_in_place_of_a_rule_s_thresholds_is_shown_its_key(given):
+    with pytest.raises(UserError, match=r"collective_hang: .* such as \{duration: 5m\}"):
+        parse(f"diagnosis: {{thresholds: {{collective_hang: {given}}}}}")
+
+
+@pytest.mark.parametrize(("given", "days"), [("2w", 14), ("1y", 365), ("1w2d", 9)])
+def test_history_is_kept_for_times_as_prometheus_spells_them(given, days):
+    assert parse(f"history: {{keep: {given}}}").history.keep == days * 86400
+
+
 @pytest.mark.parametrize(
     "saved",
     [
