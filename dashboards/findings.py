@@ -17,7 +17,7 @@ from gpuwhy.dashboards.panels import (
     timeline,
 )
 from gpuwhy.dashboards.promql import labelled, numbered, peak
-from gpuwhy.dashboards.tables import GPU, RANK, Column, Link, table
+from gpuwhy.dashboards.tables import GPU, RANK, Column, Link, table, with_order
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
 from gpuwhy.model.findings import SEVERITIES
 
@@ -80,6 +80,7 @@ def active_findings(*places: Column, scope: str = "", nodes: str = "") -> Panel:
     rows = f'label_join({_culprits(scope, nodes)}, "link", "/#", "url", "id")'
     for level, severity in enumerate(SEVERITIES):  # as numbers, they sort worst first
         rows = f'label_replace({rows}, "severity", "{level}", "severity", "{severity}")'
+    rows = with_order(rows, RANK, GPU)
     for copy in ("blame", "remedy"):  # both follow from the cause
         rows = f'label_join({rows}, "{copy}", "", "cause")'
     blames = {code: ValueLabel(cause.blame) for code, cause in CAUSES.items()}
@@ -136,7 +137,7 @@ def annotations(scope: str, *tags: str, risks: bool = False) -> list[AnnotationQ
         ("Warnings", "warning", f'severity="warning", code!~"{STANDING}"', True),
     ]
     if risks:  # they would shade the whole of every chart, so they start switched off
-        kinds.append(("Standing risks", "info", f'severity!="critical", code=~"{STANDING}"', False))
+        kinds.append(("Lasting faults", "info", f'severity!="critical", code=~"{STANDING}"', False))
     labels = ", ".join(("code", "severity", "cause", *tags))
     return [
         annotation(name, color, f"group by ({labels}) {peak(_active(scope, matchers))}", shown)
@@ -147,6 +148,9 @@ def annotations(scope: str, *tags: str, risks: bool = False) -> list[AnnotationQ
 
 
 def annotation(name: str, severity: str, expr: str, shown: bool) -> AnnotationQuery:
+    expr = f'label_join({expr}, "title", "", "code")'  # for a newer agent's codes
+    for code, kind in FINDINGS.items():  # an annotation has no mappings, so the query holds them
+        expr = f'label_replace({expr}, "title", "{kind.title}", "code", "{code}")'
     step = "30s"
     return (
         AnnotationQuery()
@@ -154,7 +158,7 @@ def annotation(name: str, severity: str, expr: str, shown: bool) -> AnnotationQu
         .datasource(DATASOURCE)
         .enable(shown)
         .icon_color(COLORS[severity])
-        .title_format("{{code}}")
+        .title_format("{{title}}")
         # Older versions of Grafana read `expr` and `step`; newer ones read the target.
         .expr(expr)
         .step(step)

@@ -43,7 +43,7 @@ def build() -> Dashboard:
         ],
         top=[*(total.span(3) for total in _totals()), active_findings(NODE, JOB)],
         rows={
-            "Nodes": [_worst_nodes(), _blind_spots(), _standing_risks()],
+            "Nodes": [_worst_nodes(), _blind_spots(), _lasting_faults()],
             "Lost time": _lost_time(),
             "Jobs": [_jobs()],
             "Network and MIG": _network_and_mig(),
@@ -156,11 +156,11 @@ def _blind_spots() -> Panel:
     )
 
 
-def _standing_risks() -> Panel:
+def _lasting_faults() -> Panel:
     return table(
-        "Standing risks",
-        "How many nodes have each lasting condition now. These can slow, hang or break a job, but "
-        "are not counted as lost time.",
+        "Lasting faults",
+        "How many nodes now have each fault or risky setting that stays until it is mended. These "
+        "can slow, hang or break a job, but are not counted as lost time.",
         FINDING,
         Column("Nodes", expr=f'sum by (code) ({_NODES_BY_CODE}{{code=~"{STANDING}"}})', width=90),
         sort="Nodes",

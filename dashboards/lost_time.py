@@ -7,7 +7,7 @@ from gpuwhy.dashboards.tables import Column, table
 COUNTED = f'code!~"{STANDING}"'
 WHAT_COUNTS = (
     "All of a hang counts, and of a slowdown what the job's usual pace would have saved. "
-    "Standing risks are left out."
+    "Lasting faults, such as a link that is down, are left out."
 )
 
 

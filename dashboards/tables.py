@@ -35,6 +35,7 @@ class Column(NamedTuple):
     bar: bool = False
     prose: bool = False
     listed: bool = False  # rows that differ only in such columns become one, which lists the values
+    numeric: bool = False  # a label that holds a number, so that 10 sorts after 2
     hidden: bool = False  # there for other columns' links
 
 
@@ -51,8 +52,8 @@ NODE = Column(
 JOB = Column(
     "Job", "job_id", width=150, links=[_drill_down("Open the job", "gpuwhy-job", "job_id")]
 )
-GPU = Column("GPU", "gpu", width=60)
-RANK = Column("Rank", "rank", width=65)
+GPU = Column("GPU", "gpu", width=60, numeric=True)
+RANK = Column("Rank", "rank", width=65, numeric=True)
 
 
 def table(
@@ -69,15 +70,28 @@ def table(
     describe(panel, title, reading, units.String, absent, size)
     for index, expr in enumerate(column.expr for column in columns if column.expr):
         panel.with_target(query(expr, index).instant().format(PromQueryFormat.TABLE))
-    panel.transformations(_transformations(columns))
+    panel.transformations(_transformations(columns, sort))
     for column in columns:
         panel.override_by_name(column.title, _properties(column))
     return panel.sort_by([options.TableSortByFieldState().display_name(sort).desc(descending)])
 
 
-def _transformations(columns: Sequence[Column]) -> list[DataTransformerConfig]:
+def with_order(expr: str, *columns: Column) -> str:
+    """Adds the copies by which `listed` columns are sorted: as a number, "" would show as 0."""
+    for column in columns:
+        expr = f'label_join({expr}, "{column.label}_order", "", "{column.label}")'
+    return expr
+
+
+def _as_numbers(*fields: str) -> tuple[str, object]:
+    conversions = [{"targetField": field, "destinationType": "number"} for field in fields]
+    return "convertFieldType", {"conversions": conversions}
+
+
+def _transformations(columns: Sequence[Column], sort: str) -> list[DataTransformerConfig]:
     fields = _field_names(columns)
     steps: list[tuple[str, object]] = [("merge", {})]
+    steps += [_as_numbers(c.label) for c in columns if c.numeric and c.title == sort]
     if lists := {c.label: f"{c.label} (uniqueValues)" for c in columns if c.listed}:
         same = {"operation": "groupby", "aggregations": []}
         gathered = {"operation": "aggregate", "aggregations": ["uniqueValues"]}
@@ -86,7 +100,8 @@ def _transformations(columns: Sequence[Column]) -> list[DataTransformerConfig]:
             for field in lists.values()
         ]
         steps += [
-            *(("sortBy", {"sort": [{"field": label}]}) for label in lists),
+            _as_numbers(*(f"{label}_order" for label in lists)),
+            *(("sortBy", {"sort": [{"field": f"{label}_order"}]}) for label in reversed(lists)),
             ("groupBy", {"fields": {f: gathered if f in lists else same for f in fields}}),
             ("convertFieldType", {"conversions": joins}),
         ]

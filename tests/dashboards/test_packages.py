@@ -1,5 +1,6 @@
 """What a user would see, by Grafana's npm packages: `make test-dashboards`. Nothing is drawn."""
 
+import copy
 import json
 import re
 from urllib.parse import parse_qs, urlsplit
@@ -222,6 +223,25 @@ def test_the_awaited_rank_of_another_node_is_placed_and_annotated(view, see):
     rows = cells(seen["panels"]["Who is waited for"], "Rank", "Node", "GPU", "Evidence", "Doing")
     assert rows == [("6", instance("late-b"), "2", "missing, says a log", "idle or ended")]
     assert any("6" in event["tags"] for event in seen["annotations"]["Critical"])
+    titles = {event["title"] for event in seen["annotations"]["Critical"]}
+    assert titles <= {kind.title for kind in FINDINGS.values()}
+
+
+def with_a_ten(board, label):
+    """As if the agents had called rank or GPU 6 number 10."""
+    board, renamed = copy.deepcopy(board), rf'label_replace(\g<0>, "{label}", "10", "{label}", "6")'
+    for panel in panels(board):
+        if panel["title"] in (WRONG, "Who is waited for"):
+            for target in panel["targets"]:
+                target["expr"] = re.sub(r"gpuwhy_\w+\{[^}]*\}", renamed, target["expr"])
+    return board
+
+
+def test_ranks_and_gpus_sort_as_numbers(view, see):
+    job = see(view("job", job_id="two-hung"), with_a_ten(BOARDS["job"], "rank"))["panels"]
+    assert cells(job["Who is waited for"], "Rank") == [("4",), ("5",), ("7",), ("10",)]
+    fleet = see(view("fleet"), with_a_ten(BOARDS["fleet"], "gpu"))["panels"]
+    assert ("0, 1, 2, 3, 4, 5, 7, 10",) in cells(fleet[WRONG], "GPU")
 
 
 @pytest.mark.parametrize("name", BOARDS)

@@ -105,9 +105,7 @@ def test_each_story_is_told_on_all_three_dashboards(view, story):
         assert cells(rows, "Blame", "Likely cause", "Next step")[0] in advice
     for shown in (own, job):
         assert story.finding in shown.lines("Findings over time")
-        assert story.finding in {
-            title for kind in shown.annotations().values() for title, _ in kind
-        }
+        assert kind.title in {title for found in shown.annotations().values() for title, _ in found}
 
 
 def test_the_fleet_lists_the_worst_first_and_annotates_each_kind_once(view):
@@ -121,7 +119,7 @@ def test_the_fleet_lists_the_worst_first_and_annotates_each_kind_once(view):
     assert set(worst) == {row["Node"] for row in rows}
     assert worst.index(instance("hang")) < worst.index(instance("communication"))
     titles = [title for title, _ in fleet.annotations()["Critical"]]
-    assert titles.count("collective_hang") == 1
+    assert titles.count(FINDINGS["collective_hang"].title) == 1
 
 
 def test_a_quiet_fleet_reads_zero(view):
@@ -142,7 +140,7 @@ def test_gpu_hours_add_up_to_the_counters_and_leave_out_standing_risks(view):
     }
     assert lost == pytest.approx(expected, rel=0.15)
     assert {"collective_hang", "thermal_throttle", "communication_bound"} <= set(lost)
-    risks = {row["Finding"] for row in fleet.raw_rows("Standing risks")}
+    risks = {row["Finding"] for row in fleet.raw_rows("Lasting faults")}
     assert "iommu_translation" in risks and not risks & set(lost)
 
 
