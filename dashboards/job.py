@@ -175,8 +175,9 @@ def _awaited(missing: str, suspect: str) -> str:
     spinning = _in_state("spinning")
     # No agent can name a rank of another node, so here the states of all nodes are compared.
     waiting = f"({spinning} == 1 or {_job('rank_waiting')})"
+    ranked = _job("rank_state", 'rank!=""')  # as a number, no rank would show as 0
     not_waiting = (
-        f"(group by (rank) ({spinning}) unless on (rank) {waiting})\n"
+        f"(group by (rank) ({ranked}) unless on (rank) {waiting})\n"
         f"  and on () {stuck} and on () {waiting} unless on () {missing}"
     )
     return f"(\n  {named}\n  or {not_waiting}\n)"

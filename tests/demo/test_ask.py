@@ -18,7 +18,7 @@ from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.recording import encode_recording
 from tests.demo.support import play, states
-from tests.rig.node import free_port
+from tests.rig.node import H100, Node, free_port
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -111,3 +111,14 @@ def test_an_agent_that_has_just_started_counts_only_if_it_found_something(agent,
     unchecked = {}
     assert bool(doctor._from_agent([agent.has_seen(story, 1)], unchecked)) == used
     assert list(unchecked.values()) == ["it has only 30 s, too little for some checks"]
+
+
+def test_in_a_pod_the_agent_and_the_commands_go_by_the_node_s_name(monkeypatch):
+    monkeypatch.setenv("GPUWHY_HOSTNAME", "gpu-7")
+    with Node(H100, 1) as node:
+        node.env["GPUWHY_HOSTNAME"] = "gpu-7"
+        address = Address("127.0.0.1", node.agent().port)
+        assert ask.ask_json(address, "/api/v1/status")["hostname"] == "gpu-7"
+        monkeypatch.delenv("GPUWHY_HOSTNAME")
+        with pytest.raises(Unusable, match="another host name"):
+            ask.ask_json(address, "/api/v1/status")
