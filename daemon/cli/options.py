@@ -72,6 +72,12 @@ def user_name() -> str:
         return str(os.getuid())
 
 
+def sudo_hint(state_dir: Path) -> str:
+    """sudo changes the home folder, and with it the folder of an agent that is not the service."""
+    lost = os.environ.get("SUDO_USER") and state_dir == Config().state_dir
+    return "; if you started the agent yourself, leave out sudo" if lost else ""
+
+
 def state_error(state_dir: Path, error: OSError) -> UserError:
     hint = "; try sudo" if isinstance(error, PermissionError) else ""
     return UserError(f"{state_dir}: {error.strerror}{hint}")

@@ -1,5 +1,6 @@
 """Findings and text for a person at a terminal."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from gpuwhy.text import agreeing, capitalized, named, printable
 _COLOURS = {"critical": "1;31", "warning": "1;33", "info": "1;34"}
 _WIDEST, _NARROWEST = 100, 40
 _LONGEST_TEXT = 2000
+_COMMAND = re.compile("`[^`]*`")
 _MOST_GROUPS = 3  # of a finding's stacks
 
 
@@ -49,15 +51,18 @@ def heading(text: str) -> str:
 
 
 def paragraph(text: str, first: str = "", rest: str = "") -> str:
-    """`first` goes before the first line, and `rest` before the others."""
+    """`first` goes before the first line, and `rest` before the others.
+
+    A command stays on one line, so that it can be pasted.
+    """
     return textwrap.fill(
-        printable(text, _LONGEST_TEXT),
+        _COMMAND.sub(lambda found: found[0].replace(" ", "\0"), printable(text, _LONGEST_TEXT)),
         max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), _NARROWEST),
         initial_indent=first,
         subsequent_indent=rest,
         break_long_words=False,
         break_on_hyphens=False,
-    )
+    ).replace("\0", " ")
 
 
 def _wrapped(label: str, text: str) -> str:

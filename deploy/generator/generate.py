@@ -119,6 +119,7 @@ def _join(source: str) -> str:
         STEADY=_STEADY,
         BRIEFLY_DOWN=_BRIEFLY_DOWN,
         LINGER=LINGER,
+        # Where agents differ, the longest one counts.
         WINDOW=f"max(gpuwhy_diagnosis_window_seconds) or vector({window:g})",
         PATIENCE=f"{PATIENCE * window:g}",
     )

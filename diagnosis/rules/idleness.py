@@ -83,10 +83,11 @@ def _suspended(view: View, job: JobTrack, seconds: float, overdue: bool) -> Find
     """It was probably meant, so it pages nobody; but the job must not pass for a running one."""
     workers = job.job.workers
     pids = tuple(worker.pid for worker in workers)
+    unseen = "at least " if job.last_computed is None else ""
     return Finding(
         "job_idle",
         "warning" if overdue else "info",
-        f"The job is suspended, and has made no step for {duration(seconds)}",
+        f"The job is suspended, and has made no step for {unseen}{duration(seconds)}",
         (f"stopped by a signal: {named('PID', pids)}{_holding(workers)}",),
         "job_suspended",
         job.job.job_id,

@@ -15,6 +15,13 @@ def hang():
     return last.diagnosis.findings[0]
 
 
+@pytest.mark.parametrize("columns", range(40, 100, 7))
+def test_a_command_is_never_broken_across_lines(hang, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    text = format_finding(replace(hang, cause="rank_exited"), colour=False)
+    assert "`sudo dmesg -T | grep -i 'killed process'`" in text
+
+
 def test_it_gives_the_blame_the_whole_path_and_a_line_for_each_stack(hang, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     lines = format_finding(hang, colour=False).splitlines()

@@ -1,6 +1,7 @@
 """Who is told what, and in which words."""
 
 import re
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -17,6 +18,7 @@ from gpuwhy.model.jobs import Exit
 from gpuwhy.model.mutes import Mute, muted_until
 from gpuwhy.model.progress import Pace
 from tests.notifications.receivers import HANG, JOB, SECRET, hot, state_of
+from tests.rig.agent import executable
 
 ENDED = replace(JOB, running=False)
 DEATH = replace(HANG, code="job_failed", cause="exception", id="00000000bb")
@@ -66,6 +68,16 @@ def test_the_title_is_for_a_lock_screen_and_the_body_says_what_to_do():
 )
 def test_filters(route, count):
     assert len(teller(**route)(HANG, hot(0), hot(1, severity="warning"))) == count
+
+
+def test_a_mute_under_sudo_says_why_it_finds_no_agent(tmp_path):
+    (config := tmp_path / "agent.yaml").touch()
+    command = [executable(), "mute", "job_idle", "--for", "1h", "--config", config]
+    env = {"HOME": str(tmp_path), "SUDO_USER": "ada"}
+    assert (
+        b"leave out sudo"
+        in subprocess.run(command, env=env, capture_output=True, check=False).stderr
+    )
 
 
 def test_a_restart_that_raises_it_afresh_says_nothing():

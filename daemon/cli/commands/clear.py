@@ -6,7 +6,7 @@ import time
 from gpuwhy.collectors import requests
 from gpuwhy.daemon.cli.doctor.node import look_at_node
 from gpuwhy.daemon.cli.doctor.saved import SavedState, repeatable_id
-from gpuwhy.daemon.cli.options import add_agent_config, agent_config, state_error
+from gpuwhy.daemon.cli.options import add_agent_config, agent_config, state_error, sudo_hint
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.checkpoint import peek_checkpoint
 from gpuwhy.errors import UserError
@@ -57,7 +57,11 @@ def _find(config: Config, wanted: str) -> Finding:
         faults = [finding for finding in state.diagnosis.findings if finding.signs]
         found = [fault for fault in faults if wanted in (fault.id, repeatable_id(fault))]
     if not found:
-        no_agent = "" if checkpoint else f", and no agent has used {config.state_dir}"
+        no_agent = (
+            ""
+            if checkpoint
+            else f", and no agent has used {config.state_dir}{sudo_hint(config.state_dir)}"
+        )
         raise UserError(
             f"no open hardware finding has the id '{printable(wanted, 40)}'{no_agent}; "
             "`gpuwhy doctor --node` lists them"

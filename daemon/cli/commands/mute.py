@@ -4,7 +4,7 @@ import argparse
 import time
 
 from gpuwhy.collectors import requests
-from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, state_error
+from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, state_error, sudo_hint
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -34,7 +34,10 @@ def main(arguments: argparse.Namespace) -> int:
             return 0
         mute = _mute(arguments)
         if not state_dir.is_dir():
-            raise UserError(f"no agent has used {state_dir}; --config names the agent's file")
+            raise UserError(
+                f"no agent has used {state_dir}; --config names the agent's "
+                f"file{sudo_hint(state_dir)}"
+            )
         if not arguments.end:
             requests.request_mute(state_dir, mute)
             print(f"Muted {_name(mute)} until {moment(mute.until)}. It is still shown, as muted.")

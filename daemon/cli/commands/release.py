@@ -4,7 +4,7 @@ import argparse
 import time
 
 from gpuwhy.collectors import requests as release
-from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, state_error
+from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, state_error, sudo_hint
 from gpuwhy.daemon.config import values
 from gpuwhy.errors import UserError
 from gpuwhy.text import duration
@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
                 release.withdraw(state_dir)
                 raise UserError(
                     f"no agent using {state_dir} let go of the GPUs: it is not running, or is "
-                    "blocked in the driver"
+                    f"blocked in the driver{sudo_hint(state_dir)}"
                 )
             time.sleep(0.1)
     except OSError as error:

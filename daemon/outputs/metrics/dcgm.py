@@ -1,4 +1,7 @@
-"""dcgm-exporter's default series, with its names, types, units and labels."""
+"""dcgm-exporter's default series, with its names, types, units and labels.
+
+They break Prometheus's naming rules, so `promtool check metrics` objects while they are on.
+"""
 
 from collections.abc import Iterable, Iterator
 
