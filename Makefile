@@ -36,7 +36,7 @@ bench: $(DEV_READY)
 	$(BIN)/python -m benchmarks.scan
 	$(BIN)/python -m benchmarks.report
 
-# For example: make scorecard ARGS="--window 3 --timeout 30 hang"
+# For example: make scorecard ARGS="--window 30 hang"
 scorecard: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
 	TORCH_PYTHON=$(or $(TORCH_PYTHON),.tools/torch/bin/python) $(BIN)/python -m benchmarks.scorecard $(ARGS)
 

@@ -24,11 +24,15 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.scorecard", description=__doc__)
     names = [*dict.fromkeys(case.group for case in CASES.values()), *CASES]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}")
-    parser.add_argument("--window", type=float, default=30, help="diagnosis.window, in seconds")
-    parser.add_argument("--timeout", type=float, default=120, help="PyTorch's, in seconds")
-    parser.add_argument("--keep", type=Path, default=Path("build/scorecard"), metavar="FOLDER")
+    parser.add_argument(
+        "--window", type=float, default=3, help="diagnosis.window, in seconds; users have 30"
+    )
+    parser.add_argument("--timeout", type=float, help="PyTorch's, in seconds")
+    parser.add_argument("--keep", type=Path, default=Path("dist/scorecard"), metavar="FOLDER")
     parser.add_argument("--again", action="store_true", help="only print what FOLDER holds")
     options = parser.parse_args()
+    # Late enough that the timeout does not give the agent its answer.
+    options.timeout = options.timeout or 4 * options.window + 13
     if unknown := set(options.names) - set(names):
         parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
     if options.again and not any(options.keep.glob("*.json")):
