@@ -20,6 +20,7 @@ import pytest
 
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from tests.incidents.support import HOT
+from tests.notifications.receivers import webhook
 from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
 
 DEATH = Path(__file__).parents[1] / "data/torchrun-death.log"
@@ -237,6 +238,19 @@ def test_its_end_is_notified_once_before_it_returns(node, script, title):
         server.shutdown()
     (message,) = messages
     assert re.match(title, message["title"]) and "http://" not in message["message"], message
+
+
+def test_a_job_that_reaches_its_gpu_is_not_said_to_have_ended_until_it_has(node):
+    with webhook() as phone:
+        config = json.loads(node.config.read_text())
+        node.config.write_text(
+            json.dumps(config | {"notify": [{"url": phone.url, "finished": True}]})
+        )
+        watch = start(node, "sh", "-c", "echo $$; sleep 7")  # past the warm-up
+        node.set(1, pid0=int(watch.stdout.readline()))
+        node.load([1], TRAINING)
+        watch.communicate()
+    assert [message["title"].partition(":")[0] for message in phone.took] == ["Finished"]
 
 
 def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):

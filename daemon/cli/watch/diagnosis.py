@@ -73,11 +73,14 @@ def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
     command = Command(int(pid), name)
     incidents, notifications = IncidentOutput(), NotificationOutput()
     said: set[str] = set()
+    stand_in = command.job_id
 
     def step() -> None:
         snapshot = command.with_owned_events(feed.snapshot(config, pipeline.diagnosis))
         state = pipeline.step(replace(snapshot, mutes=mutes(users_folder)))
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)
+        if command.job_id != stand_in:
+            notifications.forget_job(stand_in)
         notes = set()
         for output in (incidents, notifications):
             try:

@@ -73,6 +73,10 @@ class NotificationOutput:
         if problems := self._problems(state):
             raise OutputError("; ".join(problems))
 
+    def forget_job(self, job_id: str) -> None:
+        """Its end is no news."""
+        self._outbox.jobs.pop(job_id, None)
+
     def close(self) -> None:
         """Senders go on after the agent has gone, so what can be sent now is."""
         if self._state:
