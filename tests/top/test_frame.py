@@ -17,6 +17,7 @@ from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.pipeline import Pipeline
+from tests.web.site import playing
 
 AWKWARD = "[bold]訓練[/]\x1b[2J:smile:\n"
 
@@ -101,6 +102,12 @@ def test_the_awaited_rank_and_its_line_are_told_before_it_is_a_hang():
     assert "its other ranks probably wait for rank 3. It may only be a pause." in words(text)
     assert "project/data.py:88 in __getitem__" in text and text.count("/700") == 8
     assert "Too soon to tell the rest" in text and "a hang takes" not in text
+
+
+def test_a_job_that_already_spins_has_its_right_line_within_half_a_minute():
+    jobs = [state.diagnosis.jobs[0] for state in playing("loader", 30, step=1, lead=0)]
+    told = {(wait.ranks, wait.location.place) for job in jobs if (wait := job.waits_for)}
+    assert told == {((3,), "data.py:88")}
 
 
 def test_an_ended_finding_has_its_troubles_end_and_evidence_is_a_list():

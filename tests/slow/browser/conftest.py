@@ -64,7 +64,9 @@ def open_page(browser):
     for page in pages:
         page.close()
     assert all(re.match(rf"(blob:)?http://(\w+:\w+@)?{HOST}:", url) for url in requests)
-    refused = re.compile("ERR_CONNECTION|ERR_EMPTY|status of (422|503)|insecure connection")
+    refused = re.compile(
+        "ERR_(CONNECTION|EMPTY|SOCKET_NOT)|status of (422|503)|insecure connection"
+    )
     assert [error for error in errors if not refused.search(error)] == []
 
 

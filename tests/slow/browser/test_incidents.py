@@ -41,6 +41,13 @@ def test_a_past_incident_has_its_true_times_and_its_recording(visit, cooled):
     assert snapshots[-1].gpus[0].card.model.endswith("4090")  # not the node of the last minutes
 
 
+def test_an_end_that_was_not_seen_is_not_claimed(visit, cooled, tmp_path):
+    (name,) = store_copies(tmp_path, 1, interrupted=True)
+    _, page = visit(cooled, link=f"#{name}")
+    times = page.inner_text(f"{LINKED} .times")
+    assert "at least 2 min 25 s" in times and "did not see it end" in times
+
+
 def test_a_row_says_that_its_recording_was_removed(visit, cooled, tmp_path):
     for file in (tmp_path / "recordings").iterdir():
         file.unlink()
