@@ -22,7 +22,7 @@ from gpuwhy.diagnosis.rules.standing import Standing
 from gpuwhy.diagnosis.rules.waiting import describe, host_causes
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
-from gpuwhy.text import byte_rate, duration
+from gpuwhy.text import agreeing, byte_rate, duration
 
 
 def samples_of(
@@ -113,10 +113,8 @@ def _conclusion(
         which = "which" if len(alike) == len(awaited) else f"of which {names(alike)}"
         return cause, f"{wait} for {names(awaited)}, {which} {doing}"
     if job.departed:
-        return (
-            "rank_exited",
-            f"{wait} for {ranks_and_gpus(culprits_of(job.departed.values()))}, which has exited",
-        )
+        who = ranks_and_gpus(culprits_of(job.departed.values()))
+        return "rank_exited", f"{wait} for {who}, which {agreeing(len(job.departed), 'has exited')}"
     if not job.all_ranks_local:
         return next(
             iter(fitting), "remote_rank"

@@ -95,7 +95,7 @@ def test_with_an_agent_it_tells_what_the_agent_knows_and_replay_agrees():
         assert [c["status"] for c in said["checks"] if c["name"] == "ACS"] == ["problem"]
         assert sorted(gist(replay(node, node.dir / "saved"))) == sorted(gist(said["findings"]))
 
-        [kept] = until("a recording", lambda: list(node.dir.glob("state/recordings/2*")), 60)
+        [kept] = until("a recording", lambda: list(node.dir.glob("state/recordings/2*_hang.*")), 60)
         until("the same", lambda: gist(replay(node, kept)) == known, 60)
         text = gzip.decompress(kept.read_bytes()).decode()
         assert "hunter2" not in text and "train.out" not in text and '"root"' not in text

@@ -148,6 +148,19 @@ def test_what_could_not_be_written_is_written_later(tmp_path):
     assert [bool(one["until"]) for one in scene.incidents()] == [True]
 
 
+def test_ending_a_hung_job_does_not_rewrite_why_it_hung(tmp_path):
+    scene = Kept(tmp_path, H100, 3).train()
+    scene.steps(None).load([0, 2], SPINNING).load([1], WAITING).run(4)
+    (before,) = scene.incidents()
+    scene.exit(0, 1)
+    scene.run(1.5)
+    assert scene.finding("collective_hang").summary.endswith("which have exited")
+    scene.exit(2)
+    after = next(one for one in scene.run(4).incidents() if one["id"] == before["id"])
+    assert after["until"] is not None
+    assert (after["cause_code"], after["ranks"]) == ("rank_stuck", [1])
+
+
 def test_a_victims_later_error_is_not_how_the_job_ended(tmp_path):
     scene = Kept(tmp_path)
     shutil.copy(VERSION_1, scene.path)

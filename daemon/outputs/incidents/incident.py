@@ -44,6 +44,8 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
 def _is_fading(finding: Finding, seen: float, earlier: Json) -> bool:
     if finding.code == "job_failed":  # later lines explain a death better, or excuse it
         return False
+    if finding.cause in ("rank_exited", "rank_left") and earlier["cause_code"] != finding.cause:
+        return finding.code == "collective_hang"  # somebody is ending the job that hung
     worse_by = SEVERITIES.index(earlier["severity"]) - SEVERITIES.index(finding.severity)
     past = seen < earlier["last_seen"] + 0.01 and finding.ends_at is None and not finding.signs
     return worse_by < 0 or (worse_by == 0 and past)
