@@ -233,4 +233,5 @@ def test_the_examples_find_the_package_s_command_with_no_path(machine):
     for name in ("slurm-health-check", "node-problem-detector", "slurm-report-epilog"):
         script = f"import runpy; print(runpy.run_path('{examples}/{name}.py')['GPUWHY'])"
         assert machine.sh(f'env -i /usr/bin/python3 -c "{script}"').stdout == "/usr/bin/gpuwhy\n"
-    assert "no fault" in machine.sh(f"env -i /usr/bin/python3 {examples}/node-problem-*.py").stdout
+    plugin = f"env -i FAKE_NVML=/node/nvml /usr/bin/python3 {examples}/node-problem-detector.py"
+    assert "no fault" in machine.sh(plugin).stdout
