@@ -88,6 +88,11 @@ def test_no_false_all_clear(change, view, says):
     assert says in text and "Nothing wrong was found" not in text
 
 
+def test_a_suspended_job_is_no_all_clear():
+    note = status("loader")["findings"][0] | {"severity": "info", "cause_code": "job_suspended"}
+    assert "A job is suspended." in drawn(status("healthy") | {"findings": [note]})
+
+
 def test_a_wait_that_is_not_yet_a_hang_is_no_all_clear():
     node = status("loader") | {"findings": []}
     node["jobs"][0]["waits_for"] = None  # as without stacks

@@ -44,6 +44,8 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
         text, style = f"Too soon {what}: {how}; some checks need {wait}.", "yellow"
     elif view.alarms or _waits(view):
         text, style = "", ""
+    elif any(finding.get("cause_code") == "job_suspended" for finding in status["findings"]):
+        text, style = "A job is suspended.", "yellow"
     elif doubt := next(_doubts(view), ""):
         text, style = f"No finding so far, but {doubt}.", "yellow"
     elif _unchecked(view):

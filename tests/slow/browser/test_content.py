@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.jobs import JobLog
 from gpuwhy.model.mig import MigInstance
@@ -114,6 +115,13 @@ def test_all_is_well_only_after_time_to_judge_and_a_finding_appears_by_itself(vi
     site.publish(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=False)))
     page.wait_for_selector(".verdict.fine")
     assert page.inner_text(".verdict h3") == "Nothing needs attention"
+    note = Finding(
+        "job_idle", "info", "Suspended", (), "job_suspended", id="00000000aa", since=1.7e9
+    )
+    site.publish(
+        replace(calm, diagnosis=replace(calm.diagnosis, warming_up=False, findings=(note,)))
+    )
+    page.wait_for_selector(".verdict.unknown h3:text('A job is suspended')")
     site.publish(played("thermal"))
     page.wait_for_selector(".finding.critical")
     assert page.locator(".verdict").count() == 0 and page.locator(".band.critical").count() > 0

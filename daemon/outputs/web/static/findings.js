@@ -54,6 +54,7 @@ function verdict({ status, stale }, last) {
     [
       [stale, `Not known now. There were no findings at ${clock(status.time)}`],
       [state === "unavailable", "The GPUs can't be read"],
+      [status.findings.some((one) => one.cause_code === "job_suspended"), "A job is suspended"],
       [standing, "No finding so far, but a job's ranks are waiting"],
       [status.warming_up, "The agent has just started, and has not had time to judge"],
       [!whole, "No findings, but the agent can't see everything"],
