@@ -18,7 +18,7 @@ _WHOSE = {
     "node": "the node's problem",
     "network": "the network's problem",
     "storage": "the storage's problem",
-    "scheduler": "the scheduler's doing",
+    "scheduler": "the scheduler, or whoever ended it",
 }
 _MOST_EARLIER = 3
 _SHORTEST_IN_FULL = 4  # lines that a finding takes, with its details
