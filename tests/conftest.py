@@ -1,4 +1,8 @@
+import os
 import signal
 
 # After `make test &`, Ctrl-C is ignored here and in every child, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Many containers set this, and each of the hundreds of agents would then compile gpuwhy anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
