@@ -129,7 +129,10 @@ def duration(least: float, most: float) -> Callable[[object], float]:
         parts = re.findall(rf"{_NUMBER}\s*([a-z]*)", spelling) if whole else []
         if not parts or any(unit not in _SECONDS for _, unit in parts):
             raise _expected("a duration, such as 90s, 5m or 2h", value)
-        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+        sizes = [_SECONDS[unit] for _, unit in parts]
+        if len(parts) > 1 and not parts[-1][1]:  # as people say it: 1h30 is 90 minutes
+            sizes[-1] = max((size for size in _SECONDS.values() if size < sizes[-2]), default=1)
+        seconds = sum(float(amount) * size for (amount, _), size in zip(parts, sizes, strict=True))
         if not least <= seconds <= most:
             raise _expected(f"a duration from {as_duration(least)} to {as_duration(most)}", value)
         return seconds

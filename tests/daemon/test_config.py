@@ -39,6 +39,14 @@ def test_every_kind_of_value():
     assert config.diagnosis.thresholds["activity"] == {"moving_pcie_rate": 5e8}
 
 
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [("90", 90), ("1m30", 90), ("1h30", 5400), ("1h 30s", 3630), ("1d12", 129600), ("1h1m1", 3661)],
+)
+def test_a_last_number_with_no_unit_takes_the_next_smaller_one(given, seconds):
+    assert values.duration(0, 1e6)(given) == seconds
+
+
 @pytest.mark.parametrize("window", ["interval: 1s", "interval: 30s"])  # the second stretches it
 @pytest.mark.parametrize(
     ("given", "seconds"), [("90s", 90), ("5m", 300), ("5 minutes", 300), (60, 60)]
