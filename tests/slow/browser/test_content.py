@@ -115,6 +115,9 @@ def test_all_is_well_only_after_time_to_judge_and_a_finding_appears_by_itself(vi
     site.publish(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=False)))
     page.wait_for_selector(".verdict.fine")
     assert page.inner_text(".verdict h3") == "Nothing needs attention"
+    idle = tuple(replace(job, idle_since_start=True) for job in calm.diagnosis.jobs)
+    site.publish(replace(calm, diagnosis=replace(calm.diagnosis, warming_up=False, jobs=idle)))
+    page.wait_for_selector(".verdict.unknown h3:text('idle since the agent started')")
     note = Finding(
         "job_idle", "info", "Suspended", (), "job_suspended", id="00000000aa", since=1.7e9
     )

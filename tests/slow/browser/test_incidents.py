@@ -35,6 +35,7 @@ def test_a_past_incident_has_its_true_times_and_its_recording(visit, cooled):
     with page.expect_download() as saved:
         page.tap("text=Save its recording")
     name = saved.value.suggested_filename
+    page.wait_for_selector("#notice", state="detached", timeout=2000)
     assert re.fullmatch(r"gpuwhy-thermal_throttle-train.py-.+-2027-01-15T0801Z.jsonl.gz", name)
     assert f"gpuwhy replay {name}" in page.inner_text("#past .actions")
     snapshots = read_recording(saved.value.path().read_bytes()).snapshots
@@ -46,6 +47,7 @@ def test_an_end_that_was_not_seen_is_not_claimed(visit, cooled, tmp_path):
     _, page = visit(cooled, link=f"#{name}")
     times = page.inner_text(f"{LINKED} .times")
     assert "at least 2 min 25 s" in times and "did not see it end" in times
+    assert page.inner_text(f"{LINKED} .ended").startswith("This was last seen")
 
 
 def test_a_row_says_that_its_recording_was_removed(visit, cooled, tmp_path):

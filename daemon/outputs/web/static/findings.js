@@ -57,6 +57,7 @@ function verdict({ status, stale }, last) {
       [status.findings.some((one) => one.cause_code === "job_suspended"), "A job is suspended"],
       [standing, "No finding so far, but a job's ranks are waiting"],
       [status.warming_up, "The agent has just started, and has not had time to judge"],
+      [status.jobs.some((job) => job.idle_since_start), "No finding, but a job has been idle since the agent started"],
       [!whole, "No findings, but the agent can't see everything"],
     ].find(([applies]) => applies) ?? [];
   const detail =
@@ -111,7 +112,7 @@ function card(finding, earlier, view) {
       h(
         "p.ended",
         { "data-key": "ended" },
-        `This ended ${duration(view.status.time - finding.until)} ago. `,
+        `This ${finding.interrupted ? "was last seen" : "ended"} ${duration(view.status.time - finding.until)} ago. `,
         again && h("a", { href: `#${again.id}` }, "It is happening again."),
         h("a.close", { href: "#" }, "Close"),
       ),

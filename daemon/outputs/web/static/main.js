@@ -88,7 +88,7 @@ function toasts() {
   return h(
     "div.toasts",
     { "data-key": "toasts", role: "status" },
-    Date.now() < notice.until && h("p.toast", { id: "notice", "data-key": "notice" }, notice.text),
+    notice.text !== "" && Date.now() < notice.until && h("p.toast", { id: "notice", "data-key": "notice" }, notice.text),
     cursor.time !== null && h("p.toast.past", { id: "past-reading" }, `Past reading, from ${clock(cursor.time)}`, back),
   );
 }
