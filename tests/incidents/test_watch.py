@@ -21,7 +21,7 @@ import pytest
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from tests.incidents.support import HOT
 from tests.notifications.receivers import webhook
-from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
+from tests.rig.node import NODE, RTX4090, TRAINING, Node, executable, free_port, until
 
 DEATH = Path(__file__).parents[1] / "data/torchrun-death.log"
 INTERACTIVE = """
@@ -284,3 +284,10 @@ def test_what_would_open_the_stacks_under_yama(tmp_path, scope, is_root, alone, 
     (tmp_path / "sys/kernel/yama").mkdir(parents=True)
     (tmp_path / "sys/kernel/yama/ptrace_scope").write_text(f"{scope}\n")
     assert re.search(says, what_opens_stacks(str(tmp_path), is_root, alone))
+
+
+def test_with_no_gpu_it_says_what_it_will_miss(node):
+    node.set(NODE, init_error=9)
+    watch = start(node, "cat")
+    assert b"no GPU can be read, so a death will be seen, but not a hang" in watch.stderr.readline()
+    assert (watch.communicate()[0], watch.returncode) == (b"", 0)

@@ -43,6 +43,8 @@ def main(arguments: argparse.Namespace) -> int:
     config = agent_config(arguments.config)
     snapshot = _find_jobs(config)
     jobs = _chosen(snapshot, arguments.job, config.host.procfs)
+    # A job that has stopped comes first, and of those one whose GPUs spin.
+    jobs = sorted(jobs, key=lambda job: _liveliness(_activities(job.gpus, snapshot)))
     reports = [_report(job, snapshot, config.host.procfs) for job in jobs]
     if not any(report["stacks"] for report in reports):
         reasons = [one["reason"] for report in reports for one in report["unread"]]
@@ -119,16 +121,20 @@ def _report(job: Job, snapshot: Snapshot, procfs: str) -> Json:
     }
 
 
+def _activities(indexes: Sequence[int], snapshot: Snapshot) -> set[str | None]:
+    gpus = (gpu for gpu in snapshot.gpus if gpu.card.index in indexes)
+    return {Classifier().activity(gpu.card, gpu.reading) for gpu in gpus if gpu.reading}
+
+
+def _liveliness(activities: set[str | None]) -> tuple[bool, bool]:
+    return "computing" in activities, "spinning" not in activities
+
+
 def _waits(job: Job, stack: ProcessStack, snapshot: Snapshot) -> bool:
     """As far as one look can tell."""
     if job.size < 2:
         return False
-    gpus = [
-        g
-        for g in snapshot.gpus
-        if any(w.pid == stack.pid and g.card.index in w.gpus for w in job.workers)
-    ]
-    states = {gpu.reading and Classifier().activity(gpu.card, gpu.reading) for gpu in gpus}
+    states = _activities([g for w in job.workers if w.pid == stack.pid for g in w.gpus], snapshot)
     if signs.collective_call(stack) or (stack.gloo_waits and not signs.awaits_python_lock(stack)):
         return True
     in_cuda = signs.runs_native_code(stack) and "spinning" in states

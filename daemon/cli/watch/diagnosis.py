@@ -89,6 +89,8 @@ def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
                 notes.add(str(error))
         if command.status is None:
             _show(state)
+        if command.status is None and snapshot.driver.state == "unavailable":
+            notes.add("no GPU can be read, so a death will be seen, but not a hang or a slowdown")
         if pids := {worker.pid for job in snapshot.jobs for worker in job.workers}:
             hint = what_opens_stacks(config.host.procfs, os.geteuid() == 0, pids == {command.pid})
             notes.update([hint] if hint and config.stacks.enabled else [])
