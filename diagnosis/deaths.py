@@ -23,6 +23,8 @@ _BY_HARDWARE = (
     "unexplained_exit",
     "hung_in_driver",
 )
+_HANGS = ("collective_hang", "job_stuck")
+FROM_OUTSIDE = ("terminated", "time_limit")  # causes that a hang invites
 _RESTART = "Restart the job on another node."
 
 
@@ -32,11 +34,13 @@ class Deaths:
     def __init__(self) -> None:
         # They would be raised as news if the GPU's own finding ended before they do.
         self._by_hardware: set[FindingKey] = set()
+        self._hangs: dict[FindingKey, Finding] = {}  # by the death that has taken their place
 
     def merge(self, findings: Collection[Finding], said: Collection[FindingKey]) -> list[Finding]:
         """`said` are the keys of those that a rule has just given; the rest only linger."""
         merged = {finding.key: finding for finding in findings}
         self._by_hardware &= merged.keys()
+        self._hangs = {key: hang for key, hang in self._hangs.items() if key in merged}
         for death in findings:
             if death.code == "job_failed" and death.key in said:
                 hidden = FINDINGS[death.code].hides
@@ -45,6 +49,10 @@ class Deaths:
                     merged[death.key] = replace(death, severity="critical")
                 for victim in victims:
                     merged.pop(victim.key, None)
+                    if victim.code in _HANGS and victim.cause not in ("rank_exited", "rank_left"):
+                        self._hangs[death.key] = victim
+                if death.cause in FROM_OUTSIDE and (hang := self._hangs.get(death.key)):
+                    merged[death.key] = _after_hang(merged[death.key], hang)
             elif death.code == "job_error" and death.severity == "critical":
                 for stall in findings:
                     if stall.code == "collective_stall" and _same_job(stall, death):
@@ -79,6 +87,15 @@ def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:
         evidence=tuple(evidence),
         culprits=fault.culprits or deaths[0].culprits,
         advice=f"{_RESTART} {fault.advice}".strip(),
+    )
+
+
+def _after_hang(death: Finding, hang: Finding) -> Finding:
+    """A time limit or a `kill` only ended what had already stopped."""
+    return replace(
+        death,
+        summary=f"{death.summary}. It had been {hang.summary[0].lower()}{hang.summary[1:]}",
+        advice="Mend that hang first.",
     )
 
 

@@ -12,6 +12,8 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from tests.diagnosis.scene import horovod, xid
 from tests.incidents.support import HOT, Kept
+from tests.log_formats.failures import failure_case
+from tests.log_formats.support import parse
 from tests.rig.cards import H100, SPINNING, TRAINING, WAITING
 
 VERSION_1 = Path(__file__).parents[1] / "data/incidents-version-1.sqlite"
@@ -159,6 +161,19 @@ def test_ending_a_hung_job_does_not_rewrite_why_it_hung(tmp_path):
     after = next(one for one in scene.run(4).incidents() if one["id"] == before["id"])
     assert after["until"] is not None
     assert (after["cause_code"], after["ranks"]) == ("rank_stuck", [1])
+
+
+@pytest.mark.parametrize("how", ["sig_terminated_from_outside", "slurm_time_limit_handler"])
+def test_a_hang_that_is_ended_from_outside_stays_the_thing_to_mend(tmp_path, how):
+    scene = Kept(tmp_path, H100, 3).train()
+    scene.steps(None).load([0, 2], SPINNING).load([1], WAITING).run(4)
+    (hang,) = scene.incidents()
+    scene.say(*parse(failure_case(how)))
+    scene.jobs.clear()
+    death = scene.run(6).finding("job_failed")
+    assert ". It had been hung for 2 min: " in death.summary and "rank 1" in death.summary
+    (job,) = scene.job_report()["jobs"]
+    assert (job["outcome"], job["advice"]["incident_id"]) == ("failed", hang["id"])
 
 
 def test_a_victims_later_error_is_not_how_the_job_ended(tmp_path):

@@ -7,6 +7,7 @@ from signal import SIGINT
 
 from gpuwhy.daemon.outputs.incidents.job import joined
 from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.diagnosis.deaths import FROM_OUTSIDE
 from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import named
@@ -66,6 +67,8 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
              or incident["code"] in _HOLDS_A_JOB)
     ]  # fmt: skip
+    if any(one["code"] in _HOLDS_A_JOB for one in fatal):
+        fatal = [one for one in fatal if one["cause_code"] not in FROM_OUTSIDE]
     # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.
     return min(
         fatal,
