@@ -42,6 +42,9 @@ class Engine:
         self._history = NodeHistory(settings)
         self._ledger = Ledger()
         self._restored = [finding for finding in restored if self._is_known(finding)]
+        for old in self._restored:
+            if old.code in ("collective_hang", "job_stuck") and old.began_at is not None:
+                self._history.stopped_at[old.job_id] = old.began_at
         self._faults = OpenFaults()
         self._faults.restore(self._restored, ended_signs)
         self._started: float | None = None

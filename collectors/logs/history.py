@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.prefixes import any_time
+from gpuwhy.collectors.log_formats.progress_tracker import TAIL_BYTES, TAIL_LINES, ProgressTracker
 from gpuwhy.model.events import Event
 
 SAMPLE_BYTES = 2 << 20  # read from each end of a file's past
@@ -67,8 +68,11 @@ def recall(
     old = _parse(descriptor, parser, 0, read_to) + parser.finish()
     in_doubt = _parse(descriptor, parser, read_to, news)
     notices = [event for event in old + in_doubt if event.code in STANDING_NOTICES]
-    if created < job.started - _SHORTEST_RUN_SECONDS and (job.reused or not written_by_job):
+    inherited = created < job.started - _SHORTEST_RUN_SECONDS and (job.reused or not written_by_job)
+    if inherited:
         notices = _of_this_run(notices, job.pids)
+    if written_by_job and _shows_steps(descriptor, news, 1 if inherited else TAIL_LINES):
+        notices.append(Event("notice", "python", "made_steps"))
     messages = [event for event in in_doubt if event.code not in STANDING_NOTICES]
     if made_for_job:
         return notices + [event for event in messages if not _from_another_day(event, job)], news
@@ -83,6 +87,13 @@ def _parse(descriptor: int, parser: LogParser, start: int, end: int) -> list[Eve
     for offset in range(start, end, _BLOCK_BYTES):
         events += parser.feed(os.pread(descriptor, min(_BLOCK_BYTES, end - offset), offset))
     return events
+
+
+def _shows_steps(descriptor: int, end: int, last_lines: int) -> bool:
+    """A job that hung before the agent started has left no other sign that it once trained."""
+    start, tracker = max(0, end - TAIL_BYTES), ProgressTracker()
+    tracker.read_lines("", os.pread(descriptor, end - start, start).splitlines()[-last_lines:])
+    return bool((progress := tracker.progress()) and progress.step)
 
 
 def _start_of_own_lines(descriptor: int, status: os.stat_result, job: JobStart) -> int:

@@ -63,6 +63,7 @@ def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
         thread=_awaited_thread(folder, lead, others, ids) if lead else None,
         uses_mpi=b"/mpi4py/" in (maps or b""),
         gloo_waits=wait.sleep == "lock" and _gloo_waits(folder),
+        ran_backward=bool(threads) and _ran_backward(folder),
         cpu_seconds=stat.own_ticks / TICKS_PER_SECOND if stat else 0.0,
         wakeups=_wakeups(task),
         io_bytes=(number(io, b"rchar") or 0) + (number(io, b"wchar") or 0),
@@ -138,6 +139,12 @@ def _gloo_waits(folder: str) -> bool:
     tasks = (f"{folder}/task/{task}" for task in numbers(f"{folder}/task"))
     workers = (task for task in tasks if read(f"{task}/comm") == b"pt_gloo_runloop\n")
     return any(map(awaits_lock_until_timeout, workers))
+
+
+def _ran_backward(folder: str) -> bool:
+    """PyTorch starts a thread for each GPU at the first backward pass, and keeps it."""
+    names = (read(f"{folder}/task/{task}/comm") for task in numbers(f"{folder}/task"))
+    return b"pt_autograd_0\n" in names
 
 
 def _wakeups(task: str) -> int:

@@ -1,7 +1,7 @@
 """State as JSON, for the API, the status page and the commands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,11 +10,13 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.hostname import own_hostname
-from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.progress import Pace
+from gpuwhy.model.snapshot import Unchecked
 
 Json = dict[str, Any]
+STOPPED = ("collective_hang", "collective_stall", "job_stuck")  # the job's pace is then in the past
 
 
 def finding_json(finding: Finding) -> Json:
@@ -56,6 +58,12 @@ def last_sign(state: State, finding: Finding) -> float:
     return _wall_time(state, finding.last_seen_at, finding.until or state.snapshot.wall_time)
 
 
+def unseen_since(state: State, finding: Finding, started: float) -> bool:
+    """Restored after a restart and never seen again. An event has no later end to miss."""
+    unseen = max(finding.since, last_sign(state, finding)) < started - 0.01
+    return unseen and finding.ends_at is None and not finding.signs
+
+
 def timed_json(state: State, finding: Finding) -> Json:
     """With the times that its incident has: `since` and `until` are those of the finding."""
     times = {"began": true_start(state, finding), "last_seen": last_sign(state, finding)}
@@ -82,9 +90,19 @@ def report(state: State) -> Json:
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
         "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
         "checks": [asdict(check) for check in host_checks(snapshot)],
-        "unchecked": [asdict(unchecked) for unchecked in snapshot.unchecked],
+        "unchecked": [asdict(one) for one in (*_maybe_stuck(diagnosis), *snapshot.unchecked)],
         "collectors": [asdict(collector) for collector in snapshot.collectors],
     }
+
+
+def _maybe_stuck(diagnosis: Diagnosis) -> Iterator[Unchecked]:
+    judged = {finding.job_id for finding in diagnosis.findings}
+    for status in diagnosis.jobs:
+        if status.idle_since_start and status.job.job_id not in judged:
+            yield Unchecked(
+                f"whether job {status.job.job_id} is stuck",
+                "idle since gpuwhy started; `sudo gpuwhy stacks` shows on which line",
+            )
 
 
 def over_findings(status: Json) -> list[Json]:
@@ -134,6 +152,7 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "log_files": list(status.log_files),
         "progress": status.pace and _pace_json(status.pace),
         "waits_for": status.waits_for and asdict(status.waits_for),
+        "idle_since_start": status.idle_since_start,
         "ranks": [
             asdict(w)
             | {"waiting": w.pid in status.waiting}

@@ -71,7 +71,7 @@ _KEPT = {
     "JobStacks": "time processes",
     "ProcessStack": """
         pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
-        cpu_seconds wakeups io_bytes count others_listen thread gloo_waits
+        cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward
     """,
     "AwaitedThread": "frames sleep wakeups",
     "CollectorStatus": "name up dropped",

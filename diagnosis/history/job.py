@@ -22,8 +22,10 @@ _SAVING_RATE = 2e7  # bytes a second
 class JobTrack:
     """A job, and what its ranks have been doing."""
 
-    def __init__(self, now: float, job: Job) -> None:
+    def __init__(self, now: float, job: Job, found_running: bool = False) -> None:
         self.job = job
+        self.found_running = found_running  # when the agent started, so its past is unknown
+        self.made_steps_before = False  # its log was followed
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
         self.pressure: Series[Pressure] = Series()
@@ -44,6 +46,16 @@ class JobTrack:
     @property
     def all_ranks_local(self) -> bool:
         return len(self.job.workers) + len(self.departed) >= self.job.size
+
+    @property
+    def seen_working(self) -> bool:
+        return self.last_computed is not None or self.progress.last_advance is not None
+
+    @property
+    def has_computed(self) -> bool:
+        """As it was seen to, or by the traces of its time before the agent."""
+        traces = self.made_steps_before or self.stacks.ran_backward
+        return self.last_computed is not None or (self.found_running and traces)
 
     @property
     def serves(self) -> bool:
@@ -130,8 +142,10 @@ class JobTrack:
             job = replace(job, workers=(*job.workers, *left))
         files = self.log.files if self.log else ()
         waiting = frozenset(self.waiting)
+        unknown = self.running and self.found_running and not (self.seen_working or self.serves)
+        asleep = unknown and set(states.values()) == {"idle"}
         return JobStatus(
-            job, self.running, states, files, self.progress.pace(), waiting, self._wait()
+            job, self.running, states, files, self.progress.pace(), waiting, self._wait(), asleep
         )
 
     def _wait(self) -> Wait | None:

@@ -35,6 +35,7 @@ class NodeHistory:
         self.kernel_clues = Clues()
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
+        self.stopped_at: dict[str, float] = {}  # by job_id, as known before the agent restarted
         self._journals: dict[str, Journal] = {}
         self._driver_state = ("", 0.0)
 
@@ -61,8 +62,9 @@ class NodeHistory:
             job_track.running = False
         holders = Counter(index for job in snapshot.jobs for index in job.gpus)
         shared = {index for index, jobs in holders.items() if jobs > 1}
+        just_started = now - self._driver_state[1] < self._window
         for job in snapshot.jobs:
-            job_track = self.jobs.get(job.job_id) or JobTrack(now, job)
+            job_track = self.jobs.get(job.job_id) or JobTrack(now, job, just_started)
             self.jobs[job.job_id] = job_track
             log = snapshot.logs.get(job.job_id)
             ranked = self._ranked(job)
@@ -87,6 +89,7 @@ class NodeHistory:
             self._driver_state[1],
             network=self.network,
             kernel_clues=self.kernel_clues.all,
+            stopped_at=self.stopped_at,
         )
 
     def _ranked(self, job: Job) -> Job:
@@ -102,6 +105,10 @@ class NodeHistory:
             if event.detail != "other_device":
                 job_id = "" if event.past else self._job_at(now, event)
                 self.node_faults.add(now, event, job_id, _XID_BURST_SECONDS)
+            return
+        if event.code == "made_steps":
+            if track := self.jobs.get(event.job_id):
+                track.made_steps_before = True
             return
         if event.library == "kernel" and not event.job_id:
             self.kernel_clues.add(now, event)

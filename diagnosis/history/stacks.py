@@ -31,7 +31,7 @@ class StackHistory:
         self.profile: JobStacks | None = None
         self.profile_wanted = (float("-inf"), float("-inf"))  # since when, and when last
         self.awaited: Awaited | None = None
-        self.seen_training = self.seen_serving = False
+        self.seen_training = self.seen_serving = self.ran_backward = False
 
     def update(self, snapshot: Snapshot, job_id: str) -> None:
         self.enabled = snapshot.stacks is not None
@@ -51,6 +51,7 @@ class StackHistory:
     def _learn(self, answer: JobStacks) -> None:
         workers = [stack for stack in answer.processes if stack.pid == stack.worker]
         self.seen_training |= any(map(signs.trains, workers))
+        self.ran_backward |= any(stack.ran_backward for stack in workers)
         self.seen_serving |= any(map(signs.awaits_requests, workers))
         # A barrier is how a trainer's ranks wait for the first to set up, or to log in.
         if all(signs.collective_call(stack) != "barrier" for stack in workers):

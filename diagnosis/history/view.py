@@ -51,6 +51,7 @@ class View:
     # What rules want sampled next, by job_id and whether it is a profile.
     stack_requests: dict[tuple[str, bool], StackRequest] = field(default_factory=dict, kw_only=True)
     kernel_clues: Sequence[Clue] = ()  # kills, hung tasks and outages, whichever job they hit
+    stopped_at: Mapping[str, float] = field(default_factory=dict)  # from before a restart
 
     @property
     def now(self) -> float:

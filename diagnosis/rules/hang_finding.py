@@ -10,7 +10,7 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.blockages import blockage
-from gpuwhy.diagnosis.rules.holdup import Holdup, smallest
+from gpuwhy.diagnosis.rules.holdup import Holdup, how_long, smallest
 from gpuwhy.diagnosis.rules.lines import (
     doing_where,
     names,
@@ -52,12 +52,10 @@ def hang_finding(view: View, job: JobTrack, held: Holdup, span: float) -> Findin
         )
     evidence += [_log_evidence(view, job), *fitting.values(), *why_no_line(job, awaited or waiters)]
     stopped = [s.pid for r in awaited for s in (r.child, r.stack) if s and s.state == "T"]
-    # It may have hung long before the agent started.
-    unseen = "at least " if job.last_computed is None and not job.progress.last_advance else ""
     return Finding(
         "collective_hang",
         "critical",
-        f"Hung for {unseen}{duration(held.seconds)}: {summary}",
+        f"Hung for {how_long(view, job, held.seconds)}: {summary}",
         tuple(evidence),
         cause,
         job.job.job_id,

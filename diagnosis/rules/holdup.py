@@ -12,6 +12,7 @@ from gpuwhy.diagnosis.rules.standing import Standing, standing
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.stacks import StackRequest
+from gpuwhy.text import duration
 
 # In windows.
 FIRST_LOOK = 0.2  # after a job has stopped
@@ -70,6 +71,14 @@ def holdup(
             tuple(stack_evidence(awaited)),
         )
     return found
+
+
+def how_long(view: View, job: JobTrack, seconds: float) -> str:
+    """It may have stopped long before the agent started."""
+    if job.seen_working:
+        return duration(seconds)
+    known = view.now - view.stopped_at.get(job.job.job_id, view.now) if job.found_running else 0
+    return f"at least {duration(max(seconds, known))}"
 
 
 def _prints_steps_on_time(job: JobTrack, held: float) -> bool:

@@ -7,7 +7,7 @@ from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
 from gpuwhy.diagnosis.rules.blockages import BLOCKAGES, thread_evidence
-from gpuwhy.diagnosis.rules.holdup import FIRST_LOOK, holdup, usual_pause
+from gpuwhy.diagnosis.rules.holdup import FIRST_LOOK, holdup, how_long, usual_pause
 from gpuwhy.diagnosis.rules.idleness import has_not_computed
 from gpuwhy.diagnosis.rules.lines import doing_where, stack_groups, why_no_line
 from gpuwhy.diagnosis.rules.rule import Cause, Rule
@@ -27,7 +27,7 @@ def job_stuck(
     view: View, *, windows: Annotated[float, "how long it stays on one line"] = 4
 ) -> Iterator[Finding]:
     for job in view.jobs:
-        if job.job.size > 1 or job.job.on_demand or job.last_computed is None:
+        if job.job.size > 1 or job.job.on_demand or not (job.has_computed or job.found_running):
             continue
         # It takes long to be sure, so a brief pause is not worth a look.
         if view.now - job.pauses.since < view.window or not (held := holdup(view, job)):
@@ -49,6 +49,8 @@ def job_stuck(
 
 def _is_stuck(view: View, job: JobTrack, process: Standing) -> bool:
     stack = process.stack
+    if not job.has_computed:  # its stacks were read in case they showed that it had
+        return False
     if job.serves or process.doing == "working" or process.cause == "rank_working":
         return False
     if job.share(process.worker, 2 * view.window, "spinning") > 0.1:
@@ -65,14 +67,16 @@ def _finding(view: View, job: JobTrack, process: Standing, seconds: float) -> Fi
     doing = doing_where(process) if process.phrase else "makes no step and does no work"
     evidence = [
         *thread_evidence(process.stack),
-        f"last used the GPU {duration(view.now - (job.last_computed or 0))} ago",
+        "it trained before gpuwhy started, and has not used the GPU since"
+        if job.last_computed is None
+        else f"last used the GPU {duration(view.now - job.last_computed)} ago",
         *describe(job, [process.worker], 2 * view.window),
         *why_no_line(job, [process]),
     ]
     return Finding(
         "job_stuck",
         "warning",
-        f"Stuck for {duration(seconds)}: the job {doing}",
+        f"Stuck for {how_long(view, job, seconds)}: the job {doing}",
         tuple(evidence),
         _CAUSES.get(process.cause, process.cause),
         job.job.job_id,

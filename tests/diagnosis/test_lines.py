@@ -7,7 +7,7 @@ import pytest
 from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import AwaitedThread, ProcessStack
-from tests.diagnosis.scene import horovod, timeout, words
+from tests.diagnosis.scene import horovod, notice, timeout, words
 from tests.diagnosis.stacks import (
     BACKWARD,
     IDLE_WORKER,
@@ -199,7 +199,8 @@ def test_a_prompt_while_the_others_are_at_a_barrier_is_a_hang():
 def test_a_hang_that_began_before_the_agent_is_at_least_so_long():
     scene = stopped(count=2).stand([1], QUEUE)
     assert "at least" not in scene.raises_only("collective_hang").summary
-    assert scene.restart().run(3).finding("collective_hang").summary.startswith("Hung for at least")
+    summary = scene.run(16).restart().run(4).finding("collective_hang").summary
+    assert summary.startswith("Hung for at least 12 min")
 
 
 def test_a_hang_of_which_only_one_look_came_in_time_has_its_cause():
@@ -427,6 +428,38 @@ def test_a_single_process_that_stands_is_stuck_after_four_windows(stack, cause):
 )
 def test_prompts_notebooks_servers_work_and_a_job_that_never_computed_are_not_stuck(scene):
     scene().stays_quiet(15)
+
+
+def found_standing(stack, **job):
+    return StackScene(H100, 1).job(**job).load([0], WAITING).stand([0], stack).run(0)
+
+
+@pytest.mark.parametrize("trace", ["log", "thread"])
+def test_a_process_that_stopped_before_the_agent_started_is_stuck_if_it_had_trained(trace):
+    scene = found_standing(replace(LOCK, ran_backward=trace == "thread"))
+    scene.say(*[notice("made_steps")] * (trace == "log"))
+    scene.stays_quiet(3.5)
+    finding = scene.raises_only("job_stuck", 1)
+    assert finding.summary.startswith("Stuck for at least 2 min") and finding.location.line == 88
+
+
+@pytest.mark.parametrize(("stack", "listens"), [(PROMPT, False), (ACCEPTING, False), (QUEUE, True)])
+def test_nor_is_one_found_at_a_prompt_or_serving_stuck_for_having_trained(stack, listens):
+    found_standing(replace(stack, ran_backward=True), listens=listens).stays_quiet(8)
+
+
+def test_one_found_idle_with_no_trace_of_training_is_in_doubt_until_it_works():
+    scene = found_standing(LOCK)
+    scene.stays_quiet()
+    assert scene.diagnosis.jobs[0].idle_since_start
+    scene.load([0], TRAINING).run(1).load([0], WAITING).run(1)
+    assert not scene.diagnosis.jobs[0].idle_since_start
+
+
+def test_one_that_starts_later_and_has_yet_to_compute_is_not_even_looked_at():
+    scene = StackScene(H100, 1).run(2).job().load([0], WAITING).stand([0], LOCK)
+    scene.stays_quiet()
+    assert not scene.asked and not scene.diagnosis.jobs[0].idle_since_start
 
 
 def test_a_trainer_with_a_port_open_can_be_stuck():

@@ -105,6 +105,7 @@ def test_a_job_older_than_the_agent_gives_its_notices_but_no_old_stall(node, mon
         ("p2p_disabled", "", "job"),
         ("transport", "shm", "job"),
         ("rank_identity", "", "job"),
+        ("made_steps", "", "job"),
     ]
 
 

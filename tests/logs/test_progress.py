@@ -1,3 +1,5 @@
+import pytest
+
 from gpuwhy.model.events import UserPattern
 from tests.logs.support import append
 from tests.progress.support import printed
@@ -24,7 +26,16 @@ def test_an_earlier_run_is_not_this_jobs_progress(node):
     agent = node.start()
     agent.outputs = node.job(node.log)
     agent.poll(3)
-    assert agent.logs["job"].progress is None
+    assert (agent.logs["job"].progress, agent.events) == (None, [])
+
+
+@pytest.mark.parametrize(("step", "codes"), [(30, ["made_steps"]), (0, [])])
+def test_steps_from_before_the_agent_show_only_that_the_job_has_trained(node, step, codes):
+    outputs = node.job(node.log)
+    append(node.log, printed("tqdm", step) + "\nsaving\n")
+    agent = node.start(outputs=outputs)
+    agent.poll(3)
+    assert (agent.logs["job"].progress, [event.code for event in agent.events]) == (None, codes)
 
 
 def test_a_file_that_jobs_share_gives_neither_a_step(node):

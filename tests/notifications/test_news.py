@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -46,6 +47,16 @@ def test_once_when_it_opens_once_when_worse_and_once_when_it_ends():
     ]  # fmt: skip
     assert (tell(cleared=(HANG,)), tell()) == (["Over"], [])
     assert tell(HANG) == [], "as from a checkpoint that is older than the end"
+
+
+def test_a_slowdown_that_a_restart_has_lost_sight_of_is_not_called_over():
+    slow = replace(HANG, code="job_slowdown", last_seen_at=time.monotonic() - 60)
+    tell = teller()
+    assert (tell(slow), tell(cleared=(slow,))) == (["Critical"], ["Unknown"])
+    assert "may still be slow" in tell.outbox.pending[0].body
+    tell = teller()
+    assert tell(slow) == ["Critical"]
+    assert tell(cleared=(replace(slow, last_seen_at=time.monotonic()),)) == ["Over"]
 
 
 def test_the_title_is_for_a_lock_screen_and_the_body_says_what_to_do():

@@ -70,6 +70,8 @@ def test_the_figures_wherever_jobs_are_listed(loss, shown, value):
     state = state_after(Scene(H100, 2).job().load([0, 1], TRAINING).steps(0.5, loss=loss), 40)
     jobs = json.loads(json.dumps(report(state)["jobs"], allow_nan=False))
     assert job_lines(jobs)[0].endswith(f"/1000000, 0.50 s a step, loss {shown}, 138.9 h left")
+    hung = job_lines(jobs, [{"job_id": "train", "code": "collective_hang"}])
+    assert hung[0].endswith(f"was 0.50 s a step, loss {shown}")
     assert 'gpuwhy_job_step_seconds{job_id="train"} 0.5\n' in rendered(state)
     assert f'gpuwhy_job_loss{{job_id="train"}} {value}\n' in rendered(state)
 

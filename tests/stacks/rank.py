@@ -168,6 +168,15 @@ def waits_async():
     work.acquire()
 
 
+def after_backward():
+    def autograd():
+        Path("/proc/thread-self/comm").write_text("pt_autograd_0")
+        threading.Event().wait()
+
+    threading.Thread(target=autograd).start()
+    lock()
+
+
 def deep(depth=400):
     return deep(depth - 1) if depth else lock()
 

@@ -3,11 +3,12 @@
 import json
 import shutil
 import subprocess
+import sys
 import urllib.request
 
 import pytest
 
-from tests.rig.node import executable, until
+from tests.rig.node import H100, TRAINING, WAITING, Node, executable, until
 from tests.stacks.support import SCRIPT, agent_on, marked, ranks, stop_computing
 
 
@@ -88,6 +89,38 @@ def test_a_single_process():
         agent = agent_on(node)
         stop_computing(node)
         assert found(agent, "job_stuck")["location"]["line"] == marked("empty_queue")
+
+
+def test_a_single_process_that_hung_before_the_agent_started():
+    with ranks("after_backward") as (node, _):
+        stop_computing(node)
+        assert found(agent_on(node), "job_stuck")["location"]["line"] == marked("lock")
+
+
+def test_with_no_trace_of_training_it_is_listed_as_not_checked():
+    with ranks("lock") as (node, _):
+        stop_computing(node)
+        agent = agent_on(node)
+        until("the doubt", lambda: "idle since gpuwhy started" in agent.get("/api/v1/status"), 30)
+        assert not agent.findings("job_stuck")
+
+
+def test_stacks_puts_a_job_that_has_stopped_before_one_that_computes(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("{}")
+    with Node(H100, 2) as node:
+        for gpu in (0, 1):
+            command = (sys.executable, "-c", "import time; time.sleep(900)")
+            node.job([gpu], name=f"job{gpu}", command=command)
+
+        def order(computing):
+            node.load([0, 1], WAITING)
+            node.load([computing], TRAINING)
+            command = [executable(), "stacks", "--json", "--config", config]
+            answer = json.loads(subprocess.check_output(command, env=node.env))
+            return [job["job_id"] for job in answer["jobs"]]
+
+        first = order(computing=0)
+        assert len(first) == 2 and order(computing=1) == first[::-1]
 
 
 def test_a_deep_stack_under_a_long_path_is_cut_recorded_and_replayed(tmp_path):

@@ -43,13 +43,14 @@ def page(examination: Examination) -> str:
     fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
     earlier = [f"{f['code']}: {f['summary']}" for f in over_findings(report)]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
+    jobs = job_lines(report["jobs"], report["findings"])
     sections = [
         _title(examination),
         "\n".join(gpu_table(snapshot)),
         _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
-        _section("Jobs", _listed(job_lines(report["jobs"]) or ["none"] * looked_for_jobs)),
+        _section("Jobs", _listed(jobs or ["none"] * looked_for_jobs)),
         _findings(report["findings"], examination.gpus_were_read),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),

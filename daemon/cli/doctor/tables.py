@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import STOPPED, Json
 from gpuwhy.daemon.outputs.terminal import heading
 from gpuwhy.diagnosis.rules.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
@@ -122,13 +122,14 @@ def _port_state(port: Port) -> str:
     return "cannot be read" if port.up is None else "not seen up since boot"
 
 
-def job_lines(jobs: Sequence[Json]) -> list[str]:
+def job_lines(jobs: Sequence[Json], findings: Sequence[Json] = ()) -> list[str]:
     """The largest first."""
     running = sorted((job for job in jobs if job["running"]), key=lambda job: -job["size"])
-    return list(map(_job_line, running))
+    stopped = {finding["job_id"] for finding in findings if finding["code"] in STOPPED}
+    return [_job_line(job, job["job_id"] in stopped) for job in running]
 
 
-def _job_line(job: Json) -> str:
+def _job_line(job: Json, stopped: bool) -> str:
     workers = job["ranks"]
     gpus = [gpu for worker in workers for gpu in worker["gpus"]]
     by_state: dict[str, list[int]] = {}
@@ -143,17 +144,18 @@ def _job_line(job: Json) -> str:
     size = f" {job['size']} ranks" if job["size"] > 1 else ""
     where = f" on {named('GPU', gpus)}" if gpus else ""
     if job.get("progress"):  # an agent of an earlier release gives none
-        states.append(progress_text(job["progress"]))
+        states.append(progress_text(job["progress"], stopped))
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
 
 
-def progress_text(progress: Json) -> str:
+def progress_text(progress: Json, stopped: bool) -> str:
     """`step 120/5000, 0.41 s a step, loss 2.31, 33 min left`, or as much as is known."""
     step, total, loss = progress["step"], progress["total"], progress["loss"]
     parts = [
         step is not None and f"step {step}" + (f"/{total}" if total else ""),
-        progress["step_seconds"] and f"{step_time(progress['step_seconds'])} a step",
+        progress["step_seconds"]
+        and f"{'was ' * stopped}{step_time(progress['step_seconds'])} a step",
         "loss NaN" if progress["diverged"] else loss is not None and f"loss {loss:.4g}",
-        progress["seconds_left"] and f"{duration(progress['seconds_left'])} left",
+        not stopped and progress["seconds_left"] and f"{duration(progress['seconds_left'])} left",
     ]
     return ", ".join(part for part in parts if part)

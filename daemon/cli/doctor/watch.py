@@ -79,9 +79,10 @@ def _idle(state: State) -> Iterator[JobStatus]:
 
 
 def _undecided(state: State, hasty: bool) -> Iterator[str]:
-    """Jobs whose ranks spin, but have not yet done so for as long as the agent would wait."""
+    """Jobs that stand or spin, but have not yet done so for as long as the agent would wait."""
     findings = state.diagnosis.findings
     judged = {f.job_id for f in findings if not (hasty and f.code == "collective_hang")}
+    yield from (f.job_id for f in findings if hasty and f.code == "job_stuck")
     for status in state.diagnosis.jobs:
         job = status.job
         if job.size > 1 and "spinning" in status.states.values() and job.job_id not in judged:

@@ -62,6 +62,8 @@ def _doubts(view: View) -> Iterator[str]:
         waiting = (w.get("waiting") or w["state"] == "spinning" for w in job["ranks"])
         if job["size"] > 1 and any(waiting):
             yield f"ranks of job {job['job_id']} are waiting"
+        elif job.get("idle_since_start"):
+            yield f"job {job['job_id']} has been idle since gpuwhy started"
         elif seconds := view.silence(job):
             yield f"job {job['job_id']} has printed no step for {duration(seconds)}"
 

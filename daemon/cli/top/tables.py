@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gpuwhy.daemon.cli.top.layout import COLOURS, Line, Need, Part, lines, plain
 from gpuwhy.daemon.cli.top.view import View
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import STOPPED, Json
 from gpuwhy.text import byte_rate, duration, ranges, step_time
 
 Row = dict[str, Text]
@@ -18,7 +18,6 @@ _FIRST_GPUS, _FIRST_JOBS = 8, 3
 _GAP = 2
 _BAR = 10
 _STATES = {"computing": "working", "spinning": "waiting", "host_busy": "on the CPU", "idle": "idle"}
-_STOPPED = ("collective_hang", "collective_stall", "job_stuck")
 _THROTTLES = {  # worst first; a healthy GPU is often at its power cap, and the watts show that
     "hw_power_brake": ("power brake", "red"),
     "hw_thermal": ("heat", "red"),
@@ -211,7 +210,7 @@ def _job_row(view: View, job: Json) -> Row:
     if not (progress := job.get("progress")):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
-    past = not job["running"] or bool(codes.intersection(_STOPPED) or view.silence(job))
+    past = not job["running"] or bool(codes.intersection(STOPPED) or view.silence(job))
     if step is not None:
         row["Step"] = plain(f"{step}/{total}" if total else str(step))
         row["_done"] = _bar(step / total if total else None, "green")

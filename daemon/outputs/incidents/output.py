@@ -11,7 +11,7 @@ from gpuwhy.daemon.outputs.incidents.incident import LostTime, incident_json, in
 from gpuwhy.daemon.outputs.incidents.job import follow_job, is_same_run, new_job
 from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
 from gpuwhy.daemon.outputs.protocol import OutputError
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import Json, unseen_since
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
 from gpuwhy.model.settings import AFTERMATH
@@ -73,9 +73,7 @@ class IncidentOutput:
             if worse:
                 self._recordings.expect(incident, state.snapshot.wall_time)
             ended = finding.until is not None
-            # Restored after a restart and never seen again. An event has no later end to miss.
-            unseen = max(incident["raised"], incident["last_seen"]) < self._started - 0.01
-            if ended and unseen and finding.ends_at is None and not finding.signs:
+            if ended and unseen_since(state, finding, self._started):
                 incident = interrupted(incident)
             (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
             self._recordings.follow(incident)

@@ -177,6 +177,8 @@ def _span(record: Json) -> str:
 
 def _length(record: Json) -> str:
     length = duration(record["last_seen"] - record["since"])
+    if record["interrupted"]:
+        return f"at least {length}"
     return f"{length} so far" if record["until"] is None else length
 
 

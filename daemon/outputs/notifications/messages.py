@@ -75,6 +75,9 @@ def ended(
         outcome = f"It began {length} ago, and gpuwhy has not seen it since the agent restarted."
     if incident.job_id and not (job and job.running):
         word, outcome = "Closed", f"The job is not running. {outcome}"
+    elif not cleared and incident.code == "job_slowdown":
+        word = "Unknown"
+        outcome = "The agent restarted and forgot the job's usual pace, so it may still be slow."
     lines = [outcome, f"It was: {incident.summary}.", link(state, incident.finding_id)]
     return _message("ended", None, f"{word}: {incident.headline}", lines, incident.id)
 

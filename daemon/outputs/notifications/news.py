@@ -1,5 +1,6 @@
 """Compares each state with what the destinations have been told, and queues the difference."""
 
+import math
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +9,7 @@ from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, Outbox, SeenJob
 from gpuwhy.daemon.outputs.notifications.plain_text import plain
-from gpuwhy.daemon.outputs.report import true_start
+from gpuwhy.daemon.outputs.report import true_start, unseen_since
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import is_hardware_fault
@@ -53,9 +54,11 @@ class News:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._ended_at: dict[str, float] = {}  # by job_id
+        self._started = math.inf  # by the wall's clock
 
     def update(self, state: State, closing: bool = False) -> None:
         diagnosis, outbox = state.diagnosis, self._outbox
+        self._started = min(self._started, state.snapshot.wall_time)
         jobs = {status.job.job_id: status for status in diagnosis.jobs}
         active = {_key(f): f for f in diagnosis.findings if f.id not in outbox.ended}
         cleared = {_key(finding): finding for finding in diagnosis.cleared}
@@ -69,7 +72,11 @@ class News:
             if heir:
                 inherited.setdefault(_key(heir), []).append(old)
             elif not old.muted:
-                end = messages.ended(state, old, jobs.get(old.job_id), cleared.get(key))
+                last = cleared.get(key)
+                seen_to_end = last and not unseen_since(state, last, self._started)
+                end = messages.ended(
+                    state, old, jobs.get(old.job_id), last if seen_to_end else None
+                )
                 self._queue(end, old.told)
         for key, finding in active.items():
             self._tell(state, finding, jobs.get(finding.job_id), inherited.get(key, []))

@@ -59,6 +59,7 @@ EventCode = Literal[
     "rank_identity",  # NCCL's Init COMPLETE: world_size, pid, pci_bus_id
     "transport",  # detail: p2p, shm, socket, ib or net
     "p2p_disabled",
+    "made_steps",  # before the log was followed
     "rank_exit",  # torchrun's table: exit_code; detail is root_cause for the one it blames
     "outside_collective",  # by its own counters, this rank had not entered the stuck collective
     "rank_stopped",  # torchrun signals this pid; detail is forced for SIGKILL

@@ -125,6 +125,7 @@ class JobStatus:
     pace: Pace | None = None  # None unless it prints steps or a loss
     waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
     waits_for: Wait | None = None
+    idle_since_start: bool = False  # of the agent, so it may have hung before
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ class ProcessStack:
     thread: AwaitedThread | None = None
     uses_mpi: bool = False
     gloo_waits: bool = False  # one of Gloo's own threads is in a collective
+    ran_backward: bool = False  # it has made a backward pass, at some time
     # Counters since the process began.
     cpu_seconds: float = 0.0  # of this thread
     wakeups: int = 0  # of this thread
