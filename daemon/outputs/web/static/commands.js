@@ -9,10 +9,9 @@ const PROGRAMS =
 const FILTER = String.raw`(?: \| (?:grep|head|tail)(?: '[^']*'| [\w=,-]+)*)?`;
 const COMMAND = new RegExp(String.raw`^(?:sudo )?(?:${PROGRAMS})(?: [\w.,:=+@/-]+)*${FILTER}$`);
 const BLANK = /\b(?:GPU|PID|WATTS|JOB|JOB_ID|ID|CODE|FILE|NODE|POD)\b/; // for the reader to fill in
-const INCOMPLETE = /gpuwhy (?:scan|replay|clear)$/;
 const NAMES_A_PROCESS = /^(?:sudo )?(?:kill|py-spy|gdb|gpuwhy (?:stacks|clear)) /;
 
-export const isCommand = (text) => COMMAND.test(text) && !BLANK.test(text) && !INCOMPLETE.test(text);
+export const isCommand = (text) => COMMAND.test(text) && !BLANK.test(text);
 
 export function copyButton(text, label = "Copy") {
   return h("button.copy", { type: "button", "data-copy": text, "aria-label": `${label}: ${text}` }, h("span", { "data-label": label }));
