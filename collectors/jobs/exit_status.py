@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.collectors.jobs.procfs import read, read_stat
+from gpuwhy.libc import pidfd_open
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MASK_AND_STATUS = struct.Struct("=Q52xi")  # of struct pidfd_info
@@ -25,7 +26,7 @@ class ExitStatus:
             # Under another /proc, the same number may be another process here.
             here = read_stat("/proc", process.pid) if hold else None
             if here and here.started == process.stat.started:
-                self._pidfd = os.pidfd_open(process.pid)
+                self._pidfd = pidfd_open(process.pid)
                 weakref.finalize(self, os.close, self._pidfd)
 
     def has_ended(self) -> bool:

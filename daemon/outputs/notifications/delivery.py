@@ -17,6 +17,7 @@ from pathlib import Path
 from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications.outbox import Message
 from gpuwhy.decoding import encode
+from gpuwhy.libc import memory_file
 
 TIMEOUT_SECONDS = 45
 _SENDER = "gpuwhy.daemon.outputs.notifications.sender"
@@ -74,8 +75,8 @@ class Delivery:
             "seconds": TIMEOUT_SECONDS,
         }
         # In memory: unlike a pipe, it never blocks, and is whole if the agent dies meanwhile.
-        with open(os.memfd_create("order"), "w+") as given:
-            json.dump(order, given)
+        with memory_file("order") as given:
+            given.write(json.dumps(order).encode())
             given.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-Bm" if sys.dont_write_bytecode else "-m", _SENDER],

@@ -1,15 +1,14 @@
 """From `tls_server_config` to a TLS context, and the check of a client's certificate."""
 
 import ipaddress
-import os
 import re
 import ssl
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from gpuwhy.daemon.config.yaml_file import MAX_BYTES
+from gpuwhy.libc import memory_file
 
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 _PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----(?:[ -,.-~\s]|-(?!-))*-----END \1-----")
@@ -104,7 +103,7 @@ def _load_identity(context: ssl.SSLContext, chain: bytes, key: bytes) -> None:
         raise ValueError("the key is encrypted; give one without a passphrase")
 
     try:
-        with _anonymous_file() as file:  # ssl reads these only from a path
+        with memory_file("tls") as file:  # ssl reads these only from a path
             file.write(chain + key)
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=refuse_passphrase)
@@ -114,12 +113,6 @@ def _load_identity(context: ssl.SSLContext, chain: bytes, key: bytes) -> None:
         raise ValueError(f"the certificate or key is unusable: {_reason(error)}") from None
     except OSError as error:
         raise ValueError(f"cannot load the certificate: {error.strerror}") from None
-
-
-def _anonymous_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):  # absent from Pythons built against an old C library
-        return open(os.memfd_create("tls"), "wb")
-    return tempfile.TemporaryFile()
 
 
 def _trust_clients(context: ssl.SSLContext, authorities: bytes) -> None:
