@@ -1,12 +1,13 @@
 """The loop: take a snapshot, diagnose it, publish it, sleep."""
 
 import os
+import select
 import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from threading import Event, Thread
 
 from gpuwhy import __version__
@@ -33,7 +34,8 @@ class Agent:
     """Runs until SIGTERM or SIGINT, and reloads its configuration on SIGHUP."""
 
     def __init__(self, load: Callable[[], Config]) -> None:
-        self._signals: SimpleQueue[int] = SimpleQueue()
+        # Not a SimpleQueue, whose `get` can block for ever when a poll is overdue.
+        self._signals, self._signalled = os.pipe()
         self._stopping: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a handler
         self._stopped = Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -105,7 +107,7 @@ class Agent:
         return 0
 
     def _receive(self, number: int, _: object) -> None:
-        self._signals.put(number)
+        os.write(self._signalled, bytes([number]))
         if number != signal.SIGHUP:
             self._stopping.put(None)
 
@@ -121,12 +123,12 @@ class Agent:
         while True:
             systemd.notify("WATCHDOG=1")
             remaining = max(due - time.monotonic(), 0)
-            try:
-                received = self._signals.get(timeout=min(remaining, systemd.watchdog_period()))
-            except Empty:
+            wait = min(remaining, systemd.watchdog_period())
+            if not select.select([self._signals], [], [], wait)[0]:
                 if time.monotonic() >= due:
                     return True
                 continue
+            (received,) = os.read(self._signals, 1)
             if received == signal.SIGHUP:
                 self._reload()
                 self._due = time.monotonic()

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue, SimpleQueue
 from typing import Generic, TypeVar
 
 from gpuwhy.errors import internal_error
@@ -26,7 +26,8 @@ class Runner(Generic[Result]):
         self._busy_since: float | None = None
         self._results: deque[Result] = deque()
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._finished: SimpleQueue[None] = SimpleQueue()
+        # A SimpleQueue's `get` can block for ever if its timeout is tiny, or 0 on Python 3.10.
+        self._finished: Queue[None] = Queue()
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
