@@ -13,12 +13,13 @@ from gpuwhy.collectors.jobs.procfs import (
     read_stat,
 )
 from gpuwhy.collectors.stacks.pyspy import Thread, Unreadable, dump
-from gpuwhy.collectors.stacks.syscalls import awaits_lock_until_timeout, read_wait
+from gpuwhy.collectors.stacks.syscalls import awaits_lock_until_timeout, read_wait, stack_pointer
 from gpuwhy.model.stacks import AwaitedThread, ProcessStack, Unread
 from gpuwhy.text import printable
 
 _STATUS_BYTES = 64 << 10
 _MAPS_BYTES = 4 << 20
+_DEEPEST_STACK_BYTES = 1 << 20
 _SERVER_PACKAGES = ("uvicorn", "hypercorn", "waitress", "gradio")
 
 
@@ -115,8 +116,17 @@ def _awaited_thread(
         return None
     if not candidates:
         return None
-    task = f"{folder}/task/{ids.get(candidates[0].id or 0, 0)}"
-    return AwaitedThread(candidates[0].frames, read_wait(task, "").sleep, _wakeups(task))
+    thread = candidates[0]
+    task = f"{folder}/task/{ids.get(thread.id or 0) or _id_by_stack(folder, thread)}"
+    return AwaitedThread(thread.frames, read_wait(task, "").sleep, _wakeups(task))
+
+
+def _id_by_stack(folder: str, thread: Thread) -> int:
+    """Before Python 3.11 a thread has no id to read, but one that sleeps shows its stack."""
+    for task in numbers(f"{folder}/task"):
+        if 0 < thread.address - stack_pointer(f"{folder}/task/{task}") < _DEEPEST_STACK_BYTES:
+            return task
+    return 0
 
 
 def _has_a_pools_task(thread: Thread) -> bool:

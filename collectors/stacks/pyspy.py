@@ -39,6 +39,7 @@ class Thread(NamedTuple):
     id: int | None  # as the process knows it, which differs in a container
     holds_gil: bool
     frames: tuple[Frame, ...]
+    address: int = 0  # of its pthread, which lies just above its native stack
 
 
 class Unreadable(Exception):
@@ -88,7 +89,8 @@ def _thread(given: dict[str, Any]) -> Thread:
         frames.pop()  # the `python -c` of its resource tracker or fork server is not the user's
     outer = [f for f in frames[_INNER_FRAMES:] if f.package is None or f.function == "_worker_loop"]
     kept = tuple((frames[:_INNER_FRAMES] + outer)[:MAX_FRAMES])
-    return Thread(given["thread_name"] or "", given["os_thread_id"], given["owns_gil"], kept)
+    name, address = given["thread_name"] or "", given.get("thread_id", 0)
+    return Thread(name, given["os_thread_id"], given["owns_gil"], kept, address)
 
 
 def _starts_a_child(frame: Frame) -> bool:

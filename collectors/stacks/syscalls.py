@@ -77,6 +77,12 @@ def awaits_lock_until_timeout(thread: str) -> bool:
     return number is not None and _KINDS.get(number) == "lock" and arguments[3] != 0
 
 
+def stack_pointer(thread: str) -> int:
+    """0 while it runs."""
+    arguments = _call(thread)[1]
+    return arguments[-2] if arguments else 0
+
+
 def _call(thread: str) -> tuple[int | None, list[int]]:
     try:
         number, *arguments = (int(word, 0) for word in (read(f"{thread}/syscall") or b"").split())

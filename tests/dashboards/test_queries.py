@@ -7,7 +7,6 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
-from gpuwhy.dashboards.findings import next_step
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from tests.dashboards.boards import BOARDS, overrides
 from tests.dashboards.fleet import DEATH, END, START, TROUBLE, instance
@@ -98,6 +97,9 @@ def test_each_story_is_told_on_all_three_dashboards(view, story):
         assert listed == own.rows(WRONG) == job.rows(WRONG) == job.rows("Who is waited for") == []
         assert not any((*own.annotations().values(), *job.annotations().values()))
         return
+    pytest.importorskip("grafana_foundation_sdk", reason="the SDK needs Python 3.11 or later")
+    from gpuwhy.dashboards.findings import next_step
+
     kind = FINDINGS[story.finding]
     advice = [(CAUSES[c].blame, CAUSES[c].explanation, next_step(c)) for c in kind.causes]
     for rows in (listed, own.rows(WRONG), job.rows(WRONG)):
