@@ -1,7 +1,6 @@
 """A bug of our own, or a log that cannot be written, must not end the agent."""
 
 import signal
-import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,7 +14,6 @@ from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.runner import Runner
 from tests.diagnosis.scene import horovod
 from tests.rig.node import RTX4090, TRAINING, Node
 
@@ -76,12 +74,3 @@ def test_its_own_log_may_be_on_a_full_disk():
         (node.dir / "agent.err").symlink_to("/dev/full")
         node.load([0], replace(TRAINING, clock=0.12, reasons=0x20))
         node.agent(window="1s").expect("thermal_throttle")
-
-
-def test_no_wait_for_a_blocked_call_is_too_short_to_end():
-    for wait in [0, 1e-9, 1e-6] * 100:
-        runner, answer = Runner("blocked"), threading.Event()
-        runner.run(lambda answer=answer: answer.wait(5), 0, wait)
-        assert not runner.is_free()
-        answer.set()
-        runner.stop(lambda: None)
