@@ -129,6 +129,10 @@ def test_in_a_terminal_the_job_has_its_keys_its_size_and_job_control(node):
         terminal.type("one\n").expect("got one\r\npress a key")
         terminal.type("k").expect("key k\r\nrestored")
         terminal.type("\x1a").expect(r"Stopped")
+        # The shell says so once `watch` has stopped, when the job may still be reading keys.
+        started = psutil.Process(node.children[-1].pid).children(recursive=True)
+        (job,) = (one for one in started if one.cmdline() == [sys.executable, str(script)])
+        until("the job has stopped", lambda: job.status() == psutil.STATUS_STOPPED)
         terminal.type("fg\n").expect("job.py\r\n")
         terminal.type("two\n").expect("got two\r\ntraining")
         time.sleep(0.1)
@@ -169,6 +173,7 @@ def test_bytes_and_streams_pass_unchanged_even_when_the_diagnosis_is_killed(node
     children = psutil.Process(watch.pid).children()
     (diagnosis,) = (child for child in children if os.getsid(child.pid) == child.pid)
     diagnosis.kill()
+    until("watch has noticed", lambda: not diagnosis.is_running())
     out, err = watch.communicate(data)
     assert (watch.returncode, out == data) == (7, True)
     assert b"e\xff\n" in err and b"the diagnosis has died" in err
