@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE
+from gpuwhy.diagnosis.rules.rule import HANGS, RANKS_LEAVING
 from gpuwhy.model.findings import Finding, FindingKey
 
 _DEATHS = ("job_failed", "job_error", "collective_stall")
@@ -23,7 +24,6 @@ _BY_HARDWARE = (
     "unexplained_exit",
     "hung_in_driver",
 )
-_HANGS = ("collective_hang", "job_stuck")
 FROM_OUTSIDE = ("terminated", "time_limit")  # causes that a hang invites
 _RESTART = "Restart the job on another node."
 
@@ -49,7 +49,7 @@ class Deaths:
                     merged[death.key] = replace(death, severity="critical")
                 for victim in victims:
                     merged.pop(victim.key, None)
-                    if victim.code in _HANGS and victim.cause not in ("rank_exited", "rank_left"):
+                    if victim.code in HANGS and victim.cause not in RANKS_LEAVING:
                         self._hangs[death.key] = victim
                 if death.cause in FROM_OUTSIDE and (hang := self._hangs.get(death.key)):
                     merged[death.key] = _after_hang(merged[death.key], hang)

@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.ledger import Ledger
 from gpuwhy.diagnosis.link_echoes import join_link_echoes
 from gpuwhy.diagnosis.open_faults import OpenFaults
 from gpuwhy.diagnosis.rules.first_failure import is_undecided
+from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.diagnosis.rules.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.stall import awaits_first_look
 from gpuwhy.diagnosis.timing import timed
@@ -43,7 +44,7 @@ class Engine:
         self._ledger = Ledger()
         self._restored = [finding for finding in restored if self._is_known(finding)]
         for old in self._restored:
-            if old.code in ("collective_hang", "job_stuck") and old.began_at is not None:
+            if old.code in HANGS and old.began_at is not None:
                 self._history.stopped_at[old.job_id] = old.began_at
         self._faults = OpenFaults()
         self._faults.restore(self._restored, ended_signs)

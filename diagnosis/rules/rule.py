@@ -18,6 +18,8 @@ WAITING = (
     "job_slowdown",
     "job_stuck",
 )
+HANGS = ("collective_hang", "job_stuck")  # findings' codes
+RANKS_LEAVING = ("rank_exited", "rank_left")  # a hang's causes, as its job is being ended
 
 # Steps that several remedies share.
 GET_STACK = "See where the rank stands with `sudo gpuwhy stacks`"

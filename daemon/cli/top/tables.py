@@ -10,6 +10,7 @@ from rich.text import Text
 from gpuwhy.daemon.cli.top.layout import COLOURS, Line, Need, Part, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.report import STOPPED, Json
+from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.text import byte_rate, duration, ranges, step_time
 
 Row = dict[str, Text]
@@ -203,7 +204,7 @@ def _job_row(view: View, job: Json) -> Row:
         "Log": plain(next(iter(job["log_files"]), ""), "dim"),
     }
     codes = {finding["code"] for finding in findings}
-    if job["running"] and codes & {"collective_hang", "job_stuck"}:
+    if job["running"] and codes.intersection(HANGS):
         row["State"] = plain("hung", f"bold {mark}")
     elif not job["running"] and "job_failed" in codes:
         row["State"] = plain("failed", f"bold {mark}")

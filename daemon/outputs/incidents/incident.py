@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.rules.rule import RANKS_LEAVING
 from gpuwhy.model.findings import SEVERITIES, Finding
 
 
@@ -44,7 +45,7 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
 def _is_fading(finding: Finding, seen: float, earlier: Json) -> bool:
     if finding.code == "job_failed":  # later lines explain a death better, or excuse it
         return False
-    if finding.cause in ("rank_exited", "rank_left") and earlier["cause_code"] != finding.cause:
+    if finding.cause in RANKS_LEAVING and earlier["cause_code"] != finding.cause:
         return finding.code == "collective_hang"  # somebody is ending the job that hung
     worse_by = SEVERITIES.index(earlier["severity"]) - SEVERITIES.index(finding.severity)
     past = seen < earlier["last_seen"] + 0.01 and finding.ends_at is None and not finding.signs

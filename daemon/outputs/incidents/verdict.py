@@ -9,11 +9,11 @@ from gpuwhy.daemon.outputs.incidents.job import joined
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.deaths import FROM_OUTSIDE
 from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import named
 
 _ENDS_A_JOB = ("job_failed", "job_error", "xid_error", "gpu_lost", "collective_stall")
-_HOLDS_A_JOB = ("collective_hang", "job_stuck")
 _JUST_BEFORE_SECONDS = 60
 _WORTH_SAYING = 0.3  # of the ranks' time, spent on something other than computing
 _SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
@@ -62,12 +62,12 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
     fatal = [
         incident
         for incident in incidents
-        if incident["code"] in (*_ENDS_A_JOB, *_HOLDS_A_JOB)
+        if incident["code"] in (*_ENDS_A_JOB, *HANGS)
         and incident["last_seen"] >= job["until"] - near
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
-             or incident["code"] in _HOLDS_A_JOB)
+             or incident["code"] in HANGS)
     ]  # fmt: skip
-    if any(one["code"] in _HOLDS_A_JOB for one in fatal):
+    if any(one["code"] in HANGS for one in fatal):
         fatal = [one for one in fatal if one["cause_code"] not in FROM_OUTSIDE]
     # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.
     return min(
