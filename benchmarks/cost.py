@@ -58,7 +58,7 @@ def beside_nvitop_exporter() -> bool:
         return all(
             [
                 measure.report("CPU, % of a core", *(s / SECONDS * 100 for s in used), 1 / 3),
-                measure.report("Resident memory, MiB", *memory, 2),
+                measure.report("Resident memory, MiB", *memory, 2.5),
                 measure.report("Scrape, ms", *scrape, 4),
             ]
         )

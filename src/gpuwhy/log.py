@@ -1,38 +1,52 @@
-"""The agent's own log: readable on a terminal, JSON otherwise."""
+"""The agent's own log, through structlog: readable on a terminal, JSON otherwise."""
 
-import json
 import sys
 from contextlib import suppress
-from datetime import datetime, timezone
-from functools import partialmethod
+from functools import cache
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
 from gpuwhy.colour import wants_colour
 
-_COLOURS = {"info": 32, "warning": 33, "error": 31}
+_hidden: set[str] = set()
 
 
-class Log:
-    """Writes each event, with its fields, as one line of standard error."""
+def hide_events(*prefixes: str) -> None:
+    """Leaves out the events that begin so, for a command that tells of them in its own way."""
+    _hidden.update(prefixes)
 
-    hidden: tuple[str, ...] = ()  # events that begin so are left out
 
-    def write(self, level: str, event: str, /, **fields: object) -> None:
-        if event.startswith(self.hidden):
-            return
-        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        line = json.dumps(fields | {"event": event, "level": level, "timestamp": now}, default=repr)
-        if sys.stderr.isatty():
-            pairs = " ".join(f"{key}={value!r}" for key, value in fields.items())
-            line = f"{now} [{level:9}] {event:30} {pairs}"
-            if wants_colour(sys.stderr):
-                line = line.replace(level, f"\x1b[{_COLOURS[level]};1m{level}\x1b[0m", 1)
-        with suppress(OSError):  # a full disk, or a reader that has gone, costs only the line
+class _StandardError:
+    """Unlike structlog's own writers, it never raises: a full disk must cost only the line."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
             sys.stderr.write(line + "\n")
             sys.stderr.flush()
 
-    info = partialmethod(write, "info")
-    warning = partialmethod(write, "warning")
-    error = partialmethod(write, "error")
+    warning = error = info
 
 
-log = Log()
+@cache
+def _renderer(terminal: bool, colours: bool) -> Processor:
+    if terminal:  # by `repr`, so that a job's text cannot drive the terminal
+        return structlog.dev.ConsoleRenderer(colors=colours, sort_keys=False, repr_native_str=True)
+    return structlog.processors.JSONRenderer()
+
+
+def _render(logger: WrappedLogger, level: str, entry: EventDict) -> str:
+    if entry["event"].startswith(tuple(_hidden)):
+        raise structlog.DropEvent
+    return str(_renderer(sys.stderr.isatty(), wants_colour(sys.stderr))(logger, level, entry))
+
+
+structlog.configure(
+    processors=[
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%S.%fZ"),
+        _render,
+    ],
+    logger_factory=_StandardError,
+)
+log: FilteringBoundLogger = structlog.get_logger()

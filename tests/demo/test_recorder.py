@@ -3,6 +3,7 @@ import os
 from dataclasses import replace
 
 import pytest
+from structlog.testing import capture_logs
 
 from gpuwhy.daemon.config.schema import Config, Recordings
 from gpuwhy.daemon.demo import loads
@@ -10,7 +11,6 @@ from gpuwhy.daemon.demo.stories import Scene, find_story
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.recording import load_recording
 from tests.demo.support import WINDOW, play, states
-from tests.rig.log import capture_logs
 
 
 def flapping(age, _):

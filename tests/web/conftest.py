@@ -1,7 +1,7 @@
 import pytest
+from structlog.testing import capture_logs
 
 from gpuwhy.daemon.outputs.web import access, watcher
-from tests.rig.log import capture_logs
 from tests.web.site import Certificates, Site, played, save
 
 

@@ -18,7 +18,7 @@ from gpuwhy.daemon.demo.stories import STORIES, find_story
 from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.publisher import OutputRow
-from gpuwhy.log import log
+from gpuwhy.log import hide_events
 from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
 from gpuwhy.model.snapshot import Snapshot
 
@@ -61,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
     tour = Tour(only)
     console, agent = DemoConsole(tour), Agent(load)
     if sys.stdout.isatty() and sys.stderr.isatty():
-        log.hidden = ("finding", "started")  # the console tells these, on the same screen
+        hide_events("finding", "started")  # the console tells these, on the same screen
     console.welcome(agent.url, speed, only)
     told = OutputRow("demo", lambda: console, stops_on=(BrokenPipeError,))  # its reader has gone
     return agent.run(DemoFeed(tour, speed), [OutputRow("log", LogOutput), told])

@@ -35,7 +35,7 @@ from gpuwhy.daemon.outputs.terminal import format_finding
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError, internal_error
-from gpuwhy.log import log
+from gpuwhy.log import hide_events
 from gpuwhy.text import printable
 
 _LAST_POLLS, _LAST_POLL_SECONDS = 4, 0.05  # to read what the job wrote as it ended
@@ -45,7 +45,7 @@ _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
 
 def main(answer: str, config_file: str, folder: str, name: str, *logs: str) -> None:
     """`folder` is private, and lasts as long as the job."""
-    log.hidden = ("",)
+    hide_events("")
     try:
         given = load_config(config_file or None)
     except UserError as error:
