@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import Deaths
+from gpuwhy.diagnosis.private_text import set_apart
 from gpuwhy.diagnosis.timing import continued
 from gpuwhy.model.findings import MAX_ACTIVE, SEVERITIES, Finding, FindingKey
 
@@ -136,7 +137,7 @@ class Ledger:
                 current[key] = replace(heir, job_id=old.job_id, culprits=culprits)
             elif not heir and (entry.restored or now - entry.seen_at < linger):
                 lingering[key] = old
-        merged = self._deaths.merge((lingering | current).values(), current)
+        merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))
         current = {finding.key: finding for finding in merged if finding.key in current}
         shown = _unhidden(merged)
         # Stray logs, however many, must not push out what is about a job or a GPU.

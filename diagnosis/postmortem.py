@@ -18,7 +18,8 @@ def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple
     """What a whole log's events mean, the cause first. `finished`: it says that the job did."""
     end = Event("notice", "python", "log_ended", detail="finished" if finished else "")
     owned = tuple(replace(event, job_id=_ONE_JOB) for event in (*events, end))
-    findings = list(Engine(Settings()).step(Snapshot(0.0, 0.0, events=owned)).findings)
+    diagnosis = Engine(Settings()).step(Snapshot(0.0, 0.0, events=owned))
+    findings = [finding.in_full() for finding in diagnosis.findings]  # the reader has the log
     # With no node to say which GPUs the job had, a fault among its logs is taken to be on one.
     if fault := next(filter(is_hardware_fault, findings), None):
         findings[findings.index(fault)] = with_deaths(fault, list(filter(by_hardware, findings)))

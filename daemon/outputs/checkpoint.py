@@ -8,7 +8,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,7 +31,8 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.runner import call_within
 
-VERSION = 1
+VERSION = 2
+_VERSIONS = (1, VERSION)  # that open
 FILE = "checkpoint.json"
 MAX_BYTES = 32 << 20
 LOADING_SECONDS = 5.0  # after which the agent starts without it
@@ -134,7 +135,7 @@ def peek_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Ch
     """For a command, which leaves the file alone. None if there is none; OSError if unusable."""
     try:
         document = json.loads(_content(state_dir / FILE))
-        if document["version"] == VERSION:
+        if document["version"] in _VERSIONS:
             return _today(_decoded(document), window, procfs)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -154,11 +155,11 @@ def _today(checkpoint: Checkpoint, window: float, procfs: str) -> Checkpoint:
 
 def _load(state_dir: Path) -> Checkpoint:
     problems: list[str] = []
-    checkpoint = _read(state_dir / FILE, VERSION, _decoded, problems)
+    checkpoint = _read(state_dir / FILE, _VERSIONS, _decoded, problems)
     if checkpoint is None and not problems:
         old = {
             name: _read(
-                state_dir / name, migration.VERSION, partial(migration.convert, name), problems
+                state_dir / name, [migration.VERSION], partial(migration.convert, name), problems
             )
             for name in migration.FILES
         }
@@ -170,21 +171,25 @@ def _decoded(document: Any) -> Checkpoint:
     checkpoint = decode(Checkpoint, document, limited=False)
     for name, layout in _LAYOUTS.items():
         decode(layout, checkpoint.positions.get(name, {}), limited=False)
+    if checkpoint.version == 1:
+        findings = tuple(map(migration.with_private_text, checkpoint.findings))
+        return replace(checkpoint, findings=findings, version=VERSION)
     return checkpoint
 
 
 def _read(
-    path: Path, version: int, convert: Callable[[Any], Content], problems: list[str]
+    path: Path, versions: Sequence[int], convert: Callable[[Any], Content], problems: list[str]
 ) -> Content | None:
     """None if there is no such file, or it can't be used. Then it is set aside, as a problem."""
     try:
         content = _content(path)
         if len(content) > MAX_BYTES:
             reason = f"is larger than {MAX_BYTES >> 20} MiB"
-        elif (document := json.loads(content))["version"] == version:
+        elif (document := json.loads(content))["version"] in versions:
             return convert(document)
         else:
-            reason = "is from a newer gpuwhy" if document["version"] > version else "is corrupt"
+            newer = document["version"] > max(versions)
+            reason = "is from a newer gpuwhy" if newer else "is corrupt"
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

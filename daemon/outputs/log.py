@@ -1,5 +1,7 @@
 """Findings and failures in the agent's own log, which is quiet while nothing changes."""
 
+from dataclasses import replace
+
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
@@ -22,7 +24,7 @@ class LogOutput:
 
     def publish(self, state: State) -> None:
         for finding in state.diagnosis.raised:
-            fields = finding_json(finding)
+            fields = finding_json(replace(finding, private=None))
             write = {"critical": log.error, "warning": log.warning}.get(finding.severity, log.info)
             write(
                 "finding worsened"

@@ -1,14 +1,18 @@
-"""Turns the three state files that came before the checkpoint into its positions."""
+"""Turns what earlier releases stored into today's checkpoint."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpuwhy.collectors.logs.positions import LogPosition, RingPosition
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.decoding import decode
+from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.model.findings import Finding, PrivateText
 
+# Of the three files that came before the checkpoint.
 VERSION = 1
 FILES: Mapping[str, type] = {
     "logs.json": LogPosition,
@@ -39,3 +43,13 @@ def remove_files(state_dir: Path) -> None:
     for name in FILES:
         with suppress(OSError):
             (state_dir / name).unlink()
+
+
+def with_private_text(finding: Finding) -> Finding:
+    """In version 1 of the checkpoint, nothing marks where a death quotes its exception."""
+    summary, evidence = finding.summary, finding.evidence
+    private = PrivateText(summary, evidence)
+    if finding.code in ("job_failed", "job_error"):
+        return replace(finding, summary=FINDINGS[finding.code].title, evidence=(), private=private)
+    own = tuple(line for line in evidence if not line.startswith("then: "))  # the deaths it caused
+    return finding if own == evidence else replace(finding, evidence=own, private=private)

@@ -20,6 +20,8 @@ STOPPED = ("collective_hang", "collective_stall", "job_stuck")  # the job's pace
 
 
 def finding_json(finding: Finding) -> Json:
+    """All of it, as its job's owner may see it."""
+    finding = finding.in_full()
     return {
         "id": finding.id,
         "code": finding.code,

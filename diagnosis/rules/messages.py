@@ -1,6 +1,7 @@
-"""Events in our own words. Of a log's text, only an exception's masked message is repeated."""
+"""Events in our own words. Of a log's text, only an exception's message is repeated."""
 
 from gpuwhy.diagnosis.history.clues import signal_of
+from gpuwhy.diagnosis.private_text import marked
 from gpuwhy.model.events import SIGNALS, Event
 from gpuwhy.text import duration, printable
 
@@ -67,7 +68,7 @@ def signal_name(signal: int | None) -> str:
 
 def exception_of(event: Event) -> str:
     text = printable(event.exception, 80) or "an exception that the log does not name"
-    text += f": {printable(event.message)}" if event.message else ""
+    text += marked(event.message)
     return text + (
         f" (raised again as {printable(event.raised_as, 80)})" if event.raised_as else ""
     )
@@ -80,8 +81,7 @@ def _failure(event: Event) -> str:
         subject = f" ({printable(event.subject, 100)})" if event.subject else ""
         return _FAILURES[event.detail] + subject
     if signal := signal_of(event):
-        words = f": {printable(event.message)}" if event.message else ""
-        return f"a process died of {signal_name(signal)}{words}"
+        return f"a process died of {signal_name(signal)}{marked(event.message)}"
     code = "an error" if event.exit_code is None else f"code {event.exit_code}"
     return f"a process exited with {code}"
 

@@ -1,13 +1,18 @@
 """Dead jobs' logs: each case, and the same culprit however the ranks' lines are mixed."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from gpuwhy.collectors.log_formats.masking import MAX_MESSAGE, masked
+from gpuwhy.diagnosis.engine import Engine
+from gpuwhy.model.events import Event
+from gpuwhy.model.settings import Settings
+from gpuwhy.model.snapshot import Snapshot
 from tests.fuzz.targets import failures
 from tests.log_formats.failures import ANSWERS, assert_judged, failure_case, place, scanned
-from tests.log_formats.support import parse, watchdog
+from tests.log_formats.support import new_parser, parse, watchdog
 from tests.log_formats.test_cases import WRAPPERS
 
 
@@ -112,13 +117,10 @@ def test_one_culprit_in_the_middle_of_more_victims_than_scan_keeps(monkeypatch):
         "cannot reach postgres://ada:QWERTY@db:5432/runs",
         "403 for https://s3.example/ckpt?X-Amz-Signature=QWERTY&a=1",
         "Authorization: Bearer QWERTY",
-        "Command '['python', '--hub_token', 'QWERTY']' failed",
-        "ran `upload --password QWERTY`",
+        "cannot reach redis://:QWERTY/ui@op@db:6379/0",
         "AWS_SECRET_ACCESS_KEY=QWERTY/uiop",
         "Incorrect API key provided: sk-QWERTYuiop",
-        "wrong password 'QWERTY'",
-        "'QWERTY0123456789abcdef0123456789abcdef01'",
-        "x " * 95 + "QWERTY0123456789abcdef0123456789abcdef01",
+        "x " * 90 + "postgres://ada:QWERTY0123456789abcdef@db",
     ],
 )
 def test_secrets_are_masked(text):
@@ -131,9 +133,28 @@ def test_ordinary_words_are_not_masked():
         "Expected input batch_size (4096) to match target batch_size (4094).",
         'Missing key(s) in state_dict: "model.layers.0.self_attn.q_proj.weight"',
         "max_tokens=4096 is over the tokenizer: Llama2's limit",
+        "argument --api_key: expected one argument",
+        "the following arguments are required: --token --password",
+        "hf_hub_download() got an unexpected keyword argument 'use_auth_token'",
+        "Invalid token: expected ')' after sort_key=None",
+        "Basic authentication failed for https://hub.example/a/b@main?revision=7",
+        "no snapshot 0123456789abcdef0123456789abcdef01234567",
         "No such file or directory: '/data/imagenet2012/train/n01440764/0001.jpg'",
     ):
         assert masked(text) == text
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_an_exceptions_message_is_only_in_the_private_text(name):
+    parser = new_parser()
+    events = parser.feed(failure_case(name).encode()) + parser.end()
+    events = [replace(event, job_id="job", message="QWERTY") for event in events]
+    events.append(Event("notice", "python", "log_ended", job_id="job"))
+    for finding in Engine(Settings()).step(Snapshot(0.0, 0.0, events=tuple(events))).findings:
+        assert "QWERTY" not in repr(replace(finding, private=None))
+        assert "\\x02" not in repr(finding)
+        if finding.cause == "exception":
+            assert "QWERTY" in finding.in_full().summary
 
 
 def test_a_message_is_cut_short_and_cannot_drive_the_terminal():

@@ -8,6 +8,7 @@ from os.path import commonpath, relpath
 from typing import get_args
 
 from gpuwhy.diagnosis.history.echoes import merge_echoes
+from gpuwhy.diagnosis.private_text import unmarked
 from gpuwhy.diagnosis.rules.messages import message_of
 from gpuwhy.model.events import Event, EventCode
 from gpuwhy.text import capitalized, named, printable
@@ -138,7 +139,8 @@ def _sentence(run: Sequence[Event]) -> str:
         }
         text = names.get(event.code, "An IOMMU fault") + at
     else:
-        text = message_of(event) if event.exception else capitalized(message_of(event))
+        text = unmarked(message_of(event))
+        text = text if event.exception else capitalized(text)
     if event.location:
         text += f", at {event.location.place}"
     if event.missing_ranks:

@@ -1,7 +1,7 @@
 """What the diagnosis concludes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gpuwhy.model.faults import Sign
@@ -25,6 +25,14 @@ class Culprit:
 
     gpu: int | None = None  # None for a rank on another node
     rank: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PrivateText:
+    """A finding's words with the job's exception messages in them, for its owner and operators."""
+
+    summary: str
+    evidence: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +69,13 @@ class Finding:
     last_seen_at: float | None = field(default=None, compare=False)
     uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
     signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
+    private: PrivateText | None = None
+
+    def in_full(self) -> "Finding":
+        """With its private text. Never log this, and send it only to the job's owner."""
+        if not (text := self.private):
+            return self
+        return replace(self, summary=text.summary, evidence=text.evidence, private=None)
 
     @property
     def key(self) -> FindingKey:
