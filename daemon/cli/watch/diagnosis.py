@@ -71,7 +71,7 @@ def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
     if not (pid := _read_line(None)):
         return
     command = Command(int(pid), name)
-    incidents, notifications = IncidentOutput(), NotificationOutput()
+    incidents, notifications = IncidentOutput(), NotificationOutput(own_job=True)
     said: set[str] = set()
     stand_in = command.job_id
 

@@ -47,7 +47,9 @@ class _Progress:
 class NotificationOutput:
     """Tells each destination when an incident opens, gets worse and ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_job: bool = False) -> None:
+        """`own_job`: every destination is the job's owner's, so each may get its private text."""
+        self._own_job = own_job
         self.counts: dict[str, int] = {}  # for the metrics
         self._state: State | None = None
         self._state_dir: Path | None = None

@@ -14,6 +14,8 @@ Severity = Literal["critical", "warning", "info"]
 MAX_ACTIVE = 256  # findings at once
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
 Blame = Literal["job", "node", "network", "storage", "scheduler", "unknown"]  # who should act
+# Every process exited with 0; it printed its last step; or it said that it had finished.
+Finish = Literal["exit_status", "last_step", "own_word"]
 
 RankState = Literal["computing", "spinning", "host_busy", "idle"]
 RANK_STATES: tuple[RankState, ...] = ("computing", "spinning", "host_busy", "idle")
@@ -141,6 +143,7 @@ class JobStatus:
     waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
     waits_for: Wait | None = None
     idle_since_start: bool = False  # of the agent, so it may have hung before
+    finish: Finish | None = None  # what shows that it ran to its end; None where nothing does
 
 
 @dataclass(frozen=True, slots=True)
