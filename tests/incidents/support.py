@@ -30,13 +30,19 @@ class Kept(Scene):
     def run(self, windows):
         for _ in range(max(round(windows * SAMPLES_A_WINDOW), 1)):
             super().run(0)
-            try:
-                self.output.publish(
-                    State(self.last, self.diagnosis, self.settings, (), self.config)
-                )
-                self.problem = ""
-            except OutputError as error:
-                self.problem = str(error)
+            self.publish()
+        return self
+
+    @property
+    def state(self):
+        return State(self.last, self.diagnosis, self.settings, (), self.config)
+
+    def publish(self):
+        try:
+            self.output.publish(self.state)
+            self.problem = ""
+        except OutputError as error:
+            self.problem = str(error)
         return self
 
     def train(self, seconds=1.0):

@@ -2,6 +2,7 @@ import shutil
 import sqlite3
 import stat
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,18 @@ def test_a_job_launched_again_does_not_inherit_the_last_runs_incidents(tmp_path)
     scene.run(1).job([0], name="other").job([1]).run(1)
     assert scene.job_report()["incidents"] == []
     assert queries.node_report(scene.path, 0)["job_count"] == 3
+
+
+def test_a_job_takes_what_is_learnt_of_it_after_its_end(tmp_path):
+    scene = Kept(tmp_path).train()
+    scene.jobs.clear()
+    (before,) = scene.run(0.2).job_report()["jobs"]
+    (status,) = scene.diagnosis.jobs
+    late = replace(status, finish="own_word", pace=replace(status.pace, step=150))
+    scene.diagnosis = replace(scene.diagnosis, jobs=(late,))
+    (after,) = scene.publish().job_report()["jobs"]
+    assert (before["finish"], after["finish"], after["progress"]["step"]) == (None, "own_word", 150)
+    assert after["until"] == before["until"] is not None
 
 
 def test_the_node_sums_its_losses_and_names_the_gpu_that_keeps_failing(tmp_path):

@@ -46,6 +46,7 @@ def follow_job(record: Json, state: State, status: JobStatus) -> None:
         gpus=sorted({*record["gpus"], *job.gpus}),
         pids=[worker.pid for worker in job.workers[:_MAX_PIDS]],
         exits=[{"rank": one.rank, "status": one.status} for one in job.exits[:_MAX_PIDS]],
+        finish=status.finish,
     )
     if pace := status.pace:
         record["progress"] = {"step": pace.step, "total": pace.total}

@@ -28,6 +28,7 @@ class IncidentOutput:
         self._path: Path | None = None  # once what it held open has been taken over
         self._incidents: dict[str, Json] = {}  # open, by id
         self._jobs: dict[str, Json] = {}  # running, by job_id
+        self._ended_jobs: dict[str, Json] = {}  # while the diagnosis may still learn how they ended
         self._unsaved_incidents: dict[object, Json] = {}  # ended
         self._unsaved_jobs: dict[object, Json] = {}
         self._recordings = AwaitedRecordings()
@@ -84,18 +85,23 @@ class IncidentOutput:
 
     def _follow_jobs(self, state: State) -> None:
         before, self._jobs = self._jobs, {}
+        ended, self._ended_jobs = self._ended_jobs, {}
         for status in state.diagnosis.jobs:
             job_id = status.job.job_id
             if job_id in before and is_same_run(before[job_id], status):
                 record = before.pop(job_id)
             elif status.running:
                 record, self._news = new_job(state, status), True
+            elif job_id in ended and is_same_run(ended[job_id], status):
+                record = dict(ended[job_id])
             else:
                 continue
             follow_job(record, state, status)
             if status.running:
                 self._jobs[job_id] = record
-            else:
+                continue
+            self._ended_jobs[job_id] = record
+            if record != ended.get(job_id):
                 self._unsaved_jobs[job_id, record["since"]], self._news = record, True
         for job_id, record in before.items():
             if state.diagnosis.warming_up and job_id not in self._jobs:
