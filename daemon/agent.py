@@ -78,6 +78,7 @@ class Agent:
                 positions=feed.positions,
                 output_seconds=seconds,
                 output_counts=publisher.counts(),
+                unsaved=publisher.unsaved,
             )
             publisher.publish(state)
             return state

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.protocol import Output, OutputError
-from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.state import State, Unsaved
 from gpuwhy.errors import internal_error
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.model.snapshot import CollectorStatus
@@ -99,6 +99,11 @@ class Publisher:
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {slot.row.name: dict(getattr(slot.output, "counts", {})) for slot in self._slots}
+
+    def unsaved(self) -> Unsaved | None:
+        """Any thread may ask."""
+        held = (getattr(slot.output, "unsaved", None) for slot in self._slots)
+        return next(filter(None, held), None)
 
     def failures(self) -> list[CollectorStatus]:
         return [

@@ -1,13 +1,13 @@
 """Options that several commands share."""
 
 import argparse
-import getpass
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from gpuwhy.collectors.jobs import processes
 from gpuwhy.daemon.cli.secret_urls import PUBLIC_CONFIG
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
@@ -66,10 +66,8 @@ def agent_config(path: str | None) -> Config:
 
 
 def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return str(os.getuid())
+    """As the agent names this user's jobs, whatever $USER says."""
+    return processes.user_name(os.getuid())
 
 
 def sudo_hint(state_dir: Path) -> str:

@@ -1,7 +1,8 @@
 """What the outputs are given, and how much of the past comes with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.daemon.config.schema import Config
@@ -18,6 +19,15 @@ MAX_SNAPSHOTS = 600  # in each of the two
 
 
 @dataclass(frozen=True, slots=True)
+class Unsaved:
+    """The incidents and jobs that wait in memory while their store can't be written, and why."""
+
+    problem: str
+    incidents: Sequence[dict[str, Any]]
+    jobs: Sequence[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     """What the outputs are given after each poll."""
 
@@ -29,3 +39,4 @@ class State:
     positions: Mapping[str, Position] = field(default_factory=dict)  # by collector
     output_seconds: Mapping[str, float] = field(default_factory=dict)  # of each one's last call
     output_counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    unsaved: Callable[[], Unsaved | None] = field(default=lambda: None)  # at the time of the call

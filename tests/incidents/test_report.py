@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuwhy.daemon.cli import main
-from gpuwhy.daemon.outputs.incidents import store
+from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.incidents.support import HOT
 from tests.incidents.test_store import VERSION_1
 from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
@@ -19,7 +19,8 @@ EPILOG = Path(__file__).parents[2] / "deploy/examples/slurm-report-epilog.py"
 
 
 @pytest.fixture
-def report(tmp_path, capsys):
+def report(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("SUDO_USER", raising=False)
     shutil.copy(VERSION_1, tmp_path / store.FILE)
     config = tmp_path / "config.yaml"
     config.write_text(f"state_dir: {tmp_path}\nlisten: 127.0.0.1:{free_port()}\n")
@@ -31,13 +32,39 @@ def report(tmp_path, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["4211", "slurm-4211-0a1b", "last"])
+@pytest.mark.parametrize("name", ["4211", "slurm-4211-0a1b"])
 def test_a_jobs_story(report, name):
     status, text = report(name)
     assert status == 0
     for words in ("run by ada", "FAILED. Hung for", "1.0 s", "no step", "GPU-hours lost. Blame:"):
         assert words in text
     assert "py-spy dump" in text.partition("Most worth changing")[2]
+
+
+def test_the_last_job_is_ones_own(report, tmp_path):
+    path = tmp_path / store.FILE
+    (adas,) = queries.job_report(path, "4211")["jobs"]
+
+    def last(user):
+        return [job["user"] for job in queries.job_report(path, "last", user)["jobs"]]
+
+    def earlier_job(user):
+        with store.opened(path) as database:
+            store.save(database, [], [adas | {"job_id": user, "user": user, "since": 1000}])
+
+    assert (last("ada"), last("bob"), last("root")) == (["ada"], [], ["ada"])
+    earlier_job("bob")
+    earlier_job("root")
+    assert (last("bob"), last("root")) == (["bob"], ["root"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_under_sudo_the_last_job_is_that_of_who_typed_it(report, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ada")
+    assert "run by ada" in report("last")[1]
+    monkeypatch.setenv("SUDO_USER", "bob")
+    status, text = report("last")
+    assert status == 2 and "no job of bob's is on record" in text
 
 
 def test_the_nodes_story(report):

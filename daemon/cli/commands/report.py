@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, user
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.outputs.incidents import queries, store
-from gpuwhy.daemon.outputs.incidents.text import job_text, node_text
+from gpuwhy.daemon.outputs.incidents.text import job_text, missing_history, node_text
+from gpuwhy.daemon.outputs.incidents.unsaved import files_notice
 from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.errors import UserError
 from gpuwhy.hostname import own_hostname
 
@@ -24,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "job",
         metavar="JOB",
         nargs="?",
-        help=f"gpuwhy's id, Slurm's, or `{queries.LAST}`; without it, the whole node",
+        help=f"gpuwhy's id, Slurm's, or your `{queries.LAST}`; without it, the whole node",
     )
     parser.add_argument("--since", default="7d", help="the node's period (default %(default)s)")
     parser.add_argument("--json", action="store_true", help="for scripts")
@@ -35,20 +38,28 @@ def main(arguments: argparse.Namespace) -> int:
     since = time.time() - flag("--since", values.duration(1, 36500 * 86400), arguments.since)
     problems: list[str] = []
     reports = list(_reports(arguments, since, problems))
+    user, missing = _asker(), next(filter(None, map(missing_history, reports)), "")
     if arguments.job:
         reports = [report for report in reports if report["jobs"]]
-        user = user_name()
         reports.sort(key=lambda r: (r["jobs"][0]["user"] != user, -r["jobs"][0]["since"]))
     if not reports or (problems and not arguments.job):
-        nothing = "no job" if arguments.job == queries.LAST else f"no job {arguments.job}"
-        hint = f"{nothing} is on record; `gpuwhy report` lists the latest"
+        nothing = f"of {user}'s" if arguments.job == queries.LAST else arguments.job
+        hint = f"no job {nothing} is on record; `gpuwhy report` lists the latest"
+        hint += missing and f". {missing}"
         empty = "nothing is on record: no agent answers, and there is no saved history here"
         raise UserError("; ".join(problems) or (hint if arguments.job else empty))
     if arguments.json:
         print(json.dumps(reports[0], indent=None if len(reports[0]["incidents"]) > 100 else 2))
     else:
+        if missing:
+            print(paragraph(missing, "", ""), end="\n\n")
         print((job_text if arguments.job else node_text)(reports[0]))
     return 0
+
+
+def _asker() -> str:
+    """Whose job `last` is."""
+    return (os.geteuid() == 0 and os.environ.get("SUDO_USER")) or user_name()
 
 
 def _reports(arguments: argparse.Namespace, since: float, problems: list[str]) -> Iterator[Json]:
@@ -70,7 +81,7 @@ def _reports(arguments: argparse.Namespace, since: float, problems: list[str]) -
 
 
 def _from_agent(config: Config, job: str | None, since: float) -> Json | None:
-    query = {"job": job, "user": user_name()} if job else {"since": str(since)}
+    query = {"job": job, "user": _asker()} if job else {"since": str(since)}
     report = ask_json(config.listen, f"/api/v1/report?{urlencode(query, errors='replace')}")
     return report and report | {"source": "agent"}
 
@@ -81,8 +92,9 @@ def _from_store(folder: Path, job: str | None, since: float, problems: list[str]
         path.open("rb").close()  # SQLite would not say why it can't
         job = job and job.encode(errors="replace").decode()
         report = (
-            queries.job_report(path, job, user_name()) if job else queries.node_report(path, since)
+            queries.job_report(path, job, _asker()) if job else queries.node_report(path, since)
         )
+        report |= files_notice(path, queries.start_of(report))
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Callable
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.incident import LostTime, incident_json, interrupted
 from gpuwhy.daemon.outputs.incidents.job import follow_job, is_same_run, new_job
 from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
+from gpuwhy.daemon.outputs.incidents.unsaved import mark_lost, mark_saved, mark_waiting
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.report import Json, unseen_since
-from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.state import State, Unsaved
 from gpuwhy.log import log
 from gpuwhy.model.settings import AFTERMATH
 
@@ -25,6 +27,8 @@ class IncidentOutput:
     """Writes at once when an incident or a job begins or ends, and else every few windows."""
 
     def __init__(self) -> None:
+        self.unsaved: Unsaved | None = None  # read by other threads, so only ever replaced
+        self._folder: Path | None = None  # the last that it was given
         self._path: Path | None = None  # once what it held open has been taken over
         self._incidents: dict[str, Json] = {}  # open, by id
         self._jobs: dict[str, Json] = {}  # running, by job_id
@@ -44,6 +48,9 @@ class IncidentOutput:
         now, diagnosis = state.snapshot.time, state.diagnosis
         self._started = min(self._started, state.snapshot.wall_time)
         path = state.config.state_dir / store.FILE
+        if path.parent != self._folder:
+            self._folder = path.parent
+            mark_lost(path)  # it went with the agent that held it
         if path != self._path and now >= self._retry:
             self._attempt(state, path, self._take_over)
         # The engine makes these anew only when it has judged, which is not at every poll.
@@ -55,12 +62,25 @@ class IncidentOutput:
             self._follow_findings(state)
         if path == self._path and now >= self._retry and (self._news or now >= self._due):
             self._attempt(state, path, self._write)
+        self.unsaved = self._waiting(path) if self._problem else None
         if problem := self._problem or (self._set_aside if now < self._set_aside_until else ""):
             raise OutputError(problem)
 
     def close(self) -> None:
         if self._latest and self._path:
             self._attempt(self._latest, self._path, self._write)
+
+    def _waiting(self, path: Path) -> Unsaved:
+        """All that it holds, once the oldest of too many have been let go."""
+        incidents = [*self._unsaved_incidents.values(), *self._incidents.values()]
+        jobs = [*self._unsaved_jobs.values(), *deepcopy(self._jobs).values()]
+        if incidents or jobs:
+            mark_waiting(path)
+        for unsaved in (self._unsaved_incidents, self._unsaved_jobs):
+            for oldest in list(islice(unsaved, max(len(unsaved) - MAX_UNSAVED, 0))):
+                del unsaved[oldest]
+                mark_lost(path)
+        return Unsaved(self._problem, incidents, jobs)
 
     def _follow_findings(self, state: State) -> None:
         active = sorted(state.diagnosis.findings, key=lambda finding: -finding.lost_share)
@@ -139,6 +159,7 @@ class IncidentOutput:
         store.save(database, incidents, [*self._unsaved_jobs.values(), *self._jobs.values()])
         store.prune(database, state.snapshot.wall_time - history.keep, history.max_bytes)
         database.commit()
+        mark_saved(path)
         self._unsaved_incidents, self._unsaved_jobs, self._news = {}, {}, False
         idle = not (self._incidents or self._jobs or self._recordings)
         self._due = state.snapshot.time + (3600 if idle else REFRESH * state.settings.window)
@@ -163,6 +184,3 @@ class IncidentOutput:
             cause = getattr(error, "strerror", None) or error
             self._problem = f"can't write {path}: {cause}; incidents wait in memory"
             self._retry = now + window / 2
-            for unsaved in (self._unsaved_incidents, self._unsaved_jobs):
-                for oldest in list(islice(unsaved, max(len(unsaved) - MAX_UNSAVED, 0))):
-                    del unsaved[oldest]

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.incident import still_on_disk
+from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.state import Unsaved
 
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id
@@ -32,19 +33,20 @@ def incidents(
     before: float = math.inf,
     columns: Mapping[str, str] | None = None,
     last: int | None = None,
+    unsaved: Unsaved | None = None,
 ) -> list[Json]:
     """Those that lasted past `since`, began before `before` and have those values, newest first.
 
     With `last`, those that are open, and then that many by their end.
     """
-    if not path.exists():
+    if not (unsaved or path.exists()):
         return []
     equal = "".join(f" AND {name} = :{name}" for name in columns or ())
     order, most = "since DESC", str(MAX_ROWS)
     if last is not None:
         order = "open DESC, last_seen DESC"
         most = f"{min(last, MAX_ROWS)} + (SELECT count(*) FROM incidents WHERE open = 1)"
-    with store.opened(path) as database:
+    with reading(path, unsaved) as database:
         rows = database.execute(
             f"SELECT document FROM incidents WHERE last_seen >= :since AND since < :before{equal}"
             f" ORDER BY {order} LIMIT {most}",
@@ -53,11 +55,12 @@ def incidents(
         return [still_on_disk(one) for one in _documents(rows)]
 
 
-def node_report(path: Path, since: float) -> Json:
-    with store.opened(path) as database:
+def node_report(path: Path, since: float, unsaved: Unsaved | None = None) -> Json:
+    with reading(path, unsaved) as database:
+        # `+` keeps SQLite from the indexes by time, which would have it read every document.
         groups = database.execute(
             f"SELECT code, cause, blame, user, count(*), total({_LOST_IN_PERIOD}) FROM incidents"
-            " INDEXED BY incidents_by_cause WHERE last_seen >= :since GROUP BY 1, 2, 3, 4",
+            " WHERE +last_seen >= :since GROUP BY 1, 2, 3, 4",
             {"since": since},
         ).fetchall()
         job_count, gpu_hours = database.execute(
@@ -84,13 +87,17 @@ def node_report(path: Path, since: float) -> Json:
         }
 
 
-def job_report(path: Path, name: str, user: str = "") -> Json:
-    """No `jobs` if there is none of that name. The last one is `user`'s, if they have had one."""
-    with store.opened(path) as database:
+def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = None) -> Json:
+    """No `jobs` if there is none of that name.
+
+    The last one is `user`'s own. It is anyone's with no `user`, or for root if root has had none.
+    """
+    with reading(path, unsaved) as database:
         if name == LAST:
             query = "SELECT document FROM jobs WHERE ? IN (user, '') ORDER BY since DESC LIMIT 1"
             jobs = _documents(database.execute(query, (user,)))
-            jobs = jobs or _documents(database.execute(query, ("",)))
+            if not jobs and user == "root":
+                jobs = _documents(database.execute(query, ("",)))
         elif re.fullmatch(r"(slurm-)?\d+", name):  # each of its steps is a job here
             query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
@@ -105,6 +112,11 @@ def job_report(path: Path, name: str, user: str = "") -> Json:
         "jobs": list(map(with_verdict, jobs, own)),
         "incidents": [still_on_disk(one) for one in found[:MAX_ROWS]],
     }
+
+
+def start_of(report: Json) -> float:
+    """Of the time that a node's report or a job's is about."""
+    return float(report.get("since", min((job["since"] for job in report["jobs"]), default=0)))
 
 
 def _incidents(database: sqlite3.Connection, since: float) -> list[Json]:
@@ -149,7 +161,7 @@ def _summed(groups: list[Any], columns: dict[str, int]) -> list[Json]:
 def _failing_gpus(database: sqlite3.Connection, since: float) -> list[Json]:
     rows = database.execute(
         "SELECT faulty_gpus, code, count(*), max(last_seen) FROM incidents"
-        " INDEXED BY incidents_by_gpu WHERE faulty_gpus IS NOT NULL AND last_seen >= ?"
+        " WHERE faulty_gpus IS NOT NULL AND +last_seen >= ?"
         " GROUP BY 1, 2 ORDER BY 4",
         (since,),
     )

@@ -37,7 +37,7 @@ def find(state: State, search: Search) -> list[Json]:
     path = state.config.state_dir / store.FILE
     stored: list[Json] = []
     if not state.snapshot.simulated:
-        stored = queries.incidents(path, since, before, columns, search.last)
+        stored = queries.incidents(path, since, before, columns, search.last, state.unsaved())
     found = [
         one
         for one in _with_latest(state, stored)
@@ -60,7 +60,7 @@ def _distance(incident: Json, at: float) -> float:
 
 
 def _with_latest(state: State, stored: list[Json]) -> list[Json]:
-    """The file is a little behind, or the disk is full. The demo has no file."""
+    """The file is a little behind. The demo has no file."""
     found = {incident["id"]: incident for incident in stored}
     oldest = state.snapshot.wall_time - state.config.history.keep
     for finding in state.diagnosis.recent:

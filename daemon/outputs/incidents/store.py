@@ -17,6 +17,7 @@ from gpuwhy.daemon.outputs.report import Json
 VERSION = 1
 FILE = "incidents.sqlite"
 WATCH_FOLDER = "watch"  # in the state folder: where `gpuwhy watch` keeps its own
+SAME_START = 0.1  # seconds within which two starts of one job are those of one run
 _LOCK_SECONDS = 5
 _PRUNED_SHARE = 20  # one row in this many goes at a time, when the file is too large
 
@@ -47,13 +48,24 @@ class Unusable(Exception):
     """The file is no store that this version can use. The message follows its name."""
 
 
+def address(path: Path) -> str:
+    """Even a reader asks to write, so that it can undo what a killed writer left half done."""
+    return f"{path.absolute().as_uri()}?mode=rw"
+
+
+@contextmanager
+def in_memory() -> Iterator[sqlite3.Connection]:
+    """An empty store that needs no disk."""
+    with closing(sqlite3.connect(":memory:", _LOCK_SECONDS, uri=True)) as database:
+        database.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
+        yield database
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on a file that exists. OperationalError is trouble that may pass."""
-    # Even a reader asks to write, so that it can undo what a killed writer left half done.
-    address = f"{path.absolute().as_uri()}?mode=rw"
     try:
-        with closing(sqlite3.connect(address, _LOCK_SECONDS, uri=True)) as database:
+        with closing(sqlite3.connect(address(path), _LOCK_SECONDS, uri=True)) as database:
             database.execute("PRAGMA temp_store = MEMORY")  # the service can't write to /tmp
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > VERSION:

@@ -19,6 +19,22 @@ _RANK_TIME = {
 }
 
 
+def missing_history(report: Json) -> str:
+    """Why a report may not be whole, which must be read before its figures. Empty if it is."""
+    notes = []
+    if report.get("history_saved") is False:
+        why = f" ({printable(problem, 500)})" if (problem := report.get("history_problem")) else ""
+        notes.append(
+            f"History is not being saved{why}. What waits in the agent's memory is counted here, "
+            "and is lost if the agent stops."
+            if report["source"] == "agent"
+            else f"History is not being saved{why}, so incidents and jobs may be missing."
+        )
+    if lost := report.get("history_lost_until"):
+        notes.append(f"Some incidents or jobs up to {_moment(lost)} could not be saved.")
+    return " ".join(notes)
+
+
 def job_text(report: Json) -> str:
     """A Slurm job has a part for each of its steps, the first one first."""
     by_id = {incident["id"]: incident for incident in report["incidents"]}

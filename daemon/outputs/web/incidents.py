@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.search import Search, find
+from gpuwhy.daemon.outputs.incidents.unsaved import agents_notice
 from gpuwhy.daemon.outputs.report import Json, hostname
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.recordings import recording_name
@@ -77,16 +78,19 @@ def _incidents(state: State, query: Query) -> Json:
         at=_time(query, "at", 0) if query.get("at") else None,
         last=_number(query, "last"),
     )
-    found = find(state, search)
-    return {"incidents": [one | {"recording_name": recording_name(state, one)} for one in found]}
+    found = [one | {"recording_name": recording_name(state, one)} for one in find(state, search)]
+    path = state.config.state_dir / store.FILE
+    notice = {} if state.snapshot.simulated else agents_notice(path, state.unsaved(), search.since)
+    return {"incidents": found} | notice
 
 
 def _report(state: State, query: Query) -> Json:
     if state.snapshot.simulated:
         raise store.Unusable("the demo keeps none")
-    path = state.config.state_dir / store.FILE
+    path, unsaved = state.config.state_dir / store.FILE, state.unsaved()
     if job := query.get("job"):
-        report = queries.job_report(path, job, query.get("user", ""))
+        report = queries.job_report(path, job, query.get("user", ""), unsaved)
     else:
-        report = queries.node_report(path, max(min(_time(query, "since", 0), 2**53), 0))
-    return report | {"hostname": hostname(state)}
+        report = queries.node_report(path, max(min(_time(query, "since", 0), 2**53), 0), unsaved)
+    notice = agents_notice(path, unsaved, queries.start_of(report))
+    return report | notice | {"hostname": hostname(state)}
