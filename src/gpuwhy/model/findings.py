@@ -53,6 +53,7 @@ class Finding:
     fatal: bool = False  # a stall that ended in a timeout, which ends the job
     affected_gpus: tuple[int, ...] = ()  # those whose time is being lost
     lost_share: float = 0.0  # of those GPUs' time that is really lost, where that is known
+    harm: float = field(default=0.0, compare=False)  # how bad, only against itself at other times
     predates_slowdown: bool = False  # the job kept its usual pace under it, so it is no cause
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
     watts: float | None = None  # the power limit to advise, for the same
