@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.ledger import Ledger
 from gpuwhy.diagnosis.link_echoes import join_link_echoes
 from gpuwhy.diagnosis.open_faults import OpenFaults
+from gpuwhy.diagnosis.outcome import finish_of
 from gpuwhy.diagnosis.rules.first_failure import is_undecided
 from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.diagnosis.rules.slowdown import with_step_time
@@ -87,7 +88,8 @@ class Engine:
             )
             self._findings = self._ledger.active(now)
             self._requests = tuple(view.stack_requests.values())
-            self._jobs = tuple(t.status(_RANK_STATE_SPAN * window) for t in view.tracks.values())
+            span = _RANK_STATE_SPAN * window
+            self._jobs = tuple(t.status(span, finish_of(view, t)) for t in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
         recent = tuple(self._ledger.recent)

@@ -1,11 +1,12 @@
 """The jobs on the GPUs, and the files that they write to."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
 from gpuwhy.collectors.jobs.activity import Activity
+from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.collectors.jobs.exit_status import ExitStatus
 from gpuwhy.collectors.jobs.identity import Identity
 from gpuwhy.collectors.jobs.launchers import Identifier
@@ -13,16 +14,18 @@ from gpuwhy.collectors.jobs.placement import Placement
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import Stat, read_stat
 from gpuwhy.collectors.jobs.streams import Tracer
-from gpuwhy.collectors.jobs.tracked import TrackedJob
+from gpuwhy.collectors.jobs.supervisors import supervisor_of
+from gpuwhy.collectors.jobs.tracked import Supervisor, TrackedJob
 from gpuwhy.collectors.jobs.workers import Member, memory_held
 from gpuwhy.collectors.protocol import Context, Poll, Readings
-from gpuwhy.model.jobs import Job, JobSetup, Worker
+from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 from gpuwhy.text import named
 
 MAX_PROCESSES = 4096
 _MAX_PIDFDS = 128
 _LONGEST_SAMPLE_SECONDS = 4.0
+_LONGEST_ENDING_SECONDS = 5.0
 _SAMPLES_A_SLOW_INTERVAL = 4
 _SLOW_INTERVALS_A_TRACE = 4
 _PRIVILEGES = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
@@ -45,7 +48,9 @@ class JobCollector:
         self._placement = Placement()
         self._jobs: dict[str, TrackedJob] = {}
         self._job_of: dict[int, TrackedJob] = {}
-        self._just_ended: list[Job] = []  # given once more, with what their end told
+        self._connector = subscribe()
+        # Those that have left the GPUs, each with the time at which it is given no more.
+        self._ending: dict[TrackedJob, float] = {}
         self._ended: set[int] = set()  # NVML lists a process for a while after its end
         self._absent: dict[int, bool] = {}  # not in /proc; True once that is no passing race
         self._refused: set[int] = set()
@@ -59,10 +64,12 @@ class JobCollector:
         ended = [
             pid for job in self._jobs.values() if self._discover for pid in job.check_streams(now)
         ]
-        unsettled = self._absent or self._just_ended or any(j.leaving for j in self._jobs.values())
+        unsettled = self._absent or self._ending or any(j.leaving for j in self._jobs.values())
         if moved or sampling or ended or unsettled or self._traces_due(now):
             try:
                 self._refresh(now, moved or bool(self._absent), sampling, ended)
+                self._wind_up(now, context.snapshot.logs)
+                self._last = self._publish()
             finally:
                 self._identifier.end_poll()
                 self._table.end_poll(keep_tree=bool(self._jobs))
@@ -88,15 +95,21 @@ class JobCollector:
                     member.memory = memory
                     changed.add(job)
         for job in changed:
-            job.note_exits(now)
             if job.members:
+                job.note_exits(now)
                 job.rebuild(self._table)
                 job.review(self._table, now, self._slow_interval)
-        gone = (job.last_state() for job in changed if job.job.job_id not in self._jobs)
-        self._just_ended = list(filter(None, gone))
         if self._discover:
             self._trace(now)
-        self._last = self._publish()
+
+    def _wind_up(self, now: float, logs: Mapping[str, JobLog]) -> None:
+        """A job is given until its statuses are in and its log is read, or it starts again."""
+        for job, until in list(self._ending.items()):
+            moved_on = any(left.worker.pid in self._job_of for left in job.leaving)  # by exec
+            if now >= until or moved_on or job.job.job_id in self._jobs:
+                del self._ending[job]
+            elif not job.wind_up(now, logs.get(job.job.job_id)):
+                self._ending[job] = now
 
     def _sample(self, now: float) -> None:
         for pid, job in list(self._job_of.items()):
@@ -129,6 +142,7 @@ class JobCollector:
         job.remove(pid, now)
         if not job.members:
             del self._jobs[job.job.job_id]
+            self._ending[job] = now + min(self._slow_interval, _LONGEST_ENDING_SECONDS)
         return job
 
     def _release_ended(self, pid: int, now: float) -> TrackedJob:
@@ -165,8 +179,7 @@ class JobCollector:
         self._ended.discard(process.pid)
         identity = self._identities[process.pid] = self._identifier.identify(process)
         ancestors = tuple(ancestor.pid for ancestor in self._table.ancestors(process))
-        hold = len(self._job_of) < _MAX_PIDFDS
-        status = ExitStatus(self._table.procfs, process, hold)
+        status = self._exit_status(process)
         member = Member(process, identity, Activity(process), status, ancestors, identity.orphaned)
         job_id = identity.job_id
         if rival := self._jobs.get(job_id):
@@ -177,9 +190,16 @@ class JobCollector:
                 job_id = variant
         if job_id not in self._jobs:
             self._jobs[job_id] = TrackedJob(job_id, member, now, self._sysfs)
-        self._job_of[process.pid] = self._jobs[job_id]
-        self._jobs[job_id].add(member, now)
+        job = self._job_of[process.pid] = self._jobs[job_id]
+        job.add(member, now)
+        found = None if job.supervisor else supervisor_of(process, identity)
+        if found and (parent := self._table.get(found[0])):
+            job.supervisor = Supervisor(self._exit_status(parent), found[1])
         return member
+
+    def _exit_status(self, process: Process) -> ExitStatus:
+        hold = len(self._job_of) < _MAX_PIDFDS
+        return ExitStatus(self._table.procfs, process, self._connector, hold)
 
     def _trace(self, now: float) -> None:
         tracer = Tracer(self._table, self._serves_many_jobs)
@@ -197,7 +217,7 @@ class JobCollector:
     def _publish(self) -> Poll:
         unseen = [pid for pid, lasting in self._absent.items() if lasting]
         jobs = [job.job for job in self._jobs.values()] + [self._unseen_job(p) for p in unseen]
-        jobs += self._just_ended
+        jobs += (job.job for job in self._ending)
         outputs = tuple(output for job in self._jobs.values() for output in job.found.outputs)
         return Poll(
             {"jobs": tuple(jobs), "job_files": outputs},

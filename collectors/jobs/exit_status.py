@@ -6,47 +6,60 @@ import struct
 import weakref
 from contextlib import suppress
 
+from gpuwhy.collectors.jobs.connector import Connector, Notice
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.collectors.jobs.procfs import read, read_stat
 from gpuwhy.libc import pidfd_open
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MASK_AND_STATUS = struct.Struct("=Q52xi")  # of struct pidfd_info
-_STATUS_FIELD = 49  # of /proc/PID/stat, after the name
+_STARTED, _MEMORY, _STATUS = 19, 20, 49  # fields of /proc/PID/stat, after the name
 
 
 class ExitStatus:
-    """A zombie shows it until its parent collects it. From Linux 6.15, a pidfd keeps it."""
+    """/proc shows it until the parent reaps the process. Only the proc connector keeps it longer,
+    or from Linux 6.15 a pidfd, which works in a container too.
+    """
 
-    def __init__(self, procfs: str, process: Process, hold: bool) -> None:
+    def __init__(
+        self, procfs: str, process: Process, connector: Connector | None, hold: bool
+    ) -> None:
         """`hold` is whether a descriptor can be spared."""
-        self._procfs, self._process = procfs, process
+        self._procfs, self._process, self._connector = procfs, process, connector
         self._pidfd: int | None = None
-        with suppress(OSError):
-            # Under another /proc, the same number may be another process here.
-            here = read_stat("/proc", process.pid) if hold else None
-            if here and here.started == process.stat.started:
+        self._notice = Notice()
+        self._shown: int | None = None  # by /proc
+        # Without the privilege to read its environment, /proc gives the status as 0.
+        self._allowed = process.listed_variables is not None
+        # Under another /proc, the same number may be another process here.
+        here = read_stat("/proc", process.pid) if hold else None
+        if here and here.started == process.stat.started:
+            self._notice = connector.watch(process.pid) if connector else self._notice
+            with suppress(OSError):
                 self._pidfd = pidfd_open(process.pid)
                 weakref.finalize(self, os.close, self._pidfd)
 
     def has_ended(self) -> bool:
+        """A process can take seconds to free its GPU, and its status is noted meanwhile."""
+        words = (read(f"{self._process.folder}/stat") or b"").rpartition(b") ")[2].split()
+        same = len(words) > _STATUS and int(words[_STARTED]) == self._process.stat.started
         stat = read_stat(self._procfs, self._process.pid)
+        if same and self._allowed and words[_MEMORY] == b"0":  # it is exiting
+            self._shown = int(words[_STATUS])
         return stat is None or stat.dead or stat.started != self._process.stat.started
 
     def read(self) -> int | None:
-        """Of a process that has ended: its exit code, or minus its signal. None if unknown."""
-        status = self._of_zombie()
-        if status is None and self._pidfd is not None:
+        """Once `has_ended`: its exit code, or minus its signal. None if unknown."""
+        if self._connector:
+            self._connector.receive()
+        known = (self._of_pidfd(), self._notice.status, self._shown)
+        return next((os.waitstatus_to_exitcode(one) for one in known if one is not None), None)
+
+    def _of_pidfd(self) -> int | None:
+        if self._pidfd is not None:
             with suppress(OSError):
                 asked = _MASK_AND_STATUS.pack(_PIDFD_INFO_EXIT, 0)
                 answer = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, asked)
-                mask, kept = _MASK_AND_STATUS.unpack(answer)
-                status = kept if mask & _PIDFD_INFO_EXIT else None
-        return None if status is None else os.waitstatus_to_exitcode(status)
-
-    def _of_zombie(self) -> int | None:
-        words = (read(f"{self._process.folder}/stat") or b"").rpartition(b") ")[2].split()
-        same = len(words) > _STATUS_FIELD and int(words[19]) == self._process.stat.started
-        # Without the privilege to read its environment, the status reads as 0.
-        allowed = self._process.listed_variables is not None
-        return int(words[_STATUS_FIELD]) if same and allowed else None
+                mask, status = _MASK_AND_STATUS.unpack(answer)
+                return int(status) if mask & _PIDFD_INFO_EXIT else None
+        return None

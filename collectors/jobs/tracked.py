@@ -1,6 +1,7 @@
 """One job, from the poll that first sees it to the poll that sees its last process go."""
 
 import time
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
 from gpuwhy.collectors.jobs.setup import read_setup
 from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.jobs.workers import Member, build_workers
-from gpuwhy.model.jobs import Exit, Job, Worker
+from gpuwhy.model.jobs import Exit, Job, JobLog, Worker
 from gpuwhy.text import printable
 
 _SAME_LAUNCH_TICKS = 2 * TICKS_PER_SECOND
@@ -26,6 +27,14 @@ class _Leaving(NamedTuple):
     worker: Worker
     status: ExitStatus
     time: float
+    asked: bool = False  # for its status, which the connector may give a moment after the end
+
+
+class Supervisor(NamedTuple):
+    """The workers' parent, and those of their statuses that it expects."""
+
+    status: ExitStatus
+    expects: Container[int | None]
 
 
 class TrackedJob:
@@ -39,6 +48,8 @@ class TrackedJob:
         self._oom = OomCounter(sysfs)
         self.leaving: list[_Leaving] = []
         self._exits: list[Exit] = []
+        self.supervisor: Supervisor | None = None
+        self._log: JobLog | None = None
         self._regrouped = True
         self._next_review = now
         user = printable(user_name(self.uid), 64)
@@ -62,7 +73,7 @@ class TrackedJob:
     def remove(self, pid: int, now: float) -> None:
         member = self.members.pop(pid)
         worker = next((worker for worker in self.job.workers if worker.pid == pid), None)
-        if worker and len(self._exits) < _MAX_EXITS:
+        if worker:
             self.leaving.append(_Leaving(worker, member.exit_status, now))
         self._oom.update()
         self._next_trace = now
@@ -92,7 +103,7 @@ class TrackedJob:
             world_size=world_size,
             cpu_seconds=self.cpu_seconds,
             oom_kills=self._oom.kills,
-            exits=tuple(self._exits),
+            exits=self._judged_exits(),
         )
         # Only when it grows: what is left of a job is still that job.
         if self._regrouped:
@@ -107,12 +118,16 @@ class TrackedJob:
             listening = listens(table, self.job, list(self.members.values()))
             self.job = replace(self.job, listens=listening, oom_kills=self._oom.kills)
 
-    def last_state(self) -> Job | None:
-        """Once its processes have gone: the job as it was, if their end has added to it."""
-        alike = len({each.status for each in self._exits}) < 2
-        if alike and self._oom.kills == self.job.oom_kills:
-            return None
-        return replace(self.job, oom_kills=self._oom.kills, exits=tuple(self._exits))
+    def wind_up(self, now: float, log: JobLog | None) -> bool:
+        """Once it has left the GPUs. True while a status, or more of its output, may yet come."""
+        self.note_exits(now)
+        self._oom.update()
+        self.job = replace(self.job, oom_kills=self._oom.kills, exits=self._judged_exits())
+        written, self._log = log != self._log, log
+        parent = self.supervisor
+        expected = any(each.expected for each in self.job.exits)
+        parent_may_fail = parent is not None and expected and not parent.status.has_ended()
+        return bool(self.leaving) or written or parent_may_fail
 
     def check_streams(self, now: float) -> list[int]:
         """Notices a redirection. Returns the PIDs that have no streams because they have ended."""
@@ -127,12 +142,21 @@ class TrackedJob:
         """A worker leaves its GPU a little before it ends, and then has a status."""
         waiting, self.leaving = self.leaving, []
         for left in waiting:
-            if left.status.has_ended():
-                self._exits.append(
-                    Exit(left.worker.pid, left.worker.rank, left.time, left.status.read())
-                )
-            elif now - left.time < _LONGEST_EXIT_SECONDS:
-                self.leaving.append(left)
+            if not left.status.has_ended():
+                self.leaving += [left] * (now - left.time < _LONGEST_EXIT_SECONDS)
+            elif (status := left.status.read()) is None and not left.asked:
+                self.leaving.append(left._replace(asked=True))
+            else:
+                self._exits.append(Exit(left.worker.pid, left.worker.rank, left.time, status))
+        del self._exits[_MAX_EXITS // 2 : -_MAX_EXITS // 2]  # the first and the last matter
+
+    def _judged_exits(self) -> tuple[Exit, ...]:
+        parent = self.supervisor
+        if not (parent and self._exits) or (
+            parent.status.has_ended() and parent.status.read() != 0
+        ):
+            return tuple(self._exits)
+        return tuple(replace(each, expected=each.status in parent.expects) for each in self._exits)
 
     def trace_due(self, now: float) -> bool:
         return now >= self._next_trace

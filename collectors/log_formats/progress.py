@@ -44,6 +44,7 @@ class ProgressLine(NamedTuple):
     counter: Count | None
     loss: Loss | None
     epoch: float | None = None
+    epochs: int | None = None  # in all
 
 
 # All of these see the line in lower case.
@@ -150,7 +151,8 @@ def read_progress(line: str) -> ProgressLine | None:
         plain = loss and (not loss.name or "train" in loss.name) and "train_runtime" not in text
         evaluation = _EVALUATION.search(text, 0, max(text.find("loss"), 0))
         return ProgressLine(None, loss, epoch) if plain and not evaluation else None
-    return ProgressLine(count, loss if count.work == "training" else None, epoch)
+    epochs = int(named_epoch[2]) if named_epoch and named_epoch[2] else None
+    return ProgressLine(count, loss if count.work == "training" else None, epoch, epochs)
 
 
 def _loss(text: str) -> Loss | None:

@@ -2,14 +2,15 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats.custom import read_custom_progress
 from gpuwhy.collectors.log_formats.framing import Unframer
 from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, read_progress
+from gpuwhy.collectors.log_formats.stage import Run, StageReader
 from gpuwhy.model.events import UserPattern
-from gpuwhy.model.progress import Divergence, Point, Progress
+from gpuwhy.model.progress import Divergence, Point, Progress, Stage
 
 # Of each poll, only the end is read: matching every line is hundreds of times slower than tailing.
 TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
@@ -29,6 +30,7 @@ class _Counter:
     lead: int = 0  # its moves since the training counter's last
     wraps: bool = False  # it has been seen to start again with a new epoch
     seen_since_loss: bool = True
+    run: Run = field(default_factory=Run)
 
 
 class ProgressTracker:
@@ -44,6 +46,11 @@ class ProgressTracker:
         self._fallen: set[_Counter] = set()
         self._losses = _Losses()
         self._progress: Progress | None = None
+        self._stage = StageReader()
+
+    @property
+    def stage(self) -> Stage | None:
+        return self._stage.stage
 
     def feed(self, file: str, tail: bytes) -> None:
         """A `tail` of TAIL_BYTES or more is taken to begin in the middle of a line."""
@@ -58,11 +65,13 @@ class ProgressTracker:
         self.read_lines(file, [*lines[-TAIL_LINES:], open_line] if redrawn else lines[-TAIL_LINES:])
 
     def read_lines(self, file: str, lines: Sequence[bytes]) -> None:
-        for line in filter(None, map(self.read, _texts(lines))):
-            if line.counter:
-                self._count(file, line.counter, line.epoch)
-            if line.loss:
-                self._loss(line, line.loss)
+        for text in _texts(lines):
+            if line := self.read(text):
+                if line.counter:
+                    self._count(file, line.counter, line)
+                if line.loss:
+                    self._loss(line, line.loss)
+            self._stage.read(text, line)
 
     def read(self, text: str) -> ProgressLine | None:
         for pattern in self._patterns:
@@ -98,9 +107,10 @@ class ProgressTracker:
         self._before, self._fallen, losses.reported, self._progress = {}, set(), False, new
         return new
 
-    def _count(self, file: str, count: Count, epoch: float | None) -> None:
-        key = file, count.name, count.total
+    def _count(self, file: str, count: Count, line: ProgressLine) -> None:
+        key, epoch = (file, count.name, count.total), line.epoch
         counter = self._counters.pop(key, None)
+        moved = counter is None or count.step != counter.count.step
         if counter is None:
             counter = _Counter(count, epoch, training=False)
             self._before[counter] = None
@@ -115,6 +125,8 @@ class ProgressTracker:
                 return  # another rank, a little behind
             counter.wraps |= new_epoch
             self._fallen.add(counter)
+        counter.run.move(count.step - step, (epoch or 0) > (counter.epoch or 0))
+        self._stage.count(count, line, counter.run, counter.training, moved)
         counter.count, counter.epoch = count, counter.epoch if epoch is None else epoch
         if counter.training and self._training is None:
             self._training = counter

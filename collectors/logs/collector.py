@@ -24,7 +24,6 @@ MAX_NAMES_SHOWN = 3
 TURN_SECONDS = 0.02  # for one busy file, before the next
 LOST_POLLS = 8  # for how long a lost position is reported
 LIMITS = ("line_length", "events", "files", "folders", "job_files", "state_file")
-NEVER_REACHED = {"unacknowledged_events": 0}  # a released series, which users' queries may name
 
 
 class LogCollector:
@@ -127,7 +126,9 @@ class Tailer:
         logs = self._outputs.job_logs(now)
         for job_id, tracker in list(self._trackers.items()):
             if job_id in logs:
-                logs[job_id] = replace(logs[job_id], progress=tracker.progress())
+                logs[job_id] = replace(
+                    logs[job_id], progress=tracker.progress(), stage=tracker.stage
+                )
             elif job_id not in self._outputs.progress:  # the job and its files are gone
                 del self._trackers[job_id]
         return logs
@@ -151,7 +152,7 @@ class Tailer:
             tuple(self._events),
             "; ".join(problems),
             tuple(Unchecked(f"the log {names}", reason) for reason, names in _by_reason(skipped)),
-            {limit: self._files.dropped[limit] for limit in LIMITS} | NEVER_REACHED,
+            {limit: self._files.dropped[limit] for limit in LIMITS},
             self._position(),
         )
 

@@ -9,8 +9,10 @@ import sys
 from collections.abc import Sequence
 
 from gpuwhy import __version__
+from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.daemon.cli import sudo
 from gpuwhy.errors import COULD_NOT_RUN, UserError
+from gpuwhy.libc import drop_net_admin
 from gpuwhy.text import printable
 
 COMMANDS = {
@@ -35,6 +37,11 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    # The unit grants CAP_NET_ADMIN for this one call. It goes before anything is read or started.
+    if words[:1] == ["run"]:
+        subscribe()
+    if words[:1] in (["run"], ["check-config"]):
+        drop_net_admin()
     if os.geteuid() == 0 and os.stat(sys.prefix).st_uid != 0:
         sys.dont_write_bytecode = True  # root's files would keep the owner from upgrading this copy
     for stream in (sys.stdout, sys.stderr):

@@ -42,12 +42,12 @@ _KEPT = {
     "Job": """
         job_id user launcher workers world_size cpu_seconds setup on_demand listens oom_kills exits
     """,
-    "Exit": "pid rank time status",
+    "Exit": "pid rank time status expected",
     "Worker": """
         pid rank gpus gpu_memory_bytes cpu_cores children_cpu_cores io_rate in_disk_wait orphaned
     """,
     "JobSetup": "nccl_settings shm_bytes memlock_bytes",
-    "JobLog": "files progress_bytes stderr_of progress",
+    "JobLog": "files progress_bytes stderr_of progress stage",
     "Progress": "step total divergence counter steps_made jumps interruptions moves",
     "Divergence": "first last_good reports masked",
     "Pressure": "memory cpu mounts",

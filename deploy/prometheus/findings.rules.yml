@@ -167,7 +167,7 @@ groups:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
             {{- if eq $labels.cause "exception" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "out_of_memory" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
-            {{- else if eq $labels.cause "killed" "worker_died" "unexplained_exit" "peer_closed" "engine_stuck" "terminated" "nccl_error" "hung_task" "ended_first" }}unknown
+            {{- else if eq $labels.cause "killed" "worker_died" "unexplained_exit" "peer_closed" "engine_stuck" "terminated" "nccl_error" "hung_task" "ended_first" "vanished" }}unknown
             {{- else if eq $labels.cause "cancelled" "time_limit" "preempted" }}scheduler
             {{- else if eq $labels.cause "node_failure" "gpu_fault" "nvswitch_setup" "hung_in_driver" }}node
             {{- else if eq $labels.cause "disk_full" "quota" "write_failed" "storage_unavailable" }}storage
@@ -214,7 +214,7 @@ groups:
             Next step: Read the end of that worker's own log, and `sudo dmesg -T | grep -i 'killed process'` on its node.
             {{- else if eq $labels.cause "unexplained_exit" }}
             Likely cause: A process failed, and these logs do not say why.
-            Next step: Give `gpuwhy scan` the standard error of every rank at once.
+            Next step: Read the end of the job's output, and give `gpuwhy scan` the standard error of every rank at once.
             {{- else if eq $labels.cause "peer_closed" }}
             Likely cause: Another rank ended first. The rank that reports this error is not the cause.
             Next step: Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.
@@ -293,6 +293,9 @@ groups:
             {{- else if eq $labels.cause "ended_first" }}
             Likely cause: A rank ended before the others, and no log that gpuwhy can read says why. It probably failed, unless it timed out waiting for another.
             Next step: Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy names the exception and its line.
+            {{- else if eq $labels.cause "vanished" }}
+            Likely cause: The job's processes ended in the middle of training, without a word. Probably they were killed or crashed, unless the job stops early by design.
+            Next step: Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and see `sudo dmesg -T | grep -i 'killed process'`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

@@ -10,9 +10,10 @@ from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
-from gpuwhy.model.findings import JobStatus, RankState, Wait
+from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
+from gpuwhy.model.progress import Stage
 from gpuwhy.model.snapshot import Snapshot
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
@@ -28,6 +29,9 @@ class JobTrack:
         self.made_steps_before = False  # its log was followed
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
+        self.stage: Stage | None = None
+        self.stage_since = now
+        self._stage_read: Stage | None = None  # perhaps of an earlier run with the same id
         self.pressure: Series[Pressure] = Series()
         self.running = True
         self.first_seen = self.last_seen = self.last_progress = now
@@ -46,6 +50,19 @@ class JobTrack:
     @property
     def all_ranks_local(self) -> bool:
         return len(self.job.workers) + len(self.departed) >= self.job.size
+
+    @property
+    def ended_at(self) -> float:
+        """When its last process went, or else when it was last seen."""
+        times = {each.pid: each.time for each in self.job.exits}
+        return max((times.get(w.pid, self.last_seen) for w in self.job.workers), default=0.0)
+
+    @property
+    def exited_well(self) -> bool:
+        """Every one of its processes on this node, with 0."""
+        ended = {each.pid for each in self.job.exits}
+        all_in = all(worker.pid in ended for worker in (*self.job.workers, *self.departed.values()))
+        return all_in and {each.status for each in self.job.exits} == {0}
 
     @property
     def seen_working(self) -> bool:
@@ -82,6 +99,8 @@ class JobTrack:
         # An elastic job that restarts with fewer ranks does not wait for the rest.
         world = job.world_size or float("inf")
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
+        if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
+            self.stage = None
         if log and log.progress_bytes != self._progress_bytes:
             self.last_progress, self._progress_bytes = now, log.progress_bytes
         if log and log != self.log:
@@ -101,6 +120,12 @@ class JobTrack:
             self.last_computed = now
         self.waiting = set()
         self._states.append(now, states, keep)
+
+    def read_log(self, now: float, log: JobLog | None, window: float) -> None:
+        """Also once it has ended, as its last lines may be read after that."""
+        self.progress.update(now, log.progress if log else None, window)
+        if log and log.stage != self._stage_read:
+            self.stage, self._stage_read, self.stage_since = log.stage, log.stage, now
 
     def follow(self, snapshot: Snapshot, window: float, keep: float) -> None:
         """After its ranks' states and its progress have been updated."""
@@ -128,7 +153,7 @@ class JobTrack:
         """For at least half of the last `seconds`."""
         return self.share(worker, seconds, "spinning") >= 0.5
 
-    def status(self, seconds: float) -> JobStatus:
+    def status(self, seconds: float, finish: Finish | None) -> JobStatus:
         """The job, with the state that each rank was mostly in for the last `seconds`."""
         recent = self._states.since(self.last_seen - seconds)[::-1]
         states: dict[int, RankState] = {}
@@ -144,9 +169,8 @@ class JobTrack:
         waiting = frozenset(self.waiting)
         unknown = self.running and self.found_running and not (self.seen_working or self.serves)
         asleep = unknown and set(states.values()) == {"idle"}
-        return JobStatus(
-            job, self.running, states, files, self.progress.pace(), waiting, self._wait(), asleep
-        )
+        pace, wait = self.progress.pace(), self._wait()
+        return JobStatus(job, self.running, states, files, pace, waiting, wait, asleep, finish)
 
     def _wait(self) -> Wait | None:
         """Only once the others are known to wait, since a first look may show the wrong line."""

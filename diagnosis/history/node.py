@@ -69,9 +69,10 @@ class NodeHistory:
             log = snapshot.logs.get(job.job_id)
             ranked = self._ranked(job)
             job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
-            job_track.progress.update(now, log.progress if log else None, self._window)
             if pressure := snapshot.pressure.get(job.job_id):
                 job_track.pressure.append(now, pressure, self._keep)
+        for job_id, job_track in self.jobs.items():
+            job_track.read_log(now, snapshot.logs.get(job_id), self._window)
         self.network.update(now, snapshot.ports, self._classifier.moving_network_rate, self._keep)
         for event in snapshot.events:
             self._take_event(now, event)

@@ -122,7 +122,8 @@ CAUSES = {
     "unexplained_exit": Cause(
         "unknown",
         "A process failed, and these logs do not say why.",
-        "Give `gpuwhy scan` the standard error of every rank at once.",
+        "Read the end of the job's output, and give `gpuwhy scan` the standard error of every "
+        "rank at once.",
     ),
     "ended_first": Cause(
         "unknown",
@@ -130,6 +131,12 @@ CAUSES = {
         "failed, unless it timed out waiting for another.",
         "Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy "
         "names the exception and its line.",
+    ),
+    "vanished": Cause(
+        "unknown",
+        "The job's processes ended in the middle of training, without a word. Probably they were "
+        "killed or crashed, unless the job stops early by design.",
+        f"Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and see {_KERNEL_LOG}.",
     ),
     "left_early": Cause(
         "job",

@@ -12,38 +12,40 @@ from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import capitalized, duration, named
 
 # In windows.
-_MOMENTS = 1 / 6  # ranks that end within this have ended together
+MOMENTS = 1 / 6  # ranks that end within this have ended together
 _LEFT_WAITING = 2
+
+LACK_OF_MEMORY = "probably for lack of host memory"
 
 
 def first_exit(view: View, job: JobTrack) -> Finding | None:
-    """None for a job that finished, was cancelled, or may have been either."""
-    exits = job.job.exits
+    """None unless some ranks failed before the others."""
+    exits = [each for each in job.job.exits if not each.expected]
     start = min((each.time for each in exits), default=view.now)
     went_on = (job.last_computed or start) > start + view.window
     ends_at = (start if went_on else job.last_seen) + AFTERMATH * view.window
-    if not start + _MOMENTS * view.window < view.now < ends_at:
+    if not start + MOMENTS * view.window < view.now < ends_at:
         return None
     first = [each for each in exits if each.time == start]
     failed, cause = _failed(view, job, first)
     ranks = sorted({each.rank for each in failed if each.rank is not None})
-    if not ranks and cause != "host_memory":
+    if not failed or (not ranks and cause != "host_memory"):
         return None
     # An error or an abort is also how a rank ends that has lost a peer, or waited too long for one.
     certain = cause != "ended_first"
-    suspects = ranks if certain or (len(failed) == 1 and _signal(failed[0]) != SIGABRT) else []
+    suspects = ranks if certain or (len(failed) == 1 and failed[0].signal != SIGABRT) else []
     culprits = culprits_named(suspects, job, alone=True)
     who = ranks_and_gpus(culprits) if suspects else named("rank", ranks) if ranks else "the job"
-    summary = capitalized(f"{who} {_how(failed[0])}")
+    summary = capitalized(f"{who} {how_it_ended(failed[0])}")
     if cause == "host_memory":
-        summary += ", probably for lack of host memory"
+        summary += f", {LACK_OF_MEMORY}"
     elif len(failed) < job.job.size:
         summary += ", before the other ranks ended"
     return Finding(
         "job_failed",
         "warning",
         summary,
-        tuple(_evidence(job, start, cause)[:MAX_EVIDENCE]),
+        tuple(exit_evidence(job, start, cause)[:MAX_EVIDENCE]),
         cause,
         job.job.job_id,
         culprits,
@@ -57,29 +59,29 @@ def first_exit(view: View, job: JobTrack) -> Finding | None:
 
 def _failed(view: View, job: JobTrack, first: Sequence[Exit]) -> tuple[Sequence[Exit], str]:
     """Those of the first ranks to end that failed, and the cause."""
-    killed = [each for each in first if _signal(each) == SIGKILL]
-    if killed and job.job.oom_kills:
+    killed = [each for each in first if each.signal == SIGKILL]
+    if killed and job.job.oom_kills and _outlived(view, job, killed):
         return killed, "host_memory"
-    if any(_signal(each) in (SIGINT, SIGHUP) for each in job.job.exits):
+    if any(each.signal in (SIGINT, SIGHUP) for each in job.job.exits):
         return [], ""
     # Several kills at once are somebody's decision; and Lightning kills its ranks at a Ctrl-C.
     if len(killed) > 1 or (killed and job.job.launcher == "lightning"):
         return [], ""
-    crashed = [each for each in first if _signal(each) not in (None, SIGTERM, SIGABRT, SIGKILL)]
-    errors = [each for each in first if each.status and _signal(each) != SIGTERM]
+    crashed = [each for each in first if each.signal not in (None, SIGTERM, SIGABRT, SIGKILL)]
+    errors = [each for each in first if each.status and each.signal != SIGTERM]
     if not errors:
         return (first, "ended_first") if _left_waiting(view, job, first) else ([], "")
     failed = crashed or killed or errors
     if not _outlived(view, job, failed):
         return [], ""
     if crashed:
-        return crashed, "small_shm" if _signal(crashed[0]) == SIGBUS else "crash"
+        return crashed, "small_shm" if crashed[0].signal == SIGBUS else "crash"
     return failed, "killed" if killed else "ended_first"
 
 
 def _outlived(view: View, job: JobTrack, failed: Sequence[Exit]) -> bool:
     """Whether another rank ended in another way, or lived on."""
-    lived_on = job.last_seen - failed[0].time >= _MOMENTS * view.window
+    lived_on = job.ended_at - failed[0].time >= MOMENTS * view.window
     return lived_on or any(each.status not in (None, failed[0].status) for each in job.job.exits)
 
 
@@ -89,7 +91,7 @@ def _left_waiting(view: View, job: JobTrack, first: Sequence[Exit]) -> bool:
     Where the rest spin, `collective_hang` names the rank. The first rank often stays on to save.
     """
     span, gone = _LEFT_WAITING * view.window, {each.pid for each in first}
-    if any(each.status is not None for each in first) or job.last_seen - first[0].time < span:
+    if any(each.status is not None for each in first) or job.ended_at - first[0].time < span:
         return False
     rest = [w for w in (*job.job.workers, *job.departed.values()) if w.pid not in gone]
     lowest = min(each.rank or 0 for each in first)
@@ -104,13 +106,7 @@ def _left_waiting(view: View, job: JobTrack, first: Sequence[Exit]) -> bool:
     )
 
 
-def _signal(end: Exit) -> int | None:
-    """Handlers and shells pass a signal on as 128 more than its number."""
-    status = end.status or 0
-    return -status if status < 0 else status - 128 if 128 < status < 160 else None
-
-
-def _how(end: Exit) -> str:
+def how_it_ended(end: Exit) -> str:
     if end.status is None:
         return "ended"
     if end.status < 0:
@@ -118,7 +114,7 @@ def _how(end: Exit) -> str:
     return f"exited with code {end.status}"
 
 
-def _evidence(job: JobTrack, start: float, cause: str) -> list[str]:
+def exit_evidence(job: JobTrack, start: float, cause: str) -> list[str]:
     evidence = ["its log does not say why" if job.log else "gpuwhy cannot see the job's output"]
     if cause == "host_memory":
         evidence.append(
@@ -133,5 +129,7 @@ def _evidence(job: JobTrack, start: float, cause: str) -> list[str]:
     for each in job.job.exits:
         later = f", {duration(each.time - start)} later" if each.time > start else ""
         if each.rank is not None:
-            alike.setdefault(_how(each) + later, []).append(each.rank)
+            alike.setdefault(how_it_ended(each) + later, []).append(each.rank)
+    if cause == "vanished":
+        evidence.append("its exit status could not be read, and its output stops at a step")
     return evidence + [f"{named('rank', ranks)} {how}" for how, ranks in alike.items()]

@@ -126,7 +126,7 @@ def _has_died(view: View, clues: Clues, own: Sequence[Clue], job: JobTrack | Non
         standing = view.now - max(c.last for c in own) >= _STANDSTILL * view.window
         return clues.lost_a_process(job) or (standing and not job.serves)
     raised = any(c.event.kind == "failure" and c.reason != "in_thread" for c in clues.all)
-    return bool(job and not job.running and raised)
+    return bool(job and not job.running and raised and not job.exited_well)
 
 
 def _not_torn_down(own: Sequence[Clue], clues: Clues) -> list[Clue]:

@@ -1,15 +1,26 @@
 """A job has died: which rank failed first, of what, on which line, and whose problem it is."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from signal import SIGABRT
 
 from gpuwhy.diagnosis.history.clues import Clue, signal_of
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.outcome import finish_of, said_finish
 from gpuwhy.diagnosis.rules.failure_reasons import CAUSES as _CAUSES
 from gpuwhy.diagnosis.rules.failure_reasons import KERNEL_REASONS, REASONS
-from gpuwhy.diagnosis.rules.first_exit import first_exit
-from gpuwhy.diagnosis.rules.first_failure import HOST_MEMORY, STOPS, VICTIMS, Failure, first_failure
+from gpuwhy.diagnosis.rules.first_exit import MOMENTS, first_exit
+from gpuwhy.diagnosis.rules.first_failure import (
+    HOST_MEMORY,
+    STOPS,
+    VICTIMS,
+    Failure,
+    first_failure,
+    is_undecided,
+)
+from gpuwhy.diagnosis.rules.last_exit import last_exit
 from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of, signal_name
 from gpuwhy.diagnosis.rules.rule import WAITING, Rule
 from gpuwhy.model.findings import Finding, Severity
@@ -22,15 +33,27 @@ _MOST_ECHOES = 6
 def job_failed(view: View) -> Iterator[Finding]:
     # The kernel may have killed a job that has logged nothing.
     killed = view.tracks.keys() - view.journals.keys() if view.kernel_clues else ()
-    told = {key for key, j in view.journals.items() if j.clues.all or j.faults or j.stall}
+    told = {key for key, journal in view.journals.items() if journal.faults or journal.stall}
     for journal in (*view.journals.values(), *(Journal(job_id, "") for job_id in sorted(killed))):
         job = view.tracks.get(journal.job_id)
         failure = first_failure(view, journal.clues, job)
-        if failure and not _job_error_tells_it(failure, journal):
+        if failure or (journal.clues.all and job and _may_yet_tell(view, journal, job)):
             told.add(journal.job_id)
+        if failure and job and failure.reason in STOPS and _was_done(view, job):
+            continue
+        if failure and not _job_error_tells_it(failure, journal):
             yield _finding(view, journal, job, failure)
     untold = (job for job_id, job in view.tracks.items() if job.job.exits and job_id not in told)
-    yield from filter(None, (first_exit(view, job) for job in untold))
+    yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in untold))
+
+
+def _may_yet_tell(view: View, journal: Journal, job: JobTrack) -> bool:
+    return job.running or is_undecided(view, journal.clues, job)
+
+
+def _was_done(view: View, job: JobTrack) -> bool:
+    """A signal that ends only its teardown is no death, though it may still be winding up."""
+    return bool(said_finish(view, job) if job.running else finish_of(view, job))
 
 
 def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:
@@ -44,6 +67,8 @@ def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:
 
 
 def _finding(view: View, journal: Journal, job: JobTrack | None, failure: Failure) -> Finding:
+    if job and _died_alike(view, job) and failure.clue.event.code in ("exit", "rank_exit", "crash"):
+        failure = replace(failure, ranks=(), inferred=False)  # a launcher names the first it sees
     culprits = culprits_named(failure.ranks, job, alone=failure.reason not in STOPS)
     who = ranks_and_gpus(culprits) if failure.ranks else ""
     cause, summary = _conclusion(failure, who)
@@ -68,6 +93,15 @@ def _finding(view: View, journal: Journal, job: JobTrack | None, failure: Failur
         location=failure.location,
         ends_at=max(journal.clues.last, failure.clue.last) + AFTERMATH * view.window,
     )
+
+
+def _died_alike(view: View, job: JobTrack) -> bool:
+    """Every rank in one way, at one time. Ranks that lose a peer exit with 1, or abort."""
+    exits = job.job.exits
+    together = all(job.ended_at - each.time < MOMENTS * view.window for each in exits)
+    statuses = {each.status for each in exits}
+    alike = len(statuses) == 1 and statuses.isdisjoint((None, 0, 1, -SIGABRT))
+    return len(exits) >= job.job.size > 1 and together and alike
 
 
 def _conclusion(failure: Failure, who: str) -> tuple[str, str]:
@@ -173,16 +207,17 @@ RULES = (
         order=5,
         title="A job has died",
         severities=("warning", "critical", "info"),
-        raised_when="An exception, signal, kill or the scheduler ends a job, or it hangs after an "
-        "exception. Stays 5 minutes.",
-        quiet_when="The job finished, or caught the error and went on. Ctrl-C and cancellation are "
-        "`info`.",
+        raised_when="An exception, signal, exit code or the scheduler ends a job, it vanishes in "
+        "mid-training, or it hangs after an exception. Stays 5 minutes.",
+        quiet_when="The job finished, or caught the error and went on; a server or notebook was "
+        "stopped. Ctrl-C and cancellation are `info`.",
         causes=tuple(
             dict.fromkeys(
                 [
                     *(cause for cause, _ in (*REASONS.values(), *KERNEL_REASONS.values())),
                     "left_early",
                     "ended_first",
+                    "vanished",
                 ]
             )
         ),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.model.jobs import Exit
+from gpuwhy.model.jobs import Exit, JobLog
 from tests.diagnosis.scene import Scene
 from tests.rig.cards import H100, IDLE, SPINNING, TRAINING
 
@@ -75,10 +75,6 @@ def test_with_no_status_the_rest_must_be_left_waiting():
         pytest.param([{1: 0, 2: 0, 3: 0}], id="rank 0 saves"),
         pytest.param([{1: None}, {2: None, 3: None}], id="rank 0 saves unseen"),
         pytest.param([{1: None}], id="the rest compute"),
-        pytest.param([{1: TERM, 2: TERM, 3: 143}, {0: KILL}], id="cancelled"),
-        pytest.param([{1: KILL}, {0: KILL, 2: KILL, 3: KILL}], id="all killed"),
-        pytest.param([{0: -2, 1: 1, 2: -2, 3: 130}], id="Ctrl-C"),
-        pytest.param([{1: KILL, 2: KILL, 3: KILL}, {0: 1}], id="Ctrl-C in Lightning"),
     ],
 )
 def test_ends_that_are_no_failure(polls):
@@ -93,3 +89,57 @@ def test_ends_that_are_no_failure(polls):
 def test_of_two_ranks_the_first_stays_on():
     scene = end(training(2), {1: None}).load(range(2), IDLE).run(6)
     assert scene.alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("polls", "launcher", "severity", "cause", "ranks"),
+    [
+        ([{1: TERM, 2: TERM, 3: 143}, {0: KILL}], "slurm", "warning", "terminated", []),
+        ([{1: KILL}, {0: KILL, 2: KILL, 3: KILL}], "torchrun", "warning", "killed", []),
+        ([dict.fromkeys(range(4), -1)], "torchrun", "warning", "hangup", []),
+        ([{1: 0, 2: 0, 3: 0}, {0: 1}], "torchrun", "warning", "unexplained_exit", [0]),
+        ([{0: -2, 1: 1, 2: -2, 3: 130}], "torchrun", "info", "cancelled", []),
+        ([{1: KILL, 2: KILL, 3: KILL}, {0: 1}], "lightning", "info", "cancelled", []),
+    ],
+)
+def test_ends_that_no_one_rank_began(polls, launcher, severity, cause, ranks):
+    scene = training(launcher=launcher)
+    for statuses in polls:
+        end(scene, statuses)
+    (found,) = [one for one in scene.run(2).raised if one.code == "job_failed"]
+    assert (found.severity, found.cause, found.ranks) == (severity, cause, ranks)
+    assert scene.diagnosis.jobs[0].finish is None
+
+
+def test_no_rank_is_blamed_for_the_memory_that_killed_them_all():
+    scene = end(training(), dict.fromkeys(range(4), KILL), oom_kills=4).run(1)
+    assert (scene.finding("job_failed").cause, scene.finding("job_failed").ranks) == (
+        "host_memory",
+        [],
+    )
+
+
+def test_a_helper_that_held_a_gpu_for_a_moment_is_no_death():
+    scene = Scene(H100, 1).run(2).job(log=False).run(0.2)
+    assert end(scene, {0: 1}).run(2).raised == []
+
+
+@pytest.mark.parametrize(
+    ("statuses", "stage", "windows", "finish", "alarms"),
+    [
+        ([0, 0], None, 0, "exit_status", []),
+        ([0, None], None, 0, None, []),
+        ([None, None], "last_step", 3, "last_step", []),
+        ([TERM, TERM], "own_word", 0, "own_word", []),
+        ([TERM, TERM], "own_word", 3, None, ["job_failed"]),
+        ([KILL, KILL], "last_step", 0, None, []),
+        ([-11, -11], "own_word", 0, None, ["job_failed"]),
+    ],
+)
+def test_the_evidence_of_a_finish(statuses, stage, windows, finish, alarms):
+    """It computes for `windows` after its output has reached `stage`."""
+    scene = training(2)
+    scene.logs["train"] = JobLog(("train.log",), stage=stage)
+    end(scene.run(windows), dict(enumerate(statuses))).run(0)
+    assert [(job.running, job.finish) for job in scene.diagnosis.jobs] == [(False, finish)]
+    assert scene.run(1).alarms() == alarms

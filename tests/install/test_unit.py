@@ -60,7 +60,8 @@ def test_nothing_hides_gpus_jobs_or_logs():
 def test_capabilities_are_effective_and_the_same_in_both_sets():
     assert SETTINGS["User"] == "gpuwhy"
     assert SETTINGS["AmbientCapabilities"] == SETTINGS["CapabilityBoundingSet"]
-    assert len(SETTINGS["AmbientCapabilities"].split()) == 3
+    assert len(SETTINGS["AmbientCapabilities"].split()) == 4
+    assert SETTINGS["SystemCallFilter"] == "capset", "last, or CAP_NET_ADMIN can't be dropped"
 
 
 def test_a_device_that_only_a_group_may_open_adds_that_group(tmp_path):

@@ -1,16 +1,29 @@
 """In which poll each rank ended, and how."""
 
 import os
-import platform
 import signal
+import subprocess
 
 import pytest
 
 from gpuwhy.collectors.jobs.collector import JobCollector
+from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.collectors.jobs.procfs import read_stat
 from tests.jobs.scene import torchrun, until
 
-KERNEL = tuple(map(int, platform.release().split(".")[:2]))
+POOL = """
+import multiprocessing, sys, time
+fork = multiprocessing.get_context("fork")
+workers = [fork.Process(target=time.sleep, args=(300,)) for _ in range(2)]
+with open("pids", "w") as pids:
+    for worker in workers:
+        worker.start()
+    print(*(worker.pid for worker in workers), sep="\\n", file=pids)
+sys.stdin.readline()
+for worker in workers:
+    worker.terminate()
+sys.exit(int(sys.stdin.readline()))
+"""
 
 
 def ends(job):
@@ -39,9 +52,45 @@ def test_an_end_is_seen_between_samples_while_nvml_still_lists_the_rank(scene, r
     assert scene.jobs() == []
 
 
+@pytest.mark.skipif(subscribe() is None, reason="needs the proc connector")
 def test_a_status_that_the_launcher_has_collected(scene, ranks):
     scene.end(ranks[2])
-    assert ends(scene.job()) == [(2, 2.0, -9 if KERNEL >= (6, 15) else None)]
+    assert until(lambda: ends(scene.job())) == [(2, 2.0, -9)]
+
+
+@pytest.mark.skipif(subscribe() is None, reason="needs the proc connector")
+def test_other_processes_do_not_crowd_a_status_out_of_the_connector(scene):
+    child = scene.start()
+    notice = subscribe().watch(child.pid)
+    subprocess.run(["sh", "-c", "for _ in $(seq 3000); do (:); done"], check=True)
+    scene.end(child)
+    assert until(lambda: subscribe().receive() or notice.status, 5) == signal.SIGKILL
+
+
+def test_a_job_that_leaves_its_gpu_before_it_ends(scene):
+    scene.source = JobCollector("/proc", True, slow_interval=15)
+    (child,) = scene.ranks([{}])
+    scene.poll()
+    scene.listed[0].clear()
+    assert ends(scene.job()) == []
+    leave_zombie(child, signal.SIGKILL)
+    assert ends(scene.job()) == [(None, 2.0, -9)]
+    assert scene.jobs() == []
+
+
+@pytest.mark.parametrize(("parents_code", "expected"), [(0, True), (1, False)])
+def test_a_pool_may_terminate_its_workers_if_it_ends_well(scene, parents_code, expected):
+    scene.source = JobCollector("/proc", True, slow_interval=15)
+    parent = scene.script("pool.py", POOL, stdin=subprocess.PIPE, bufsize=0)
+    workers = scene.pids(2, "python")
+    scene.spread(workers)
+    scene.poll()
+    parent.stdin.write(b"\n")
+    until(lambda: all(read_stat("/proc", pid).dead for pid in workers))
+    assert [each.expected for each in scene.job().exits] == [True, True]
+    parent.stdin.write(f"{parents_code}\n".encode())
+    until(lambda: read_stat("/proc", parent.pid).dead)
+    assert [(e.status, e.expected) for e in scene.job().exits] == [(-15, expected)] * 2
 
 
 def test_a_rank_that_leaves_its_gpu_before_it_ends(scene, ranks):
@@ -64,5 +113,5 @@ def test_no_descriptor_outlives_its_rank(scene):
     scene.poll()
     for child in children:
         scene.end(child)
-    assert scene.jobs() == []
+    until(lambda: scene.jobs() == [])
     assert len(os.listdir("/proc/self/fd")) <= before

@@ -64,6 +64,7 @@ def test_jobs_outlast_a_driver_that_cannot_list_them(scene, silence):
     scene.end(one)
     assert seats(scene.job()) == [(0, (0,))]
     scene.end(zero)
+    assert len(scene.job().exits) == 2
     assert scene.jobs() == scene.jobs() == []
 
 
@@ -73,6 +74,7 @@ def test_a_process_that_nvml_lists_after_its_end_is_no_job(scene):
     scene.end(reaped)
     zombie.kill()
     until(lambda: read_stat("/proc", zombie.pid).dead)
+    assert [len(job.exits) for job in scene.jobs()] == [1, 1]
     assert scene.jobs() == scene.jobs() == scene.jobs() == []
     assert not scene.reasons()
 
@@ -137,5 +139,6 @@ def test_processes_past_the_limit_are_counted_once(scene, monkeypatch):
     assert scene.poll().dropped == {"gpu_processes": 3}
     assert "the limit is 2" in scene.reasons()
     scene.listed = {4: {children[4].pid: GIB}, **{gpu: {} for gpu in range(4)}}
+    scene.poll()
     assert scene.job().gpus == (4,)
     assert not any("limit" in each.reason for each in scene.poll().unchecked)

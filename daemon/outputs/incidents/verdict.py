@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from signal import SIGINT
+from signal import SIGINT, SIGKILL, SIGTERM
 
 from gpuwhy.daemon.outputs.incidents.job import joined
 from gpuwhy.daemon.outputs.report import Json
@@ -17,6 +17,11 @@ _ENDS_A_JOB = ("job_failed", "job_error", "xid_error", "gpu_lost", "collective_s
 _JUST_BEFORE_SECONDS = 60
 _WORTH_SAYING = 0.3  # of the ranks' time, spent on something other than computing
 _SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
+_FINISHED = {
+    "exit_status": "It finished, with exit code 0",
+    "last_step": "It finished: it printed its last step",
+    "own_word": "It finished: its output says so",
+}
 _NOT_COMPUTING = {
     "waiting": (
         "Its ranks spent {:.0%} of their time waiting for one another, or exchanging data.",
@@ -84,9 +89,10 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
     statuses = [one["status"] for one in job["exits"]]
     if (whole := job.get("exit_status")) is not None:  # `gpuwhy watch` knows the command's own
         statuses = [whole]
-    all_well = set(statuses) == {0} and len(statuses) >= len(job["pids"])
-    if whole == 0 or (all_well and not (last and last["code"] == "job_failed")):
-        return "finished", "It finished, with exit code 0"
+    if whole == 0:
+        return "finished", _FINISHED["exit_status"]
+    if whole is None and (finish := _finish(job)) and not (last and last["code"] == "job_failed"):
+        return "finished", _FINISHED[finish]
     if last:
         return "cancelled" if last["severity"] == "info" else "failed", last["summary"]
     if status := next(filter(None, statuses), None):
@@ -95,10 +101,20 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
         ranks = [e["rank"] for e in job["exits"] if e["status"] == status and e["rank"] is not None]
         who = named("Rank", ranks) if ranks else "It"
         how = f"exited with code {status}" if status > 0 else f"died of {signal_name(-status)}"
-        return "failed", f"{who} {how}"
+        # The diagnosis found no death in it, as when a server or a pool's worker is stopped.
+        stopped = whole is None and "finish" in job and -status in (SIGTERM, SIGKILL)
+        return "ended" if stopped else "failed", f"{who} {how}"
     if job["interrupted"]:
         return "unknown", "It ended while gpuwhy was not running, as in a reboot"
-    return "ended", "It ended with no error seen; its exit code could not be read"
+    return "ended", "It ended with no error seen, but nothing shows that it finished"
+
+
+def _finish(job: Json) -> str | None:
+    """The diagnosis's answer. A record of version 1 has only its statuses."""
+    statuses = [one["status"] for one in job["exits"]]
+    all_well = set(statuses) == {0} and len(statuses) >= len(job["pids"])
+    finish: str | None = job.get("finish", "exit_status" if all_well else None)
+    return finish
 
 
 def _costliest(incidents: Sequence[Json]) -> Json | None:

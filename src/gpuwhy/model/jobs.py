@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuwhy.model.progress import Progress
+from gpuwhy.model.progress import Progress, Stage
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,13 @@ class Exit:
     rank: int | None
     time: float  # of the first snapshot without it
     status: int | None = None  # its exit code, or minus its signal; None if it could not be seen
+    expected: bool = False  # its parent carries on: a pool that closes, or torchrun that restarts
+
+    @property
+    def signal(self) -> int | None:
+        """Handlers and shells pass a signal on as 128 more than its number."""
+        status = self.status or 0
+        return -status if status < 0 else status - 128 if 128 < status < 160 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,3 +111,4 @@ class JobLog:
     progress_bytes: int = 0  # rises when the job writes anything but stall and fault messages
     stderr_of: tuple[int, ...] = ()  # the PIDs of the workers for which that holds
     progress: Progress | None = None
+    stage: Stage | None = None

@@ -1,6 +1,10 @@
 """How far a job has come, by what it prints."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+# Where its output stops: at a step well before the last, after the last, or after it says so.
+Stage = Literal["mid_training", "last_step", "own_word"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,89 @@
+"""Whether a job's output, as it stands, shows that its training has reached its end."""
+
+import re
+from dataclasses import dataclass
+
+from gpuwhy.collectors.log_formats.prefixes import without_colours
+from gpuwhy.collectors.log_formats.progress import MAX_TEXT, Count, ProgressLine
+from gpuwhy.model.progress import Stage
+
+# A bare "done" may be of anything, such as a checkpoint.
+_SAYS_FINISHED = re.compile(
+    r"(?:\b(?:training|fine-?tuning)|(?<![a-z] )\b(?:run|job)) (?:is |has |was |successfully )?"
+    r"(?:completed?|finished|done)\b(?! (?:for|on|with)\b)"
+    r"|\b(?:finished|completed|done) (?:training|fine-?tuning)(?! (?!in |after |at |succ)[a-z])"
+)
+_OF_A_PART = re.compile(
+    r"\b(?:epoch|fold|stage|phase|round|trial|seed|task)\W{0,3}\d|\b(?:when|once|until|if|not)\b"
+    r"|warm-?up|tokenizer"
+)
+# Hugging Face's Trainer, Lightning, and MLPerf's log.
+_TRAINER_ENDS = re.compile(r"train_runtime|trainer\.fit` stopped|\"run_stop\".*\"success\"")
+_HINTS = ("complete", "finished", "done", "train_runtime", "` stopped", "run_stop")
+_WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
+_NEARLY = 0.98  # of the total
+
+
+@dataclass(slots=True)
+class Run:
+    """What one counter has done since it was first read."""
+
+    stride: int = 0  # of its last move; 0 if it has yet to move
+    fell: bool = False  # so it starts again, as in each epoch
+    spans_epochs: bool = False
+
+    def move(self, steps: int, new_epoch: bool) -> None:
+        self.stride = steps if steps > 0 else self.stride
+        self.fell |= steps < 0
+        self.spans_epochs |= steps > 0 and new_epoch
+
+
+class StageReader:
+    """Is given the job's lines in order. Whatever work follows a sign of the end undoes it."""
+
+    def __init__(self) -> None:
+        self._last_step = self._said_so = self._mid_training = False
+        self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
+
+    @property
+    def stage(self) -> Stage | None:
+        if self._said_so:
+            return "own_word"
+        return "last_step" if self._last_step else "mid_training" if self._mid_training else None
+
+    def read(self, text: str, line: ProgressLine | None) -> None:
+        """Any line, after `count` if it has a counter."""
+        self._mid_training &= line is not None
+        text = text[:MAX_TEXT].lower()
+        if any(hint in text for hint in _HINTS):
+            text = without_colours(text)
+            whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)
+            self._said_so |= bool(whole or _TRAINER_ENDS.search(text))
+
+    def count(
+        self, count: Count, line: ProgressLine, run: Run, training: bool, moved: bool
+    ) -> None:
+        step, total = count.step, count.total
+        if line.epoch is not None:
+            self._epoch = line.epoch, line.epochs
+        if moved and (total is None or step < total):
+            self._said_so = False
+        # A job that prints every hundredth step may not print its last.
+        far = total and run.stride and step + 2 * run.stride < total and step < _NEARLY * total
+        self._mid_training = training and bool(far)
+        if not training:
+            return
+        if count.name == "epoch" and line.loss:  # it sums one up; any other line begins one
+            self._last_step = step >= total if total else self._last_step
+        elif count.name == "epoch" or not total:
+            self._last_step = False
+        else:
+            self._last_step = step >= total and self._counts_to_the_end(count, run)
+
+    def _counts_to_the_end(self, count: Count, run: Run) -> bool:
+        epoch, epochs = self._epoch or (None, None)
+        if epoch is not None and epochs:
+            return epoch >= epochs or (run.spans_epochs and not run.fell)
+        if run.fell:
+            return False
+        return count.name.startswith(_WHOLE_RUN) if epoch is None else run.spans_epochs
