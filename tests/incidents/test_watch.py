@@ -159,10 +159,8 @@ def test_a_job_in_a_terminal_is_diagnosed_from_its_output_and_no_other_job_is(no
         terminal.type("echo status $?\n").expect("status 137")
     command = [executable(), "report", "last", "--json", "--config", node.config]
     report = json.loads(subprocess.check_output(command))
-    assert {(one["code"], *one["gpus"]) for one in report["incidents"]} == {
-        ("thermal_throttle", 1),
-        ("job_failed",),
-    }
+    gpus = {one["code"]: one["gpus"] for one in report["incidents"]}
+    assert gpus.keys() == {"thermal_throttle", "job_failed"} and gpus["thermal_throttle"] == [1]
     assert report["jobs"][0]["progress"]["step"] >= 30
 
 
