@@ -19,6 +19,11 @@ def memory_file(name: str) -> IO[bytes]:
     return open(_checked(_LIBC.memfd_create(name.encode(), _MFD_CLOEXEC)), "w+b")
 
 
+def tee(source: int, destination: int, most: int) -> int:
+    """Copies bytes from one pipe to another, and leaves them in the first. Returns how many."""
+    return _checked(_LIBC.tee(source, destination, ctypes.c_size_t(most), 0))
+
+
 def drop_net_admin() -> None:
     """From this thread, and so from the threads and programs that it starts from here on."""
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)

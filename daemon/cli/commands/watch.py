@@ -1,17 +1,17 @@
 """`gpuwhy watch`: runs a job as it would have run, diagnoses it meanwhile, and reports at its end.
 
-This process only stands between the job and its terminal, so that little can go wrong in it.
+This process only starts the others and passes signals on, so that little can go wrong in it.
 """
 
 import argparse
 import errno
+import json
+import math
 import os
 import select
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -19,18 +19,20 @@ from pathlib import Path
 
 from gpuwhy.daemon.cli.watch import yama
 from gpuwhy.daemon.cli.watch.relay import Relay, is_file, relays
-from gpuwhy.daemon.cli.watch.signals import PASSED_ON, GroupWitness, end_as
+from gpuwhy.daemon.cli.watch.signals import AWAITED, Forwarder, end_as, is_a_key, shield
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 from gpuwhy.text import printable
 
 _START_SECONDS = 10  # that the job waits for the diagnosis, at most
 _REPORT_SECONDS = 30  # and that its end waits for the report and the last notifications
-_AWAITED = {*PASSED_ON, signal.SIGCHLD, signal.SIGWINCH, signal.SIGCONT}
+_OUTPUT_SECONDS = 5  # and that the report waits for a slow reader of the job's output
+_TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell's
 # Without the job's folder on the path, whose own `random.py` would be imported.
 _DIAGNOSE = (
     "import sys; sys.path = list(filter(None, sys.path)); "
-    "from gpuwhy.daemon.cli.watch.diagnosis import main; main(*sys.argv[1:])"
+    "from gpuwhy.daemon.cli.watch.diagnosis import main; "
+    "import json; main(**json.loads(sys.argv[1]))"
 )
 
 
@@ -49,41 +51,61 @@ def main(arguments: argparse.Namespace) -> int:
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         raise UserError("give the job's command, as in `gpuwhy watch -- python train.py`")
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream, as after `>&-`
         os.set_inheritable(spare, True)
     os.close(spare)
-    folder, copy, diagnosis = "", None, None
+    signals, watch = Forwarder(), os.getpid()
+
+    def prepare() -> None:
+        yama.let_read(watch)
+        signal.signal(signal.SIGCHLD, on_child)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signals.catch_up()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    streams: dict[int, Relay] = {}
+    diagnosis = None
     try:
-        try:
-            folder = tempfile.mkdtemp(prefix="gpuwhy-watch-")
-            copy = os.open(f"{folder}/output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            diagnosis = _start_diagnosis(arguments.config, folder, Path(command[0]).name)
-        except OSError as error:
-            _say(f"the job runs without a diagnosis: {error}")
-        except _Refused:
-            return COULD_NOT_RUN
-        status = _run(command, copy, diagnosis)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-    return end_as(status)
+        streams = relays()
+        diagnosis = _start_diagnosis(arguments.config, Path(command[0]).name, {*streams.values()})
+    except OSError as error:
+        _say(f"the job runs without a diagnosis: {error}")
+    except _Refused:
+        return COULD_NOT_RUN
+    try:
+        job = _start_job(command, streams, prepare)
+    except OSError as error:
+        _say(f"{command[0]}: {error.strerror}")
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+    return end_as(_follow(job, signals, {*streams.values()}, diagnosis))
 
 
 class _Refused(Exception):
     """The configuration is wrong, and the diagnosis has said how."""
 
 
-def _start_diagnosis(config: str | None, folder: str, name: str) -> subprocess.Popen[bytes]:
-    files = {os.readlink(f"/proc/self/fd/{stream}") for stream in (1, 2) if is_file(stream)}
+def _start_diagnosis(
+    config: str | None, name: str, every: Collection[Relay]
+) -> subprocess.Popen[bytes]:
     answers, answer = os.pipe()
-    words = [str(answer), config or "", folder, name, f"{folder}/output.log", *files]
+    order = {
+        "answer": answer,
+        "config_file": config,
+        "name": name,
+        "files": [os.readlink(f"/proc/self/fd/{stream}") for stream in (1, 2) if is_file(stream)],
+        "copies": {relay.link: (relay.copy.name, relay.copy.descriptor) for relay in every},
+    }
     diagnosis = subprocess.Popen(
-        [sys.executable, "-c", _DIAGNOSE, *words],
+        [sys.executable, "-c", _DIAGNOSE, json.dumps(order)],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=2,
-        pass_fds=[answer],
-        start_new_session=True,  # out of reach of Ctrl-C
+        pass_fds=[answer, *(relay.copy.descriptor for relay in every)],
+        start_new_session=True,
+        preexec_fn=shield,  # noqa: PLW1509 (there is no thread)
     )
     os.close(answer)
     if select.select([answers], [], [], _START_SECONDS)[0] and os.read(answers, 16) == b"refused":
@@ -91,54 +113,48 @@ def _start_diagnosis(config: str | None, folder: str, name: str) -> subprocess.P
     return diagnosis
 
 
-def _run(
-    command: Sequence[str], copy: int | None, diagnosis: subprocess.Popen[bytes] | None
+def _follow(
+    job: subprocess.Popen[bytes],
+    signals: Forwarder,
+    every: Collection[Relay],
+    diagnosis: subprocess.Popen[bytes] | None,
 ) -> int:
-    streams = relays()
-    every = set(streams.values())
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    witness = GroupWitness()
-    try:
-        job = _start_job(command, streams, mask)
-    except OSError as error:
-        _say(f"{command[0]}: {error.strerror}")
-        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-    for relay in every:
-        relay.start(copy)
+    """Until the job has ended and been reported. Returns its status."""
     _tell(diagnosis, job.pid)
     while (status := job.poll()) is None:
-        received = signal.sigwaitinfo(_AWAITED)
-        if received.si_signo in PASSED_ON:
-            witness.pass_on(received, job.pid)
-        elif sum(relay.resize() for relay in every):
+        received = signal.sigwaitinfo(AWAITED)
+        if sum(relay.resize() for relay in every):
             os.killpg(0, signal.SIGWINCH)  # again, as the job may have asked before we knew
+        if received.si_signo == signal.SIGCHLD:
+            signals.replace_dead_witnesses()
+        else:
+            signals.pass_on(received, job.pid)
         if diagnosis and diagnosis.poll():
             _say("the diagnosis has died, which does not affect the job")
             diagnosis = None
-    while signal.sigtimedwait(_AWAITED, 0):  # those were meant for the job
+    while signal.sigtimedwait(AWAITED, 0):  # those were meant for the job
         pass
     for relay in every:
         relay.finish()
-    if _wait_until(lambda: not any(relay.busy for relay in every)) and diagnosis:
-        _tell(diagnosis, status)
-        deadline, reporter = time.monotonic() + _REPORT_SECONDS, diagnosis
-        _wait_until(lambda: reporter.poll() is not None or time.monotonic() > deadline)
-    if diagnosis:
-        diagnosis.kill()
+
+    def passed_on() -> bool:
+        return not any(relay.busy for relay in every)
+
+    # A scheduler ends every process once this one has gone, so only a key cuts the report short.
+    patient = _wait_until(passed_on, _OUTPUT_SECONDS, is_a_key)
+    if reporter := diagnosis:
+        if patient:
+            _tell(reporter, status)
+            patient = _wait_until(lambda: reporter.poll() is not None, _REPORT_SECONDS, is_a_key)
+        reporter.kill()
+    if patient:
+        _wait_until(passed_on, math.inf, lambda _: True)
     return status
 
 
 def _start_job(
-    command: Sequence[str], streams: Mapping[int, Relay], mask: Collection[int]
+    command: Sequence[str], streams: Mapping[int, Relay], prepare: Callable[[], None]
 ) -> subprocess.Popen[bytes]:
-    watch = os.getpid()
-
-    def prepare() -> None:
-        yama.let_read(watch)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
     # As it was given: Python adds LC_CTYPE to its own.
     given = Path("/proc/self/environ").read_bytes().split(b"\0")
     ends = {stream: relay.job_end for stream, relay in streams.items()}
@@ -150,7 +166,7 @@ def _start_job(
             stderr=ends.get(2),
             env={name: value for name, _, value in (one.partition(b"=") for one in given) if name},
             close_fds=False,
-            preexec_fn=prepare,  # noqa: PLW1509 (there is no thread yet)
+            preexec_fn=prepare,  # noqa: PLW1509 (there is no thread)
         )
 
     try:
@@ -161,10 +177,13 @@ def _start_job(
         return start("/bin/sh", "-c", 'exec "$0" "$@"', *command)  # a script without a #! line
 
 
-def _wait_until(done: Callable[[], bool]) -> bool:
-    """Returns False if Ctrl-C or `kill` has cut the wait short."""
-    while not done():
-        if signal.sigtimedwait([signal.SIGINT, signal.SIGTERM, signal.SIGQUIT], 0.01):
+def _wait_until(
+    done: Callable[[], bool], seconds: float, heeds: Callable[[signal.struct_siginfo], bool]
+) -> bool:
+    """Or for `seconds`. Returns False if a signal that it `heeds` has cut the wait short."""
+    deadline = time.monotonic() + seconds
+    while not done() and time.monotonic() < deadline:
+        if (received := signal.sigtimedwait(_TO_END, 0.01)) and heeds(received):
             return False
     return True
 

@@ -1,1 +1,1 @@
-"""`gpuwhy watch`: one process runs the job and passes its output on; another diagnoses it."""
+"""`gpuwhy watch`: one process runs the job, some pass its output on, and one diagnoses it."""

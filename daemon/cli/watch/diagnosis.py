@@ -1,24 +1,29 @@
 """The process that diagnoses a watched job. The job runs on, whatever becomes of this one.
 
 It writes `ready` or `refused` to a pipe. On its input it reads the job's PID, and later its status.
+It starts with every signal blocked, and so do the senders that it starts.
 """
 
 import glob
 import json
 import os
 import select
-import shutil
 import sqlite3
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.requests import mutes
 from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector
+from gpuwhy.daemon.cli.watch.output import RelayedOutput
+from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector, OwnLogCollector
+from gpuwhy.daemon.cli.watch.ring import Ring
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.config.values import Address
@@ -30,7 +35,7 @@ from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.state import State, Unsaved
 from gpuwhy.daemon.outputs.terminal import format_finding
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
@@ -39,54 +44,79 @@ from gpuwhy.log import hide_events
 from gpuwhy.text import printable
 
 _LAST_POLLS, _LAST_POLL_SECONDS = 4, 0.05  # to read what the job wrote as it ended
+_CATCHING_UP_SECONDS = 5  # more, for a log file that had a flood
+_READING_SECONDS = 0.05  # between two reads of the relayed output, and for each
 _SENDING_SECONDS = 20  # for the last notifications
+_GRACE_SECONDS = 5  # more, before a sender that has no answer is ended
 _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
+# The outputs keep everything in memory, since a `watch` that is killed could not remove a folder.
+_NO_FOLDER = Path(os.devnull)
 
 
-def main(answer: str, config_file: str, folder: str, name: str, *logs: str) -> None:
-    """`folder` is private, and lasts as long as the job."""
+class _Notifications(NotificationOutput):
+    """Saves no outbox, as no later process would send it."""
+
+    def _save(self, *_: object) -> None:
+        pass
+
+
+def main(
+    answer: int,
+    config_file: str | None,
+    name: str,
+    files: Sequence[str],
+    copies: Mapping[str, tuple[str, int]],
+) -> None:
+    """The job writes to `files`, and to the pipes or terminals whose rings are in `copies`."""
     hide_events("")
     try:
-        given = load_config(config_file or None)
+        given = load_config(config_file)
     except UserError as error:
         _say(str(error))
-        os.write(int(answer), b"refused")
+        os.write(answer, b"refused")
         return
-    own_logs = replace(given.logs, paths=tuple(map(glob.escape, logs)))
+    own_logs = replace(given.logs, paths=tuple(map(glob.escape, dict.fromkeys(files))))
     # With no port, a message has no link to a status page.
-    config = replace(given, state_dir=Path(folder), logs=own_logs, listen=Address("", 0))
+    config = replace(given, state_dir=_NO_FOLDER, logs=own_logs, listen=Address("", 0))
     try:
-        _watch(config, int(answer), name, given.state_dir)
+        rings = {link: Ring(*copy) for link, copy in copies.items()}
+        _watch(config, answer, name, rings, given.state_dir)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
-    else:
-        shutil.rmtree(folder, ignore_errors=True)
+    for child in psutil.wait_procs(psutil.Process().children(), _GRACE_SECONDS)[1]:
+        with suppress(psutil.Error):
+            child.kill()
 
 
-def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
+def _watch(
+    config: Config, answer: int, name: str, rings: Mapping[str, Ring], users_folder: Path
+) -> None:
     parent = os.getppid()
-    feed, pipeline = LiveFeed(_collectors(parent)), Pipeline(config.settings)
+    feed, pipeline = LiveFeed(_collectors(parent, rings)), Pipeline(config.settings)
+    relayed = RelayedOutput(list(rings.values()), config.logs.patterns)
     feed.snapshot(config)  # what a log holds before its first poll counts as history
     os.write(answer, b"ready")
     if not (pid := _read_line(None)):
         return
     command = Command(int(pid), name)
-    incidents, notifications = IncidentOutput(), NotificationOutput(own_job=True)
+    incidents, notifications = IncidentOutput(), _Notifications(own_job=True)
     said: set[str] = set()
     stand_in = command.job_id
 
     def step() -> None:
-        snapshot = command.with_owned_events(feed.snapshot(config, pipeline.diagnosis))
+        snapshot = relayed.added_to(feed.snapshot(config, pipeline.diagnosis))
+        snapshot = command.with_owned_events(snapshot)
         state = pipeline.step(replace(snapshot, mutes=mutes(users_folder)))
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)
         if command.job_id != stand_in:
             notifications.forget_job(stand_in)
         notes = set()
-        for output in (incidents, notifications):
-            try:
-                output.publish(state)
-            except OutputError as error:
-                notes.add(str(error))
+        with suppress(OutputError):  # that it has no folder
+            incidents.publish(state)
+        try:
+            notifications.publish(state)
+        except OutputError as error:
+            notes.add(str(error))
         if command.status is None:
             _show(state)
         if command.status is None and snapshot.driver.state == "unavailable":
@@ -98,34 +128,44 @@ def _watch(config: Config, answer: int, name: str, users_folder: Path) -> None:
             _say(note)
             said.add(note)
 
-    step()
-    while (status := _read_line(config.interval)) is None:
-        if (stat := read_stat("/proc", parent)) and stat.state != "T":  # Ctrl-Z is no hang
-            step()
-    if not status:  # `gpuwhy watch` was killed
+    due, status = 0.0, None
+    while status is None:
+        relayed.read(_READING_SECONDS, running=psutil.pid_exists(command.pid))
+        if time.monotonic() >= due:
+            if (stat := read_stat("/proc", parent)) and stat.state != "T":  # Ctrl-Z is no hang
+                step()
+            due = time.monotonic() + config.interval
+        status = _read_line(_READING_SECONDS if rings else config.interval)
+    if not status:
+        _say("`watch` was killed, so nothing more will be said of its job")
         return
-    for _ in range(_LAST_POLLS):
+    relayed.read_to_end()
+    polls, deadline, positions = 0, time.monotonic() + _CATCHING_UP_SECONDS, None
+    while polls < _LAST_POLLS or (positions != feed.positions and time.monotonic() < deadline):
+        polls, positions = polls + 1, feed.positions
         step()
         time.sleep(_LAST_POLL_SECONDS)
     command.status = int(status)
     step()
-    incidents.close()
     notifications.close()  # so that they are on their way, whatever becomes of the report
     try:
-        _report(config, command, users_folder / store.WATCH_FOLDER / store.FILE)
+        assert incidents.unsaved
+        _report(config, command, incidents.unsaved, users_folder / store.WATCH_FOLDER / store.FILE)
     finally:
         for problem in notifications.flush(_SENDING_SECONDS):
             _say(f"not notified: {problem}")
 
 
-def _collectors(parent: int) -> list[CollectorRow]:
-    def arguments(config: Config) -> tuple[object, ...]:
-        return parent, config.host.procfs, config.slow_interval, config.host.sysfs
+def _collectors(parent: int, rings: Mapping[str, Ring]) -> list[CollectorRow]:
+    names = {link: ring.name for link, ring in rings.items()}
 
-    return [
-        replace(row, build=OwnJobCollector, arguments=arguments) if row.name == "jobs" else row
-        for row in COLLECTORS
-    ]
+    def arguments(config: Config) -> tuple[object, ...]:
+        return parent, names, config.host.procfs, config.slow_interval, config.host.sysfs
+
+    rows = {row.name: row for row in COLLECTORS if row.name != "requests"}
+    rows["jobs"] = replace(rows["jobs"], build=OwnJobCollector, arguments=arguments)
+    rows["logs"] = replace(rows["logs"], build=OwnLogCollector)
+    return list(rows.values())
 
 
 def _read_line(seconds: float | None) -> bytes | None:
@@ -145,10 +185,9 @@ def _show(state: State) -> None:
             _print(f"\ngpuwhy: {finding.code} has cleared")
 
 
-def _report(config: Config, command: Command, kept_in: Path) -> None:
+def _report(config: Config, command: Command, records: Unsaved, kept_in: Path) -> None:
     """Prints it, and adds it to the user's own store, for `gpuwhy report`."""
-    with store.opened(config.state_dir / store.FILE) as database:
-        incidents, jobs = (_ended(database, table) for table in ("incidents", "jobs"))
+    incidents, jobs = _ended(records.incidents), _ended(records.jobs)
     jobs = [job for job in jobs if job["gpus"] or job["job_id"] == command.job_id]
     next(job for job in jobs if job["job_id"] == command.job_id)["exit_status"] = command.status
     # A fault of its GPUs that names no job is told with the last one.
@@ -173,9 +212,10 @@ def _report(config: Config, command: Command, kept_in: Path) -> None:
         _say(f"this report was not kept in {kept_in}: {getattr(error, 'strerror', None) or error}")
 
 
-def _ended(database: sqlite3.Connection, table: str) -> list[Json]:
-    rows = database.execute(f"SELECT document FROM {table} ORDER BY since DESC")
-    return [one | {"until": one["last_seen"]} for one in (json.loads(text) for (text,) in rows)]
+def _ended(records: Sequence[Json]) -> list[Json]:
+    """As the store would give them, newest first."""
+    newest = sorted(json.loads(json.dumps(records)), key=lambda one: -one["since"])
+    return [one | {"until": one["last_seen"]} for one in newest]
 
 
 def _say(text: str) -> None:

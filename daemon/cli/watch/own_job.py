@@ -1,19 +1,27 @@
 """Narrows the node to what the watched command started."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from signal import SIGINT, SIGKILL, SIGTERM
 
+import psutil
+
 from gpuwhy.collectors.jobs.collector import JobCollector
+from gpuwhy.collectors.jobs.processes import ProcessTable
 from gpuwhy.collectors.jobs.procfs import read_stat
+from gpuwhy.collectors.jobs.streams import Tracer
+from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.daemon.cli.options import user_name
+from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
 from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
-from gpuwhy.model.jobs import Exit, Job, Worker
+from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
 from gpuwhy.model.snapshot import Snapshot
 
 _REASONS = {-SIGKILL: "killed", -SIGTERM: "terminated"}
@@ -22,9 +30,18 @@ _REASONS = {-SIGKILL: "killed", -SIGTERM: "terminated"}
 class OwnJobCollector(JobCollector):
     """Leaves out the jobs that do not descend from `gpuwhy watch`, so no log of theirs is read."""
 
-    def __init__(self, ancestor: int, procfs: str, slow_interval: float, sysfs: str) -> None:
+    def __init__(
+        self,
+        ancestor: int,
+        relayed: Mapping[str, str],
+        procfs: str,
+        slow_interval: float,
+        sysfs: str,
+    ) -> None:
+        """`relayed` has the name of each of `watch`'s pipes or terminals, by its link in /proc."""
         super().__init__(procfs, True, slow_interval, sysfs)
-        self._ancestor = ancestor
+        self._ancestor, self._relayed = ancestor, relayed
+        self._streams: dict[tuple[str, int], tuple[JobFile, ...]] = {}  # by job_id and worker
         self._own: set[str] = set()  # kept, as a rank that outlives its launcher loses its descent
 
     def poll(self, context: Context) -> Poll:
@@ -32,17 +49,42 @@ class OwnJobCollector(JobCollector):
         for job in readings["jobs"]:
             if job.job_id not in self._own and self._descends(job.workers[0].pid):
                 self._own.add(job.job_id)
-        return Poll(
-            {
-                name: tuple(x for x in all_ if x.job_id in self._own)
-                for name, all_ in readings.items()
-            }
-        )
+        own = {
+            name: tuple(x for x in all_ if x.job_id in self._own) for name, all_ in readings.items()
+        }
+        workers = [(job.job_id, worker.pid) for job in own["jobs"] for worker in job.workers]
+        self._streams = {
+            key: self._streams[key] if key in self._streams else tuple(self._trace_relayed(*key))
+            for key in workers
+        }
+        own["job_files"] += tuple(file for files in self._streams.values() for file in files)
+        return Poll(own)
+
+    def _trace_relayed(self, job_id: str, pid: int) -> Iterator[JobFile]:
+        """The streams that a worker's output reaches, by itself or through its launcher."""
+        table = ProcessTable("/proc")
+        if not (worker := table.get(pid)):
+            return
+        tracer = Tracer(table, serves_many=lambda _: False)
+        with suppress(psutil.Error):
+            started = psutil.Process(pid).create_time()
+            blank = JobFile(job_id, "descriptor", "", "", pid, os.getuid(), started)
+            for stream, stderr_of in ((1, ()), (2, (pid,))):
+                for link in tracer.trace(worker, stream).passed & self._relayed.keys():
+                    yield replace(blank, name=self._relayed[link], stderr_of=stderr_of)
 
     def _descends(self, pid: int) -> bool:
         while pid != self._ancestor and (stat := read_stat("/proc", pid)):
             pid = stat.parent
         return pid == self._ancestor
+
+
+class OwnLogCollector(LogCollector):
+    """Reads the job's files, and leaves its relayed streams to `RelayedOutput`."""
+
+    def poll(self, context: Context) -> Poll:
+        files = tuple(file for file in context.snapshot.job_files if not is_relayed(file))
+        return super().poll(replace(context, snapshot=replace(context.snapshot, job_files=files)))
 
 
 class Command:
@@ -74,7 +116,7 @@ class Command:
 
     def narrowed(self, diagnosis: Diagnosis, snapshot: Snapshot) -> Diagnosis:
         def own(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-            return tuple(filter(self._is_own, findings))
+            return tuple(map(self._weighed, filter(self._is_own, findings)))
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         if self.status and not any(
@@ -87,19 +129,31 @@ class Command:
         self._shown = {finding.id for finding in findings}
         if self.job_id == self._itself.job_id:
             jobs = (JobStatus(self._itself, self.status is None, {}),)
-        if self.status == 0:
-            end = (Exit(self.pid, None, snapshot.time, 0),)
-            jobs = tuple(
-                replace(one, job=replace(one.job, exits=end))
-                if one.job.job_id == self.job_id
-                else one
-                for one in jobs
-            )
+        if self.status is not None:
+            jobs = tuple(self._ended(one, snapshot) for one in jobs)
         return replace(
             diagnosis, findings=findings, raised=raised, cleared=own(diagnosis.cleared), jobs=jobs
         )
 
+    def _ended(self, status: JobStatus, snapshot: Snapshot) -> JobStatus:
+        """The command's own status outranks what its ranks' ends and its output suggest."""
+        if status.job.job_id != self.job_id:
+            return status
+        if self.status:
+            return replace(status, finish=None)
+        job = replace(status.job, exits=(Exit(self.pid, None, snapshot.time, 0),))
+        return replace(status, job=job, finish="exit_status")
+
+    def _weighed(self, finding: Finding) -> Finding:
+        """A kill after the last step is harmless only if the command got over it."""
+        death = finding.code == "job_failed" and finding.job_id == self.job_id
+        if self.status and death and finding.severity == "info" and finding.cause != "cancelled":
+            return replace(finding, severity="warning")
+        return finding
+
     def _is_own(self, finding: Finding) -> bool:
+        if self.status == 0 and finding.cause == "vanished" and finding.id not in self._shown:
+            return False  # a guess, for want of a status
         if self._is_doubtful(finding):
             return bool(self.status) and finding.job_id == self.job_id and finding.until is None
         gpus = set(finding.gpus)

@@ -1,31 +1,42 @@
-"""Passes a job's output on, byte for byte, and keeps a copy for the diagnosis.
+"""Passes a job's output on, byte for byte, whichever of `watch`'s processes is killed.
+
+Three processes hold each stream open. One relays it, and its twin waits for it to die; each
+replaces the other. The third becomes `cat` if both die at once, as by `pkill -9 -f`. Bytes go
+from pipe to pipe inside the kernel, so a process that is killed takes none with it.
 
 A pager that reads keys from its standard error gets none, as that is not the real terminal.
 """
 
+import errno
 import fcntl
 import os
 import select
+import signal
+import socket
 import stat
 import subprocess
 import termios
-import threading
 from contextlib import suppress
 
-MAX_COPY_BYTES = 64 << 20  # then the copy starts again, as a rotated log does
-_CHUNK = 64 << 10
+from gpuwhy.daemon.cli.watch.ring import Ring
+from gpuwhy.daemon.cli.watch.signals import fork_helper, shield
+from gpuwhy.libc import tee
+
 _LAST_CHUNKS = 512  # more than a pipe or a terminal can hold when the job ends
 _OUTPUT_FLAGS = 1  # of a terminal's attributes
+_LAST_RESORT = 'read -r _ <&2; exec cat "/proc/self/fd/$0" - 2>/dev/null'
 
 
 class Relay:
     """Stands between the job and one place that it writes to. A terminal stays a terminal."""
 
     def __init__(self, destination: int) -> None:
+        self.copy = Ring.create("stdout" if destination == 1 else "stderr")
         self._destination, self._is_terminal = destination, os.isatty(destination)
         self._source, self.job_end = os.openpty() if self._is_terminal else os.pipe()
-        self._job_over = os.eventfd(0)
-        self._thread: threading.Thread | None = None
+        self.link = os.readlink(f"/proc/self/fd/{self.job_end}")
+        self._is_pipe = stat.S_ISFIFO(os.fstat(destination).st_mode)
+        self._job_group = os.getpgrp()
         if self._is_terminal:
             modes = termios.tcgetattr(destination)
             # The real terminal turns \n into \r\n. Twice would change the bytes.
@@ -34,68 +45,114 @@ class Relay:
             termios.tcsetattr(self.job_end, termios.TCSANOW, modes)
             self._modes = termios.tcgetattr(self.job_end)
             self.resize()
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._thread and self._thread.is_alive())
+        self._taken, self._take = os.pipe()  # what has been read, and is yet to be written
+        # `watch` writes when the job is over, and is answered when all has been passed on.
+        self._relay, self._watch = (end.detach() for end in socket.socketpair())
+        both_died, alive = os.pipe()
+        subprocess.Popen(
+            ["/bin/sh", "-c", _LAST_RESORT, str(self._taken)],
+            stdin=self._source,
+            stdout=destination,
+            stderr=both_died,
+            pass_fds=[self._taken],
+            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+            preexec_fn=_step_aside,  # noqa: PLW1509 (there is no thread)
+        )
+        own = [self._source, self._taken, self._take, self._watch, alive]
+        fork_helper("watch-relay", self._run, [*own, destination, self.copy.descriptor])
+        for descriptor in (*own, both_died):
+            os.close(descriptor)
 
     def resize(self) -> bool:
         """Returns whether the window's size has changed."""
         with suppress(OSError):
-            if self._is_terminal and (size := _size(self._destination)) != _size(self._source):
-                fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
+            if self._is_terminal and (size := _size(self._destination)) != _size(self.job_end):
+                fcntl.ioctl(self.job_end, termios.TIOCSWINSZ, size)
                 return True
         return False
 
-    def start(self, copy: int | None) -> None:
-        """Once the job holds its end."""
-        os.close(self.job_end)
-        self._thread = threading.Thread(target=self._run, args=(copy,), daemon=True)
-        self._thread.start()
-
     def finish(self) -> None:
-        os.eventfd_write(self._job_over, 1)
+        """The job has ended. A process that it has left behind may write on."""
+        os.close(self.job_end)
+        with suppress(OSError):
+            os.write(self._relay, b"!")
 
-    def _run(self, copy: int | None) -> None:
+    @property
+    def busy(self) -> bool:
+        """Whether some of what was written before `finish` is still to be passed on."""
+        return not _is_readable(self._relay)
+
+    def _run(self) -> None:
+        _step_aside()
+        self._last_chunks = _LAST_CHUNKS
+        while True:
+            twin_end, own_end = (end.detach() for end in socket.socketpair())
+            try:
+                twin = os.fork()
+            except OSError:  # at the limit of processes, it works alone
+                self._relay_until(own_end)
+                return
+            if twin == 0:
+                os.close(own_end)
+                os.read(twin_end, 1)
+                os.close(twin_end)
+                continue
+            os.close(twin_end)
+            try:
+                if self._relay_until(own_end):
+                    return
+            finally:
+                os.kill(twin, signal.SIGKILL)
+                os.waitpid(twin, 0)
+                os.close(own_end)
+
+    def _relay_until(self, twin_died: int) -> bool:
+        """Returns whether the stream has ended."""
+        peeked, peek = os.pipe()
+        chunk = fcntl.fcntl(self._take, fcntl.F_GETPIPE_SZ)
         # Reading ends in EIO on a terminal. If writing fails, closing our end tells the job so.
         with suppress(OSError):
-            last_chunks = _LAST_CHUNKS
-            while last_chunks:
-                ready = select.select([self._source, self._job_over], [], [])[0]
-                if self._source not in ready:
+            while True:
+                while _is_readable(self._taken):
+                    _move(self._taken, self._destination, chunk)
+                job_over = [self._watch] if self._last_chunks else []
+                ready = select.select([self._source, twin_died, *job_over], [], [])[0]
+                if twin_died in ready:
+                    os.close(peeked)
+                    os.close(peek)
+                    return False
+                if self._watch in ready:
+                    self._last_chunks = self._last_chunks - 1 if _is_readable(self._source) else 0
+                    if not self._last_chunks:
+                        with suppress(OSError):  # `watch` was killed
+                            os.write(self._watch, b"!")
+                        continue
+                if not _move(self._source, self._take, chunk):
                     break
-                last_chunks -= self._job_over in ready
-                if not self._pass_on(copy):
-                    last_chunks = -1
-                    break
-            if last_chunks >= 0:  # the job has left a process behind, which may write on
-                subprocess.Popen(
-                    ["cat"], stdin=self._source, stdout=self._destination, stderr=subprocess.DEVNULL
-                )
+                self._follow_modes()
+                data = os.read(peeked, tee(self._taken, peek, chunk))
+                with suppress(OSError):  # which costs only the diagnosis
+                    self.copy.write(data)
+                self._pack(data)
         self._follow_modes()
-        self._is_terminal = False
-        os.close(self._source)
+        return True
 
-    def _pass_on(self, copy: int | None) -> bool:
-        data = os.read(self._source, _CHUNK)
-        self._follow_modes()
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[os.write(self._destination, rest) :]
-            except BlockingIOError:
-                select.select([], [self._destination], [])
-        if copy is not None:
-            with suppress(OSError):  # a full disk costs only the diagnosis
-                if os.fstat(copy).st_size > MAX_COPY_BYTES:
-                    os.ftruncate(copy, 0)
-                os.write(copy, data)
-        return bool(data)
+    def _pack(self, data: bytes) -> None:
+        """Writes a short piece to a pipe whose reader is behind: spliced, 16 lines would fill it.
+
+        A kill between the two calls repeats the piece.
+        """
+        if self._is_pipe and len(data) < select.PIPE_BUF and _has_unread(self._destination):
+            with suppress(BlockingIOError):
+                os.read(self._taken, os.write(self._destination, data))
 
     def _follow_modes(self) -> None:
         """Curses sets the keyboard's modes through its output, so they must reach the real one."""
         with suppress(termios.error):
             if self._is_terminal and (modes := termios.tcgetattr(self._source)) != self._modes:
+                with suppress(OSError):  # it is nobody's controlling terminal here
+                    if os.tcgetpgrp(self._destination) != self._job_group:
+                        return  # the keyboard is the shell's
                 self._modes = list(modes)
                 modes[_OUTPUT_FLAGS] |= self._processing
                 termios.tcsetattr(self._destination, termios.TCSADRAIN, modes)
@@ -113,6 +170,39 @@ def relays() -> dict[int, Relay]:
 
 def is_file(stream: int) -> bool:
     return stat.S_ISREG(os.fstat(stream).st_mode)
+
+
+def _step_aside() -> None:
+    """Out of the job's process group, since `kill -9 %1` spares ranks that have their own."""
+    shield()
+    os.setpgid(0, 0)
+
+
+def _move(source: int, destination: int, most: int) -> int:
+    """In one step, which no kill can cut in two, if the kernel can splice this kind of file."""
+    while True:
+        try:
+            return os.splice(source, destination, most)
+        except BlockingIOError:
+            select.select([], [destination], [])
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            break
+    data = rest = os.read(source, most)
+    while rest:
+        select.select([], [destination], [])
+        with suppress(BlockingIOError):
+            rest = rest[os.write(destination, rest) :]
+    return len(data)
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])
+
+
+def _has_unread(pipe: int) -> bool:
+    return any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
 
 
 def _size(terminal: int) -> bytes:

@@ -1,58 +1,120 @@
-"""Gives the job each signal once, and ends this process as the job ended.
+"""Gives the job each signal once, keeps it from `watch`'s helpers, and ends as the job ended.
 
 The job stays in our process group, with the real terminal as its input. So Ctrl-C, Ctrl-Z, `fg` and
-`kill %1` reach it by themselves, and only a signal that was sent to us alone must be passed on.
+`kill %1` reach it by themselves, and only a signal that did not reach it must be passed on.
 """
 
 import os
 import resource
+import select
 import signal
+import socket
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
-PASSED_ON = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGXCPU,
-    signal.SIGABRT,
-}
+# But for those that stop a process: the shell learns of Ctrl-Z by our stopping.
+AWAITED = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _FROM_THE_KERNEL = 0x80  # si_code, as for a key
-_SAME_MOMENT_SECONDS = 0.05  # a scheduler signals a job's processes one by one
+_SAME_MOMENT_SECONDS = 0.2  # a scheduler signals a job's processes one by one
+_WHICH_ARE_PENDING = 0  # a question to a witness; any other is a signal's number
 
 
-class GroupWitness:
-    """An idle child in our process group. A signal that it also got was sent to all of us."""
+def shield() -> None:
+    """From every signal but SIGKILL and SIGSTOP. Children inherit that, from their first moment."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
+
+def fork_helper(name: str, work: Callable[[], None], descriptors: Collection[int]) -> int:
+    """Runs `work` in a shielded child that holds only `descriptors`, and returns its PID."""
+    if pid := os.fork():
+        return pid
+    try:
+        shield()
+        for descriptor in set(map(int, os.listdir("/proc/self/fd"))).difference(descriptors):
+            with suppress(OSError):  # the listing's own
+                os.close(descriptor)
+        with suppress(OSError):  # so that `killall gpuwhy` means `watch` alone
+            Path("/proc/self/comm").write_text(name)
+        work()
+    finally:
+        os._exit(0)
+
+
+def is_a_key(received: signal.struct_siginfo) -> bool:
+    return received.si_code == _FROM_THE_KERNEL
+
+
+class _Witness:
+    """An idle child, which says whether a signal that we got came to it too."""
+
+    def __init__(self, in_our_group: bool) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._pid = fork_helper("watch-witness", partial(_answer, theirs), [theirs.fileno()])
+        self.in_our_group = in_our_group
+        if not in_our_group:
+            os.setpgid(self._pid, self._pid)
+
+    def has_died(self) -> bool:
+        return bool(select.select([self._socket], [], [], 0)[0])
+
+    def ask(self, question: int) -> None:
+        with suppress(OSError):
+            self._socket.send(bytes([question]))
+
+    def answer(self) -> bytes:
+        """Empty if it has been killed."""
+        with suppress(OSError):
+            return self._socket.recv(signal.NSIG)
+        return b""
+
+
+def _answer(watch: socket.socket) -> None:
+    while question := watch.recv(1):
+        if question[0] == _WHICH_ARE_PENDING:
+            watch.send(question + bytes(signal.sigpending()))
+        else:
+            watch.send(b"y" if signal.sigtimedwait(question, _SAME_MOMENT_SECONDS) else b"n")
+
+
+class Forwarder:
+    """Tells a signal to us alone from one to our group, or to every process, by two witnesses."""
 
     def __init__(self) -> None:
-        """With `PASSED_ON` blocked, and before any thread is started."""
-        questions, self._questions = os.pipe()
-        self._answers, answers = os.pipe()
-        if os.fork() == 0:
-            try:
-                os.dup2(questions, 0)
-                os.dup2(answers, 1)
-                os.closerange(2, 1 << 16)
-                while number := os.read(0, 1):
-                    os.write(1, b"y" if signal.sigtimedwait(number, _SAME_MOMENT_SECONDS) else b"n")
-            finally:
-                os._exit(0)
-        os.close(questions)
-        os.close(answers)
+        """With `AWAITED` blocked."""
+        self._witnesses = [_Witness(in_our_group=True), _Witness(in_our_group=False)]
+
+    def replace_dead_witnesses(self) -> None:
+        with suppress(OSError):
+            self._witnesses = [
+                _Witness(one.in_our_group) if one.has_died() else one for one in self._witnesses
+            ]
+
+    def catch_up(self) -> None:
+        """In the job's first process: takes the signals that came to all before it existed."""
+        for number in self._ask(_WHICH_ARE_PENDING)[0][1:]:
+            os.kill(os.getpid(), number)
 
     def pass_on(self, received: signal.struct_siginfo, job: int) -> None:
-        try:
-            os.write(self._questions, bytes([received.si_signo]))
-            to_all = os.read(self._answers, 1) == b"y"
-        except OSError:  # someone has killed it
-            to_all = received.si_code == _FROM_THE_KERNEL
+        to_group, to_all = self._ask(number := received.si_signo)
+        # Signals in quick succession may have merged into one there, and not here.
+        if to_group == b"y" and signal.sigtimedwait([number], 0):
+            self._ask(number)
         with suppress(OSError):
-            if not to_all or os.getpgid(job) != os.getpgrp():
-                os.kill(job, received.si_signo)
+            if os.getpgid(job) == os.getpgrp():
+                has_it = to_group == b"y" if to_group else is_a_key(received)
+            else:
+                has_it = to_all == b"y"
+            if not has_it and received.si_pid != os.getpid():  # such as our own SIGPIPE
+                os.kill(job, number)
+
+    def _ask(self, question: int) -> list[bytes]:
+        for witness in self._witnesses:
+            witness.ask(question)
+        return [witness.answer() for witness in self._witnesses]
 
 
 def end_as(status: int) -> NoReturn:

@@ -1,18 +1,12 @@
 """`gpuwhy watch`, behind real pipes and in a real pseudo-terminal."""
 
-import fcntl
 import json
 import os
 import re
-import select
 import signal
-import struct
 import subprocess
 import sys
-import termios
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
@@ -20,8 +14,8 @@ import pytest
 
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from tests.incidents.support import HOT
-from tests.notifications.receivers import webhook
-from tests.rig.node import NODE, RTX4090, TRAINING, Node, executable, free_port, until
+from tests.rig.node import NODE, TRAINING, executable, until
+from tests.watch.support import Terminal, start, words
 
 DEATH = Path(__file__).parents[1] / "data/torchrun-death.log"
 INTERACTIVE = """
@@ -53,70 +47,6 @@ for _ in range(2):
     print("twice" if signal.sigtimedwait([signal.SIGUSR1], 0.4) else "once", flush=True)
 signal.pause()
 """
-
-
-@pytest.fixture
-def node():
-    with Node(RTX4090, 2) as node:
-        config = {
-            "listen": f"127.0.0.1:{free_port()}",
-            "interval": "100ms",
-            "state_dir": str(node.dir / "state"),
-            "logs": {"kernel": str(node.kernel_log)},
-            "host": {"sysfs": str(node.dir / "sys")},
-            "diagnosis": {"window": 1},
-        }
-        node.config = node.dir / "watch.yaml"
-        node.config.write_text(json.dumps(config))
-        node.watch = [executable(), "watch", "--config", str(node.config), "--"]
-        yield node
-
-
-def start(node, *command, **options):
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
-    process = subprocess.Popen(
-        [*node.watch, *command], env=node.env, start_new_session=True, **streams
-    )
-    node.children.append(process)
-    return process
-
-
-class Terminal:
-    """A real shell with job control, as in tmux."""
-
-    def __init__(self, node):
-        self.master, slave = os.openpty()
-        self.unread = b""
-        self.resize(91)
-        shell = subprocess.Popen(
-            ["setsid", "--ctty", "bash", "--norc", "--noediting", "-i"],
-            env=node.env | {"PS1": "$ ", "NO_COLOR": "1", "HISTFILE": ""},
-            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
-        )
-        node.children.append(shell)
-        os.close(slave)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        os.close(self.master)
-
-    def resize(self, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", 30, columns, 0, 0))
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-        return self
-
-    def expect(self, pattern):
-        deadline = time.monotonic() + 30
-        while not (found := re.search(pattern.encode(), self.unread)):
-            ready = select.select([self.master], [], [], max(deadline - time.monotonic(), 0))[0]
-            assert ready, f"no {pattern!r} in {self.unread!r}"
-            self.unread += os.read(self.master, 4096)
-        self.unread = self.unread[found.end() :]
-        return found
 
 
 def test_in_a_terminal_the_job_has_its_keys_its_size_and_job_control(node):
@@ -223,37 +153,36 @@ def test_a_caught_error_is_no_failure_and_a_process_left_behind_still_writes(nod
     assert b"is corrupt, and was set aside" in err and b"not kept" not in err
 
 
-@pytest.mark.parametrize(("script", "title"), [("true", "Finished"), ("exit 3", "Warning: .*died")])
-def test_its_end_is_notified_once_before_it_returns(node, script, title):
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-    messages = []
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        to = {"url": f"json://127.0.0.1:{server.server_port}", "severity": "warning"}
-        config = json.loads(node.config.read_text()) | {"notify": [to | {"finished": True}]}
-        node.config.write_text(json.dumps(config))
-        start(node, "sh", "-c", script).communicate()
-        server.shutdown()
-    (message,) = messages
-    assert re.match(title, message["title"]) and "http://" not in message["message"], message
+@pytest.mark.parametrize(("script", "title"), [("true", "Finished"), ("exit 3", "code 3")])
+def test_its_end_is_notified_once_before_it_returns(node, phone, script, title):
+    start(node, "sh", "-c", script).communicate()
+    (message,) = phone.took
+    assert title in str(message) and "http://" not in message["message"], message
 
 
-def test_a_job_that_reaches_its_gpu_is_not_said_to_have_ended_until_it_has(node):
-    with webhook() as phone:
-        config = json.loads(node.config.read_text())
-        node.config.write_text(
-            json.dumps(config | {"notify": [{"url": phone.url, "finished": True}]})
-        )
-        watch = start(node, "sh", "-c", "echo $$; sleep 7")  # past the warm-up
-        node.set(1, pid0=int(watch.stdout.readline()))
-        node.load([1], TRAINING)
-        watch.communicate()
-    assert [message["title"].partition(":")[0] for message in phone.took] == ["Finished"]
+@pytest.mark.parametrize(
+    ("end", "title", "outcome"),
+    [
+        ("exit 0", "Finished", "FINISHED"),
+        ("kill -9 $$", "SIGKILL", "FAILED"),
+        ("exit 3", "code 3", "FAILED"),
+    ],
+)
+def test_a_job_on_a_gpu_ends_in_one_message_that_its_status_decides(
+    node, phone, end, title, outcome
+):
+    steps = 'for n in $(seq 148); do echo "step $n/150 loss 2.5"; sleep 0.01; done'
+    last = 'echo "step 149/150 loss 2.5"; echo "step 150/150 loss 2.5"'
+    watch = start(node, "sh", "-c", f"echo $$; {steps}; {last}; {end}")
+    node.set(1, pid0=int(watch.stdout.readline()))
+    node.load([1], TRAINING)
+    assert f"{outcome}." in words(watch.communicate()[1])
+    (message,) = phone.took
+    assert title in str(message), message
+    command = [executable(), "report", "last", "--json", "--config", node.config]
+    (job,) = json.loads(subprocess.check_output(command))["jobs"]
+    assert (job["gpus"], job["progress"]) == ([1], {"step": 150, "total": 150})
+    assert job["finish"] == ("exit_status" if end == "exit 0" else None)
 
 
 def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):

@@ -1,0 +1,127 @@
+"""Reads the output that the relays have copied, as the log collector reads a file.
+
+Each stream has a parser of its own. Two pipes keep no order between them, so in one log the lines
+that came before a traceback could follow it, and pass for a job that has survived it.
+"""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuwhy.collectors.log_formats.progress_tracker import TAIL_BYTES, ProgressTracker
+from gpuwhy.collectors.log_formats.survival import Survival
+from gpuwhy.collectors.logs.collector import MAX_EVENTS
+from gpuwhy.collectors.logs.history import STANDING_NOTICES
+from gpuwhy.collectors.logs.splitter import new_parser
+from gpuwhy.daemon.cli.watch.ring import Ring
+from gpuwhy.model.events import Event, UserPattern
+from gpuwhy.model.jobs import JobFile, JobLog
+from gpuwhy.model.snapshot import Snapshot
+
+_SURELY_LATER_SECONDS = 2  # by which one stream may trail the other
+
+
+class _Stream:
+    """What one ring has given since the last poll."""
+
+    def __init__(self, ring: Ring, patterns: Sequence[UserPattern]) -> None:
+        self.ring, self.parser = ring, new_parser(ring.name, patterns)
+        self.tail = b""
+        # Of a flood, the first name the cause, and the last are the job's last words.
+        self._first: list[Event] = []
+        self._last: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._survival, self._trouble_at = Survival(), -math.inf
+
+    def read(self, seconds: float) -> bytes:
+        """Returns the last block."""
+        end, deadline, last = self.ring.written, time.monotonic() + seconds, b""
+        while time.monotonic() < deadline and (block := self.ring.read(end)):
+            self.add(self.parser.feed(block))
+            self.tail, last = (self.tail + block[-TAIL_BYTES:])[-TAIL_BYTES:], block
+        return last
+
+    def add(self, events: Sequence[Event]) -> None:
+        for event in events:
+            (self._first if len(self._first) < MAX_EVENTS else self._last).append(event)
+        self._survival.note(events)
+        if any(event.kind != "notice" for event in events):
+            self._trouble_at = time.monotonic()
+
+    def see_beside(self, block: bytes) -> None:
+        """Steps in the other stream show that a traceback in this one was caught."""
+        if self._survival.needed and time.monotonic() > self._trouble_at + _SURELY_LATER_SECONDS:
+            lines = block.decode(errors="replace").splitlines()
+            if any(map(self._survival.went_on, lines)):
+                self.add([Event("notice", "python", "went_on", file=self.ring.name)])
+
+    def take_events(self) -> list[Event]:
+        events, self._first = [*self._first, *self._last], []
+        self._last.clear()
+        return events
+
+
+class RelayedOutput:
+    """Is read often, so that the rings do not overflow, and adds what it has read to each poll."""
+
+    def __init__(self, rings: Sequence[Ring], patterns: Sequence[UserPattern]) -> None:
+        self._streams = [_Stream(ring, patterns) for ring in rings]
+        self._trackers: dict[str, ProgressTracker] = defaultdict(lambda: ProgressTracker(patterns))
+        self._files: list[JobFile] = []  # of the jobs that write to the streams, or did last
+        # NCCL may describe a job before the poll that finds it.
+        self._early_notices: deque[Event] = deque(maxlen=MAX_EVENTS)
+
+    def read(self, seconds: float, running: bool) -> None:
+        """For at most `seconds` each."""
+        for stream in self._streams:
+            block = stream.read(seconds)
+            for other in self._streams:
+                if running and other is not stream:
+                    other.see_beside(block)
+
+    def read_to_end(self) -> None:
+        self.read(math.inf, running=False)
+        for stream in self._streams:
+            stream.add(stream.parser.end())
+
+    def added_to(self, snapshot: Snapshot) -> Snapshot:
+        events = [event for stream in self._streams for event in stream.take_events()]
+        if files := list(filter(is_relayed, snapshot.job_files)):
+            self._files, events = files, [*self._early_notices, *events]
+            self._early_notices.clear()
+        else:
+            self._early_notices += (event for event in events if event.code in STANDING_NOTICES)
+        logs = dict(snapshot.logs)
+        job_ids = {file.job_id for file in self._files}
+        for job_id in job_ids:
+            logs[job_id] = self._log(job_id, logs.get(job_id, JobLog(())), len(job_ids) == 1)
+        for job_id in self._trackers.keys() - job_ids:
+            del self._trackers[job_id]
+        for stream in self._streams:
+            stream.tail = b""
+        return replace(snapshot, events=(*snapshot.events, *events), logs=logs)
+
+    def _log(self, job_id: str, in_files: JobLog, alone: bool) -> JobLog:
+        """Where jobs share a stream, nothing says whose steps it shows."""
+        own = [file for file in self._files if file.job_id == job_id]
+        streams = [one for one in self._streams if any(one.ring.name == f.name for f in own)]
+        tracker = self._trackers[job_id]
+        for stream in streams if alone else ():
+            tracker.feed(stream.ring.name, stream.tail)
+        log = replace(in_files, progress=tracker.progress(), stage=tracker.stage)
+        # The steps of a job that has a log file too may be in either.
+        if not (log.progress and log.progress.step is not None) and in_files.progress:
+            log = in_files
+        stderr_of = [pid for file in own for pid in file.stderr_of if alone]
+        return replace(
+            log,
+            files=(*log.files, *(stream.ring.name for stream in streams)),
+            progress_bytes=log.progress_bytes + sum(one.parser.ordinary_bytes for one in streams),
+            stderr_of=tuple(sorted({*log.stderr_of, *stderr_of})),
+        )
+
+
+def is_relayed(file: JobFile) -> bool:
+    """Such a stream has no path by which to open it."""
+    return not file.path
