@@ -16,6 +16,7 @@ scrape_configs:
     # 3. The Helm chart's pods, without the Prometheus Operator. The rest of this file is for them.
     kubernetes_sd_configs:
       - role: pod
+        namespaces: {names: [gpuwhy]}  # in any other, a tenant's pod could pass for an agent
         selectors:
           - {role: pod, label: app.kubernetes.io/name=gpuwhy}
     relabel_configs:

@@ -5,6 +5,7 @@
 
 It runs on each of the job's nodes, and always exits 0, so it never drains one. It holds the node
 for a few seconds, while the agent reads the job's last lines. A job that used no GPU gets no file.
+The agent is asked as the job's user, and only that user can read the file.
 """
 
 import json
@@ -14,7 +15,9 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from typing import Any
 
 PLACES = "/usr/bin:/usr/local/bin:/opt/gpuwhy/bin"  # it may be started with no PATH
 GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpuwhy"
@@ -22,10 +25,10 @@ PATIENCE_SECONDS = 15  # for the agent to see that the job has ended
 LAST_LINES_SECONDS = 4
 
 
-def output_of(*command: str) -> str:
+def output_of(*command: str, **options: Any) -> str:
     """Empty if it fails."""
     done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", timeout=20, check=False
+        command, capture_output=True, errors="replace", timeout=20, check=False, **options
     )
     return done.stdout if done.returncode == 0 else ""
 
@@ -41,26 +44,57 @@ def job_output(job: str) -> str:
     return os.path.join(os.environ.get("SLURM_JOB_WORK_DIR", ""), path)
 
 
-def main() -> None:
-    job, deadline = os.environ["SLURM_JOB_ID"], time.monotonic() + PATIENCE_SECONDS
-    while answer := output_of(GPUWHY, "report", job, "--json"):
-        if all(step["until"] for step in json.loads(answer)["jobs"]) or time.monotonic() > deadline:
+def report_of(job: str, user: pwd.struct_passwd, *flags: str) -> str:
+    """What the user would get. The epilog itself stays root, or they could kill it."""
+    env = {"PATH": os.environ["PATH"], "HOME": user.pw_dir, "LOGNAME": user.pw_name}
+    rights = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+    rights = rights if user.pw_uid != os.getuid() else {}
+    return output_of(GPUWHY, "report", job, *flags, env=env, cwd="/", **rights)
+
+
+def own_report(job: str, user: pwd.struct_passwd) -> str:
+    """Once the job has ended. Slurm's numbers come again, and any process can claim one."""
+
+    def steps() -> list[dict[str, Any]]:
+        """The oldest first."""
+        answer = report_of(job, user, "--json")
+        return json.loads(answer)["jobs"][::-1] if answer else []
+
+    names = (user.pw_name, str(user.pw_uid))  # an agent in a container knows only the number
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while own := [step for step in steps() if step["user"] in names]:
+        if all(step["until"] for step in own) or time.monotonic() > deadline:
             break
         time.sleep(1)
     else:
-        return
+        return ""
     time.sleep(LAST_LINES_SECONDS)
-    report = output_of(GPUWHY, "report", job)
+    found = steps()
+    if all(step["user"] in names for step in found):
+        return report_of(job, user)
+    latest = {step["job_id"]: step["user"] for step in found}  # an id names its latest run
+    return "\n\n".join(report_of(one, user) for one in latest if latest[one] in names)
+
+
+def main() -> None:
+    job, user = os.environ["SLURM_JOB_ID"], pwd.getpwuid(int(os.environ["SLURM_JOB_UID"]))
+    if not (report := own_report(job, user)):
+        return
     path = f"{job_output(job)}.{os.environ['SLURMD_NODENAME']}.gpuwhy.txt"
     # The user chose the path, so root must not be the one who writes there.
-    user = pwd.getpwuid(int(os.environ["SLURM_JOB_UID"]))
     if user.pw_uid != os.getuid():
         os.initgroups(user.pw_name, user.pw_gid)
         os.setgid(int(os.environ.get("SLURM_JOB_GID", user.pw_gid)))
         os.setuid(user.pw_uid)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(path, flags, 0o600), "w", encoding="utf-8") as file:
-        file.write(report)
+    # A new file, with mode 0600: one that is there already may be open to others, or be theirs.
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".gpuwhy-")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(report)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
 
 
 if __name__ == "__main__":

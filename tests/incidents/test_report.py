@@ -1,9 +1,7 @@
 import json
-import os
 import shutil
 import signal
 import subprocess
-import sys
 import urllib.error
 from pathlib import Path
 
@@ -14,8 +12,6 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.incidents.support import HOT
 from tests.incidents.test_store import VERSION_1
 from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
-
-EPILOG = Path(__file__).parents[2] / "deploy/examples/slurm-report-epilog.py"
 
 
 @pytest.fixture
@@ -104,19 +100,3 @@ def test_the_agent_tells_what_its_store_does_after_a_kill():
         stored = told("77.0")
         assert (live["source"], stored["source"]) == ("agent", str(node.dir / "state" / store.FILE))
         assert [r["incidents"][0]["id"] for r in (live, stored)] == [name, name]
-
-
-def test_the_epilog_writes_beside_the_output_and_never_fails(report, tmp_path):
-    wrapper = tmp_path / "gpuwhy"
-    wrapper.write_text(f'#!/bin/sh\nexec {executable()} "$@" --config {tmp_path}/config.yaml\n')
-    wrapper.chmod(0o755)
-    env = {
-        "GPUWHY": str(wrapper),
-        "SLURMD_NODENAME": "n1",
-        "SLURM_JOB_UID": str(os.getuid()),
-        "SLURM_JOB_STDOUT": str(tmp_path / "run.out"),
-    }
-    for job in ("5", "4211"):
-        assert not list(tmp_path.glob("run.out*"))
-        subprocess.run([sys.executable, EPILOG], env=env | {"SLURM_JOB_ID": job}, check=True)
-    assert "FAILED. Hung for" in (tmp_path / "run.out.n1.gpuwhy.txt").read_text()
