@@ -60,8 +60,7 @@ def _culprits(scope: str, nodes: str) -> str:
     """Each culprit of the newest findings, with the finding's age, line of code and address."""
     key = "instance, code, job_id"
     finding = f"{key}, severity, cause, id"
-    # An agent before 0.2 gives no ids.
-    active = f"{_series('finding_id_info', scope)} or on (instance) {_active(scope)}"
+    active = _series("finding_id_info", scope)
     age = _series("finding_age_seconds", scope)
     line = f"topk by ({key}) (1, {_series('finding_location_info', scope)})"
     direct = labelled(f"group by (instance) ({age})", "url", "http://")

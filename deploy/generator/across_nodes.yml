@@ -16,7 +16,8 @@
 - record: fleet:gpuwhy_brief_gap:seconds
   expr: ${LINGER} * (${WINDOW})
 
-# Ranks that wait for others now, spinning or asleep. Older agents show only those that spin.
+# Ranks that wait for others now, spinning or asleep. An agent says that a rank waits only
+# once it has watched it pause, so one that spins counts at once, or it would be blamed.
 - record: rank:gpuwhy_waiting:now
   expr: |-
     group by (cluster, instance, job_id, rank) (

@@ -12,7 +12,7 @@ from gpuwhy.deploy.generator.annotations import (
     description,
     summary,
 )
-from gpuwhy.deploy.generator.links import finding_url, link_rules, runbook_url
+from gpuwhy.deploy.generator.links import finding_url, link_rules, port_forward, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.runbooks import runbook
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -58,7 +58,7 @@ def _alert(code: str) -> str:
     if code in _UNSENT:
         series = "gpuwhy_finding_active"
     group = "waits" if code in WAITS else "findings"
-    series, owner, link = f'{series}{{code="{code}"}}', _OWNER[group], finding_url(group, code)
+    series, owner, link = f'{series}{{code="{code}"}}', _OWNER[group], finding_url(group)
     expression = [
         "(",
         f"  {series}",
@@ -74,7 +74,7 @@ def _alert(code: str) -> str:
         ]
     annotations = (
         _block("summary", ">-", summary(code))
-        + _block("description", "|-", description(code, link))
+        + _block("description", "|-", [*description(code, link), port_forward(group)])
         + _block("finding_url", ">-", [link])
         + _block("runbook_url", ">-", [runbook_url(code)])
     )

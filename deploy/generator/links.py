@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
-from gpuwhy.deploy.generator.queries import IDENTITY, label, query
+from gpuwhy.deploy.generator.queries import IDENTITY, label, query, when
 
 _OWN_ADDRESS = "http://{{ $labels.instance }}"
 
@@ -20,25 +20,33 @@ def link_rules(group: str, alerting: Sequence[str], joined: Sequence[str]) -> st
         ALERTING=f"gpu:gpuwhy_{group}_link:wanted",
         LINK=_series(group),
         IDENTITY=", ".join(IDENTITY),
+        TARGET="id, url, namespace, pod",  # the last two are the agent's, under the chart
         SERIES="\n      or ".join(alerting),
         JOINED=f'{{code=~"{"|".join(joined)}", job_id!=""}}',
     )
 
 
-def finding_url(group: str, code: str) -> str:
-    """By its id. An older agent gives none, and its page is asked to look the finding up."""
-    look_up = (
-        f"{_OWN_ADDRESS}/#code={code}"
-        "{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}"
-        "{{ with $labels.gpu }}&gpu={{ . }}{{ end }}"
-        '&at={{ query "time()" | first | value | printf "%.0f" }}'
-    )
-    return _url_or(f"{_series(group)}{{ALERT}}", look_up)
+def finding_url(group: str) -> str:
+    """The node's page stands in, if the alert began while no finding of it could be scraped."""
+    return _url_or(f"{_series(group)}{{ALERT}}", f"{_page()}/")
 
 
 def runbook_url(code: str) -> str:
-    page = _url_or("last_over_time(gpuwhy_web_info{NODE}[6m])", _OWN_ADDRESS)
-    return f"{page}/runbooks/{code}"
+    return f"{_page()}/runbooks/{code}"
+
+
+def port_forward(group: str) -> str:
+    """The command that opens a link to localhost, which is where the chart points by default."""
+    port = '{{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}'
+    return when(
+        f"{_series(group)}{{ALERT,pod!='',url=~'https?://localhost:.*'}}",
+        f" The links open after `kubectl port-forward -n {label('namespace')} {label('pod')} "
+        f"{port}`.",
+    )
+
+
+def _page() -> str:
+    return _url_or("last_over_time(gpuwhy_web_info{NODE}[6m])", _OWN_ADDRESS)
 
 
 def _url_or(expression: str, otherwise: str) -> str:

@@ -20,18 +20,18 @@
 # one from its node, or else one that names its rank, or else any of its job.
 - record: ${LINK}
   expr: |-
-    ${ALERTING} * on (${IDENTITY}) group_left (id, url)
+    ${ALERTING} * on (${IDENTITY}) group_left (${TARGET})
     topk by (${IDENTITY}) (1, ${FOUND})
     or on (${IDENTITY}) (
       ${LINK} and on (${IDENTITY}) ${ALERTING}
       and on (id) last_over_time(gpuwhy_finding_id_info[6m])
     )
     or on (${IDENTITY})
-    ${ALERTING}${JOINED} * on (instance, job_id) group_left (id, url)
+    ${ALERTING}${JOINED} * on (instance, job_id) group_left (${TARGET})
     topk by (instance, job_id) (1, ${FOUND}${JOINED})
     or on (${IDENTITY})
-    ${ALERTING}${JOINED} * on (cluster, job_id, rank) group_left (id, url)
+    ${ALERTING}${JOINED} * on (cluster, job_id, rank) group_left (${TARGET})
     topk by (cluster, job_id, rank) (1, ${FOUND}${JOINED})
     or on (${IDENTITY})
-    ${ALERTING}${JOINED} * on (cluster, job_id) group_left (id, url)
+    ${ALERTING}${JOINED} * on (cluster, job_id) group_left (${TARGET})
     topk by (cluster, job_id) (1, ${FOUND}${JOINED})

@@ -27,7 +27,8 @@ groups:
             Prometheus cannot scrape {{ $labels.instance }}, so nothing on that node can page.
             Likely cause: The node is down or cut off, or the service has stopped.
             {{- if $labels.pod }}
-            Next step: Run `kubectl describe pod -n {{ $labels.namespace }} {{ $labels.pod }}`. A pod that stays in Init waits for the node's NVIDIA driver to load.
+            Next step: Run `kubectl describe pod -n {{ $labels.namespace }} {{ $labels.pod }}`. A pod that stays in Init waits for the node's NVIDIA driver to load. If it is ready, see that the chart's NetworkPolicy admits Prometheus.
+            {{- with query "gpuwhy_web_info{pod!='',url=~'https?://localhost:.*'}" | sortByLabel "instance" }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
             {{- else }}
             Next step: If the node answers, run `systemctl status gpuwhy` and `journalctl -u gpuwhy -n 50` on it, then `sudo systemctl restart gpuwhy`. If not, look at its console through the BMC.
             {{- end }}
@@ -51,6 +52,7 @@ groups:
             Findings that need the {{ $labels.collector }} collector may be missed on this node.
             Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
             Next step: Read the collector's own error at {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/ or with `gpuwhy doctor` on the node.
+            {{- with printf "gpuwhy_web_info{instance=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collector_failing
 
@@ -73,5 +75,6 @@ groups:
             The agent answers, but its {{ $labels.collector }} collector has returned nothing for five minutes, so silence from this node does not mean health.
             Likely cause: A call is blocked, in the NVIDIA driver or on a network file system.
             Next step: Run `gpuwhy doctor` on the node to see what is blocked. Clear that, then `sudo systemctl restart gpuwhy` if the data does not resume.
+            {{- with printf "gpuwhy_web_info{instance=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/stale_data

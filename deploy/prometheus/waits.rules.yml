@@ -21,7 +21,8 @@ groups:
       - record: fleet:gpuwhy_brief_gap:seconds
         expr: 1.5 * (max(gpuwhy_diagnosis_window_seconds) or vector(30))
 
-      # Ranks that wait for others now, spinning or asleep. Older agents show only those that spin.
+      # Ranks that wait for others now, spinning or asleep. An agent says that a rank waits only
+      # once it has watched it pause, so one that spins counts at once, or it would be blamed.
       - record: rank:gpuwhy_waiting:now
         expr: |-
           group by (cluster, instance, job_id, rank) (
@@ -286,14 +287,13 @@ groups:
           or on (cluster, job_id, rank, gpu) gpu:gpuwhy_wait:current
 
       # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
-      # even if it was that nothing is known. Older agents give only the user.
+      # even if it was that nothing is known.
       - record: instance:gpuwhy_wait_owner:info
         expr: |-
           topk by (instance, job_id) (1,
             instance:gpuwhy_wait_owner:info
             or on (instance, job_id) group by (cluster, instance, job_id, user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) (
               gpuwhy_job_owner_info
-              or on (instance, job_id) gpuwhy_job_info
               or on (instance, job_id) gpuwhy_finding_active{job_id!=""}
             )
           )
@@ -321,20 +321,20 @@ groups:
       # one from its node, or else one that names its rank, or else any of its job.
       - record: gpu:gpuwhy_waits_link:info
         expr: |-
-          gpu:gpuwhy_waits_link:wanted * on (instance, code, severity, job_id, gpu, rank, cause) group_left (id, url)
+          gpu:gpuwhy_waits_link:wanted * on (instance, code, severity, job_id, gpu, rank, cause) group_left (id, url, namespace, pod)
           topk by (instance, code, severity, job_id, gpu, rank, cause) (1, gpu:gpuwhy_waits_link:found)
           or on (instance, code, severity, job_id, gpu, rank, cause) (
             gpu:gpuwhy_waits_link:info and on (instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_waits_link:wanted
             and on (id) last_over_time(gpuwhy_finding_id_info[6m])
           )
           or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (instance, job_id) group_left (id, url)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (instance, job_id) group_left (id, url, namespace, pod)
           topk by (instance, job_id) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
           or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id, rank) group_left (id, url)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id, rank) group_left (id, url, namespace, pod)
           topk by (cluster, job_id, rank) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
           or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id) group_left (id, url)
+          gpu:gpuwhy_waits_link:wanted{code=~"collective_stall|collective_hang", job_id!=""} * on (cluster, job_id) group_left (id, url, namespace, pod)
           topk by (cluster, job_id) (1, gpu:gpuwhy_waits_link:found{code=~"collective_stall|collective_hang", job_id!=""})
 
       - alert: GpuwhyCollectiveStall
@@ -468,9 +468,10 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_stall{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
+            {{- with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_stall{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_stall
 
@@ -603,8 +604,9 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_hang{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }} or `gpuwhy doctor` on the node.
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
+            {{- with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}/#code=collective_hang{{ with $labels.job_id }}&job={{ urlquery . }}{{ end }}{{ with $labels.gpu }}&gpu={{ . }}{{ end }}&at={{ query "time()" | first | value | printf "%.0f" }}{{ end }}
+            {{ with printf "gpu:gpuwhy_waits_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_hang

@@ -107,7 +107,7 @@ tests:
               description: |-
                 Prometheus cannot scrape a:1, so nothing on that node can page.
                 Likely cause: The node is down or cut off, or the service has stopped.
-                Next step: Run `kubectl describe pod -n gpus gpuwhy-x`. A pod that stays in Init waits for the node's NVIDIA driver to load.
+                Next step: Run `kubectl describe pod -n gpus gpuwhy-x`. A pod that stays in Init waits for the node's NVIDIA driver to load. If it is ready, see that the chart's NetworkPolicy admits Prometheus.
               runbook_url: https://10.0.0.2:1/runbooks/agent_down
       - eval_time: 10m
         alertname: GpuwhyCollectorFailing
@@ -120,3 +120,46 @@ tests:
                 Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
                 Next step: Read the collector's own error at https://10.0.0.2:1/ or with `gpuwhy doctor` on the node.
               runbook_url: https://10.0.0.2:1/runbooks/collector_failing
+
+  - name: links to localhost come with the command that opens them
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpuwhy", instance="a:1", namespace="gpus", pod="gpuwhy-a"}', values: 0x10}
+      - {series: 'gpuwhy_web_info{instance="b:1", namespace="gpus", pod="gpuwhy-b", url="http://localhost:9400"}', values: 1x10}
+      - {series: 'gpuwhy_web_info{instance="c:1", namespace="gpus", pod="gpuwhy-c", url="http://localhost:9400"}', values: 1x10}
+      - {series: 'gpuwhy_collector_up{instance="c:1", collector="logs"}', values: 0x10}
+      - {series: 'gpuwhy_collector_last_success_timestamp_seconds{instance="c:1", collector="logs"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: GpuwhyAgentDown
+        exp_alerts:
+          - exp_labels: {job: gpuwhy, instance: "a:1", namespace: gpus, pod: gpuwhy-a, code: agent_down, severity: critical}
+            exp_annotations:
+              summary: "The gpuwhy agent does not answer: node a:1"
+              description: |-
+                Prometheus cannot scrape a:1, so nothing on that node can page.
+                Likely cause: The node is down or cut off, or the service has stopped.
+                Next step: Run `kubectl describe pod -n gpus gpuwhy-a`. A pod that stays in Init waits for the node's NVIDIA driver to load. If it is ready, see that the chart's NetworkPolicy admits Prometheus. The links open after `kubectl port-forward -n gpus gpuwhy-b 9400`.
+              runbook_url: http://localhost:9400/runbooks/agent_down
+      - eval_time: 10m
+        alertname: GpuwhyCollectorFailing
+        exp_alerts:
+          - exp_labels: {instance: "c:1", collector: logs, code: collector_failing, severity: warning}
+            exp_annotations:
+              summary: "The logs collector is failing: node c:1"
+              description: |-
+                Findings that need the logs collector may be missed on this node.
+                Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
+                Next step: Read the collector's own error at http://localhost:9400/ or with `gpuwhy doctor` on the node. The links open after `kubectl port-forward -n gpus gpuwhy-c 9400`.
+              runbook_url: http://localhost:9400/runbooks/collector_failing
+      - eval_time: 10m
+        alertname: GpuwhyStaleData
+        exp_alerts:
+          - exp_labels: {instance: "c:1", collector: logs, code: stale_data, severity: warning}
+            exp_annotations:
+              summary: "The logs collector returns no new data: node c:1"
+              description: |-
+                The agent answers, but its logs collector has returned nothing for five minutes, so silence from this node does not mean health.
+                Likely cause: A call is blocked, in the NVIDIA driver or on a network file system.
+                Next step: Run `gpuwhy doctor` on the node to see what is blocked. Clear that, then `sudo systemctl restart gpuwhy` if the data does not resume. The links open after `kubectl port-forward -n gpus gpuwhy-c 9400`.
+              runbook_url: http://localhost:9400/runbooks/stale_data

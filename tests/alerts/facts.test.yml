@@ -1,5 +1,4 @@
 # The numbers in an alert's text. The cause is one that the rules do not know, as from a newer agent.
-# No id is given, as by an older one, so the links look the finding up.
 rule_files: [../../deploy/prometheus/findings.rules.yml]
 evaluation_interval: 1m
 
@@ -8,6 +7,8 @@ tests:
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="thermal_throttle", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="thermal_throttle", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_gpu_info{instance="a:1", gpu="1", model="H100", pci_bus_id="0000:1a:00.0"}', values: 1x3}
       - {series: 'gpuwhy_gpu_clock_hertz{instance="a:1", gpu="1", clock="sm"}', values: 495000000x3}
@@ -30,14 +31,16 @@ tests:
                 On node dgx. GPU 1: H100 at 0000:1a:00.0. SM clock 495 MHz of at most 1980 MHz. Power 280 W. Limit 500 W. Default limit 700 W. Core 88 °C. Memory 91 °C.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=thermal_throttle&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=thermal_throttle&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/thermal_throttle
 
   - name: xid_error
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="xid_error", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="xid_error", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_gpu_last_xid{instance="a:1", gpu="1"}', values: 154x3}
       - {series: 'gpuwhy_gpu_xid_errors_total{instance="a:1", gpu="1", xid="79"}', values: 1x3}
@@ -54,14 +57,16 @@ tests:
                 On node dgx. Latest: Xid 154. Xids since the agent started: 154, 79.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=xid_error&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=xid_error&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/xid_error
 
   - name: nvlink_unused
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_unused", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_unused", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_rank_info{instance="a:1", gpu="1", job_id="j", rank="0"}', values: 1x3}
       - {series: 'gpuwhy_pcie_transmit_bytes_total{instance="a:1", gpu="1"}', values: 0+240000000000x3}
@@ -78,14 +83,16 @@ tests:
                 On node dgx. Each GPU sends 4.0 GB/s over PCIe. Narrowest PCIe link: x16. Each sends 0.0 GB/s over NVLink.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=nvlink_unused&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=nvlink_unused&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_unused
 
   - name: input_starved
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="input_starved", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="input_starved", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_rank_info{instance="a:1", gpu="1", job_id="j", rank="0"}', values: 1x3}
       - {series: 'gpuwhy_gpu_utilization_ratio{instance="a:1", gpu="1"}', values: 0.25x3}
@@ -100,14 +107,16 @@ tests:
                 On node dgx. Mean utilisation 25%.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=input_starved&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=input_starved&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/input_starved
 
   - name: nvlink_down
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_down", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_down", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_nvlink_up{instance="a:1", gpu="1", link="0"}', values: 1x3}
       - {series: 'gpuwhy_nvlink_up{instance="a:1", gpu="1", link="4"}', values: 0x3}
@@ -122,14 +131,16 @@ tests:
                 On node dgx. Links down: 4.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=nvlink_down&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=nvlink_down&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_down
 
   - name: nvlink_errors
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_errors", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="nvlink_errors", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_nvlink_errors_total{instance="a:1", gpu="1", link="0", type="crc"}', values: 9x3}
       - {series: 'gpuwhy_nvlink_errors_total{instance="a:1", gpu="1", link="2", type="crc"}', values: 0+50x3}
@@ -144,14 +155,16 @@ tests:
                 On node dgx. Links with new errors: 2.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=nvlink_errors&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=nvlink_errors&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_errors
 
   - name: pcie_degraded
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="pcie_degraded", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="pcie_degraded", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_pcie_width_lanes{instance="a:1", gpu="1"}', values: 4x3}
       - {series: 'gpuwhy_pcie_max_width_lanes{instance="a:1", gpu="1"}', values: 16x3}
@@ -168,14 +181,16 @@ tests:
                 On node dgx. Width x4. Best width x16. Generation 3. Best generation 5.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=pcie_degraded&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=pcie_degraded&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/pcie_degraded
 
   - name: memory_errors
     interval: 1m
     input_series:
       - series: gpuwhy_finding_active{instance="a:1", node="dgx", gpu="1", job_id="j", code="memory_errors", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", gpu="1", job_id="j", code="memory_errors", severity="warning", cause="new", id="5f0c"}
         values: 1x3
       - {series: 'gpuwhy_gpu_ecc_errors_total{instance="a:1", gpu="1", type="corrected"}', values: 70x3}
       - {series: 'gpuwhy_gpu_ecc_errors_total{instance="a:1", gpu="1", type="uncorrected"}', values: 2x3}
@@ -190,6 +205,6 @@ tests:
                 On node dgx. Uncorrectable errors since the driver loaded: 2.
                 Likely cause: new, which these rules are too old to explain.
                 Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-                Evidence and PIDs: http://a:1/#code=memory_errors&job=j&gpu=1&at=180 or `gpuwhy doctor` on the node.
-              finding_url: http://a:1/#code=memory_errors&job=j&gpu=1&at=180
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/memory_errors

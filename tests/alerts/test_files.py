@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from urllib.parse import quote_plus
 
 import pytest
 import yaml
@@ -58,7 +57,7 @@ def test_rules_and_their_text_use_only_metrics_labels_and_causes_that_exist():
     for name, matchers in re.findall(r"([\w:]*gpuwhy_[\w:]+)(\{[^}]*\})?", text):
         if name not in recorded:
             used = set(re.findall(r"(\w+)(?:=|!=|!~)", matchers))
-            assert used <= labels[name] | {"instance", "cluster"}, name
+            assert used <= labels[name] | {"instance", "cluster", "pod"}, name
     causes = re.findall(r'cause(?:=|!=|!~|", )"([\w|]+)"', text)
     assert causes and set("|".join(causes).split("|")) <= set(CAUSES)
 
@@ -116,11 +115,11 @@ def test_no_command_in_an_alert_has_a_placeholder():
 
 
 @pytest.mark.parametrize(("job_id", "word"), [("slurm-4.0", " slurm-4.0"), ("slurm-4 & x", "")])
-def test_a_job_s_id_neither_breaks_a_command_nor_a_link(tmp_path, job_id, word):
+def test_a_job_s_id_does_not_break_a_command(tmp_path, job_id, word):
     labels = {"instance": "a:1", "code": "job_idle", "severity": "warning", "job_id": job_id}
     cause = FINDINGS["job_idle"].causes[0]
     pairs = ",".join(f'{name}="{value}"' for name, value in {**labels, "cause": cause}.items())
-    link = f"http://a:1/#code=job_idle&job={quote_plus(job_id)}&at=60"
+    link = "http://a:1/"
     notes = {
         "summary": f"{FINDINGS['job_idle'].title}: node a:1, job {job_id}",
         "description": f"On node a:1.\nLikely cause: {CAUSES[cause].explanation}\n"

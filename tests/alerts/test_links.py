@@ -7,7 +7,6 @@ from gpuwhy.errors import UserError
 from tests.alerts.fleet import Fleet, alert
 
 HOT = {"cause": "hot_core", "gpu": 0}
-THROTTLE = {"code": "thermal_throttle", "severity": "critical"}
 
 
 def test_a_link_outlasts_failed_scrapes_and_the_next_occurrence_has_its_own(tmp_path):
@@ -36,11 +35,13 @@ def test_an_alert_on_a_node_with_no_finding_links_to_one_that_has_until_the_end(
     fleet.play()
 
 
-def test_an_older_agents_alert_does_not_take_another_nodes_finding(tmp_path):
-    fleet = Fleet(tmp_path, 30, nodes=2)
-    fleet.finding([0], "thermal_throttle", 10, **HOT)
-    fleet.put(1, "gpuwhy_finding_active", 1, 10, **THROTTLE, **HOT)
-    fleet.links(30, (0, "http://n0/#thermal_throttle-0-10"))
+def test_the_pod_to_forward_is_that_of_the_linked_finding(tmp_path):
+    fleet = Fleet(tmp_path, 60, nodes=2)
+    fleet.state([0, 1], "spinning", 10)
+    fleet.state([2, 3], "idle", 10)
+    fleet.finding([0], "hang", 30, pod="gpuwhy-0")
+    link = "group by (instance, pod) (gpu:gpuwhy_waits_link:info)"
+    fleet.expect(link, 60, [{"instance": "n1", "pod": "gpuwhy-0"}])
     fleet.play()
 
 

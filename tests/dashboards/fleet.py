@@ -25,7 +25,6 @@ DEATH = START + 300
 # Backfilled series have no staleness markers, so a short lookback ends them instead.
 FLAGS = ["--query.lookback-delta=35s"]
 PROXY = "https://gpus.example.org/nvlink"  # the external_url of that story's node
-OLD_AGENT = "communication"  # gives no ids
 _TRAINING = replace(find_story("thermal"), trouble=lambda *_: Scene(loads.TRAINING))
 _TIMES = range(START, END + 1, 5)
 
@@ -150,10 +149,9 @@ def _openmetrics():
     series = defaultdict(list)
     for name, snapshots in _nodes().items():
         target = f'instance="{instance(name)}",job="any/name"'
-        left_out = ("#", "gpuwhy_finding_id_info") if name == OLD_AGENT else "#"
         for time, text in _scrapes(name, snapshots):
             for line in text.splitlines():
-                if not line.startswith(left_out):
+                if not line.startswith("#"):
                     selector, _, value = line.rpartition(" ")
                     series[target, selector].append(f" {value} {time}\n")
     # Another exporter, which is down and is not an agent.

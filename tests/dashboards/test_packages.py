@@ -10,7 +10,7 @@ import pytest
 from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from tests.dashboards.boards import BOARDS, overrides, panels
-from tests.dashboards.fleet import OLD_AGENT, PROXY, START, instance
+from tests.dashboards.fleet import PROXY, START, instance
 from tests.dashboards.packages import cells, schema_problems
 
 pytestmark = pytest.mark.slow
@@ -158,7 +158,6 @@ def test_a_row_links_to_its_finding_runbook_node_and_job(fleet):
         finding, runbook = links[job_id]["Finding"]
         assert re.fullmatch(f"{page}/#[0-9a-f]{{10}}", finding)
         assert runbook == f"{page}/runbooks/{code}"
-    assert links[f"demo-{OLD_AGENT}"]["Finding"][0] == f"http://{instance(OLD_AGENT)}/#"
     for column, uid, variable, value in (
         ("Node", "gpuwhy-node", "instance", instance("thermal")),
         ("Job", "gpuwhy-job", "job_id", "demo-thermal"),
