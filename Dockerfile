@@ -7,6 +7,9 @@
 #       --security-opt apparmor=unconfined --security-opt label=disable \
 #       --device /dev/kmsg:/dev/kmsg:r gpuwhy
 #
+# A published port shows only what /metrics holds, unless it has a password (docs/http.md). For the
+# rest, run `docker exec gpuwhy gpuwhy doctor`, or report, or top.
+#
 # Without --pid host it sees no job. Ranks and logs need the first two capabilities and the
 # security options; the kernel log needs SYSLOG and the device. Jobs' logs are reached through
 # /proc, so mount only what `logs.paths` names.

@@ -6,6 +6,11 @@
 #
 # Run one profile at a time. Grafana is at http://127.0.0.1:3000, as admin, and stores that password
 # at its first start. Alertmanager tells nobody until alertmanager/alertmanager.yml has a receiver.
+#
+# Docker hides who opens a published port, so the status page at http://127.0.0.1:19473 shows only
+# what /metrics holds. For stacks, exceptions and folders, ask inside the agent's container:
+#
+#   docker compose -p gpuwhy exec agent gpuwhy doctor    # or report, or top
 name: gpuwhy
 
 x-service: &service

@@ -150,6 +150,11 @@ def test_added_capabilities_let_it_follow_another_user_s_log_on_the_host(image, 
             return "\ngpuwhy_stall_missing_rank{" in agent.get("/metrics")
 
         until("its stall is found", stall_is_found, PATIENCE)
+        # As `docker exec` and `kubectl exec` run it: as the agent's user, past the entry point.
+        status = json.loads(agent.execute("gpuwhy", "doctor", "--json").stdout)
+        assert status["source"] == "agent" and str(log) in json.dumps(status["jobs"])
+        report = until("a report", lambda: agent.execute("gpuwhy", "report", "--json").stdout)
+        assert json.loads(report)["source"] == "agent"
 
 
 def test_the_chart_s_init_containers_run_with_the_rights_that_it_gives_them(image, tmp_path):
