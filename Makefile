@@ -82,7 +82,7 @@ test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$*.py
 
 test-helm: $(DEV_READY) tools
-	$(SLOW) tests/slow/test_helm.py tests/slow/test_helm_alerts.py
+	$(SLOW) tests/slow/test_helm*.py
 
 test-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
 	$(SLOW) tests/dashboards

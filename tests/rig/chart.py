@@ -1,6 +1,7 @@
-"""The chart as real Helm renders it, and where Kubernetes would put its pod."""
+"""The chart as real Helm renders it, where Kubernetes would put its pod, and who reaches it."""
 
 import json
+from ipaddress import ip_address, ip_network
 
 import yaml
 
@@ -41,4 +42,41 @@ def fits(pod, labels):
     terms = nodes["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
     return pod["spec"].get("nodeSelector", {}).items() <= labels.items() and any(
         all(holds(**expression) for expression in term["matchExpressions"]) for term in terms
+    )
+
+
+def admits(kinds, address, namespace=None, labels=None, port=None):
+    """Whether the policies let a caller on another node reach the pod, as Kubernetes defines it.
+
+    A pod has a `namespace`. It also matches an ipBlock, as it does with some network plugins.
+    """
+    pod, agent = pod_of(kinds)
+    home = kinds["DaemonSet"][0]["metadata"]["namespace"]
+    wanted = {"protocol": "TCP", "port": port or agent["ports"][0]["containerPort"]}
+
+    def selects(selector, labels):
+        assert selector.keys() <= {"matchLabels"}
+        return selector.get("matchLabels", {}).items() <= (labels or {}).items()
+
+    def is_caller(peer):
+        if "ipBlock" in peer:
+            return ip_address(address) in ip_network(peer["ipBlock"]["cidr"])
+        name = "kubernetes.io/metadata.name"
+        spaces = peer.get("namespaceSelector", {"matchLabels": {name: home}})
+        in_space = namespace is not None and selects(spaces, {name: namespace})
+        return in_space and selects(peer.get("podSelector", {}), labels)
+
+    policies = [
+        policy["spec"]
+        for policy in kinds.get("NetworkPolicy", ())
+        if policy["metadata"]["namespace"] == home
+        and "Ingress" in policy["spec"]["policyTypes"]
+        and selects(policy["spec"]["podSelector"], pod["metadata"]["labels"])
+    ]
+    # A rule with no ports, or with no peers, allows all of them.
+    return not policies or any(
+        wanted in (rule.get("ports") or [wanted])
+        and (not rule.get("from") or any(map(is_caller, rule["from"])))
+        for policy in policies
+        for rule in policy.get("ingress", ())
     )

@@ -54,7 +54,7 @@ def test_it_lints(helm, values):
 def test_by_default_it_is_a_daemon_set_that_sees_jobs_and_claims_no_gpu(helm):
     kinds = by_kind(helm("template", {}))
     pod, agent = pod_of(kinds)
-    assert kinds.keys() == {"ConfigMap", "DaemonSet"}
+    assert kinds.keys() == {"ConfigMap", "DaemonSet", "NetworkPolicy"}
     assert pod["spec"]["hostPID"] and pod["spec"]["securityContext"]["runAsNonRoot"]
     assert pod["spec"]["runtimeClassName"] == "nvidia"
     assert "nvidia" not in json.dumps(agent["resources"])
@@ -136,7 +136,10 @@ def test_values_saved_by_the_first_release_still_render(helm):
 @pytest.mark.parametrize(
     ("values", "url"),
     [
+        ({}, "http://localhost:19473"),
+        ({"hostPort": True}, "http://$(NODE_IP):19473"),
         (EVERYTHING, "https://$(NODE_NAME):9400"),
+        (EVERYTHING | {"hostPort": None}, "https://localhost:9400"),
         ({"externalUrl": "https://proxy/$(NODE_NAME)"}, "https://proxy/$(NODE_NAME)"),
     ],
 )

@@ -40,7 +40,7 @@ def start_pod(node, kinds):
     _, container = pod_of(kinds)
     config = yaml.safe_load(kinds["ConfigMap"][0]["data"]["config.yaml"])
     config |= {
-        "listen": f"127.0.0.1:{container['ports'][0]['hostPort']}",
+        "listen": f"127.0.0.1:{container['ports'][0]['containerPort']}",
         "state_dir": str(node.dir / "state"),
         "logs": {"kernel": str(node.kernel_log)},
         "host": {"procfs": str(node.dir / "proc"), "sysfs": str(node.dir / "sys")},
@@ -70,10 +70,12 @@ def scrape_job(kinds, port):
     }
 
 
-def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path):
+@pytest.mark.parametrize(("host_port", "host"), [(False, "localhost"), (True, "127.0.0.1")])
+def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path, host_port, host):
     port, inbox = free_port(), Inbox()
     quick = {"interval": "250ms", "diagnosis": {"window": "2s"}}
-    kinds = by_kind(helm_in(tmp_path)("template", {**MONITORED, "port": port, "config": quick}))
+    values = {**MONITORED, "port": port, "config": quick, "hostPort": host_port}
+    kinds = by_kind(helm_in(tmp_path)("template", values))
     pod, _ = pod_of(kinds)
     assert "hostPath" in next(v for v in pod["spec"]["volumes"] if v["name"] == "state")
     with ExitStack() as cleanup:
@@ -93,7 +95,9 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path):
         firing = inbox.wait(code="thermal_throttle")
         assert firing["commonLabels"]["instance"] == f"gpu-7.invalid:{port}"
 
-        page = f"http://127.0.0.1:{port}"
+        page = f"http://{host}:{port}"
+        forward = re.findall(r"`kubectl (.*?)`", text(firing))
+        assert forward == ([] if host_port else [f"port-forward -n gpuwhy gpuwhy-x7k2p {port}"])
         [finding] = json.loads(get(f"{page}/api/v1/findings"))["findings"]
         link, runbook = f"{page}/#{finding['id']}", f"{page}/runbooks/thermal_throttle"
         assert set(re.findall(r"https?://\S+", text(firing))) == {link, runbook}

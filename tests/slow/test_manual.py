@@ -21,7 +21,7 @@ from tests.rig.node import H100, Node, free_port, library, until
 pytestmark = pytest.mark.slow
 
 PATIENCE = 120
-RELEASED = "d02adba"  # 0.1.0
+RELEASED = "7eee85d"  # 0.2.0
 RECEIVER = """
 from http.server import *
 class Receiver(BaseHTTPRequestHandler):
@@ -194,13 +194,18 @@ def test_the_chart_on_a_real_api_server(clone, tmp_path):
         def opens_the_port(command):
             said = terminal.run(f"helm {command} -n gpuwhy")
             assert said.returncode == 0, said.stderr
-            running = terminal.run("kubectl get ds -n gpuwhy gpuwhy -o json").stdout
+            running = terminal.run("kubectl get ds,netpol -n gpuwhy gpuwhy -o json").stdout
             is_open = '"hostPort": 19473' in running
-            assert ("with no password" if is_open else "nothing answers there") in said.stdout
+            assert '"kubernetes.io/metadata.name": "monitoring"' in running
+            assert ('"0.0.0.0/0"' in running) is ("with no password" in said.stdout) is is_open
+            assert "kubectl port-forward -n gpuwhy POD 19473" in said.stdout
             return is_open
 
         upgrade = "upgrade gpuwhy deploy/helm/gpuwhy"
-        assert opens_the_port(f"{upgrade} --reset-values")
+        assert not opens_the_port(upgrade)
+        strictly = "kubectl apply -n gpuwhy --dry-run=server --validate=strict -f -"
+        rendered = "helm template other deploy/helm/gpuwhy -n gpuwhy --set hostPort=true"
+        assert not (checked := terminal.run(f"{rendered} | {strictly}")).returncode, checked.stderr
         released = f"git archive {RELEASED} | tar -xC {tmp_path}"
         for options in ("", "--reuse-values"):
             assert not terminal.run(
@@ -208,5 +213,4 @@ def test_the_chart_on_a_real_api_server(clone, tmp_path):
                 f"helm install gpuwhy {tmp_path}/deploy/helm/gpuwhy -n gpuwhy"
             ).returncode
             assert not opens_the_port(f"{upgrade} {options}")
-            assert not opens_the_port(f"{upgrade} {options}")  # nor does the next one
             assert opens_the_port(f"{upgrade} {options} --set hostPort=true")

@@ -1,7 +1,7 @@
 image:
   # No image is published. Build the Dockerfile, push it to your registry, and name it here.
   repository: gpuwhy
-  tag: ""  # by default the chart's appVersion. An older image does not start
+  tag: ""  # by default the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -9,14 +9,29 @@ imagePullSecrets: []
 config: {}
 
 port: 19473
-# true or false: also serve that port on each node's own addresses, where the links in alerts point.
-# null is true, except that `helm upgrade` keeps it as it is. Whoever can reach a node can then read
-# the status page, usually past the node's own firewall: guard the network, or set a password under
-# `web`. It also takes the port from a gpuwhy service on the node, so run only one of the two.
-hostPort: null
+# Also serve that port on each node's own addresses, and point the links in alerts there. Whoever can
+# reach a node, tenants' pods too, can then read /metrics, usually past the node's own firewall: set
+# networkPolicy.hostPortFrom, or a password under `web`. It also takes the port from a gpuwhy service
+# on the node, so run only one of the two.
+hostPort: false
 # Where the links point instead, such as https://$(NODE_NAME).gpus.example.org for a proxy of yours.
-# By default http://$(NODE_IP):PORT, or with TLS https://$(NODE_NAME):PORT.
+# By default http://localhost:PORT, and each alert has the `kubectl port-forward` that opens it.
+# With hostPort, http://$(NODE_IP):PORT, or with TLS https://$(NODE_NAME):PORT.
 externalUrl: ""
+
+# Who may reach the port. /metrics names every tenant's pods, namespaces and jobs.
+# It needs a network plugin that enforces policies; with any other, set a password under `web`.
+networkPolicy:
+  enabled: true
+  # Prometheus's namespace, in which no tenant may start pods, and its pods' app.kubernetes.io/name.
+  prometheusNamespace: monitoring
+  prometheusName: prometheus
+  # More peers, as in a NetworkPolicy, such as the proxy of externalUrl:
+  # [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress}}}]
+  from: []
+  # With hostPort, the networks that may use it, such as [10.8.0.0/16]. Leave out those of pods and
+  # nodes. With none, every address may.
+  hostPortFrom: []
 
 # A folder on each node that keeps past incidents and open faults when a pod is replaced. It stays
 # after `helm uninstall`. With "", or without jobDiscovery, they go with the pod.

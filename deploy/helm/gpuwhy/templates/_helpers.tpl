@@ -14,17 +14,30 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
+{{- /* Where `kubectl port-forward` serves a pod's page. The alert rules know it by its host. */}}
+{{- define "gpuwhy.forwardedUrl" -}}
+{{- printf "%s://localhost:%d" (ternary "https" "http" .Values.web.tls) (int .Values.port) -}}
+{{- end -}}
+
 {{- /* Kubernetes fills in $(NODE_IP) and $(NODE_NAME). A certificate is more often for a name. */}}
 {{- define "gpuwhy.externalUrl" -}}
+{{- $own := include "gpuwhy.forwardedUrl" . -}}
+{{- if .Values.hostPort -}}
 {{- $node := ternary "https://$(NODE_NAME)" "http://$(NODE_IP)" .Values.web.tls -}}
-{{- $own := printf "%s:%d" $node (int .Values.port) -}}
+{{- $own = printf "%s:%d" $node (int .Values.port) -}}
+{{- end -}}
 {{- .Values.externalUrl | default (.Values.config | default dict).external_url | default $own -}}
 {{- end -}}
 
-{{- /* "true" or nothing. Unless it is set, an upgrade must not open a port that was closed. */}}
-{{- define "gpuwhy.hostPort" -}}
-{{- if kindIs "invalid" .Values.hostPort -}}
-{{- $running := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "gpuwhy.name" .) -}}
-{{- if or (not $running) (contains "\"hostPort\":" (toJson $running.spec)) }}true{{ end -}}
-{{- else if .Values.hostPort }}true{{ end -}}
+{{- /* "true" or nothing. A value that is missing, as with `--reuse-values`, must not open the port. */}}
+{{- define "gpuwhy.networkPolicy" -}}
+{{- if ne (toString (.Values.networkPolicy).enabled) "false" }}true{{ end -}}
+{{- end -}}
+
+{{- define "gpuwhy.prometheusNamespace" -}}
+{{- (.Values.networkPolicy).prometheusNamespace | default "monitoring" -}}
+{{- end -}}
+
+{{- define "gpuwhy.prometheusName" -}}
+{{- (.Values.networkPolicy).prometheusName | default "prometheus" -}}
 {{- end -}}

@@ -16,13 +16,17 @@ spec:
       maxUnavailable: 10%
   template:
     metadata:
-      labels: {{- include "gpuwhy.labels" . | nindent 8 }}
+      labels:
+        {{- include "gpuwhy.labels" . | nindent 8 }}
+        # A service mesh's proxy connects from inside the pod, so its callers would pass for a local user.
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
       annotations:
         checksum/config: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum }}
         {{- if and .Values.jobDiscovery (not $hasAppArmorField) }}
         container.apparmor.security.beta.kubernetes.io/gpuwhy: unconfined
         {{- end }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- merge (dict "linkerd.io/inject" "disabled") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       # NVML lists only the processes of the caller's PID namespace.
       hostPID: true
@@ -86,7 +90,7 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}
-              {{- if include "gpuwhy.hostPort" . }}
+              {{- if .Values.hostPort }}
               hostPort: {{ .Values.port }}
               {{- end }}
           {{- $check := dict "path" "/healthz" "port" "metrics" "scheme" (ternary "HTTPS" "HTTP" .Values.web.tls) }}
