@@ -128,7 +128,9 @@ def test_an_agent_finds_the_log_beyond_the_relay(node):
     agent, log = node.agent(), node.dir / "train.log"
     with subprocess.Popen(["tee", log], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as tee:
         watch = start(node, "sh", "-c", "echo $$; exec cat", stdout=tee.stdin)
-        node.set(1, pid0=int(until("it has started", lambda: log.exists() and log.read_text())))
+        pid = int(until("it has started", lambda: log.exists() and log.read_text()))
+        node.mirror_proc()
+        node.set(1, pid0=pid)
         node.load([1], TRAINING)
         try:
             until("the log is found", lambda: str(log) in agent.get("/api/v1/status"))

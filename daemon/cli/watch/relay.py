@@ -84,6 +84,9 @@ class Relay:
 
     def _run(self) -> None:
         _step_aside()
+        # As any filter has them, which is how an agent follows the output to `| tee train.log`.
+        os.dup2(self._source, 0)
+        os.dup2(self._destination, 1)
         self._last_chunks = _LAST_CHUNKS
         while True:
             twin_end, own_end = (end.detach() for end in socket.socketpair())
