@@ -30,6 +30,10 @@ class Destination:
         """Names it in the state folder."""
         return digest(self.url or self.url_file)
 
+    def is_for(self, user: str | None) -> bool:
+        """It hears of this user's jobs. None stands for the node alone."""
+        return not self.users or user in self.users
+
     def name(self, index: int) -> str:
         """For a person, given its place in the list."""
         return f"destination {index + 1} ({self.url.partition(':')[0] or 'url_file'})"

@@ -8,6 +8,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from gpuwhy.daemon.config.schema import parse_config
+from gpuwhy.daemon.outputs.notifications.outbox import load_outbox
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.findings import Culprit, Diagnosis, Finding, JobStatus
@@ -30,6 +31,8 @@ HANG = Finding(
     id="00000000aa",
     since=1.7e9,
 )
+ENDED = replace(JOB, running=False)
+DEATH = replace(HANG, code="job_failed", cause="exception", id="00000000bb")
 
 
 def hot(gpu, **fields):
@@ -58,16 +61,25 @@ def publish_until(output, state, condition):
     raise AssertionError(f"it never happened; the problem: {problem}")
 
 
+def settle(output, state):
+    publish_until(output, state, lambda _: not load_outbox(state.config.state_dir)[0].pending)
+
+
 @contextmanager
 def webhook():
-    """It has a `status` to answer with once `open` is set, its `tries`, and what it `took`."""
+    """It counts its `tries`, and keeps what it `took`.
+
+    Once `open` is set, and after a `delay`, it answers with its `status`; with None, it hangs up.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.tries += 1
             server.open.wait(60)
-            status = server.status
+            time.sleep(server.delay)
+            if not (status := server.status):
+                return
             server.took += [message] * (status == 200)
             with suppress(OSError):
                 self.send_response(status)
@@ -79,7 +91,8 @@ def webhook():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.tries, server.took, server.open = 200, 0, [], threading.Event()
         server.open.set()
-        server.url = f"json://127.0.0.1:{server.server_port}/{SECRET}?rto=60"
+        server.delay = 0
+        server.url = f"json://127.0.0.1:{server.server_port}/{SECRET}"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield server

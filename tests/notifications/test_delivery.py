@@ -3,8 +3,10 @@
 import email.policy
 import json
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
+from signal import SIGINT, SIGKILL, SIGUSR1
 
 import psutil
 from aiosmtpd.controller import Controller
@@ -12,11 +14,11 @@ from aiosmtpd.controller import Controller
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.outputs.notifications.outbox import FILE, load_outbox
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
-from gpuwhy.daemon.outputs.notifications.sender import service_for
 from scripts.servers import free_port
+from tests.daemon.test_endings import TO_THE_END, Case, start
 from tests.notifications.receivers import HANG, SECRET, hot, publish_until, state_of, webhook
 from tests.rig.agent import until
-from tests.rig.node import H100, TRAINING, Node
+from tests.rig.node import H100, TRAINING, Node, append
 
 STORED = Path(__file__).parents[1] / "data/notifications-1"
 
@@ -59,7 +61,10 @@ def test_a_storm_is_one_digest_even_if_the_state_folder_cannot_be_written(tmp_pa
         assert "can't write" in publish_until(output, state, lambda _: output.counts["sent"])
         output.flush(30)
         (digest,) = hook.took
-        assert digest["title"].endswith(": 40 opened") and "and 10 more" in digest["message"]
+        assert (
+            digest["title"].startswith("Digest: 40 critical (")
+            and "and 10 more" in digest["message"]
+        )
 
 
 def test_the_test_command_sends_mail_and_says_which_destination_failed(tmp_path, capsys):
@@ -94,6 +99,7 @@ def test_version_1_files_open_and_a_corrupt_one_is_set_aside(tmp_path, capsys):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     outbox, problem = load_outbox(tmp_path)
     assert not problem and "data.py:88" in outbox.pending[0].title and outbox.jobs
+    assert outbox.pending[0].body.startswith("Rank 3 is stuck.\n") and outbox.version == 2
     assert [list(one.told.values()) for one in outbox.incidents.values()] == [["critical"]]
     (config := tmp_path / "config.yaml").write_text(f"state_dir: {tmp_path}")
     assert main(["mute", "--config", str(config)]) == 0
@@ -128,9 +134,20 @@ def test_the_agent_shows_a_muted_finding_and_tells_of_it_when_the_mute_ends():
         assert SECRET not in shown
 
 
-def test_long_messages_are_cut_and_an_end_resolves_in_pagerduty():
-    """The URLs are only parsed."""
-    slack = service_for("slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ/#gpus", "node-1")
-    assert (slack.overflow_mode, slack.channels) == ("truncate", ["#gpus"])
-    pagerduty = service_for("pagerduty://integration@key?region=eu", "node-1")
-    assert (pagerduty.action, pagerduty.dedup, pagerduty.region_name) == ("map", "node-1", "eu")
+def test_the_default_severity_with_finished_hears_how_each_real_process_ended():
+    with Node(H100, 3) as node, webhook() as hook:
+        jobs = [start(node, gpu, Case(0, "", prints=""), gpu)[0] for gpu in range(3)]
+        node.load(range(3), TRAINING)
+        state = node.dir / "state"
+        node.agent(notify=[{"url": hook.url, "finished": True}], window="1s")
+        until("all are seen", lambda: len(load_outbox(state)[0].jobs) == 3)
+        time.sleep(2)  # so that none is a short-lived helper
+        append(node.dir / "2.log", TO_THE_END)
+        for gpu, (job, how) in enumerate(zip(jobs, (SIGKILL, SIGINT, SIGUSR1), strict=True)):
+            job.send_signal(how)
+            until("it is a zombie", lambda job=job: psutil.Process(job.pid).status() == "zombie")
+            node.set(gpu, pid0=None)
+        until("every end is told", lambda: not load_outbox(state)[0].jobs, 60)
+        until("all is sent", lambda: not load_outbox(state)[0].pending, 60)
+    words = sorted(message["title"].partition(":")[0] for message in hook.took)
+    assert words == ["Cancelled", "Died", "Finished"]

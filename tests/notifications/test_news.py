@@ -10,19 +10,19 @@ import pytest
 from gpuwhy.collectors.requests import read_mutes
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.config.schema import parse_config
+from gpuwhy.daemon.outputs.notifications.messages import digest
 from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.outbox import Outbox
-from gpuwhy.daemon.outputs.notifications.plain_text import plain
+from gpuwhy.daemon.outputs.notifications.plain_text import quoted, rendered
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.mutes import Mute, muted_until
 from gpuwhy.model.progress import Pace
-from tests.notifications.receivers import HANG, JOB, SECRET, hot, state_of
+from tests.notifications.receivers import DEATH, ENDED, HANG, JOB, SECRET, hot, state_of
 from tests.rig.agent import executable
 
-ENDED = replace(JOB, running=False)
-DEATH = replace(HANG, code="job_failed", cause="exception", id="00000000bb")
+MILD_DEATH = replace(DEATH, severity="warning")
 
 
 def teller(**route):
@@ -34,7 +34,11 @@ def teller(**route):
         outbox.pending.clear()
         notify = [{"url": "json://127.0.0.1/", **route}]
         news.update(state_of("/unused", notify, *findings, **diagnosis), closing)
-        return [message.title.partition(":")[0] for message in outbox.pending]
+        return [
+            message.title.partition(":")[0]
+            for message in outbox.pending
+            if not message.trackers_only
+        ]
 
     tell.outbox = outbox
     return tell
@@ -62,7 +66,9 @@ def test_a_slowdown_that_a_restart_has_lost_sight_of_is_not_called_over():
 def test_the_title_is_for_a_lock_screen_and_the_body_says_what_to_do():
     (tell := teller())(HANG)
     (message,) = tell.outbox.pending
-    assert re.match(r"Critical: \S+, job llama, rank 3, data.py:88, GPU 3: ", message.title)
+    news, names = rendered(message.title, markup=False).split(" (")
+    assert news == "Critical: A job is hung in a collective: rank 3, data.py:88, GPU 3"
+    assert names.startswith("job llama on ")
     for words in ("7 ranks wait", "`sudo gpuwhy stacks slurm-7-abc`", ":19473/#00000000aa\n"):
         assert words in message.body
 
@@ -97,30 +103,75 @@ def test_a_restart_that_raises_it_afresh_says_nothing():
 
 
 def test_a_hang_that_ends_in_death_is_one_incident_and_is_never_called_over():
-    (tell := teller(finished=True))(HANG)
+    (tell := teller())(HANG)
     assert tell(DEATH, raised=(DEATH,), cleared=(HANG,), jobs=(ENDED,)) == ["Now critical"]
     assert tell.outbox.pending[0].incident == HANG.id
     assert tell(cleared=(DEATH,), jobs=(ENDED,), closing=True) == ["Closed"]
 
 
 @pytest.mark.parametrize(
-    ("status", "logs", "said"),
-    [(0, (), ["Finished"]), (None, ("/log",), ["Finished"]), (None, (), ["Ended"]), (1, (), [])],
+    ("status", "finish", "word", "how"),
+    [
+        (0, "exit_status", "Finished", "status 0"),
+        (None, "last_step", "Finished", "reached its last step"),
+        (None, "own_word", "Finished", "says that it finished"),
+        (None, None, "Ended", "Nothing shows whether it finished"),
+        (0, None, "Ended", "Nothing shows whether it finished"),
+        (-9, None, "Ended", "SIGKILL"),
+    ],
 )
-def test_finished_needs_something_to_go_by(status, logs, said):
-    end = replace(ENDED, job=replace(JOB.job, exits=(Exit(1, 0, 0, status),)), log_files=logs)
-    for asked in (True, False):
+def test_finished_needs_evidence_and_says_which(status, finish, word, how):
+    job = replace(JOB.job, exits=(Exit(1, 0, 0, status),))
+    end = replace(ENDED, job=job, finish=finish, pace=Pace(990, 1000))
+    for asked in (False, True):
         (tell := teller(finished=asked))()
-        assert tell(jobs=(end,), closing=True) == said * asked
-        for message in tell.outbox.pending:
-            assert ("exit status" in message.body) == (status is None)
+        assert tell(jobs=(end,), closing=True) == [word] * asked
+    assert how in tell.outbox.pending[0].body and "990 of 1000" in tell.outbox.pending[0].body
 
 
-@pytest.mark.parametrize(("step", "said"), [(400, "Ended"), (990, "Finished")])
-def test_a_job_that_vanishes_halfway_has_not_finished(step, said):
-    end = replace(ENDED, job=replace(JOB.job, exits=()), log_files=("/log",), pace=Pace(step, 1000))
+@pytest.mark.parametrize(
+    ("route", "death", "word"),
+    [
+        ({}, MILD_DEATH, "Died"),
+        ({}, DEATH, "Critical"),
+        ({"severity": "warning"}, MILD_DEATH, "Warning"),
+        ({"blame": ["node"]}, DEATH, "Died"),
+        ({}, replace(DEATH, muted_until=2e9), "Died"),
+        ({"severity": "warning"}, replace(DEATH, severity="info", cause="cancelled"), "Cancelled"),
+        (
+            {},
+            replace(HANG, code="gpu_lost", cause="off_the_bus", evidence=("then: x",)),
+            "Critical",
+        ),
+    ],
+)
+@pytest.mark.parametrize("last_words_first", [True, False])
+def test_a_death_is_heard_of_once_whatever_the_filter(route, death, word, last_words_first):
+    tell, end = teller(finished=True, **route), replace(ENDED, finish="last_step")
+    said = tell() + (tell(death) if last_words_first else tell(jobs=(ENDED,)))
+    said += tell(death, jobs=(end,)) + tell(death, jobs=(end,), closing=True)
+    if death.code == "job_failed":
+        said += tell(cleared=(death,), jobs=(end,), closing=True)
+    assert said == [word]
+
+
+def test_a_job_that_its_launcher_restarted_can_still_finish():
+    tell = teller(finished=True, severity="warning")
+    assert tell() + tell(MILD_DEATH) + tell(cleared=(MILD_DEATH,)) + tell() == ["Warning"]
+    assert tell(jobs=(replace(ENDED, finish="exit_status"),), closing=True) == ["Finished"]
+
+
+def test_a_job_that_ends_with_a_finding_open_is_still_heard_of():
+    tell, diverged = teller(finished=True), replace(MILD_DEATH, code="loss_diverged", summary="NaN")
+    assert tell(diverged) + tell(diverged, jobs=(ENDED,), closing=True) == ["Ended"]
+    assert "NaN" in tell.outbox.pending[0].body
+
+
+def test_a_digest_calls_no_dead_job_finished():
     (tell := teller(finished=True))()
-    assert tell(jobs=(end,), closing=True) == [said]
+    tell(MILD_DEATH, hot(0), jobs=(ENDED,), closing=True)
+    title = digest(state_of("/unused", []), tell.outbox.pending).title
+    assert title.startswith("Digest: 1 critical, 1 died (")
 
 
 def test_what_is_muted_is_told_once_the_mute_is_over():
@@ -154,12 +205,12 @@ def test_text_from_a_job_mentions_nobody_and_adds_no_link_or_markup():
     place = replace(HANG.location, file=text)
     finding = replace(HANG, summary=text, evidence=(text,), advice=text, location=place)
     (tell := teller())(finding, jobs=(job,))
-    said = tell.outbox.pending[0].title + tell.outbox.pending[0].body
+    said = rendered(tell.outbox.pending[0].title + tell.outbox.pending[0].body, markup=True)
     for active in ("@", "<", "](", "https:", "evil.io", "www.", "*", "_i_", "~", "`c`", "&lt;"):
         assert active not in said
     assert said.count("\nNext: ") == 1
     ordinary = "torch.OutOfMemoryError in load_batch at /home/ada/data.py:88, 0.5 s"
-    assert plain(ordinary) == ordinary
+    assert rendered(quoted(ordinary), markup=True) == ordinary
 
 
 @pytest.mark.parametrize(

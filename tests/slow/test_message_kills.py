@@ -55,5 +55,5 @@ def test_twenty_kills_lose_no_message_and_repeat_none():
 
         until("nothing is left", all_is_sent, 60)
     titles = [m["message"] if "Digest" in m["title"] else m["title"] for m in hook.took]
-    told = Counter(re.findall(r"(Critical|Over|Closed): .*GPU (\d): Heat", "\n".join(titles)))
+    told = Counter(re.findall(r"(Critical|Over|Closed): Heat.*: GPU (\d)", "\n".join(titles)))
     assert told == {(word, str(gpu)): 1 for word in ("Critical", "Over") for gpu in range(GPUS)}

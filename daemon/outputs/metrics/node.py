@@ -190,7 +190,7 @@ AGENT: tuple[Metric[State], ...] = (
     ),
     Metric(
         "notifications_total",
-        "Messages that were sent, tries that failed, and messages that were dropped unsent.",
+        "Messages that were sent, were never confirmed or were dropped, and tries that failed.",
         lambda state: state.output_counts.get("notifications"),
         ("outcome",),
     ),

@@ -1,7 +1,7 @@
 """Starts the sender, and learns how it did.
 
 A message can come twice only if its sender is killed, or the connection breaks, between the
-receiver's taking it and saying so.
+receiver's taking it and saying so. One that is taken and never answered is not sent again.
 """
 
 import fcntl
@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications.order import MESSAGE_SECONDS, Order, Outcome
 from gpuwhy.daemon.outputs.notifications.outbox import Message
-from gpuwhy.decoding import encode
+from gpuwhy.decoding import decode, encode
 from gpuwhy.libc import memory_file
 
-TIMEOUT_SECONDS = 45
 _SENDER = "gpuwhy.daemon.outputs.notifications.sender"
 _RECEIPTS = "receipts"
 
@@ -56,27 +56,21 @@ class Receipt:
 
 
 class Delivery:
-    """One try at one destination. Without a message, it only checks the URL."""
+    """One try at one destination. Without messages, it only checks the URL."""
 
     def __init__(
         self,
         destination: Destination,
-        message: Message | None,
-        ids: Sequence[str] = (),
+        node: str = "",
+        messages: Sequence[Message] = (),
+        digest: Message | None = None,
         receipt: int | None = None,
     ) -> None:
-        self.ids = ids
-        order = {
-            "url": destination.url,
-            "url_file": destination.url_file,
-            "message": encode(message),
-            "ids": ids,
-            "receipt": receipt,
-            "seconds": TIMEOUT_SECONDS,
-        }
+        self.ids = [message.id for message in messages]
+        order = Order(destination.url, destination.url_file, node, tuple(messages), digest, receipt)
         # In memory: unlike a pipe, it never blocks, and is whole if the agent dies meanwhile.
         with memory_file("order") as given:
-            given.write(json.dumps(order).encode())
+            given.write(json.dumps(encode(order)).encode())
             given.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-Bm" if sys.dont_write_bytecode else "-m", _SENDER],
@@ -91,10 +85,11 @@ class Delivery:
     def is_done(self) -> bool:
         return self._process.poll() is not None
 
-    def problem(self) -> str:
-        """Waits for the end. Empty if it succeeded."""
-        said = self._process.communicate()[0].decode(errors="replace").strip()
-        status = self._process.returncode
+    def outcome(self) -> Outcome:
+        """Waits for the end."""
+        said, status = self._process.communicate()[0], self._process.returncode
         if status == -signal.SIGALRM:
-            return f"it did not answer within {TIMEOUT_SECONDS} s"
-        return (said or f"the sender ended with status {status}") if status else ""
+            return Outcome(problem=f"its URL could not be read within {MESSAGE_SECONDS} s")
+        if status:
+            return Outcome(problem=f"the sender ended with status {status}")
+        return decode(Outcome, json.loads(said.splitlines()[-1]), limited=False)

@@ -1,4 +1,4 @@
-"""What each message says. The title is for a lock screen, and the least needed text comes last."""
+"""What each message says. The news comes first, for a lock screen, and the least needed last."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,59 +7,75 @@ from dataclasses import replace
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, SeenJob
-from gpuwhy.daemon.outputs.notifications.plain_text import plain
+from gpuwhy.daemon.outputs.notifications.plain_text import quoted
 from gpuwhy.daemon.outputs.report import hostname, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy
+from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.errors import UserError
-from gpuwhy.model.findings import SEVERITIES, Finding, JobStatus
+from gpuwhy.model.findings import SEVERITIES, Finding, Finish, JobStatus, Severity
 from gpuwhy.model.jobs import Job
 from gpuwhy.text import duration, named
 
 MOST_LISTED = 30  # in a digest
 _NAME = 40  # characters
-_LOCK_SCREEN = 190
+_EVIDENCE: dict[Finish, str] = {
+    "exit_status": "It exited with status 0.",
+    "last_step": "It reached its last step.",
+    "own_word": "Its output says that it finished.",
+}
 
 
 def job_label(job: Job) -> str:
-    return plain(job.name or job.job_id, _NAME)
+    return quoted(job.name or job.job_id, _NAME)
 
 
 def headline(state: State, finding: Finding, job: Job | None) -> str:
-    """`node7, job train.py, rank 3, GPU 3, data.py:88: A job hangs`."""
-    parts = [
-        _node(state),
-        finding.job_id and f"job {job_label(job) if job else plain(finding.job_id, _NAME)}",
-        named("rank", finding.ranks) if finding.ranks else "",
-        plain(finding.location.place, _NAME) if finding.location else "",
-        named("GPU", finding.gpus) if finding.gpus else "",
-    ]
-    return f"{', '.join(filter(None, parts))}: {FINDINGS[finding.code].title}"
+    """`A job is hung in a collective: rank 3, data.py:88, GPU 3 (job train.py on node7)`."""
+    what = ": ".join(filter(None, [FINDINGS[finding.code].title, _where(finding)]))
+    label = job_label(job) if job else finding.job_id and quoted(finding.job_id, _NAME)
+    return f"{what} ({_names(state, label)})"
 
 
-def opened(
-    state: State, kind: Kind, incident: Incident, finding: Finding, job: Job | None
-) -> Message:
+def opened(state: State, kind: Kind, incident: Incident, finding: Finding) -> Message:
+    word = finding.severity.capitalize() if kind == "opened" else f"Now {finding.severity}"
+    message = _about(state, kind, f"{word}: {incident.headline}", finding, incident.owner)
+    return replace(message, incident=incident.id)
+
+
+def died(state: State, job: SeenJob, death: Finding) -> Message:
+    """A job's end, for those whose filters keep its death from them as an incident."""
+    word = "Cancelled" if death.cause == "cancelled" else "Died"
+    where, names = _where(death), _names(state, job.label)
+    title = f"{word}: {where} ({names})" if where else f"{word}: {names}"
+    return _about(state, "finished", title, death, job.user)
+
+
+def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -> Message:
     cause = CAUSES[finding.cause]
     facts = [
         finding.code,
         f"blame: {cause.blame}",
-        finding.job_id and f"job {plain(finding.job_id)}",
-        f"user {plain(job.user)}" if job and job.user else "",
+        finding.job_id and f"job {quoted(finding.job_id)}",
+        owner and f"user {quoted(owner)}",
         f"since {moment(true_start(state, finding))}",
     ]
-    lines = [
-        f"{incident.summary}.",
-        ", ".join(filter(None, facts)),
-        link(state, finding.id),
-        f"Next: {remedy(replace(finding, advice=plain(finding.advice, 600)))}",
-        "Evidence:" * bool(finding.evidence),
-        *(f"- {plain(line)}" for line in finding.evidence),
-        f"Why: {cause.explanation}",
-    ]
-    word = finding.severity.capitalize() if kind == "opened" else f"Now {finding.severity}"
-    return _message(kind, finding, f"{word}: {incident.headline}", lines, incident.id)
+
+    def body(told: Finding) -> str:
+        return _text(
+            f"{quoted(told.summary)}.",
+            ", ".join(filter(None, facts)),
+            link(state, told.id),
+            f"Next: {remedy(replace(told, advice=told.advice and quoted(told.advice, 600)))}",
+            "Evidence:" * bool(told.evidence),
+            *(f"- {quoted(line)}" for line in told.evidence),
+            f"Why: {cause.explanation}",
+        )
+
+    private = body(finding.in_full()) if finding.private else ""
+    message = Message(kind, finding.severity, title, body(finding), finding.id)
+    return replace(message, owner=owner, private_body=private)
 
 
 def ended(
@@ -78,43 +94,66 @@ def ended(
     elif not cleared and incident.code == "job_slowdown":
         word = "Unknown"
         outcome = "The agent restarted and forgot the job's usual pace, so it may still be slow."
-    lines = [outcome, f"It was: {incident.summary}.", link(state, incident.finding_id)]
-    return _message("ended", None, f"{word}: {incident.headline}", lines, incident.id)
+
+    def body(summary: str) -> str:
+        return _text(outcome, summary and f"It was: {summary}.", link(state, incident.finding_id))
+
+    private = incident.private_summary and body(incident.private_summary)
+    title = f"{word}: {incident.headline}"
+    message = Message("ended", "info", title, body(incident.summary), incident.id)
+    return replace(message, owner=incident.owner, private_body=private)
 
 
-def finished(state: State, job_id: str, job: SeenJob, status: JobStatus | None) -> Message:
-    """It says "finished" only with something to go by."""
+def continued(incident: Incident, heir: Incident) -> Message:
+    """Closes, in a tracker, an incident that has become part of another."""
+    title, body = f"Merged: {incident.headline}", f"It goes on as: {heir.headline}."
+    return Message("ended", "info", title, body, incident.id, trackers_only=True)
+
+
+def job_ended(
+    state: State, job_id: str, job: SeenJob, status: JobStatus | None, findings: Sequence[Finding]
+) -> Message:
+    """An end with no death. It is "Finished" only on evidence."""
     word, how = "Ended", "It ended while the agent was not running, so how is unknown."
-    pace = status.pace if status else None
-    if status and any(end.status == 0 for end in status.job.exits):
-        word, how = "Finished", "It exited with status 0."
-    elif pace and pace.step and pace.total and pace.step < 0.9 * pace.total:
-        # A kill leaves nothing in the output. The margin is for jobs that log every few steps.
-        how = f"It stopped short of its {pace.total} steps. Its exit status could not be read."
-    elif status and status.log_files:
-        word, how = "Finished", "Its output shows no failure. Its exit status could not be read."
+    if status and status.finish:
+        word, how = "Finished", _EVIDENCE[status.finish]
+    elif status and (code := next((end.status for end in status.job.exits if end.status), 0)):
+        how = f"exited with status {code}" if code > 0 else f"died of {signal_name(-code)}"
+        how = f"A process of it {how}."
     elif status:
-        how = "No failure was seen, but gpuwhy could not read its output or its exit status."
-    lines = [
+        how = "Nothing shows whether it finished or was stopped."
+        how += " gpuwhy could not read its output." * (not status.log_files)
+    pace = status.pace if status else None
+    total = f" of {pace.total}" if pace and pace.total else ""
+    body = _text(
         how,
-        f"Its last step was {pace.step}." if pace and pace.step is not None else "",
-        f"job {plain(job_id)}, user {plain(job.user)}, at {moment(state.snapshot.wall_time)}",
-    ]
-    return _message("finished", None, f"{word}: {_node(state)}, job {job.label}", lines, job_id)
+        f"Its last step was {pace.step}{total}." if pace and pace.step is not None else "",
+        *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
+        f"job {quoted(job_id)}, user {quoted(job.user)}",
+    )
+    return Message("finished", "info", f"{word}: {_names(state, job.label)}", body, job_id)
 
 
 def digest(state: State, messages: Sequence[Message]) -> Message:
-    """One message in place of many. What is still open comes first, the worst at the top."""
+    """One message in place of many. What is still open comes first, the worst at the top.
+
+    It holds only their titles, in which there is no private text.
+    """
     over = {message.incident for message in messages if message.kind == "ended"}
-    ordered = sorted(messages, key=lambda m: (m.incident in over, SEVERITIES.index(m.severity)))
-    counts = Counter(message.kind for message in messages)
-    title = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-    lines = [link(state, ""), *(f"- {message.title}" for message in ordered[:MOST_LISTED])]
+
+    def is_open(message: Message) -> bool:
+        return message.kind in ("opened", "worse") and message.incident not in over
+
+    ordered = sorted(messages, key=lambda m: (not is_open(m), SEVERITIES.index(m.severity)))
+    counts = Counter(message.title.partition(":")[0].lower() for message in ordered)
+    title = ", ".join(f"{count} {word}" for word, count in counts.items())
+    lines = [f"- {message.title}" for message in ordered[:MOST_LISTED]]
     if len(ordered) > MOST_LISTED:
         lines.append(f"and {len(ordered) - MOST_LISTED} more: `gpuwhy report` lists them")
-    kind: Kind = "ended" if set(counts) == {"ended"} else "opened"
-    body = "\n".join(filter(None, lines))
-    return Message(kind, ordered[0].severity, f"Digest: {_node(state)}: {title}", body)
+    kind: Kind = "ended" if all(message.kind == "ended" for message in messages) else "opened"
+    severity: Severity = ordered[0].severity if is_open(ordered[0]) else "info"
+    body = _text(*lines, link(state, ""))
+    return Message(kind, severity, f"Digest: {title} ({_names(state, '')})", body)
 
 
 def link(state: State, finding_id: str) -> str:
@@ -130,12 +169,19 @@ def link(state: State, finding_id: str) -> str:
     return f"http{'s' * secure}://{address}/{finding_id and '#'}{finding_id}" if port else ""
 
 
-def _message(
-    kind: Kind, finding: Finding | None, title: str, lines: Sequence[str], incident: str
-) -> Message:
-    severity = finding.severity if finding else "info"
-    return Message(kind, severity, title[:_LOCK_SCREEN], "\n".join(filter(None, lines)), incident)
+def _text(*lines: str) -> str:
+    return "\n".join(filter(None, lines))
 
 
-def _node(state: State) -> str:
-    return hostname(state).partition(".")[0]
+def _where(finding: Finding) -> str:
+    parts = [
+        named("rank", finding.ranks) if finding.ranks else "",
+        quoted(finding.location.place, _NAME) if finding.location else "",
+        named("GPU", finding.gpus) if finding.gpus else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _names(state: State, job: str) -> str:
+    node = hostname(state).partition(".")[0]
+    return f"job {job} on {node}" if job else node

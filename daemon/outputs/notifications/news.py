@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
-from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, Outbox, SeenJob
-from gpuwhy.daemon.outputs.notifications.plain_text import plain
+from gpuwhy.daemon.outputs.notifications.job_ends import JobEnds, is_death
+from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, Outbox
+from gpuwhy.daemon.outputs.notifications.plain_text import quoted
 from gpuwhy.daemon.outputs.report import true_start, unseen_since
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
@@ -28,14 +29,10 @@ def _worse(severity: Severity, than: Severity) -> bool:
     return SEVERITIES.index(severity) < SEVERITIES.index(than)
 
 
-def _is_for(destination: Destination, user: str | None) -> bool:
-    return not destination.users or user in destination.users
-
-
 def _wants(destination: Destination, finding: Finding, user: str | None) -> bool:
     blamed = not destination.blame or CAUSES[finding.cause].blame in destination.blame
     grave = not _worse(destination.severity, finding.severity)
-    return blamed and grave and _is_for(destination, user)
+    return blamed and grave and destination.is_for(user)
 
 
 def _takes_over(finding: Finding, old: Incident) -> bool:
@@ -53,7 +50,7 @@ class News:
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._ended_at: dict[str, float] = {}  # by job_id
+        self._job_ends = JobEnds(outbox.jobs)
         self._started = math.inf  # by the wall's clock
 
     def update(self, state: State, closing: bool = False) -> None:
@@ -62,25 +59,48 @@ class News:
         jobs = {status.job.job_id: status for status in diagnosis.jobs}
         active = {_key(f): f for f in diagnosis.findings if f.id not in outbox.ended}
         cleared = {_key(finding): finding for finding in diagnosis.cleared}
+        self._job_ends.follow(state, jobs)
         inherited: dict[str, list[Incident]] = {}
         for key, old in list(outbox.incidents.items()):
             if key in active or (diagnosis.warming_up and key not in cleared):
                 continue
-            del outbox.incidents[key]
-            outbox.ended = [*outbox.ended[-_ENDED_KEPT:], old.finding_id]
-            heir = next((f for f in diagnosis.raised if _takes_over(f, old)), None)
-            if heir:
+            self._close(key)
+            heirs = (f for f in diagnosis.raised if _key(f) in active and _takes_over(f, old))
+            if heir := next(heirs, None):
                 inherited.setdefault(_key(heir), []).append(old)
-            elif not old.muted:
-                last = cleared.get(key)
-                seen_to_end = last and not unseen_since(state, last, self._started)
-                end = messages.ended(
-                    state, old, jobs.get(old.job_id), last if seen_to_end else None
-                )
-                self._queue(end, old.told)
+            else:
+                self._tell_end(state, old, jobs.get(old.job_id), cleared.get(key))
         for key, finding in active.items():
             self._tell(state, finding, jobs.get(finding.job_id), inherited.get(key, []))
-        self._follow_jobs(state, jobs, closing)
+        for end, destinations in self._job_ends.due(state, jobs, closing):
+            self._queue(end, destinations)
+
+    def leave(self, state: State) -> None:
+        """For a process that will not run again, and so could never close its incidents.
+
+        Those that still need a person stay open: the job's death, and a broken GPU.
+        """
+        for finding in state.diagnosis.findings:
+            stays = is_death(finding) or finding.fatal or finding.lasts
+            stays |= finding.code == "job_error" or is_hardware_fault(finding)
+            if not stays and (incident := self._outbox.incidents.get(_key(finding))):
+                self._close(_key(finding))
+                end = messages.ended(state, incident, None, finding)
+                self._queue(replace(end, trackers_only=True), incident.told)
+
+    def _close(self, key: str) -> None:
+        outbox = self._outbox
+        outbox.ended = [*outbox.ended[-_ENDED_KEPT:], outbox.incidents.pop(key).finding_id]
+
+    def _tell_end(
+        self, state: State, old: Incident, status: JobStatus | None, last: Finding | None
+    ) -> None:
+        seen_to_end = last and not unseen_since(state, last, self._started)
+        end = messages.ended(state, old, status, last if seen_to_end else None)
+        # To whoever follows jobs' ends, the close of a death would tell of the same end again.
+        heard = {d.key for d in state.config.notify if d.finished and old.code == "job_failed"}
+        for name in old.told:
+            self._queue(replace(end, trackers_only=old.muted or name in heard), [name])
 
     def _tell(
         self, state: State, finding: Finding, status: JobStatus | None, earlier: list[Incident]
@@ -102,6 +122,9 @@ class News:
         if not due and not earlier:
             return
         first = known or next(iter(earlier), None)
+        merged = [old for old in earlier if old is not first]
+        if first:  # a tracker needs it open under the id that goes on
+            due |= {name for old in merged for name in old.told} - first.told.keys()
         self._outbox.incidents[key] = incident = Incident(
             (first or finding).id,
             finding.id,
@@ -109,40 +132,18 @@ class News:
             finding.job_id,
             tuple(finding.gpus),
             messages.headline(state, finding, job),
-            plain(finding.summary),
+            quoted(finding.summary),
             first.since if first else true_start(state, finding),
             told=told | dict.fromkeys(due, finding.severity),
+            owner=user or "",
+            private_summary=quoted(finding.private.summary) if finding.private else "",
         )
         for name in sorted(due):
             kind: Kind = "worse" if name in told else "opened"
-            self._queue(messages.opened(state, kind, incident, finding, job), [name])
-
-    def _follow_jobs(self, state: State, jobs: dict[str, JobStatus], closing: bool) -> None:
-        seen, now = self._outbox.jobs, state.snapshot.time
-        asking = [destination for destination in state.config.notify if destination.finished]
-        troubled = {
-            finding.job_id
-            for finding in state.diagnosis.findings
-            if finding.code in _BAD_ENDS or finding.fatal or is_hardware_fault(finding)
-        }
-        for job_id, running in jobs.items():
-            job = running.job
-            if running.running and not job.on_demand and any(_is_for(d, job.user) for d in asking):
-                seen[job_id] = SeenJob(messages.job_label(job), job.user, job_id in troubled)
-                self._ended_at.pop(job_id, None)
-        for job_id, one in list(seen.items()):
-            status = jobs.get(job_id)
-            if status.running if status else state.diagnosis.warming_up:
-                continue
-            one.troubled |= job_id in troubled
-            # Its last words, and the verdict on them, come a little after its end.
-            waited = now - self._ended_at.setdefault(job_id, now) >= state.settings.window
-            if not (closing or waited):
-                continue
-            del seen[job_id], self._ended_at[job_id]
-            if not one.troubled and not (status and any(end.status for end in status.job.exits)):
-                names = {d.key for d in asking if _is_for(d, one.user)}
-                self._queue(messages.finished(state, job_id, one, status), names)
+            self._queue(messages.opened(state, kind, incident, finding), [name])
+        for old in merged:
+            self._queue(messages.continued(old, incident), old.told)
+        self._job_ends.told(finding, due)
 
     def _queue(self, message: Message, destinations: Iterable[str]) -> None:
         self._outbox.pending += (

@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwhy.atomic import replace_file, set_aside
+from gpuwhy.daemon.outputs.notifications.migration import from_version_1
 from gpuwhy.decoding import Invalid, decode, encode
+from gpuwhy.hostname import own_hostname
 from gpuwhy.model.findings import Severity
 
-VERSION = 1
+VERSION = 2
 FILE = "notifications.json"
 
+# "ended" is an incident's end, and "finished" a job's, good or bad.
 Kind = Literal["opened", "worse", "ended", "finished", "test"]
 
 
 @dataclass(frozen=True)
 class Message:
-    """One notification, ready to send."""
+    """One notification. A job's text in it is `quoted`, for the sender to render."""
 
     kind: Kind
     severity: Severity
@@ -29,6 +32,9 @@ class Message:
     incident: str = ""  # the same in each message about it
     destination: str = ""  # its key, never its URL
     id: str = ""
+    owner: str = ""  # of its job; empty if unknown
+    private_body: str = ""  # with the job's exception messages, if there are any
+    trackers_only: bool = False  # an end that is no news to a person
 
 
 @dataclass
@@ -45,15 +51,19 @@ class Incident:
     since: float
     muted: bool = False
     told: dict[str, Severity] = field(default_factory=dict)  # the worst, by destination
+    owner: str = ""
+    private_summary: str = ""
 
 
 @dataclass
 class SeenJob:
-    """A running job whose end somebody wants to hear of."""
+    """A job whose end somebody wants to hear of."""
 
     label: str
     user: str
-    troubled: bool = False  # a finding says that it died or hangs
+    end: Message | None = None  # what is known of it so far
+    died: bool = False
+    told: list[str] = field(default_factory=list)  # destinations that got its death as an incident
 
 
 @dataclass
@@ -64,6 +74,8 @@ class Outbox:
     ended: list[str] = field(default_factory=list)  # ids of the latest findings that did
     jobs: dict[str, SeenJob] = field(default_factory=dict)  # by job_id
     pending: list[Message] = field(default_factory=list)  # oldest first
+    # Begins each incident's key in a tracker. It is kept, as a new container has a new name.
+    node: str = field(default_factory=own_hostname)
     version: int = VERSION
 
 
@@ -72,11 +84,13 @@ def load_outbox(state_dir: Path) -> tuple[Outbox, str]:
     path = state_dir / FILE
     try:
         document = json.loads(path.read_bytes())
+        if document["version"] == 1:
+            document = from_version_1(document)
         if document["version"] == VERSION:
             return decode(Outbox, document, limited=False), ""
     except (FileNotFoundError, NotADirectoryError):
         return Outbox(), ""
-    except (OSError, Invalid, ValueError, TypeError, KeyError, RecursionError):
+    except (OSError, Invalid, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         pass
     problem = f"{path} is unreadable, corrupt or from a newer gpuwhy"
     try:

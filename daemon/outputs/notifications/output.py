@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.delivery import Delivery, Receipt
 from gpuwhy.daemon.outputs.notifications.news import News
+from gpuwhy.daemon.outputs.notifications.order import UNCONFIRMED
 from gpuwhy.daemon.outputs.notifications.outbox import (
     Message,
     Outbox,
@@ -23,9 +24,10 @@ from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
 
-MAX_PENDING = 200  # for each destination; the oldest are dropped
+MAX_PENDING = 200  # for each destination; more are dropped
 MOST_AT_ONCE = 4  # senders, of about 40 MiB each
 BURST = 3  # messages to one destination in `_BURST_SPAN`; more become a digest
+MOST_IN_DOUBT = 3  # tries that may each have arrived; then the message counts as unconfirmed
 # In windows.
 _BURST_SPAN = 4
 _GATHER = 1 / 4  # of quiet before sending, so that a storm is seen to be one
@@ -38,10 +40,20 @@ class _Progress:
 
     delivery: Delivery | None = None
     checked: bool = False  # Apprise understands its URL
+    tracker: bool = False  # it tracks incidents, so it gets each message alone and at once
     problem: str = ""
+    unconfirmed_until: float = -math.inf  # for so long, that is shown as a problem
+    in_doubt: int = 0  # tries of the first waiting message
     failures: int = 0  # in a row
     retry_at: float = -math.inf
     sent_at: deque[float] = field(default_factory=lambda: deque(maxlen=BURST))
+
+
+def _least_needed_first(waiting: Sequence[Message]) -> list[Message]:
+    """First the incidents that began and ended unheard, then the oldest."""
+    began, ended = ({m.incident for m in waiting if m.kind == kind} for kind in ("opened", "ended"))
+    unheard = began & ended
+    return sorted(waiting, key=lambda message: message.incident not in unheard)
 
 
 class NotificationOutput:
@@ -66,7 +78,7 @@ class NotificationOutput:
         if self._state_dir is None:
             self._outbox, problem = load_outbox(state.config.state_dir)
             self._news, self._saved = News(self._outbox), outbox_bytes(self._outbox)
-            self.counts = dict.fromkeys(("sent", "failed", "dropped"), 0)
+            self.counts = dict.fromkeys(("sent", "unconfirmed", "failed", "dropped"), 0)
             if problem:
                 log.warning("pending notifications lost", problem=problem)
         self._state_dir = state.config.state_dir
@@ -90,11 +102,20 @@ class NotificationOutput:
         deadline = time.monotonic() + seconds
         for progress in self._progress.values():
             progress.retry_at = -math.inf
-        self.close()
-        while self._state and self._sending() and time.monotonic() < deadline:
+        if not (state := self._state):
+            return []
+        self._news.update(state, closing=True)
+        self._news.leave(state)
+        self._work(state, hurry=True)
+        while self._sending() and time.monotonic() < deadline:
             time.sleep(0.1)
-            self._work(self._state, hurry=True)
-        return self._problems(self._state) if self._state else []
+            self._work(state, hurry=True)
+        # What waits behind a slow answer would be lost with this process.
+        for key, destination in {d.key: d for d in state.config.notify}.items():
+            ahead = self._progress[key].delivery
+            if ahead and (behind := [m for m in self._waiting(key) if m.id not in ahead.ids]):
+                self._deliver(state, destination, behind, None)
+        return self._problems(state)
 
     def _work(self, state: State, hurry: bool) -> None:
         destinations = {destination.key: destination for destination in state.config.notify}
@@ -113,22 +134,30 @@ class NotificationOutput:
 
     def _conclude(self, progress: _Progress, delivery: Delivery, window: float) -> None:
         now, progress.delivery = time.monotonic(), None
-        progress.problem = delivery.problem()
+        outcome = delivery.outcome()
+        progress.problem, progress.tracker = outcome.problem, outcome.tracker
+        progress.in_doubt = (0 if outcome.done else progress.in_doubt) + bool(outcome.in_doubt)
+        if progress.in_doubt >= MOST_IN_DOUBT:
+            progress.problem, progress.in_doubt = "", 0
+            outcome.done += outcome.in_doubt
+            outcome.unconfirmed += 1
+        self._forget(outcome.done)
+        self.counts["sent"] += outcome.sent
+        self.counts["unconfirmed"] += outcome.unconfirmed
+        if outcome.sent or outcome.unconfirmed:
+            progress.sent_at.append(now)
+            progress.unconfirmed_until = now + _LONGEST_RETRY * window * bool(outcome.unconfirmed)
         if progress.problem:
             self.counts["failed"] += bool(delivery.ids)
             pause = min(_FIRST_RETRY * 2 ** min(progress.failures, 16), _LONGEST_RETRY)
             progress.failures, progress.retry_at = progress.failures + 1, now + pause * window
-            return
-        progress.checked, progress.failures = True, 0
-        if delivery.ids:
-            self.counts["sent"] += 1
-            progress.sent_at.append(now)
-            self._forget(delivery.ids)
+        else:
+            progress.checked, progress.failures = True, 0
 
     def _drop_unwanted(self, destinations: Collection[str]) -> None:
         for key in {message.destination for message in self._outbox.pending}:
             waiting = self._waiting(key)
-            excess = waiting[:-MAX_PENDING] if key in destinations else waiting
+            excess = _least_needed_first(waiting)[:-MAX_PENDING] if key in destinations else waiting
             self.counts["dropped"] += len(excess)
             self._forget({message.id for message in excess})
         under_way = {id for delivery in self._sending() for id in delivery.ids}
@@ -146,10 +175,11 @@ class NotificationOutput:
             return
         if not waiting:
             if not (progress.checked or busy or hurry):  # a slip shows now, not at 02:00
-                progress.delivery = Delivery(destination, None)
+                progress.delivery = Delivery(destination)
             return
         ages = [now - self._queued_at.setdefault(message.id, now) for message in waiting]
         allowed = BURST - sum(now - sent < _BURST_SPAN * window for sent in progress.sent_at)
+        hurry |= progress.tracker
         if not hurry and (not allowed or (ages[-1] < _GATHER * window and ages[0] < window)):
             return
         state_dir = state.config.state_dir
@@ -157,12 +187,27 @@ class NotificationOutput:
             self._forget(receipt.delivered())
             self._save(state)  # before the receipt is written over
             if waiting := self._waiting(destination.key):
-                batch = waiting if hurry or len(waiting) > allowed else waiting[:1]
-                message = batch[0]
-                if len(batch) > 1:
-                    message = replace(messages.digest(state, batch), id=message.id)
-                ids = [one.id for one in batch]
-                progress.delivery = Delivery(destination, message, ids, receipt.descriptor)
+                news = sum(not message.trackers_only for message in waiting)
+                batch = waiting if hurry or news > allowed else waiting[:1]
+                progress.delivery = self._deliver(state, destination, batch, receipt.descriptor)
+
+    def _deliver(
+        self, state: State, destination: Destination, batch: list[Message], receipt: int | None
+    ) -> Delivery:
+        batch = [self._as_allowed(state, message) for message in batch]
+        news = [message for message in batch if not message.trackers_only]
+        digest = messages.digest(state, news) if len(news) > 1 else None
+        return Delivery(destination, self._outbox.node, batch, digest, receipt)
+
+    def _as_allowed(self, state: State, message: Message) -> Message:
+        """The one way out for private text, by the configuration at the time of sending.
+
+        Entries with one URL have the same readers, so each of them must name the job's owner.
+        """
+        entries = [d for d in state.config.notify if d.key == message.destination]
+        named = bool(message.owner) and all(message.owner in entry.users for entry in entries)
+        private = message.private_body if self._own_job or named else ""
+        return replace(message, body=private or message.body, private_body="")
 
     def _sending(self) -> list[Delivery]:
         return [p.delivery for p in self._progress.values() if p.delivery]
@@ -187,10 +232,14 @@ class NotificationOutput:
                 )
 
     def _problems(self, state: State) -> list[str]:
-        problems = {
-            d.key: f"{d.name(index)}: {progress.problem} (failed tries: {progress.failures}, "
-            f"messages waiting: {len(self._waiting(d.key))})"
-            for index, d in enumerate(state.config.notify)
-            if (progress := self._progress[d.key]).problem
-        }
+        problems = {}
+        for index, destination in enumerate(state.config.notify):
+            key, name = destination.key, destination.name(index)
+            if (progress := self._progress[key]).problem:
+                problems[key] = (
+                    f"{name}: {progress.problem} (failed tries: {progress.failures}, "
+                    f"messages waiting: {len(self._waiting(key))})"
+                )
+            elif time.monotonic() < progress.unconfirmed_until:
+                problems[key] = f"{name}: {UNCONFIRMED}"
         return list(filter(None, [*problems.values(), self._unsaved]))

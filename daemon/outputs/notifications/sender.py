@@ -1,37 +1,39 @@
-"""The short-lived child process that sends one message. Only this module imports Apprise.
+"""The short-lived child process that sends messages, so that the agent never loads Apprise.
 
-It reads its order from standard input, so that no command line holds a URL, and prints why it
-failed, in words of its own: Apprise's can quote the URL.
+It reads its order from standard input, so that no command line holds a URL, and prints the outcome.
 """
 
-import io
 import json
-import logging
 import os
-import re
 import signal
 import sys
+import time
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
-import apprise
-
+from gpuwhy.daemon.outputs.notifications.attempt import Attempt
+from gpuwhy.daemon.outputs.notifications.order import (
+    ANSWER_SECONDS,
+    MESSAGE_SECONDS,
+    Order,
+    Outcome,
+)
+from gpuwhy.daemon.outputs.notifications.outbox import Message
+from gpuwhy.daemon.outputs.notifications.services import Service
+from gpuwhy.decoding import decode, encode
 from gpuwhy.encoding import decode_text
-from gpuwhy.hostname import own_hostname
 
 _MOST_BYTES = 8192  # of a url_file
-_REASONS = {
-    r"CERTIFICATE_VERIFY": "its TLS certificate is not trusted",
-    r"\(53[045],|[Aa]uthentication": "the mail server refused the login",
-    r"Name or service not known|name resolution|NameResolution": "its host name is unknown",
-    r"Connection refused": "the connection was refused",
-    r"timed out": "it did not answer in time",
-}
-_TYPES = {"critical": "failure", "warning": "warning", "info": "info"}
+_AFTER_SILENCE_SECONDS = 3  # for each further answer of a receiver that has left one out
+_SETTLE_SECONDS = 1  # between an incident's messages: trackers accept first, and act later
 
 
 class Failure(Exception):
-    """Why nothing was sent, fit to be shown to anyone."""
+    """Why a message was not sent, fit to be shown to anyone."""
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, which Apprise would catch."""
 
 
 def _url_in(path: str) -> str:
@@ -46,56 +48,71 @@ def _url_in(path: str) -> str:
     return url
 
 
-def service_for(url: str, incident: str) -> apprise.NotifyBase:
-    # Without these, a long message is refused for ever, and an incident's end pages anew.
-    defaults = {"overflow": "truncate"}
-    if url.lower().startswith("pagerduty:"):
-        defaults |= {"action": "map", "dedup": incident}
-    for name, value in defaults.items():
-        if not re.search(rf"[?&]{name}=", url):
-            url += f"{'&' if '?' in url else '?'}{name}={value}"
-    asset = apprise.AppriseAsset(
-        app_id="gpuwhy", app_desc="gpuwhy", image_url_mask="", image_url_logo="", async_mode=False
-    )
-    service = apprise.Apprise.instantiate(url, asset=asset)
-    if service is None:
-        raise Failure("Apprise does not understand its URL")
-    return service
-
-
-def _send(order: dict[str, Any]) -> None:
-    message = order["message"]
-    incident = f"{own_hostname()}-{message['incident'] or message['id']}" if message else ""
-    service = service_for(order["url"] or _url_in(order["url_file"]), incident)
-    if not message:
-        return
-    logger, said = logging.getLogger("apprise"), io.StringIO()
-    logger.addHandler(logging.StreamHandler(said))
-    logger.setLevel(logging.DEBUG)
-    kind = "success" if message["kind"] == "ended" else _TYPES[message["severity"]]
-    if apprise.Apprise(service).notify(message["body"], message["title"], kind, "text"):
-        return
-    # Its account of the payload holds the job's words, which are no reason.
-    text = "\n".join(line for line in said.getvalue().splitlines() if "ayload" not in line)
-    if status := re.search(r"error=([1-5]\d\d)\b", text):
-        raise Failure(f"it answered with status {status[1]}")
-    known = (reason for pattern, reason in _REASONS.items() if re.search(pattern, text))
-    raise Failure(next(known, "it could not be reached, or did not accept the message"))
-
-
-def main() -> int:
-    order = json.load(sys.stdin)
-    signal.alarm(order["seconds"])  # it may outlive the agent
+def _run(order: Order, outcome: Outcome) -> None:
+    signal.alarm(MESSAGE_SECONDS)  # it may outlive the agent, and a url_file's mount may hang
+    url = order.url or _url_in(order.url_file)
     try:
-        _send(order)
+        service = Service(url)
+    except ValueError:
+        raise Failure("Apprise does not understand its URL") from None
+    outcome.tracker = service.tracks_incidents
+    attempt = Attempt()
+    due: dict[str, float] = {}  # by key
+    for message, ids in _plan(order, service):
+        if service.takes(message):
+            key = f"{order.node}-{message.incident or message.id}"
+            time.sleep(max(due.get(key, 0) - time.monotonic(), 0))
+            seconds = _AFTER_SILENCE_SECONDS if outcome.unconfirmed else ANSWER_SECONDS
+            if _send(Service(url), message, key, seconds, attempt):
+                outcome.sent += 1
+            elif attempt.arrival() == "yes":
+                outcome.unconfirmed += 1
+            else:
+                outcome.in_doubt = ids if attempt.arrival() == "maybe" else []
+                raise Failure(attempt.reason())
+            due[key] = time.monotonic() + _SETTLE_SECONDS
+        outcome.done += ids
+        if order.receipt is not None:
+            with suppress(OSError):
+                os.pwrite(order.receipt, " ".join(outcome.done).encode() + b"\n", 0)
+
+
+def _plan(order: Order, service: Service) -> list[tuple[Message, list[str]]]:
+    """What to send, each with the ids that it settles."""
+    if order.digest and not service.tracks_incidents:
+        return [(order.digest, [message.id for message in order.messages])]
+    plan = []
+    for message in order.messages:
+        plan.append((message, [message.id]))
+        if message.kind == "test":
+            plan.append((replace(message, kind="ended", trackers_only=True), []))
+    return plan
+
+
+def _send(service: Service, message: Message, key: str, seconds: float, attempt: Attempt) -> bool:
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    attempt.begin(message.title.replace(":", " ").split()[0], message.incident or key)
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.alarm(MESSAGE_SECONDS)
+    try:
+        return service.send(message, key, seconds)
+    except _OutOfTime:
+        attempt.ran_out_of_time()
+        return False
+    finally:
+        signal.alarm(0)
+
+
+def main() -> None:
+    outcome = Outcome()
+    try:
+        _run(decode(Order, json.load(sys.stdin), limited=False), outcome)
     except Failure as failure:
-        print(failure)
-        return 1
-    if order["receipt"] is not None:
-        with suppress(OSError):
-            os.pwrite(order["receipt"], " ".join(order["ids"]).encode() + b"\n", 0)
-    return 0
+        outcome.problem = str(failure)
+    print(json.dumps(encode(outcome)))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

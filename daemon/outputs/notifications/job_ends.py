@@ -1,0 +1,71 @@
+"""Tells each destination with `finished` of each job's end, once, however the job ended."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from gpuwhy.daemon.outputs.notifications import messages
+from gpuwhy.daemon.outputs.notifications.outbox import Message, SeenJob
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.deaths import is_hardware_fault
+from gpuwhy.model.findings import Finding, JobStatus
+
+_VERDICT = 2  # windows, within which the rules have said whether a job died
+
+
+def is_death(finding: Finding) -> bool:
+    """It says that its job has died. A GPU's fault does once it quotes the death that it caused."""
+    caused = is_hardware_fault(finding) and any(e.startswith("then: ") for e in finding.evidence)
+    return finding.code == "job_failed" or caused
+
+
+class JobEnds:
+    """Follows the outbox's jobs."""
+
+    def __init__(self, seen: dict[str, SeenJob]) -> None:
+        self._seen = seen
+        self._ended_at: dict[str, float] = {}  # by job_id
+
+    def follow(self, state: State, jobs: Mapping[str, JobStatus]) -> None:
+        """Notes new jobs, and drafts what to say of those that have ended."""
+        asking = [destination for destination in state.config.notify if destination.finished]
+        for job_id, status in jobs.items():
+            job = status.job
+            if status.running and any(destination.is_for(job.user) for destination in asking):
+                self._seen.setdefault(job_id, SeenJob("", job.user)).label = messages.job_label(job)
+                self._ended_at.pop(job_id, None)
+        for job_id, one in self._seen.items():
+            self._draft(state, job_id, one, jobs.get(job_id))
+
+    def _draft(self, state: State, job_id: str, one: SeenJob, status: JobStatus | None) -> None:
+        own = [finding for finding in state.diagnosis.findings if finding.job_id == job_id]
+        running = bool(status and status.running)
+        if death := next(filter(is_death, own), None):
+            if not (one.died and running):
+                one.end, one.died = messages.died(state, one, death), True
+        elif running:
+            if not state.diagnosis.warming_up:  # its launcher may have restarted it
+                one.end, one.died, one.told = None, False, []
+        elif status and not one.died:
+            one.end = messages.job_ended(state, job_id, one, status, own)
+
+    def told(self, finding: Finding, destinations: Iterable[str]) -> None:
+        """Whoever is sent a death as an incident has heard of the job's end."""
+        if is_death(finding) and (one := self._seen.get(finding.job_id)):
+            one.told = sorted({*one.told, *destinations})
+
+    def due(
+        self, state: State, jobs: Mapping[str, JobStatus], closing: bool
+    ) -> Iterator[tuple[Message, set[str]]]:
+        """Each end that is to be told now, and to whom."""
+        now = state.snapshot.time
+        for job_id, one in list(self._seen.items()):
+            status = jobs.get(job_id)
+            if status.running if status else state.diagnosis.warming_up:
+                continue
+            # Its last words, and the verdict on them, come a little after its end.
+            windows = 1 if one.died or (status and status.finish) else _VERDICT
+            waited = now - self._ended_at.setdefault(job_id, now)
+            if closing or waited >= windows * state.settings.window:
+                del self._seen[job_id], self._ended_at[job_id]
+                asking = {d.key for d in state.config.notify if d.finished and d.is_for(one.user)}
+                end = one.end or messages.job_ended(state, job_id, one, None, ())
+                yield end, asking - set(one.told)
