@@ -3,13 +3,14 @@
 import os
 import shlex
 import signal
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.rig.node import H100, WAITING, Node, free_port, until
+from tests.rig.node import H100, TRAINING, WAITING, Node, free_port, until
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +88,83 @@ def test_the_sleeping_rank_is_found_with_no_configuration(collective):
             severity="critical",
             says=["train.log"],
         )
+
+
+DYING = """
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: os._exit(3))
+signal.signal(signal.SIGUSR2, lambda *_: print("step 150/150 loss 0.5", flush=True))
+open(f"pid-{os.getpid()}", "w").close()
+time.sleep(600)
+"""
+
+
+@contextmanager
+def two_ranks(output, options=""):
+    """Yields the agent, torchrun, and a function that puts its next two ranks on the GPUs."""
+    with Node(H100, 2) as node:
+        (node.dir / "train.py").write_text(DYING)
+        command = f"exec {TORCHRUN} --standalone --nproc-per-node 2 {options} train.py"
+        launcher = node.spawn(["sh", "-c", f"{command} >{output} 2>&1"], cwd=node.dir)
+        agent = node.agent(host={"procfs": "/proc", "sysfs": str(node.dir / "sys")}, window="10s")
+
+        def ranks():
+            until("the ranks start", lambda: len(list(node.dir.glob("pid-*"))) == 2, 180)
+            pids = []
+            for gpu, file in enumerate(list(node.dir.glob("pid-*"))):
+                pids.append(int(file.name[4:]))
+                file.unlink()
+                node.set(gpu, pid0=pids[-1])
+            node.load([0, 1], TRAINING)
+            time.sleep(2)
+            return pids
+
+        try:
+            yield agent, launcher, ranks
+        finally:
+            launcher.terminate()
+            launcher.wait()
+
+
+@pytest.mark.parametrize("output", ["train.log", "/dev/null"])
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        (signal.SIGKILL, "killed"),
+        (signal.SIGSEGV, "crash"),
+        (signal.SIGUSR1, "unexplained_exit"),
+        (signal.SIGTERM, "terminated"),
+    ],
+)
+def test_ranks_that_all_die_alike(output, how, cause):
+    with two_ranks(output) as (agent, launcher, ranks):
+        for pid in ranks():
+            os.kill(pid, how)
+        launcher.wait()
+        agent.expect("job_failed", cause_code=cause, severity="warning", ranks=[])
+        assert len(agent.findings()) == 1
+
+
+def test_ctrl_c_is_only_information():
+    with two_ranks("/dev/null") as (agent, launcher, ranks):
+        ranks()
+        launcher.send_signal(signal.SIGINT)
+        agent.expect("job_failed", cause_code="cancelled", severity="info")
+
+
+def test_a_restart_is_no_death_but_the_last_one_is():
+    with two_ranks("/dev/null", "--max-restarts 1") as (agent, _, ranks):
+        os.kill(ranks()[1], signal.SIGKILL)
+        agent.expect_only(seconds=8)
+        os.kill(ranks()[1], signal.SIGKILL)
+        agent.expect("job_failed", cause_code="killed")
+
+
+def test_a_signal_after_the_last_step_is_no_death():
+    with two_ranks("train.log") as (agent, launcher, ranks):
+        os.kill(ranks()[0], signal.SIGUSR2)
+        time.sleep(1)
+        launcher.terminate()
+        launcher.wait()
+        agent.expect_only(seconds=6)
+        assert '"finished"' in agent.get("/api/v1/report")
