@@ -24,6 +24,7 @@ MAX_NAMES_SHOWN = 3
 TURN_SECONDS = 0.02  # for one busy file, before the next
 LOST_POLLS = 8  # for how long a lost position is reported
 LIMITS = ("line_length", "events", "files", "folders", "job_files", "state_file")
+NEVER_REACHED = {"unacknowledged_events": 0}  # a released series, which users' queries may name
 
 
 class LogCollector:
@@ -152,7 +153,7 @@ class Tailer:
             tuple(self._events),
             "; ".join(problems),
             tuple(Unchecked(f"the log {names}", reason) for reason, names in _by_reason(skipped)),
-            {limit: self._files.dropped[limit] for limit in LIMITS},
+            {limit: self._files.dropped[limit] for limit in LIMITS} | NEVER_REACHED,
             self._position(),
         )
 

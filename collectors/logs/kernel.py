@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 
 from gpuwhy.collectors.boot import boot_id
-from gpuwhy.collectors.logs.collector import Tailer
+from gpuwhy.collectors.logs.collector import NEVER_REACHED, Tailer
 from gpuwhy.collectors.logs.kernel_past import PastFaults, faults_by_boot, identity
 from gpuwhy.collectors.logs.opening import Descriptor
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition, RingPosition
@@ -119,7 +119,7 @@ class KernelRing:
         if not self._past:  # which comes first
             events, self._events = tuple(self._events), []
         # A checkpoint that was set aside is counted once, by the log collector.
-        dropped = {"kernel_records": self._overwritten, "state_file": 0}
+        dropped = {"kernel_records": self._overwritten, "state_file": 0} | NEVER_REACHED
         reading = self._past and not self._error
         return Poll({}, events, problem, tuple(unchecked), dropped, position, has_data=not reading)
 

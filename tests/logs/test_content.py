@@ -40,6 +40,7 @@ def test_a_300_mib_line_is_counted_and_takes_no_memory(node):
         tracemalloc.stop()
     assert peak < 8 * MIB
     assert agent.last.dropped["line_length"] == 1
+    assert agent.last.dropped["unacknowledged_events"] == 0
 
 
 @pytest.mark.parametrize(

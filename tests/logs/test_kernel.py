@@ -110,7 +110,7 @@ def test_records_that_the_ring_overwrote_are_counted(node, ring, monkeypatch):
     ring.print(xid(79))
     poll = agent.poll()
     assert (agent.xids, poll.dropped["kernel_records"], poll.problem) == ([79], 7, "")
-    assert poll.dropped["state_file"] == 0
+    assert poll.dropped["unacknowledged_events"] == poll.dropped["state_file"] == 0
 
 
 def test_no_permission_for_the_device_is_unchecked_until_it_is_granted(node, ring, monkeypatch):
