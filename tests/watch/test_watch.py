@@ -185,6 +185,13 @@ def test_a_job_on_a_gpu_ends_in_one_message_that_its_status_decides(
     assert job["finish"] == ("exit_status" if end == "exit 0" else None)
 
 
+def test_a_message_has_the_exceptions_text(node, phone):
+    (script := node.dir / "train.py").write_text("raise ValueError('bad batch')")
+    start(node, sys.executable, script).communicate()
+    (message,) = phone.took
+    assert "ValueError: bad batch" in message["title"] + message["message"]
+
+
 def test_a_reader_that_goes_away_ends_the_job_as_it_would_have(node):
     with start(node, "yes", stderr=subprocess.DEVNULL) as watch:
         watch.stdout.close()

@@ -83,9 +83,12 @@ def main(
         _watch(config, answer, name, rings, given.state_dir)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
-    for child in psutil.wait_procs(psutil.Process().children(), _GRACE_SECONDS)[1]:
+    # The only other children take stack samples, and end sooner.
+    senders = psutil.Process().children()
+    for sender in psutil.wait_procs(senders, _GRACE_SECONDS)[1]:
         with suppress(psutil.Error):
-            child.kill()
+            sender.kill()
+            _say("a destination has not answered in time, so its message may not have arrived")
 
 
 def _watch(
