@@ -21,6 +21,7 @@ from gpuwhy.daemon.outputs.web.routes import WebOutput
 from gpuwhy.daemon.outputs.web.server import WebServer
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow, Publisher
+from gpuwhy.daemon.state_lock import StateLock
 from gpuwhy.errors import UserError
 from gpuwhy.log import log
 from gpuwhy.model.faults import Sign
@@ -33,7 +34,8 @@ _STOPPING_SECONDS = 1.8
 class Agent:
     """Runs until SIGTERM or SIGINT, and reloads its configuration on SIGHUP."""
 
-    def __init__(self, load: Callable[[], Config]) -> None:
+    def __init__(self, load: Callable[[], Config], keeps_state: bool = False) -> None:
+        """With `keeps_state`, it takes the state folder for itself, or raises UserError."""
         # Not a SimpleQueue, whose `get` can block for ever when a poll is overdue.
         self._signals, self._signalled = os.pipe()
         self._stopping: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a handler
@@ -43,6 +45,7 @@ class Agent:
         Thread(target=self._exit_if_stuck, name="exit", daemon=True).start()
         self._load = load
         self.config = load()
+        self._lock = StateLock(self.config.state_dir) if keeps_state else None
         inherited = os.environ.pop(_INHERITED_SOCKET, None)
         self._server = _bind(self.config, int(inherited) if inherited else None)
         self._metrics = MetricsOutput()
@@ -102,7 +105,7 @@ class Agent:
             for part in (self._server, publisher, feed):
                 part.close()
         if listener is not None:
-            _start_afresh(listener)
+            _start_afresh(listener, self._lock)
         log.info("stopped")
         self._stopped.set()
         return 0
@@ -137,14 +140,20 @@ class Agent:
 
     def _reload(self) -> None:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        lock = old = self._lock
         try:
             config = self._load()
+            if old and config.state_dir != self.config.state_dir:
+                lock = StateLock(config.state_dir, old)
             self._move_server(config)
         except UserError as error:
             log.error("configuration refused; keeping the old one", problem=str(error))
         else:
-            self.config = config
+            self.config, self._lock = config, lock
             log.info("configuration reloaded", url=self.url)
+        for unused in {lock, old} - {self._lock}:
+            if unused:
+                unused.release()
         systemd.notify("READY=1")
 
     def _move_server(self, config: Config) -> None:
@@ -162,7 +171,10 @@ class Agent:
 
     def _can_start_afresh(self) -> bool:
         try:
-            load_web_config(self._load().web_config_file)
+            config = self._load()
+            load_web_config(config.web_config_file)
+            if self._lock and config.state_dir != self.config.state_dir:
+                StateLock(config.state_dir, self._lock).release()
         except UserError as error:  # the new process would exit, and nothing would be served
             if str(error) != self._obstacle:
                 log.error("cannot start afresh for the new driver", problem=str(error))
@@ -171,11 +183,12 @@ class Agent:
         return True
 
 
-def _start_afresh(listener: int) -> None:
-    """A process never unloads NVML, so a new library needs a new one. It keeps the port."""
+def _start_afresh(listener: int, lock: StateLock | None) -> None:
+    """A process never unloads NVML, so a new library needs a new one. It keeps port and lock."""
     log.warning("the driver's library was replaced; starting afresh to load it")
     os.set_inheritable(listener, True)
-    os.execve(sys.executable, sys.orig_argv, os.environ | {_INHERITED_SOCKET: str(listener)})
+    kept = {_INHERITED_SOCKET: str(listener), **(lock.for_exec() if lock else {})}
+    os.execve(sys.executable, sys.orig_argv, os.environ | kept)
 
 
 def _bind(config: Config, inherited: int | None = None) -> WebServer:

@@ -128,6 +128,7 @@ def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
         until("it starts afresh", restarted, 30)
         until("readings return", lambda: len(agent.series("gpu_power_watts")) == 2)
         assert agent.process.poll() is None
+        assert "another agent" in gpuwhy("run", "--config", config).stderr
 
 
 def test_a_reload_to_a_shorter_interval_does_not_sit_out_the_longer_one():

@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard)
         )
-    agent = Agent(load)
+    agent = Agent(load, keeps_state=True)
     checkpoint = load_checkpoint(
         agent.config.state_dir, agent.config.window, agent.config.host.procfs
     )
