@@ -111,7 +111,8 @@ class LiveFeed:
 
     def snapshot(self, config: Config, diagnosis: Diagnosis = NO_DIAGNOSIS) -> Snapshot:
         wait = config.longest_wait if self._slots else _FIRST_WAIT
-        now, events, slots = self._clock(), list[Event](), []
+        # Both clocks at one moment, so that their difference changes only when one is set.
+        now, events, slots = (self._clock(), time.time()), list[Event](), []
         for row in self._rows:
             if (arguments := row.arguments(config)) is not None:
                 if row.name not in self._slots:
@@ -139,6 +140,6 @@ class LiveFeed:
             slot.runner.join(deadline)
 
 
-def _joined(now: float, slots: Sequence[_Slot]) -> Snapshot:
+def _joined(now: tuple[float, float], slots: Sequence[_Slot]) -> Snapshot:
     readings = {name: value for slot in slots for name, value in slot.readings.items()}
-    return Snapshot(now, time.time(), **readings)
+    return Snapshot(*now, **readings)

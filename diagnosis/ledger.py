@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.deaths import Deaths
+from gpuwhy.diagnosis.harm import worse_of
 from gpuwhy.diagnosis.private_text import set_apart
 from gpuwhy.diagnosis.timing import continued
 from gpuwhy.model.findings import MAX_ACTIVE, SEVERITIES, Finding, FindingKey
@@ -18,6 +19,7 @@ _CODES = list(FINDINGS)
 @dataclass
 class _Entry:
     finding: Finding
+    worst: Finding  # which is how it is told once it has cleared
     raised_at: float
     confirmed_at: float  # when a rule last said at least as much as `finding`
     seen_at: float  # when a rule last said anything
@@ -90,9 +92,9 @@ class Ledger:
     def restore(self, now: float, findings: Iterable[Finding]) -> None:
         """They stay, without being raised again, for as long as `review_restored` lets them."""
         for finding in findings:
-            long_ago = float("-inf")
+            raised_at, long_ago = now - finding.age_seconds, float("-inf")
             self._entries[finding.key] = _Entry(
-                finding, now - finding.age_seconds, long_ago, long_ago, restored=not finding.signs
+                finding, finding, raised_at, long_ago, long_ago, restored=not finding.signs
             )
 
     def review_restored(self, still_holds: Callable[[Finding], bool]) -> None:
@@ -147,8 +149,8 @@ class Ledger:
         cleared = []
         for key in [key for key in self._entries if key not in kept]:
             entry = self._entries.pop(key)
-            age = now - entry.raised_at
-            cleared.append(replace(entry.finding, until=wall_time, age_seconds=age))
+            age, worst = now - entry.raised_at, worse_of(entry.worst, entry.finding)
+            cleared.append(replace(worst, until=wall_time, age_seconds=age))
         self.recent.extendleft(cleared)
         noted = [self._note(now, wall_time, f, linger) for k, f in current.items() if k in kept]
         return tuple(filter(None, noted)), tuple(cleared)
@@ -158,7 +160,7 @@ class Ledger:
         entry = self._entries.get(said.key)
         if entry is None:
             said = replace(said, id=_new_id(said, wall_time), since=wall_time)
-            self._entries[said.key] = _Entry(said, now, now, now)
+            self._entries[said.key] = _Entry(said, said, now, now, now)
             return said
         entry.seen_at, old = now, entry.finding
         old = entry.finding = replace(old, last_seen_at=continued(said, old).last_seen_at)
@@ -171,4 +173,5 @@ class Ledger:
             return None
         entry.restored = False
         entry.finding, entry.confirmed_at = continued(said, old), now
+        entry.worst = worse_of(entry.worst, entry.finding)
         return entry.finding if _gravity(said) > _gravity(old) else None

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy.atomic import replace_file
+from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.state import FULL_HISTORY, MAX_SNAPSHOTS, State
 from gpuwhy.daemon.recording import encode_recording
 from gpuwhy.log import log
@@ -64,6 +65,7 @@ class RecorderOutput:
         self._shared_at = -math.inf
         self._recorded_at: dict[FindingKey, float] = {}
         self._latest: State | None = None  # while a recording waits
+        self._clock = Clock("", 0, 0)  # of the latest state
         self._logged: object = None  # the last path or problem
 
     def publish(self, state: State) -> None:
@@ -71,6 +73,9 @@ class RecorderOutput:
         if not state.config.recordings.max_bytes:
             self._own = self._shared = self._latest = None
             return
+        before, self._clock = self._clock, Clock.of(state)
+        if self._clock.step_since(before.boot_id, before.booted):
+            self._finish(state)
         if self._own:
             self._own.add(state.history[-1])
         if raised := [one for one in state.diagnosis.raised if one.severity != "info"]:
@@ -86,6 +91,13 @@ class RecorderOutput:
     def close(self) -> None:
         if self._latest and self._shared:
             self._save_shared(self._latest, self._shared)
+
+    def _finish(self, state: State) -> None:
+        """A file is found by its name and its date, so both must come from one wall clock."""
+        if own := self._own:
+            self._own = None
+            self._save(state, own.name, own.snapshots, own.settings)
+        self.close()
 
     def _take(self, state: State, raised: Sequence[Finding]) -> None:
         now, window = state.snapshot.time, state.settings.window
@@ -157,8 +169,12 @@ def _store(path: Path, data: bytes, until: float, max_bytes: int) -> None:
     os.utime(path, (until, until))
     others = {other: other.lstat() for other in path.parent.glob(_OUR_FILES) if other != path}
     total = len(data)
-    for other in sorted(
-        others, key=lambda o: (_is_critical(o), others[o].st_mtime, o), reverse=True
-    ):
+
+    def worth(other: Path) -> tuple[bool, bool, float, Path]:
+        """One that is dated after the newest is from before the clock was set back."""
+        date = others[other].st_mtime
+        return _is_critical(other), date <= until + 1, date, other
+
+    for other in sorted(others, key=worth, reverse=True):
         if (total := total + others[other].st_size) > max_bytes:
             other.unlink(missing_ok=True)

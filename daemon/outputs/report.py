@@ -62,7 +62,8 @@ def last_sign(state: State, finding: Finding) -> float:
 
 def unseen_since(state: State, finding: Finding, started: float) -> bool:
     """Restored after a restart and never seen again. An event has no later end to miss."""
-    unseen = max(finding.since, last_sign(state, finding)) < started - 0.01
+    raised = state.snapshot.wall_time - finding.age_seconds
+    unseen = max(raised, last_sign(state, finding)) < started - 0.01
     return unseen and finding.ends_at is None and not finding.signs
 
 

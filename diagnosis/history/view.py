@@ -33,6 +33,7 @@ class Verdict:
     seen_in: Sequence[Sample] = ()  # the readings that show the trouble, oldest first
     lost_share: float = 0.0
     watts: float | None = None  # the power limit to advise
+    harm: float = 1.0  # as a finding's, to which it adds
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class View:
                 variant=variant,
                 watts=first.watts,
                 lost_share=max(verdict.lost_share for verdict in worst),
+                harm=sum(verdict.harm for verdict in worst),
                 began_at=min(seen, default=None),
                 last_seen_at=max(seen, default=None),
                 uuids=tuple(verdict.gpu.card.uuid for verdict in worst),

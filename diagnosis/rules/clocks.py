@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
+from gpuwhy.diagnosis.harm import extra_time
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import Verdict, View
@@ -96,7 +97,16 @@ def clocks_limited(
         summary = f"is at {speed:.0%} of the maximum clock under load"
         evidence = f"SM clock {clocks}", limit.evidence
         lost, watts = far * (1 - speed), gpu.card.default_power_limit_watts
-        return Verdict(gpu, severity, limit.cause, summary, evidence, lost_share=lost, watts=watts)
+        return Verdict(
+            gpu,
+            severity,
+            limit.cause,
+            summary,
+            evidence,
+            lost_share=lost,
+            watts=watts,
+            harm=extra_time(1 - speed),
+        )
 
     return view.findings("clocks_limited", map(judge, speeds))
 

@@ -158,6 +158,7 @@ def leftover_process(
             culprits,
             affected_gpus=job.job.gpus,
             pids=pids,
+            harm=len(orphans),
             began_at=view.now - span,
         )
 

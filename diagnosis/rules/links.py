@@ -49,7 +49,10 @@ def nvlink_down(
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
         if evidence := links_down(view, gpu, windows):
-            return Verdict(gpu, "warning", "link_down", "has an NVLink down", (evidence,))
+            down = max(len(gpu.links) - len(_working(gpu.links)), 1)
+            return Verdict(
+                gpu, "warning", "link_down", "has an NVLink down", (evidence,), harm=down
+            )
         return None
 
     return view.findings("nvlink_down", map(judge, view.gpus))
@@ -69,14 +72,22 @@ def nvlink_errors(
         for link in (link for health in healths for link in health.links):
             for kind, count in link.errors.items():
                 counts.setdefault((link.index, kind), []).append(count)
-        evidence = tuple(
-            f"link {index}: {sum(steps)} new {kind} errors in {duration(windows * view.window)}"
+        new = {
+            (index, kind): sum(steps)
             for (index, kind), history in counts.items()
             if (steps := rises(history))
             and (sum(steps) >= errors or len(steps) >= _STEADY_RISES or "recovery" in kind)
+        }
+        evidence = tuple(
+            f"link {index}: {count} new {kind} errors in {duration(windows * view.window)}"
+            for (index, kind), count in new.items()
         )
-        summary = "has rising NVLink errors"
-        return Verdict(gpu, "warning", "link_errors", summary, evidence[:4]) if evidence else None
+        summary, harm = "has rising NVLink errors", sum(new.values())
+        return (
+            Verdict(gpu, "warning", "link_errors", summary, evidence[:4], harm=harm)
+            if new
+            else None
+        )
 
     return view.findings("nvlink_errors", map(judge, view.gpus))
 
@@ -143,7 +154,11 @@ def pcie_degraded(
         if short:
             summary = f"has a PCIe link at {' and '.join(short)}{' under load' * loaded}"
             evidence = f"{', '.join(short)} throughout {duration(max(windows * view.window, 1))}"
-            return Verdict(gpu, "warning", "pcie_link", summary, (evidence,))
+            narrower = (card.pcie_max_width or 1) / (width or card.pcie_max_width or 1)
+            harm = narrower * 2 ** (
+                (card.pcie_max_generation or 0) - generation if generation else 0
+            )
+            return Verdict(gpu, "warning", "pcie_link", summary, (evidence,), harm=harm)
         new = sum(rises(gpu.pcie_replays.reaching(view.now - REPLAY_SECONDS)))
         allowed = _replays_allowed(width or 16, generation or card.pcie_max_generation or 1)
         if new > allowed and new >= replays and rises(h.pcie_replays for h in healths):
@@ -151,7 +166,12 @@ def pcie_degraded(
                 f"{new} packets resent (replays) in a minute; a healthy link may have {allowed}"
             )
             return Verdict(
-                gpu, "warning", "pcie_replays", "has rising PCIe errors (replays)", (evidence,)
+                gpu,
+                "warning",
+                "pcie_replays",
+                "has rising PCIe errors (replays)",
+                (evidence,),
+                harm=new / allowed,
             )
         return None
 

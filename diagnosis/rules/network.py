@@ -69,7 +69,10 @@ def network_down(
     severity: Severity = "critical" if job else "warning"
     if job and _may_be_hanging(view, job):
         severity = "info"  # the hang will say it, with this cause, in one page
-    yield _finding("network_down", severity, summary, evidence, cause, job)
+    harm = max(len(down), ports - up) + sum(
+        1 - (p.gigabits or 0) / (p.best_gigabits or 1) for p in slowed
+    )
+    yield _finding("network_down", severity, summary, evidence, cause, job, harm)
 
 
 def _ports_were_read(view: View) -> bool:
@@ -117,6 +120,7 @@ def network_errors(
         [*on_link, *on_path],
         "port_errors" if on_link else "packet_loss",
         job,
+        sum(map(sum, steps.values())),
     )
 
 
@@ -144,13 +148,16 @@ def _finding(
     evidence: Sequence[str],
     cause: str,
     track: JobTrack | None,
+    harm: float,
 ) -> Finding:
     lines = tuple(evidence[: MAX_EVIDENCE - 1])
     if track is None:
-        return Finding(code, severity, summary, lines, cause)
+        return Finding(code, severity, summary, lines, cause, harm=harm)
     job = track.job
     lines += (f"the job spans nodes: {len(job.workers)} of its {job.size} ranks are here",)
-    return Finding(code, severity, summary, lines, cause, job.job_id, affected_gpus=job.gpus)
+    return Finding(
+        code, severity, summary, lines, cause, job.job_id, affected_gpus=job.gpus, harm=harm
+    )
 
 
 RULES = (

@@ -172,6 +172,7 @@ def _filling(
                 "shm_full" if mount.shared_memory else "disk_full",
                 job.job.job_id,
                 variant="space",
+                harm=total / max(free, 1),
             )
             return
 

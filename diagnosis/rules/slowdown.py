@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from gpuwhy.diagnosis.harm import extra_time, harm_of
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.progress import Slowdown
@@ -55,7 +56,9 @@ def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> F
         return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
     if slowdown:
         evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
-        return replace(finding, evidence=evidence, lost_share=1 - slowdown.before / slowdown.now)
+        lost = 1 - slowdown.before / slowdown.now
+        harm = harm_of(finding) + extra_time(lost)
+        return replace(finding, evidence=evidence, lost_share=lost, harm=harm)
     if seconds := job.progress.step_seconds:
         return replace(finding, evidence=(*finding.evidence, f"a step takes {_seconds(seconds)}"))
     return finding

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
+from gpuwhy.diagnosis.harm import extra_time
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample, at_power_limit
 from gpuwhy.diagnosis.history.series import mean, quantile, share
 from gpuwhy.diagnosis.history.view import Verdict, View
@@ -58,9 +59,12 @@ def thermal_throttle(
         # Without hot samples, the loss is already a mean over all of them.
         weight = max(len(slowed) / len(loaded), counted)
         watts = COOLER_POWER_RATIO * (slowed[-1].reading.power_limit_watts or 0)
+        harm = weight if loss is None else extra_time(max(loss, 0.01) * weight)
         if loss is not None and (loss < clock_loss_ratio or loss * weight < overall_loss_ratio):
             summary = "is at the thermal limit, at little cost in speed"
-            return Verdict(gpu, "info", cause, summary, tuple(evidence), seen_in=seen, watts=watts)
+            return Verdict(
+                gpu, "info", cause, summary, tuple(evidence), seen_in=seen, watts=watts, harm=harm
+            )
         summary = "is throttled by heat" + (
             "" if loss is None else f", losing {loss:.0%} of clock speed"
         )
@@ -75,6 +79,7 @@ def thermal_throttle(
             seen_in=seen,
             lost_share=lost,
             watts=watts,
+            harm=harm,
         )
 
     return view.findings("thermal_throttle", map(judge, view.gpus))
@@ -106,8 +111,11 @@ def power_brake(
         )
         loss = max(1 - clock / (most * _USUAL_CLOCK), 0) if clock and most else 0
         lost = loss * sum(sample.loaded for sample in braked) / len(samples)
+        harm = extra_time(max(loss, 0.01) * len(braked) / len(samples))
         summary = f"is slowed by {what}"
-        return Verdict(gpu, "critical", cause, summary, evidence, seen_in=braked, lost_share=lost)
+        return Verdict(
+            gpu, "critical", cause, summary, evidence, seen_in=braked, lost_share=lost, harm=harm
+        )
 
     return view.findings("power_brake", map(judge, view.gpus))
 

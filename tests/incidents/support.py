@@ -18,13 +18,15 @@ class Kept(Scene):
         super().__init__(card, count)
         self.config, self.path = Config(state_dir=folder, **config), folder / store.FILE
         self.output, self.problem = IncidentOutput(), ""
+        self.clock_error = 0
 
     @property
     def now(self):
         return self.last.wall_time
 
     def snapshot(self):
-        self.last = super().snapshot()
+        right = super().snapshot()
+        self.last = replace(right, wall_time=right.wall_time + self.clock_error)
         return self.last
 
     def run(self, windows):
@@ -57,7 +59,15 @@ class Kept(Scene):
         self.output = IncidentOutput()
         return self.restart()
 
+    def set_clock(self, error):
+        self.clock_error = error
+        return self
+
     def reboot(self):
+        procfs = self.path.parent / f"proc-{self.time}"
+        (procfs / "sys/kernel/random").mkdir(parents=True)
+        (procfs / "sys/kernel/random/boot_id").write_text(procfs.name)
+        self.config = replace(self.config, host=replace(self.config.host, procfs=str(procfs)))
         self.diagnosis, self.jobs, self.time = (
             replace(self.diagnosis, findings=()),
             {},

@@ -142,7 +142,7 @@ def test_a_damaged_file_is_set_aside_whole_each_time(tmp_path, damage):
         good = scene.path.read_bytes()
         if damage == "newer":
             with closing(sqlite3.connect(scene.path)) as database:
-                database.execute("PRAGMA user_version = 2")
+                database.execute("PRAGMA user_version = 3")
         else:
             scene.path.write_bytes(
                 b"no database" * 99 if damage == "text" else good[:8192].ljust(len(good), b"\xff")
@@ -209,3 +209,5 @@ def test_a_store_of_version_1_opens_whole_and_is_added_to(tmp_path):
     scene.time = 9000
     assert len(scene.train().heat().incidents()) == 2
     assert scene.job_report("4211") == before
+    with store.opened(scene.path) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (store.VERSION,)

@@ -54,7 +54,7 @@ def test_once_when_it_opens_once_when_worse_and_once_when_it_ends():
 
 
 def test_a_slowdown_that_a_restart_has_lost_sight_of_is_not_called_over():
-    slow = replace(HANG, code="job_slowdown", last_seen_at=time.monotonic() - 60)
+    slow = replace(HANG, code="job_slowdown", age_seconds=90, last_seen_at=time.monotonic() - 60)
     tell = teller()
     assert (tell(slow), tell(cleared=(slow,))) == (["Critical"], ["Unknown"])
     assert "may still be slow" in tell.outbox.pending[0].body

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -13,6 +14,7 @@ from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_json
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag, user_name
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.text import job_text, missing_history, node_text
 from gpuwhy.daemon.outputs.incidents.unsaved import files_notice
@@ -65,18 +67,20 @@ def _asker() -> str:
 def _reports(arguments: argparse.Namespace, since: float, problems: list[str]) -> Iterator[Json]:
     """The agent's, from itself or else from its store; then that of this user's `gpuwhy watch`."""
     config = agent_config(arguments.config)
-    report = None
+    report, clock = None, Clock.now(config.host.procfs)
     try:
         report = _from_agent(config, arguments.job, since)
     except Unusable as error:
         problems.append(f"the agent at {config.listen} can't be asked: {error}")
-    if report is None and (report := _from_store(config.state_dir, arguments.job, since, problems)):
+    if report is None and (
+        report := _from_store(config.state_dir, clock, arguments.job, since, problems)
+    ):
         problems.clear()
     if report:
         yield report
     if arguments.job or not report:
         folder = load_config(arguments.config).state_dir / store.WATCH_FOLDER
-        if watched := _from_store(folder, arguments.job, since, problems):
+        if watched := _from_store(folder, clock, arguments.job, since, problems):
             yield watched
 
 
@@ -86,10 +90,15 @@ def _from_agent(config: Config, job: str | None, since: float) -> Json | None:
     return report and report | {"source": "agent"}
 
 
-def _from_store(folder: Path, job: str | None, since: float, problems: list[str]) -> Json | None:
+def _from_store(
+    folder: Path, clock: Clock, job: str | None, since: float, problems: list[str]
+) -> Json | None:
     path = folder / store.FILE
     try:
         path.open("rb").close()  # SQLite would not say why it can't
+        if path.stat().st_size:  # the clock may have been set since it was last written
+            with suppress(sqlite3.OperationalError), store.opened(path) as database:
+                store.redate(database, clock)
         job = job and job.encode(errors="replace").decode()
         report = (
             queries.job_report(path, job, _asker()) if job else queries.node_report(path, since)

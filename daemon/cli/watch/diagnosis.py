@@ -28,6 +28,7 @@ from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import CollectorRow, LiveFeed
+from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.incidents.text import job_text
@@ -203,7 +204,7 @@ def _report(config: Config, command: Command, records: Unsaved, kept_in: Path) -
         store.create(kept_in)
         with store.opened(kept_in) as database:
             store.save(database, incidents, jobs)
-            store.prune(database, time.time() - config.history.keep, config.history.max_bytes)
+            store.prune(database, Clock.now(config.host.procfs), config.history)
 
     try:
         try:

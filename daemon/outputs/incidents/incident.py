@@ -3,18 +3,24 @@
 import math
 from pathlib import Path
 
+from gpuwhy.daemon.outputs.clock import Clock
+from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
 from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.harm import greatest_harm, harm_of
 from gpuwhy.diagnosis.rules.rule import RANKS_LEAVING
-from gpuwhy.model.findings import SEVERITIES, Finding
+from gpuwhy.model.findings import Finding
 
 
 def incident_json(state: State, finding: Finding, earlier: Json | None = None) -> Json:
     """`earlier` is the same incident as it last was. It is told as it was at its worst."""
-    told = finding_json(finding)
+    told, clock = finding_json(finding), Clock.of(state)
     seen = last_sign(state, finding)
+    earlier = earlier and stamp(clock) | redated(earlier, clock)
     if earlier is None:
         incident: Json = told | {
+            **stamp(clock),
+            "harm": harm_of(finding),
             "since": true_start(state, finding),
             "raised": finding.since,
             "interrupted": False,
@@ -24,10 +30,12 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
             "lost_gpu_hours": 0.0,
             "recording": None,
         }
-    elif _is_fading(finding, seen, earlier):
+    elif (harm := _harm_if_worst(finding, earlier)) is None:
         incident = dict(earlier)
+        if told["location"] and not earlier["location"] and told["ranks"] == earlier["ranks"]:
+            incident |= {"location": told["location"], "stacks": told["stacks"]}
     else:
-        incident = earlier | told | {"since": earlier["since"]}
+        incident = earlier | told | {"since": earlier["since"], "harm": harm}
     incident["last_seen"] = max(seen, incident["since"])
     incident["until"] = None if finding.until is None else incident["last_seen"]
     for status in state.diagnosis.jobs:
@@ -42,14 +50,11 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
     return incident
 
 
-def _is_fading(finding: Finding, seen: float, earlier: Json) -> bool:
-    if finding.code == "job_failed":  # later lines explain a death better, or excuse it
-        return False
-    if finding.cause in RANKS_LEAVING and earlier["cause_code"] != finding.cause:
-        return finding.code == "collective_hang"  # somebody is ending the job that hung
-    worse_by = SEVERITIES.index(earlier["severity"]) - SEVERITIES.index(finding.severity)
-    past = seen < earlier["last_seen"] + 0.01 and finding.ends_at is None and not finding.signs
-    return worse_by < 0 or (worse_by == 0 and past)
+def _harm_if_worst(finding: Finding, earlier: Json) -> float | None:
+    leaving = finding.cause in RANKS_LEAVING and earlier["cause_code"] != finding.cause
+    if leaving and finding.code == "collective_hang":  # somebody is ending the job that hung
+        return None
+    return greatest_harm(finding, earlier["severity"], earlier.get("harm", 0))
 
 
 def interrupted(record: Json) -> Json:
@@ -64,7 +69,7 @@ class LostTime:
         self._charged_until: dict[int, float] = {}  # by GPU
 
     def charge(self, state: State, finding: Finding, start: float, end: float) -> float:
-        """The GPU-hours that it lost in this span. Ask for the costliest finding first."""
+        """The GPU-hours that it lost in this span of uptime. Ask for the costliest first."""
         shares = dict.fromkeys(finding.affected_gpus, finding.lost_share)
         if finding.lasts and finding.severity == "critical":  # broken, and awaiting repair
             shares |= dict.fromkeys(set(finding.gpus) - _computing(state), 1.0)

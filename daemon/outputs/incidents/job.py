@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from gpuwhy.daemon.outputs.clock import Clock
+from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.history.series import mean
@@ -12,12 +14,15 @@ MAX_PERIODS = 16  # past this, neighbours are joined, so a long job takes no mor
 _MAX_PIDS = 64
 
 
-def new_job(state: State, status: JobStatus) -> Json:
-    job, now = status.job, state.snapshot.wall_time
+def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
+    """The collector dates a job's start once, by the clock at which it was `first_seen`."""
+    job, clock = status.job, Clock.of(state)
+    now, step = clock.wall_time, clock.step_since(first_seen.boot_id, first_seen.booted)
     started = [file.job_started for file in state.snapshot.job_files if file.job_id == job.job_id]
     return {
         "job_id": job.job_id,
-        "since": min([now, *started]),
+        **stamp(clock),
+        "since": min([now, *(start + step for start in started)]),
         "last_seen": now,
         "until": None,
         "interrupted": False,
@@ -37,7 +42,8 @@ def is_same_run(record: Json, status: JobStatus) -> bool:
 
 
 def follow_job(record: Json, state: State, status: JobStatus) -> None:
-    job, now = status.job, state.snapshot.wall_time
+    job, now, clock = status.job, state.snapshot.wall_time, Clock.of(state)
+    record.update(stamp(clock) | redated(record, clock))
     record.update(
         name=job.name,
         user=job.user,

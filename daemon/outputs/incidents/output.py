@@ -7,7 +7,9 @@ from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 
+from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import store
+from gpuwhy.daemon.outputs.incidents.dates import is_of_another_boot, redated
 from gpuwhy.daemon.outputs.incidents.incident import LostTime, incident_json, interrupted
 from gpuwhy.daemon.outputs.incidents.job import follow_job, is_same_run, new_job
 from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
@@ -38,7 +40,9 @@ class IncidentOutput:
         self._recordings = AwaitedRecordings()
         self._lost_time = LostTime()
         self._latest: State | None = None
-        self._started = math.inf  # by the wall's clock
+        self._started = math.inf  # monotonic
+        self._clock = Clock("", 0, 0)  # of the latest state
+        self._first_seen: dict[str, Clock] = {}  # by job_id
         self._news = False
         self._due = self._retry = self._set_aside_until = -math.inf
         self._problem = self._set_aside = ""
@@ -46,7 +50,9 @@ class IncidentOutput:
     def publish(self, state: State) -> None:
         last, self._latest = self._latest, state
         now, diagnosis = state.snapshot.time, state.diagnosis
-        self._started = min(self._started, state.snapshot.wall_time)
+        self._started = min(self._started, now)
+        before, self._clock = self._clock, Clock.of(state)
+        self._news |= bool(self._clock.step_since(before.boot_id, before.booted))
         path = state.config.state_dir / store.FILE
         if path.parent != self._folder:
             self._folder = path.parent
@@ -80,21 +86,26 @@ class IncidentOutput:
             for oldest in list(islice(unsaved, max(len(unsaved) - MAX_UNSAVED, 0))):
                 del unsaved[oldest]
                 mark_lost(path)
+        incidents, jobs = (
+            [redated(one, self._clock) for one in all_] for all_ in (incidents, jobs)
+        )
         return Unsaved(self._problem, incidents, jobs)
 
     def _follow_findings(self, state: State) -> None:
         active = sorted(state.diagnosis.findings, key=lambda finding: -finding.lost_share)
         before, self._incidents = self._incidents, {}
+        started = state.snapshot.wall_time - (state.snapshot.time - self._started)
         for finding in (*state.diagnosis.cleared, *active):
             earlier = before.pop(finding.id, None)
             incident = incident_json(state, finding, earlier)
-            span = earlier["last_seen"] if earlier else incident["since"], incident["last_seen"]
+            start = redated(earlier, self._clock)["last_seen"] if earlier else incident["since"]
+            span = start - incident["booted"], incident["last_seen"] - incident["booted"]
             incident["lost_gpu_hours"] += self._lost_time.charge(state, finding, *span)
             worse = earlier is None or earlier["severity"] != incident["severity"]
             if worse:
-                self._recordings.expect(incident, state.snapshot.wall_time)
+                self._recordings.expect(state, incident, state.snapshot.wall_time)
             ended = finding.until is not None
-            if ended and unseen_since(state, finding, self._started):
+            if ended and unseen_since(state, finding, started):
                 incident = interrupted(incident)
             (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
             self._recordings.follow(incident)
@@ -106,12 +117,14 @@ class IncidentOutput:
     def _follow_jobs(self, state: State) -> None:
         before, self._jobs = self._jobs, {}
         ended, self._ended_jobs = self._ended_jobs, {}
+        ids = (status.job.job_id for status in state.diagnosis.jobs if status.running)
+        self._first_seen = {name: self._first_seen.get(name, self._clock) for name in ids}
         for status in state.diagnosis.jobs:
             job_id = status.job.job_id
             if job_id in before and is_same_run(before[job_id], status):
                 record = before.pop(job_id)
             elif status.running:
-                record, self._news = new_job(state, status), True
+                record, self._news = new_job(state, status, self._first_seen[job_id]), True
             elif job_id in ended and is_same_run(ended[job_id], status):
                 record = dict(ended[job_id])
             else:
@@ -140,24 +153,25 @@ class IncidentOutput:
             for record in store.left_open(database, table):
                 if record[key] in unsaved:
                     continue
-                if record[key] in known:  # it could not be read at the start
-                    known[record[key]]["since"] = record["since"]
+                if is_of_another_boot(record, self._clock):
+                    unsaved[record[key]] = interrupted(record)
+                elif record[key] in known:  # it could not be read at the start
+                    known[record[key]]["since"] = redated(record, self._clock)["since"]
                 else:
                     known[record[key]] = record
         # A recording may have been saved as the agent stopped, after the store was.
         newer = self._incidents | self._unsaved_incidents
         for record in store.last_seen(database, _LINKED_AT_START):
             if not record["recording"]:
-                self._recordings.expect(newer.get(record["id"], record), record["raised"])
+                self._recordings.expect(state, newer.get(record["id"], record), record["raised"])
         self._path, self._news = path, True
 
     def _write(self, state: State, path: Path, database: sqlite3.Connection) -> None:
         linked = self._recordings.link(state)
         self._unsaved_incidents |= {one["id"]: one for one in linked if one["until"]}
         incidents = [*self._unsaved_incidents.values(), *self._incidents.values()]
-        history = state.config.history
         store.save(database, incidents, [*self._unsaved_jobs.values(), *self._jobs.values()])
-        store.prune(database, state.snapshot.wall_time - history.keep, history.max_bytes)
+        store.prune(database, self._clock, state.config.history)
         database.commit()
         mark_saved(path)
         self._unsaved_incidents, self._unsaved_jobs, self._news = {}, {}, False

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -92,9 +93,11 @@ def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = 
 
     The last one is `user`'s own. It is anyone's with no `user`, or for root if root has had none.
     """
+    # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
+    latest = f"ORDER BY since > {time.time()}, since DESC LIMIT 1"
     with reading(path, unsaved) as database:
         if name == LAST:
-            query = "SELECT document FROM jobs WHERE ? IN (user, '') ORDER BY since DESC LIMIT 1"
+            query = f"SELECT document FROM jobs WHERE ? IN (user, '') {latest}"
             jobs = _documents(database.execute(query, (user,)))
             if not jobs and user == "root":
                 jobs = _documents(database.execute(query, ("",)))
@@ -103,7 +106,7 @@ def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = 
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
             jobs = _documents(database.execute(query, (steps, _LISTED_JOBS)))
         else:
-            query = "SELECT document FROM jobs WHERE job_id = ? ORDER BY since DESC LIMIT 1"
+            query = f"SELECT document FROM jobs WHERE job_id = ? {latest}"
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
             jobs = _documents(database.execute(query, (job_id,)))
         own = [_of_job(database, job) for job in jobs]

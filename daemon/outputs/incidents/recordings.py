@@ -11,27 +11,29 @@ class AwaitedRecordings:
     """The incidents whose recordings have not been seen on the disk yet."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, tuple[float, Json]] = {}  # by id: when it was raised or worsened
+        # By id: when it was raised or worsened, as the wall clock then said, and monotonic.
+        self._waiting: dict[str, tuple[float, float, Json]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def expect(self, incident: Json, raised: float) -> None:
+    def expect(self, state: State, incident: Json, raised: float) -> None:
         if incident["severity"] != "info":
-            self._waiting[incident["id"]] = raised, incident
+            age = abs(state.snapshot.wall_time - raised)
+            self._waiting[incident["id"]] = raised, state.snapshot.time - age, incident
 
     def follow(self, incident: Json) -> None:
         """The same incident, as it is now."""
         if known := self._waiting.get(incident["id"]):
-            self._waiting[incident["id"]] = known[0], incident
+            self._waiting[incident["id"]] = known[0], known[1], incident
 
     def link(self, state: State) -> list[Json]:
         """Returns the incidents that it has changed."""
-        linked, oldest = [], state.snapshot.wall_time - _LONGEST_WAIT * state.settings.window
-        for name, (raised, incident) in list(self._waiting.items()):
+        linked, oldest = [], state.snapshot.time - _LONGEST_WAIT * state.settings.window
+        for name, (raised, asked, incident) in list(self._waiting.items()):
             if path := recording_at(state, raised, incident["severity"] == "critical"):
                 incident["recording"] = path
                 linked.append(incident)
-            if path or raised < oldest or not state.config.recordings.max_bytes:
+            if path or asked < oldest or not state.config.recordings.max_bytes:
                 del self._waiting[name]
         return linked

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.incident import incident_json
-from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.report import Json, last_sign
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.settings import AFTERMATH
 
@@ -65,7 +65,7 @@ def _with_latest(state: State, stored: list[Json]) -> list[Json]:
     oldest = state.snapshot.wall_time - state.config.history.keep
     for finding in state.diagnosis.recent:
         earlier = found.get(finding.id)
-        if not (earlier and earlier["until"]) and (finding.until or 0) >= oldest:
+        if not (earlier and earlier["until"]) and last_sign(state, finding) >= oldest:
             found[finding.id] = incident_json(state, finding, earlier)
     for finding in state.diagnosis.findings:
         found[finding.id] = incident_json(state, finding, found.get(finding.id))

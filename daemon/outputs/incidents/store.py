@@ -2,6 +2,10 @@
 
 Each row holds a JSON `document`, which is what the API serves. The other columns repeat the fields
 that rows are found and summed by. A transaction is all or nothing, even under `kill -9`.
+
+Version 2 adds what a wrong wall clock calls for: the clock by which a row is dated, and the store's
+own `age`, with what that was when the row was last seen. Version 1 is read as it is, and upgraded
+by the first write.
 """
 
 import json
@@ -12,16 +16,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from gpuwhy.daemon.config.schema import History
+from gpuwhy.daemon.outputs.clock import LEAST_STEP, Clock
+from gpuwhy.daemon.outputs.incidents.dates import redated
 from gpuwhy.daemon.outputs.report import Json
 
-VERSION = 1
+VERSION = 2
 FILE = "incidents.sqlite"
 WATCH_FOLDER = "watch"  # in the state folder: where `gpuwhy watch` keeps its own
-SAME_START = 0.1  # seconds within which two starts of one job are those of one run
 _LOCK_SECONDS = 5
 _PRUNED_SHARE = 20  # one row in this many goes at a time, when the file is too large
+_SAME_START = 0.1  # seconds within which two starts of one job are those of one run
+_BETWEEN_BOOTS = 0.01  # of `history.keep`: the most time that is taken on the wall clock's word
+_TABLES = ("incidents", "jobs")
 
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS incidents (
@@ -39,9 +48,24 @@ CREATE TABLE IF NOT EXISTS jobs (
     document TEXT, PRIMARY KEY (job_id, since));
 CREATE INDEX IF NOT EXISTS jobs_by_start ON jobs (since, last_seen, user, gpu_hours);
 CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (open, last_seen);
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_UPGRADE = (
+    *(
+        statement.format(table)
+        for table in _TABLES
+        for statement in (
+            "ALTER TABLE {0} ADD COLUMN boot_id TEXT",
+            "ALTER TABLE {0} ADD COLUMN booted REAL",
+            "ALTER TABLE {0} ADD COLUMN seen_at_age REAL",
+            "CREATE INDEX {0}_by_clock ON {0} (boot_id, booted)",
+            "CREATE INDEX {0}_by_age ON {0} (seen_at_age, open)",
+        )
+    ),
+    "CREATE TABLE clock (boot_id TEXT, uptime REAL, wall_time REAL, age REAL)",
+    f"PRAGMA user_version = {VERSION}",
+)
 
 
 class Unusable(Exception):
@@ -67,10 +91,9 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(address(path), _LOCK_SECONDS, uri=True)) as database:
             database.execute("PRAGMA temp_store = MEMORY")  # the service can't write to /tmp
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
+            if (version := _version(database)) > VERSION:
                 raise Unusable("is from a newer gpuwhy")
-            if version < VERSION:
+            if version < 1:
                 if database.execute("SELECT 1 FROM sqlite_master").fetchone():
                     raise Unusable("is not gpuwhy's")
                 database.executescript(_SCHEMA)
@@ -115,32 +138,100 @@ def last_seen(database: sqlite3.Connection, count: int) -> list[Json]:
 
 
 def save(database: sqlite3.Connection, incidents: Iterable[Json], jobs: Iterable[Json]) -> None:
+    _begin(database)
     database.executemany(
         "INSERT OR REPLACE INTO incidents VALUES (:id, :since, :last_seen, :until IS NULL, :job_id,"
-        " :user, :cause_code, :blame, :code, :lost_gpu_hours, :faulty_gpus, :document)",
-        (one | {"faulty_gpus": _faulty_gpus(one), "document": _text(one)} for one in incidents),
+        " :user, :cause_code, :blame, :code, :lost_gpu_hours, :faulty_gpus, :document, :boot_id,"
+        " :booted, NULL)",
+        (_row(one) | {"faulty_gpus": _faulty_gpus(one)} for one in incidents),
     )
-    database.executemany(
-        "INSERT OR REPLACE INTO jobs VALUES"
-        " (:job_id, :since, :last_seen, :until IS NULL, :user, :gpu_hours, :document)",
-        (one | {"document": _text(one)} for one in jobs),
-    )
+    for job in map(_row, jobs):
+        database.execute(  # the same run, as it was dated before the clock was set
+            "DELETE FROM jobs WHERE job_id = :job_id AND +boot_id = :boot_id"
+            f" AND abs(since - booted - (:since - :booted)) < {_SAME_START}",
+            job,
+        )
+        database.execute(
+            "INSERT OR REPLACE INTO jobs VALUES (:job_id, :since, :last_seen, :until IS NULL,"
+            " :user, :gpu_hours, :document, :boot_id, :booted, NULL)",
+            job,
+        )
 
 
-def prune(database: sqlite3.Connection, oldest: float, max_bytes: int) -> None:
-    """What is open stays, whatever its age."""
-    tables = ("incidents", "jobs")
-    for table in tables:
-        database.execute(f"DELETE FROM {table} WHERE open = 0 AND last_seen < ?", (oldest,))
-    ends = " UNION ALL ".join(f"SELECT last_seen FROM {table} WHERE open = 0" for table in tables)
-    while _size(database) > max_bytes:
+def redate(database: sqlite3.Connection, clock: Clock) -> None:
+    """Dates this boot's rows by this clock. It writes nothing unless that has been set."""
+    if _version(database) < VERSION:
+        return
+    early, late = clock.booted - LEAST_STEP, clock.booted + LEAST_STEP
+    for table in _TABLES:
+        of_this_boot = f"SELECT rowid FROM {table} WHERE boot_id = :boot_id AND booted"
+        stale = f"{of_this_boot} < :early UNION ALL {of_this_boot} > :late"
+        found = database.execute(stale, {"boot_id": clock.boot_id, "early": early, "late": late})
+        for row in found.fetchall():  # one at a time, as all of them may take much memory
+            query = f"SELECT document FROM {table} WHERE rowid = ?"
+            for (document,) in database.execute(query, row).fetchall():
+                record = [redated(json.loads(document), clock)]
+                save(database, *((record, []) if table == "incidents" else ([], record)))
+
+
+def prune(database: sqlite3.Connection, clock: Clock, history: History) -> None:
+    """What is open stays. How old the rest is does not depend on what the wall clock says."""
+    _begin(database)
+    redate(database, clock)
+    oldest = _age_rows(database, clock, history.keep) - history.keep
+    for table in _TABLES:
+        database.execute(f"DELETE FROM {table} WHERE +open = 0 AND seen_at_age < ?", (oldest,))
+    ends = " UNION ALL ".join(f"SELECT seen_at_age FROM {one} WHERE +open = 0" for one in _TABLES)
+    while _size(database) > history.max_bytes:
         (count,) = database.execute(f"SELECT count(*) FROM ({ends})").fetchone()
         if not count:
             return
         cut = database.execute(f"{ends} ORDER BY 1 LIMIT 1 OFFSET ?", (count // _PRUNED_SHARE,))
         last = cut.fetchone()
-        for table in tables:
-            database.execute(f"DELETE FROM {table} WHERE open = 0 AND last_seen <= ?", last)
+        for table in _TABLES:
+            database.execute(f"DELETE FROM {table} WHERE +open = 0 AND seen_at_age <= ?", last)
+
+
+def _age_rows(database: sqlite3.Connection, clock: Clock, keep: float) -> float:
+    """Gives new rows their place in the store's age, and returns that. It grows with the uptime."""
+    age = 0.0
+    for boot, uptime, wall_time, before in database.execute("SELECT * FROM clock").fetchall():
+        between_boots = min(clock.wall_time - wall_time, _BETWEEN_BOOTS * keep)
+        age = before + max(clock.uptime - uptime if clock.is_in(boot) else between_boots, 0)
+    database.execute("DELETE FROM clock")
+    row = clock.boot_id, clock.uptime, clock.wall_time, age
+    database.execute("INSERT INTO clock VALUES (?, ?, ?, ?)", row)
+    # Dates of other boots can be compared only with one another: their newest counts as new.
+    theirs = "seen_at_age IS NULL AND boot_id IS NOT :boot_id"
+    dates = " UNION ALL ".join(f"SELECT last_seen FROM {table} WHERE {theirs}" for table in _TABLES)
+    given = {"boot_id": clock.boot_id, "now": clock.wall_time, "age": age}
+    (newest,) = database.execute(
+        f"SELECT min(max(last_seen), :now) FROM ({dates})", given
+    ).fetchone()
+    for table in _TABLES:
+        database.execute(
+            f"UPDATE {table} SET seen_at_age = :age - max(CASE WHEN {theirs} THEN :newest ELSE :now"
+            " END - last_seen, 0) WHERE seen_at_age IS NULL",
+            given | {"newest": newest},
+        )
+    return age
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _begin(database: sqlite3.Connection) -> None:
+    """Begins to write, in today's format. The upgrade is a part of that transaction."""
+    if not database.in_transaction:
+        database.execute("BEGIN IMMEDIATE")
+    if _version(database) < VERSION:
+        for statement in _UPGRADE:
+            database.execute(statement)
+
+
+def _row(record: Json) -> Json:
+    return {"boot_id": None, "booted": None} | record | {"document": _text(record)}
 
 
 def _size(database: sqlite3.Connection) -> int:

@@ -16,13 +16,15 @@ from gpuwhy.daemon.outputs.state import Unsaved
 
 _WAITING, _LOST = ".waiting", ".lost"
 _ROOM_FOR_A_WRITE = 64 << 10  # bytes, for a few pages and their journal
+_SHARED = "job_id, since, last_seen, open, user, document"
+_INCIDENT = f"{_SHARED}, id, cause, blame, code, lost_gpu_hours, faulty_gpus"
 # A temporary view hides the table of the same name, so every query reads both.
 _VIEWS = f"""
-CREATE TEMP VIEW incidents AS SELECT * FROM main.incidents
-    UNION ALL SELECT * FROM stored.incidents WHERE id NOT IN (SELECT id FROM main.incidents);
-CREATE TEMP VIEW jobs AS SELECT * FROM main.jobs
-    UNION ALL SELECT * FROM stored.jobs old WHERE NOT EXISTS (SELECT 1 FROM main.jobs new
-        WHERE new.job_id = old.job_id AND abs(new.since - old.since) < {store.SAME_START});
+CREATE TEMP VIEW incidents AS SELECT {_INCIDENT} FROM main.incidents UNION ALL
+    SELECT {_INCIDENT} FROM stored.incidents WHERE id NOT IN (SELECT id FROM main.incidents);
+CREATE TEMP VIEW jobs AS SELECT {_SHARED}, gpu_hours FROM main.jobs UNION ALL
+    SELECT {_SHARED}, gpu_hours FROM stored.jobs old WHERE NOT EXISTS (SELECT 1 FROM main.jobs new
+        WHERE new.job_id = old.job_id AND (old.open OR new.since = old.since));
 """
 
 
