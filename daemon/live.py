@@ -85,7 +85,9 @@ class _Slot:
         events: list[Event] = []
         for poll in self.runner.take_results():
             events += poll.events
-            self.latest, self.position = poll, poll.position or self.position
+            unchecked = tuple(replace(one, collector=self.row.name) for one in poll.unchecked)
+            self.latest = replace(poll, unchecked=unchecked) if unchecked else poll
+            self.position = poll.position or self.position
             if poll.has_data:
                 self._last_success = time.time()
         return events
@@ -123,7 +125,11 @@ class LiveFeed:
             context = Context(_joined(now, running), diagnosis=diagnosis)
             events += slot.poll(config, arguments, context, wait)
         statuses = tuple(slot.status() for slot in running)
-        unchecked = [Unchecked(f"{s.name} collector", s.problem) for s in statuses if not s.up]
+        unchecked = [
+            Unchecked(f"{s.name} collector", s.problem, collector=s.name)
+            for s in statuses
+            if not s.up
+        ]
         unchecked += (one for slot in running if slot.latest for one in slot.latest.unchecked)
         return replace(
             _joined(now, running),

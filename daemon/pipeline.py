@@ -77,9 +77,8 @@ class Pipeline:
             status = statuses.setdefault(name, CollectorStatus(name, True))
             if snapshot.time <= until:
                 statuses[name] = replace(status, up=False, problem=problem)
-                unchecked.append(
-                    Unchecked("some findings" if name == "diagnosis" else name, problem)
-                )
+                subject = "some findings" if name == "diagnosis" else name
+                unchecked.append(Unchecked(subject, problem, collector=name))
         return replace(snapshot, collectors=tuple(statuses.values()), unchecked=tuple(unchecked))
 
     def _remember(self, snapshot: Snapshot) -> None:

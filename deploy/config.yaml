@@ -14,6 +14,10 @@
 # Where people open the status page, for links in alerts and notifications: https://gpu7.example.org:19473
 #external_url: null
 
+#operators:
+  # The Unix group whose members see every user's jobs, as root does.
+  #group: null
+
 # The time between polls.
 #interval: 1s
 

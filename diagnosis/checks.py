@@ -1,6 +1,7 @@
 """Checks of the host and of each job's set-up: fine, a problem, or unknown with the reason."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuwhy.diagnosis.rules.topology import (
     claim_false_p2p,
@@ -41,7 +42,7 @@ def host_checks(snapshot: Snapshot) -> tuple[Check, ...]:
         checks.append(_network(snapshot))
     for job in snapshot.jobs:
         if job.size > 1:
-            checks += _job_setup(snapshot, job)
+            checks += (replace(one, job_id=job.job_id) for one in _job_setup(snapshot, job))
     return tuple(checks)
 
 

@@ -1,6 +1,7 @@
 """Snapshots in, findings out. Time is the snapshot's."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.history.node import NodeHistory
@@ -136,10 +137,11 @@ class Engine:
         faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
         findings = [one for one in said if isinstance(one, Finding)]
         active = self._ledger.findings
-        return [
-            timed(view, with_step_time(view, one, active) if _explains_a_slowdown(one) else one)
+        explained = (
+            with_step_time(view, one, active) if _explains_a_slowdown(one) else one
             for one in join_link_echoes(view, findings, faults)
-        ]
+        )
+        return [_with_owner(view, timed(view, one), active) for one in explained]
 
     def _count_gpu_seconds(self, now: float) -> None:
         if self._previous is None or not self._findings:
@@ -162,6 +164,16 @@ class Engine:
             dict(self._gpu_seconds),
             dict(self._lost_gpu_seconds),
         )
+
+
+def _with_owner(view: View, finding: Finding, active: Sequence[Finding]) -> Finding:
+    """A finding can outlast what is known of its job, so it keeps the owner that it had."""
+    if not finding.job_id:
+        return finding
+    if track := view.tracks.get(finding.job_id):
+        return replace(finding, user=track.job.user)
+    same = (old for old in active if (old.key, old.job_id) == (finding.key, finding.job_id))
+    return replace(finding, user=next((old.user for old in same), ""))
 
 
 def _explains_a_slowdown(finding: Finding) -> bool:

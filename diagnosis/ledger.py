@@ -136,7 +136,7 @@ class Ledger:
                 # A job's end is no news of its GPU, and must not page a second time.
                 del current[heir.key]
                 culprits = tuple(culprit for culprit in old.culprits if culprit.gpu in heir.gpus)
-                current[key] = replace(heir, job_id=old.job_id, culprits=culprits)
+                current[key] = replace(heir, job_id=old.job_id, user=old.user, culprits=culprits)
             elif not heir and (entry.restored or now - entry.seen_at < linger):
                 lingering[key] = old
         merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))

@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.catalogue import CAUSES
 from scripts.generate_docs import pages, parser_of
 from tests.rig.manual import ROOT, anchor
 
-MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
 
 
 def test_the_reference_pages_follow_the_catalogues():

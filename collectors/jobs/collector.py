@@ -249,9 +249,10 @@ class JobCollector:
                 yield Unchecked(
                     f"ranks and settings of job {job_id}",
                     f"reading another user's environment needs {_PRIVILEGES}",
+                    job_id,
                 )
             if job.found.missing:
-                yield Unchecked(f"output of job {job_id}", job.found.missing)
+                yield Unchecked(f"output of job {job_id}", job.found.missing, job_id)
 
 
 def stale_jobs(last: Snapshot, _trouble: str) -> Readings:

@@ -83,12 +83,20 @@ class History:
 
 
 @dataclass(frozen=True)
+class Operators:
+    """The `operators` section: who sees every user's jobs, beside root."""
+
+    group: str | None = None  # its name or number
+
+
+@dataclass(frozen=True)
 class Config:
     """The whole configuration, checked."""
 
     listen: Address = field(default_factory=lambda: Address("127.0.0.1", 19473))
     web_config_file: str | None = None
     external_url: str | None = None
+    operators: Operators = field(default_factory=Operators)
     interval: float = 1.0
     state_dir: Path = field(default_factory=_default_state_dir)
     logs: Logs = field(default_factory=Logs)
@@ -173,6 +181,7 @@ _PATTERN = _section(
     },
 )
 _SECTIONS: dict[str, tuple[Callable[..., object], dict[str, Reader]]] = {
+    "operators": (Operators, {"group": values.name_or_id}),
     "logs": (
         Logs,
         {

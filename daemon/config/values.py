@@ -107,6 +107,11 @@ def address(value: object) -> Address:
     return Address("127.0.0.1" if match[1] is None else match[1].strip("[]"), int(match[2]))
 
 
+def name_or_id(value: object) -> str:
+    """Of a user or a group."""
+    return str(value) if type(value) is int else text(value)
+
+
 def page_url(value: object) -> str:
     """Without its last slash. Kubernetes gives a node's IPv6 address without brackets."""
     url = re.sub(r"//((?:[0-9a-f]*:){2,}[0-9a-f]*)(?=:\d+(/|$))", r"//[\1]", text(value).strip())

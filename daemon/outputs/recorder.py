@@ -165,7 +165,7 @@ def _store(path: Path, data: bytes, until: float, max_bytes: int) -> None:
     """Others go only once the new one is safely written: warnings' first, and the oldest first."""
     if len(data) > max_bytes:
         raise ValueError("it is larger than recordings.max_bytes")
-    replace_file(path, data)
+    replace_file(path, data, mode=0o600)
     os.utime(path, (until, until))
     others = {other: other.lstat() for other in path.parent.glob(_OUR_FILES) if other != path}
     total = len(data)

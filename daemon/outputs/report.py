@@ -38,6 +38,7 @@ def finding_json(finding: Finding) -> Json:
         "until": finding.until,
         "muted_until": finding.muted_until,
         "job_id": finding.job_id,
+        "user": finding.user,
         "gpus": finding.gpus,
         "ranks": finding.ranks,
         "missing_ranks": list(finding.missing_ranks),
@@ -105,6 +106,7 @@ def _maybe_stuck(diagnosis: Diagnosis) -> Iterator[Unchecked]:
             yield Unchecked(
                 f"whether job {status.job.job_id} is stuck",
                 "idle since gpuwhy started; `sudo gpuwhy stacks` shows on which line",
+                status.job.job_id,
             )
 
 

@@ -32,7 +32,7 @@ def format_finding_json(finding: Json, colour: bool) -> str:
         label = f"\033[{_COLOURS.get(severity, '1')}m{label}\033[0m"
     job = f"  job {finding['job_id']}" if finding["job_id"] else ""
     blame = f"  blame: {finding['blame']}" if finding["blame"] != "unknown" else ""
-    muted = f"  muted until {moment(end)}" if (end := finding.get("muted_until")) else ""
+    muted = f"  muted until {moment(end)}" if (end := finding["muted_until"]) else ""
     lines = [
         f"{label}  {printable(finding['code'] + job + blame + muted)}",
         _wrapped("", finding["summary"]),

@@ -99,7 +99,7 @@ def add_documents(folder: Path, site: Path) -> None:
     entry = f"gpuwhy ({__version__}) unstable; urgency=medium\n\n  * Version {__version__}.\n\n"
     entry += f" -- {maintainer}  {formatdate(localtime=True)}\n"
     write(folder / "changelog.gz", gzip.compress(entry.encode(), mtime=0))
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]:
         write(folder / page.relative_to(ROOT), page.read_bytes())
 
 

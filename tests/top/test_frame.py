@@ -132,22 +132,6 @@ def test_ranks_that_wait_asleep_are_not_called_idle():
     assert (text.count("waiting"), text.count("idle")) == (7, 1)
 
 
-def test_the_status_of_the_first_release_is_drawn_and_called_old():
-    node = status("loader")
-    lacking = [
-        (node, "warming_up ports"),
-        (node["findings"][0], "id began last_seen blame location stacks muted_until"),
-        (node["jobs"][0], "labels progress waits_for"),
-        *((worker, "waiting") for worker in node["jobs"][0]["ranks"]),
-        *((gpu, "instances") for gpu in node["gpus"]),
-    ]
-    for holder, keys in lacking:
-        for key in keys.split():
-            del holder[key]
-    text = words(drawn(node, height=None))
-    assert "probably rank 3" in text and "too old to say" in text
-
-
 def test_what_is_left_out_is_counted_and_the_troubled_job_stays():
     text = drawn(crowded())
     jobs = 41 - len(text.partition("Step time")[2].split("0.60 s")[1:])
@@ -164,7 +148,9 @@ def test_mig_instances_have_a_row_each_and_those_in_use_get_room_first():
     idle = {"profile": "1g.10gb", "pids": [], "sm_active": None}
     idle |= {"memory_used_bytes": 0, "memory_total_bytes": 10 << 30}
     for gpu, worker in zip(node["gpus"], node["jobs"][0]["ranks"], strict=True):
-        gpu["instances"] = [idle] * 6 + [idle | {"pids": [worker["pid"]], "sm_active": 0.42}]
+        used = idle | {"id": 6, "pids": [worker["pid"]], "sm_active": 0.42}
+        gpu["instances"] = [idle | {"id": n} for n in range(6)] + [used]
+        worker["mig_instances"] = [{"gpu": gpu["index"], "id": 6, "profile": "1g.10gb"}]
     text = drawn(node)
     assert (text.count("42%"), text.count("1 of 7")) == (8, 8)
     assert f"{56 - text.count('1g.10gb')} MIG instances" in text

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from gpuwhy.daemon.outputs.web import connection, routes
+from gpuwhy.daemon.outputs.web import connection, recordings
 from tests.rig.node import H100, Node, until
 from tests.web.site import PATIENCE, SCRAPE, ask, is_closed
 
@@ -108,7 +108,7 @@ def test_a_slow_recording_is_shared_and_holds_up_no_scrape(site, monkeypatch):
         finish.wait(PATIENCE)
         return b"recording"
 
-    monkeypatch.setattr(routes, "encode_recording", encode)
+    monkeypatch.setattr(recordings, "encode_recording", encode)
     askers = [site.socket(SCRAPE.replace(b"metrics", b"api/v1/recording")) for _ in range(10)]
     assert site.get().status == 200
     finish.set()

@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from gpuwhy.daemon import recording
-from gpuwhy.daemon.outputs.web import routes
+from gpuwhy.daemon.outputs.web import recordings, routes
 from gpuwhy.daemon.outputs.web.access import REFUSALS
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -166,7 +166,7 @@ def test_the_recording_holds_the_history(site, hang):
 
 
 def test_a_failing_route_is_logged_once_and_spares_the_others(site, monkeypatch, logs):
-    monkeypatch.setattr(routes, "encode_recording", lambda *_: 1 / 0)
+    monkeypatch.setattr(recordings, "encode_recording", lambda *_: 1 / 0)
     assert [site.get("/api/v1/recording").status for _ in range(3)] == [500] * 3
     assert site.get().status == 200
     assert "ZeroDivisionError" in logs.pop()["problem"] and not logs

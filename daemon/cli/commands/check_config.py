@@ -6,7 +6,9 @@ import sys
 from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.config.values import as_duration
+from gpuwhy.daemon.outputs.web.caller import operators_problem
 from gpuwhy.daemon.outputs.web.config import load_web_config
+from gpuwhy.errors import UserError
 from gpuwhy.text import printable
 
 
@@ -17,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.file)
     load_web_config(config.web_config_file)
+    if problem := operators_problem(config):
+        raise UserError(f"{printable(arguments.file)}: {problem}")
     for warning in exposure_warnings(arguments.file, config):
         print(f"gpuwhy: {warning}", file=sys.stderr)
     print(

@@ -56,6 +56,8 @@ def main(arguments: argparse.Namespace) -> int:
         if missing:
             print(paragraph(missing, "", ""), end="\n\n")
         print((job_text if arguments.job else node_text)(reports[0]))
+        if hidden := reports[0].get("hidden"):
+            print(f"\n{paragraph(hidden)}")
     return 0
 
 

@@ -61,8 +61,8 @@ def ask_status(address: Address, patience: float) -> Json | None:
 def ask_any_status(
     address: Address, read: Callable[[Json], Answer], patience: float
 ) -> Answer | None:
-    """Whatever the agent's version, host and age. `read` raises unless it has the right shape."""
-    return _ask(address, lambda at: read(json.loads(_get(at, "/api/v1/status"))), patience)
+    """Whatever the agent's host and age. `read` raises unless it has the right shape."""
+    return _ask(address, lambda at: read(_any_status(at)), patience)
 
 
 def ask_json(address: Address, path: str) -> Json | None:
@@ -109,14 +109,19 @@ def _own_addresses(host: str) -> list[str]:
     raise Unusable("that is not an address of this machine")
 
 
-def _status(address: Address) -> Json:
+def _any_status(address: Address) -> Json:
     status: Json = json.loads(_get(address, "/api/v1/status"))
+    if status["version"] != __version__:
+        raise Unusable("it runs another version of gpuwhy; restart it")
+    return status
+
+
+def _status(address: Address) -> Json:
+    status = _any_status(address)
     if status["simulated"]:
         raise Unusable("that is `gpuwhy demo`, on a simulated node")
     if status.pop("hostname") != own_hostname():  # such as the end of an SSH tunnel
         raise Unusable("it has another host name than this machine")
-    if status["version"] != __version__:
-        raise Unusable("it runs another version of gpuwhy; restart it")
     if time.time() - status["time"] > status.pop("interval_seconds") + _STALE_SECONDS:
         raise Unusable("it has stopped polling; restart it")
     return status
@@ -131,7 +136,7 @@ def _checked_status(address: Address) -> Json:
 
 def _examine(address: Address) -> Examination:
     status = _status(address)
-    recording = read_recording(_get(address, "/api/v1/recording"))
+    recording = read_recording(_get(address, "/api/v1/recording?hardware=true"))
     examination = Examination("agent", status, recording.snapshots, recording.settings)
     page(examination)  # raises unless the status has the shape of one
     return examination

@@ -56,6 +56,7 @@ def page(examination: Examination) -> str:
         _section("Worth a look", _listed(problems)),
         _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
         _section("Not checked", _listed(_by_reason(unknown))),
+        _section("Hidden", _listed([hidden] if (hidden := report.get("hidden")) else [])),
         _sudo_advice(examination, unknown),
     ]
     return "\n\n".join(filter(None, sections))

@@ -143,7 +143,7 @@ def _job_line(job: Json, stopped: bool) -> str:
     about = ", ".join(filter(None, [job["name"], job["launcher"]]))
     size = f" {job['size']} ranks" if job["size"] > 1 else ""
     where = f" on {named('GPU', gpus)}" if gpus else ""
-    if job.get("progress"):  # an agent of an earlier release gives none
+    if job["progress"]:
         states.append(progress_text(job["progress"], stopped))
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
 

@@ -35,7 +35,7 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
         released = status["driver"]["state"] == "released"
         why = "they were released on request" if released else status["driver"]["problem"]
         text, style = "No GPU can be read" + (f": {why}" if why else "."), "bold yellow"
-    elif status.get("warming_up"):
+    elif status["warming_up"]:
         how = "the agent has just started"
         if not view.from_agent:
             how = f"watched for {duration(view.watched)}"
@@ -44,7 +44,7 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
         text, style = f"Too soon {what}: {how}; some checks need {wait}.", "yellow"
     elif view.alarms or _waits(view):
         text, style = "", ""
-    elif any(finding.get("cause_code") == "job_suspended" for finding in status["findings"]):
+    elif any(finding["cause_code"] == "job_suspended" for finding in status["findings"]):
         text, style = "A job is suspended.", "yellow"
     elif doubt := next(_doubts(view), ""):
         text, style = f"No finding so far, but {doubt}.", "yellow"
@@ -59,10 +59,10 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
 def _doubts(view: View) -> Iterator[str]:
     """A hang looks like this for a minute or two, and so does a checkpoint."""
     for job in (job for job in view.status["jobs"] if job["running"]):
-        waiting = (w.get("waiting") or w["state"] == "spinning" for w in job["ranks"])
+        waiting = (w["waiting"] or w["state"] == "spinning" for w in job["ranks"])
         if job["size"] > 1 and any(waiting):
             yield f"ranks of job {job['job_id']} are waiting"
-        elif job.get("idle_since_start"):
+        elif job["idle_since_start"]:
             yield f"job {job['job_id']} has been idle since gpuwhy started"
         elif seconds := view.silence(job):
             yield f"job {job['job_id']} has printed no step for {duration(seconds)}"
@@ -71,7 +71,7 @@ def _doubts(view: View) -> Iterator[str]:
 def _waits(view: View) -> list[Json]:
     """The jobs whose ranks wait for a known one, and that no finding speaks of yet."""
     judged = {finding["job_id"] for finding in view.alarms if finding["ranks"]}
-    return [j for j in view.status["jobs"] if j.get("waits_for") and j["job_id"] not in judged]
+    return [j for j in view.status["jobs"] if j["waits_for"] and j["job_id"] not in judged]
 
 
 def waits(console: Console, view: View) -> Iterator[Part]:
@@ -144,15 +144,15 @@ def _where(finding: Json) -> Text:
 
 
 def _line(finding: Json) -> Text:
-    if not (location := finding.get("location")):
+    if not (location := finding["location"]):
         return Text()
     place = plain(f"{location['file']}:{location['line']}", "bold cyan")
-    return Text.assemble(place, plain(f" in {location['function']}"))
+    return Text.assemble(place, plain(location["function"] and f" in {location['function']}"))
 
 
 def _whose(finding: Json) -> Text:
-    whose = _WHOSE.get(finding.get("blame", ""), "not known")
-    muted = f", muted until {moment(end)}" if (end := finding.get("muted_until")) else ""
+    whose = _WHOSE.get(finding["blame"], "not known")
+    muted = f", muted until {moment(end)}" if (end := finding["muted_until"]) else ""
     return Text.assemble(whose, plain(f" ({finding['code']}{muted})", "dim"))
 
 
@@ -169,11 +169,6 @@ def _unchecked(view: View) -> list[str]:
         f"{', '.join(names[:2])}{f' and {len(names) - 2} more' * (len(names) > 2)}: {reason}"
         for reason, names in subjects.items()
     ]
-    if "warming_up" not in status:
-        found.append(
-            "step times, lines of code, blame, and whether it has watched long enough: "
-            "this agent is too old to say; upgrade and restart it"
-        )
     if not view.from_agent:
         began = moment(status["time"] - view.watched)
         found.append(f"jobs that died or slowed before top began, {began}")
@@ -187,8 +182,10 @@ def notes(console: Console, view: View) -> Iterator[Part]:
         problems = (check for check in status["checks"] if check["status"] == "problem")
         rows += (("Worth a look", f"{c['name']}: {c['detail']}", Need.NOTES) for c in problems)
     for finding in over_findings(status)[:_MOST_EARLIER]:
-        end = finding.get("last_seen") or finding["until"]  # it clears a while after its end
+        end = finding["last_seen"]  # it clears a while after its end
         rows.append(("Ended", f"{moment(end)}: {finding['summary']}", Need.NOTES))
+    if hidden := status.get("hidden"):
+        rows.append(("Hidden", hidden, Need.NOTES))
     for n, (name, text, need) in enumerate(rows):
         label = Text(f"{name}: ", "yellow" if need == Need.UNCHECKED else "dim")
         first = n == 0 and need == Need.UNCHECKED

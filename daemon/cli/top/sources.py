@@ -60,7 +60,7 @@ class Source:
         if self._latest is None or view.status["time"] != self._latest[0].status["time"]:
             known, self._steps = self._steps, {}
             for job in view.status["jobs"]:
-                step = (job.get("progress") or {}).get("step")
+                step = (job["progress"] or {}).get("step")
                 last, since = known.get(job["job_id"], (None, now))
                 self._steps[job["job_id"]] = step, since if step == last else now
             standing = {job: now - since for job, (_, since) in self._steps.items()}

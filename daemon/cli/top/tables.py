@@ -83,7 +83,7 @@ def gpu_parts(console: Console, view: View) -> Iterator[Part]:
     marked = {gpu["index"] for gpu in gpus if _mark(view, gpu)}
     rows, needs = [], []
     for gpu in gpus:
-        index, instances = gpu["index"], gpu.get("instances", ())
+        index, instances = gpu["index"], gpu["instances"]
         row = _gpu_row(gpu, _mark(view, gpu)) | ({"Model": plain(model(gpu))} if mixed else {})
         if instances:
             used = sum(bool(instance["pids"]) for instance in instances)
@@ -94,7 +94,8 @@ def gpu_parts(console: Console, view: View) -> Iterator[Part]:
         need = Need.FIRST_GPUS if index in first else Need.GPUS
         needs.append((Need.FIRST_JOB if index in marked and len(marked) < 3 else need, "GPU"))
         for instance in instances:
-            users = [(j, w) for j, w in workers if w["pid"] in (instance["pids"] or ())]
+            place = {"gpu": index, "id": instance["id"], "profile": instance["profile"]}
+            users = [(j, w) for j, w in workers if place in w["mig_instances"]]
             rows.append(_instance_row(instance) | _users(users))
             needs.append((Need.MIG if instance["pids"] else Need.NOTES, "MIG instance"))
     if rows:
@@ -146,8 +147,9 @@ def _users(workers: Sequence[tuple[Json, Json]]) -> Row:
         return {}
     jobs = list(dict.fromkeys(job["job_id"] for job, _ in workers))
     ranks = [worker["rank"] for _, worker in workers if worker["rank"] is not None]
+    pid = next((worker["pid"] for _, worker in workers if worker["pid"]), None)  # none if hidden
     return {
-        "PID": plain(str(workers[0][1]["pid"]) + "+" * (len(workers) > 1)),
+        "PID": plain(f"{pid}{'+' * (len(workers) > 1)}" if pid else ""),
         "Job": plain(jobs[0] if len(jobs) == 1 else f"{len(jobs)} jobs"),
         "Rank": plain(ranges(ranks) if len(jobs) == 1 else ""),
         "State": _state([worker for _, worker in workers]),
@@ -156,7 +158,7 @@ def _users(workers: Sequence[tuple[Json, Json]]) -> Row:
 
 def _state(workers: Sequence[Json]) -> Text:
     # A rank that waits on Gloo leaves its GPU idle.
-    states = ["waiting" if w.get("waiting") else _STATES.get(w["state"], "") for w in workers]
+    states = ["waiting" if w["waiting"] else _STATES.get(w["state"], "") for w in workers]
     distinct = sorted(set(filter(None, states)), key=lambda state: (-states.count(state), state))
     counted = [f"{states.count(state)} {state}" for state in distinct]
     text = ", ".join(counted if len(distinct) > 1 else distinct)
@@ -184,7 +186,7 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
         need = Need.FIRST_JOB if n == 0 else Need.FIRST_JOBS if n < _FIRST_JOBS else Need.JOBS
         yield Part([line], need, "job", heading)
     yield from (Part([[]], Need.JOBS, "job") for _ in jobs[len(drawn) :])
-    if any(job["running"] and job.get("progress", True) is None for job in jobs):
+    if any(job["running"] and job["progress"] is None for job in jobs):
         text = "A job has a step time once it prints new steps to its log."
         yield Part(lines(console, plain(text, "dim")), Need.NOTES)
 
@@ -208,7 +210,7 @@ def _job_row(view: View, job: Json) -> Row:
         row["State"] = plain("hung", f"bold {mark}")
     elif not job["running"] and "job_failed" in codes:
         row["State"] = plain("failed", f"bold {mark}")
-    if not (progress := job.get("progress")):
+    if not (progress := job["progress"]):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
     past = not job["running"] or bool(codes.intersection(STOPPED) or view.silence(job))

@@ -12,7 +12,7 @@ _LATE_SECONDS = 5.0  # past the interval at which the status is made
 
 @dataclass(frozen=True)
 class View:
-    """One status, as /api/v1/status gives it. That of release 0.1.0 lacks some fields."""
+    """One status, as /api/v1/status gives it."""
 
     status: Json
     from_agent: bool
@@ -32,7 +32,7 @@ class View:
 
     def silence(self, job: Json) -> float:
         """For how long a job's step has stood, once that is long for it; or else 0."""
-        progress, seconds = job.get("progress"), self.standing.get(job["job_id"], 0)
+        progress, seconds = job["progress"], self.standing.get(job["job_id"], 0)
         if not progress or progress["step"] is None:
             return 0
         usual = max(_SILENT_SECONDS, _SILENT_STEPS * (progress["step_seconds"] or 0))

@@ -24,7 +24,6 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
             "since": true_start(state, finding),
             "raised": finding.since,
             "interrupted": False,
-            "user": "",
             "job_name": "",
             "gpu_uuids": {},
             "lost_gpu_hours": 0.0,
@@ -32,15 +31,18 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
         }
     elif (harm := _harm_if_worst(finding, earlier)) is None:
         incident = dict(earlier)
-        if told["location"] and not earlier["location"] and told["ranks"] == earlier["ranks"]:
+        same = all(told[key] == earlier[key] for key in ("user", "ranks"))
+        if same and told["location"] and not earlier["location"]:
             incident |= {"location": told["location"], "stacks": told["stacks"]}
     else:
         incident = earlier | told | {"since": earlier["since"], "harm": harm}
+        if not finding.user and finding.job_id == earlier["job_id"]:  # as after a migration
+            incident["user"] = earlier["user"]
     incident["last_seen"] = max(seen, incident["since"])
     incident["until"] = None if finding.until is None else incident["last_seen"]
     for status in state.diagnosis.jobs:
-        if status.job.job_id == finding.job_id:
-            incident |= {"user": status.job.user, "job_name": status.job.name}
+        if (status.job.job_id, status.job.user) == (incident["job_id"], incident["user"]):
+            incident["job_name"] = status.job.name
     cards = (gpu.card for gpu in state.snapshot.gpus)
     incident["gpu_uuids"] = incident["gpu_uuids"] | {
         card.uuid: card.index

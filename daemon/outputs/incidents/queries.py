@@ -134,8 +134,9 @@ def _of_job(database: sqlite3.Connection, job: Json) -> list[Json]:
     """Those of this run: an id comes again when a job is launched again the same way."""
     rows = database.execute(
         "SELECT document FROM incidents WHERE job_id = :job_id AND last_seen >= :since - 0.01 AND"
-        " NOT EXISTS (SELECT 1 FROM jobs WHERE job_id = :job_id AND jobs.since > :since"
-        f" AND jobs.since <= incidents.since) ORDER BY since DESC LIMIT {MAX_ROWS}",
+        " user IN (:user, '') AND NOT EXISTS (SELECT 1 FROM jobs WHERE job_id = :job_id AND"
+        " jobs.since > :since AND jobs.since <= incidents.since)"
+        f" ORDER BY since DESC LIMIT {MAX_ROWS}",
         job,
     )
     return _documents(rows)

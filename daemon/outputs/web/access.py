@@ -5,13 +5,17 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.outputs.web.caller import CALLER, NOBODY, identify
+from gpuwhy.daemon.outputs.web.client import AS_LOCAL_USER
 from gpuwhy.daemon.outputs.web.config import WebConfig
 from gpuwhy.daemon.outputs.web.passwords import Passwords
-from gpuwhy.daemon.outputs.web.routes import HEALTH, failure
+from gpuwhy.daemon.outputs.web.routes import API, HEALTH, failure
 from gpuwhy.log import log
 from gpuwhy.text import printable
 
@@ -38,12 +42,19 @@ _HEADERS = {
 class Access:
     """Checks a request's form and credentials, and counts each refusal by its reason."""
 
-    def __init__(self, config: Callable[[], WebConfig], refused: Counter[str]) -> None:
+    def __init__(
+        self,
+        config: Callable[[], WebConfig],
+        agent_config: Callable[[], Config],
+        refused: Counter[str],
+    ) -> None:
+        self._agent_config = agent_config
         self.config, self.refused, self._passwords = config, refused, Passwords()
         refused.update(dict.fromkeys(REFUSALS, 0))
         self._logged_at = float("-inf")
 
     async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        CALLER.set(NOBODY)
         try:
             refusal = await self._refusal(request)
             response = await handler(request) if refusal is None else refusal
@@ -67,8 +78,8 @@ class Access:
             log.error("a request failed", problem=printable(repr(error), 500))
 
     async def _refusal(self, request: web.Request) -> web.Response | None:
-        tls, users = self.config().tls, self.config().users
-        if tls and not request.secure:  # TLS was turned on a moment ago
+        config = self.config()
+        if config.tls and not request.secure:  # TLS was turned on a moment ago
             return self.refuse("tls", 400, "this port speaks HTTPS")
         if request.method not in ("GET", "HEAD"):
             return self.refuse("bad_request", 405, "it only reads", Allow="GET, HEAD")
@@ -79,14 +90,28 @@ class Access:
             return self.refuse_as_too_large()
         if request.path == HEALTH:
             return None
-        if tls and not tls.admits(request.get_extra_info("peercert")):
+        return await self._admit(request, config)
+
+    async def _admit(self, request: web.Request, config: WebConfig) -> web.Response | None:
+        """Returns the refusal, or else notes who the caller is."""
+        tls, users, certificate = config.tls, config.users, request.get_extra_info("peercert")
+        given, is_api = request.headers.get("Authorization"), request.path.startswith(API)
+        guarded = bool(users or (tls and tls.requires_certificate))
+        if guarded and is_api and given == AS_LOCAL_USER:
+            caller = await identify(request, self._agent_config(), has_credentials=False)
+            if caller.operator or caller.user is not None:
+                CALLER.set(replace(caller, refused_metrics=True))
+                return None
+        if tls and not tls.admits(certificate):
             return self.refuse("client_certificate", 403, "it needs an allowed client certificate")
-        if users and "Authorization" not in request.headers:
+        if users and given is None:
             return self.refuse("password", 401, "it needs a user and password", **_CHALLENGE)
-        if users and not await self._passwords.check(users, request.headers["Authorization"]):
+        if users and not await self._passwords.check(users, given or ""):
             refusal = self.refuse("password", 401, "wrong user or password", **_CHALLENGE)
             await asyncio.sleep(WRONG_PASSWORD_SECONDS)
             return refusal
+        if is_api:
+            CALLER.set(await identify(request, self._agent_config(), bool(users or certificate)))
         return None
 
     def refuse(self, reason: str, status: int, text: str, **headers: str) -> web.Response:

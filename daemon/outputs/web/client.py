@@ -1,4 +1,4 @@
-"""How `gpuwhy doctor` and `gpuwhy install` ask the agent on this machine."""
+"""How the commands ask the agent on this machine."""
 
 import http.client
 import ssl
@@ -7,6 +7,8 @@ from contextlib import closing
 from gpuwhy.daemon.config.values import Address
 
 UNANSWERED = (OSError, http.client.HTTPException)
+# In place of a password: asks a guarded agent to go by the user that owns this socket.
+AS_LOCAL_USER = "Local-User"
 
 
 def get(address: Address, path: str, tls: bool, seconds: float, most: int) -> tuple[int, bytes]:
@@ -18,6 +20,6 @@ def get(address: Address, path: str, tls: bool, seconds: float, most: int) -> tu
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         connection = http.client.HTTPSConnection(*address, timeout=seconds, context=context)
     with closing(connection):
-        connection.request("GET", path)
+        connection.request("GET", path, headers={"Authorization": AS_LOCAL_USER})
         response = connection.getresponse()
         return response.status, response.read(most)

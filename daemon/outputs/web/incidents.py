@@ -1,7 +1,6 @@
 """The routes that answer from the store of incidents."""
 
 import asyncio
-import json
 import math
 import re
 import sqlite3
@@ -16,6 +15,7 @@ from gpuwhy.daemon.outputs.incidents.unsaved import agents_notice
 from gpuwhy.daemon.outputs.report import Json, hostname
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.recordings import recording_name
+from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
 
 Query = Mapping[str, str]
 STORE_ERRORS = (store.Unusable, sqlite3.Error, OSError)
@@ -33,19 +33,19 @@ class StoreRoutes:
         ]
 
     def _handler(self, build: Callable[[State, Query], Json]) -> Handler:
-        def encoded(query: Query) -> bytes:
-            return json.dumps(build(self._state(), query), separators=(",", ":")).encode()
+        def answer(query: Query) -> web.Response:
+            state = self._state()
+            return json_response(state, build(state, query))
 
         async def handle(request: web.Request) -> web.Response:
             try:
                 async with self._turn:
-                    body = await asyncio.to_thread(encoded, request.query)
+                    return await asyncio.to_thread(answer, request.query)
             except STORE_ERRORS as error:
                 text = f"503 Service Unavailable: {store.FILE}: {error}\n"
                 return web.Response(status=503, text=text)
             except ValueError as error:
                 return web.Response(status=422, text=f"422 Unprocessable Content: {error}\n")
-            return web.Response(body=body, content_type="application/json")
 
         return handle
 
@@ -89,7 +89,8 @@ def _report(state: State, query: Query) -> Json:
         raise store.Unusable("the demo keeps none")
     path, unsaved = state.config.state_dir / store.FILE, state.unsaved()
     if job := query.get("job"):
-        report = queries.job_report(path, job, query.get("user", ""), unsaved)
+        user = current_caller(state).user or query.get("user", "")  # whose `last` is meant
+        report = queries.job_report(path, job, user, unsaved)
     else:
         report = queries.node_report(path, max(min(_time(query, "since", 0), 2**53), 0), unsaved)
     notice = agents_notice(path, unsaved, queries.start_of(report))

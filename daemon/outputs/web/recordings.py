@@ -1,15 +1,31 @@
-"""Which recording an incident has, and the name under which it is downloaded."""
+"""The recording that a caller asks for: its name, and as much of it as they may see."""
 
+import asyncio
 import re
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuwhy.daemon.outputs.incidents.search import Search, find
 from gpuwhy.daemon.outputs.recorder import FOLDER
 from gpuwhy.daemon.outputs.report import Json, hostname
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.caller import Caller
+from gpuwhy.daemon.outputs.web.visibility import current_caller, only_jobs
+from gpuwhy.daemon.recording import encode_recording, load_recording
 
 _PART = 40  # characters
+
+
+class Hidden(Exception):
+    """It is not this caller's to see."""
+
+
+class _Content(NamedTuple):
+    path: Path | None  # of a saved one; None for the last minutes
+    job_ids: frozenset[str] | None  # None for all
 
 
 def file_name(state: State, wall_time: float, *subject: str) -> str:
@@ -29,10 +45,47 @@ def recording_name(state: State, incident: Json) -> str | None:
     return file_name(state, incident["since"], incident["code"], job)
 
 
-def incident_recording(state: State, incident_id: str) -> tuple[str, bytes | None]:
-    """Its name, and its saved file; without one, the last minutes in memory are its recording."""
-    found = find(state, Search(id=incident_id))
-    if not found or not (name := recording_name(state, found[0])):
-        raise LookupError("no recording of that finding is kept")
-    saved = found[0]["recording"]
-    return name, saved and (state.config.state_dir / FOLDER / Path(saved).name).read_bytes()
+class Recordings:
+    """Makes one at a time, as each takes a core for a moment. Those who ask meanwhile share it."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "recordings")
+        self._under_way: dict[_Content, asyncio.Future[bytes]] = {}
+
+    async def download(self, state: State, query: Mapping[str, str]) -> tuple[str, bytes]:
+        """The file's name and its bytes. Raises LookupError if there is none, or Hidden."""
+        name, content = await asyncio.to_thread(_chosen, current_caller(state), state, query)
+        if content not in self._under_way:
+            work = asyncio.wrap_future(self._thread.submit(_encoded, state, content))
+            work.add_done_callback(lambda _: self._under_way.pop(content))
+            self._under_way[content] = work
+        return name, await asyncio.shield(self._under_way[content])
+
+
+def _chosen(caller: Caller, state: State, query: Mapping[str, str]) -> tuple[str, _Content]:
+    name, path = file_name(state, state.snapshot.wall_time, "recording"), None
+    own = {job.job_id for past in state.history for job in past.jobs if caller.owns(job.user)}
+    if wanted := query.get("id"):
+        found = find(state, Search(id=wanted))
+        if not found or not (kept := recording_name(state, incident := found[0])):
+            raise LookupError("no recording of that finding is kept")
+        if not caller.owns(incident["user"]):
+            raise Hidden("that recording is only for its job's owner and for operators")
+        name = kept
+        if saved := incident["recording"]:  # else the last minutes in memory hold it
+            path, own = state.config.state_dir / FOLDER / Path(saved).name, {incident["job_id"]}
+    elif not (own or caller.operator or (caller.user is not None and "hardware" in query)):
+        raise Hidden("a recording is only for operators, and for the owner of a job in it")
+    return name, _Content(path, None if caller.operator else frozenset(own))
+
+
+def _encoded(state: State, content: _Content) -> bytes:
+    snapshots, settings = state.history, state.settings
+    if content.path and content.job_ids is None:
+        return content.path.read_bytes()
+    if content.path:
+        saved = load_recording(content.path)
+        snapshots, settings = saved.snapshots, saved.settings
+    if content.job_ids is None:
+        return encode_recording(snapshots, settings)
+    return encode_recording(only_jobs(snapshots, content.job_ids), settings)

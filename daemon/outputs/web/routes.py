@@ -1,7 +1,5 @@
 """The output behind the API and the status page: what each path answers."""
 
-import asyncio
-import json
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -10,15 +8,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
-from gpuwhy.daemon.outputs.report import hostname, report, timed_json
+from gpuwhy.daemon.outputs.report import Json, hostname, report, timed_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.curves import JobCurves
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
 from gpuwhy.daemon.outputs.web.pages import page
-from gpuwhy.daemon.outputs.web.recordings import file_name, incident_recording
-from gpuwhy.daemon.recording import encode_recording
+from gpuwhy.daemon.outputs.web.recordings import Hidden, Recordings
+from gpuwhy.daemon.outputs.web.visibility import json_response
+from gpuwhy.errors import UserError
 
+API = "/api/"  # only the routes under it answer by who is asking
 HEALTH = "/healthz"
 STUCK_SECONDS = 60.0  # past the interval
 
@@ -28,7 +28,7 @@ def failure(status: int, reason: str, **headers: str) -> web.Response:
     return web.Response(status=status, text=text, headers=headers)
 
 
-def _findings(state: State) -> object:
+def _findings(state: State) -> Json:
     findings = [timed_json(state, finding) for finding in state.diagnosis.findings]
     return {"findings": findings, "warming_up": state.diagnosis.warming_up}
 
@@ -38,7 +38,7 @@ class WebOutput:
 
     def __init__(self, metrics: MetricsOutput) -> None:
         self.metrics = metrics
-        self._encoding: asyncio.Task[bytes] | None = None
+        self._recordings = Recordings()
         self._curves = JobCurves()
         self.table = [
             web.get("/metrics", self._scrape),
@@ -47,28 +47,28 @@ class WebOutput:
             web.get("/api/v1/status", self._json(self._status)),
             web.get("/api/v1/history", self._json(self._history)),
             web.get("/api/v1/recording", self._recording),
-            *StoreRoutes(lambda: self._state).table,
+            *StoreRoutes(lambda: self.state).table,
             web.get("/{page:(?s:.*)}", self._page),
         ]
 
     def publish(self, state: State) -> None:
-        self._state, self._published_at = state, time.monotonic()
+        self.state, self._published_at = state, time.monotonic()
         self._curves.follow(state)
 
-    def _status(self, state: State) -> object:
+    def _status(self, state: State) -> Json:
         return report(state) | {
             "hostname": hostname(state),
             "interval_seconds": state.config.interval,
             "age_seconds": round(time.monotonic() - self._published_at, 2),
         }
 
-    def _history(self, state: State) -> object:
+    def _history(self, state: State) -> Json:
         return history_json(state) | {"jobs": self._curves.json(state.snapshot.time)}
 
-    def _json(self, build: Callable[[State], object]) -> Handler:
+    def _json(self, build: Callable[[State], Json]) -> Handler:
         async def handle(_: web.Request) -> web.Response:
-            text = json.dumps(build(self._state), separators=(",", ":"))
-            return web.Response(body=text.encode(), content_type="application/json")
+            state = self.state
+            return json_response(state, build(state))
 
         return handle
 
@@ -79,29 +79,21 @@ class WebOutput:
     async def _health(self, _: web.Request) -> web.Response:
         """Of the agent alone: a restart does not mend a sick GPU, and would lose its history."""
         still = time.monotonic() - self._published_at
-        if still > self._state.config.interval + STUCK_SECONDS:
+        if still > self.state.config.interval + STUCK_SECONDS:
             return failure(503, f"the agent has not polled for {still:.0f} s")
         return web.Response(text="ok\n")
 
     async def _recording(self, request: web.Request) -> web.Response:
-        state, wanted = self._state, request.query.get("id")
-        name, body = file_name(state, state.snapshot.wall_time, "recording"), None
-        if wanted:
-            try:
-                name, body = await asyncio.to_thread(incident_recording, state, wanted)
-            except LookupError as error:
-                return failure(404, str(error))
-            except STORE_ERRORS as error:
-                return failure(503, str(error))
+        try:
+            name, body = await self._recordings.download(self.state, request.query)
+        except Hidden as error:
+            return failure(403, str(error))
+        except LookupError as error:
+            return failure(404, str(error))
+        except (*STORE_ERRORS, UserError) as error:
+            return failure(503, str(error))
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-        body = body or await self._last_minutes()
         return web.Response(body=body, content_type="application/gzip", headers=headers)
-
-    async def _last_minutes(self) -> bytes:
-        if self._encoding is None or self._encoding.done():  # those who ask meanwhile share it
-            work = asyncio.to_thread(encode_recording, self._state.history, self._state.settings)
-            self._encoding = asyncio.create_task(work)
-        return await asyncio.shield(self._encoding)
 
     async def _page(self, request: web.Request) -> web.Response:
         if request.path == "/runbooks":

@@ -41,7 +41,9 @@ class WebServer:
 
     def start(self, output: WebOutput) -> None:
         """It and its metrics must have been given a state."""
-        access = Access(lambda: self._watcher.config, output.metrics.refused)
+        access = Access(
+            lambda: self._watcher.config, lambda: output.state.config, output.metrics.refused
+        )
         serving = self._serve(output, access)
         self._thread = Thread(target=asyncio.run, args=[serving], name="web", daemon=True)
         self._thread.start()

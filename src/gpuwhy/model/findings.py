@@ -72,6 +72,7 @@ class Finding:
     last_seen_at: float | None = field(default=None, compare=False)
     uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
     signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
+    user: str = ""  # its job's owner, who may see all of it
     private: PrivateText | None = None
 
     def in_full(self) -> "Finding":
@@ -108,6 +109,7 @@ class Check:
     name: str
     status: Literal["fine", "problem", "unknown"]
     detail: str
+    job_id: str = ""  # if it is of one job's set-up
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ class Unchecked:
 
     subject: str
     reason: str
+    job_id: str = ""  # if it is about one job, whose owner may then read it
+    collector: str = ""  # that says so
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,7 +53,7 @@ export function account(finding, { status }) {
   );
 }
 
-function actions({ id, code, until, severity, recording_name: file, recording_removed: removed }, status) {
+function actions({ id, code, until, severity, recording_name: file, recording_removed: removed, hidden }, status) {
   const missing = () => {
     if (status.simulated) return "The demo keeps no recordings";
     if (removed) return "Its recording was removed to keep within recordings.max_bytes";
@@ -66,6 +66,6 @@ function actions({ id, code, until, severity, recording_name: file, recording_re
     copyButton(`${location.origin}${location.pathname}#${id}`, "Copy link"),
     file && h("a", { href: `api/v1/recording?id=${encodeURIComponent(id)}`, download: file }, "Save its recording"),
     file && until && command(`gpuwhy replay ${file}`),
-    !file && until && h("span.muted", missing()),
+    !file && until && !hidden && h("span.muted", missing()),
   );
 }

@@ -24,6 +24,7 @@ export function findingsSection(view) {
   return h(
     "section",
     { id: "findings", "data-key": "findings", "aria-label": "Findings" },
+    hiddenNotice(view),
     linkNotice(view),
     linked && card(linked, [], view),
     calm && verdict(view, past[0]),
@@ -89,6 +90,12 @@ function waitOf({ name, job_id, waits_for: { ranks, working, location, seconds }
   return [wait, working && ", still at work", line, ". It may only be a pause. "];
 }
 
+/** What this reader is not shown, and how to see it. */
+function hiddenNotice({ status, incidents }) {
+  const text = status.hidden ?? incidents.hidden;
+  return text && h("p.muted.small.withheld", { id: "hidden", "data-key": "hidden" }, prose(text));
+}
+
 /** A link can outlive its finding's place in the store. */
 function linkNotice({ status, incidents: { link, known, problem } }) {
   if (!link || known.has(link.id) || status.findings.some(({ id }) => id === link.id)) return null;
@@ -98,7 +105,7 @@ function linkNotice({ status, incidents: { link, known, problem } }) {
   const notice = (id, ...content) => h("div.panel.notice", { id, "data-key": "link", role: "status" }, content);
   if (!link.missing) return notice("pending-link", problem ? `The ${name} can't be looked up: the agent ${problem}.` : `Looking for the ${name}…`);
   const why = "It has expired from the history, or the link is mistyped or for another node. To list what is kept: ";
-  return notice("lost-link", h("h3", `${status.hostname} has no ${name}`), h("p.muted", why, command("sudo gpuwhy report")));
+  return notice("lost-link", h("h3", `${status.hostname} has no ${name}`), h("p.muted", why, command("gpuwhy report")));
 }
 
 function card(finding, earlier, view) {

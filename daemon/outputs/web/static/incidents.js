@@ -24,6 +24,7 @@ export class Incidents {
   opened = new Set(); // the ids of open rows, which stay however many newer ones come
   more = false; // the store has older ones
   problem = ""; // why it could not be read
+  hidden = null; // what is left out of them for this reader
   link = null; // {query, id, missing}
   #rows = FIRST_ROWS;
   #asked = { about: null, at: 0 };
@@ -54,7 +55,7 @@ export class Incidents {
     const { link } = this;
     try {
       const linked = link && (await this.#resolve(link));
-      const latest = await search({ last: this.#rows + 1 });
+      const { incidents: latest, hidden } = await get("api/v1/incidents", { last: this.#rows + 1 });
       const ended = latest.filter(({ until }) => until).sort((a, b) => b.until - a.until);
       const shown = latest.filter((one) => one !== ended[this.#rows]);
       const known = new Map([...shown, linked].filter(Boolean).map((one) => [one.id, one]));
@@ -62,7 +63,7 @@ export class Incidents {
         const one = known.get(id) ?? (await search({ id }))[0];
         if (one) known.set(id, one);
       }
-      Object.assign(this, { known, more: ended.length > this.#rows, problem: "" });
+      Object.assign(this, { known, hidden, more: ended.length > this.#rows, problem: "" });
     } catch (error) {
       this.problem = error.message;
     }

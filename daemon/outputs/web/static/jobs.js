@@ -49,7 +49,7 @@ function jobRow(job, view) {
   const ranks = [...job.ranks].sort((a, b) => a.rank - b.rank);
   const progress = progressOf(job, view);
   const spans = (texts) => texts.filter(Boolean).map((text) => h("span", text));
-  const unread = "Its output can't be read, so its steps and loss are not known.";
+  const unread = job.hidden ? "Its log and PIDs are shown only to its owner and to operators." : "Its output can't be read, so its steps and loss are not known.";
   return h(
     "div.job",
     { "data-key": job.job_id },
@@ -75,6 +75,6 @@ function tile(worker, running, blamed) {
     h("b", worker.rank === null ? "Process" : `Rank ${worker.rank}`),
     h("p.toned", running ? (STATES[state]?.[0] ?? "not known") : "ended"),
     h("p.muted", named("GPU", worker.gpus)),
-    h("p.muted", `PID ${worker.pid}`),
+    worker.pid && h("p.muted", `PID ${worker.pid}`),
   );
 }

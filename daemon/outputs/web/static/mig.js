@@ -14,8 +14,9 @@ export function migSection({ gpus, jobs }) {
 function row(gpu, instance, jobs) {
   const { memory_used_bytes: used, memory_total_bytes: total, sm_active: active, pids } = instance;
   const name = `GPU ${gpu.index}, instance ${instance.id}`;
-  const own = jobs.filter((job) => job.running && job.ranks.some((rank) => pids?.includes(rank.pid)));
-  const others = pids?.length ? `PID ${pids.join(", ")}` : "none";
+  const runsHere = (rank) => rank.mig_instances.some(({ gpu: index, id }) => index === gpu.index && id === instance.id);
+  const own = jobs.filter((job) => job.running && job.ranks.some(runsHere));
+  const others = pids?.length ? pids.map((pid) => (pid ? `PID ${pid}` : "another user's")).join(", ") : "none";
   return h(
     "tr",
     { "data-key": name, title: instance.uuids.join("\n") },

@@ -11,6 +11,7 @@ export function locationLine({ location }) {
   if (!location) return null;
   const place = `${location.file}:${location.line}`;
   const breakable = place.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
+  if (!location.function) return h("p.location", h("b", breakable)); // of another user's job
   return h("p.location", h("b", breakable), h("span.muted", " in "), location.function, copyButton(place, "Copy path"));
 }
 

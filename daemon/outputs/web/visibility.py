@@ -1,0 +1,275 @@
+"""The one filter between the agent's state and a caller: people see their own jobs.
+
+Of anything else they get what /metrics holds. Each list here names the fields that anyone may see,
+so a new field is hidden until it is added.
+"""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from aiohttp import web
+
+from gpuwhy.daemon.outputs.report import Json, hostname
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.caller import CALLER, Caller
+from gpuwhy.daemon.outputs.web.listener import from_here
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
+from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES
+from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import named
+
+_PUBLIC = {
+    # Of any route's answer.
+    "answer": """
+        version time simulated window_seconds warming_up driver ports hostname interval_seconds
+        age_seconds seconds_ago since incident_count job_count gpu_hours lost_gpu_hours by_cause
+        by_blame failing_gpus history_saved history_lost_until
+    """,
+    "finding": """
+        id code severity cause cause_code blame since until muted_until began last_seen raised
+        interrupted job_id job_name user gpus gpu_uuids ranks missing_ranks suspect_ranks
+        lost_gpu_hours
+    """,
+    "job": """
+        job_id name user launcher labels size running progress idle_since_start since until
+        last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
+        rank_seconds rank_time period_seconds periods outcome incident_ids
+    """,
+    "rank": "rank gpus state waiting mig_instances",
+}
+_FIELDS = {kind: frozenset(names.split()) for kind, names in _PUBLIC.items()}
+# The troubles of these collectors name only devices and the agent's own settings.
+_HARDWARE_COLLECTORS = ("nvml", "kernel", "ports", "host")
+# So do the summaries and remedies of these findings. Their evidence can quote a log, or a job.
+_HARDWARE_FINDINGS = {"xid_error"} | {
+    code
+    for code, rule in FINDINGS.items()
+    if all(CAUSES[cause].blame in ("node", "network") for cause in rule.causes)
+}
+_FOR_OWNER = "the details are shown only to the job's owner and to operators"
+_FOR_OPERATORS = "the details are shown only to operators, as with `sudo gpuwhy doctor`"
+
+
+def current_caller(state: State) -> Caller:
+    """The demo's people do not exist, so anyone may see everything."""
+    return Caller(operator=True) if state.snapshot.simulated else CALLER.get()
+
+
+def json_response(state: State, answer: Json) -> web.Response:
+    """Every route's JSON leaves through here."""
+    text = json.dumps(visible_to(current_caller(state), state, answer), separators=(",", ":"))
+    return web.Response(body=text.encode(), content_type="application/json")
+
+
+def visible_to(caller: Caller, state: State, answer: Json) -> Json:
+    """A route's answer as this caller may see it. `hidden` says what is left out, if anything."""
+    if caller.operator:
+        return answer | {"hidden": None}
+    running = [status.job for status in state.diagnosis.jobs if caller.owns(status.job.user)]
+    view = _View(
+        caller, {job.job_id for job in running}, {w.pid for j in running for w in j.workers}
+    )
+    shown = _public("answer", answer)
+    shown |= {key: show(answer[key]) for key, show in view.parts.items() if key in answer}
+    return shown | {"hidden": _explanation(caller, state) if view.has_hidden else None}
+
+
+class _View:
+    """The parts of an answer that belong to somebody, as one caller may see them."""
+
+    def __init__(self, caller: Caller, job_ids: set[str], pids: set[int]) -> None:
+        """The caller's own, of the jobs that the agent has now."""
+        self._caller, self._job_ids, self._pids = caller, job_ids, pids
+        self.has_hidden = caller.user is None
+        self.parts: dict[str, Callable[[Any], object]] = {
+            **dict.fromkeys(("findings", "recent_findings", "incidents"), self._findings),
+            "jobs": self._jobs,
+            "gpus": self._gpus,
+            "checks": self._checks,
+            "unchecked": self._unchecked,
+            "collectors": self._collectors,
+            "by_user": lambda rows: [row for row in rows if self._is_listed(row["user"])],
+        }
+
+    def _is_listed(self, user: str) -> bool:
+        """One who may not read /metrics learns nothing at all of other users."""
+        listed = not (self._caller.refused_metrics and user) or self._caller.owns(user)
+        self.has_hidden |= not listed
+        return listed
+
+    def _each(self, records: Sequence[Json], reduced: Callable[[Json], Json]) -> list[Json]:
+        self.has_hidden |= not all(self._caller.owns(record["user"]) for record in records)
+        return [
+            record if self._caller.owns(record["user"]) else reduced(record) | {"hidden": True}
+            for record in records
+            if self._is_listed(record["user"])
+        ]
+
+    def _findings(self, findings: Sequence[Json]) -> list[Json]:
+        if self._caller.refused_metrics:  # a broken GPU is still everybody's business
+            findings = [
+                one if self._caller.owns(one["user"]) else _jobless(one) for one in findings
+            ]
+        return self._each(findings, _public_finding)
+
+    def _jobs(self, jobs: Sequence[Json] | Json) -> object:
+        if not isinstance(jobs, dict):
+            return self._each(jobs, _public_job)
+        everyones = not self._caller.refused_metrics  # steps and losses, by job_id
+        return {name: curve for name, curve in jobs.items() if everyones or name in self._job_ids}
+
+    def _gpus(self, gpus: Sequence[Json] | Json) -> object:
+        def instance(one: Json) -> Json:
+            pids = one["pids"] and [pid if pid in self._pids else None for pid in one["pids"]]
+            return one | {"pids": pids}
+
+        if isinstance(gpus, dict):  # past readings, by UUID
+            return gpus
+        return [gpu | {"instances": list(map(instance, gpu["instances"]))} for gpu in gpus]
+
+    def _checks(self, checks: Sequence[Json]) -> list[Json]:
+        return [check for check in checks if check["job_id"] in ("", *self._job_ids)]
+
+    def _unchecked(self, entries: Sequence[Json]) -> list[Json]:
+        shown = map(self._one_unchecked, entries)
+        return list({(one["subject"], one["reason"]): one for one in shown}.values())
+
+    def _one_unchecked(self, entry: Json) -> Json:
+        """That something is unknown stays in view, or the caller would get a false all-clear."""
+        job_id, collector = entry["job_id"], entry["collector"]
+        if job_id in self._job_ids or collector in _HARDWARE_COLLECTORS:
+            return entry
+        if not job_id:
+            return entry | {"subject": f"{collector} collector", "reason": _FOR_OPERATORS}
+        if self._caller.refused_metrics:
+            return entry | {"subject": "part of a job", "reason": _FOR_OWNER, "job_id": ""}
+        return entry | {"subject": f"part of job {job_id}", "reason": _FOR_OWNER}
+
+    def _collectors(self, collectors: Sequence[Json]) -> list[Json]:
+        return [
+            one
+            if one["up"] or one["name"] in _HARDWARE_COLLECTORS
+            else one | {"problem": _FOR_OPERATORS}
+            for one in collectors
+        ]
+
+
+def _public(kind: str, record: Json) -> Json:
+    """Every other field stays, empty, so that a program finds what it looks for."""
+    return {
+        key: value if key in _FIELDS[kind] else [] if isinstance(value, list) else None
+        for key, value in record.items()
+    }
+
+
+def _public_finding(finding: Json) -> Json:
+    code, cause, location = finding["code"], finding["cause_code"], _place(finding["location"])
+    if code in _HARDWARE_FINDINGS:
+        summary, remedy = finding["summary"], finding["remedy"]
+    else:
+        where = [
+            named("rank", finding["ranks"]) if finding["ranks"] else "",
+            named("GPU", finding["gpus"]) if finding["gpus"] else "",
+            "{file}:{line}".format_map(location) if location else "",
+        ]
+        summary = FINDINGS[code].title if code in FINDINGS else code
+        summary = ": ".join(filter(None, [summary, ", ".join(filter(None, where))]))
+        gpus = ",".join(map(str, finding["gpus"]))
+        remedy = filled_remedy(cause, gpus, "", (), "") if cause in CAUSES else ""
+    evidence = [_FOR_OWNER if finding["user"] else _FOR_OPERATORS]
+    told = {"summary": summary, "evidence": evidence, "remedy": remedy, "location": location}
+    return _public("finding", finding) | told
+
+
+def _jobless(finding: Json) -> Json:
+    if finding["code"] not in _HARDWARE_FINDINGS:
+        return finding
+    names = (key for key in ("job_id", "job_name", "user") if key in finding)
+    return finding | dict.fromkeys(names, "") | {"ranks": []}
+
+
+def _public_job(job: Json) -> Json:
+    """As the status has it, or as a report has."""
+    shown = _public("job", job)
+    if "ranks" in job:
+        shown["ranks"] = [_public("rank", worker) for worker in job["ranks"]]
+    if wait := job.get("waits_for"):
+        shown["waits_for"] = wait | {"location": _place(wait["location"])}
+    if "ending" in job:
+        shown["ending"] = "It is another user's job, so its details are hidden"
+        shown["advice"] = {"problem": "Hidden.", "change": "", "incident_id": None}
+    return shown
+
+
+def _place(location: Json | None) -> Json | None:
+    """A file's name and a line, as in a metric's label."""
+    if not location:
+        return None
+    return {"file": location["file"].rpartition("/")[2], "line": location["line"], "function": ""}
+
+
+def _explanation(caller: Caller, state: State) -> str:
+    details = "folders, functions, stacks, log text and recordings are hidden"
+    if caller.user is not None:
+        what = "jobs are hidden" if caller.refused_metrics else details
+        return (
+            f"You are {caller.user}, and see your own jobs. Other users' {what}. Root sees "
+            "everything, as with `sudo gpuwhy doctor`, and so do members of operators.group."
+        )
+    address = from_here(state.config.listen)
+    why = "the agent can't tell who you are"
+    if caller.foreign_host:
+        why = "this address is neither the node's name nor the agent's external_url"
+    return (
+        f"Jobs' {details}, as {why}. To see your own jobs, run `gpuwhy report last` on the node, "
+        f"or `ssh -L {address.port}:{address} {hostname(state)}` and then open this page at "
+        f"127.0.0.1:{address.port}."
+    )
+
+
+def only_jobs(snapshots: Sequence[Snapshot], job_ids: Collection[str]) -> list[Snapshot]:
+    """For a recording: the machine's readings, and these jobs alone."""
+    pids = {
+        w.pid for s in snapshots for job in s.jobs if job.job_id in job_ids for w in job.workers
+    }
+    return [_only_jobs(snapshot, job_ids, pids) for snapshot in snapshots]
+
+
+def _only_jobs(snapshot: Snapshot, job_ids: Collection[str], pids: Collection[int]) -> Snapshot:
+    def own(by_job: Any) -> Any:
+        return by_job and {name: value for name, value in by_job.items() if name in job_ids}
+
+    gpus = tuple(
+        replace(
+            gpu,
+            processes=gpu.processes and tuple(p for p in gpu.processes if p.pid in pids),
+            instances=tuple(
+                replace(one, pids=one.pids and tuple(pid if pid in pids else 0 for pid in one.pids))
+                for one in gpu.instances
+            ),
+        )
+        for gpu in snapshot.gpus
+    )
+    events = [one for one in snapshot.events if one.job_id in job_ids]
+    for event in (one for one in snapshot.events if job_ids and not one.job_id):
+        if event.library in ("kernel", "nvml") and event.pid in pids:
+            events.append(event)
+        elif event.code in NODE_FAULT_CODES:  # which may be why the job died
+            events.append(replace(event, pid=None))
+    return Snapshot(
+        snapshot.time,
+        snapshot.wall_time,
+        driver=snapshot.driver,
+        gpus=gpus,
+        jobs=tuple(job for job in snapshot.jobs if job.job_id in job_ids),
+        logs=own(snapshot.logs),
+        events=tuple(events),
+        host=snapshot.host,
+        collectors=snapshot.collectors,
+        ports=snapshot.ports,
+        stacks=own(snapshot.stacks),
+        profiles=own(snapshot.profiles),
+        pressure=own(snapshot.pressure),
+    )
