@@ -28,6 +28,7 @@ _LONGEST_SAMPLE_SECONDS = 4.0
 _LONGEST_ENDING_SECONDS = 5.0
 _SAMPLES_A_SLOW_INTERVAL = 4
 _SLOW_INTERVALS_A_TRACE = 4
+_SLOW_INTERVALS_RESERVED = 80  # longer than a recording spans
 _PRIVILEGES = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 
 
@@ -51,6 +52,7 @@ class JobCollector:
         self._connector = subscribe()
         # Those that have left the GPUs, each with the time at which it is given no more.
         self._ending: dict[TrackedJob, float] = {}
+        self._reserved: dict[str, tuple[int | None, float]] = {}  # ended jobs' ids: whose, until
         self._ended: set[int] = set()  # NVML lists a process for a while after its end
         self._absent: dict[int, bool] = {}  # not in /proc; True once that is no passing race
         self._refused: set[int] = set()
@@ -142,6 +144,9 @@ class JobCollector:
         job.remove(pid, now)
         if not job.members:
             del self._jobs[job.job.job_id]
+            self._reserved = {name: held for name, held in self._reserved.items() if held[1] > now}
+            until = now + _SLOW_INTERVALS_RESERVED * self._slow_interval
+            self._reserved[job.job.job_id] = job.uid, until
             self._ending[job] = now + min(self._slow_interval, _LONGEST_ENDING_SECONDS)
         return job
 
@@ -188,6 +193,8 @@ class JobCollector:
                 variant in self._jobs or not rival.has_room_for(member)
             ):
                 job_id = variant
+        while self._is_another_users(job_id, process.uid):
+            job_id += f"-{digest(process.uid)[:4]}"
         if job_id not in self._jobs:
             self._jobs[job_id] = TrackedJob(job_id, member, now, self._sysfs)
         job = self._job_of[process.pid] = self._jobs[job_id]
@@ -196,6 +203,12 @@ class JobCollector:
         if found and (parent := self._table.get(found[0])):
             job.supervisor = Supervisor(self._exit_status(parent), found[1])
         return member
+
+    def _is_another_users(self, job_id: str, uid: int | None) -> bool:
+        """A user can choose a job's id, and must not get with it what is known of another's job."""
+        if job := self._jobs.get(job_id):
+            return job.uid != uid
+        return job_id in self._reserved and self._reserved[job_id][0] != uid
 
     def _exit_status(self, process: Process) -> ExitStatus:
         hold = len(self._job_of) < _MAX_PIDFDS

@@ -141,7 +141,11 @@ class Tailer:
         expected = (Refused, PermissionError) if self._kernel else Refused
         failed = [one for one in errors if not isinstance(one[1], expected)]
         skipped = [one for one in errors if isinstance(one[1], expected)]
-        skipped += self._outputs.trouble()
+        unchecked = tuple(
+            Unchecked(f"the log {names}", reason, job_id)
+            for job_id, files in {"": skipped, **self._outputs.trouble()}.items()
+            for reason, names in _by_reason(files)
+        )
         problems = [f"can't read {names}: {reason}" for reason, names in _by_reason(failed)]
         parts = (self._files, self._globs, self._outputs)
         if blocked := {name for part in parts for name in part.blocked(now)}:
@@ -152,7 +156,7 @@ class Tailer:
             {"logs": self._job_logs(now)},
             tuple(self._events),
             "; ".join(problems),
-            tuple(Unchecked(f"the log {names}", reason) for reason, names in _by_reason(skipped)),
+            unchecked,
             {limit: self._files.dropped[limit] for limit in LIMITS} | NEVER_REACHED,
             self._position(),
         )

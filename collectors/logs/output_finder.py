@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -85,10 +85,13 @@ class OutputFinder:
             if own
         }
 
-    def trouble(self) -> Iterator[tuple[str, Exception]]:
+    def trouble(self) -> dict[str, list[tuple[str, Exception]]]:
+        """The files that could not be opened, by job_id."""
+        found: dict[str, list[tuple[str, Exception]]] = {}
         for link in self._links.values():
             if link.file is None and link.error and not isinstance(link.error, FileNotFoundError):
-                yield link.output.name, link.error
+                found.setdefault(link.output.job_id, []).append((link.output.name, link.error))
+        return found
 
     def blocked(self, now: float) -> list[str]:
         return [link.output.name for link in self._opener.blocked(now)]

@@ -204,8 +204,10 @@ def test_taking_a_dead_jobs_id_shows_nothing_of_it_even_after_a_restart():
     with Node(H100, 1) as node:
         node.dir.chmod(0o755)
         agent = node.agent(window="10s")
-        fail_job(node, agent, 0, ADA, **slurm)
+        taken = fail_job(node, agent, 0, ADA, **slurm)["job_id"]
         _, log = start_job(node, 0, BOB, **slurm)
+        until("the second job", lambda: log.name in agent.get("/api/v1/status"))
+        assert [one["job_id"] for one, _ in agent.series("job_info", user=BOB)] != [taken]
         for restart in (True, False):
             until("the second job", lambda a=agent: log.name in a.get("/api/v1/status"))
             text = everything(agent.port, BOB) + get(agent.port, BOB, RECORDING)[1]
