@@ -11,13 +11,16 @@ from gpuwhy.text import printable
 MAX_MESSAGE = 200
 _READ = 1000  # well past what is shown, so that a secret is never cut before it is recognised
 
-_NAME = r"(?i:password|passwd|secret|signature|(?:api|access)[_-]?key|(?:access|auth|hf)[_-]token)"
+_NAME = (
+    r"(?:_TOKEN|(?i:password|passwd|secret|signature|(?:api|access)[_-]?key"
+    r"|(?:\b|access_|auth_|hf_)token))"
+)
 # The group is what stays.
 _SECRETS = re.compile(
     "|".join(
         (
             r"(Bearer )[\w.~+/=-]{6,}",
-            rf"""({_NAME}=)(?:"[^"]*"?|'[^']*'?|[^\s,&)}}]+)""",
+            rf"""({_NAME}=)(?!None|True|False)(?:"[^"]*"?|'[^']*'?|[^\s,&)}}]+)""",
             rf"""({_NAME}["']: ?)(?:"[^"]*"?|'[^']*'?)""",
             r"(://[^\s/:@]*:)\S+(?=@)",
             r"()\b(?:hf_|sk-|gh[pousr]_|glpat-|xox[a-z]-|AKIA)(?=[\w-]*[A-Z])[\w-]{8,}",

@@ -52,16 +52,12 @@ def _url_file(value: object) -> str:
     return os.path.abspath(values.path(value))
 
 
-def _user(value: object) -> str:
-    return str(value) if type(value) is int else values.text(value)
-
-
 _FIELDS = values.section(
     {
         "url": read_url,
         "url_file": _url_file,
         "severity": values.one_of("severity", SEVERITIES),
-        "users": values.several(_user),
+        "users": values.several(values.name_or_id),
         "blame": values.several(values.one_of("blame", get_args(Blame))),
         "finished": values.switch,
     }

@@ -102,7 +102,7 @@ def test_with_an_agent_it_tells_what_the_agent_knows_and_replay_agrees():
 
 
 @pytest.mark.parametrize("guard", [None, "password", "client certificate"])
-def test_an_agent_with_tls_is_asked_unless_it_needs_credentials(tmp_path, guard):
+def test_an_agent_with_tls_is_asked_whatever_credentials_others_need(tmp_path, guard):
     certificates = Certificates(tmp_path)
     web = {
         "tls_server_config": certificates.mutual
@@ -116,9 +116,8 @@ def test_an_agent_with_tls_is_asked_unless_it_needs_credentials(tmp_path, guard)
         node.spawn(command, env=node.env, stdout=out, stderr=out)
         until("the agent's finding", lambda: "iommu_translation" in log.read_text(), 60)
         status, said = doctor(node, "--json")
-    assert (status, said["source"]) == (1, "watch" if guard else "agent")
+    assert (status, said["source"]) == (1, "agent")
     assert [finding["code"] for finding in said["findings"]] == ["iommu_translation"]
-    assert ("it needs credentials" in str(said["unchecked"])) == bool(guard)
 
 
 def test_a_blocked_driver_is_a_finding_and_does_not_block_it():

@@ -41,6 +41,7 @@ def test_replay_raises_and_clears_what_the_agent_did_when_it_did(story, replay):
     expected = expected.replace("/opt/conda/lib/python3.12/site-", "/site-").replace(
         "/opt/conda", ""
     )
+    expected = expected.replace('"user": "demo"', '"user": "user-1"')
     assert found == json.loads(expected.replace("/home/demo/train.log", "log-1"))
     assert len(said["timeline"]) == 2 * len(raised)
 

@@ -136,6 +136,7 @@ def test_ordinary_words_are_not_masked():
         "argument --api_key: expected one argument",
         "the following arguments are required: --token --password",
         "hf_hub_download() got an unexpected keyword argument 'use_auth_token'",
+        "pass token=True, or set pad_token='<eos>'",
         "Invalid token: expected ')' after sort_key=None",
         "Basic authentication failed for https://hub.example/a/b@main?revision=7",
         "no snapshot 0123456789abcdef0123456789abcdef01234567",

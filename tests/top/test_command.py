@@ -90,7 +90,7 @@ def test_one_frame_by_itself_waits_to_name_the_rank_and_line_of_a_hung_job(tmp_p
     assert "probably wait for rank 1" in text and f"{script}:4 in <module>" in text
 
 
-def test_a_dumb_terminal_gets_one_plain_frame_and_a_password_is_named(node):
+def test_a_dumb_terminal_gets_one_plain_frame_from_a_guarded_agent(node):
     (node.dir / "web.yaml").write_text(json.dumps({"basic_auth_users": {"ada": hashed("x")}}))
     words = config_without_agent(node)
     command = [executable(), "run", *words, "--web.config.file", node.dir / "web.yaml"]
@@ -100,7 +100,7 @@ def test_a_dumb_terminal_gets_one_plain_frame_and_a_password_is_named(node):
     with Terminal(*words, env=node.env, TERM="dumb") as terminal:
         assert terminal.process.wait(30) == 0
     text = terminal.written.decode()
-    assert "by itself" in text and "it needs credentials" in text and "\x1b" not in text
+    assert "from the agent" in text and "\x1b" not in text
 
 
 def test_a_pipe_whose_reader_has_gone_is_quiet(node):

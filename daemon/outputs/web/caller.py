@@ -5,6 +5,7 @@ import grp
 import ipaddress
 import os
 import pwd
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from aiohttp import web
 
 from gpuwhy.collectors.jobs.processes import user_name
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.outputs.web.socket_owner import socket_owner
+from gpuwhy.daemon.outputs.web.listener import from_here
+from gpuwhy.daemon.outputs.web.socket_owner import is_loopback, socket_owner
 from gpuwhy.hostname import own_hostname
 from gpuwhy.text import printable
 
 # A proxy's socket is its own user's, whoever it asks for.
 _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
+_SOCKET_READER = ThreadPoolExecutor(1, "sockets")  # a busy node has thousands
 _OWNERS: WeakKeyDictionary[object, int | None] = WeakKeyDictionary()  # by connection
 
 
@@ -47,18 +50,28 @@ async def identify(request: web.Request, config: Config, has_credentials: bool) 
         return Caller(foreign_host=True)
     if has_credentials:
         return Caller(operator=True)
-    if any(name in request.headers for name in _PROXY_HEADERS):
-        return NOBODY
-    # A busy node has many sockets, and a directory service can be slow. A scrape waits for neither.
-    uid = _OWNERS.get(request.protocol)
-    theirs, ours = map(request.get_extra_info, ("peername", "sockname"))
-    if uid is None and theirs and ours:
-        uid = _OWNERS[request.protocol] = await asyncio.to_thread(socket_owner, theirs, ours)
-    if uid is None:
+    proxied = any(name in request.headers for name in _PROXY_HEADERS)
+    if proxied or (uid := await _local_uid(request, config)) is None:
         return NOBODY
     if uid in (0, os.geteuid()):
         return Caller(operator=True)
+    # A directory service can be slow, and a scrape must not wait for it.
     return await asyncio.to_thread(_local_user, uid, config.operators.group)
+
+
+async def _local_uid(request: web.Request, config: Config) -> int | None:
+    """Of a caller on loopback, or on the one address that the agent listens at.
+
+    A container's runtime may forward strangers to its other addresses, from a socket of root's.
+    """
+    theirs, ours = map(request.get_extra_info, ("peername", "sockname"))
+    one_address = from_here(config.listen) == config.listen
+    if not (theirs and ours and (is_loopback(theirs[0]) or (one_address and theirs[0] == ours[0]))):
+        return None
+    if _OWNERS.get(request.protocol) is None:
+        asked = _SOCKET_READER.submit(socket_owner, theirs, ours)
+        _OWNERS[request.protocol] = await asyncio.wrap_future(asked)
+    return _OWNERS[request.protocol]
 
 
 def _is_own_host(header: str, config: Config, has_credentials: bool) -> bool:

@@ -14,8 +14,6 @@ _UID, _INODE = 7, 9  # columns
 def socket_owner(theirs: SocketAddress, ours: SocketAddress) -> int | None:
     """The uid. None if that socket is not open on this machine. It can take milliseconds."""
     ends = [(_packed(host), port) for host, port, *_ in (theirs, ours)]
-    if ends[0][0] != ends[1][0] and not ipaddress.ip_address(ends[0][0]).is_loopback:
-        return None  # another machine's
     tables = {"tcp6": ends}
     if len(ends[0][0]) == 4:
         tables = {"tcp": ends, "tcp6": [(_MAPPED + host, port) for host, port in ends]}
@@ -27,6 +25,10 @@ def socket_owner(theirs: SocketAddress, ours: SocketAddress) -> int | None:
                 if row[_INODE] != "0":  # one that has been closed reads as root's
                     return int(row[_UID])
     return None
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(_packed(host)).is_loopback
 
 
 def _packed(host: str) -> bytes:
