@@ -86,6 +86,7 @@ def test_a_blocked_driver_stops_only_itself_and_not_a_shutdown():
     with Node(H100, 2) as node:
         log = node.dir / "train.log"
         agent = node.agent([log], window="1s")
+        assert not agent.findings()  # the first request starts a thread
         threads = psutil.Process(agent.process.pid).num_threads()
         node.set(NODE, block=1)
         agent.expect("driver_unresponsive")
