@@ -91,17 +91,20 @@ def _plan(order: Order, service: Service) -> list[tuple[Message, list[str]]]:
 
 def _send(service: Service, message: Message, key: str, seconds: float, attempt: Attempt) -> bool:
     def interrupt(*_: object) -> None:
-        raise _OutOfTime
+        if not signal.getitimer(signal.ITIMER_REAL)[0]:  # or it is not our own alarm
+            raise _OutOfTime
 
     attempt.begin(message.title.replace(":", " ").split()[0], message.incident or key)
     signal.signal(signal.SIGALRM, interrupt)
     signal.alarm(MESSAGE_SECONDS)
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])  # `watch` blocks it
     try:
         return service.send(message, key, seconds)
     except _OutOfTime:
         attempt.ran_out_of_time()
         return False
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         signal.alarm(0)
 
 
