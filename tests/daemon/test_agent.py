@@ -188,7 +188,8 @@ def test_a_release_pages_nobody_and_ends():
         until("readings return", lambda: agent.value("gpu_up") == 2)
 
 
-def test_a_busy_port_is_one_clear_line():
+def test_a_busy_port_is_one_clear_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = gpuwhy("run", "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "in use" in done.stderr
