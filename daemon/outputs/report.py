@@ -62,9 +62,10 @@ def last_sign(state: State, finding: Finding) -> float:
 
 
 def unseen_since(state: State, finding: Finding, started: float) -> bool:
-    """Restored after a restart and never seen again. An event has no later end to miss."""
-    raised = state.snapshot.wall_time - finding.age_seconds
-    unseen = max(raised, last_sign(state, finding)) < started - 0.01
+    """Restored at `started` (monotonic) and never seen again. An event has no end to miss."""
+    raised = state.snapshot.time - finding.age_seconds
+    seen = state.snapshot.time if finding.last_seen_at is None else finding.last_seen_at
+    unseen = max(raised, seen) < started - 0.01
     return unseen and finding.ends_at is None and not finding.signs
 
 

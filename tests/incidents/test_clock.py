@@ -9,9 +9,12 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from gpuwhy.daemon.config.schema import History
+from gpuwhy.daemon.config.schema import History, parse_config
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.notifications.news import News
+from gpuwhy.daemon.outputs.notifications.outbox import Outbox
+from gpuwhy.text import duration
 from tests.incidents.support import HOT, Kept
 from tests.incidents.test_store import VERSION_1
 from tests.rig.cards import H100, SPINNING, WAITING
@@ -106,6 +109,26 @@ def test_an_incident_keeps_its_recording(tmp_path, error):
     list(kept(tmp_path, clock_set(playing("communication", 300))))
     (incident,) = queries.incidents(tmp_path / store.FILE)
     assert incident["recording"]
+
+
+@pytest.mark.parametrize("error", [DAY, -DAY])
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_message_tells_the_true_length(tmp_path, error, restart):
+    scene, outbox = Kept(tmp_path), Outbox()
+    config = parse_config(b"notify: [{url: 'json://127.0.0.1/'}]", "test")
+
+    def tell(news, polls):
+        for _ in range(polls):
+            news.update(replace(scene.run(0).state, config=config))
+
+    scene.train().load([1], HOT)
+    tell(news := News(outbox), 25)
+    scene.set_clock(error)
+    tell(news := News(outbox) if restart else news, 20)
+    scene.load([1], TRAINING)
+    tell(news, 60)
+    (incident,) = scene.incidents()
+    assert f"after {duration(incident['until'] - incident['since'])}." in outbox.pending[-1].body
 
 
 def test_a_real_agent_whose_clock_is_set(tmp_path):

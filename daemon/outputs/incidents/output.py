@@ -94,7 +94,6 @@ class IncidentOutput:
     def _follow_findings(self, state: State) -> None:
         active = sorted(state.diagnosis.findings, key=lambda finding: -finding.lost_share)
         before, self._incidents = self._incidents, {}
-        started = state.snapshot.wall_time - (state.snapshot.time - self._started)
         for finding in (*state.diagnosis.cleared, *active):
             earlier = before.pop(finding.id, None)
             incident = incident_json(state, finding, earlier)
@@ -105,7 +104,7 @@ class IncidentOutput:
             if worse:
                 self._recordings.expect(state, incident, state.snapshot.wall_time)
             ended = finding.until is not None
-            if ended and unseen_since(state, finding, started):
+            if ended and unseen_since(state, finding, self._started):
                 incident = interrupted(incident)
             (self._unsaved_incidents if ended else self._incidents)[finding.id] = incident
             self._recordings.follow(incident)

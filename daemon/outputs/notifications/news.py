@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.job_ends import JobEnds, is_death
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, Outbox
@@ -51,11 +52,15 @@ class News:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._job_ends = JobEnds(outbox.jobs)
-        self._started = math.inf  # by the wall's clock
+        self._started = math.inf  # monotonic
 
     def update(self, state: State, closing: bool = False) -> None:
         diagnosis, outbox = state.diagnosis, self._outbox
-        self._started = min(self._started, state.snapshot.wall_time)
+        self._started = min(self._started, state.snapshot.time)
+        for incident in outbox.incidents.values():  # so that setting the clock changes no length
+            step = Clock.of(state).step_since(incident.boot_id, incident.booted)
+            incident.since += step
+            incident.booted += step
         jobs = {status.job.job_id: status for status in diagnosis.jobs}
         active = {_key(f): f for f in diagnosis.findings if f.id not in outbox.ended}
         cleared = {_key(finding): finding for finding in diagnosis.cleared}
@@ -125,6 +130,7 @@ class News:
         merged = [old for old in earlier if old is not first]
         if first:  # a tracker needs it open under the id that goes on
             due |= {name for old in merged for name in old.told} - first.told.keys()
+        clock = Clock.of(state)
         self._outbox.incidents[key] = incident = Incident(
             (first or finding).id,
             finding.id,
@@ -137,6 +143,8 @@ class News:
             told=told | dict.fromkeys(due, finding.severity),
             owner=user or "",
             private_summary=quoted(finding.private.summary) if finding.private else "",
+            boot_id=clock.boot_id,
+            booted=clock.booted,
         )
         for name in sorted(due):
             kind: Kind = "worse" if name in told else "opened"

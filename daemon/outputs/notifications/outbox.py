@@ -53,6 +53,8 @@ class Incident:
     told: dict[str, Severity] = field(default_factory=dict)  # the worst, by destination
     owner: str = ""
     private_summary: str = ""
+    boot_id: str = ""  # with `booted`, the clock by which `since` is dated
+    booted: float = 0.0
 
 
 @dataclass
