@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from threading import Event, Thread
 
 from gpuwhy import __version__
+from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.daemon import systemd
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
@@ -184,10 +185,12 @@ class Agent:
 
 
 def _start_afresh(listener: int, lock: StateLock | None) -> None:
-    """A process never unloads NVML, so a new library needs a new one. It keeps port and lock."""
+    """A process never unloads NVML, so a new one needs a new process. It keeps what it holds."""
     log.warning("the driver's library was replaced; starting afresh to load it")
     os.set_inheritable(listener, True)
-    kept = {_INHERITED_SOCKET: str(listener), **(lock.for_exec() if lock else {})}
+    kept = {_INHERITED_SOCKET: str(listener)}
+    for held in (lock, subscribe()):
+        kept |= held.for_exec() if held else {}
     os.execve(sys.executable, sys.orig_argv, os.environ | kept)
 
 

@@ -23,6 +23,7 @@ _REQUEST = struct.Struct("=IHHII IIIIHH I")  # nlmsghdr, cn_msg, and the operati
 _KIND_AT, _PID_AT = 36, 52  # of a proc_event in its message
 _PID_AND_STATUS = struct.Struct("=I4xI")
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06  # classic BPF
+_INHERITED = "GPUWHY_CONNECTOR_FD"
 _MAX_WATCHED = 250  # a jump has eight bits
 _MESSAGE_BYTES, _QUEUE_BYTES = 256, 1 << 20
 
@@ -43,13 +44,22 @@ class Connector:
             raise OSError("its PIDs are the host's")
         self._notices: weakref.WeakValueDictionary[int, Notice] = weakref.WeakValueDictionary()
         kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
-        self._socket = socket.socket(socket.AF_NETLINK, kind, _NETLINK_CONNECTOR)
+        inherited = int(os.environ.pop(_INHERITED, 0)) or None
+        self._socket = socket.socket(socket.AF_NETLINK, kind, _NETLINK_CONNECTOR, inherited)
         weakref.finalize(self, self._socket.close)
+        self._socket.set_inheritable(False)
+        if inherited:
+            return
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _QUEUE_BYTES)
         self._admit_only(())
         self._socket.bind((0, _CN_IDX_PROC))
         header = (_REQUEST.size, _NLMSG_DONE, 0, 0, 0, _CN_IDX_PROC, _CN_VAL_PROC, 0, 0, 4, 0)
         self._socket.send(_REQUEST.pack(*header, _PROC_CN_MCAST_LISTEN))
+
+    def for_exec(self) -> dict[str, str]:
+        """The environment with which it outlasts an exec, after which it could not subscribe."""
+        self._socket.set_inheritable(True)
+        return {_INHERITED: str(self._socket.fileno())}
 
     def watch(self, pid: int) -> Notice:
         self.receive()  # what waits may be of an earlier process with this PID

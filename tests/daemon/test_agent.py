@@ -9,6 +9,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -109,12 +110,22 @@ def test_a_driver_that_is_absent_at_start_is_named_and_then_found():
         until("it clears", lambda: agent.series("gpu_power_watts") and not agent.findings(), 30)
 
 
+def subscriptions(agent):
+    """Its sockets to the proc connector, by inode."""
+    held = set()
+    for link in Path(f"/proc/{agent.process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            held.add(os.readlink(link))
+    rows = [row.split() for row in Path("/proc/net/netlink").read_text().splitlines()]
+    return {row[-1] for row in rows if row[1] == "11" and f"socket:[{row[-1]}]" in held}
+
+
 def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
     with Node(H100, 2) as node:
         node.install_library(0)
         agent = node.agent(window="1s")
         config = node.dir / "config.yaml"
-        good = config.read_text()
+        good, subscribed = config.read_text(), subscriptions(agent)
         config.write_text("half-edited")
         node.install_library(1)
         node.set(NODE, module_release=1)
@@ -130,6 +141,8 @@ def test_an_upgraded_driver_gets_a_fresh_process_on_the_same_port():
         until("readings return", lambda: len(agent.series("gpu_power_watts")) == 2)
         assert agent.process.poll() is None
         assert "another agent" in gpuwhy("run", "--config", config).stderr
+        # Before Linux 6.6, it could not subscribe to exit statuses again.
+        assert subscriptions(agent) == subscribed
 
 
 def test_a_reload_to_a_shorter_interval_does_not_sit_out_the_longer_one():

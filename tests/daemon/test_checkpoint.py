@@ -234,3 +234,16 @@ def test_one_corrupt_file_of_version_1_costs_only_itself(old_state):
     positions = load(old_state).positions
     assert "kmsg.json is corrupt and was set aside" in positions["logs"]["lost"]
     assert len(positions["logs"]["files"]) == 2 and positions["kernel"]["file"]["undelivered"]
+
+
+def test_a_checkpoint_of_version_1_opens_with_its_exception_made_private(tmp_path):
+    """As commit 7eee85d wrote it, but for the boot and the time."""
+    stored = json.loads((VERSION_1.parent / "checkpoint-version-1.json").read_text())
+    today = {"boot_id": boot_id(), "time": time.monotonic()}
+    (tmp_path / checkpoint.FILE).write_text(json.dumps(stored | today))
+    loaded = load(tmp_path)
+    (death,), (before,) = loaded.findings, stored["findings"]
+    assert loaded.positions == stored["positions"] and death.id == before["id"]
+    assert "QWERTY" not in repr(replace(death, private=None))
+    whole = death.in_full()
+    assert (whole.summary, list(whole.evidence)) == (before["summary"], before["evidence"])

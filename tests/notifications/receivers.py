@@ -30,6 +30,7 @@ HANG = Finding(
     location=Frame("/home/ada/data.py", 88, "load"),
     id="00000000aa",
     since=1.7e9,
+    user="ada",
 )
 ENDED = replace(JOB, running=False)
 DEATH = replace(HANG, code="job_failed", cause="exception", id="00000000bb")

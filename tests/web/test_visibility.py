@@ -5,16 +5,21 @@ import gzip
 import json
 import os
 import pwd
+import re
 import socket
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
+from gpuwhy.daemon.demo.stories import STORIES
+from gpuwhy.daemon.outputs.report import report
+from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.socket_owner import socket_owner
+from gpuwhy.daemon.outputs.web.visibility import visible_to
 from tests.jobs.scene import needs_root
 from tests.rig.node import H100, TRAINING, Node, append, executable, until
-from tests.web.site import basic, hashed, save
+from tests.web.site import basic, hashed, played, save
 
 ADA, BOB, STRANGER = 61001, 61002, 61003
 ROUTES = [f"/api/v1/{name}" for name in ["status", "findings", "incidents", "report", "history"]]
@@ -240,3 +245,17 @@ def test_only_an_open_socket_of_this_machine_has_an_owner(host):
         assert socket_owner(server.getsockname(), (host, 9)) is None
         client.close()
         assert socket_owner(*ends) is None
+
+
+@pytest.mark.parametrize("story", [story.name for story in STORIES])
+def test_no_story_shows_a_stranger_a_folder_a_function_or_a_pid(story):
+    state = played(story)
+    whole = report(state)
+    shown = json.dumps(visible_to(Caller("stranger"), state, whole))
+    frames = [f for one in whole["findings"] for group in one["stacks"] for f in group["frames"]]
+    secrets = {frame["function"] for frame in frames if "_" in frame["function"]} | {"/home/"}
+    secrets |= {f"{w['pid']}" for job in whole["jobs"] for w in job["ranks"]}
+    assert whole["jobs"] and {s for s in secrets if re.search(rf"(?<![\w.]){s}\b", shown)} == set()
+    owned = visible_to(Caller("demo"), state, whole)
+    assert owned["jobs"] == whole["jobs"] and owned["checks"] == whole["checks"]
+    assert all(one in owned["findings"] for one in whole["findings"] if one["job_id"])

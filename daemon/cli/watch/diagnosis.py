@@ -54,13 +54,6 @@ _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
 _NO_FOLDER = Path(os.devnull)
 
 
-class _Notifications(NotificationOutput):
-    """Saves no outbox, as no later process would send it."""
-
-    def _save(self, *_: object) -> None:
-        pass
-
-
 def main(
     answer: int,
     config_file: str | None,
@@ -103,7 +96,7 @@ def _watch(
     if not (pid := _read_line(None)):
         return
     command = Command(int(pid), name)
-    incidents, notifications = IncidentOutput(), _Notifications(own_job=True)
+    incidents, notifications = IncidentOutput(), NotificationOutput(own_job=True)
     said: set[str] = set()
     stand_in = command.job_id
 

@@ -116,7 +116,8 @@ class Command:
 
     def narrowed(self, diagnosis: Diagnosis, snapshot: Snapshot) -> Diagnosis:
         def own(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-            return tuple(map(self._weighed, filter(self._is_own, findings)))
+            kept = map(self._weighed, filter(self._is_own, findings))
+            return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         if self.status and not any(
@@ -183,6 +184,7 @@ class Command:
             self.job_id,
             id=os.urandom(5).hex(),
             since=snapshot.wall_time,
+            user=self._itself.user,
         )
 
 

@@ -36,7 +36,7 @@ class JobEnds:
             self._draft(state, job_id, one, jobs.get(job_id))
 
     def _draft(self, state: State, job_id: str, one: SeenJob, status: JobStatus | None) -> None:
-        own = [finding for finding in state.diagnosis.findings if finding.job_id == job_id]
+        own = [f for f in state.diagnosis.findings if (f.job_id, f.user) == (job_id, one.user)]
         running = bool(status and status.running)
         if death := next(filter(is_death, own), None):
             if not (one.died and running):

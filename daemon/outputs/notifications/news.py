@@ -122,7 +122,7 @@ class News:
         due = {name for old in earlier if old.code != finding.code for name in old.told}
         told = before | told
         due |= {name for name, severity in told.items() if _worse(finding.severity, severity)}
-        user = job.user if job else None
+        user = finding.user or None
         due |= {d.key for d in state.config.notify if _wants(d, finding, user)} - told.keys()
         if not due and not earlier:
             return

@@ -60,7 +60,7 @@ class NotificationOutput:
     """Tells each destination when an incident opens, gets worse and ends."""
 
     def __init__(self, own_job: bool = False) -> None:
-        """`own_job`: every destination is the job's owner's, so each may get its private text."""
+        """`own_job`, for `watch`: each destination may get private text, and nothing is saved."""
         self._own_job = own_job
         self.counts: dict[str, int] = {}  # for the metrics
         self._state: State | None = None
@@ -221,7 +221,7 @@ class NotificationOutput:
             self._queued_at.pop(id, None)
 
     def _save(self, state: State) -> None:
-        if (content := outbox_bytes(self._outbox)) != self._saved:
+        if not self._own_job and (content := outbox_bytes(self._outbox)) != self._saved:
             try:
                 save_outbox(state.config.state_dir, content)
                 self._saved, self._unsaved = content, ""

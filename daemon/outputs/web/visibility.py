@@ -35,7 +35,7 @@ _PUBLIC = {
     "job": """
         job_id name user launcher labels size running progress idle_since_start since until
         last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
-        rank_seconds rank_time period_seconds periods outcome incident_ids
+        rank_seconds rank_time period_seconds periods finish outcome incident_ids
     """,
     "rank": "rank gpus state waiting mig_instances",
 }
