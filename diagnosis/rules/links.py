@@ -155,9 +155,8 @@ def pcie_degraded(
             summary = f"has a PCIe link at {' and '.join(short)}{' under load' * loaded}"
             evidence = f"{', '.join(short)} throughout {duration(max(windows * view.window, 1))}"
             narrower = (card.pcie_max_width or 1) / (width or card.pcie_max_width or 1)
-            harm = narrower * 2 ** (
-                (card.pcie_max_generation or 0) - generation if generation else 0
-            )
+            behind = (card.pcie_max_generation or 0) - generation if generation else 0
+            harm = narrower + max(behind, 0)
             return Verdict(gpu, "warning", "pcie_link", summary, (evidence,), harm=harm)
         new = sum(rises(gpu.pcie_replays.reaching(view.now - REPLAY_SECONDS)))
         allowed = _replays_allowed(width or 16, generation or card.pcie_max_generation or 1)

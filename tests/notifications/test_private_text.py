@@ -28,7 +28,7 @@ def told(folder, hook, before, after, *steps, own_job=False):
         notify = [{"url": hook.url, **entry} for entry in entries]
         output.publish(state := state_of(folder, notify, *findings, **more))
     output.close()
-    settle(output, state)
+    output.flush(60) if own_job else settle(output, state)
     return [TEXT in json.dumps(message) for message in hook.took]
 
 
@@ -55,8 +55,14 @@ def test_only_while_every_entry_of_a_url_names_the_owner(tmp_path, before, after
 @pytest.mark.parametrize("own_job", [True, False])
 def test_of_an_unknown_job_only_from_watch(tmp_path, own_job):
     with webhook() as hook:
-        step = [FAILED], {"jobs": ()}
+        step = [replace(FAILED, user="")], {"jobs": ()}
         assert told(tmp_path, hook, [ALL], [ALL], step, own_job=own_job) == [own_job]
+
+
+def test_not_to_a_user_whose_job_has_taken_the_id(tmp_path):
+    with webhook() as hook:
+        step = [FAILED], {"jobs": (replace(JOB, job=replace(JOB.job, user="bob")),)}
+        assert told(tmp_path, hook, [BOB], [BOB], step) == []
 
 
 @pytest.mark.parametrize(("after", "gets"), [(ADA, True), (BOB, False)])
