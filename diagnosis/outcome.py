@@ -1,32 +1,32 @@
 """Whether a job that has ended ran to its end. Messages, reports and rules read this answer."""
 
-from signal import SIGHUP, SIGINT, SIGTERM
-
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.model.findings import Finish
 
-_ASKED_TO_END = (SIGTERM, SIGINT, SIGHUP)
-_CLEARING_UP = ("terminated", "interrupted", "hangup", "torn_down")
+MOMENTS = 1 / 6  # windows: ranks that end within this have ended together
 
 
 def finish_of(view: View, job: JobTrack) -> Finish | None:
-    """A failure outranks what the job printed. Being asked to end once it is done does not."""
+    """A failure outranks what the job printed: after its last step it may yet save its model."""
     journal = view.journals.get(job.job.job_id)
     clues = journal.clues.all if journal else []
-    fatal = {clue.reason for clue in clues if clue.is_fatal or clue.is_final}
-    if job.running or not fatal.issubset(_CLEARING_UP):
+    if job.running or any(each.status and not each.expected for each in job.job.exits):
         return None
     if job.exited_well:
-        # A job that is told to stop may save its work and exit with 0.
-        return said_finish(view, job) if fatal else "exit_status"
-    failed = any(
-        each.status and not each.expected and each.signal not in _ASKED_TO_END
-        for each in job.job.exits
-    )
+        if any(clue.is_exit for clue in clues):  # of a rank on another node
+            return None
+        # A job that is told to stop, or catches a fatal error, may save its work and exit with 0.
+        troubled = any(clue.is_fatal or clue.is_final for clue in clues)
+        return None if troubled and not ran_its_course(view, job) else "exit_status"
     errors = journal and (journal.faults or (journal.stall and journal.stall.fatal))
-    raised = any(clue.event.code == "exception" and clue.reason not in fatal for clue in clues)
-    return None if failed or errors or raised else said_finish(view, job)
+    failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in clues)
+    return None if failed or errors else said_finish(view, job)
+
+
+def ran_its_course(view: View, job: JobTrack) -> bool:
+    """Its output and its statuses both say so. Then it has survived whatever its log reports."""
+    return job.exited_well and said_finish(view, job) is not None
 
 
 def said_finish(view: View, job: JobTrack) -> Finish | None:
@@ -35,3 +35,9 @@ def said_finish(view: View, job: JobTrack) -> Finish | None:
         went_on = (job.last_computed or 0) > job.stage_since + 2 * view.window
         return None if went_on else "own_word"
     return "last_step" if job.stage == "last_step" else None
+
+
+def has_settled(view: View, job: JobTrack, since: float) -> bool:
+    """Whether its other ranks, its launcher and its scheduler have had their say on an exit."""
+    journal = view.journals.get(job.job.job_id)
+    return view.now > since + MOMENTS * view.window or bool(journal and journal.clues.complete)

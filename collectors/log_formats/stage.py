@@ -15,7 +15,10 @@ _SAYS_FINISHED = re.compile(
 )
 _OF_A_PART = re.compile(
     r"\b(?:epoch|fold|stage|phase|round|trial|seed|task)\W{0,3}\d|\b(?:when|once|until|if|not)\b"
-    r"|warm-?up|tokenizer"
+    r"|warm-?up|tokenizer|\d%"
+)
+_PART = re.compile(
+    r"\b(?:fold|stage|phase|round|trial|seed|task) ?\[?(\d{1,6}) ?(?:/|of) ?(\d{1,6})\b"
 )
 # Hugging Face's Trainer, Lightning, and MLPerf's log.
 _TRAINER_ENDS = re.compile(r"train_runtime|trainer\.fit` stopped|\"run_stop\".*\"success\"")
@@ -44,17 +47,20 @@ class StageReader:
     def __init__(self) -> None:
         self._last_step = self._said_so = self._mid_training = False
         self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
+        self._part = 0, 0  # the same, of folds, stages or the like
 
     @property
     def stage(self) -> Stage | None:
-        if self._said_so:
-            return "own_word"
-        return "last_step" if self._last_step else "mid_training" if self._mid_training else None
+        if self._part[0] >= self._part[1] and (self._said_so or self._last_step):
+            return "own_word" if self._said_so else "last_step"
+        return "mid_training" if self._mid_training else None
 
     def read(self, text: str, line: ProgressLine | None) -> None:
         """Any line, after `count` if it has a counter."""
         self._mid_training &= line is not None
         text = text[:MAX_TEXT].lower()
+        if (found := _PART.search(text)) and (part := (int(found[1]), int(found[2]))) != self._part:
+            self._part, self._last_step, self._said_so = part, False, False
         if any(hint in text for hint in _HINTS):
             text = without_colours(text)
             whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)

@@ -5,15 +5,14 @@ from signal import SIGABRT, SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGTERM
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.outcome import MOMENTS, has_settled
 from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import capitalized, duration, named
 
-# In windows.
-MOMENTS = 1 / 6  # ranks that end within this have ended together
-_LEFT_WAITING = 2
+_LEFT_WAITING = 2  # windows
 
 LACK_OF_MEMORY = "probably for lack of host memory"
 
@@ -24,7 +23,7 @@ def first_exit(view: View, job: JobTrack) -> Finding | None:
     start = min((each.time for each in exits), default=view.now)
     went_on = (job.last_computed or start) > start + view.window
     ends_at = (start if went_on else job.last_seen) + AFTERMATH * view.window
-    if not start + MOMENTS * view.window < view.now < ends_at:
+    if not has_settled(view, job, start) or view.now >= ends_at:
         return None
     first = [each for each in exits if each.time == start]
     failed, cause = _failed(view, job, first)

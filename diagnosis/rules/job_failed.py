@@ -8,10 +8,10 @@ from gpuwhy.diagnosis.history.clues import Clue, signal_of
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.journal import Journal
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
-from gpuwhy.diagnosis.outcome import finish_of, said_finish
+from gpuwhy.diagnosis.outcome import MOMENTS, ran_its_course
 from gpuwhy.diagnosis.rules.failure_reasons import CAUSES as _CAUSES
 from gpuwhy.diagnosis.rules.failure_reasons import KERNEL_REASONS, REASONS
-from gpuwhy.diagnosis.rules.first_exit import MOMENTS, first_exit
+from gpuwhy.diagnosis.rules.first_exit import first_exit
 from gpuwhy.diagnosis.rules.first_failure import (
     HOST_MEMORY,
     STOPS,
@@ -39,7 +39,7 @@ def job_failed(view: View) -> Iterator[Finding]:
         failure = first_failure(view, journal.clues, job)
         if failure or (journal.clues.all and job and _may_yet_tell(view, journal, job)):
             told.add(journal.job_id)
-        if failure and job and failure.reason in STOPS and _was_done(view, job):
+        if failure and job and ran_its_course(view, job) and not failure.clue.is_exit:
             continue
         if failure and not _job_error_tells_it(failure, journal):
             yield _finding(view, journal, job, failure)
@@ -49,11 +49,6 @@ def job_failed(view: View) -> Iterator[Finding]:
 
 def _may_yet_tell(view: View, journal: Journal, job: JobTrack) -> bool:
     return job.running or is_undecided(view, journal.clues, job)
-
-
-def _was_done(view: View, job: JobTrack) -> bool:
-    """A signal that ends only its teardown is no death, though it may still be winding up."""
-    return bool(said_finish(view, job) if job.running else finish_of(view, job))
 
 
 def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:

@@ -5,9 +5,9 @@ from signal import SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIG
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
-from gpuwhy.diagnosis.outcome import finish_of, said_finish
+from gpuwhy.diagnosis.outcome import finish_of, has_settled, said_finish
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
-from gpuwhy.diagnosis.rules.first_exit import LACK_OF_MEMORY, MOMENTS, exit_evidence, how_it_ended
+from gpuwhy.diagnosis.rules.first_exit import LACK_OF_MEMORY, exit_evidence, how_it_ended
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
@@ -29,8 +29,7 @@ _TELLING = ("interrupted", "hangup", "crashed", "bus_error", "exited", "terminat
 def last_exit(view: View, job: JobTrack) -> Finding | None:
     """None for a job that finished, and for a helper, a server or a notebook that was stopped."""
     ends_at = job.last_seen + AFTERMATH * view.window
-    # Its launcher or its scheduler may yet say why.
-    if job.running or not job.ended_at + MOMENTS * view.window < view.now < ends_at:
+    if job.running or not has_settled(view, job, job.ended_at) or view.now >= ends_at:
         return None
     if finish_of(view, job) or _is_helper(view, job):
         return None
@@ -43,6 +42,8 @@ def last_exit(view: View, job: JobTrack) -> Finding | None:
         return None
     severity, cause, summary, ranks = verdict
     start = min(each.time for each in failed or exits)
+    if said_finish(view, job):
+        summary += ", after its output had shown the end of training"
     from_outside = cause in ("cancelled", "hangup", "terminated")
     return Finding(
         "job_failed",
@@ -64,8 +65,8 @@ _Verdict = tuple[Severity, str, str, list[int]]  # with the cause, the summary a
 def _failure(
     view: View, job: JobTrack, exits: Sequence[Exit], failed: Sequence[Exit]
 ) -> _Verdict | None:
-    end = min(failed, key=lambda e: (e.signal != SIGINT, e.time, _TELLING.index(_reason(e))))
-    reason, how = _reason(end), how_it_ended(end)
+    end = min(failed, key=lambda e: (e.signal != SIGINT, e.time, _TELLING.index(reason_of_exit(e))))
+    reason, how = reason_of_exit(end), how_it_ended(end)
     if job.job.oom_kills and any(e.signal == SIGKILL for e in failed if e.time == end.time):
         return "warning", "host_memory", f"the job died of SIGKILL, {LACK_OF_MEMORY}", []
     if job.serves and reason in _FROM_OUTSIDE:
@@ -73,8 +74,6 @@ def _failure(
     cause, predicate = REASONS[reason]
     if end.signal in (SIGINT, SIGHUP, SIGTERM):
         return "info" if reason == "interrupted" else "warning", cause, f"the job {predicate}", []
-    if reason == "killed" and said_finish(view, job):
-        return "info", cause, f"the job {how}, after it had finished training", []
     # At a Ctrl-C, Lightning kills its other ranks and exits with 1.
     if job.job.launcher == "lightning" and {each.status for each in failed} == {-SIGKILL, 1}:
         return "info", "cancelled", "Lightning ended the job, as it does at a Ctrl-C", []
@@ -98,7 +97,8 @@ def _vanishing(job: JobTrack, exits: Sequence[Exit]) -> _Verdict | None:
     return "warning", "vanished", summary, []
 
 
-def _reason(end: Exit) -> str:
+def reason_of_exit(end: Exit) -> str:
+    """A key of `REASONS`. Any other signal, such as SIGUSR1, was sent from outside."""
     return _REASONS.get(end.signal, "terminated")
 
 

@@ -34,6 +34,10 @@ def steps(last, total):
 
 
 MIDWAY, TO_THE_END = steps(40, 5000), steps(150, 150)
+CAUGHT = """Traceback (most recent call last):
+  File "/srv/train.py", line 9, in <module>
+OSError: the upload failed
+"""
 KNOWN = {
     "killed": Case(SIGKILL, "failed", "killed", "The job died of SIGKILL"),
     "crashed": Case(SIGSEGV, "failed", "crash", "(SIGSEGV)", prints=MIDWAY),
@@ -51,7 +55,9 @@ KNOWN = {
         prints="slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***\n",
     ),
     "exit 0": Case(0, "finished", says="exit code 0", ranks=2, prints=TO_THE_END),
-    "teardown": Case(SIGTERM, "finished", says="last step", prints=TO_THE_END),
+    "while saving": Case(SIGTERM, "failed", "terminated", "end of training", prints=TO_THE_END),
+    "caught": Case(0, "finished", says="exit code 0", prints=TO_THE_END + CAUGHT),
+    "swallowed": Case(0, "failed", "exception", "OSError", prints=MIDWAY + CAUGHT),
     "server": Case(SIGKILL, "ended", script="uvicorn"),
     "restart": Case(-3, "failed", restarts=3),
 }

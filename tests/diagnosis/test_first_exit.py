@@ -130,9 +130,10 @@ def test_a_helper_that_held_a_gpu_for_a_moment_is_no_death():
         ([0, 0], None, 0, "exit_status", []),
         ([0, None], None, 0, None, []),
         ([None, None], "last_step", 3, "last_step", []),
-        ([TERM, TERM], "own_word", 0, "own_word", []),
-        ([TERM, TERM], "own_word", 3, None, ["job_failed"]),
-        ([KILL, KILL], "last_step", 0, None, []),
+        ([None, None], "own_word", 0, "own_word", []),
+        ([None, None], "own_word", 3, None, []),
+        ([TERM, TERM], "own_word", 0, None, ["job_failed"]),
+        ([KILL, KILL], "last_step", 0, None, ["job_failed"]),
         ([-11, -11], "own_word", 0, None, ["job_failed"]),
     ],
 )

@@ -185,6 +185,19 @@ def test_a_job_on_a_gpu_ends_in_one_message_that_its_status_decides(
     assert job["finish"] == ("exit_status" if end == "exit 0" else None)
 
 
+@pytest.mark.parametrize(("end", "says"), [("kill -9 $$", "SIGKILL"), ("exit 3", "code 3")])
+def test_a_death_behind_tee_is_no_finish(node, phone, end, says):
+    config = json.loads(node.config.read_text()) | {"diagnosis": {"window": 30}}
+    node.config.write_text(json.dumps(config))
+    steps = 'for n in $(seq 100); do echo "step $n/5000 loss 2.5"; sleep 0.02; done'
+    watch = start(node, "sh", "-c", f"sh -c 'echo $$; {steps}; {end}' | tee /dev/null")
+    node.set(1, pid0=int(watch.stdout.readline()))
+    node.load([1], TRAINING)
+    assert "FAILED." in words(watch.communicate()[1]) and watch.returncode == 0
+    (message,) = phone.took
+    assert "died" in message["title"] and (says in str(message) or "vanished" in str(message))
+
+
 def test_a_message_has_the_exceptions_text(node, phone):
     (script := node.dir / "train.py").write_text("raise ValueError('bad batch')")
     start(node, sys.executable, script).communicate()

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from signal import SIGINT, SIGKILL, SIGTERM
 
 import psutil
 
+from gpuwhy.bounded import remember
 from gpuwhy.collectors.jobs.collector import JobCollector
 from gpuwhy.collectors.jobs.processes import ProcessTable
 from gpuwhy.collectors.jobs.procfs import read_stat
@@ -18,13 +18,14 @@ from gpuwhy.daemon.cli.options import user_name
 from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
-from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.diagnosis.rules.first_exit import how_it_ended
+from gpuwhy.diagnosis.rules.last_exit import reason_of_exit
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
 from gpuwhy.model.snapshot import Snapshot
 
-_REASONS = {-SIGKILL: "killed", -SIGTERM: "terminated"}
+_JOBS_KEPT = 64
 
 
 class OwnJobCollector(JobCollector):
@@ -96,6 +97,7 @@ class Command:
         # Stands in until a real one is seen.
         self._itself = Job(f"watch-{pid}", user_name(), "process", (Worker(pid, None, ()),), name)
         self.job_id = self._itself.job_id  # of the latest
+        self._jobs: dict[str, Job] = {}  # the latest few, by id
         self._gpus: set[int] = set()
         self._shown: set[str] = set()  # findings' ids
 
@@ -104,6 +106,7 @@ class Command:
         for job in snapshot.jobs:
             self.job_id = job.job_id
             self._gpus.update(job.gpus)
+            remember(self._jobs, job.job_id, job, _JOBS_KEPT)
         events = [
             e if e.job_id or e.library in ("kernel", "nvml") else replace(e, job_id=self.job_id)
             for e in snapshot.events
@@ -111,18 +114,18 @@ class Command:
         if self.status is None:
             return replace(snapshot, events=tuple(events))
         detail = "" if self.status else "finished"
-        end = Event("notice", "python", "log_ended", detail=detail, job_id=self.job_id)
-        return replace(snapshot, events=(*events, end), jobs=(), job_files=())
+        for job_id in self._jobs or [self.job_id]:
+            events.append(Event("notice", "python", "log_ended", detail=detail, job_id=job_id))
+        return replace(snapshot, events=tuple(events), jobs=(), job_files=())
 
     def narrowed(self, diagnosis: Diagnosis, snapshot: Snapshot) -> Diagnosis:
         def own(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-            kept = map(self._weighed, filter(self._is_own, findings))
+            kept = filter(self._is_own, findings)
             return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
-        if self.status and not any(
-            _explains_an_end(f) for f in findings if f.job_id == self.job_id
-        ):
+        own_ends = [f for f in findings if f.job_id == self.job_id and _explains_an_end(f)]
+        if self.status and not own_ends:
             death = self._death(self.status, snapshot)
             findings, raised = (death, *findings), (*raised, death)
         # One from before the job was seen on its GPUs, or one that was held back, is news now.
@@ -131,30 +134,31 @@ class Command:
         if self.job_id == self._itself.job_id:
             jobs = (JobStatus(self._itself, self.status is None, {}),)
         if self.status is not None:
-            jobs = tuple(self._ended(one, snapshot) for one in jobs)
+            jobs = tuple(self._ended(one, snapshot, own_ends) for one in jobs)
         return replace(
             diagnosis, findings=findings, raised=raised, cleared=own(diagnosis.cleared), jobs=jobs
         )
 
-    def _ended(self, status: JobStatus, snapshot: Snapshot) -> JobStatus:
-        """The command's own status outranks what its ranks' ends and its output suggest."""
+    def _ended(self, status: JobStatus, snapshot: Snapshot, ends: list[Finding]) -> JobStatus:
+        """The command's 0 is a finish, unless the job died: a shell's is of `tee`, or of `echo`."""
         if status.job.job_id != self.job_id:
             return status
-        if self.status:
+        if self.status or any(finding.code == "job_failed" for finding in ends):
             return replace(status, finish=None)
+        if any(each.status and not each.expected for each in status.job.exits):
+            return status
         job = replace(status.job, exits=(Exit(self.pid, None, snapshot.time, 0),))
         return replace(status, job=job, finish="exit_status")
 
-    def _weighed(self, finding: Finding) -> Finding:
-        """A kill after the last step is harmless only if the command got over it."""
-        death = finding.code == "job_failed" and finding.job_id == self.job_id
-        if self.status and death and finding.severity == "info" and finding.cause != "cancelled":
-            return replace(finding, severity="warning")
-        return finding
+    def _gives_the_status_of(self, job_id: str) -> bool:
+        """It is that job, or its launcher. A shell around a lone process may say anything."""
+        job = self._jobs.get(job_id, self._itself)
+        return job.size > 1 or any(worker.pid == self.pid for worker in job.workers)
 
     def _is_own(self, finding: Finding) -> bool:
-        if self.status == 0 and finding.cause == "vanished" and finding.id not in self._shown:
-            return False  # a guess, for want of a status
+        guess = finding.cause == "vanished" and finding.id not in self._shown
+        if guess and self.status == 0 and self._gives_the_status_of(finding.job_id):
+            return False
         if self._is_doubtful(finding):
             return bool(self.status) and finding.job_id == self.job_id and finding.until is None
         gpus = set(finding.gpus)
@@ -172,15 +176,15 @@ class Command:
 
     def _death(self, status: int, snapshot: Snapshot) -> Finding:
         """For an end that no log explains."""
-        how = f"exited with code {status}" if status > 0 else f"died of {signal_name(-status)}"
-        cause = REASONS[_REASONS.get(status, "exited" if status > 0 else "crashed")][0]
-        interrupted = status in (-SIGINT, 128 + SIGINT)
+        end = Exit(self.pid, None, snapshot.time, status)
+        how, cause = how_it_ended(end), REASONS[reason_of_exit(end)][0]
+        interrupted = cause == "cancelled"
         return Finding(
             "job_failed",
             "info" if interrupted else "warning",
             "The job was interrupted" if interrupted else f"The job {how}",
             (f"its command {how}, and its output shows no error that gpuwhy knows",),
-            "cancelled" if interrupted else cause,
+            cause,
             self.job_id,
             id=os.urandom(5).hex(),
             since=snapshot.wall_time,

@@ -87,9 +87,9 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
     if job["until"] is None:
         return "running", "It was running when last seen"
     statuses = [one["status"] for one in job["exits"]]
-    if (whole := job.get("exit_status")) is not None:  # `gpuwhy watch` knows the command's own
+    if whole := job.get("exit_status"):  # `gpuwhy watch` knows the command's own
         statuses = [whole]
-    if whole == 0:
+    if whole == 0 and job.get("finish", "exit_status"):
         return "finished", _FINISHED["exit_status"]
     if whole is None and (finish := _finish(job)) and not (last and last["code"] == "job_failed"):
         return "finished", _FINISHED[finish]
