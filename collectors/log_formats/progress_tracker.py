@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats.custom import read_custom_progress
@@ -18,6 +19,9 @@ TAIL_LINES = 48
 MAX_COUNTERS = 256
 MOVES_TO_TAKE_OVER = 3
 
+# Of a job that has ended: its last lines were lost among another's, or more may be its own.
+Doubt = Literal["end_unseen", "may_have_gone_on"]
+
 
 @dataclass(eq=False, slots=True)
 class _Counter:
@@ -31,6 +35,13 @@ class _Counter:
     wraps: bool = False  # it has been seen to start again with a new epoch
     seen_since_loss: bool = True
     run: Run = field(default_factory=Run)
+
+    def is_before(self, epoch: float | None) -> bool:
+        return (epoch or 0) > (self.epoch or 0)
+
+    def lags(self, step: int, again: bool) -> bool:
+        """Whether a lower step is another rank's. `again`: it has been read in this poll."""
+        return step > self.count.step // 2 and (again or step == self.count.step - 1)
 
 
 class ProgressTracker:
@@ -47,13 +58,47 @@ class ProgressTracker:
         self._losses = _Losses()
         self._progress: Progress | None = None
         self._stage = StageReader()
+        self.doubts: dict[str, Doubt] = {}  # by file
 
     @property
     def stage(self) -> Stage | None:
-        return self._stage.stage
+        stage, doubts = self._stage.stage, self.doubts.values()
+        unsure = "may_have_gone_on" in doubts or (doubts and stage == "mid_training")
+        return None if unsure else stage
+
+    @property
+    def has_steps(self) -> bool:
+        return self._training is not None
 
     def feed(self, file: str, tail: bytes) -> None:
         """A `tail` of TAIL_BYTES or more is taken to begin in the middle of a line."""
+        lines, redrawn = self._split(file, tail)
+        self.read_lines(file, lines[-TAIL_LINES - redrawn :])
+
+    def feed_to_next_run(self, file: str, tail: bytes) -> bytes | None:
+        """Reads as far as the line at which training begins again, and returns the rest, if any."""
+        lines, redrawn = self._split(file, tail)
+        for index, raw in enumerate(lines):
+            if any(self._begins_again(file, self.read(text)) for text in _texts([raw])):
+                return b"".join(lines[index : len(lines) - redrawn]) + self._open_lines.pop(file)
+            self.read_lines(file, [raw])
+        return None
+
+    def _begins_again(self, file: str, line: ProgressLine | None) -> bool:
+        if not (line and (count := line.counter)):
+            return False
+        if known := self._counters.get((file, count.name, count.total)):
+            restarts = known.training or count.name == "epoch"
+            earlier = line.epoch is not None and line.epoch < (known.epoch or 0) - 1
+            fell = count.step < known.count.step and not known.lags(count.step, again=True)
+            return restarts and (earlier or (fell and not known.is_before(line.epoch)))
+        if count.name == "epoch":  # one with a loss sums up the steps before it
+            return not line.loss and self._stage.stage == "last_step"
+        own = (one for key, one in self._counters.items() if key[0] == file and one.training)
+        return count.work == "training" and any(count.step < one.count.step for one in own)
+
+    def _split(self, file: str, tail: bytes) -> tuple[list[bytes], bool]:
+        """The lines that can be read, and whether the last is a bar that has not ended its line."""
         if len(tail) < TAIL_BYTES:
             lines = (self._open_lines.get(file, b"") + tail).splitlines(keepends=True)
         else:
@@ -62,7 +107,7 @@ class ProgressTracker:
         # A bar never ends its line, but is written whole. Any other may be cut inside a number.
         redrawn = bool(open_line and lines and lines[-1].endswith(b"\r"))
         remember(self._open_lines, file, open_line[-TAIL_BYTES:], MAX_COUNTERS)
-        self.read_lines(file, [*lines[-TAIL_LINES:], open_line] if redrawn else lines[-TAIL_LINES:])
+        return [*lines, open_line] if redrawn else lines, redrawn
 
     def read_lines(self, file: str, lines: Sequence[bytes]) -> None:
         for text in _texts(lines):
@@ -119,13 +164,13 @@ class ProgressTracker:
         self._before.setdefault(counter, (step, counter.epoch))
         counter.training |= count.work == "training"
         counter.seen_since_loss = True
+        new_epoch = counter.is_before(epoch)
         if count.step < step:
-            new_epoch = (epoch or 0) > (counter.epoch or 0)
-            if not new_epoch and count.step > step // 2 and (again or count.step == step - 1):
-                return  # another rank, a little behind
+            if not new_epoch and counter.lags(count.step, again):
+                return
             counter.wraps |= new_epoch
             self._fallen.add(counter)
-        counter.run.move(count.step - step, (epoch or 0) > (counter.epoch or 0))
+        counter.run.move(count.step - step, new_epoch)
         self._stage.count(count, line, counter.run, counter.training, moved)
         counter.count, counter.epoch = count, counter.epoch if epoch is None else epoch
         if counter.training and self._training is None:

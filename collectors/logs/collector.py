@@ -3,15 +3,17 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
+from gpuwhy.collectors.log_formats.turns import Handover, Turns
 from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
 from gpuwhy.collectors.logs.follower import ReadResult
 from gpuwhy.collectors.logs.glob_finder import GlobFinder
 from gpuwhy.collectors.logs.opening import Refused
 from gpuwhy.collectors.logs.output_finder import OutputFinder
-from gpuwhy.collectors.logs.positions import LogPosition, Moment
+from gpuwhy.collectors.logs.positions import Cursor, LogPosition, Moment
+from gpuwhy.collectors.logs.splitter import new_parser
 from gpuwhy.collectors.protocol import Context, Poll, Position
 from gpuwhy.decoding import decode, encode
 from gpuwhy.model.events import Event, UserPattern
@@ -47,6 +49,15 @@ class LogCollector:
             self._tailer.close()
 
 
+@dataclass(slots=True)
+class _JobOutput:
+    """What a file that jobs write to has gained, until the poll's end."""
+
+    turns: Turns
+    spent: Cursor | None  # another one shows that the file was rewritten
+    tail: bytes = b""
+
+
 class Tailer:
     """Finds files and reads them. With `kernel` it gives only the kernel's events, else none."""
 
@@ -59,7 +70,7 @@ class Tailer:
         now: float,
         kernel: bool = False,
     ) -> None:
-        self._interval, self._kernel = interval, kernel
+        self._patterns, self._interval, self._kernel = patterns, interval, kernel
         self._first_start = position.first_start or Moment.now()
         self._files = FollowedFiles(patterns, interval, self._take)
         self._files.restore(position, set(paths), now)
@@ -68,6 +79,8 @@ class Tailer:
         self._outputs = OutputFinder(self._files, self._first_start, interval)
         self._lost, self._lost_until = position.lost, now + LOST_POLLS * interval
         self._events = list(position.undelivered)
+        self._unassigned: dict[FollowedFile, list[Event]] = {}
+        self._job_outputs: dict[FollowedFile, _JobOutput] = {}
         self._event_counts: Counter[FollowedFile] = Counter()
         self._gists: dict[FollowedFile, set[object]] = {}
         self._trackers: dict[str, ProgressTracker] = defaultdict(lambda: ProgressTracker(patterns))
@@ -83,6 +96,7 @@ class Tailer:
             behind += files.read(successors, 0, now, deadline)
         while behind and time.monotonic() < deadline:
             behind = files.read(behind, min(TURN_SECONDS, interval / 20), now, deadline)
+        self._assign(now)
         poll = self._report(now)
         self._events, self._event_counts, self._gists = [], Counter(), {}
         return poll
@@ -94,12 +108,41 @@ class Tailer:
     def _take(self, file: FollowedFile, result: ReadResult) -> None:
         self._files.dropped["line_length"] += result.overlong_lines
         self._outputs.progress.update(dict.fromkeys(file.jobs(), result.ordinary_bytes))
-        if result.tail and len(jobs := file.jobs()) == 1:  # in a shared file, whose step is it?
-            self._trackers[jobs[0]].feed(file.name, result.tail)
+        if file.writers:
+            if file not in self._job_outputs:
+                self._job_outputs[file] = _JobOutput(Turns(file.name, self._trackers), file.spent)
+            self._job_outputs[file].tail += result.tail
         self._globs.look_again(file, result.vacated, result.rotations)
         for event in result.events:
             if (event.library == "kernel") == self._kernel and self._has_room(file, event):
-                self._events.append(_with_job(event, file))
+                self._unassigned.setdefault(file, []).append(event)
+
+    def _assign(self, now: float) -> None:
+        """Gives this poll's lines and events to the jobs that wrote them."""
+        handovers = {}
+        for file, output in list(self._job_outputs.items()):
+            if not file.behind:
+                writers = [job_id for job_id, one in file.writers.items() if one.seen == now]
+                rewritten = file.spent is not output.spent
+                handovers[file] = output.turns.feed(output.tail, writers, rewritten)
+                output.tail, output.spent = b"", file.spent
+            if not file.writers or self._files.by_identity.get(file.identity) is not file:
+                del self._job_outputs[file]
+        for file, found in self._unassigned.items():
+            events = [_with_job(event, file) for event in found]
+            if handover := handovers.get(file):
+                self._return_last_words(events, file, handover)
+            self._events += events
+        self._unassigned = {}
+
+    def _return_last_words(self, events: list[Event], file: FollowedFile, to: Handover) -> None:
+        """An error from before the next run's first step is that of the run that has ended."""
+        later = sum(map(_is_error, new_parser(file.name, self._patterns).feed(to.rest)))
+        errors = [index for index, event in enumerate(events) if _is_error(event)]
+        living = {pid for job_id in file.jobs() for pid in file.writers[job_id].pids}
+        for index in errors[: max(len(errors) - later, 0)]:
+            if events[index].pid not in living:
+                events[index] = replace(events[index], job_id=to.job_id)
 
     def _has_room(self, file: FollowedFile, event: Event) -> bool:
         self._event_counts[file] += 1
@@ -160,6 +203,10 @@ class Tailer:
             {limit: self._files.dropped[limit] for limit in LIMITS} | NEVER_REACHED,
             self._position(),
         )
+
+
+def _is_error(event: Event) -> bool:
+    return event.kind in ("error", "failure")
 
 
 def _with_job(event: Event, file: FollowedFile) -> Event:

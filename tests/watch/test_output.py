@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from gpuwhy.daemon.cli.watch import ring
+from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.rig.node import TRAINING, until
 from tests.watch.support import all_end, processes, running, send, start, words
 
@@ -234,3 +235,18 @@ def test_a_ring_gives_all_to_a_reader_that_keeps_up_and_the_end_to_one_that_does
     got = drained()
     assert got[:1] == b"\n" and (DATA * 4).endswith(got[1:]) and len(got) > 0.9 * ring.SIZE
     os.close(one.descriptor)
+
+
+def test_each_run_of_a_sweep_keeps_its_last_step(node):
+    run = 'echo $$; echo "step 1/50 loss 2"; read go; echo "step 50/50 loss 2"'
+    watch = start(node, "sh", "-c", f"for trial in 1 2; do sh -c '{run}'; done")
+    for _ in range(2):
+        node.set(1, pid0=int(watch.stdout.readline()))
+        watch.stdout.readline()
+        time.sleep(1.5)  # nothing shows that `watch` has found a job
+        watch.stdin.write(b"\n")
+        watch.stdin.flush()
+        watch.stdout.readline()
+    watch.communicate()
+    kept = node.dir / "state" / store.WATCH_FOLDER / store.FILE
+    assert [job["progress"]["step"] for job in queries.node_report(kept, 0)["jobs"]] == [50, 50]

@@ -101,7 +101,8 @@ def _watch(
     stand_in = command.job_id
 
     def step() -> None:
-        snapshot = relayed.added_to(feed.snapshot(config, pipeline.diagnosis))
+        snapshot = feed.snapshot(config, pipeline.diagnosis)
+        snapshot = relayed.added_to(snapshot, _READING_SECONDS, psutil.pid_exists(command.pid))
         snapshot = command.with_owned_events(snapshot)
         state = pipeline.step(replace(snapshot, mutes=mutes(users_folder)))
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)

@@ -10,8 +10,10 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.log_formats.progress_tracker import TAIL_BYTES, ProgressTracker
 from gpuwhy.collectors.log_formats.survival import Survival
+from gpuwhy.collectors.log_formats.turns import Turns
 from gpuwhy.collectors.logs.collector import MAX_EVENTS
 from gpuwhy.collectors.logs.history import STANDING_NOTICES
 from gpuwhy.collectors.logs.splitter import new_parser
@@ -68,6 +70,7 @@ class RelayedOutput:
     def __init__(self, rings: Sequence[Ring], patterns: Sequence[UserPattern]) -> None:
         self._streams = [_Stream(ring, patterns) for ring in rings]
         self._trackers: dict[str, ProgressTracker] = defaultdict(lambda: ProgressTracker(patterns))
+        self._turns = [Turns(ring.name, self._trackers) for ring in rings]
         self._files: list[JobFile] = []  # of the jobs that write to the streams, or did last
         # NCCL may describe a job before the poll that finds it.
         self._early_notices: deque[Event] = deque(maxlen=MAX_EVENTS)
@@ -85,30 +88,35 @@ class RelayedOutput:
         for stream in self._streams:
             stream.add(stream.parser.end())
 
-    def added_to(self, snapshot: Snapshot) -> Snapshot:
+    def added_to(self, snapshot: Snapshot, seconds: float, running: bool) -> Snapshot:
+        """Reads once more, so that it has the last lines of each job that it finds ended."""
+        files = list(filter(is_relayed, snapshot.job_files))
+        live = [file for file in files if (stat := read_stat("/proc", file.pid)) and not stat.dead]
+        self.read(seconds, running)
         events = [event for stream in self._streams for event in stream.take_events()]
-        if files := list(filter(is_relayed, snapshot.job_files)):
-            self._files, events = files, [*self._early_notices, *events]
+        if files:
+            leaving = {turns.job_id for turns in self._turns} - {file.job_id for file in files}
+            self._files = files + [file for file in self._files if file.job_id in leaving]
+            events = [*self._early_notices, *events]
             self._early_notices.clear()
         else:
             self._early_notices += (event for event in events if event.code in STANDING_NOTICES)
+        for stream, turns in zip(self._streams, self._turns, strict=True):
+            turns.feed(stream.tail, list({f.job_id for f in live if f.name == stream.ring.name}))
+            stream.tail = b""
         logs = dict(snapshot.logs)
         job_ids = {file.job_id for file in self._files}
         for job_id in job_ids:
             logs[job_id] = self._log(job_id, logs.get(job_id, JobLog(())), len(job_ids) == 1)
         for job_id in self._trackers.keys() - job_ids:
             del self._trackers[job_id]
-        for stream in self._streams:
-            stream.tail = b""
         return replace(snapshot, events=(*snapshot.events, *events), logs=logs)
 
     def _log(self, job_id: str, in_files: JobLog, alone: bool) -> JobLog:
-        """Where jobs share a stream, nothing says whose steps it shows."""
+        """Where jobs share a stream, its silence proves no rank's."""
         own = [file for file in self._files if file.job_id == job_id]
         streams = [one for one in self._streams if any(one.ring.name == f.name for f in own)]
         tracker = self._trackers[job_id]
-        for stream in streams if alone else ():
-            tracker.feed(stream.ring.name, stream.tail)
         log = replace(in_files, progress=tracker.progress(), stage=tracker.stage)
         # The steps of a job that has a log file too may be in either.
         if not (log.progress and log.progress.step is not None) and in_files.progress:
