@@ -3,17 +3,21 @@
 import email.policy
 import json
 import shutil
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGUSR1
 
 import psutil
+import pytest
 from aiosmtpd.controller import Controller
 
 from gpuwhy.daemon.cli import main
+from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.notifications.outbox import FILE, load_outbox
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
+from gpuwhy.model.settings import Settings
 from scripts.servers import free_port
 from tests.daemon.test_endings import TO_THE_END, Case, start
 from tests.notifications.receivers import HANG, SECRET, hot, publish_until, state_of, webhook
@@ -151,3 +155,54 @@ def test_the_default_severity_with_finished_hears_how_each_real_process_ended():
         until("all is sent", lambda: not load_outbox(state)[0].pending, 60)
     words = sorted(message["title"].partition(":")[0] for message in hook.took)
     assert words == ["Cancelled", "Died", "Finished"]
+
+
+@pytest.mark.parametrize(("status", "arrives"), [(503, True), (429, True), (403, False)])
+def test_a_last_message_is_tried_again_unless_that_is_hopeless(tmp_path, status, arrives):
+    def recover():
+        until("a try", lambda: output.counts["failed"])
+        hook.status = 200
+
+    with webhook() as hook:
+        hook.status, output = status, NotificationOutput(own_job=True)
+        output.publish(replace(state_of(tmp_path, [hook.url], HANG), settings=Settings(300)))
+        (helper := threading.Thread(target=recover)).start()
+        problems = output.flush(60)
+        helper.join()
+        assert (len(hook.took), hook.tries, not problems) == (arrives, 1 + arrives, arrives)
+
+
+def test_a_message_after_a_burst_waits_a_third_of_the_span(tmp_path, monkeypatch):
+    clock, real = [0], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real() + clock[0])
+    with webhook() as hook:
+        output = NotificationOutput()
+        for count, wait in enumerate((260, 260, 260, 1400), 1):
+            state = state_of(tmp_path, [hook.url], *map(hot, range(count)))
+            output.publish(state := replace(state, settings=Settings(1000)))
+            clock[0] += wait
+            publish_until(output, state, lambda _, count=count: output.counts["sent"] == count)
+
+
+def test_a_job_that_ends_while_the_agent_is_down_needs_no_warm_up():
+    def outcomes():
+        stored = queries.node_report(node.dir / "state" / store.FILE, 0)["jobs"]
+        return {job["gpus"][0]: job["outcome"] for job in stored}
+
+    with Node(H100, 2) as node, webhook() as hook:
+        jobs = [start(node, gpu, Case(0, "", prints=""), gpu)[0] for gpu in range(2)]
+        node.load(range(2), TRAINING)
+        notify = [{"url": hook.url, "finished": True}]
+        agent = node.agent(notify=notify, window="5s")
+        until("both are seen", lambda: len(load_outbox(node.dir / "state")[0].jobs) == 2)
+        agent.process.terminate()
+        agent.process.wait()
+        jobs[0].kill()
+        jobs[0].wait()
+        for gpu in range(2):  # the other lives, and is not listed yet
+            node.set(gpu, pid0=None)
+        agent = node.agent(notify=notify, window="5s")
+        until("a message", lambda: hook.took, 60)
+        assert agent.value("diagnosis_warming_up") == 1
+        assert outcomes() == {0: "unknown", 1: "running"}
+        assert [message["title"].partition(":")[0] for message in hook.took] == ["Ended"]

@@ -16,6 +16,7 @@ from gpuwhy.daemon.outputs.notifications.outbox import Outbox
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted, rendered
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.errors import UserError
+from gpuwhy.model.findings import PrivateText
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.mutes import Mute, muted_until
 from gpuwhy.model.progress import Pace
@@ -104,7 +105,7 @@ def test_a_restart_that_raises_it_afresh_says_nothing():
 
 def test_a_hang_that_ends_in_death_is_one_incident_and_is_never_called_over():
     (tell := teller())(HANG)
-    assert tell(DEATH, raised=(DEATH,), cleared=(HANG,), jobs=(ENDED,)) == ["Now critical"]
+    assert tell(DEATH, raised=(DEATH,), cleared=(HANG,), jobs=(ENDED,)) == ["Critical"]
     assert tell.outbox.pending[0].incident == HANG.id
     assert tell(cleared=(DEATH,), jobs=(ENDED,), closing=True) == ["Closed"]
 
@@ -246,3 +247,38 @@ def test_the_link_uses_the_external_url():
     config = replace(state.config, external_url="https://proxy/gpu7")
     News(outbox := Outbox()).update(replace(state, config=config), False)
     assert "https://proxy/gpu7/#00000000aa\n" in outbox.pending[0].body
+
+
+@pytest.mark.parametrize(
+    ("cause", "summary", "how"),
+    [
+        ("killed", "Rank 3 (GPU 3) died of SIGKILL", "SIGKILL"),
+        ("unexplained_exit", "The job exited with code 3", "exit code 3"),
+        ("exception", "The job failed at data.py:88: ValueError", "ValueError"),
+        ("exception", "The job failed: KeyError (raised again as Oops)", "KeyError"),
+        ("host_memory", "The job ran out of memory, and died of SIGKILL", "host memory, SIGKILL"),
+        ("time_limit", "The job reached its time limit", "time limit"),
+    ],
+)
+def test_a_deaths_title_says_how_even_after_another_warning(cause, summary, how):
+    private = PrivateText(f"{summary}: secret", ())
+    death = replace(MILD_DEATH, cause=cause, summary=summary, private=private)
+    (tell := teller(severity="warning"))(hang := replace(HANG, severity="warning"))
+    tell(death, raised=(death,), cleared=(hang,))
+    title = rendered(tell.outbox.pending[0].title, markup=False)
+    assert title.startswith(f"Warning: A job has died: {how}, rank 3, ") and "secret" not in title
+
+
+def test_a_digest_tells_the_trials_of_a_sweep_apart():
+    trials = [replace(JOB, job=replace(JOB.job, job_id=f"trial-{n}")) for n in range(3)]
+    (tell := teller(finished=True, severity="warning"))(jobs=trials)
+    ends = [replace(one, running=False, pace=Pace(n, 2)) for n, one in enumerate(trials)]
+    killed = replace(MILD_DEATH, cause="killed", summary="The job died of SIGKILL")
+    tell(*(replace(killed, job_id=f"trial-{n}") for n in (0, 1)), jobs=ends, closing=True)
+    told = digest(state_of("/unused", []), tell.outbox.pending)
+    assert told.title.startswith("Digest: 2 warnings, 1 ended (")
+    lines = rendered(told.body, markup=False).splitlines()[:3]
+    assert [line.rpartition(": ")[2] for line in lines] == [
+        f"trial-{n}, step {n} of 2" for n in range(3)
+    ]
+    assert "SIGKILL" in lines[0]

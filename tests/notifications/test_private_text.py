@@ -72,7 +72,7 @@ def test_an_inherited_incident_and_its_end_follow_the_same_rule(tmp_path, after,
         told(tmp_path, hook, [after], [], ([FAILED], {"raised": (FAILED,), "jobs": (ENDED,)}))
         gone = [], {"cleared": (FAILED,), "jobs": ()}
         assert told(tmp_path, hook, [after], [], gone) == [False, gets, gets]
-        assert [message["title"][:4] for message in hook.took] == ["Crit", "Now ", "Clos"]
+        assert [message["title"][:4] for message in hook.took] == ["Crit", "Crit", "Clos"]
 
 
 def test_a_digest_and_a_jobs_end_hold_none_of_it(tmp_path):

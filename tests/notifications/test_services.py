@@ -184,3 +184,11 @@ def test_a_jobs_text_is_as_it_was_where_it_can_do_nothing(took, url, literal):
     assert literal or not [
         active for active in ("__g", "*", "_i", "~", "`", "](") if active in said
     ]
+
+
+@pytest.mark.parametrize("url", [OPSGENIE, "jira://key"])
+def test_an_alerts_priority_follows_its_severity_unless_the_url_says_otherwise(took, url):
+    for options in ("", "?priority=p2"):
+        for severity in ("critical", "warning", "info"):
+            assert Service(url + options).send(replace(OPENED, severity=severity), "n-1")
+    assert [request.json["priority"] for request in took] == ["P1", "P3", "P5", *["P2"] * 3]

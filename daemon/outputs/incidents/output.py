@@ -16,6 +16,7 @@ from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
 from gpuwhy.daemon.outputs.incidents.unsaved import mark_lost, mark_saved, mark_waiting
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.report import Json, unseen_since
+from gpuwhy.daemon.outputs.restart import may_yet_be_listed
 from gpuwhy.daemon.outputs.state import State, Unsaved
 from gpuwhy.log import log
 from gpuwhy.model.settings import AFTERMATH
@@ -136,8 +137,8 @@ class IncidentOutput:
             if record != ended.get(job_id):
                 self._unsaved_jobs[job_id, record["since"]], self._news = record, True
         for job_id, record in before.items():
-            if state.diagnosis.warming_up and job_id not in self._jobs:
-                self._jobs[job_id] = record  # the driver may not have listed it yet
+            if job_id not in self._jobs and may_yet_be_listed(state, record["pids"]):
+                self._jobs[job_id] = record
             else:
                 self._unsaved_jobs[job_id, record["since"]] = interrupted(record)
                 self._news = True

@@ -13,15 +13,20 @@ Arrival = Literal["no", "maybe", "yes"]
 
 _SILENCE = r"timed out"
 _HANG_UP = r"RemoteDisconnected|unexpectedly closed"
-_REASONS = {
+_LASTING = {
     r"CERTIFICATE_VERIFY": "its TLS certificate is not trusted",
     r"\(53[045],|[Aa]uthentication": "the mail server refused the login",
-    r"Name or service not known|name resolution|NameResolution": "its host name is unknown",
+    r"Name or service not known": "its host name is unknown",
+}
+_REASONS = {
+    **_LASTING,
+    r"name resolution|NameResolution": "its host name is unknown",
     r"Connection refused": "the connection was refused",
     _SILENCE: "it did not answer in time",
     _HANG_UP: "it closed the connection without an answer",
 }
 _GATEWAY_TIMEOUT = "504"  # a proxy passed the request on, and got no answer
+_TRY_LATER = ("408", "425", "429")
 
 
 class Attempt(logging.Handler):
@@ -54,6 +59,12 @@ class Attempt(logging.Handler):
             return f"it answered with status {status}"
         known = (reason for pattern, reason in _REASONS.items() if re.search(pattern, self._log))
         return next(known, "it could not be reached, or did not accept the message")
+
+    def is_hopeless(self) -> bool:
+        """Whether another try would fail in the same way."""
+        if status := self._status():
+            return status < "500" and status not in _TRY_LATER
+        return any(re.search(pattern, self._log) for pattern in _LASTING)
 
     def arrival(self) -> Arrival:
         """Whether the receiver has the message that failed."""

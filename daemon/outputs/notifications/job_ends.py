@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.outbox import Message, SeenJob
+from gpuwhy.daemon.outputs.restart import may_yet_be_listed
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.deaths import is_hardware_fault
 from gpuwhy.model.findings import Finding, JobStatus
 
 _VERDICT = 2  # windows, within which the rules have said whether a job died
+_LAST_WORDS = 1 / 3  # windows, to read the log of a job that ended while the agent was not running
 
 
 def is_death(finding: Finding) -> bool:
@@ -30,7 +32,8 @@ class JobEnds:
         for job_id, status in jobs.items():
             job = status.job
             if status.running and any(destination.is_for(job.user) for destination in asking):
-                self._seen.setdefault(job_id, SeenJob("", job.user)).label = messages.job_label(job)
+                one = self._seen.setdefault(job_id, SeenJob("", job.user))
+                one.label, one.pids = messages.job_label(job), tuple(w.pid for w in job.workers)
                 self._ended_at.pop(job_id, None)
         for job_id, one in self._seen.items():
             self._draft(state, job_id, one, jobs.get(job_id))
@@ -59,10 +62,11 @@ class JobEnds:
         now = state.snapshot.time
         for job_id, one in list(self._seen.items()):
             status = jobs.get(job_id)
-            if status.running if status else state.diagnosis.warming_up:
+            if status.running if status else may_yet_be_listed(state, one.pids):
                 continue
             # Its last words, and the verdict on them, come a little after its end.
-            windows = 1 if one.died or (status and status.finish) else _VERDICT
+            windows: float = 1 if one.died or (status and status.finish) else _VERDICT
+            windows = windows if status else _LAST_WORDS
             waited = now - self._ended_at.setdefault(job_id, now)
             if closing or waited >= windows * state.settings.window:
                 del self._seen[job_id], self._ended_at[job_id]

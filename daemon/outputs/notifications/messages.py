@@ -1,5 +1,6 @@
 """What each message says. The news comes first, for a lock screen, and the least needed last."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,10 @@ _EVIDENCE: dict[Finish, str] = {
     "last_step": "It reached its last step.",
     "own_word": "Its output says that it finished.",
 }
+# In a death's summary: the exception's type, the signal, or the exit code.
+_HOW = re.compile(r"(?<=: )[\w.]+(?=$| \(raised)|\bSIG[A-Z0-9]+\b|(?<=exited with )code \d+")
+_SAID_BY_HOW = ("exception", "crash", "killed", "terminated", "hangup", "unexplained_exit")
+_PLURALS = {"warning": "warnings"}
 
 
 def job_label(job: Job) -> str:
@@ -38,8 +43,10 @@ def headline(state: State, finding: Finding, job: Job | None) -> str:
     return f"{what} ({_names(state, label)})"
 
 
-def opened(state: State, kind: Kind, incident: Incident, finding: Finding) -> Message:
-    word = finding.severity.capitalize() if kind == "opened" else f"Now {finding.severity}"
+def opened(state: State, kind: Kind, incident: Incident, finding: Finding, graver: bool) -> Message:
+    """`graver` than its reader was last told."""
+    goes_on = graver and finding.code != "job_failed"
+    word = f"Now {finding.severity}" if goes_on else finding.severity.capitalize()
     message = _about(state, kind, f"{word}: {incident.headline}", finding, incident.owner)
     return replace(message, incident=incident.id)
 
@@ -75,7 +82,8 @@ def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -
 
     private = body(finding.in_full()) if finding.private else ""
     message = Message(kind, finding.severity, title, body(finding), finding.id)
-    return replace(message, owner=owner, private_body=private)
+    particulars = _particulars(state, finding.job_id)
+    return replace(message, owner=owner, private_body=private, particulars=particulars)
 
 
 def ended(
@@ -101,7 +109,8 @@ def ended(
     private = incident.private_summary and body(incident.private_summary)
     title = f"{word}: {incident.headline}"
     message = Message("ended", "info", title, body(incident.summary), incident.id)
-    return replace(message, owner=incident.owner, private_body=private)
+    particulars = _particulars(state, incident.job_id)
+    return replace(message, owner=incident.owner, private_body=private, particulars=particulars)
 
 
 def continued(incident: Incident, heir: Incident) -> Message:
@@ -123,21 +132,21 @@ def job_ended(
     elif status:
         how = "Nothing shows whether it finished or was stopped."
         how += " gpuwhy could not read its output." * (not status.log_files)
-    pace = status.pace if status else None
-    total = f" of {pace.total}" if pace and pace.total else ""
+    step = _step(status)
     body = _text(
         how,
-        f"Its last step was {pace.step}{total}." if pace and pace.step is not None else "",
+        step and f"Its last step was {step}.",
         *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
         f"job {quoted(job_id)}, user {quoted(job.user)}",
     )
-    return Message("finished", "info", f"{word}: {_names(state, job.label)}", body, job_id)
+    message = Message("finished", "info", f"{word}: {_names(state, job.label)}", body, job_id)
+    return replace(message, particulars=_particulars(state, job_id))
 
 
 def digest(state: State, messages: Sequence[Message]) -> Message:
     """One message in place of many. What is still open comes first, the worst at the top.
 
-    It holds only their titles, in which there is no private text.
+    It holds only their titles and particulars, in which there is no private text.
     """
     over = {message.incident for message in messages if message.kind == "ended"}
 
@@ -145,9 +154,12 @@ def digest(state: State, messages: Sequence[Message]) -> Message:
         return message.kind in ("opened", "worse") and message.incident not in over
 
     ordered = sorted(messages, key=lambda m: (not is_open(m), SEVERITIES.index(m.severity)))
-    counts = Counter(message.title.partition(":")[0].lower() for message in ordered)
-    title = ", ".join(f"{count} {word}" for word, count in counts.items())
-    lines = [f"- {message.title}" for message in ordered[:MOST_LISTED]]
+    counts = Counter(m.title.partition(":")[0].lower().removeprefix("now ") for m in ordered)
+    title = ", ".join(
+        f"{count} {_PLURALS.get(word, word) if count > 1 else word}"
+        for word, count in counts.items()
+    )
+    lines = [f"- {m.title}{m.particulars and ': '}{m.particulars}" for m in ordered[:MOST_LISTED]]
     if len(ordered) > MOST_LISTED:
         lines.append(f"and {len(ordered) - MOST_LISTED} more: `gpuwhy report` lists them")
     kind: Kind = "ended" if all(message.kind == "ended" for message in messages) else "opened"
@@ -173,8 +185,31 @@ def _text(*lines: str) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _step(status: JobStatus | None) -> str:
+    pace = status.pace if status else None
+    if not pace or pace.step is None:
+        return ""
+    return f"{pace.step} of {pace.total}" if pace.total else str(pace.step)
+
+
+def _particulars(state: State, job_id: str) -> str:
+    step = _step(next((one for one in state.diagnosis.jobs if one.job.job_id == job_id), None))
+    return ", ".join(filter(None, [job_id and quoted(job_id), step and f"step {step}"]))
+
+
+def _how(death: Finding) -> str:
+    """`SIGKILL`, `exit code 3`, `disk full, OSError`. A summary holds no exception's message."""
+    signs = _HOW.findall(death.summary)
+    sign = re.sub("^code ", "exit code ", signs[-1]) if signs else ""
+    said = death.cause == "cancelled" or (sign and death.cause in _SAID_BY_HOW)
+    cause = "" if said else death.cause.replace("_", " ")
+    return ", ".join(filter(None, [cause, sign and quoted(sign, _NAME)]))
+
+
 def _where(finding: Finding) -> str:
+    """And first, for a death, how."""
     parts = [
+        _how(finding) if finding.code == "job_failed" else "",
         named("rank", finding.ranks) if finding.ranks else "",
         quoted(finding.location.place, _NAME) if finding.location else "",
         named("GPU", finding.gpus) if finding.gpus else "",

@@ -148,7 +148,8 @@ class News:
         )
         for name in sorted(due):
             kind: Kind = "worse" if name in told else "opened"
-            self._queue(messages.opened(state, kind, incident, finding), [name])
+            graver = name in told and _worse(finding.severity, told[name])
+            self._queue(messages.opened(state, kind, incident, finding, graver), [name])
         for old in merged:
             self._queue(messages.continued(old, incident), old.told)
         self._job_ends.told(finding, due)

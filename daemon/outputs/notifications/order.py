@@ -30,4 +30,5 @@ class Outcome:
     unconfirmed: int = 0  # taken by the receiver, which then never answered
     in_doubt: list[str] = field(default_factory=list)  # ids that failed, but may have arrived
     problem: str = ""  # empty if all are done
+    hopeless: bool = False  # the problem will stay until somebody mends it
     tracker: bool = False  # the service tracks incidents

@@ -35,6 +35,7 @@ class Message:
     owner: str = ""  # of its job; empty if unknown
     private_body: str = ""  # with the job's exception messages, if there are any
     trackers_only: bool = False  # an end that is no news to a person
+    particulars: str = ""  # follow its title in a digest, to tell jobs of one name apart
 
 
 @dataclass
@@ -66,6 +67,7 @@ class SeenJob:
     end: Message | None = None  # what is known of it so far
     died: bool = False
     told: list[str] = field(default_factory=list)  # destinations that got its death as an incident
+    pids: tuple[int, ...] = ()
 
 
 @dataclass

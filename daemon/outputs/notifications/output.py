@@ -26,12 +26,13 @@ from gpuwhy.log import log
 
 MAX_PENDING = 200  # for each destination; more are dropped
 MOST_AT_ONCE = 4  # senders, of about 40 MiB each
-BURST = 3  # messages to one destination in `_BURST_SPAN`; more become a digest
+BURST = 3  # messages to one destination in `_BURST_SPAN`; more are spaced out, as digests
 MOST_IN_DOUBT = 3  # tries that may each have arrived; then the message counts as unconfirmed
 # In windows.
 _BURST_SPAN = 4
 _GATHER = 1 / 4  # of quiet before sending, so that a storm is seen to be one
 _FIRST_RETRY, _LONGEST_RETRY = 1 / 3, 10
+_LAST_PAUSE_SECONDS = 1  # between the tries of a process that is about to end
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Progress:
     checked: bool = False  # Apprise understands its URL
     tracker: bool = False  # it tracks incidents, so it gets each message alone and at once
     problem: str = ""
+    hopeless: bool = False  # the problem will not pass by itself
     unconfirmed_until: float = -math.inf  # for so long, that is shown as a problem
     in_doubt: int = 0  # tries of the first waiting message
     failures: int = 0  # in a row
@@ -98,7 +100,7 @@ class NotificationOutput:
             self._work(self._state, hurry=True)
 
     def flush(self, seconds: float) -> list[str]:
-        """For a process that will not run again: waits for a try at each. Returns the problems."""
+        """For a process that will not run again: tries while it may help. Returns the problems."""
         deadline = time.monotonic() + seconds
         for progress in self._progress.values():
             progress.retry_at = -math.inf
@@ -107,7 +109,16 @@ class NotificationOutput:
         self._news.update(state, closing=True)
         self._news.leave(state)
         self._work(state, hurry=True)
-        while self._sending() and time.monotonic() < deadline:
+        while (now := time.monotonic()) < deadline:
+            hopeful = [
+                progress
+                for key, progress in self._progress.items()
+                if self._waiting(key) and progress.problem and not progress.hopeless
+            ]
+            if not (hopeful or self._sending()):
+                break
+            for progress in hopeful:
+                progress.retry_at = min(progress.retry_at, now + _LAST_PAUSE_SECONDS)
             time.sleep(0.1)
             self._work(state, hurry=True)
         # What waits behind a slow answer would be lost with this process.
@@ -136,6 +147,7 @@ class NotificationOutput:
         now, progress.delivery = time.monotonic(), None
         outcome = delivery.outcome()
         progress.problem, progress.tracker = outcome.problem, outcome.tracker
+        progress.hopeless = outcome.hopeless
         progress.in_doubt = (0 if outcome.done else progress.in_doubt) + bool(outcome.in_doubt)
         if progress.in_doubt >= MOST_IN_DOUBT:
             progress.problem, progress.in_doubt = "", 0
@@ -180,7 +192,8 @@ class NotificationOutput:
         ages = [now - self._queued_at.setdefault(message.id, now) for message in waiting]
         allowed = BURST - sum(now - sent < _BURST_SPAN * window for sent in progress.sent_at)
         hurry |= progress.tracker
-        if not hurry and (not allowed or (ages[-1] < _GATHER * window and ages[0] < window)):
+        too_soon = not allowed and now - progress.sent_at[-1] < _BURST_SPAN / BURST * window
+        if not hurry and (too_soon or (ages[-1] < _GATHER * window and ages[0] < window)):
             return
         state_dir = state.config.state_dir
         with suppress(BlockingIOError), closing(Receipt(state_dir, destination)) as receipt:

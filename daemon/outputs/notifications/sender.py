@@ -49,13 +49,14 @@ def _url_in(path: str) -> str:
 
 
 def _run(order: Order, outcome: Outcome) -> None:
+    outcome.hopeless = True  # until its URL is understood
     signal.alarm(MESSAGE_SECONDS)  # it may outlive the agent, and a url_file's mount may hang
     url = order.url or _url_in(order.url_file)
     try:
         service = Service(url)
     except ValueError:
         raise Failure("Apprise does not understand its URL") from None
-    outcome.tracker = service.tracks_incidents
+    outcome.tracker, outcome.hopeless = service.tracks_incidents, False
     attempt = Attempt()
     due: dict[str, float] = {}  # by key
     for message, ids in _plan(order, service):
@@ -69,6 +70,7 @@ def _run(order: Order, outcome: Outcome) -> None:
                 outcome.unconfirmed += 1
             else:
                 outcome.in_doubt = ids if attempt.arrival() == "maybe" else []
+                outcome.hopeless = attempt.is_hopeless()
                 raise Failure(attempt.reason())
             due[key] = time.monotonic() + _SETTLE_SECONDS
         outcome.done += ids

@@ -12,6 +12,7 @@ from gpuwhy.daemon.outputs.notifications.outbox import Message
 from gpuwhy.daemon.outputs.notifications.plain_text import rendered
 
 _TYPES = {"critical": "failure", "warning": "warning", "info": "info"}
+_OPSGENIE_PRIORITIES = {"critical": 1, "warning": 3, "info": 5}  # P1 is the highest
 _CONNECT_SECONDS = 10
 # Where a plugin keeps an incident's key, if it does not take it as `dedup`.
 _KEYS = {"Opsgenie": "alias", "Jira": "alias", "Amonit": "alias", "Splunk": "entity_id"}
@@ -73,7 +74,7 @@ class Service:
         title, body = rendered(message.title, markup), rendered(message.body, markup)
         kind = "success" if message.kind == "ended" else _TYPES[message.severity]
         if self._key:
-            self._track(self._key, key, message.kind == "ended")
+            self._track(self._key, key, message)
             kind = "info" if message.kind == "finished" else kind
         elif self._name == "Ntfy":
             self._default("priority", "priority", _ntfy_priority(message))
@@ -92,7 +93,7 @@ class Service:
         escaped = self._plugin.resolve_format() == "html"  # by Apprise, for mail and Telegram
         return not (escaped or self._name in (*_LITERAL, "Email"))
 
-    def _track(self, attribute: str, key: str, ends: bool) -> None:
+    def _track(self, attribute: str, key: str, message: Message) -> None:
         # A key in the URL is only a prefix: shared, it would let one incident's end close another.
         own = getattr(self._plugin, attribute)
         key = f"{own}-{key}" if own else key
@@ -102,7 +103,8 @@ class Service:
             self._plugin.action = "new"
             # A second request with the same alias would be dropped, and its responders with it.
             self._plugin.batch_size = self._plugin.default_batch_size
-            if ends:
+            self._default("priority", "priority", _OPSGENIE_PRIORITIES[message.severity])
+            if message.kind == "ended":
                 _close_by_alias(self._plugin, key)
 
 
