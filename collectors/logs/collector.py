@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
-from gpuwhy.collectors.log_formats.turns import Handover, Turns
+from gpuwhy.collectors.log_formats.turns import Turns
 from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
 from gpuwhy.collectors.logs.follower import ReadResult
 from gpuwhy.collectors.logs.glob_finder import GlobFinder
 from gpuwhy.collectors.logs.opening import Refused
 from gpuwhy.collectors.logs.output_finder import OutputFinder
 from gpuwhy.collectors.logs.positions import Cursor, LogPosition, Moment
-from gpuwhy.collectors.logs.splitter import new_parser
 from gpuwhy.collectors.protocol import Context, Poll, Position
 from gpuwhy.decoding import decode, encode
 from gpuwhy.model.events import Event, UserPattern
@@ -70,7 +69,7 @@ class Tailer:
         now: float,
         kernel: bool = False,
     ) -> None:
-        self._patterns, self._interval, self._kernel = patterns, interval, kernel
+        self._interval, self._kernel = interval, kernel
         self._first_start = position.first_start or Moment.now()
         self._files = FollowedFiles(patterns, interval, self._take)
         self._files.restore(position, set(paths), now)
@@ -119,30 +118,21 @@ class Tailer:
 
     def _assign(self, now: float) -> None:
         """Gives this poll's lines and events to the jobs that wrote them."""
-        handovers = {}
-        for file, output in list(self._job_outputs.items()):
+        for file, output in self._job_outputs.items():
             if not file.behind:
                 writers = [job_id for job_id, one in file.writers.items() if one.seen == now]
-                rewritten = file.spent is not output.spent
-                handovers[file] = output.turns.feed(output.tail, writers, rewritten)
+                output.turns.feed(output.tail, writers, rewritten=file.spent is not output.spent)
                 output.tail, output.spent = b"", file.spent
-            if not file.writers or self._files.by_identity.get(file.identity) is not file:
-                del self._job_outputs[file]
         for file, found in self._unassigned.items():
             events = [_with_job(event, file) for event in found]
-            if handover := handovers.get(file):
-                self._return_last_words(events, file, handover)
+            if file in self._job_outputs and not file.behind:
+                living = {pid for job_id in file.jobs() for pid in file.writers[job_id].pids}
+                events = self._job_outputs[file].turns.sort_out(events, living)
             self._events += events
         self._unassigned = {}
-
-    def _return_last_words(self, events: list[Event], file: FollowedFile, to: Handover) -> None:
-        """An error from before the next run's first step is that of the run that has ended."""
-        later = sum(map(_is_error, new_parser(file.name, self._patterns).feed(to.rest)))
-        errors = [index for index, event in enumerate(events) if _is_error(event)]
-        living = {pid for job_id in file.jobs() for pid in file.writers[job_id].pids}
-        for index in errors[: max(len(errors) - later, 0)]:
-            if events[index].pid not in living:
-                events[index] = replace(events[index], job_id=to.job_id)
+        for file in list(self._job_outputs):
+            if not file.writers or self._files.by_identity.get(file.identity) is not file:
+                del self._job_outputs[file]
 
     def _has_room(self, file: FollowedFile, event: Event) -> bool:
         self._event_counts[file] += 1
@@ -203,10 +193,6 @@ class Tailer:
             {limit: self._files.dropped[limit] for limit in LIMITS} | NEVER_REACHED,
             self._position(),
         )
-
-
-def _is_error(event: Event) -> bool:
-    return event.kind in ("error", "failure")
 
 
 def _with_job(event: Event, file: FollowedFile) -> Event:

@@ -72,3 +72,9 @@ def test_a_traceback_is_of_the_run_whose_steps_it_follows(node, agent, whose):
     agent.outputs = node.job(node.log, "two")
     agent.poll()
     assert [event.job_id for event in agent.events if event.code == "exception"] == [whose]
+
+
+def test_the_next_runs_steps_do_not_show_that_a_traceback_was_survived(node, agent):
+    append(node.log, CRASH + steps(1, 30))
+    agent.poll(2)
+    assert [(event.code, event.job_id) for event in agent.events] == [("exception", "one")]

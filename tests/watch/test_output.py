@@ -238,7 +238,8 @@ def test_a_ring_gives_all_to_a_reader_that_keeps_up_and_the_end_to_one_that_does
 
 
 def test_each_run_of_a_sweep_keeps_its_last_step(node):
-    run = 'echo $$; echo "step 1/50 loss 2"; read go; echo "step 50/50 loss 2"'
+    steps = 'echo $$; echo "step 1/50 loss 2"; read go; echo "step 50/50 loss 2"'
+    run = f"exec 3>{node.dir}/metrics$$.log; {steps}"
     watch = start(node, "sh", "-c", f"for trial in 1 2; do sh -c '{run}'; done")
     for _ in range(2):
         node.set(1, pid0=int(watch.stdout.readline()))
@@ -249,4 +250,5 @@ def test_each_run_of_a_sweep_keeps_its_last_step(node):
         watch.stdout.readline()
     watch.communicate()
     kept = node.dir / "state" / store.WATCH_FOLDER / store.FILE
-    assert [job["progress"]["step"] for job in queries.node_report(kept, 0)["jobs"]] == [50, 50]
+    jobs = queries.node_report(kept, 0)["jobs"]
+    assert [(job["progress"]["step"], job["outcome"]) for job in jobs] == [(50, "finished")] * 2

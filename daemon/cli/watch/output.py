@@ -58,10 +58,16 @@ class _Stream:
             if any(map(self._survival.went_on, lines)):
                 self.add([Event("notice", "python", "went_on", file=self.ring.name)])
 
-    def take_events(self) -> list[Event]:
-        events, self._first = [*self._first, *self._last], []
+    def hand_to(self, turns: Turns, live: Sequence[JobFile]) -> list[Event]:
+        """Ends the poll, and returns its events. `live` are the files of running workers."""
+        own = [file for file in live if file.name == self.ring.name]
+        writers = list({file.job_id for file in own})
+        turns.feed(self.tail, writers)
+        job_id = writers[0] if len(writers) == 1 else ""
+        events = [replace(event, job_id=job_id) for event in (*self._first, *self._last)]
+        self.tail, self._first = b"", []
         self._last.clear()
-        return events
+        return turns.sort_out(events, {file.pid for file in own})
 
 
 class RelayedOutput:
@@ -71,7 +77,8 @@ class RelayedOutput:
         self._streams = [_Stream(ring, patterns) for ring in rings]
         self._trackers: dict[str, ProgressTracker] = defaultdict(lambda: ProgressTracker(patterns))
         self._turns = [Turns(ring.name, self._trackers) for ring in rings]
-        self._files: list[JobFile] = []  # of the jobs that write to the streams, or did last
+        self._writers: set[str] = set()  # the jobs that write to the streams, or did last
+        self._files: list[JobFile] = []  # theirs, and those of the jobs just before them
         # NCCL may describe a job before the poll that finds it.
         self._early_notices: deque[Event] = deque(maxlen=MAX_EVENTS)
 
@@ -93,26 +100,29 @@ class RelayedOutput:
         files = list(filter(is_relayed, snapshot.job_files))
         live = [file for file in files if (stat := read_stat("/proc", file.pid)) and not stat.dead]
         self.read(seconds, running)
-        events = [event for stream in self._streams for event in stream.take_events()]
+        # A job's files are followed for a while after its end, and must not replace its steps.
+        leaving = {turns.job_id for turns in self._turns} | snapshot.logs.keys()
+        events = [
+            event
+            for stream, turns in zip(self._streams, self._turns, strict=True)
+            for event in stream.hand_to(turns, live)
+        ]
         if files:
-            leaving = {turns.job_id for turns in self._turns} - {file.job_id for file in files}
-            self._files = files + [file for file in self._files if file.job_id in leaving]
+            self._writers = {file.job_id for file in files}
+            self._files = files + [f for f in self._files if f.job_id in leaving - self._writers]
             events = [*self._early_notices, *events]
             self._early_notices.clear()
         else:
             self._early_notices += (event for event in events if event.code in STANDING_NOTICES)
-        for stream, turns in zip(self._streams, self._turns, strict=True):
-            turns.feed(stream.tail, list({f.job_id for f in live if f.name == stream.ring.name}))
-            stream.tail = b""
         logs = dict(snapshot.logs)
         job_ids = {file.job_id for file in self._files}
         for job_id in job_ids:
-            logs[job_id] = self._log(job_id, logs.get(job_id, JobLog(())), len(job_ids) == 1)
+            logs[job_id] = self._log(job_id, logs.get(job_id, JobLog(())))
         for job_id in self._trackers.keys() - job_ids:
             del self._trackers[job_id]
         return replace(snapshot, events=(*snapshot.events, *events), logs=logs)
 
-    def _log(self, job_id: str, in_files: JobLog, alone: bool) -> JobLog:
+    def _log(self, job_id: str, in_files: JobLog) -> JobLog:
         """Where jobs share a stream, its silence proves no rank's."""
         own = [file for file in self._files if file.job_id == job_id]
         streams = [one for one in self._streams if any(one.ring.name == f.name for f in own)]
@@ -121,7 +131,7 @@ class RelayedOutput:
         # The steps of a job that has a log file too may be in either.
         if not (log.progress and log.progress.step is not None) and in_files.progress:
             log = in_files
-        stderr_of = [pid for file in own for pid in file.stderr_of if alone]
+        stderr_of = [pid for file in own for pid in file.stderr_of if self._writers == {job_id}]
         return replace(
             log,
             files=(*log.files, *(stream.ring.name for stream in streams)),
