@@ -172,7 +172,8 @@ def _decoded(document: Any) -> Checkpoint:
     for name, layout in _LAYOUTS.items():
         decode(layout, checkpoint.positions.get(name, {}), limited=False)
     if checkpoint.version == 1:
-        findings = tuple(map(migration.with_private_text, checkpoint.findings))
+        logs = checkpoint.positions.get("logs", {})
+        findings = migration.findings_of_version_1(checkpoint.findings, logs)
         return replace(checkpoint, findings=findings, version=VERSION)
     return checkpoint
 

@@ -1,11 +1,12 @@
 """Turns what earlier releases stored into today's checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuwhy.collectors.jobs.processes import user_name
 from gpuwhy.collectors.logs.positions import LogPosition, RingPosition
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.decoding import decode
@@ -45,7 +46,14 @@ def remove_files(state_dir: Path) -> None:
             (state_dir / name).unlink()
 
 
-def with_private_text(finding: Finding) -> Finding:
+def findings_of_version_1(findings: Sequence[Finding], logs: Position) -> tuple[Finding, ...]:
+    """With their owners, whom only the positions of their jobs' logs name."""
+    outputs = (output for file in logs.get("files", ()) for output in file.get("outputs", ()))
+    owners = {output["job_id"]: user_name(output["uid"]) for output in outputs}
+    return tuple(replace(_with_private_text(f), user=owners.get(f.job_id, "")) for f in findings)
+
+
+def _with_private_text(finding: Finding) -> Finding:
     """In version 1 of the checkpoint, nothing marks where a death quotes its exception."""
     summary, evidence = finding.summary, finding.evidence
     private = PrivateText(summary, evidence)

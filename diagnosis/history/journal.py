@@ -1,9 +1,11 @@
 """What one job's logs have said. A file that belongs to no known job has a journal of its own."""
 
+import math
 from dataclasses import dataclass, field
 
 from gpuwhy.diagnosis.history.clues import MAX_RANKS, Clues
 from gpuwhy.diagnosis.history.echoes import merged
+from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Worker
 
@@ -57,6 +59,7 @@ class Journal:
         self.earlier_stall_seconds = 0.0
         self.faults: list[Incident] = []
         self.clues = Clues()
+        self.told_its_end = False  # which stays when what it told has been forgotten
         self.transports: set[str] = set()
         self.p2p_disabled = False
         self.world_size = 0
@@ -113,6 +116,20 @@ class Journal:
         self.outside_collective.clear()
         self.exit_codes.clear()
         self.blamed_by_launcher = None
+
+    def note_end(self, job: JobTrack, kernel_clues: Clues, window: float) -> None:
+        """Notes whether a log says why the job has ended. What it computed on after does not."""
+        if job.running:
+            self.told_its_end = False
+            return
+        pids = {worker.pid for worker in (*job.job.workers, *job.departed.values())}
+        outlived = (job.last_computed or -math.inf) - window
+        self.told_its_end |= (
+            any(fault.last >= outlived for fault in self.faults)
+            or bool(self.stall and self.stall.fatal)
+            or any(c.event.kind == "failure" and c.reason != "in_thread" for c in self.clues.all)
+            or any(clue.pids & pids for clue in kernel_clues.all)
+        )
 
     def forget_faults(self, before: float) -> None:
         self.faults = [fault for fault in self.faults if fault.last >= before]

@@ -78,6 +78,7 @@ class NodeHistory:
             self._take_event(now, event)
         for job in snapshot.jobs:
             self.jobs[job.job_id].follow(snapshot, self._window, self._keep)
+        self._note_ends()
         self._forget(now, to_judge)
         return View(
             snapshot,
@@ -145,6 +146,13 @@ class NodeHistory:
         alone = len(several_ranks) == 1 and several_ranks[0].log is None
         return several_ranks[0].job.job_id if alone else ""
 
+    def _note_ends(self) -> None:
+        for job_id, track in self.jobs.items():
+            if self.kernel_clues.all and not track.running:  # it may have logged nothing itself
+                self._journals.setdefault(job_id, Journal(job_id, ""))
+            if journal := self._journals.get(job_id):
+                journal.note_end(track, self.kernel_clues, self._window)
+
     def _forget(self, now: float, jobless_too: bool) -> None:
         horizon = now - AFTERMATH * self._window
         self.node_faults.forget(horizon)
@@ -152,8 +160,9 @@ class NodeHistory:
         for key, journal in list(self._journals.items()):
             if not (journal.job_id or jobless_too):
                 continue
-            journal.forget_faults(horizon)
             journal.clues.follow(self.jobs.get(journal.job_id), now, self._window)
+            if not (journal.told_its_end and journal.clues.all):  # one story, forgotten whole
+                journal.forget_faults(horizon)
             journal.forget_survived("out_of_memory")
             follow_stall(journal, self.jobs.get(journal.job_id), now, self._window)
             if key not in self.jobs and not journal.stall and journal.last_entry < horizon:

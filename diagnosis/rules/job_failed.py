@@ -33,11 +33,11 @@ _MOST_ECHOES = 6
 def job_failed(view: View) -> Iterator[Finding]:
     # The kernel may have killed a job that has logged nothing.
     killed = view.tracks.keys() - view.journals.keys() if view.kernel_clues else ()
-    told = {key for key, journal in view.journals.items() if journal.faults or journal.stall}
+    told = {key for key, journal in view.journals.items() if _tells_of_it(view, journal)}
     for journal in (*view.journals.values(), *(Journal(job_id, "") for job_id in sorted(killed))):
         job = view.tracks.get(journal.job_id)
         failure = first_failure(view, journal.clues, job)
-        if failure or (journal.clues.all and job and _may_yet_tell(view, journal, job)):
+        if failure:
             told.add(journal.job_id)
         if failure and job and ran_its_course(view, job) and not failure.clue.is_exit:
             continue
@@ -47,8 +47,12 @@ def job_failed(view: View) -> Iterator[Finding]:
     yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in untold))
 
 
-def _may_yet_tell(view: View, journal: Journal, job: JobTrack) -> bool:
-    return job.running or is_undecided(view, journal.clues, job)
+def _tells_of_it(view: View, journal: Journal) -> bool:
+    """The log has told of the job's end, or may yet. That says more than an exit status."""
+    job = view.tracks.get(journal.job_id)
+    if job and job.running:
+        return bool(journal.clues.all or journal.faults or journal.stall)
+    return journal.told_its_end or is_undecided(view, journal.clues, job)
 
 
 def _job_error_tells_it(failure: Failure, journal: Journal) -> bool:

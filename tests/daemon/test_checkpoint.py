@@ -244,6 +244,6 @@ def test_a_checkpoint_of_version_1_opens_with_its_exception_made_private(tmp_pat
     loaded = load(tmp_path)
     (death,), (before,) = loaded.findings, stored["findings"]
     assert loaded.positions == stored["positions"] and death.id == before["id"]
-    assert "QWERTY" not in repr(replace(death, private=None))
+    assert death.user == "root" and "QWERTY" not in repr(replace(death, private=None))
     whole = death.in_full()
     assert (whole.summary, list(whole.evidence)) == (before["summary"], before["evidence"])

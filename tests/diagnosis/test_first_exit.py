@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from gpuwhy.model.jobs import Exit, JobLog
-from tests.diagnosis.scene import Scene
+from tests.diagnosis.scene import Scene, fault
+from tests.diagnosis.test_job_failed import raised
 from tests.rig.cards import H100, IDLE, SPINNING, TRAINING
 
 TERM, KILL = -15, -9
@@ -144,3 +145,24 @@ def test_the_evidence_of_a_finish(statuses, stage, windows, finish, alarms):
     end(scene.run(windows), dict(enumerate(statuses))).run(0)
     assert [(job.running, job.finish) for job in scene.diagnosis.jobs] == [(False, finish)]
     assert scene.run(1).alarms() == alarms
+
+
+@pytest.mark.parametrize(
+    ("exception", "code", "cause"),
+    [
+        ("ValueError: no label", "job_failed", "exception"),
+        ("torch.OutOfMemoryError: CUDA out of memory.", "job_error", "out_of_memory"),
+    ],
+)
+def test_a_status_does_not_speak_once_the_log_that_told_more_is_forgotten(exception, code, cause):
+    scene = Scene(H100, 1).job().load([0], TRAINING).run(3)
+    scene.say(*raised(0, exception))
+    end(scene.run(0.3), {0: KILL}).run(12)
+    assert [(f.code, f.cause) for f in scene.diagnosis.recent] == [(code, cause)]
+
+
+def test_an_error_that_the_job_outlived_does_not_hide_its_death():
+    scene = Scene(H100, 2).job().load([0, 1], TRAINING).run(3)
+    scene.say(fault("nccl_error"))
+    end(scene.run(3), {0: KILL, 1: KILL}).run(1)
+    assert scene.finding("job_failed").cause == "killed"

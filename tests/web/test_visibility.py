@@ -18,6 +18,7 @@ from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.socket_owner import socket_owner
 from gpuwhy.daemon.outputs.web.visibility import visible_to
 from tests.jobs.scene import needs_root
+from tests.notifications.receivers import webhook
 from tests.rig.node import H100, TRAINING, Node, append, executable, until
 from tests.web.site import basic, hashed, played, save
 
@@ -194,6 +195,9 @@ class TestTwoUsers:
             text = gpuwhy(node, ADA, *words)
             assert f"message of {ADA}" in text, text
             assert str(BOB) not in text and shared.deaths[BOB]["job_id"] not in text
+        sums = json.loads(gpuwhy(node, ADA, "report", "--json"))
+        assert (sums["job_count"], sums["incident_count"]) == (1, len(sums["incidents"]))
+        assert "is not yours" in gpuwhy(node, ADA, "report", shared.deaths[BOB]["job_id"])
         local = {"Authorization": "Local-User"}
         assert "job_failed" not in get(port, STRANGER, ROUTES[0], **local)[1]
         assert get(port, STRANGER, "/metrics", **local)[0] == 401
@@ -259,3 +263,21 @@ def test_no_story_shows_a_stranger_a_folder_a_function_or_a_pid(story):
     owned = visible_to(Caller("demo"), state, whole)
     assert owned["jobs"] == whole["jobs"] and owned["checks"] == whole["checks"]
     assert all(one in owned["findings"] for one in whole["findings"] if one["job_id"])
+
+
+@needs_root
+def test_a_fault_of_a_shared_gpu_is_told_to_each_user_on_it():
+    with Node(H100, 1) as node, webhook() as of_ada, webhook() as of_bob:
+        node.dir.chmod(0o755)
+        hooks = {ADA: of_ada, BOB: of_bob}
+        agent = node.agent(notify=[{"url": h.url, "users": [user]} for user, h in hooks.items()])
+        first, _ = start_job(node, 0, ADA)
+        start_job(node, 0, BOB)
+        node.set(0, pid1=first.pid)
+        until("both are seen", lambda: len(agent.series("job_info")) == 2)
+        append(node.kernel_log, f"NVRM: Xid (PCI:{node.pci_bus_id(0)[:-2]}): 48, An error\n")
+        fault = agent.expect("xid_error")
+        for user, hook in hooks.items():
+            path = "/api/v1/report?job=last"
+            until("its report", lambda u=user, p=path: fault["id"] in get(agent.port, u, p)[1])
+            until("its message", lambda h=hook: fault["summary"][:20] in str(h.took), 30)

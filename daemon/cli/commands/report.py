@@ -41,12 +41,14 @@ def main(arguments: argparse.Namespace) -> int:
     problems: list[str] = []
     reports = list(_reports(arguments, since, problems))
     user, missing = _asker(), next(filter(None, map(missing_history, reports)), "")
+    hidden = next(filter(None, (report.get("hidden") for report in reports)), "")
     if arguments.job:
         reports = [report for report in reports if report["jobs"]]
         reports.sort(key=lambda r: (r["jobs"][0]["user"] != user, -r["jobs"][0]["since"]))
     if not reports or (problems and not arguments.job):
         nothing = f"of {user}'s" if arguments.job == queries.LAST else arguments.job
         hint = f"no job {nothing} is on record; `gpuwhy report` lists the latest"
+        hint = f"job {arguments.job} is not yours. {hidden}" if hidden else hint
         hint += missing and f". {missing}"
         empty = "nothing is on record: no agent answers, and there is no saved history here"
         raise UserError("; ".join(problems) or (hint if arguments.job else empty))

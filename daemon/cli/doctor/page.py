@@ -44,19 +44,21 @@ def page(examination: Examination) -> str:
     earlier = [f"{f['code']}: {f['summary']}" for f in over_findings(report)]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
     jobs = job_lines(report["jobs"], report["findings"])
+    hidden = report.get("hidden")
+    none = "none of yours" if hidden else "none"
     sections = [
         _title(examination),
         "\n".join(gpu_table(snapshot)),
         _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
-        _section("Jobs", _listed(jobs or ["none"] * looked_for_jobs)),
+        _section("Jobs", _listed(jobs or [none] * looked_for_jobs)),
         _findings(report["findings"], examination.gpus_were_read),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
         _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
         _section("Not checked", _listed(_by_reason(unknown))),
-        _section("Hidden", _listed([hidden] if (hidden := report.get("hidden")) else [])),
+        _section("Hidden", _listed([hidden] if hidden else [])),
         _sudo_advice(examination, unknown),
     ]
     return "\n\n".join(filter(None, sections))

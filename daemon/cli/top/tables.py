@@ -178,6 +178,7 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
         seen = all(one["up"] for one in status["collectors"] if one["name"] == "jobs")
         if read:
             text = "No job was found on the GPUs." if seen else "The jobs can't be read."
+            text = "No job of yours was found." if seen and status.get("hidden") else text
             yield Part(lines(console, plain(text, "dim")), Need.FIRST_JOB)
         return
     title, *drawn = _table(console, _JOB_COLUMNS, [_job_row(view, job) for job in jobs[:most]])

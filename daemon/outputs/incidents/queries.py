@@ -15,6 +15,7 @@ from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import Unsaved
+from gpuwhy.diagnosis.fault import FAULT_CODES
 
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id
@@ -56,18 +57,23 @@ def incidents(
         return [still_on_disk(one) for one in _documents(rows)]
 
 
-def node_report(path: Path, since: float, unsaved: Unsaved | None = None) -> Json:
+def node_report(
+    path: Path, since: float, unsaved: Unsaved | None = None, user: str | None = None
+) -> Json:
+    """With a `user`, the sums leave other users out."""
+    given = {"since": since, "user": user}
+    counted = "(:user IS NULL OR user IN (:user, ''))"
     with reading(path, unsaved) as database:
         # `+` keeps SQLite from the indexes by time, which would have it read every document.
         groups = database.execute(
             f"SELECT code, cause, blame, user, count(*), total({_LOST_IN_PERIOD}) FROM incidents"
-            " WHERE +last_seen >= :since GROUP BY 1, 2, 3, 4",
-            {"since": since},
+            f" WHERE +last_seen >= :since AND {counted} GROUP BY 1, 2, 3, 4",
+            given,
         ).fetchall()
         job_count, gpu_hours = database.execute(
             f"SELECT count(*), total({_LOST_IN_PERIOD.replace('lost_', '')}) FROM jobs"
-            " WHERE last_seen >= :since",
-            {"since": since},
+            f" WHERE last_seen >= :since AND {counted}",
+            given,
         ).fetchone()
         jobs = database.execute(
             "SELECT document FROM jobs WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
@@ -110,7 +116,8 @@ def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = 
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
             jobs = _documents(database.execute(query, (job_id,)))
         own = [_of_job(database, job) for job in jobs]
-    found = sorted((one for each in own for one in each), key=lambda one: -one["since"])
+    distinct = {one["id"]: one for each in own for one in each}
+    found = sorted(distinct.values(), key=lambda one: -one["since"])
     return {
         "jobs": list(map(with_verdict, jobs, own)),
         "incidents": [still_on_disk(one) for one in found[:MAX_ROWS]],
@@ -139,7 +146,18 @@ def _of_job(database: sqlite3.Connection, job: Json) -> list[Json]:
         f" ORDER BY since DESC LIMIT {MAX_ROWS}",
         job,
     )
-    return _documents(rows)
+    return sorted([*_documents(rows), *_of_its_gpus(database, job)], key=lambda one: -one["since"])
+
+
+def _of_its_gpus(database: sqlite3.Connection, job: Json) -> list[Json]:
+    """A GPU's fault is booked to one job at most, but hits every job that is on the GPU."""
+    rows = database.execute(
+        "SELECT document FROM incidents WHERE since BETWEEN :since AND :last_seen"
+        f" AND +faulty_gpus IS NOT NULL AND +code IN {FAULT_CODES} AND +job_id != :job_id",
+        job,
+    )
+    hit = (one for one in _documents(rows) if set(one["gpus"]) & set(job["gpus"]))
+    return [one | {"lost_gpu_hours": 0.0} for one in hit]
 
 
 def _documents(rows: Iterable[tuple[str]]) -> list[Json]:

@@ -72,6 +72,8 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
              or incident["code"] in HANGS)
     ]  # fmt: skip
+    if job["interrupted"]:  # it ran on for nobody knows how long, so what was over was survived
+        fatal = [one for one in fatal if one["interrupted"] or one["code"] not in HANGS]
     if any(one["code"] in HANGS for one in fatal):
         fatal = [one for one in fatal if one["cause_code"] not in FROM_OUTSIDE]
     # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.

@@ -88,10 +88,13 @@ def _report(state: State, query: Query) -> Json:
     if state.snapshot.simulated:
         raise store.Unusable("the demo keeps none")
     path, unsaved = state.config.state_dir / store.FILE, state.unsaved()
+    caller = current_caller(state)
     if job := query.get("job"):
-        user = current_caller(state).user or query.get("user", "")  # whose `last` is meant
+        user = caller.user or query.get("user", "")  # whose `last` is meant
         report = queries.job_report(path, job, user, unsaved)
     else:
-        report = queries.node_report(path, max(min(_time(query, "since", 0), 2**53), 0), unsaved)
+        since = max(min(_time(query, "since", 0), 2**53), 0)
+        alone = caller.user if caller.refused_metrics and not caller.operator else None
+        report = queries.node_report(path, since, unsaved, alone)
     notice = agents_notice(path, unsaved, queries.start_of(report))
     return report | notice | {"hostname": hostname(state)}
