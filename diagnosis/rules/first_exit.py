@@ -6,7 +6,7 @@ from signal import SIGABRT, SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGTERM
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome import MOMENTS, has_settled
-from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.diagnosis.rules.messages import ended_by, signal_name
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
@@ -51,6 +51,7 @@ def first_exit(view: View, job: JobTrack) -> Finding | None:
         suspect_ranks=tuple(suspects),
         affected_gpus=job.job.gpus if job.running and not went_on else (),
         lost_share=1.0,
+        ended_by=ended_by(failed[0].status),
         began_at=start,
         ends_at=ends_at,
     )

@@ -21,7 +21,13 @@ from gpuwhy.diagnosis.rules.first_failure import (
     is_undecided,
 )
 from gpuwhy.diagnosis.rules.last_exit import last_exit
-from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of, signal_name
+from gpuwhy.diagnosis.rules.messages import (
+    ended_by,
+    exception_of,
+    message_of,
+    place_of,
+    signal_name,
+)
 from gpuwhy.diagnosis.rules.rule import WAITING, Rule
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.settings import AFTERMATH
@@ -89,9 +95,18 @@ def _finding(view: View, journal: Journal, job: JobTrack | None, failure: Failur
         lost_share=1.0,
         began_at=failure.clue.first,
         variant=journal.file,
+        ended_by=_ended_by(failure),
         location=failure.location,
         ends_at=max(journal.clues.last, failure.clue.last) + AFTERMATH * view.window,
     )
+
+
+def _ended_by(failure: Failure) -> str:
+    if failure.inferred and failure.reason in ("exited", "peer_closed"):  # the clue is a victim's
+        return ""
+    if failure.raised:
+        return failure.raised.exception
+    return ended_by(-(signal_of(failure.clue.event) or 0) or failure.clue.event.exit_code)
 
 
 def _died_alike(view: View, job: JobTrack) -> bool:

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ra
 from gpuwhy.diagnosis.outcome import finish_of, has_settled, said_finish
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
 from gpuwhy.diagnosis.rules.first_exit import LACK_OF_MEMORY, exit_evidence, how_it_ended
+from gpuwhy.diagnosis.rules.messages import ended_by
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
@@ -42,6 +43,7 @@ def last_exit(view: View, job: JobTrack) -> Finding | None:
         return None
     severity, cause, summary, ranks = verdict
     start = min(each.time for each in failed or exits)
+    status = -SIGKILL if cause == "host_memory" else _most_telling(failed or exits).status
     if said_finish(view, job):
         summary += ", after its output had shown the end of training"
     from_outside = cause in ("cancelled", "hangup", "terminated")
@@ -54,6 +56,7 @@ def last_exit(view: View, job: JobTrack) -> Finding | None:
         job.job.job_id,
         culprits_named(ranks, job, alone=not from_outside),
         lost_share=1.0,
+        ended_by=ended_by(status if failed else None),
         began_at=start,
         ends_at=ends_at,
     )
@@ -65,7 +68,7 @@ _Verdict = tuple[Severity, str, str, list[int]]  # with the cause, the summary a
 def _failure(
     view: View, job: JobTrack, exits: Sequence[Exit], failed: Sequence[Exit]
 ) -> _Verdict | None:
-    end = min(failed, key=lambda e: (e.signal != SIGINT, e.time, _TELLING.index(reason_of_exit(e))))
+    end = _most_telling(failed)
     reason, how = reason_of_exit(end), how_it_ended(end)
     if job.job.oom_kills and any(e.signal == SIGKILL for e in failed if e.time == end.time):
         return "warning", "host_memory", f"the job died of SIGKILL, {LACK_OF_MEMORY}", []
@@ -83,6 +86,10 @@ def _failure(
     if len(failed) > 1 and all(each.status == end.status for each in exits):
         how += ", on every rank" if job.all_ranks_local else ", on every rank of this node"
     return "warning", cause, f"the job {how}", []
+
+
+def _most_telling(exits: Sequence[Exit]) -> Exit:
+    return min(exits, key=lambda e: (e.signal != SIGINT, e.time, _TELLING.index(reason_of_exit(e))))
 
 
 def _vanishing(job: JobTrack, exits: Sequence[Exit]) -> _Verdict | None:

@@ -66,6 +66,13 @@ def signal_name(signal: int | None) -> str:
     return _SIGNAL_NAMES.get(signal or 0, f"signal {signal}")
 
 
+def ended_by(status: int | None) -> str:
+    """`SIGKILL` or `exit code 3`, from an exit code or minus a signal."""
+    if not status:
+        return ""
+    return signal_name(-status) if status < 0 else f"exit code {status}"
+
+
 def exception_of(event: Event) -> str:
     text = printable(event.exception, 80) or "an exception that the log does not name"
     text += marked(event.message)

@@ -45,6 +45,7 @@ def test_the_launcher_ends_the_rest_within_a_poll(statuses, cause, ranks, says):
     scene = end(training(), dict(enumerate(statuses))).run(1)
     found = scene.finding("job_failed")
     assert (found.cause, found.suspect_ranks, found.severity) == (cause, ranks, "warning")
+    assert found.ended_by.split()[-1] == says.split()[-1]
     assert says in found.summary and "gpuwhy cannot see the job's output" in found.evidence
     assert scene.run(11).alarms() == []
 
@@ -59,6 +60,7 @@ def test_the_hang_that_follows_is_the_same_finding():
 def test_the_out_of_memory_killer_ends_a_lone_process():
     found = end(training(1), {0: KILL}, oom_kills=1).run(1).finding("job_failed")
     assert found.cause == "host_memory" and "host memory" in found.summary
+    assert found.ended_by == "SIGKILL"
 
 
 def test_with_no_status_the_rest_must_be_left_waiting():

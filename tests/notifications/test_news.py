@@ -250,19 +250,18 @@ def test_the_link_uses_the_external_url():
 
 
 @pytest.mark.parametrize(
-    ("cause", "summary", "how"),
+    ("cause", "ended_by", "how"),
     [
-        ("killed", "Rank 3 (GPU 3) died of SIGKILL", "SIGKILL"),
-        ("unexplained_exit", "The job exited with code 3", "exit code 3"),
-        ("exception", "The job failed at data.py:88: ValueError", "ValueError"),
-        ("exception", "The job failed: KeyError (raised again as Oops)", "KeyError"),
-        ("host_memory", "The job ran out of memory, and died of SIGKILL", "host memory, SIGKILL"),
-        ("time_limit", "The job reached its time limit", "time limit"),
+        ("killed", "SIGKILL", "SIGKILL"),
+        ("unexplained_exit", "exit code 3", "exit code 3"),
+        ("exception", "ValueError", "ValueError"),
+        ("host_memory", "SIGKILL", "host memory, SIGKILL"),
+        ("time_limit", "", "time limit"),
     ],
 )
-def test_a_deaths_title_says_how_even_after_another_warning(cause, summary, how):
-    private = PrivateText(f"{summary}: secret", ())
-    death = replace(MILD_DEATH, cause=cause, summary=summary, private=private)
+def test_a_deaths_title_says_how_even_after_another_warning(cause, ended_by, how):
+    private = PrivateText("The job failed: secret", ())
+    death = replace(MILD_DEATH, cause=cause, ended_by=ended_by, private=private)
     (tell := teller(severity="warning"))(hang := replace(HANG, severity="warning"))
     tell(death, raised=(death,), cleared=(hang,))
     title = rendered(tell.outbox.pending[0].title, markup=False)
@@ -273,7 +272,7 @@ def test_a_digest_tells_the_trials_of_a_sweep_apart():
     trials = [replace(JOB, job=replace(JOB.job, job_id=f"trial-{n}")) for n in range(3)]
     (tell := teller(finished=True, severity="warning"))(jobs=trials)
     ends = [replace(one, running=False, pace=Pace(n, 2)) for n, one in enumerate(trials)]
-    killed = replace(MILD_DEATH, cause="killed", summary="The job died of SIGKILL")
+    killed = replace(MILD_DEATH, cause="killed", ended_by="SIGKILL")
     tell(*(replace(killed, job_id=f"trial-{n}") for n in (0, 1)), jobs=ends, closing=True)
     told = digest(state_of("/unused", []), tell.outbox.pending)
     assert told.title.startswith("Digest: 2 warnings, 1 ended (")

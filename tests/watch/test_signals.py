@@ -53,6 +53,18 @@ def test_the_job_gets_each_once_and_the_user_the_message_and_the_report(node, ph
     all_end(everyone)
 
 
+def test_a_job_that_saves_and_exits_with_0_at_sigterm_has_not_finished(node, phone):
+    saves = "trap 'echo saved; exit 0' TERM; echo ready; while :; do sleep 0.05; done"
+    watch = start(node, "sh", "-c", saves)
+    assert watch.stdout.readline() == b"ready\n"
+    watch.terminate()
+    out, err = watch.communicate()
+    assert (out, watch.returncode) == (b"saved\n", 0)
+    (message,) = phone.took
+    assert "SIGTERM" in message["title"] and "Finished" not in message["title"]
+    assert "told to stop" in words(err) and "FINISHED" not in words(err).upper()
+
+
 def test_a_signal_to_the_group_reaches_a_job_that_has_left_it(node):
     watch = start(node, sys.executable, "-c", LISTS_SIGNALS, "apart")
     assert watch.stdout.readline() == b"ready\n"

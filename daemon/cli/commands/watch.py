@@ -26,6 +26,7 @@ from gpuwhy.text import printable
 _START_SECONDS = 10  # that the job waits for the diagnosis, at most
 _REPORT_SECONDS = 30  # and that its end waits for the report and the last notifications
 _OUTPUT_SECONDS = 5  # and that the report waits for a slow reader of the job's output
+_SAVING_SECONDS = 300  # a job that ends later than this after SIGTERM has ignored it
 _TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell's
 # Without the job's folder on the path, whose own `random.py` would be imported.
@@ -121,8 +122,11 @@ def _follow(
 ) -> int:
     """Until the job has ended and been reported. Returns its status."""
     _tell(diagnosis, job.pid)
+    told_to_stop = -math.inf
     while (status := job.poll()) is None:
         received = signal.sigwaitinfo(AWAITED)
+        if received.si_signo == signal.SIGTERM:
+            told_to_stop = time.monotonic()
         if sum(relay.resize() for relay in every):
             os.killpg(0, signal.SIGWINCH)  # again, as the job may have asked before we knew
         if received.si_signo == signal.SIGCHLD:
@@ -132,6 +136,8 @@ def _follow(
         if diagnosis and diagnosis.poll():
             _say("the diagnosis has died, which does not affect the job")
             diagnosis = None
+    stopped = time.monotonic() - told_to_stop < _SAVING_SECONDS
+    stopped |= signal.SIGTERM in signal.sigpending()
     while signal.sigtimedwait(AWAITED, 0):  # those were meant for the job
         pass
     for relay in every:
@@ -144,7 +150,7 @@ def _follow(
     patient = _wait_until(passed_on, _OUTPUT_SECONDS, is_a_key)
     if reporter := diagnosis:
         if patient:
-            _tell(reporter, status)
+            _tell(reporter, status, int(stopped))
             patient = _wait_until(lambda: reporter.poll() is not None, _REPORT_SECONDS, is_a_key)
         reporter.kill()
     if patient:
@@ -188,10 +194,10 @@ def _wait_until(
     return True
 
 
-def _tell(diagnosis: subprocess.Popen[bytes] | None, number: int) -> None:
+def _tell(diagnosis: subprocess.Popen[bytes] | None, *numbers: int) -> None:
     with suppress(OSError):
         if diagnosis and diagnosis.stdin:
-            diagnosis.stdin.write(b"%d\n" % number)
+            diagnosis.stdin.write(f"{' '.join(map(str, numbers))}\n".encode())
 
 
 def _say(text: str) -> None:

@@ -1,7 +1,7 @@
 """The process that diagnoses a watched job. The job runs on, whatever becomes of this one.
 
-It writes `ready` or `refused` to a pipe. On its input it reads the job's PID, and later its status.
-It starts with every signal blocked, and so do the senders that it starts.
+It writes `ready` or `refused` to a pipe. On its input it reads the job's PID, and later its status
+and whether it was told to stop. It starts with every signal blocked, as do its senders.
 """
 
 import glob
@@ -143,7 +143,8 @@ def _watch(
         polls, positions = polls + 1, feed.positions
         step()
         time.sleep(_LAST_POLL_SECONDS)
-    command.status = int(status)
+    command.status, told_to_stop = map(int, status.split())
+    command.told_to_stop = bool(told_to_stop)
     step()
     notifications.close()  # so that they are on their way, whatever becomes of the report
     try:

@@ -1,9 +1,10 @@
 """Narrows the node to what the watched command started."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from signal import SIGTERM
 
 import psutil
 
@@ -20,6 +21,7 @@ from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
 from gpuwhy.diagnosis.rules.first_exit import how_it_ended
 from gpuwhy.diagnosis.rules.last_exit import reason_of_exit
+from gpuwhy.diagnosis.rules.messages import ended_by
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
@@ -94,6 +96,7 @@ class Command:
     def __init__(self, pid: int, name: str) -> None:
         self.pid = pid
         self.status: int | None = None  # its exit code or minus its signal, once it has ended
+        self.told_to_stop = False  # by SIGTERM, shortly before it ended
         # Stands in until a real one is seen.
         self._itself = Job(f"watch-{pid}", user_name(), "process", (Worker(pid, None, ()),), name)
         self.job_id = self._itself.job_id  # of the latest
@@ -125,8 +128,9 @@ class Command:
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         own_ends = [f for f in findings if f.job_id == self.job_id and _explains_an_end(f)]
-        if self.status and not own_ends:
-            death = self._death(self.status, snapshot)
+        if (self.status or self._was_cut_short(jobs)) and not own_ends:
+            death = self._death(self.status or -SIGTERM, snapshot)
+            own_ends = [death]
             findings, raised = (death, *findings), (*raised, death)
         # One from before the job was seen on its GPUs, or one that was held back, is news now.
         raised += tuple(f for f in findings if f.id not in {*self._shown, *(r.id for r in raised)})
@@ -149,6 +153,12 @@ class Command:
             return status
         job = replace(status.job, exits=(Exit(self.pid, None, snapshot.time, 0),))
         return replace(status, job=job, finish="exit_status")
+
+    def _was_cut_short(self, jobs: Iterable[JobStatus]) -> bool:
+        """A job that is told to stop may save its work and exit with 0, which is no finish."""
+        paces = (one.pace for one in jobs if one.pace and one.job.job_id == self.job_id)
+        at_its_end = any(pace.total and (pace.step or 0) >= pace.total for pace in paces)
+        return self.told_to_stop and not at_its_end
 
     def _gives_the_status_of(self, job_id: str) -> bool:
         """It is that job, or its launcher. A shell around a lone process may say anything."""
@@ -178,6 +188,8 @@ class Command:
         """For an end that no log explains."""
         end = Exit(self.pid, None, snapshot.time, status)
         how, cause = how_it_ended(end), REASONS[reason_of_exit(end)][0]
+        if not self.status:
+            how = "was told to stop by SIGTERM, and then exited with status 0"
         interrupted = cause == "cancelled"
         return Finding(
             "job_failed",
@@ -186,6 +198,7 @@ class Command:
             (f"its command {how}, and its output shows no error that gpuwhy knows",),
             cause,
             self.job_id,
+            ended_by=ended_by(status),
             id=os.urandom(5).hex(),
             since=snapshot.wall_time,
             user=self._itself.user,

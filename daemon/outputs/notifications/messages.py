@@ -1,6 +1,5 @@
 """What each message says. The news comes first, for a lock screen, and the least needed last."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,8 +25,6 @@ _EVIDENCE: dict[Finish, str] = {
     "last_step": "It reached its last step.",
     "own_word": "Its output says that it finished.",
 }
-# In a death's summary: the exception's type, the signal, or the exit code.
-_HOW = re.compile(r"(?<=: )[\w.]+(?=$| \(raised)|\bSIG[A-Z0-9]+\b|(?<=exited with )code \d+")
 _SAID_BY_HOW = ("exception", "crash", "killed", "terminated", "hangup", "unexplained_exit")
 _PLURALS = {"warning": "warnings"}
 
@@ -198,12 +195,12 @@ def _particulars(state: State, job_id: str) -> str:
 
 
 def _how(death: Finding) -> str:
-    """`SIGKILL`, `exit code 3`, `disk full, OSError`. A summary holds no exception's message."""
-    signs = _HOW.findall(death.summary)
-    sign = re.sub("^code ", "exit code ", signs[-1]) if signs else ""
-    said = death.cause == "cancelled" or (sign and death.cause in _SAID_BY_HOW)
-    cause = "" if said else death.cause.replace("_", " ")
-    return ", ".join(filter(None, [cause, sign and quoted(sign, _NAME)]))
+    """`SIGKILL`, `exit code 3`, or `disk full, OSError`."""
+    if death.cause == "cancelled":
+        return ""
+    sign = death.ended_by and quoted(death.ended_by, _NAME)
+    cause = "" if sign and death.cause in _SAID_BY_HOW else death.cause.replace("_", " ")
+    return ", ".join(filter(None, [cause, sign]))
 
 
 def _where(finding: Finding) -> str:

@@ -30,10 +30,17 @@ def _worse(severity: Severity, than: Severity) -> bool:
     return SEVERITIES.index(severity) < SEVERITIES.index(than)
 
 
-def _wants(destination: Destination, finding: Finding, user: str | None) -> bool:
+def _users_hit(state: State, finding: Finding) -> set[str | None]:
+    """A GPU's fault is booked to one job at most, but hits every job that is on the GPU."""
+    broken = set(finding.gpus if is_hardware_fault(finding) else ())
+    jobs = (status.job for status in state.diagnosis.jobs if status.running)
+    return {finding.user or None, *(job.user for job in jobs if broken.intersection(job.gpus))}
+
+
+def _wants(destination: Destination, finding: Finding, users: Iterable[str | None]) -> bool:
     blamed = not destination.blame or CAUSES[finding.cause].blame in destination.blame
     grave = not _worse(destination.severity, finding.severity)
-    return blamed and grave and destination.is_for(user)
+    return blamed and grave and any(map(destination.is_for, users))
 
 
 def _takes_over(finding: Finding, old: Incident) -> bool:
@@ -122,8 +129,8 @@ class News:
         due = {name for old in earlier if old.code != finding.code for name in old.told}
         told = before | told
         due |= {name for name, severity in told.items() if _worse(finding.severity, severity)}
-        user = finding.user or None
-        due |= {d.key for d in state.config.notify if _wants(d, finding, user)} - told.keys()
+        users = _users_hit(state, finding)
+        due |= {d.key for d in state.config.notify if _wants(d, finding, users)} - told.keys()
         if not due and not earlier:
             return
         first = known or next(iter(earlier), None)
@@ -141,7 +148,7 @@ class News:
             quoted(finding.summary),
             first.since if first else true_start(state, finding),
             told=told | dict.fromkeys(due, finding.severity),
-            owner=user or "",
+            owner=finding.user,
             private_summary=quoted(finding.private.summary) if finding.private else "",
             boot_id=clock.boot_id,
             booted=clock.booted,

@@ -59,6 +59,7 @@ class Finding:
     watts: float | None = None  # the power limit to advise, for the same
     advice: str = ""  # for this very case, shown before the cause's remedy
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
+    ended_by: str = ""  # of a death: the exception's type, `SIGKILL` or `exit code 3`
     location: Frame | None = None  # the deepest frame of the user's own code, on the culprit
     stacks: tuple[StackGroup, ...] = ()  # the culprit's first
     id: str = ""  # of this occurrence
