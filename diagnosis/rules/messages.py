@@ -57,20 +57,19 @@ _FAILURES = {
     "link_down": "a network link went down",
     "card_failed": "a network adapter reported a fault",
 }
-_SIGNAL_NAMES = {number: name for name, number in SIGNALS.items()} | {
-    11: "a segmentation fault (SIGSEGV)"
-}
+_SIGNAL_NAMES = {number: name for name, number in SIGNALS.items()}
 
 
 def signal_name(signal: int | None) -> str:
-    return _SIGNAL_NAMES.get(signal or 0, f"signal {signal}")
+    name = _SIGNAL_NAMES.get(signal or 0, f"signal {signal}")
+    return f"a segmentation fault ({name})" if name == "SIGSEGV" else name
 
 
 def ended_by(status: int | None) -> str:
     """`SIGKILL` or `exit code 3`, from an exit code or minus a signal."""
     if not status:
         return ""
-    return signal_name(-status) if status < 0 else f"exit code {status}"
+    return _SIGNAL_NAMES.get(-status, f"signal {-status}") if status < 0 else f"exit code {status}"
 
 
 def exception_of(event: Event) -> str:
