@@ -41,7 +41,8 @@ def _oom_kill(message: Message) -> Iterator[Event]:
     regex=r"\b((?:python|pt_|ray::|VLLM::|sglang::)[\w.:]{0,15})\[(\d{1,9})\]: segfault at",
 )
 def _segfault(message: Message) -> Iterator[Event]:
-    yield replace(_complaint(message, "segfault", message.match[1]), pid=int(message.match[2]))
+    name, pid = message.match.groups()  # the kernel logs only one that no handler takes
+    yield replace(_complaint(message, "segfault", name), pid=int(pid), fatal=True)
 
 
 @rules.on(

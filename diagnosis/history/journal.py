@@ -128,7 +128,7 @@ class Journal:
             any(fault.last >= outlived for fault in self.faults)
             or bool(self.stall and self.stall.fatal)
             or any(c.event.kind == "failure" and c.reason != "in_thread" for c in self.clues.all)
-            or any(clue.pids & pids for clue in kernel_clues.all)
+            or any(clue.is_fatal and clue.pids & pids for clue in kernel_clues.all)
         )
 
     def forget_faults(self, before: float) -> None:

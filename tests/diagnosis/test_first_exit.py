@@ -6,7 +6,7 @@ import pytest
 
 from gpuwhy.model.jobs import Exit, JobLog
 from tests.diagnosis.scene import Scene, fault
-from tests.diagnosis.test_job_failed import raised
+from tests.diagnosis.test_job_failed import parse, raised
 from tests.rig.cards import H100, IDLE, SPINNING, TRAINING
 
 TERM, KILL = -15, -9
@@ -168,3 +168,19 @@ def test_an_error_that_the_job_outlived_does_not_hide_its_death():
     scene.say(fault("nccl_error"))
     end(scene.run(3), {0: KILL, 1: KILL}).run(1)
     assert scene.finding("job_failed").cause == "killed"
+
+
+SEGFAULT = "[ 812.2] python3[1000]: segfault at 0 ip 00007f5c sp 00007ffc error 4 in libc.so.6\n"
+HUNG_TASK = "[ 812.2] INFO: task python3:1000 blocked for more than 120 seconds.\n"
+
+
+@pytest.mark.parametrize("log", [True, False])
+@pytest.mark.parametrize(
+    ("kernel", "status", "cause"),
+    [(SEGFAULT, -11, "crash"), (SEGFAULT, None, "crash"), (HUNG_TASK, KILL, "killed")],
+)
+def test_a_kernels_line_about_a_process_never_hides_its_death(kernel, status, cause, log):
+    scene = Scene(H100, 1).job(log=log).load([0], TRAINING).run(3)
+    scene.events += (events := parse(kernel))
+    assert [event.pid for event in events] == [1000]
+    assert end(scene, {0: status}).run(2).finding("job_failed").cause == cause

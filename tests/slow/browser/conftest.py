@@ -3,6 +3,7 @@
 import re
 import shutil
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +15,8 @@ HOST = "node7.test"  # loopback under a name, which a browser treats as another 
 class PollingSite(Site):
     """Publishes its last state again and again, as an agent does, while `polling`."""
 
+    url = f"http://{HOST}"  # without which that name is another site's, and gets the reduced view
+
     def __init__(self, state, web_config_file):
         self._lock, self._closed, self.polling = threading.RLock(), threading.Event(), True
         super().__init__(state, web_config_file)
@@ -22,7 +25,7 @@ class PollingSite(Site):
     def publish(self, state):
         with self._lock:
             self._state = state
-            super().publish(state)
+            super().publish(replace(state, config=replace(state.config, external_url=self.url)))
 
     def close(self):
         self._closed.set()

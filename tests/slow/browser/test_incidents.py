@@ -12,6 +12,7 @@ from tests.incidents.support import HOT
 from tests.rig.agent import until
 from tests.rig.cards import RTX4090, TRAINING
 from tests.rig.node import Node
+from tests.slow.browser.conftest import HOST, PollingSite
 from tests.slow.browser.screens import PHONE
 from tests.web.site import START, kept, played, playing, store_copies
 
@@ -40,6 +41,18 @@ def test_a_past_incident_has_its_true_times_and_its_recording(visit, cooled):
     assert f"gpuwhy replay {name}" in page.inner_text("#past .actions")
     snapshots = read_recording(saved.value.path().read_bytes()).snapshots
     assert snapshots[-1].gpus[0].card.model.endswith("4090")  # not the node of the last minutes
+
+
+def test_a_strangers_link_opens_and_the_page_says_what_it_hides(visit, tmp_path, monkeypatch):
+    *_, hang = kept(tmp_path, playing("loader"))
+    (finding,) = hang.diagnosis.findings
+    _, page = visit(hang, link=f"#{finding.id}")
+    assert finding.location.function in page.inner_text(LINKED) and not page.is_visible("#hidden")
+    monkeypatch.setattr(PollingSite, "url", None)
+    _, page = visit(hang, link=f"#{finding.id}")
+    assert finding.location.place in page.inner_text(LINKED)
+    assert finding.location.function not in page.content()
+    assert "external_url" in page.inner_text("#hidden")
 
 
 def test_an_end_that_was_not_seen_is_not_claimed(visit, cooled, tmp_path):
@@ -148,7 +161,7 @@ def test_a_real_agents_link_outlives_the_finding_and_the_agent(open_page):
     with Node(RTX4090, 2) as node:
         node.job([0, 1])
         node.load([0, 1], TRAINING)
-        agent = node.agent(window="1s")
+        agent = node.agent(window="1s", external_url=f"http://{HOST}")
         node.load([1], HOT)
         name = agent.expect("thermal_throttle")["id"]
         page = open_page(agent.port, f"#{name}")
@@ -159,7 +172,7 @@ def test_a_real_agents_link_outlives_the_finding_and_the_agent(open_page):
         page.close()
         agent.process.send_signal(signal.SIGTERM)
         agent.process.wait()
-        page = open_page(node.agent(window="1s").port, f"#{name}")
+        page = open_page(node.agent(window="1s", external_url=f"http://{HOST}").port, f"#{name}")
         assert "throttled" in page.inner_text(f"{LINKED}[data-id='{name}']:has(.ended) h3")
         with page.expect_download() as saved:
             page.click(f"{LINKED} >> text=Save its recording")
