@@ -141,7 +141,7 @@ def cost(folder: Path, seconds: int = 60) -> bool:
         )
         print(f"  {series[0]} series against {series[1]}")
         memory = map(measure.resident_mib, (pid, peer.pid))
-        measure.report("  Resident memory, MiB", *memory, 2)
+        measure.report("  Resident memory, MiB", *memory, 2.5)
         return measure.report("  CPU, % of a core", ours, theirs, 1)
 
 
