@@ -160,11 +160,11 @@ def test_a_restart_is_no_death_but_the_last_one_is():
         agent.expect("job_failed", cause_code="killed")
 
 
-def test_a_signal_after_the_last_step_is_no_death():
+def test_a_signal_after_the_last_step_is_a_death_as_the_model_may_be_unsaved():
     with two_ranks("train.log") as (agent, launcher, ranks):
         os.kill(ranks()[0], signal.SIGUSR2)
         time.sleep(1)
         launcher.terminate()
         launcher.wait()
-        agent.expect_only(seconds=6)
-        assert '"finished"' in agent.get("/api/v1/report")
+        agent.expect("job_failed", cause_code="terminated")
+        assert '"finished"' not in agent.get("/api/v1/report")
