@@ -6,7 +6,7 @@ from signal import SIGABRT, SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGTERM
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome import MOMENTS, has_settled
-from gpuwhy.diagnosis.rules.messages import ended_by, signal_name
+from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
@@ -35,7 +35,7 @@ def first_exit(view: View, job: JobTrack) -> Finding | None:
     suspects = ranks if certain or (len(failed) == 1 and failed[0].signal != SIGABRT) else []
     culprits = culprits_named(suspects, job, alone=True)
     who = ranks_and_gpus(culprits) if suspects else named("rank", ranks) if ranks else "the job"
-    summary = capitalized(f"{who} {how_it_ended(failed[0])}")
+    summary = capitalized(f"{who} {how_it_ended(failed[0].status)}")
     if cause == "host_memory":
         summary += f", {LACK_OF_MEMORY}"
     elif len(failed) < job.job.size:
@@ -106,14 +106,6 @@ def _left_waiting(view: View, job: JobTrack, first: Sequence[Exit]) -> bool:
     )
 
 
-def how_it_ended(end: Exit) -> str:
-    if end.status is None:
-        return "ended"
-    if end.status < 0:
-        return f"died of {signal_name(-end.status)}"
-    return f"exited with code {end.status}"
-
-
 def exit_evidence(job: JobTrack, start: float, cause: str) -> list[str]:
     evidence = ["its log does not say why" if job.log else "gpuwhy cannot see the job's output"]
     if cause == "host_memory":
@@ -129,7 +121,7 @@ def exit_evidence(job: JobTrack, start: float, cause: str) -> list[str]:
     for each in job.job.exits:
         later = f", {duration(each.time - start)} later" if each.time > start else ""
         if each.rank is not None:
-            alike.setdefault(how_it_ended(each) + later, []).append(each.rank)
+            alike.setdefault(how_it_ended(each.status) + later, []).append(each.rank)
     if cause == "vanished":
         evidence.append("its exit status could not be read, and its output stops at a step")
     return evidence + [f"{named('rank', ranks)} {how}" for how, ranks in alike.items()]

@@ -7,8 +7,8 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome import finish_of, has_settled, said_finish
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
-from gpuwhy.diagnosis.rules.first_exit import LACK_OF_MEMORY, exit_evidence, how_it_ended
-from gpuwhy.diagnosis.rules.messages import ended_by
+from gpuwhy.diagnosis.rules.first_exit import LACK_OF_MEMORY, exit_evidence
+from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.settings import AFTERMATH
@@ -69,7 +69,7 @@ def _failure(
     view: View, job: JobTrack, exits: Sequence[Exit], failed: Sequence[Exit]
 ) -> _Verdict | None:
     end = _most_telling(failed)
-    reason, how = reason_of_exit(end), how_it_ended(end)
+    reason, how = reason_of_exit(end), how_it_ended(end.status)
     if job.job.oom_kills and any(e.signal == SIGKILL for e in failed if e.time == end.time):
         return "warning", "host_memory", f"the job died of SIGKILL, {LACK_OF_MEMORY}", []
     if job.serves and reason in _FROM_OUTSIDE:

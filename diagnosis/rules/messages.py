@@ -65,6 +65,13 @@ def signal_name(signal: int | None) -> str:
     return f"a segmentation fault ({name})" if name == "SIGSEGV" else name
 
 
+def how_it_ended(status: int | None) -> str:
+    """`died of SIGKILL` or `exited with code 3`, from an exit code or minus a signal."""
+    if status is None:
+        return "ended"
+    return f"died of {signal_name(-status)}" if status < 0 else f"exited with code {status}"
+
+
 def ended_by(status: int | None) -> str:
     """`SIGKILL` or `exit code 3`, from an exit code or minus a signal."""
     if not status:

@@ -19,9 +19,8 @@ from gpuwhy.daemon.cli.options import user_name
 from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.rules.failure_reasons import REASONS
-from gpuwhy.diagnosis.rules.first_exit import how_it_ended
 from gpuwhy.diagnosis.rules.last_exit import reason_of_exit
-from gpuwhy.diagnosis.rules.messages import ended_by
+from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
@@ -187,7 +186,7 @@ class Command:
     def _death(self, status: int, snapshot: Snapshot) -> Finding:
         """For an end that no log explains."""
         end = Exit(self.pid, None, snapshot.time, status)
-        how, cause = how_it_ended(end), REASONS[reason_of_exit(end)][0]
+        how, cause = how_it_ended(status), REASONS[reason_of_exit(end)][0]
         if not self.status:
             how = "was told to stop by SIGTERM, and then exited with status 0"
         interrupted = cause == "cancelled"

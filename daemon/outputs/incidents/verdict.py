@@ -8,7 +8,7 @@ from signal import SIGINT, SIGKILL, SIGTERM
 from gpuwhy.daemon.outputs.incidents.job import joined
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.deaths import FROM_OUTSIDE
-from gpuwhy.diagnosis.rules.messages import signal_name
+from gpuwhy.diagnosis.rules.messages import how_it_ended
 from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import named
@@ -102,10 +102,9 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
             return "cancelled", "It was interrupted"
         ranks = [e["rank"] for e in job["exits"] if e["status"] == status and e["rank"] is not None]
         who = named("Rank", ranks) if ranks else "It"
-        how = f"exited with code {status}" if status > 0 else f"died of {signal_name(-status)}"
         # The diagnosis found no death in it, as when a server or a pool's worker is stopped.
         stopped = whole is None and "finish" in job and -status in (SIGTERM, SIGKILL)
-        return "ended" if stopped else "failed", f"{who} {how}"
+        return "ended" if stopped else "failed", f"{who} {how_it_ended(status)}"
     if job["interrupted"]:
         return "unknown", "It ended while gpuwhy was not running, as in a reboot"
     return "ended", "It ended with no error seen, but nothing shows that it finished"
