@@ -4,7 +4,7 @@ READY := .venv/.installed
 DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
-.PHONY: run test lint generate tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
+.PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
 	test-dashboards
 
@@ -24,6 +24,9 @@ generate: $(DEV_READY)
 	$(BIN)/python -m scripts.generate_docs
 	$(BIN)/python -m gpuwhy.deploy.generator.generate
 	$(BIN)/python -m dashboards.generate
+
+verdicts: $(DEV_READY)
+	$(BIN)/pytest -q --freeze tests/diagnosis tests/network/test_findings.py tests/demo/test_stories.py
 
 tools:
 	@scripts/fetch_tools.sh

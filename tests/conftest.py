@@ -1,6 +1,8 @@
 import os
 import signal
 
+pytest_plugins = ["tests.verdicts"]
+
 # After `make test &`, Ctrl-C is ignored here and in every child, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
