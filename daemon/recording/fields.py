@@ -71,9 +71,10 @@ _KEPT = {
     "JobStacks": "time processes",
     "ProcessStack": """
         pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
-        cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward
+        cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward deadline
+        timeout peers remote
     """,
-    "AwaitedThread": "frames sleep wakeups",
+    "AwaitedThread": "frames sleep wakeups role deadline timeout peers remote cpu_seconds",
     "CollectorStatus": "name up dropped",
 }
 KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}

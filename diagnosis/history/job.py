@@ -10,6 +10,7 @@ from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
@@ -42,6 +43,7 @@ class JobTrack:
         self.departed: dict[int, Worker] = {}  # by rank: those that ended before the rest
         self.waiting: set[int] = set()  # the pids that a rule has just found waiting for others
         self.stacks = StackHistory()
+        self.records: Mapping[int, TorchRecords] = {}  # the latest, by pid
         self.pauses = Pauses(now)
         self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
         self._progress_bytes: int | None = None  # kept while the log is out of view
@@ -130,6 +132,7 @@ class JobTrack:
     def follow(self, snapshot: Snapshot, window: float, keep: float) -> None:
         """After its ranks' states and its progress have been updated."""
         self.stacks.update(snapshot, self.job.job_id)
+        self.records = {one.pid: one for one in snapshot.records.get(self.job.job_id, ())}
         stepped = self.progress.last_advance == snapshot.time
         self.pauses.update(snapshot.time, self._states.last or {}, stepped, self.stacks, window)
         gap, rates = self.progress.usual_gap, sorted(w.io_rate or 0 for w in self.job.workers)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.gpus import Counters, Driver, Gpu
@@ -56,6 +57,8 @@ class Snapshot:
     # The latest of each, by job_id. None where stacks are turned off.
     stacks: Mapping[str, JobStacks] | None = None
     profiles: Mapping[str, JobStacks] = field(default_factory=dict)
+    # By job_id, for each of its workers that has loaded PyTorch.
+    records: Mapping[str, tuple[TorchRecords, ...]] = field(default_factory=dict)
     job_files: tuple[JobFile, ...] = ()
     pressure: Mapping[str, Pressure] = field(default_factory=dict)  # by job_id
     release_requested: bool = False  # an operator wants NVML let go of

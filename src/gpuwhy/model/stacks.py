@@ -64,11 +64,20 @@ Unread = Literal["", "not_python", "no_permission", "too_new", "no_py_spy", "nam
 
 @dataclass(frozen=True, slots=True)
 class AwaitedThread:
-    """The thread that a process's own waits for, in a join or a future."""
+    """The thread that a process's own waits for. Its fields are as those of `ProcessStack`."""
 
     frames: tuple[Frame, ...] = ()
     sleep: Sleep = ""
     wakeups: int = 0
+    # It is joined or has the future's task; it holds the lock; or it is the likeliest to wake it.
+    role: Literal["joined", "holder", "likely"] = "joined"
+    file: str = ""
+    mount: str = ""
+    deadline: float | None = None
+    timeout: float | None = None
+    peers: tuple[int, ...] = ()
+    remote: bool = False
+    cpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +85,7 @@ class ProcessStack:
     """The thread that does a process's work, at one moment."""
 
     pid: int
-    worker: int  # the PID of the job's process that this is, or descends from
+    worker: int  # the PID of the job's process that this is, descends from, or is a peer of
     frames: tuple[Frame, ...] = ()  # innermost first
     unread: Unread = ""
     program: str = ""  # of a child that is not Python
@@ -84,12 +93,18 @@ class ProcessStack:
     sleep: Sleep = ""
     file: str = ""  # that it sleeps on
     mount: str = ""  # where that file is, and of what kind
+    deadline: float | None = None  # monotonic: when its sleep ends at the latest
+    timeout: float | None = None  # the sleep's length, where only that can be read
+    # The PIDs that could wake it: the child, the other end of its pipe or local socket, or the
+    # holder of its file lock. The same sample has each of them.
+    peers: tuple[int, ...] = ()
+    remote: bool = False  # its socket leads to another host
     holds_gil: bool = False  # so it runs Python, not a library's native code
     others_run: bool = False  # another Python thread is at work
     others_listen: bool = False  # another Python thread awaits requests
     thread: AwaitedThread | None = None
     uses_mpi: bool = False
-    gloo_waits: bool = False  # one of Gloo's own threads is in a collective
+    gloo_waits: bool = False  # for Gloo: in a collective, or in a request's `wait()`
     ran_backward: bool = False  # it has made a backward pass, at some time
     # Counters since the process began.
     cpu_seconds: float = 0.0  # of this thread

@@ -1,0 +1,71 @@
+"""What PyTorch records in its own memory: process groups, collectives and backward passes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwhy.model.stacks import Frame
+
+Backend = Literal["nccl", "gloo"]
+# Why a process's collectives are unknown.
+Unrecorded = Literal["", "ring_off", "unknown_layout", "no_permission", "torn"]
+MismatchKind = Literal["operation", "size", "type"]
+
+# In these, every member must pass as many values as the others, and of one type.
+_SYMMETRIC = frozenset({"all_reduce", "all_gather", "broadcast", "reduce", "reduce_scatter"})
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A process group, as one of its members knows it."""
+
+    backend: Backend
+    name: str  # the same on all its members
+    members: tuple[int, ...] = ()  # global ranks; empty where they are not recorded, as by Gloo
+    default: bool = False  # every rank of the job is a member
+    queued: int = 0  # the sequence number of the last collective that this member has queued
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """One rank's call of a collective, a send or a receive."""
+
+    backend: Backend
+    group: str  # its name
+    sequence: int  # the same on all members, except for a send or a receive
+    operation: str  # in torch.distributed's words: all_reduce, barrier, send, recv and so on
+    queued_at: float  # monotonic: when the host queued it, which may be long before the GPU ran it
+    open: bool = True  # it has not finished
+    values: int | None = None  # how many it was given, in all its tensors
+    dtype: str = ""
+    peer: int | None = None  # the global rank at the other end of a send or a receive
+    timeout: float | None = None  # seconds after `queued_at` at which PyTorch ends the job
+    location: Frame | None = None  # of the call, in the user's own code; DDP's own have none
+
+    @property
+    def point_to_point(self) -> bool:
+        return self.operation in ("send", "recv")
+
+    def mismatch(self, other: "Collective") -> MismatchKind | None:
+        """How another member's call with the same sequence number differs, where it must not."""
+        if self.operation != other.operation:
+            return "operation"
+        if self.operation not in _SYMMETRIC or None in (self.values, other.values):
+            return None
+        if self.values != other.values:
+            return "size"
+        return "type" if self.dtype != other.dtype else None
+
+
+@dataclass(frozen=True, slots=True)
+class TorchRecords:
+    """What one process that has loaded PyTorch has recorded."""
+
+    pid: int
+    version: str = ""  # of PyTorch, such as 2.11
+    backward_passes: int | None = None  # since it began
+    unrecorded: Unrecorded = ""
+    groups: tuple[Group, ...] = ()  # those that it has used
+    # Oldest first. Only those that matter: the ones that have stayed open, its own side of those
+    # that another rank has open, and its side of the first on which the ranks disagreed.
+    collectives: tuple[Collective, ...] = ()
+    late_seconds: float | None = None  # how long after its group's first rank it joins, of late
