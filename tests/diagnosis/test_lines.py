@@ -161,6 +161,18 @@ def test_a_loop_in_a_loaders_worker_is_said_to_be_there():
     assert "has a data-loader worker that is busy in a loop in data.py:88" in summary
 
 
+def test_a_lock_at_the_end_of_a_long_save_is_no_hang_until_it_has_stood_there_too():
+    scene = stopped(count=2, steps=None).stand([1], SAVING, io_bytes=1e8).run(3)
+    scene.stand([1], LOCK).run(1.2)
+    assert "collective_hang" not in {finding.code for finding in scene.raised}
+    assert scene.raises_only("collective_hang", 1.5).location.line == 88
+
+
+def test_a_backward_pass_that_compiles_waits_for_nobody():
+    scene = stopped("gloo", 2).stand([1], replace(BACKWARD, others_run=True))
+    assert scene.raises_only("straggler", 6).ranks == [1]
+
+
 def test_gloos_own_threads_tell_an_async_wait_from_a_bare_lock():
     in_wait = at(own("main", 55), sleep="lock", gloo_waits=True)
     finding = stopped("gloo", 2).stand([0], in_wait).stand([1], LOCK).raises_only("collective_hang")

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import hashlib
 import multiprocessing
 import os
 import queue
@@ -113,6 +114,11 @@ def branch():
 
 def loops():
     while True: sum(range(1000))  # <- loops  # fmt: skip  # noqa: E701
+
+
+def in_cuda():
+    """As a wait for the GPU does: it spins in native code, without the GIL."""
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)  # <- in_cuda
 
 
 def downloads():

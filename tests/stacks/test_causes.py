@@ -182,3 +182,21 @@ def test_the_stacks_command(tmp_path):
         assert "A child of rank 1" in text and f"> {SCRIPT}:{marked('loader')} in_worker" in text
         refused = stacks("nothing")
         assert refused.returncode == 2 and "the jobs on the GPUs: " in refused.stderr
+
+
+@pytest.mark.parametrize(("spinning", "waits"), [([0], True), ([], False)])
+def test_stacks_takes_native_code_for_a_wait_only_over_a_gpu_that_spins(tmp_path, spinning, waits):
+    (config := tmp_path / "config.yaml").write_text("{}")
+    command = [executable(), "stacks", "--json", "--config", config]
+
+    def waiting_by_line():
+        done = subprocess.run(command, env=node.env, capture_output=True, check=False)
+        jobs = json.loads(done.stdout or '{"jobs": []}')["jobs"]
+        groups = [group for job in jobs for group in job["stacks"] if group["location"]]
+        found = {group["location"]["line"]: group["waiting"] for group in groups}
+        return found.keys() == {marked("in_cuda"), marked("lock")} and found
+
+    with ranks("in_cuda", "lock") as (node, _):
+        stop_computing(node, spinning)
+        found = until("the ranks stand", waiting_by_line, 30)
+    assert found == {marked("in_cuda"): waits, marked("lock"): False}
