@@ -162,7 +162,8 @@ def test_a_loop_in_a_loaders_worker_is_said_to_be_there():
 
 
 def test_a_lock_at_the_end_of_a_long_save_is_no_hang_until_it_has_stood_there_too():
-    scene = stopped(count=2, steps=None).stand([1], SAVING, io_bytes=1e8).run(3)
+    saving = [at(own("checkpoint", line), state="R") for line in (81, 82, 83)]
+    scene = stopped(count=2, steps=None).stand([1], *saving).run(3)
     scene.stand([1], LOCK).run(1.2)
     assert "collective_hang" not in {finding.code for finding in scene.raised}
     assert scene.raises_only("collective_hang", 1.5).location.line == 88
