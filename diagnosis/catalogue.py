@@ -1,26 +1,112 @@
-"""Every finding and cause, gathered from the files in `rules/`."""
+"""Every finding and cause, with its texts and traits, read from `rules/*/findings.yaml`."""
 
-import importlib
 import pkgutil
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Literal
 
-from gpuwhy.diagnosis import rules
-from gpuwhy.diagnosis.rules.rule import Cause, Rule
+import msgspec
+import yaml
+from msgspec.structs import replace
+
 from gpuwhy.model.faults import UNCLEARABLE
-from gpuwhy.model.findings import Finding
+from gpuwhy.model.findings import Blame, Finding, Severity
 
+SUBJECTS = ("waits", "failures", "performance", "hardware", "host")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)  # that a shell leaves as it is
-_FILES = [
-    vars(importlib.import_module(module.name))
-    for module in pkgutil.iter_modules(rules.__path__, f"{rules.__name__}.")
-]
-_RULES: list[Rule] = [rule for file in _FILES for rule in file.get("RULES", ())]
 
-FINDINGS = {rule.judge.__name__: rule for rule in sorted(_RULES, key=lambda rule: rule.order)}
-CAUSES: dict[str, Cause] = {
-    code: cause for file in _FILES for code, cause in file.get("CAUSES", {}).items()
-}
+# Code that treats several findings alike asks for a trait, and keeps no list of their codes.
+FindingTrait = Literal[
+    "hang",  # the job has stopped, and no log says so
+    "collective_wait",  # ranks wait in a collective; the alerts join these across nodes
+    "stops_steps",  # the job takes no steps, so its last step time is out of date
+    "death",  # it may report a job's death, which a GPU's fault can then explain
+    "can_end_job",  # a job's report may give it as the reason why the job ended
+    "bad_end",  # a later GPU fault in the same job takes over its notification
+    "breaks_gpu",  # when critical, no job on the GPU survives it
+    "slowness",  # a symptom of a slow GPU
+    "wait_symptom",  # a symptom of ranks that wait for a stuck or dead one
+    "slows_node",  # it shows which node holds a slow job back
+    "steady_cost",  # unlike heat, it costs from its first moment all that it ever will
+]
+CauseTrait = Literal[
+    "from_stack",  # read from a process's stack
+    "blockage",  # what a process that has stopped is blocked on
+    "rank_leaving",  # what a hang looks like while its job is being ended
+    "gpu_fault_symptom",  # a GPU's fault can end a job this way, as it cannot by a KeyError
+    "from_outside",  # someone ended the job, as they would one that hangs
+]
+
+
+class FindingKind(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One finding code. Its docs and its alert are generated from this."""
+
+    title: str
+    order: int  # in lists, among findings of one severity
+    severities: tuple[Severity, ...]  # that it can have, the usual one first
+    raised_when: str
+    quiet_when: str
+    causes: tuple[str, ...]  # codes; in the file, a trait stands for all that have it
+    hides: tuple[str, ...] = ()  # likewise: its symptoms in the same job, unless more severe
+    traits: tuple[FindingTrait, ...] = ()
+    from_events: bool = False  # its rule says when it ends, so it does not linger
+    standing: bool = False  # a risk or a stuck state of the node, not time that a job is losing
+
+
+class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Why a finding happens and what to do. Written for a tired person on call."""
+
+    blame: Blame
+    explanation: str
+    remedy: str
+    traits: tuple[CauseTrait, ...] = ()
+    risk: bool = False  # it has done no harm yet, so it hides no symptom
+
+
+class _Subject(msgspec.Struct, forbid_unknown_fields=True):
+    findings: dict[str, FindingKind]
+    causes: dict[str, Cause]
+
+
+def _read(subject: str) -> _Subject:
+    text = pkgutil.get_data(__package__, f"rules/{subject}/findings.yaml") or b""
+    return msgspec.convert(yaml.load(text, yaml.CSafeLoader), _Subject)
+
+
+def _expand(names: Sequence[str], table: Mapping[str, FindingKind | Cause]) -> tuple[str, ...]:
+    """The codes that these codes and traits stand for."""
+    codes: list[str] = []
+    for name in names:
+        found = [code for code, entry in table.items() if name == code or name in entry.traits]
+        if not found:
+            raise ValueError(f"findings.yaml: {name} is neither a code nor a trait in use")
+        codes += found
+    return tuple(dict.fromkeys(codes))
+
+
+def _load() -> tuple[dict[str, FindingKind], dict[str, Cause]]:
+    subjects = list(map(_read, SUBJECTS))
+    causes = {code: cause for one in subjects for code, cause in one.causes.items()}
+    entries = [entry for one in subjects for entry in one.findings.items()]
+    kinds = dict(sorted(entries, key=lambda entry: entry[1].order))
+    return {
+        code: replace(kind, causes=_expand(kind.causes, causes), hides=_expand(kind.hides, kinds))
+        for code, kind in kinds.items()
+    }, causes
+
+
+FINDINGS, CAUSES = _load()
+
+
+@cache
+def findings_with(trait: FindingTrait) -> tuple[str, ...]:
+    return _expand([trait], FINDINGS)
+
+
+@cache
+def causes_with(trait: CauseTrait) -> tuple[str, ...]:
+    return _expand([trait], CAUSES)
 
 
 def filled_remedy(cause: str, gpus: str, job: str, pids: Sequence[int], watts: str) -> str:

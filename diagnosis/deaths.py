@@ -3,28 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, findings_with
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE
-from gpuwhy.diagnosis.rules.rule import HANGS, RANKS_LEAVING
 from gpuwhy.model.findings import Finding, FindingKey
 
-_DEATHS = ("job_failed", "job_error", "collective_stall")
-_HARDWARE = ("xid_error", "gpu_lost", "gpu_needs_reset", "memory_errors")
-# A GPU's fault can end a job in these ways, but not by a KeyError or a time limit.
-_BY_HARDWARE = (
-    "gpu_fault",
-    "cuda_error",
-    "nccl_error",
-    "network_error",
-    "peer_closed",
-    "left_early",
-    "crash",
-    "worker_died",
-    "engine_stuck",
-    "unexplained_exit",
-    "hung_in_driver",
-)
-FROM_OUTSIDE = ("terminated", "time_limit")  # causes that a hang invites
 _RESTART = "Restart the job on another node."
 
 
@@ -49,9 +31,14 @@ class Deaths:
                     merged[death.key] = replace(death, severity="critical")
                 for victim in victims:
                     merged.pop(victim.key, None)
-                    if victim.code in HANGS and victim.cause not in RANKS_LEAVING:
+                    if (
+                        victim.code in findings_with("hang")
+                        and "rank_leaving" not in CAUSES[victim.cause].traits
+                    ):
                         self._hangs[death.key] = victim
-                if death.cause in FROM_OUTSIDE and (hang := self._hangs.get(death.key)):
+                if death.cause in causes_with("from_outside") and (
+                    hang := self._hangs.get(death.key)
+                ):
                     merged[death.key] = _after_hang(merged[death.key], hang)
             elif death.code == "job_error" and death.severity == "critical":
                 for stall in findings:
@@ -68,11 +55,17 @@ class Deaths:
 def is_hardware_fault(finding: Finding) -> bool:
     """One that no job on the GPU survives."""
     ends_jobs = finding.severity == "critical" or finding.cause == "xid_contained"
-    return finding.code in _HARDWARE and ends_jobs and CAUSES[finding.cause].blame == "node"
+    return (
+        finding.code in findings_with("breaks_gpu")
+        and ends_jobs
+        and CAUSES[finding.cause].blame == "node"
+    )
 
 
 def by_hardware(finding: Finding) -> bool:
-    return finding.code in _DEATHS and (finding.fatal or finding.cause in _BY_HARDWARE)
+    return finding.code in findings_with("death") and (
+        finding.fatal or finding.cause in causes_with("gpu_fault_symptom")
+    )
 
 
 def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:

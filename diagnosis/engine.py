@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.hardware.link_echoes import join_link_echoes
+from gpuwhy.diagnosis.hardware.open_faults import OpenFaults
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.ledger import Ledger
-from gpuwhy.diagnosis.link_echoes import join_link_echoes
-from gpuwhy.diagnosis.open_faults import OpenFaults
 from gpuwhy.diagnosis.outcome import finish_of
-from gpuwhy.diagnosis.rules.first_failure import is_undecided
-from gpuwhy.diagnosis.rules.rule import HANGS
-from gpuwhy.diagnosis.rules.slowdown import with_step_time
-from gpuwhy.diagnosis.rules.stall import awaits_first_look
+from gpuwhy.diagnosis.rules.failures.first_failure import is_undecided
+from gpuwhy.diagnosis.rules.performance.slowdown import with_step_time
+from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
+from gpuwhy.diagnosis.rules.waits.stall import awaits_first_look
 from gpuwhy.diagnosis.timing import timed
+from gpuwhy.diagnosis.tracker import FindingTracker
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
@@ -27,7 +27,7 @@ _RANK_STATE_SPAN = 1 / 3
 
 
 class Engine:
-    """Runs the rules over the history, and keeps the ledger of what they find."""
+    """Runs the rules over the history, and keeps track of what they find."""
 
     def __init__(
         self,
@@ -42,11 +42,12 @@ class Engine:
         had been cleared or mended.
         """
         self._settings, self._on_error = settings, on_error
+        self._rules = rules()
         self._history = NodeHistory(settings)
-        self._ledger = Ledger()
+        self._tracker = FindingTracker()
         self._restored = [finding for finding in restored if self._is_known(finding)]
         for old in self._restored:
-            if old.code in HANGS and old.began_at is not None:
+            if "hang" in FINDINGS[old.code].traits and old.began_at is not None:
                 self._history.stopped_at[old.job_id] = old.began_at
         self._faults = OpenFaults()
         self._faults.restore(self._restored, ended_signs)
@@ -70,7 +71,7 @@ class Engine:
         view = self._history.take(snapshot, due)
         if self._started is None:
             self._started = now
-            self._ledger.restore(now, self._restored)
+            self._tracker.restore(now, self._restored)
         first_reading = snapshot.driver.state == "ok" and not self._has_read
         self._has_read |= first_reading
         if snapshot.driver.state == "starting" or first_reading:
@@ -81,19 +82,19 @@ class Engine:
         cleared: tuple[Finding, ...] = ()
         if due:
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
-            self._ledger.review_restored(lambda old: _still_holds(view, old, warming_up))
+            self._tracker.review_restored(lambda old: _still_holds(view, old, warming_up))
             if not warming_up:
-                self._ledger.confirm_restored(now)
-            raised, cleared = self._ledger.update(
+                self._tracker.confirm_restored(now)
+            raised, cleared = self._tracker.update(
                 now, snapshot.wall_time, self._judge(view), ended, LINGER * window
             )
-            self._findings = self._ledger.active(now)
+            self._findings = self._tracker.active(now)
             self._requests = tuple(view.stack_requests.values())
             span = _RANK_STATE_SPAN * window
             self._jobs = tuple(t.status(span, finish_of(view, t)) for t in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
-        recent = tuple(self._ledger.recent)
+        recent = tuple(self._tracker.recent)
         return Diagnosis(
             self._findings,
             raised,
@@ -124,19 +125,19 @@ class Engine:
 
     def _judge(self, view: View) -> list[Finding]:
         said: list[Finding | Sign] = []
-        for code, rule in FINDINGS.items():
+        for code, rule in self._rules.items():
             if code in self._settings.disable:
                 continue
             try:
-                said += rule.judge(view, **self._settings.thresholds.get(code, {}))
+                said += rule(view, **self._settings.thresholds.get(code, {}))
             except Exception as error:
                 if self._on_error is None:
                     raise
                 self._on_error(error)
         signs = [one for one in said if isinstance(one, Sign)]
-        faults = self._faults.update(view, signs, self._ledger.findings, self._settings.disable)
+        faults = self._faults.update(view, signs, self._tracker.findings, self._settings.disable)
         findings = [one for one in said if isinstance(one, Finding)]
-        active = self._ledger.findings
+        active = self._tracker.findings
         explained = (
             with_step_time(view, one, active) if _explains_a_slowdown(one) else one
             for one in join_link_echoes(view, findings, faults)
@@ -181,7 +182,7 @@ def _explains_a_slowdown(finding: Finding) -> bool:
 
 
 def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
-    still_holds = FINDINGS[restored.code].still_holds
+    still_holds = STILL_HOLDS.get(restored.code)
     if restored.ends_at is not None:
         return view.now < restored.ends_at and (not still_holds or still_holds(view, restored))
     return warming_up or bool(still_holds and still_holds(view, restored))
@@ -189,9 +190,9 @@ def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
 
 def _has_unjudged_events(view: View) -> bool:
     return any(awaits_first_look(view, job) for job in view.jobs) or any(
-        is_undecided(view, journal.clues, view.tracks.get(journal.job_id))
-        for journal in view.journals.values()
-        if any(clue.is_fatal for clue in journal.clues.all)
+        is_undecided(view, job_log.messages, view.tracks.get(job_log.job_id))
+        for job_log in view.job_logs.values()
+        if any(message.is_fatal for message in job_log.messages.all)
     )
 
 

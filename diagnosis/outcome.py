@@ -9,18 +9,18 @@ MOMENTS = 1 / 6  # windows: ranks that end within this have ended together
 
 def finish_of(view: View, job: JobTrack) -> Finish | None:
     """A failure outranks what the job printed: after its last step it may yet save its model."""
-    journal = view.journals.get(job.job.job_id)
-    clues = journal.clues.all if journal else []
+    job_log = view.job_logs.get(job.job.job_id)
+    messages = job_log.messages.all if job_log else []
     if job.running or any(each.status and not each.expected for each in job.job.exits):
         return None
     if job.exited_well:
-        if any(clue.is_exit for clue in clues):  # of a rank on another node
+        if any(message.is_exit for message in messages):  # of a rank on another node
             return None
         # A job that is told to stop, or catches a fatal error, may save its work and exit with 0.
-        troubled = any(clue.is_fatal or clue.is_final for clue in clues)
+        troubled = any(message.is_fatal or message.is_final for message in messages)
         return None if troubled and not ran_its_course(view, job) else "exit_status"
-    errors = journal and (journal.faults or (journal.stall and journal.stall.fatal))
-    failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in clues)
+    errors = job_log and (job_log.faults or (job_log.stall and job_log.stall.fatal))
+    failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in messages)
     return None if failed or errors else said_finish(view, job)
 
 
@@ -39,5 +39,5 @@ def said_finish(view: View, job: JobTrack) -> Finish | None:
 
 def has_settled(view: View, job: JobTrack, since: float) -> bool:
     """Whether its other ranks, its launcher and its scheduler have had their say on an exit."""
-    journal = view.journals.get(job.job.job_id)
-    return view.now > since + MOMENTS * view.window or bool(journal and journal.clues.complete)
+    job_log = view.job_logs.get(job.job.job_id)
+    return view.now > since + MOMENTS * view.window or bool(job_log and job_log.messages.complete)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.rules.registry import rules
 
 DURATION = "duration"  # the configuration's name for a rule's one length of time
 
@@ -44,6 +44,6 @@ def _thresholds(owner: Callable[..., object]) -> tuple[Threshold, ...]:
 
 _OWNERS: dict[str, Callable[..., object]] = {
     "activity": Classifier,
-    **{code: rule.judge for code, rule in FINDINGS.items()},
+    **rules(),
 }
 THRESHOLDS = {name: found for name, owner in _OWNERS.items() if (found := _thresholds(owner))}

@@ -16,7 +16,6 @@ from gpuwhy.model.progress import Pace
 from gpuwhy.model.snapshot import Unchecked
 
 Json = dict[str, Any]
-STOPPED = ("collective_hang", "collective_stall", "job_stuck")  # the job's pace is then in the past
 
 
 def finding_json(finding: Finding) -> Json:

@@ -6,26 +6,14 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 """
 
 from gpuwhy.deploy.generator.queries import each, label, number, query, when
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
-from gpuwhy.diagnosis.rules.throttling import COOLER_POWER_RATIO
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy, findings_with
+from gpuwhy.diagnosis.rules.hardware.throttling import COOLER_POWER_RATIO
 
-WAITS = ("collective_stall", "collective_hang")
+WAITS = findings_with("collective_wait")
 # Causes that the join across nodes can give to either kind of wait.
 _JOINED_CAUSES = ("rank_working", "rank_overdue", "rank_exited", "rank_stuck")
 # Findings that show which node holds a slow job back, and a slowdown's causes that do not.
-SLOWING = (
-    "thermal_throttle",
-    "power_brake",
-    "clocks_limited",
-    "straggler",
-    "host_pressure",
-    "input_starved",
-    "pcie_degraded",
-    "nvlink_down",
-    "nvlink_errors",
-    "network_down",
-    "network_errors",
-)
+SLOWING = findings_with("slows_node")
 ELSEWHERE = ("slower_elsewhere", "slower_steps")
 # The findings whose cause and line the joins across nodes can give to an alert.
 _JOINED = {**dict.fromkeys(WAITS, WAITS), "job_slowdown": ("job_slowdown", *SLOWING)}

@@ -15,8 +15,7 @@ from gpuwhy.deploy.generator.annotations import (
 from gpuwhy.deploy.generator.links import finding_url, link_rules, port_forward, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.runbooks import runbook
-from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.rules.blockages import CAUSES as STACK_CAUSES
+from gpuwhy.diagnosis.catalogue import FINDINGS, causes_with
 from gpuwhy.model.settings import LINGER, PATIENCE, Settings
 
 HERE = Path(__file__).resolve().parent
@@ -113,7 +112,7 @@ def _join(source: str) -> str:
     window = Settings().window
     return Template((HERE / source).read_text()).substitute(
         WAITS=_WAITS,
-        FROM_STACKS="|".join(STACK_CAUSES),
+        FROM_STACKS="|".join(causes_with("from_stack")),
         ELSEWHERE="|".join(ELSEWHERE),
         SLOWING="|".join(SLOWING),
         STEADY=_STEADY,

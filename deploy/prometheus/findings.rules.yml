@@ -26,7 +26,7 @@ groups:
       - record: gpu:gpuwhy_slowdown:explained
         expr: |-
           group without (code, severity) (
-            instance:gpuwhy_finding_active:steady{code=~"thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors", cause!~"disk_full|shm_full"}
+            instance:gpuwhy_finding_active:steady{code=~"thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors", cause!~"disk_full|shm_full"}
           )
           * on (cluster, job_id) group_left (code, severity)
           topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
@@ -1076,7 +1076,7 @@ groups:
           blame: >-
             {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "memory_limit" "cpu_limit" "shm_full" "slow_input" }}job
             {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "shared_gpu" }}unknown
-            {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "pcie_link" "pcie_replays" "link_down" "link_errors" }}node
+            {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "link_down" "link_errors" "pcie_link" "pcie_replays" }}node
             {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
             {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
             {{- else }}unknown{{ end }}
@@ -1092,7 +1092,7 @@ groups:
             node {{ or $labels.node $labels.instance }}
             {{- with $labels.job_id }}, job {{ . }}{{ end }}
             {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
             On node {{ or $labels.node $labels.instance }}.
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
@@ -1100,7 +1100,7 @@ groups:
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|pcie_degraded|nvlink_down|nvlink_errors|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if and $labels.rank (eq $labels.cause "slower_elsewhere" "slower_steps") }}
             Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.
             Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.
@@ -1179,18 +1179,18 @@ groups:
             {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
             Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where the time goes.
-            {{- else if eq $labels.cause "pcie_link" }}
-            Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
-            Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
-            {{- else if eq $labels.cause "pcie_replays" }}
-            Likely cause: The PCIe link is corrupting packets and sending them again.
-            Next step: Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.
             {{- else if eq $labels.cause "link_down" }}
             Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
             {{- else if eq $labels.cause "link_errors" }}
             Likely cause: An NVLink is corrupting packets and sending them again.
             Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else if eq $labels.cause "pcie_link" }}
+            Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
+            Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
+            {{- else if eq $labels.cause "pcie_replays" }}
+            Likely cause: The PCIe link is corrupting packets and sending them again.
+            Next step: Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
             Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.

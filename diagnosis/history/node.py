@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier
-from gpuwhy.diagnosis.history.clues import Clues
+from gpuwhy.diagnosis.history.failure_messages import FailureMessages
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.job_log import JobLog
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
@@ -18,7 +18,7 @@ from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import Snapshot
 
 MAX_ENDED_JOBS = 128
-MAX_JOURNALS = 2048
+MAX_JOB_LOGS = 2048
 _LONGEST_DEFAULT_SPAN = 3  # windows
 _XID_BURST_SECONDS = 10  # within which NVML and the kernel log both report an Xid
 
@@ -32,11 +32,11 @@ class NodeHistory:
         self.jobs: dict[str, JobTrack] = {}
         self.network = NetworkHistory()
         self.node_faults = NodeFaults()
-        self.kernel_clues = Clues()
+        self.kernel_messages = FailureMessages()
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
         self.stopped_at: dict[str, float] = {}  # by job_id, as known before the agent restarted
-        self._journals: dict[str, Journal] = {}
+        self._job_logs: dict[str, JobLog] = {}
         self._driver_state = ("", 0.0)
 
     def configure(self, settings: Settings) -> None:
@@ -86,20 +86,20 @@ class NodeHistory:
             list(self.gpus.values()),
             by_index,
             self.jobs,
-            self._journals,
+            self._job_logs,
             list(self.node_faults.recent.values()),
             self._driver_state[1],
             network=self.network,
-            kernel_clues=self.kernel_clues.all,
+            kernel_messages=self.kernel_messages.all,
             stopped_at=self.stopped_at,
         )
 
     def _ranked(self, job: Job) -> Job:
         """Where the launcher gives no ranks, NCCL's own log may."""
-        journal = self._journals.get(job.job_id)
-        if not journal or not journal.ranks_heard or any(w.rank is not None for w in job.workers):
+        job_log = self._job_logs.get(job.job_id)
+        if not job_log or not job_log.ranks_heard or any(w.rank is not None for w in job.workers):
             return job
-        workers = tuple(replace(w, rank=journal.rank_of(w.pid)) for w in job.workers)
+        workers = tuple(replace(w, rank=job_log.rank_of(w.pid)) for w in job.workers)
         return replace(job, workers=workers) if len(workers) > 1 else job
 
     def _take_event(self, now: float, event: Event) -> None:
@@ -113,21 +113,21 @@ class NodeHistory:
                 track.made_steps_before = True
             return
         if event.library == "kernel" and not event.job_id:
-            self.kernel_clues.add(now, event)
+            self.kernel_messages.add(now, event)
             return
         job_id = event.job_id or self._only_job_without_a_log()
         key = job_id or event.file
-        if key not in self._journals:
-            if len(self._journals) >= MAX_JOURNALS:
-                del self._journals[min(self._journals, key=lambda k: self._journals[k].last_entry)]
-            self._journals[key] = Journal(job_id, "" if job_id else event.file)
-        journal = self._journals[key]
-        stalled = journal.stall is not None
-        if journal.add(now, event):
+        if key not in self._job_logs:
+            if len(self._job_logs) >= MAX_JOB_LOGS:
+                del self._job_logs[min(self._job_logs, key=lambda k: self._job_logs[k].last_entry)]
+            self._job_logs[key] = JobLog(job_id, "" if job_id else event.file)
+        job_log = self._job_logs[key]
+        stalled = job_log.stall is not None
+        if job_log.add(now, event):
             counts = self.stall_warnings if event.kind == "stall" else self.log_errors
             counts[event.library] += 1
-        if journal.stall and not stalled and job_id in self.jobs:
-            note_who_waits(journal.stall, self.jobs[job_id], self._window)
+        if job_log.stall and not stalled and job_id in self.jobs:
+            note_who_waits(job_log.stall, self.jobs[job_id], self._window)
 
     def _job_at(self, now: float, event: Event) -> str:
         """The job that a GPU's fault hit. It has often died of it by now."""
@@ -148,25 +148,25 @@ class NodeHistory:
 
     def _note_ends(self) -> None:
         for job_id, track in self.jobs.items():
-            if self.kernel_clues.all and not track.running:  # it may have logged nothing itself
-                self._journals.setdefault(job_id, Journal(job_id, ""))
-            if journal := self._journals.get(job_id):
-                journal.note_end(track, self.kernel_clues, self._window)
+            if self.kernel_messages.all and not track.running:  # it may have logged nothing itself
+                self._job_logs.setdefault(job_id, JobLog(job_id, ""))
+            if job_log := self._job_logs.get(job_id):
+                job_log.note_end(track, self.kernel_messages, self._window)
 
     def _forget(self, now: float, jobless_too: bool) -> None:
         horizon = now - AFTERMATH * self._window
         self.node_faults.forget(horizon)
-        self.kernel_clues.forget(horizon)
-        for key, journal in list(self._journals.items()):
-            if not (journal.job_id or jobless_too):
+        self.kernel_messages.forget(horizon)
+        for key, job_log in list(self._job_logs.items()):
+            if not (job_log.job_id or jobless_too):
                 continue
-            journal.clues.follow(self.jobs.get(journal.job_id), now, self._window)
-            if not (journal.told_its_end and journal.clues.all):  # one story, forgotten whole
-                journal.forget_faults(horizon)
-            journal.forget_survived("out_of_memory")
-            follow_stall(journal, self.jobs.get(journal.job_id), now, self._window)
-            if key not in self.jobs and not journal.stall and journal.last_entry < horizon:
-                del self._journals[key]
+            job_log.messages.follow(self.jobs.get(job_log.job_id), now, self._window)
+            if not (job_log.told_its_end and job_log.messages.all):  # one story, forgotten whole
+                job_log.forget_faults(horizon)
+            job_log.forget_survived("out_of_memory")
+            follow_stall(job_log, self.jobs.get(job_log.job_id), now, self._window)
+            if key not in self.jobs and not job_log.stall and job_log.last_entry < horizon:
+                del self._job_logs[key]
         ended = [track for track in self.jobs.values() if not track.running]
         # Those with something to say are the last to go.
         ended.sort(key=lambda track: (self._troubled(track), track.last_seen), reverse=True)
@@ -176,5 +176,5 @@ class NodeHistory:
                 del self.jobs[track.job.job_id]
 
     def _troubled(self, track: JobTrack) -> bool:
-        journal = self._journals.get(track.job.job_id)
-        return journal is not None and bool(journal.stall or journal.faults or journal.clues.all)
+        job_log = self._job_logs.get(track.job.job_id)
+        return job_log is not None and bool(job_log.stall or job_log.faults or job_log.messages.all)

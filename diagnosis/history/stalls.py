@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.diagnosis.history.job_log import JobLog, Stall
 from gpuwhy.model.settings import AFTERMATH
 
 _MISSED_REPEATS = 2.5
@@ -19,22 +19,22 @@ def note_who_waits(stall: Stall, job: JobTrack, window: float) -> None:
         stall.all_spinning = not stall.bystanders
 
 
-def follow_stall(journal: Journal, job: JobTrack | None, now: float, window: float) -> None:
-    if (stall := journal.stall) is None:
+def follow_stall(job_log: JobLog, job: JobTrack | None, now: float, window: float) -> None:
+    if (stall := job_log.stall) is None:
         return
     quiet_for = now - stall.last
     if stall.fatal:
         if quiet_for > AFTERMATH * window:
-            journal.end_stall(stall.last)
+            job_log.end_stall(stall.last)
     elif quiet_for > expiry(stall, window) or (job and now - job.last_seen > AFTERMATH * window):
-        journal.end_stall(stall.last)
+        job_log.end_stall(stall.last)
     elif job and job.running:
         span = _RESUMED_FOR * window
         if not waiters_compute(job, stall.incidents[-1].event.missing_ranks, window):
             stall.seen_waiting = True
         # If their GPUs never stopped, only the log can show that the wait is over.
         elif quiet_for >= span and (stall.seen_waiting or job.last_progress > stall.last):
-            journal.end_stall(now - span)
+            job_log.end_stall(now - span)
 
 
 def expiry(stall: Stall, window: float) -> float:

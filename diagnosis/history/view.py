@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpuwhy.diagnosis.history.clues import Clue
+from gpuwhy.diagnosis.history.failure_messages import FailureMessage
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.journal import Journal
+from gpuwhy.diagnosis.history.job_log import JobLog
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
@@ -45,13 +45,15 @@ class View:
     gpus: Sequence[GpuTrack]  # lost ones too
     by_index: Mapping[int, GpuTrack]
     tracks: Mapping[str, JobTrack]  # by job_id; ended ones too
-    journals: Mapping[str, Journal]  # by job_id, or by file for a log with no job
+    job_logs: Mapping[str, JobLog]  # by job_id, or by file for a log with no job
     node_faults: Sequence[NodeFault]
     driver_state_since: float
     network: NetworkHistory = field(kw_only=True)
     # What rules want sampled next, by job_id and whether it is a profile.
     stack_requests: dict[tuple[str, bool], StackRequest] = field(default_factory=dict, kw_only=True)
-    kernel_clues: Sequence[Clue] = ()  # kills, hung tasks and outages, whichever job they hit
+    kernel_messages: Sequence[
+        FailureMessage
+    ] = ()  # kills, hung tasks and outages, whichever job they hit
     stopped_at: Mapping[str, float] = field(default_factory=dict)  # from before a restart
 
     @property

@@ -1,1 +1,1 @@
-"""One file a subject: its rules, thresholds, codes, causes and remedies together."""
+"""One package a subject: its rules, and in `findings.yaml` their findings' texts and traits."""

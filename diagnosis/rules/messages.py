@@ -1,6 +1,6 @@
 """Events in our own words. Of a log's text, only an exception's message is repeated."""
 
-from gpuwhy.diagnosis.history.clues import signal_of
+from gpuwhy.diagnosis.history.failure_messages import signal_of
 from gpuwhy.diagnosis.private_text import marked
 from gpuwhy.model.events import SIGNALS, Event
 from gpuwhy.text import duration, printable

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuwhy.diagnosis.history.clues import MAX_RANKS
+from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.journal import Journal, Stall
+from gpuwhy.diagnosis.history.job_log import JobLog, Stall
 from gpuwhy.model.events import Event
 from gpuwhy.text import agreeing, named
 
@@ -27,21 +27,21 @@ def ranks_in(groups: Iterable[Iterable[int]]) -> set[int]:
 
 
 def infer_suspects(
-    journal: Journal, stall: Stall, events: Sequence[Event], job: JobTrack | None
+    job_log: JobLog, stall: Stall, events: Sequence[Event], job: JobTrack | None
 ) -> Suspects | None:
     """The best guess where the log names nobody, from the strongest evidence there is."""
     reporters = ranks_in(incident.event.reporting_ranks for incident in stall.incidents)
-    world = min(job.job.size, MAX_RANKS) if job else journal.world_size
+    world = min(job.job.size, MAX_RANKS) if job else job_log.world_size
     fault = stall.after_fault
     faulted = set(fault.reporting_ranks if fault and fault.code not in VICTIMS_FAULTS else ())
-    blamed = journal.blamed_by_launcher
-    killed = {blamed} if blamed is not None and journal.exit_codes.get(blamed) == -9 else set()
+    blamed = job_log.blamed_by_launcher
+    killed = {blamed} if blamed is not None and job_log.exit_codes.get(blamed) == -9 else set()
     ready = ranks_in(event.ready_ranks for event in events)
     waiting_for_root = any(event.code == "unique_id_timeout" for event in events)
     guesses = (
         (faulted, "reported a fault first", "earlier_fault"),
         (killed - reporters, "ended first, killed by SIGKILL", "rank_exited"),
-        (journal.outside_collective, "had not entered the collective, by PyTorch's counters", ""),
+        (job_log.outside_collective, "had not entered the collective, by PyTorch's counters", ""),
         (
             {worker.rank for worker in stall.bystanders if worker.rank is not None} - reporters,
             "was not among the ranks whose GPUs were busy-waiting",
@@ -49,7 +49,7 @@ def infer_suspects(
         ),
         (set(range(world)) - ready if ready else set(), "is not among the ready ranks", ""),
         (
-            _silent(journal, stall, events, reporters, job),
+            _silent(job_log, stall, events, reporters, job),
             "stayed silent while the others timed out",
             "",
         ),
@@ -67,7 +67,7 @@ def infer_suspects(
 
 
 def _silent(
-    journal: Journal,
+    job_log: JobLog,
     stall: Stall,
     events: Sequence[Event],
     reporters: set[int],
@@ -86,8 +86,8 @@ def _silent(
             # Waiting for another node, the first to time out takes the rest of this one down.
             in_view &= len(ranks - reporters) == 1 and len(ranks) >= _FEWEST_LOCAL_RANKS
     else:
-        heard = journal.ranks_heard
-        world = max(journal.world_size, job.job.size if job else 0)
+        heard = job_log.ranks_heard
+        world = max(job_log.world_size, job.job.size if job else 0)
         # With no word on the job's size, a gap in a file that several ranks share still tells.
         shared_file = len(reporters) > 1 and len(stall.files) == 1
         in_view = len(heard) >= world if world else shared_file or heard > reporters

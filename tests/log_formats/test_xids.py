@@ -2,7 +2,7 @@ import pytest
 
 from gpuwhy.collectors.log_formats.kernel import RECOVERY_ACTIONS
 from gpuwhy.collectors.log_formats.parser import LogParser
-from gpuwhy.diagnosis.rules.xid_table import describe_sxid, describe_xid
+from gpuwhy.diagnosis.rules.hardware.xid_table import describe_sxid, describe_xid
 
 PAGES = {"reset", "reboot", "drain"}
 

@@ -20,7 +20,7 @@ from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.daemon.outputs.terminal import format_finding
 from gpuwhy.diagnosis.postmortem import diagnose_events, unknown_error
-from gpuwhy.diagnosis.rules.loss import divergence_findings
+from gpuwhy.diagnosis.rules.failures.loss import divergence_findings
 from gpuwhy.errors import UserError
 from gpuwhy.model.events import Event, UserPattern
 from gpuwhy.model.findings import Finding

@@ -16,8 +16,8 @@ from gpuwhy.daemon.outputs.terminal import format_stacks, heading, paragraph
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.activity import Classifier
-from gpuwhy.diagnosis.rules.blockages import blockage
-from gpuwhy.diagnosis.rules.lines import grouped, unread_remedy
+from gpuwhy.diagnosis.rules.waits.blockages import blockage
+from gpuwhy.diagnosis.rules.waits.lines import grouped, unread_remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.jobs import Job, Worker
 from gpuwhy.model.snapshot import Snapshot

@@ -17,8 +17,7 @@ from gpuwhy.daemon.outputs.report import Json, report
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.fault import FAULT_CODES
-from gpuwhy.diagnosis.rules.rule import SLOWNESS
+from gpuwhy.diagnosis.hardware.fault import FAULT_CODES
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.snapshot import Snapshot, Unchecked
@@ -160,4 +159,4 @@ def _is_the_machines(finding: Json) -> bool:
     if finding["cause_code"] == "packet_loss":  # packets to a rank that has died are lost too
         return False
     blames = {CAUSES[cause].blame for cause in FINDINGS[code].causes}
-    return blames <= {"node", "network"} and code not in SLOWNESS
+    return blames <= {"node", "network"} and "slowness" not in FINDINGS[code].traits

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuwhy.daemon.outputs.report import STOPPED, Json
+from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import heading
-from gpuwhy.diagnosis.rules.topology import has_nvswitch
+from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.hardware.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import Snapshot
@@ -125,7 +126,9 @@ def _port_state(port: Port) -> str:
 def job_lines(jobs: Sequence[Json], findings: Sequence[Json] = ()) -> list[str]:
     """The largest first."""
     running = sorted((job for job in jobs if job["running"]), key=lambda job: -job["size"])
-    stopped = {finding["job_id"] for finding in findings if finding["code"] in STOPPED}
+    stopped = {
+        finding["job_id"] for finding in findings if finding["code"] in findings_with("stops_steps")
+    }
     return [_job_line(job, job["job_id"] in stopped) for job in running]
 
 

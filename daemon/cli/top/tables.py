@@ -9,8 +9,8 @@ from rich.text import Text
 
 from gpuwhy.daemon.cli.top.layout import COLOURS, Line, Need, Part, lines, plain
 from gpuwhy.daemon.cli.top.view import View
-from gpuwhy.daemon.outputs.report import STOPPED, Json
-from gpuwhy.diagnosis.rules.rule import HANGS
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.text import byte_rate, duration, ranges, step_time
 
 Row = dict[str, Text]
@@ -207,14 +207,16 @@ def _job_row(view: View, job: Json) -> Row:
         "Log": plain(next(iter(job["log_files"]), ""), "dim"),
     }
     codes = {finding["code"] for finding in findings}
-    if job["running"] and codes.intersection(HANGS):
+    if job["running"] and codes.intersection(findings_with("hang")):
         row["State"] = plain("hung", f"bold {mark}")
     elif not job["running"] and "job_failed" in codes:
         row["State"] = plain("failed", f"bold {mark}")
     if not (progress := job["progress"]):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
-    past = not job["running"] or bool(codes.intersection(STOPPED) or view.silence(job))
+    past = not job["running"] or bool(
+        codes.intersection(findings_with("stops_steps")) or view.silence(job)
+    )
     if step is not None:
         row["Step"] = plain(f"{step}/{total}" if total else str(step))
         row["_done"] = _bar(step / total if total else None, "green")

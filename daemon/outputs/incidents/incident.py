@@ -7,8 +7,8 @@ from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
 from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.catalogue import causes_with
 from gpuwhy.diagnosis.harm import greatest_harm, harm_of
-from gpuwhy.diagnosis.rules.rule import RANKS_LEAVING
 from gpuwhy.model.findings import Finding
 
 
@@ -53,7 +53,9 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
 
 
 def _harm_if_worst(finding: Finding, earlier: Json) -> float | None:
-    leaving = finding.cause in RANKS_LEAVING and earlier["cause_code"] != finding.cause
+    leaving = (
+        finding.cause in causes_with("rank_leaving") and earlier["cause_code"] != finding.cause
+    )
     if leaving and finding.code == "collective_hang":  # somebody is ending the job that hung
         return None
     return greatest_harm(finding, earlier["severity"], earlier.get("harm", 0))

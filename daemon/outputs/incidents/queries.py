@@ -15,7 +15,7 @@ from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import Unsaved
-from gpuwhy.diagnosis.fault import FAULT_CODES
+from gpuwhy.diagnosis.hardware.fault import FAULT_CODES
 
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id

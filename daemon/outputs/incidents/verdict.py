@@ -7,13 +7,12 @@ from signal import SIGINT, SIGKILL, SIGTERM
 
 from gpuwhy.daemon.outputs.incidents.job import joined
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.diagnosis.deaths import FROM_OUTSIDE
+from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.rules.messages import how_it_ended
-from gpuwhy.diagnosis.rules.rule import HANGS
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import named
 
-_ENDS_A_JOB = ("job_failed", "job_error", "xid_error", "gpu_lost", "collective_stall")
+_HANGS = findings_with("hang")
 _JUST_BEFORE_SECONDS = 60
 _WORTH_SAYING = 0.3  # of the ranks' time, spent on something other than computing
 _SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
@@ -67,15 +66,15 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
     fatal = [
         incident
         for incident in incidents
-        if incident["code"] in (*_ENDS_A_JOB, *HANGS)
+        if incident["code"] in (*findings_with("can_end_job"), *_HANGS)
         and incident["last_seen"] >= job["until"] - near
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
-             or incident["code"] in HANGS)
+             or incident["code"] in _HANGS)
     ]  # fmt: skip
     if job["interrupted"]:  # it ran on for nobody knows how long, so what was over was survived
-        fatal = [one for one in fatal if one["interrupted"] or one["code"] not in HANGS]
-    if any(one["code"] in HANGS for one in fatal):
-        fatal = [one for one in fatal if one["cause_code"] not in FROM_OUTSIDE]
+        fatal = [one for one in fatal if one["interrupted"] or one["code"] not in _HANGS]
+    if any(one["code"] in _HANGS for one in fatal):
+        fatal = [one for one in fatal if one["cause_code"] not in causes_with("from_outside")]
     # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.
     return min(
         fatal,

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, UnknownMetricFamily
 from prometheus_client.core import Metric as Family
 
 from gpuwhy.daemon.outputs.metrics.metric import LabelValues, label_values
-from gpuwhy.diagnosis.rules.xid_table import describe_xid
+from gpuwhy.diagnosis.rules.hardware.xid_table import describe_xid
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.gpus import Card, Counters, Gpu, Health, Reading
 from gpuwhy.model.jobs import Job

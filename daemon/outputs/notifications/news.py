@@ -13,12 +13,11 @@ from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, 
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted
 from gpuwhy.daemon.outputs.report import true_start, unseen_since
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, findings_with
 from gpuwhy.diagnosis.deaths import is_hardware_fault
 from gpuwhy.model.findings import SEVERITIES, Finding, JobStatus, Severity
 
 _ENDED_KEPT = 256
-_BAD_ENDS = ("job_failed", "job_error", "collective_hang", "job_stuck", "loss_diverged")
 
 
 def _key(finding: Finding) -> str:
@@ -48,7 +47,7 @@ def _takes_over(finding: Finding, old: Incident) -> bool:
     same_job = bool(old.job_id) and finding.job_id == old.job_id
     same_gpus = not (old.job_id and finding.job_id) and bool(set(old.gpus) & set(finding.gpus))
     explains = old.code in (finding.code, *FINDINGS[finding.code].hides)
-    explains |= old.code in _BAD_ENDS and is_hardware_fault(finding)
+    explains |= old.code in findings_with("bad_end") and is_hardware_fault(finding)
     milder = any(_worse(severity, finding.severity) for severity in old.told.values())
     return (same_job or same_gpus) and explains and not milder and not finding.muted_until
 

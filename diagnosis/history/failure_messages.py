@@ -1,0 +1,200 @@
+"""What a job's logs say that could explain its death, for as long as it has not survived it."""
+
+from dataclasses import dataclass, field
+
+from gpuwhy.bounded import remember
+from gpuwhy.diagnosis.history.job import WORKING, JobTrack
+from gpuwhy.model.events import STOP_SIGNALS, Event
+from gpuwhy.model.settings import AFTERMATH
+
+MAX_KINDS = 256
+MAX_RANKS = 65536
+
+_SIGNALS = {6: "aborted", 7: "bus_error", 9: "killed", **STOP_SIGNALS}
+_SHELL_SIGNALS = (129, 130, 134, 135, 137, 139, 143)  # 128 and the signal
+_WORKING_SHARE = 0.3
+_LIVED_ON = 2  # windows, after an error that the job may have caught
+
+
+def signal_of(event: Event) -> int | None:
+    code = event.exit_code or 0
+    return -code if code < 0 else code - 128 if code in _SHELL_SIGNALS else None
+
+
+def reason_of(event: Event) -> str:
+    """One vocabulary for every kind of message. Empty for an exception that is an ordinary bug."""
+    if event.kind == "stall":
+        return "timeout" if event.fatal else "waiting"
+    if event.kind == "error":
+        if event.detail.startswith("uncorrectable"):
+            return "gpu_fault"
+        return "nvls" if event.detail == "NVLS" else event.code
+    if event.code not in ("exit", "crash", "rank_exit") or (event.code == "exit" and event.detail):
+        return event.detail
+    signal = signal_of(event)
+    if signal in STOP_SIGNALS and event.code == "rank_exit" and event.detail != "root_cause":
+        return "torn_down"
+    return "exited" if signal is None else _SIGNALS.get(signal, "crashed")
+
+
+@dataclass(eq=False)
+class FailureMessage:
+    """One message, and every rank that wrote the same."""
+
+    event: Event
+    reason: str
+    first: float
+    last: float
+    count: int = 0
+    ranks: set[int] = field(default_factory=set)
+    local_ranks: set[int] = field(default_factory=set)
+    tasks: set[int] = field(default_factory=set)
+    pids: set[int] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+
+    @property
+    def is_exit(self) -> bool:
+        """Whether a launcher says that a process has ended."""
+        return self.event.code in ("exit", "rank_exit")
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the job has ended by the word of its launcher or scheduler."""
+        return self.is_exit or (self.event.code == "stop" and self.event.library != "python")
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether some process cannot have survived it."""
+        return self.is_exit or (self.event.kind == "failure" and self.event.fatal)
+
+    def add(self, now: float, event: Event) -> None:
+        self.last = now
+        self.count += 1
+        self.files.add(event.file)
+        for known, more in (
+            (self.ranks, event.reporting_ranks),
+            (self.tasks, event.tasks),
+            (self.local_ranks, () if event.local_rank is None else (event.local_rank,)),
+            (self.pids, () if event.pid is None else (event.pid,)),
+        ):
+            if len(known) < MAX_RANKS:
+                known.update(more)
+
+
+class FailureMessages:
+    """Those of one job, or of the kernel log, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self.complete = False  # the logs have been read to their end, and there is no job to watch
+        self.survived: list[FailureMessage] = []  # uncaught exceptions, after which the log went on
+        self.stopped: dict[int, bool] = {}  # pids that torchrun signalled, and: with SIGKILL
+        self.rank_by_local_rank: dict[int, int] = {}
+        self.stuck_until = 0.0  # a job can outlive its failure, doing nothing
+        self._messages: dict[object, FailureMessage] = {}
+        self._pids: frozenset[int] | None = None  # the job's, when the first message came
+        self._stop_seen = False
+
+    @property
+    def all(self) -> list[FailureMessage]:
+        return list(self._messages.values())
+
+    @property
+    def last(self) -> float:
+        return max([self.stuck_until, *(message.last for message in self._messages.values())])
+
+    def add(self, now: float, event: Event) -> None:
+        if event.local_rank is not None and event.reporting_ranks:
+            remember(self.rank_by_local_rank, event.local_rank, event.reporting_ranks[0])
+        if event.kind == "notice" and event.code != "rank_exit":
+            self._note(event)
+            return
+        if event.code == "custom":
+            return
+        reason = reason_of(event)
+        if event.kind == "failure" and event.incident:  # a later line has said more
+            self._drop([c for c in self.all if c.event.incident == event.incident and c.count == 1])
+        # srun reports the tasks that it has killed in the same words as one that was killed first.
+        kind = (event.library, event.code, reason, event.fatal, event.exit_code, self._stop_seen)
+        outage = event.incident if event.library == "kernel" else ""
+        key = (kind, event.exception, event.location, outage)
+        if key not in self._messages:
+            self._make_room()
+            self._messages[key] = FailureMessage(event, reason, now, now)
+        self._messages[key].add(now, event)
+        self._stop_seen |= event.code == "stop"
+
+    def lost_a_process(self, job: JobTrack) -> bool:
+        pids = {worker.pid for worker in job.job.workers}
+        return not job.running or bool(job.departed) or not pids >= (self._pids or frozenset())
+
+    def follow(self, job: JobTrack | None, now: float, window: float) -> None:
+        """Forget what the job's processes show it to have survived, and what is old."""
+        if not self._messages:
+            return
+        if job and job.running:
+            pids = frozenset(worker.pid for worker in job.job.workers)
+            self._pids = self._pids or pids
+            restarted = self._pids.isdisjoint(pids)
+            if restarted or not self.lost_a_process(job):
+                self._drop([c for c in self.all if _outlived(c, job, now, window, restarted)])
+            if any(c.is_fatal and c.event.code in ("exception", "crash") for c in self.all):
+                self.stuck_until = now
+        if now - self.last > AFTERMATH * window:
+            self._drop(self.all)
+
+    def forget(self, before: float) -> None:
+        self._drop([message for message in self.all if message.last < before])
+
+    def _note(self, event: Event) -> None:
+        if event.code == "rank_stopped" and event.pid is not None:
+            forced = event.detail == "forced" or self.stopped.get(event.pid, False)
+            remember(self.stopped, event.pid, forced, MAX_RANKS)
+        elif event.code == "recovered":
+            self._drop(
+                [message for message in self.all if message.event.incident == event.incident]
+            )
+            if not any(message.reason in ("nfs", "lustre") for message in self.all):
+                self._drop([message for message in self.all if message.reason == "hung_on_storage"])
+        elif event.code == "went_on":
+            for message in self.all:
+                if message.event.library != "kernel":
+                    message.files.discard(event.file)
+            if over := [message for message in self.all if not message.files]:
+                restarted = any(message.is_final for message in over)
+                uncaught = [c for c in over if c.event.code == "exception" and c.is_fatal]
+                self.survived = [] if restarted else uncaught
+                self._drop(over)
+        elif event.code == "log_ended":
+            self.complete = True
+            if event.detail == "finished" and not any(message.is_fatal for message in self.all):
+                self._drop([message for message in self.all if message.event.library == "python"])
+
+    def _make_room(self) -> None:
+        if len(self._messages) >= MAX_KINDS:  # the first matter most, unless a job can survive them
+            self._drop([min(reversed(self.all), key=lambda message: message.is_fatal)])
+
+    def _drop(self, messages: list[FailureMessage]) -> None:
+        if not messages:
+            return
+        dropped = set(map(id, messages))
+        self._messages = {
+            key: message for key, message in self._messages.items() if id(message) not in dropped
+        }
+        if not self._messages:
+            self._pids, self._stop_seen, self.stuck_until = None, False, 0.0
+
+
+def _outlived(
+    message: FailureMessage, job: JobTrack, now: float, window: float, restarted: bool
+) -> bool:
+    age, workers = now - message.last, job.job.workers
+    if age < window or (message.is_final and not restarted):
+        return False
+    # A rank that waits for a dead one may look busy on the host, so only its own work counts.
+    own = [worker for worker in workers if worker.rank in message.ranks]
+    states = WORKING if own or len(workers) == 1 else ("computing",)
+    shares = [job.share(worker, window, *states) for worker in own or workers]
+    if shares and min(shares) >= _WORKING_SHARE:
+        return True
+    caught = message.event.kind == "failure" and not message.is_fatal
+    return age >= _LIVED_ON * window and (caught or (job.serves and not message.is_final))

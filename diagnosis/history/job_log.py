@@ -1,0 +1,169 @@
+"""What one job's logs have said. A file that belongs to no known job has a `JobLog` too."""
+
+import math
+from dataclasses import dataclass, field
+
+from gpuwhy.diagnosis.history.echoes import merged
+from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS, FailureMessages
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.model.events import Event
+from gpuwhy.model.jobs import Worker
+
+MAX_INCIDENTS = 128
+
+
+@dataclass
+class Incident:
+    """A message and its echoes."""
+
+    event: Event
+    first: float
+    last: float
+
+
+@dataclass
+class Stall:
+    """One wait, from its first warning until the job resumes or the warnings stop."""
+
+    began: float
+    incidents: list[Incident] = field(default_factory=list)
+    warnings: int = 0
+    files: set[str] = field(default_factory=set)
+    after_fault: Event | None = None  # the job's first fault, if it came before the wait
+    # Who was not spinning, while others were, when the wait was first reported.
+    bystanders: tuple[Worker, ...] = ()
+    all_spinning: bool = False
+    seen_waiting: bool = False  # the other ranks' GPUs have confirmed it
+
+    @property
+    def last(self) -> float:
+        return max(incident.last for incident in self.incidents)
+
+    @property
+    def fatal(self) -> bool:
+        return any(incident.event.fatal for incident in self.incidents)
+
+    @property
+    def waited_before(self) -> float:
+        return self.incidents[0].event.waited_seconds or 0
+
+
+class JobLog:
+    """The stalls and faults that one job has logged."""
+
+    def __init__(self, job_id: str, file: str) -> None:
+        self.job_id, self.file = job_id, file
+        self.last_entry = 0.0
+        self.stall: Stall | None = None
+        self.earlier_stalls = 0
+        self.earlier_stall_seconds = 0.0
+        self.faults: list[Incident] = []
+        self.messages = FailureMessages()
+        self.told_its_end = False  # which stays when what it told has been forgotten
+        self.transports: set[str] = set()
+        self.p2p_disabled = False
+        self.world_size = 0
+        self.ranks_heard: set[int] = set()
+        self.outside_collective: set[int] = set()
+        self.exit_codes: dict[int, int] = {}
+        self.blamed_by_launcher: int | None = None
+        self._rank_by_pid: dict[int, tuple[int, int]] = {}  # with its communicator's size
+        self._incidents: dict[tuple[str, str], Incident] = {}
+
+    def rank_of(self, pid: int) -> int | None:
+        return self._rank_by_pid[pid][1] if pid in self._rank_by_pid else None
+
+    def add(self, now: float, event: Event) -> bool:
+        """Take in `event`, and say whether it is a new stall or fault rather than an echo."""
+        self.last_entry = now
+        self.world_size = min(max(self.world_size, event.world_size or 0), MAX_RANKS)
+        self.messages.add(now, event)
+        if event.kind == "failure":
+            return False
+        self.ranks_heard.update(rank for rank in event.reporting_ranks if rank < MAX_RANKS)
+        if event.kind == "notice":
+            self._note(event)
+            return False
+        key = (event.kind, event.incident)
+        echoed = self._incidents.get(key) if event.incident else None
+        if not echoed and (echoed := self._copy_in_another_file(event)):
+            self._incidents[key] = echoed
+        incident = echoed or Incident(event, now, now)
+        if echoed:
+            incident.event, incident.last = merged(incident.event, event), now
+        else:
+            self._incidents[key] = incident
+        if len(self._incidents) > MAX_INCIDENTS:
+            del self._incidents[next(iter(self._incidents))]
+        if event.kind == "stall":
+            first_fault = self.faults[0].event if self.faults else None
+            self.stall = self.stall or Stall(now, after_fault=first_fault)
+            self.stall.warnings += not echoed
+            self.stall.files.add(event.file)
+        listed = self.stall.incidents if event.kind == "stall" and self.stall else self.faults
+        if not any(other is incident for other in listed):
+            listed.append(incident)
+            del listed[1:-MAX_INCIDENTS]  # the first one matters most
+        return not echoed
+
+    def end_stall(self, when: float) -> None:
+        if stall := self.stall:
+            self.earlier_stalls += 1
+            self.earlier_stall_seconds += stall.waited_before + max(when - stall.began, 0)
+            if stall.fatal:  # a restarted job may fail with the very same message
+                self._incidents.clear()
+        self.stall = None
+        self.outside_collective.clear()
+        self.exit_codes.clear()
+        self.blamed_by_launcher = None
+
+    def note_end(self, job: JobTrack, kernel_messages: FailureMessages, window: float) -> None:
+        """Notes whether a log says why the job has ended. What it computed on after does not."""
+        if job.running:
+            self.told_its_end = False
+            return
+        pids = {worker.pid for worker in (*job.job.workers, *job.departed.values())}
+        outlived = (job.last_computed or -math.inf) - window
+        self.told_its_end |= (
+            any(fault.last >= outlived for fault in self.faults)
+            or bool(self.stall and self.stall.fatal)
+            or any(c.event.kind == "failure" and c.reason != "in_thread" for c in self.messages.all)
+            or any(message.is_fatal and message.pids & pids for message in kernel_messages.all)
+        )
+
+    def forget_faults(self, before: float) -> None:
+        self.faults = [fault for fault in self.faults if fault.last >= before]
+
+    def forget_survived(self, code: str) -> None:
+        """A search for the batch size catches errors, and an elastic job outlives a lost peer."""
+        if self.faults and not any(message.event.code == code for message in self.messages.all):
+            self.faults = [fault for fault in self.faults if fault.event.code != code]
+
+    def _copy_in_another_file(self, event: Event) -> Incident | None:
+        """A launcher may write a rank's output both to a file of its own and to the job's."""
+        if not (self.stall and event.timestamp and event.kind == "stall"):
+            return None
+        same = (i for i in self.stall.incidents if i.event.timestamp == event.timestamp)
+        return next((incident for incident in same if incident.event.file != event.file), None)
+
+    def _note(self, event: Event) -> None:
+        ranks = [rank for rank in event.reporting_ranks if rank < MAX_RANKS]
+        if event.code == "transport":
+            self.transports.add(event.detail)
+        elif event.code == "went_on":
+            self.forget_survived("out_of_memory")
+            self.forget_survived("peer_closed")
+        elif event.code == "p2p_disabled":
+            self.p2p_disabled = True
+        elif event.code == "outside_collective":
+            self.outside_collective.update(ranks)
+        elif event.code == "rank_exit" and ranks:
+            self.exit_codes[ranks[0]] = event.exit_code or 0
+            if event.detail == "root_cause":
+                self.blamed_by_launcher = ranks[0]
+        elif event.code == "rank_identity" and ranks and event.pid is not None:
+            # A process has a rank in each communicator; the largest is the world.
+            size = event.world_size or 0
+            known = self._rank_by_pid.get(event.pid)
+            if known[0] < size if known else len(self._rank_by_pid) < MAX_RANKS:
+                self._rank_by_pid[event.pid] = (size, ranks[0])

@@ -1,0 +1,1 @@
+"""Jobs that die, log an error or stop learning."""

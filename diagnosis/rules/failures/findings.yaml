@@ -1,0 +1,345 @@
+# Jobs that die, log an error or stop learning.
+# diagnosis/catalogue.py explains each field and trait.
+
+findings:
+  job_failed:
+    title: A job has died
+    order: 5
+    severities: [warning, critical, info]
+    traits: [death, can_end_job, bad_end]
+    from_events: true
+    raised_when: >-
+      An exception, signal, exit code or the scheduler ends a job, it vanishes in mid-training, or
+      it hangs after an exception. Stays 5 minutes.
+    quiet_when: >-
+      The job finished, or caught the error and went on; a server or notebook was stopped. Ctrl-C
+      and cancellation are `info`.
+    hides: [wait_symptom, collective_hang, collective_stall, job_error]
+    causes:
+      - exception
+      - crash
+      - small_shm
+      - killed
+      - host_memory
+      - memory_limit
+      - worker_died
+      - unexplained_exit
+      - peer_closed
+      - engine_stuck
+      - hangup
+      - terminated
+      - cancelled
+      - time_limit
+      - preempted
+      - node_failure
+      - disk_full
+      - quota
+      - write_failed
+      - storage_unavailable
+      - gpu_fault
+      - adapter_fault
+      - nvswitch_setup
+      - out_of_memory
+      - cuda_error
+      - nccl_error
+      - network_error
+      - shared_memory
+      - duplicate_gpu
+      - mismatched_calls
+      - hung_in_driver
+      - hung_task
+      - left_early
+      - ended_first
+      - vanished
+
+  job_error:
+    title: A job's log reports an error
+    order: 70
+    severities: [warning, critical]
+    traits: [death, can_end_job, bad_end]
+    from_events: true
+    raised_when: >-
+      A job's log shows that GPU memory ran out, or a CUDA, NCCL or network error. Stays 5 minutes.
+    quiet_when: >-
+      Harmless warnings; errors that follow a timeout; an out-of-memory error that the job catches.
+    causes:
+      - out_of_memory
+      - cuda_error
+      - nccl_error
+      - network_error
+      - peer_closed
+      - shared_memory
+      - duplicate_gpu
+      - mismatched_calls
+      - custom_pattern
+
+  loss_diverged:
+    title: A job's loss is NaN or infinite
+    order: 75
+    severities: [warning]
+    traits: [bad_end]
+    raised_when: The printed loss is NaN or infinite three times in a row, over at least 30 seconds.
+    quiet_when: One skipped step; a NaN gradient norm with a finite loss; loss scaling.
+    causes: [nan_loss]
+
+causes:
+  exception:
+    blame: job
+    explanation: >-
+      The job raised an exception. Errors and timeouts on other ranks only follow from it.
+    remedy: Fix the exception, then restart from the last checkpoint.
+
+  crash:
+    blame: job
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or
+      libraries that were built for other versions.
+    remedy: >-
+      Run again with `PYTHONFAULTHANDLER=1` to get the line. Suspect the node only if different jobs
+      crash on it.
+
+  small_shm:
+    blame: job
+    explanation: >-
+      Probably /dev/shm is too small: data loaders pass their batches through shared memory.
+    remedy: >-
+      Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or
+      use fewer workers. If /dev/shm is not full, a memory-mapped file shrank or went away.
+
+  killed:
+    blame: unknown
+    explanation: >-
+      Something killed the process without logging why. Most often it is the kernel, when host
+      memory (RAM, not GPU memory) has run out.
+    remedy: >-
+      Look for the out-of-memory killer with `sudo dmesg -T | grep -i 'killed process'`. If it is
+      not there, a person or the scheduler sent the signal.
+
+  host_memory:
+    blame: job
+    explanation: >-
+      The job probably ran out of memory on the host (RAM, not GPU memory): the node's own, or its
+      share of it. The out-of-memory (OOM) killer then ends a process.
+    remedy: >-
+      Ask for more (Slurm's `--mem`, the container's limit). Otherwise use fewer data-loader
+      workers, look for a leak, and shard checkpoints rather than gathering them on one rank.
+
+  worker_died:
+    blame: unknown
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      A worker process died without an error message: it was killed, or crashed in native code.
+    remedy: >-
+      Read the end of that worker's own log, and `sudo dmesg -T | grep -i 'killed process'` on its
+      node.
+
+  unexplained_exit:
+    blame: unknown
+    traits: [gpu_fault_symptom]
+    explanation: A process failed, and these logs do not say why.
+    remedy: >-
+      Read the end of the job's output, and give `gpuwhy scan` the standard error of every rank at
+      once.
+
+  ended_first:
+    blame: unknown
+    explanation: >-
+      A rank ended before the others, and no log that gpuwhy can read says why. It probably failed,
+      unless it timed out waiting for another.
+    remedy: >-
+      Read the end of the job's output. Send it to a file (`2>&1 | tee train.log`), and gpuwhy names
+      the exception and its line.
+
+  vanished:
+    blame: unknown
+    explanation: >-
+      The job's processes ended in the middle of training, without a word. Probably they were killed
+      or crashed, unless the job stops early by design.
+    remedy: >-
+      Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and see `sudo dmesg -T | grep -i
+      'killed process'`.
+
+  left_early:
+    blame: job
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      One rank ended without an error while the others still needed it. Usually it had fewer batches
+      than they did, or it alone left the training loop.
+    remedy: >-
+      Give every rank the same number of batches (`drop_last=True`, or DDP's `join()`), and decide
+      on stopping early together.
+
+  engine_stuck:
+    blame: unknown
+    traits: [gpu_fault_symptom]
+    explanation: One device or worker was stuck, and the others waited for it.
+    remedy: >-
+      Look for an Xid (`sudo dmesg -T | grep Xid`), and for work that only some devices were given.
+      If it happens again, run `gpuwhy doctor` while it waits.
+
+  hangup:
+    blame: job
+    explanation: >-
+      The job got a hang-up signal. `nohup` does not protect torchrun, which handles it itself.
+    remedy: Start it under `tmux`, `setsid` or the scheduler, and resume from the last checkpoint.
+
+  terminated:
+    blame: unknown
+    traits: [from_outside]
+    explanation: >-
+      A person, the scheduler or a container runtime told the job to end. In a multi-node job, that
+      can follow a failure on another node.
+    remedy: >-
+      Ask the scheduler why (`sacct -X`, `kubectl describe pod`), and give `gpuwhy scan` the logs of
+      every node at once.
+
+  cancelled:
+    blame: scheduler
+    explanation: Somebody ended the job on purpose. You can ignore the errors that follow.
+    remedy: Nothing.
+
+  time_limit:
+    blame: scheduler
+    traits: [from_outside]
+    explanation: >-
+      The scheduler ended the job at its time limit (walltime). The errors that follow are not its
+      cause.
+    remedy: >-
+      Ask for more time (`--time`), or save a checkpoint before the end (`--signal=USR1@300`) and
+      resume from it.
+
+  preempted:
+    blame: scheduler
+    explanation: >-
+      The scheduler took the job's nodes back, as it does in a preemption. Nothing is wrong with the
+      job.
+    remedy: Resume from the last checkpoint; `--requeue` does so by itself.
+
+  node_failure:
+    blame: node
+    explanation: One of the job's nodes stopped answering. It is not the job's code.
+    remedy: See why with `sinfo -R`, and restart the job from its last checkpoint without that node.
+
+  quota:
+    blame: storage
+    explanation: >-
+      The user or project is over its quota of space or files. The last checkpoint may be
+      incomplete.
+    remedy: >-
+      See `quota -s` or `lfs quota -h`, free some space, and resume from the last complete
+      checkpoint.
+
+  write_failed:
+    blame: storage
+    explanation: >-
+      Writing to storage failed part way: usually the disk is full, a quota is reached, or a network
+      file system went away.
+    remedy: Check `df -h` and your quota, delete the broken file, and resume from the one before it.
+
+  storage_unavailable:
+    blame: storage
+    explanation: >-
+      A file system is failing or not responding, and whatever uses it fails or hangs. It is not the
+      job's code.
+    remedy: >-
+      Tell whoever runs the storage, with `sudo dmesg -T | grep -iE 'nfs|lustre|I/O error'`. Check
+      the last checkpoint before resuming from it.
+
+  hung_task:
+    blame: unknown
+    explanation: >-
+      A process has waited in the kernel for minutes, and cannot be killed until that ends.
+    remedy: Read its stack in `sudo dmesg -T`, under 'blocked for more than'.
+
+  hung_in_driver:
+    blame: node
+    traits: [gpu_fault_symptom]
+    explanation: A process has waited in the GPU's driver for minutes. It is not the job's code.
+    remedy: Look for an Xid (`sudo dmesg -T | grep Xid`), drain the node, and reboot it.
+
+  adapter_fault:
+    blame: network
+    explanation: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
+    remedy: Check the port (`ibstat`, `mlxlink`), its cable and its switch.
+
+  gpu_fault:
+    blame: node
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      The GPU's memory or NVLink had an uncorrectable error, or the GPU was lost. It is not your
+      code.
+    remedy: Restart the job on another node. On this one, run `gpuwhy doctor`.
+
+  nvswitch_setup:
+    blame: node
+    explanation: Fabric Manager or the NVSwitches are not working. It is not the job's code.
+    remedy: >-
+      End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not
+      help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
+
+  out_of_memory:
+    blame: job
+    explanation: The job ran out of GPU memory.
+    remedy: >-
+      Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use
+      activation checkpointing.
+
+  cuda_error:
+    blame: job
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) at
+      the same time.
+    remedy: >-
+      Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find
+      the failing line.
+
+  nccl_error:
+    blame: unknown
+    traits: [gpu_fault_symptom]
+    explanation: An NCCL call failed.
+    remedy: Run again with `NCCL_DEBUG=WARN`, and read the first warning of any rank.
+
+  network_error:
+    blame: network
+    traits: [gpu_fault_symptom]
+    explanation: >-
+      A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may be at
+      either end, or between them.
+    remedy: >-
+      Check that the peer's ranks are alive, then the ports (`ibstat`, `ip link`) and the firewall.
+
+  peer_closed:
+    blame: unknown
+    traits: [gpu_fault_symptom]
+    explanation: Another rank ended first. The rank that reports this error is not the cause.
+    remedy: >-
+      Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.
+
+  shared_memory:
+    blame: job
+    explanation: NCCL could not create its shared memory; /dev/shm is probably too small.
+    remedy: >-
+      Give the container more (`--shm-size=1g`, or an `emptyDir` of medium Memory on /dev/shm).
+
+  duplicate_gpu:
+    blame: job
+    explanation: Two ranks chose the same GPU.
+    remedy: >-
+      Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more ranks
+      than there are GPUs.
+
+  custom_pattern:
+    blame: unknown
+    explanation: The log matched a pattern in this node's configuration (logs.patterns).
+    remedy: Read the log at that line.
+
+  nan_loss:
+    blame: job
+    explanation: >-
+      Training has diverged, and will not recover by itself: probably too high a learning rate, an
+      overflow in fp16, or a bad batch.
+    remedy: >-
+      Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower
+      learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.

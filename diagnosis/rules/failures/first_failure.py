@@ -1,0 +1,282 @@
+"""Which of a dead job's messages is the cause. Order is not cause, and launchers name victims."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuwhy.diagnosis.history.failure_messages import FailureMessage, FailureMessages
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.failures.failed_ranks import FailedRanks
+from gpuwhy.model.events import Event
+from gpuwhy.model.stacks import Frame, own_frame
+
+# In windows.
+_SETTLE = 1 / 6  # for the launcher and the other ranks to have their say
+_STANDSTILL = 1.1  # after which a process that is still there has either gone on or not
+_SAME_TIME = 2
+
+# The scheduler's reasons first: each also brings those after it.
+STOPS = (
+    "node_failure",
+    "time_limit",
+    "preempted",
+    "requeued",
+    "hangup",
+    "cancelled",
+    "interrupted",
+    "terminated",
+)
+_SCHEDULERS = STOPS[:4]
+VICTIMS = ("peer_closed", "timeout", "waiting", "torn_down")
+HOST_MEMORY = ("memory_limit", "host_memory")
+KILLS = ("killed", "loader_killed", "died")
+_NODES = ("gpu_fault", "nvls", "fabric")
+_CONNECTIONS = ("network_error", "nccl_error")
+_ENDINGS = ("aborted", "exited", "wrapper")
+_HUNG_TASKS = ("hung_in_driver", "hung_on_storage", "hung_task")
+_OUTAGES = ("lustre_evicted", "nfs", "lustre", "disk_error", "card_failed", "link_down")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a job died."""
+
+    message: FailureMessage
+    reason: str
+    ranks: tuple[int, ...]
+    inferred: bool  # no line names these ranks
+    location: Frame | None
+    others: tuple[FailureMessage, ...]  # the rest of what was said
+
+    @property
+    def alike(self) -> list[Event]:
+        """The messages that give the same reason: one may name what another does not."""
+        same = [other.event for other in self.others if other.reason == self.reason]
+        return [self.message.event, *same]
+
+    @property
+    def raised(self) -> Event | None:
+        return next((event for event in self.alike if event.code == "exception"), None)
+
+
+def is_settling(view: View, messages: FailureMessages, job: JobTrack | None) -> bool:
+    """Too soon after the first message to say what came of it."""
+    first = min((message.first for message in messages.all), default=None)
+    return bool(job and first is not None and view.now - first < _SETTLE * view.window)
+
+
+def is_undecided(view: View, messages: FailureMessages, job: JobTrack | None) -> bool:
+    """The job may yet show that it has survived."""
+    first = min((message.first for message in messages.all), default=None)
+    if first is None or messages.complete or view.now - first >= _STANDSTILL * view.window:
+        return False
+    ended = any(message.is_final for message in messages.all) or (
+        job and messages.lost_a_process(job)
+    )
+    return not ended or is_settling(view, messages, job)
+
+
+def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -> Failure | None:
+    """None while the job lives, and where a timeout with no earlier cause ended it."""
+    own = messages.all + _kernel_messages(view, job)
+    if not own or is_undecided(view, messages, job) or not _has_died(view, messages, own, job):
+        return None
+    ranks = FailedRanks(messages, own, job)
+    candidates = _before_the_stop(_not_torn_down(own, messages)) + _revived(messages, own, ranks)
+    message = _cause_among(candidates, ranks)
+    if message is None:
+        return None
+    reason = message.reason
+    others = [other for other in own if other is not message]
+    if reason in KILLS:
+        kills = [
+            c
+            for c in view.kernel_messages
+            if abs(c.last - message.first) < _SAME_TIME * view.window
+        ]
+        if proof := next((c for c in own + kills if c.reason in HOST_MEMORY), None):
+            reason, others = proof.reason, [proof, *(c for c in others if c is not proof)]
+        elif job and job.job.oom_kills:
+            reason = "host_memory"
+    elif reason in ("io_error", "write_failed", *_CONNECTIONS):
+        others += [c for c in view.kernel_messages if c.reason in _OUTAGES and c not in others]
+    if reason in STOPS:
+        return Failure(message, reason, (), False, None, tuple(others))
+    alike = [c for c in candidates if c is message or _tell_one_story(c, message)]
+    culprits, inferred = ranks.of_failure(message, alike)
+    places = [c.event.location for c in (message, *alike) if c.event.location]
+    location = None if reason in VICTIMS else own_frame(places)
+    return Failure(message, reason, culprits, inferred, location, tuple(others))
+
+
+def _kernel_messages(view: View, job: JobTrack | None) -> list[FailureMessage]:
+    if not job or not view.kernel_messages:
+        return []
+    pids = {worker.pid for worker in (*job.job.workers, *job.departed.values())}
+    return [message for message in view.kernel_messages if message.pids & pids]
+
+
+def _has_died(
+    view: View, messages: FailureMessages, own: Sequence[FailureMessage], job: JobTrack | None
+) -> bool:
+    if messages.complete or any(message.is_final for message in own):
+        return True
+    cut_off = [message.last for message in own if message.reason == "peer_closed"]
+    # PyTorch keeps the victims alive for a minute or more, to dump what they were doing.
+    if job and job.departed and cut_off and job.pauses.since <= max(cut_off) + view.window:
+        return True
+    if any(message.is_fatal for message in own):
+        if job is None:  # the log has not gone on since
+            return True
+        # A server is idle whether or not it was one of its own processes that failed.
+        standing = view.now - max(c.last for c in own) >= _STANDSTILL * view.window
+        return messages.lost_a_process(job) or (standing and not job.serves)
+    raised = any(c.event.kind == "failure" and c.reason != "in_thread" for c in messages.all)
+    return bool(job and not job.running and raised and not job.exited_well)
+
+
+def _not_torn_down(
+    own: Sequence[FailureMessage], messages: FailureMessages
+) -> list[FailureMessage]:
+    """Without the kills and cancellations by which launchers clear up after a failure."""
+    forced = {pid for pid, killed in messages.stopped.items() if killed}
+    kept: list[FailureMessage] = []
+    ended: set[str] = set()  # the files in which a process had failed by then
+    stopped = False
+    crashed = any(c.is_exit and c.reason in ("crashed", "aborted", "bus_error") for c in own)
+    for message in own:
+        library, after_exit = message.event.library, bool(message.files & ended)
+        if message.reason == "killed":
+            cleared_up = (library == "slurm" and stopped) or (library == "shell" and after_exit)
+            cleared_up |= bool(message.pids) and message.pids <= forced
+            # Intel MPI lists by rank, so those that it killed may precede the one that crashed.
+            cleared_up |= crashed and library == "launcher" and not (message.pids or message.ranks)
+        else:
+            cleared_up = (
+                after_exit and message.reason in STOPS and message.reason not in _SCHEDULERS
+            )
+        if not cleared_up:
+            kept.append(message)
+        stopped |= message.event.code == "stop"
+        if message.is_exit and message.reason not in (*STOPS, "torn_down"):
+            ended |= message.files
+    return kept
+
+
+def _before_the_stop(own: Sequence[FailureMessage]) -> list[FailureMessage]:
+    """A time limit, a hang-up or a Ctrl-C causes errors of its own."""
+    kept: list[FailureMessage] = []
+    stopped: set[str] = set()
+    # With no more than a SIGTERM, this node's launcher may be the victim of another's.
+    certain = any(message.reason in STOPS[:-1] for message in own)
+    for message in own:
+        follows = message.files <= stopped and message.reason not in (*STOPS, *HOST_MEMORY)
+        if not follows or (
+            not certain and (_is_own_failure(message) or message.event.library == "pytorch")
+        ):
+            kept.append(message)
+        if message.reason in STOPS:
+            stopped |= message.files
+    return kept
+
+
+def _revived(
+    messages: FailureMessages, own: Sequence[FailureMessage], ranks: FailedRanks
+) -> list[FailureMessage]:
+    """Other ranks' output can follow an exception, and its launcher's word then proves it fatal."""
+    exits = [message for message in own if message.reason == "exited"]
+    if not exits or not messages.survived:
+        return []
+    exited = {rank for message in exits for rank in ranks.named_by(message)} - ranks.victims
+    named = any(ranks.named_by(message) for message in exits)
+    return [c for c in messages.survived if not (named and c.ranks) or c.ranks & exited]
+
+
+def _is_own_failure(message: FailureMessage) -> bool:
+    """Whether a process failed in a way that no other process's death explains."""
+    secondary = (*VICTIMS, *STOPS, *KILLS, *_CONNECTIONS, *_ENDINGS, "in_thread")
+    if message.reason in secondary or message.event.library == "kernel":
+        return False
+    return message.is_fatal or (message.event.kind == "error" and message.reason != "out_of_memory")
+
+
+def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> FailureMessage | None:
+    def having(*reasons: str) -> list[FailureMessage]:
+        return [message for reason in reasons for message in messages if message.reason == reason]
+
+    waits = [message for message in messages if message.event.kind == "stall"]
+    timed_out = any(wait.event.fatal for wait in waits)
+    if timed_out:
+        messages = _not_after_their_timeout(messages, ranks)
+    failed = [message for message in messages if _is_own_failure(message)]
+    hardware = [message for message in failed if message.reason in _NODES]
+    # A kill explains the errors that follow it, but an exception is often followed by a kill.
+    stops = having(*STOPS[:-1])
+    killed = (
+        []
+        if stops
+        else [message for message in messages if message.reason in KILLS and message.is_fatal]
+    )
+    first = [
+        message
+        for message in messages
+        if message in failed or (message in killed and message.reason != "died")
+    ]
+    kernel = having(*HOST_MEMORY, *_OUTAGES, *_HUNG_TASKS, "segfault")
+    if found := hardware or first or having("node_failure"):
+        return found[0]
+    caught = [
+        message
+        for message in messages
+        if message.event.kind != "stall"
+        and message.reason not in (*VICTIMS, *STOPS, *_CONNECTIONS, *_ENDINGS, "port_error")
+        and (not timed_out or message.reason == "out_of_memory" or message.ranks - ranks.victims)
+    ]
+    ports = having("port_error") if timed_out else []
+    if stops and not having(*HOST_MEMORY):
+        # A job that hung and was then ended has still hung, or failed of what made it hang.
+        return next(iter(caught + ports), None) if timed_out else None if waits else stops[0]
+    if (
+        found := killed
+        or kernel
+        or sorted(caught, key=lambda message: message.reason == "in_thread")
+    ):
+        return found[0]
+    if found := having(*_CONNECTIONS):
+        return found[0] if not timed_out or _comes_before(found[0], waits[0], messages) else None
+    if timed_out:
+        return ports[0] if ports else None
+    unexplained = [c for c in having("wrapper", "aborted", "exited") if not ranks.only_victims(c)]
+    cut_off = [message for message in messages if message.reason in ("peer_closed", "timeout")]
+    found = having("terminated") + unexplained + cut_off + having("exited")
+    return found[0] if found and not (waits and found[0].reason == "terminated") else None
+
+
+def _not_after_their_timeout(
+    messages: Sequence[FailureMessage], ranks: FailedRanks
+) -> list[FailureMessage]:
+    """A rank that has timed out may then fail in any way."""
+    start = next(at for at, message in enumerate(messages) if message.event.kind == "stall")
+
+    def follows(message: FailureMessage) -> bool:
+        named = ranks.named_by(message)
+        return named <= ranks.timed_out if named else message.event.code != "exception"
+
+    explains = (*STOPS, *HOST_MEMORY, *_OUTAGES)
+    later = [c for c in messages[start:] if c.reason in (*explains, *VICTIMS) or not follows(c)]
+    return [*messages[:start], *later]
+
+
+def _comes_before(
+    message: FailureMessage, other: FailureMessage, messages: Sequence[FailureMessage]
+) -> bool:
+    return messages.index(message) < messages.index(other)
+
+
+def _tell_one_story(other: FailureMessage, message: FailureMessage) -> bool:
+    """Such as a rank's own report of a crash, and its launcher's."""
+    if message.reason in (*KILLS, *HOST_MEMORY):
+        return other.reason in (*KILLS, *HOST_MEMORY)
+    if message.reason in ("", "in_thread"):
+        return False
+    return other.reason == message.reason or (message.reason, other.reason) == ("exited", "wrapper")

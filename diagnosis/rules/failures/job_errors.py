@@ -1,0 +1,81 @@
+"""A job's log reports a fault."""
+
+from collections.abc import Iterator
+
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.job_log import JobLog
+from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.rules.failures.first_failure import first_failure, is_settling, is_undecided
+from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of
+from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
+from gpuwhy.model.events import Event
+from gpuwhy.model.findings import Finding
+from gpuwhy.model.settings import AFTERMATH
+from gpuwhy.text import byte_size, capitalized, named
+
+_CAUSES = {"mismatched_collective": "mismatched_calls", "custom": "custom_pattern"}
+
+
+def job_error(view: View) -> Iterator[Finding]:
+    for job_log in view.job_logs.values():
+        faults = [fault.event for fault in job_log.faults]
+        job = view.tracks.get(job_log.job_id)
+        failure = first_failure(view, job_log.messages, job) if faults else None
+        reason = failure.reason if failure else ""
+        # Ranks write in any order, so an echo may precede the fault that it echoes.
+        first = min(faults, key=lambda e: (e.code != reason, e.code == "peer_closed"), default=None)
+        teardown = job_log.stall and job_log.stall.fatal and not job_log.stall.after_fault
+        if first is None or (teardown and first.code in VICTIMS_FAULTS):
+            continue
+        if _may_be_explained(view, job_log, job, first):
+            continue
+        reporters = {rank for f in faults if f.code == first.code for rank in f.reporting_ranks}
+        own = failure if first.code == reason and reason not in VICTIMS_FAULTS else None
+        ranks = () if first.code in VICTIMS_FAULTS else sorted(reporters)
+        culprits = culprits_named(ranks or (own.ranks if own else ()), job, alone=not reporters)
+        location = own.location if own else None
+
+        evidence = [f"{message_of(first)}{place_of(first)}"]
+        if location:
+            evidence.append(f"raised at {location}")
+        if reporters:
+            evidence.append(f"reported by {named('rank', reporters)}")
+        if len(faults) > 1:
+            evidence.append(f"{len(faults) - 1} more in the log, probably caused by it")
+        if first.code == "shared_memory" and job and job.job.setup.shm_bytes is not None:
+            evidence.append(
+                f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}"
+            )
+        where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
+        raised = own.raised if own and first.code != "out_of_memory" else None
+        where += f": {exception_of(raised)}" if raised else ""
+        # It takes the place of its victims' timeouts, and so their urgency too.
+        stall = job_log.stall if own and first.code == "out_of_memory" else None
+        timed_out = bool(stall and stall.fatal and stall.after_fault)
+        if timed_out:
+            evidence.append("the other ranks then timed out waiting")
+        yield Finding(
+            "job_error",
+            "critical" if timed_out else "warning",
+            capitalized(message_of(first) + where),
+            tuple(evidence),
+            _CAUSES.get(first.code, first.code),
+            job_log.job_id,
+            culprits,
+            affected_gpus=job.job.gpus if job and job.running else (),
+            variant=job_log.file,
+            location=location,
+            ends_at=max(fault.last for fault in job_log.faults) + AFTERMATH * view.window,
+        )
+
+
+def _may_be_explained(view: View, job_log: JobLog, job: JobTrack | None, fault: Event) -> bool:
+    """Whether the next moments may show that the job caught it, or that it is only an echo."""
+    if fault.code == "out_of_memory":
+        serving = bool(job and job.serves and not job_log.messages.lost_a_process(job))
+        return serving or is_undecided(view, job_log.messages, job)
+    if fault.code == "peer_closed" and job and job.all_ranks_local:
+        return is_undecided(
+            view, job_log.messages, job
+        )  # the rank that left may take a while to end
+    return fault.code in VICTIMS_FAULTS and is_settling(view, job_log.messages, job)

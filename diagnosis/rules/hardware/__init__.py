@@ -1,0 +1,1 @@
+"""Broken or throttled GPUs, links, network ports and drivers."""

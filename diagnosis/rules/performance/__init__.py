@@ -1,0 +1,1 @@
+"""Jobs that run, but more slowly than they could."""

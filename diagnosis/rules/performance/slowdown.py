@@ -1,0 +1,135 @@
+"""A job's steps take longer than they used to."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.harm import extra_time, harm_of
+from gpuwhy.diagnosis.history import signs
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.progress import Slowdown
+from gpuwhy.diagnosis.history.view import View, culprits_of
+from gpuwhy.diagnosis.rules.waits.hotspots import (
+    Hotspot,
+    Profile,
+    groups,
+    is_coming,
+    profile,
+    sentence,
+)
+from gpuwhy.diagnosis.rules.waits.lines import why_unread
+from gpuwhy.model.findings import Finding
+from gpuwhy.text import capitalized, duration
+
+_DAY = 24 * 3600
+_SAMPLING_SLACK = 0.7  # of a true share, as little as a profile may show
+_NO_STEPS = ("job_failed", *findings_with("stops_steps"))
+
+
+def job_slowdown(view: View) -> Iterator[Finding]:
+    for job in view.jobs:
+        if (slowdown := job.progress.slowdown) is None or job.job.on_demand or is_coming(view, job):
+            continue
+        finding = Finding(
+            "job_slowdown",
+            "warning",
+            capitalized(_steps(view, slowdown)),
+            (_cost(view, job, slowdown),),
+            "slower_steps",
+            job.job.job_id,
+            affected_gpus=job.job.gpus,
+            pids=tuple(worker.pid for worker in job.job.workers),
+            lost_share=1 - slowdown.before / slowdown.now,
+            began_at=slowdown.since,
+        )
+        yield _explained(finding, job, profile(view, job))
+
+
+def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> Finding:
+    """A known cause of a slowdown takes its figures."""
+    job = view.tracks.get(finding.job_id)
+    if not job or not job.running or finding.code in _NO_STEPS:
+        return finding
+    slowdown = job.progress.slowdown
+    if slowdown and any(
+        old.key == finding.key and _predates(view, old, job, slowdown) for old in active
+    ):
+        line = (
+            f"steps took {_seconds(slowdown.before)} with this problem present, before the job "
+            "slowed"
+        )
+        return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
+    if slowdown:
+        evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
+        lost = 1 - slowdown.before / slowdown.now
+        harm = harm_of(finding) + extra_time(lost)
+        return replace(finding, evidence=evidence, lost_share=lost, harm=harm)
+    if seconds := job.progress.step_seconds:
+        return replace(finding, evidence=(*finding.evidence, f"a step takes {_seconds(seconds)}"))
+    return finding
+
+
+def _predates(view: View, finding: Finding, job: JobTrack, slowdown: Slowdown) -> bool:
+    """It was there well before the steps slowed, even allowing for a log that comes late."""
+    began = view.snapshot.wall_time - (view.now - slowdown.since)
+    margin = 2 * (view.window + (job.progress.usual_gap or 0))
+    return finding.code in findings_with("steady_cost") and finding.since < began - margin
+
+
+def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Finding:
+    if not found or not found.readable:
+        stacks = [stack for own in found.stacks.values() for stack in own] if found else []
+        return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
+    if not found.hotspots:
+        cause, where = (
+            "slower_on_gpu",
+            "its GPUs" if job.job.size == 1 else "their GPUs or for one another",
+        )
+        if not job.all_ranks_local:
+            cause, where = "slower_elsewhere", "their GPUs or for other nodes"
+        who = "It waits" if job.job.size == 1 else "Its ranks on this node wait"
+        return replace(finding, cause=cause, summary=f"{finding.summary}. {who} for {where}")
+    spot = found.odd[0] if found.odd else _likeliest(found.hotspots, finding.lost_share)
+    rest = [s for s in found.hotspots if s.worker is spot.worker and s is not spot]
+    also = f", and {rest[0].share:.0%} {rest[0].where}" if rest and not found.odd else ""
+    slow = [other.worker for other in found.odd if other.location == spot.location]
+    cause = "slow_rank" if slow else "slower_code"
+    if signs.in_loader(spot.stack) or spot.stack.sleep == "file":
+        cause = "slower_input"
+    others = "; the others wait for it" if slow else ""
+    return replace(
+        finding,
+        summary=f"{finding.summary}. {capitalized(sentence(found, spot))}{also}{others}",
+        cause=cause,
+        culprits=culprits_of(slow),
+        pids=(spot.worker.pid,),
+        location=spot.location,
+        stacks=groups(found, spot),
+    )
+
+
+def _likeliest(hotspots: Sequence[Hotspot], added: float) -> Hotspot:
+    """Of the busiest rank's, the one that takes about the share of a step that was added."""
+    own = [spot for spot in hotspots if spot.worker is hotspots[0].worker]
+    enough = [spot for spot in own if spot.share >= _SAMPLING_SLACK * added]
+    return min(enough, key=lambda spot: abs(spot.share - added), default=hotspots[0])
+
+
+def _steps(view: View, slowdown: Slowdown) -> str:
+    ago = view.now - slowdown.since
+    hours, minutes = divmod(int((view.snapshot.wall_time - ago) % _DAY // 60), 60)
+    now, before = _seconds(slowdown.now), _seconds(slowdown.before)
+    return f"steps take {now}, up from {before} since {hours:02}:{minutes:02} UTC"
+
+
+def _cost(view: View, job: JobTrack, slowdown: Slowdown) -> str:
+    """Only the time that its usual pace would have saved is lost."""
+    lasted = view.now - slowdown.since
+    gpus = len(job.job.gpus) * job.job.size / max(len(job.job.workers), 1)  # on all its nodes
+    hours = gpus * slowdown.lost_seconds / 3600
+    amount = f"{hours:.2f}" if hours >= 0.01 else "under 0.01"
+    return f"{amount} GPU-hours lost in the {duration(lasted)} since it slowed"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.{2 if seconds < 10 else 3}g} s" if seconds < 120 else duration(seconds)

@@ -1,0 +1,1 @@
+"""Ranks that wait for one another, and jobs that have stopped."""

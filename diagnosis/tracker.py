@@ -1,0 +1,177 @@
+"""From what the rules say now to what is active: causes hide symptoms, and nothing flaps."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.deaths import Deaths
+from gpuwhy.diagnosis.harm import worse_of
+from gpuwhy.diagnosis.private_text import set_apart
+from gpuwhy.diagnosis.timing import continued
+from gpuwhy.model.findings import MAX_ACTIVE, SEVERITIES, Finding, FindingKey
+
+RECENT_KEPT = 50
+_CODES = list(FINDINGS)
+
+
+@dataclass
+class _Entry:
+    finding: Finding
+    worst: Finding  # which is how it is told once it has cleared
+    raised_at: float
+    confirmed_at: float  # when a rule last said at least as much as `finding`
+    seen_at: float  # when a rule last said anything
+    restored: bool = False  # from before a restart, and no rule has said as much since
+
+
+def _gravity(finding: Finding) -> int:
+    return -SEVERITIES.index(finding.severity)
+
+
+def _new_id(finding: Finding, wall_time: float) -> str:
+    return hashlib.sha256(ascii((finding.key, wall_time)).encode()).hexdigest()[:10]
+
+
+def _subjects(finding: Finding) -> list[str] | list[int]:
+    """Its job, or without one its GPUs."""
+    return [finding.job_id] if finding.job_id else finding.gpus
+
+
+def _unhidden(findings: Collection[Finding]) -> list[Finding]:
+    """A cause hides its symptoms on the same subject, unless they are more severe."""
+    hidden = {
+        (symptom, subject, severity)
+        for cause in findings
+        if not CAUSES[cause.cause].risk
+        for subject in _subjects(cause)
+        for code in {cause.code, *(sign.code for sign in cause.signs)}
+        for symptom in FINDINGS[code].hides
+        if not (cause.predates_slowdown and symptom == "job_slowdown")
+        for severity in SEVERITIES[SEVERITIES.index(cause.severity) :]
+    }
+    return [
+        f
+        for f in findings
+        if f.lasts or hidden.isdisjoint((f.code, s, f.severity) for s in _subjects(f))
+    ]
+
+
+def _continues(new: Finding, old: Finding) -> bool:
+    """The same trouble on the same GPUs, whichever job is on them."""
+    same = (new.code, new.variant) == (old.code, old.variant)
+    return same and bool(new.gpus) and set(new.gpus) <= set(old.gpus)
+
+
+def _says_less(new: Finding, old: Finding) -> bool:
+    """A change that may be noise, and would page afresh each time that it went back and forth."""
+    if new.signs:  # each sign has lingered already
+        return False
+    if new.severity != old.severity:
+        return _gravity(new) < _gravity(old)
+    if FINDINGS[new.code].from_events:
+        return False
+    return set(new.culprits) < set(old.culprits) or (
+        new.culprits == old.culprits and new.cause != old.cause
+    )
+
+
+class FindingTracker:
+    """The findings that are active, and those that cleared lately."""
+
+    def __init__(self) -> None:
+        self._entries: dict[FindingKey, _Entry] = {}
+        self._deaths = Deaths()
+        self.recent: deque[Finding] = deque(maxlen=RECENT_KEPT)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [entry.finding for entry in self._entries.values()]
+
+    def restore(self, now: float, findings: Iterable[Finding]) -> None:
+        """They stay, without being raised again, for as long as `review_restored` lets them."""
+        for finding in findings:
+            raised_at, long_ago = now - finding.age_seconds, float("-inf")
+            self._entries[finding.key] = _Entry(
+                finding, finding, raised_at, long_ago, long_ago, restored=not finding.signs
+            )
+
+    def review_restored(self, still_holds: Callable[[Finding], bool]) -> None:
+        for entry in self._entries.values():
+            entry.restored = entry.restored and still_holds(entry.finding)
+
+    def confirm_restored(self, now: float) -> None:
+        """Past the warm-up, one that stays does so because its trouble is seen to go on."""
+        for entry in self._entries.values():
+            if entry.restored and entry.finding.ends_at is None:
+                entry.finding = replace(entry.finding, last_seen_at=now)
+
+    def active(self, now: float) -> tuple[Finding, ...]:
+        """Worst first."""
+        aged = [replace(e.finding, age_seconds=now - e.raised_at) for e in self._entries.values()]
+        return tuple(sorted(aged, key=lambda f: (-_gravity(f), _CODES.index(f.code), f.job_id)))
+
+    def update(
+        self,
+        now: float,
+        wall_time: float,
+        said: Iterable[Finding],
+        ended_jobs: Collection[str],
+        linger: float,
+    ) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
+        """Take in what the rules say; return the findings that were raised, and those cleared."""
+        current = {finding.key: finding for finding in said}
+        lingering = {}
+        for key, entry in self._entries.items():
+            old = entry.finding
+            if key in current:
+                continue
+            if old.signs or FINDINGS[old.code].from_events:
+                if entry.restored:
+                    lingering[key] = old
+                continue
+            heir = next((new for new in current.values() if _continues(new, old)), None)
+            if heir and not heir.job_id and old.job_id in ended_jobs:
+                # A job's end is no news of its GPU, and must not page a second time.
+                del current[heir.key]
+                culprits = tuple(culprit for culprit in old.culprits if culprit.gpu in heir.gpus)
+                current[key] = replace(heir, job_id=old.job_id, user=old.user, culprits=culprits)
+            elif not heir and (entry.restored or now - entry.seen_at < linger):
+                lingering[key] = old
+        merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))
+        current = {finding.key: finding for finding in merged if finding.key in current}
+        shown = _unhidden(merged)
+        # Stray logs, however many, must not push out what is about a job or a GPU.
+        shown.sort(key=lambda f: (-_gravity(f), not _subjects(f)))
+        kept = {finding.key for finding in shown[:MAX_ACTIVE]}
+
+        cleared = []
+        for key in [key for key in self._entries if key not in kept]:
+            entry = self._entries.pop(key)
+            age, worst = now - entry.raised_at, worse_of(entry.worst, entry.finding)
+            cleared.append(replace(worst, until=wall_time, age_seconds=age))
+        self.recent.extendleft(cleared)
+        noted = [self._note(now, wall_time, f, linger) for k, f in current.items() if k in kept]
+        return tuple(filter(None, noted)), tuple(cleared)
+
+    def _note(self, now: float, wall_time: float, said: Finding, linger: float) -> Finding | None:
+        """Record it, and return it if it is new or has become more severe."""
+        entry = self._entries.get(said.key)
+        if entry is None:
+            said = replace(said, id=_new_id(said, wall_time), since=wall_time)
+            self._entries[said.key] = _Entry(said, said, now, now, now)
+            return said
+        entry.seen_at, old = now, entry.finding
+        old = entry.finding = replace(old, last_seen_at=continued(said, old).last_seen_at)
+        milder = _gravity(said) < _gravity(old)
+        if entry.restored and (milder or set(said.culprits) < set(old.culprits)):
+            # The rule has seen too little to know better, but has heard of the fault again.
+            entry.finding = replace(old, ends_at=said.ends_at)
+            return None
+        if now - entry.confirmed_at < linger and _says_less(said, old):
+            return None
+        entry.restored = False
+        entry.finding, entry.confirmed_at = continued(said, old), now
+        entry.worst = worse_of(entry.worst, entry.finding)
+        return entry.finding if _gravity(said) > _gravity(old) else None
