@@ -18,13 +18,15 @@ class Deaths:
         self._by_hardware: set[FindingKey] = set()
         self._hangs: dict[FindingKey, Finding] = {}  # by the death that has taken their place
 
-    def merge(self, findings: Collection[Finding], said: Collection[FindingKey]) -> list[Finding]:
-        """`said` are the keys of those that a rule has just given; the rest only linger."""
+    def merge(
+        self, findings: Collection[Finding], reported: Collection[FindingKey]
+    ) -> list[Finding]:
+        """`reported` are the keys of those that a rule has just given; the rest only linger."""
         merged = {finding.key: finding for finding in findings}
         self._by_hardware &= merged.keys()
         self._hangs = {key: hang for key, hang in self._hangs.items() if key in merged}
         for death in findings:
-            if death.code == "job_failed" and death.key in said:
+            if death.code == "job_failed" and death.key in reported:
                 hidden = FINDINGS[death.code].hides
                 victims = [f for f in findings if f.code in hidden and _same_job(f, death)]
                 if death.severity != "info" and any(f.severity == "critical" for f in victims):
@@ -45,7 +47,7 @@ class Deaths:
                     if stall.code == "collective_stall" and _same_job(stall, death):
                         merged.pop(stall.key, None)
         for fault in findings:
-            if fault.job_id and fault.key in said and is_hardware_fault(fault):
+            if fault.job_id and fault.key in reported and is_hardware_fault(fault):
                 deaths = [f for f in merged.values() if _same_job(f, fault) and by_hardware(f)]
                 merged[fault.key] = with_deaths(fault, deaths)
                 self._by_hardware.update(death.key for death in deaths)

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.hardware.link_echoes import join_link_echoes
-from gpuwhy.diagnosis.hardware.open_faults import OpenFaults
+from gpuwhy.diagnosis.hardware.open_faults import OpenFaults, absorb_link_findings
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.outcome import finish_of
-from gpuwhy.diagnosis.rules.failures.first_failure import is_undecided
+from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.performance.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
 from gpuwhy.diagnosis.rules.waits.stall import awaits_first_look
@@ -124,23 +123,23 @@ class Engine:
         return snapshot.time // period != previous.time // period
 
     def _judge(self, view: View) -> list[Finding]:
-        said: list[Finding | Sign] = []
+        reported: list[Finding | Sign] = []
         for code, rule in self._rules.items():
             if code in self._settings.disable:
                 continue
             try:
-                said += rule(view, **self._settings.thresholds.get(code, {}))
+                reported += rule(view, **self._settings.thresholds.get(code, {}))
             except Exception as error:
                 if self._on_error is None:
                     raise
                 self._on_error(error)
-        signs = [one for one in said if isinstance(one, Sign)]
+        signs = [one for one in reported if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._tracker.findings, self._settings.disable)
-        findings = [one for one in said if isinstance(one, Finding)]
+        findings = [one for one in reported if isinstance(one, Finding)]
         active = self._tracker.findings
         explained = (
             with_step_time(view, one, active) if _explains_a_slowdown(one) else one
-            for one in join_link_echoes(view, findings, faults)
+            for one in absorb_link_findings(view, findings, faults)
         )
         return [_with_owner(view, timed(view, one), active) for one in explained]
 

@@ -25,8 +25,8 @@ def greatest_harm(finding: Finding, severity: Severity, harm: float) -> float | 
     if finding.code == "job_failed":  # later lines explain a death better, or excuse it
         return 0
     if finding.severity != severity:
-        graver = SEVERITIES.index(finding.severity) < SEVERITIES.index(severity)
-        return harm_of(finding) if graver else None
+        more_severe = SEVERITIES.index(finding.severity) < SEVERITIES.index(severity)
+        return harm_of(finding) if more_severe else None
     return max(harm, harm_of(finding)) if harm_of(finding) >= _ALIKE * harm else None
 
 

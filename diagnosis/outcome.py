@@ -21,15 +21,15 @@ def finish_of(view: View, job: JobTrack) -> Finish | None:
         return None if troubled and not ran_its_course(view, job) else "exit_status"
     errors = job_log and (job_log.faults or (job_log.stall and job_log.stall.fatal))
     failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in messages)
-    return None if failed or errors else said_finish(view, job)
+    return None if failed or errors else logged_finish(view, job)
 
 
 def ran_its_course(view: View, job: JobTrack) -> bool:
     """Its output and its statuses both say so. Then it has survived whatever its log reports."""
-    return job.exited_well and said_finish(view, job) is not None
+    return job.exited_well and logged_finish(view, job) is not None
 
 
-def said_finish(view: View, job: JobTrack) -> Finish | None:
+def logged_finish(view: View, job: JobTrack) -> Finish | None:
     """What its output shows. A word after which it went on computing was of an earlier phase."""
     if job.stage == "own_word":
         went_on = (job.last_computed or 0) > job.stage_since + 2 * view.window

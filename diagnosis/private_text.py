@@ -1,7 +1,7 @@
 """Keeps an exception's message out of a finding's summary and evidence.
 
 The message can hold a person's data or a password, and no mask finds them all. So a rule marks it,
-wherever in a sentence it goes, and the ledger then sets it apart. An output that knows nothing of
+wherever in a sentence it goes, and the tracker then sets it apart. An output that knows nothing of
 this shows the finding without it.
 """
 

@@ -18,10 +18,10 @@ def timed(view: View, finding: Finding) -> Finding:
     return replace(finding, began_at=min(filter(None, known), default=seen), last_seen_at=seen)
 
 
-def continued(said: Finding, old: Finding) -> Finding:
+def continued(reported: Finding, old: Finding) -> Finding:
     """What a rule says now, as the same occurrence: its start stays, and its end only moves on."""
-    seen = max(said.last_seen_at or 0, old.last_seen_at or 0)
-    return replace(said, id=old.id, since=old.since, began_at=old.began_at, last_seen_at=seen)
+    seen = max(reported.last_seen_at or 0, old.last_seen_at or 0)
+    return replace(reported, id=old.id, since=old.since, began_at=old.began_at, last_seen_at=seen)
 
 
 def _last_seen(view: View, finding: Finding) -> float:

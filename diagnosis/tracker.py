@@ -26,7 +26,7 @@ class _Entry:
     restored: bool = False  # from before a restart, and no rule has said as much since
 
 
-def _gravity(finding: Finding) -> int:
+def _urgency(finding: Finding) -> int:
     return -SEVERITIES.index(finding.severity)
 
 
@@ -39,7 +39,7 @@ def _subjects(finding: Finding) -> list[str] | list[int]:
     return [finding.job_id] if finding.job_id else finding.gpus
 
 
-def _unhidden(findings: Collection[Finding]) -> list[Finding]:
+def _uninhibited(findings: Collection[Finding]) -> list[Finding]:
     """A cause hides its symptoms on the same subject, unless they are more severe."""
     hidden = {
         (symptom, subject, severity)
@@ -64,12 +64,12 @@ def _continues(new: Finding, old: Finding) -> bool:
     return same and bool(new.gpus) and set(new.gpus) <= set(old.gpus)
 
 
-def _says_less(new: Finding, old: Finding) -> bool:
+def _is_weaker(new: Finding, old: Finding) -> bool:
     """A change that may be noise, and would page afresh each time that it went back and forth."""
     if new.signs:  # each sign has lingered already
         return False
     if new.severity != old.severity:
-        return _gravity(new) < _gravity(old)
+        return _urgency(new) < _urgency(old)
     if FINDINGS[new.code].from_events:
         return False
     return set(new.culprits) < set(old.culprits) or (
@@ -110,18 +110,18 @@ class FindingTracker:
     def active(self, now: float) -> tuple[Finding, ...]:
         """Worst first."""
         aged = [replace(e.finding, age_seconds=now - e.raised_at) for e in self._entries.values()]
-        return tuple(sorted(aged, key=lambda f: (-_gravity(f), _CODES.index(f.code), f.job_id)))
+        return tuple(sorted(aged, key=lambda f: (-_urgency(f), _CODES.index(f.code), f.job_id)))
 
     def update(
         self,
         now: float,
         wall_time: float,
-        said: Iterable[Finding],
+        reported: Iterable[Finding],
         ended_jobs: Collection[str],
         linger: float,
     ) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
         """Take in what the rules say; return the findings that were raised, and those cleared."""
-        current = {finding.key: finding for finding in said}
+        current = {finding.key: finding for finding in reported}
         lingering = {}
         for key, entry in self._entries.items():
             old = entry.finding
@@ -131,19 +131,23 @@ class FindingTracker:
                 if entry.restored:
                     lingering[key] = old
                 continue
-            heir = next((new for new in current.values() if _continues(new, old)), None)
-            if heir and not heir.job_id and old.job_id in ended_jobs:
+            successor = next((new for new in current.values() if _continues(new, old)), None)
+            if successor and not successor.job_id and old.job_id in ended_jobs:
                 # A job's end is no news of its GPU, and must not page a second time.
-                del current[heir.key]
-                culprits = tuple(culprit for culprit in old.culprits if culprit.gpu in heir.gpus)
-                current[key] = replace(heir, job_id=old.job_id, user=old.user, culprits=culprits)
-            elif not heir and (entry.restored or now - entry.seen_at < linger):
+                del current[successor.key]
+                culprits = tuple(
+                    culprit for culprit in old.culprits if culprit.gpu in successor.gpus
+                )
+                current[key] = replace(
+                    successor, job_id=old.job_id, user=old.user, culprits=culprits
+                )
+            elif not successor and (entry.restored or now - entry.seen_at < linger):
                 lingering[key] = old
         merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))
         current = {finding.key: finding for finding in merged if finding.key in current}
-        shown = _unhidden(merged)
+        shown = _uninhibited(merged)
         # Stray logs, however many, must not push out what is about a job or a GPU.
-        shown.sort(key=lambda f: (-_gravity(f), not _subjects(f)))
+        shown.sort(key=lambda f: (-_urgency(f), not _subjects(f)))
         kept = {finding.key for finding in shown[:MAX_ACTIVE]}
 
         cleared = []
@@ -152,26 +156,30 @@ class FindingTracker:
             age, worst = now - entry.raised_at, worse_of(entry.worst, entry.finding)
             cleared.append(replace(worst, until=wall_time, age_seconds=age))
         self.recent.extendleft(cleared)
-        noted = [self._note(now, wall_time, f, linger) for k, f in current.items() if k in kept]
-        return tuple(filter(None, noted)), tuple(cleared)
+        recorded = [
+            self._record(now, wall_time, f, linger) for k, f in current.items() if k in kept
+        ]
+        return tuple(filter(None, recorded)), tuple(cleared)
 
-    def _note(self, now: float, wall_time: float, said: Finding, linger: float) -> Finding | None:
+    def _record(
+        self, now: float, wall_time: float, reported: Finding, linger: float
+    ) -> Finding | None:
         """Record it, and return it if it is new or has become more severe."""
-        entry = self._entries.get(said.key)
+        entry = self._entries.get(reported.key)
         if entry is None:
-            said = replace(said, id=_new_id(said, wall_time), since=wall_time)
-            self._entries[said.key] = _Entry(said, said, now, now, now)
-            return said
+            reported = replace(reported, id=_new_id(reported, wall_time), since=wall_time)
+            self._entries[reported.key] = _Entry(reported, reported, now, now, now)
+            return reported
         entry.seen_at, old = now, entry.finding
-        old = entry.finding = replace(old, last_seen_at=continued(said, old).last_seen_at)
-        milder = _gravity(said) < _gravity(old)
-        if entry.restored and (milder or set(said.culprits) < set(old.culprits)):
+        old = entry.finding = replace(old, last_seen_at=continued(reported, old).last_seen_at)
+        milder = _urgency(reported) < _urgency(old)
+        if entry.restored and (milder or set(reported.culprits) < set(old.culprits)):
             # The rule has seen too little to know better, but has heard of the fault again.
-            entry.finding = replace(old, ends_at=said.ends_at)
+            entry.finding = replace(old, ends_at=reported.ends_at)
             return None
-        if now - entry.confirmed_at < linger and _says_less(said, old):
+        if now - entry.confirmed_at < linger and _is_weaker(reported, old):
             return None
         entry.restored = False
-        entry.finding, entry.confirmed_at = continued(said, old), now
+        entry.finding, entry.confirmed_at = continued(reported, old), now
         entry.worst = worse_of(entry.worst, entry.finding)
-        return entry.finding if _gravity(said) > _gravity(old) else None
+        return entry.finding if _urgency(reported) > _urgency(old) else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.diagnosis.history.gpu import GpuTrack
-from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, gpus_and_ranks
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_on, gpus_and_ranks
 from gpuwhy.model.events import RECOVERY_XID
 from gpuwhy.model.faults import BLOCKED, GONE, RECOVERY, Sign
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding
@@ -21,8 +21,8 @@ _REBOOT_CAUSES = {
     "memory_errors": "reboot_required",
     "gpu_needs_reset": "reboot_required",
 }
-_ECHO_WINDOWS = 1.5  # a count is read, and a GPU is given up, half a window after its Xid
-_ECHO_LOG_SECONDS = 120  # a firmware timeout alone takes 45
+_FOLLOW_ON_WINDOWS = 1.5  # a count is read, and a GPU is given up, half a window after its Xid
+_FOLLOW_ON_LOG_SECONDS = 120  # a firmware timeout alone takes 45
 
 
 def precedence(sign: Sign) -> tuple[int, bool, bool, bool, int]:
@@ -80,17 +80,17 @@ class Fault:
 
     def explains(self, new: Sign, window: float) -> bool:
         """Whether a new sign is more of this fault."""
-        best, grave = self.best, self.best.severity == "critical"
+        best, critical = self.best, self.best.severity == "critical"
         near = [sign for sign in self.signs.values() if _is_near(sign, new, window)]
         if new.name == BLOCKED:
-            return grave and any(s in near or s.name in _BLOCKING for s in self.signs.values())
+            return critical and any(s in near or s.name in _BLOCKING for s in self.signs.values())
         if best.name == BLOCKED:
             return new.severity == "critical"
         there = any(sign.device == new.device for sign in self.origins)
-        if there and (grave or not (_is_the_jobs(new) or _is_the_jobs(best))):
+        if there and (critical or not (_is_the_jobs(new) or _is_the_jobs(best))):
             return True
         # The driver asks for a reboot through every GPU.
-        if grave and new.spreads and new.needs_reboot:
+        if critical and new.spreads and new.needs_reboot:
             return True
         if not near:
             return False
@@ -104,7 +104,7 @@ class Fault:
         same_job = any(sign.job_id == new.job_id for sign in near)
         if new.spreads and new.severity == "info" and not _is_the_jobs(best):
             return True
-        if grave and (new.spreads or (_is_the_jobs(new) and same_job and new.job_id)):
+        if critical and (new.spreads or (_is_the_jobs(new) and same_job and new.job_id)):
             return True
         if new.severity == "critical":
             return best.spreads or (_is_the_jobs(best) and same_job and bool(new.job_id))
@@ -166,8 +166,8 @@ def _is_the_jobs(sign: Sign) -> bool:
 
 def _is_near(old: Sign, new: Sign, window: float) -> bool:
     then, now = old.log_seconds, new.log_seconds  # the lines of an old log are all read at once
-    apart = then is not None and now is not None and abs(now - then) > _ECHO_LOG_SECONDS
-    return not apart and new.began - old.began <= _ECHO_WINDOWS * window
+    apart = then is not None and now is not None and abs(now - then) > _FOLLOW_ON_LOG_SECONDS
+    return not apart and new.began - old.began <= _FOLLOW_ON_WINDOWS * window
 
 
 def _culprits(signs: Sequence[Sign]) -> tuple[Culprit, ...]:
@@ -206,3 +206,14 @@ def _evidence(signs: Sequence[Sign]) -> tuple[str, ...]:
             gpus += [] if sign.gpu is None else [sign.gpu]
     places = ((named("GPU", gpus) if gpus else at, line) for (line, at), gpus in lines.items())
     return tuple(f"{place}: {line}" if place else line for place, line in places)[:MAX_EVIDENCE]
+
+
+def placed(view: View, sign: Sign, gpu: GpuTrack | None, job_id: str | None = None) -> Sign:
+    """`sign` with its GPU, and the job that it hit: by default, the one that is on it now."""
+    if gpu is None:
+        return sign
+    if job_id is None:
+        job_id = next((track.job.job_id for track in view.jobs_on(gpu)), "")
+    culprits = culprits_on([gpu.index], view.tracks.get(job_id))
+    ranks = tuple(culprit.rank for culprit in culprits if culprit.rank is not None)
+    return replace(sign, gpu=gpu.index, uuid=gpu.card.uuid, job_id=job_id, ranks=ranks)

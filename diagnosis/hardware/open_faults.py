@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.hardware.fault import Fault, precedence
+from gpuwhy.diagnosis.hardware.topology import has_nvswitch
 from gpuwhy.diagnosis.history.devices import devices, reset_gauges
 from gpuwhy.diagnosis.history.gpu import GpuTrack
-from gpuwhy.diagnosis.history.view import View
-from gpuwhy.model.events import OFF_THE_BUS_XID
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View
+from gpuwhy.model.events import NVLINK5_XIDS, OFF_THE_BUS_XID
 from gpuwhy.model.faults import BLOCKED, GONE, UNCLEARABLE, Sign
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import LINGER
@@ -15,6 +16,9 @@ from gpuwhy.model.settings import LINGER
 MAX_SIGNS = 1024  # open, and again ended
 
 _Key = tuple[str, str]
+_LINK_CODES = ("nvlink_down", "nvlink_errors")
+_LINK_XIDS = {f"Xid {xid}" for xid in (74, 136, *NVLINK5_XIDS, 155)}
+_GPU_GONE = (GONE, f"Xid {OFF_THE_BUS_XID}")
 
 
 class OpenFaults:
@@ -35,17 +39,21 @@ class OpenFaults:
         self._ended = {sign.key: sign for sign in ended}
 
     def update(
-        self, view: View, said: Sequence[Sign], active: Iterable[Finding], disabled: Collection[str]
+        self,
+        view: View,
+        reported: Sequence[Sign],
+        active: Iterable[Finding],
+        disabled: Collection[str],
     ) -> list[Finding]:
         """`active` are the findings so far, which have the ids that an operator clears by."""
         self._clear(view, active)
-        if not (said or self._faults or self._ended):
+        if not (reported or self._faults or self._ended):
             return []
-        gpus, keys = devices(view), {sign.key for sign in said}
+        gpus, keys = devices(view), {sign.key for sign in reported}
         for key, sign in list(self._ended.items()):
             if not sign.logged and key not in keys and _is_in_view(view, sign, gpus):
                 del self._ended[key]  # if it is read again, that is news
-        for sign in sorted(said, key=precedence):
+        for sign in sorted(reported, key=precedence):
             self._take(view, sign)
         for fault in self._faults:
             fault.drop(lambda sign: sign.code in disabled)
@@ -95,7 +103,7 @@ class OpenFaults:
                 self._faults.remove(other)
 
     def _end_signs(
-        self, view: View, fault: Fault, gpus: Mapping[str, GpuTrack], said: Collection[_Key]
+        self, view: View, fault: Fault, gpus: Mapping[str, GpuTrack], reported: Collection[_Key]
     ) -> None:
         had_own_cause = fault.has_own_cause
         broken = {sign.device for sign in fault.origins if sign.severity == "critical"}
@@ -109,7 +117,7 @@ class OpenFaults:
                     fault.signs[key] = replace(sign, gauges={**sign.gauges, **gauges})
                 else:
                     del fault.signs[key]
-            elif key in said or not _is_in_view(view, sign, gpus):
+            elif key in reported or not _is_in_view(view, sign, gpus):
                 self._absent_since.pop(key, None)
             elif view.now - self._absent_since.setdefault(key, view.now) >= LINGER * view.window:
                 del fault.signs[key], self._absent_since[key]
@@ -131,3 +139,30 @@ def _is_in_view(view: View, sign: Sign, gpus: Mapping[str, GpuTrack]) -> bool:
     host = view.snapshot.host
     given_away = host is not None and host.pci_gpus.get(sign.device, "ours") != "ours"
     return view.snapshot.driver.state == "ok" and (given_away or sign.device == sign.uuid)
+
+
+def absorb_link_findings(
+    view: View, findings: Sequence[Finding], faults: Sequence[Finding]
+) -> list[Finding]:
+    """Makes the NVLinks that a fault took down its evidence, not findings of their own."""
+    kept, joined = list(findings), []
+    for fault in faults:
+        reach = _reach(view, fault)
+        absorbed = [f for f in kept if f.code in _LINK_CODES and reach.issuperset(f.gpus)]
+        kept = [finding for finding in kept if finding not in absorbed]
+        evidence = (*fault.evidence, *(line for link in absorbed for line in link.evidence))
+        joined.append(replace(fault, evidence=evidence[:MAX_EVIDENCE]))
+    return kept + joined
+
+
+def _reach(view: View, fault: Finding) -> set[int | None]:
+    """The GPUs whose links the fault accounts for."""
+    reach: set[int | None] = set()
+    for sign in (sign for sign in fault.signs if sign.severity == "critical"):
+        if sign.name in _LINK_XIDS:
+            reach.add(sign.gpu)
+        elif sign.name in _GPU_GONE:  # a link that is down does not say where it led
+            reach |= {gpu.index for gpu in view.gpus if not has_nvswitch(gpu.gpu)}
+        elif sign.name.startswith("SXid"):
+            reach |= {gpu.index for gpu in view.gpus}
+    return reach

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from gpuwhy.diagnosis.history.echoes import merged
+from gpuwhy.diagnosis.history.duplicates import merged
 from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS, FailureMessages
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.model.events import Event
@@ -59,7 +59,7 @@ class JobLog:
         self.earlier_stall_seconds = 0.0
         self.faults: list[Incident] = []
         self.messages = FailureMessages()
-        self.told_its_end = False  # which stays when what it told has been forgotten
+        self.logged_its_end = False  # which stays when what it told has been forgotten
         self.transports: set[str] = set()
         self.p2p_disabled = False
         self.world_size = 0
@@ -85,11 +85,11 @@ class JobLog:
             self._note(event)
             return False
         key = (event.kind, event.incident)
-        echoed = self._incidents.get(key) if event.incident else None
-        if not echoed and (echoed := self._copy_in_another_file(event)):
-            self._incidents[key] = echoed
-        incident = echoed or Incident(event, now, now)
-        if echoed:
+        original = self._incidents.get(key) if event.incident else None
+        if not original and (original := self._copy_in_another_file(event)):
+            self._incidents[key] = original
+        incident = original or Incident(event, now, now)
+        if original:
             incident.event, incident.last = merged(incident.event, event), now
         else:
             self._incidents[key] = incident
@@ -98,13 +98,13 @@ class JobLog:
         if event.kind == "stall":
             first_fault = self.faults[0].event if self.faults else None
             self.stall = self.stall or Stall(now, after_fault=first_fault)
-            self.stall.warnings += not echoed
+            self.stall.warnings += not original
             self.stall.files.add(event.file)
         listed = self.stall.incidents if event.kind == "stall" and self.stall else self.faults
         if not any(other is incident for other in listed):
             listed.append(incident)
             del listed[1:-MAX_INCIDENTS]  # the first one matters most
-        return not echoed
+        return not original
 
     def end_stall(self, when: float) -> None:
         if stall := self.stall:
@@ -120,11 +120,11 @@ class JobLog:
     def note_end(self, job: JobTrack, kernel_messages: FailureMessages, window: float) -> None:
         """Notes whether a log says why the job has ended. What it computed on after does not."""
         if job.running:
-            self.told_its_end = False
+            self.logged_its_end = False
             return
         pids = {worker.pid for worker in (*job.job.workers, *job.departed.values())}
         outlived = (job.last_computed or -math.inf) - window
-        self.told_its_end |= (
+        self.logged_its_end |= (
             any(fault.last >= outlived for fault in self.faults)
             or bool(self.stall and self.stall.fatal)
             or any(c.event.kind == "failure" and c.reason != "in_thread" for c in self.messages.all)

@@ -161,7 +161,7 @@ class NodeHistory:
             if not (job_log.job_id or jobless_too):
                 continue
             job_log.messages.follow(self.jobs.get(job_log.job_id), now, self._window)
-            if not (job_log.told_its_end and job_log.messages.all):  # one story, forgotten whole
+            if not (job_log.logged_its_end and job_log.messages.all):  # one story, forgotten whole
                 job_log.forget_faults(horizon)
             job_log.forget_survived("out_of_memory")
             follow_stall(job_log, self.jobs.get(job_log.job_id), now, self._window)

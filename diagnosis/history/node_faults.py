@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
-from gpuwhy.diagnosis.history.echoes import merged
+from gpuwhy.diagnosis.history.duplicates import merged
 from gpuwhy.model.events import RECOVERY_XID, Event
 from gpuwhy.model.gpus import RESET_ACTIONS
 

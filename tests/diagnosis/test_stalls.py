@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.diagnosis.history.echoes import merge_echoes
+from gpuwhy.diagnosis.history.duplicates import merge_duplicates
 from gpuwhy.diagnosis.postmortem import diagnose_events
 from gpuwhy.model.events import Event
 from tests.diagnosis.scene import NODES, Scene, fault, horovod, node_id, notice, timeout, words
@@ -189,7 +189,7 @@ def test_a_warning_in_two_of_a_jobs_files_counts_once():
 
 
 def test_echoes_merge():
-    (event,) = merge_echoes([timeout(3), timeout(0), timeout(3)])
+    (event,) = merge_duplicates([timeout(3), timeout(0), timeout(3)])
     assert event.reporting_ranks == (0, 3)
 
 

@@ -12,8 +12,8 @@ from pytest import approx
 from gpuwhy.daemon.config.schema import History, parse_config
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import queries, store
-from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.outbox import Outbox
+from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.text import duration
 from tests.incidents.support import HOT, Kept
 from tests.incidents.test_store import VERSION_1
@@ -117,16 +117,16 @@ def test_a_message_tells_the_true_length(tmp_path, error, restart):
     scene, outbox = Kept(tmp_path), Outbox()
     config = parse_config(b"notify: [{url: 'json://127.0.0.1/'}]", "test")
 
-    def tell(news, polls):
+    def tell(planner, polls):
         for _ in range(polls):
-            news.update(replace(scene.run(0).state, config=config))
+            planner.update(replace(scene.run(0).state, config=config))
 
     scene.train().load([1], HOT)
-    tell(news := News(outbox), 25)
+    tell(planner := NotificationPlanner(outbox), 25)
     scene.set_clock(error)
-    tell(news := News(outbox) if restart else news, 20)
+    tell(planner := NotificationPlanner(outbox) if restart else planner, 20)
     scene.load([1], TRAINING)
-    tell(news, 60)
+    tell(planner, 60)
     (incident,) = scene.incidents()
     assert f"after {duration(incident['until'] - incident['since'])}." in outbox.pending[-1].body
 

@@ -8,8 +8,8 @@ from gpuwhy.daemon.config.schema import Config, parse_config
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
-from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.outbox import Outbox
+from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.recording import load_recording
@@ -63,10 +63,10 @@ def test_one_that_waits_is_saved_as_the_agent_stops_and_found_when_it_starts(tmp
 
 
 def test_messages_tell_the_start_and_the_length_that_the_store_does(tmp_path):
-    news = News(outbox := Outbox())
+    planner = NotificationPlanner(outbox := Outbox())
     config = parse_config(b"notify: [{url: 'json://127.0.0.1/'}]", "test")
     for state in kept(tmp_path, playing("hang", 400, step=10, lead=100, lasts=150)):
-        news.update(replace(state, config=config))
+        planner.update(replace(state, config=config))
     (told,) = report(state)["recent_findings"]
     (incident,), (opened, ended) = queries.incidents(tmp_path / store.FILE), outbox.pending
     assert (told["began"], told["last_seen"]) == (incident["since"], incident["until"])

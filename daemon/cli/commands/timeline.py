@@ -7,7 +7,7 @@ from operator import itemgetter
 from os.path import commonpath, relpath
 from typing import get_args
 
-from gpuwhy.diagnosis.history.echoes import merge_echoes
+from gpuwhy.diagnosis.history.duplicates import merge_duplicates
 from gpuwhy.diagnosis.private_text import unmarked
 from gpuwhy.diagnosis.rules.messages import message_of
 from gpuwhy.model.events import Event, EventCode
@@ -37,7 +37,7 @@ class KeptEvents:
         self._added += _weight(event)
         self._unmerged += 1
         if self._unmerged == MERGE_EVERY:
-            self._events[-MERGE_EVERY:] = merge_echoes(self._events[-MERGE_EVERY:])
+            self._events[-MERGE_EVERY:] = merge_duplicates(self._events[-MERGE_EVERY:])
             self._unmerged = 0
         if self._added >= BATCH:
             self._added = self._unmerged = 0
@@ -45,7 +45,7 @@ class KeptEvents:
 
     def events(self) -> list[Event]:
         """In the order read; or by time, where several files all give one."""
-        trouble = [e for e in merge_echoes(self._events) if e.kind in ("stall", "error")]
+        trouble = [e for e in merge_duplicates(self._events) if e.kind in ("stall", "error")]
         times = {}
         for event in trouble:
             if time := _CALENDAR_TIME.search(event.timestamp):
@@ -63,7 +63,7 @@ class KeptEvents:
         return [event for _, event in sorted(timed, key=itemgetter(0))]
 
     def _compact(self) -> None:
-        events = merge_echoes(self._events)
+        events = merge_duplicates(self._events)
         totals = list(accumulate(map(_weight, events)))
         went_on = {event.file: at for at, event in enumerate(events) if event.code == "went_on"}
         seen: set[Hashable] = set()
@@ -92,7 +92,7 @@ class KeptEvents:
 
 def timeline(events: Sequence[Event], *, several_files: bool) -> list[str]:
     """A row for each incident, or run of like incidents."""
-    incidents = [event for event in merge_echoes(events) if _has_a_row(event)]
+    incidents = [event for event in merge_duplicates(events) if _has_a_row(event)]
     runs = [list(run) for _, run in groupby(incidents, _sameness)]
     hidden = runs[FIRST_ROWS:-LAST_ROWS]
     shown = runs[:FIRST_ROWS] + runs[FIRST_ROWS + len(hidden) :]

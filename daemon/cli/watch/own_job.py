@@ -18,8 +18,8 @@ from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.daemon.cli.options import user_name
 from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.rules.failures.exits import reason_of_exit
 from gpuwhy.diagnosis.rules.failures.failure_reasons import REASONS
-from gpuwhy.diagnosis.rules.failures.last_exit import reason_of_exit
 from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus

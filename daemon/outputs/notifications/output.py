@@ -11,7 +11,6 @@ from pathlib import Path
 from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.delivery import Delivery, Receipt
-from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.order import UNCONFIRMED
 from gpuwhy.daemon.outputs.notifications.outbox import (
     Message,
@@ -20,6 +19,7 @@ from gpuwhy.daemon.outputs.notifications.outbox import (
     outbox_bytes,
     save_outbox,
 )
+from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
@@ -68,7 +68,7 @@ class NotificationOutput:
         self._state: State | None = None
         self._state_dir: Path | None = None
         self._outbox = Outbox()
-        self._news = News(self._outbox)
+        self._planner = NotificationPlanner(self._outbox)
         self._saved, self._unsaved = outbox_bytes(self._outbox), ""
         self._progress: dict[str, _Progress] = {}
         self._queued_at: dict[str, float] = {}  # by message
@@ -79,12 +79,15 @@ class NotificationOutput:
         self._state = state
         if self._state_dir is None:
             self._outbox, problem = load_outbox(state.config.state_dir)
-            self._news, self._saved = News(self._outbox), outbox_bytes(self._outbox)
+            self._planner, self._saved = (
+                NotificationPlanner(self._outbox),
+                outbox_bytes(self._outbox),
+            )
             self.counts = dict.fromkeys(("sent", "unconfirmed", "failed", "dropped"), 0)
             if problem:
                 log.warning("pending notifications lost", problem=problem)
         self._state_dir = state.config.state_dir
-        self._news.update(state)
+        self._planner.update(state)
         self._work(state, hurry=False)
         if problems := self._problems(state):
             raise OutputError("; ".join(problems))
@@ -96,7 +99,7 @@ class NotificationOutput:
     def close(self) -> None:
         """Senders go on after the agent has gone, so what can be sent now is."""
         if self._state:
-            self._news.update(self._state, closing=True)
+            self._planner.update(self._state, closing=True)
             self._work(self._state, hurry=True)
 
     def flush(self, seconds: float) -> list[str]:
@@ -106,8 +109,8 @@ class NotificationOutput:
             progress.retry_at = -math.inf
         if not (state := self._state):
             return []
-        self._news.update(state, closing=True)
-        self._news.leave(state)
+        self._planner.update(state, closing=True)
+        self._planner.leave(state)
         self._work(state, hurry=True)
         while (now := time.monotonic()) < deadline:
             hopeful = [

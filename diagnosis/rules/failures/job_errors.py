@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.job_log import JobLog
 from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
-from gpuwhy.diagnosis.rules.failures.first_failure import first_failure, is_settling, is_undecided
+from gpuwhy.diagnosis.rules.failures.root_cause import first_failure, is_settling, is_undecided
 from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
 from gpuwhy.model.events import Event

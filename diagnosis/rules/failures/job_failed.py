@@ -10,9 +10,9 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.job_log import JobLog
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome import MOMENTS, ran_its_course
+from gpuwhy.diagnosis.rules.failures.exits import first_exit, last_exit
 from gpuwhy.diagnosis.rules.failures.failure_reasons import KERNEL_REASONS, REASONS
-from gpuwhy.diagnosis.rules.failures.first_exit import first_exit
-from gpuwhy.diagnosis.rules.failures.first_failure import (
+from gpuwhy.diagnosis.rules.failures.root_cause import (
     HOST_MEMORY,
     STOPS,
     VICTIMS,
@@ -20,7 +20,6 @@ from gpuwhy.diagnosis.rules.failures.first_failure import (
     first_failure,
     is_undecided,
 )
-from gpuwhy.diagnosis.rules.failures.last_exit import last_exit
 from gpuwhy.diagnosis.rules.messages import (
     ended_by,
     exception_of,
@@ -32,35 +31,37 @@ from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
-_MOST_ECHOES = 6
+_MOST_OTHER_MESSAGES = 6
 
 
 def job_failed(view: View) -> Iterator[Finding]:
     # The kernel may have killed a job that has logged nothing.
     killed = view.tracks.keys() - view.job_logs.keys() if view.kernel_messages else ()
-    told = {key for key, job_log in view.job_logs.items() if _tells_of_it(view, job_log)}
+    explained = {key for key, job_log in view.job_logs.items() if _log_explains_end(view, job_log)}
     for job_log in (*view.job_logs.values(), *(JobLog(job_id, "") for job_id in sorted(killed))):
         job = view.tracks.get(job_log.job_id)
         failure = first_failure(view, job_log.messages, job)
         if failure:
-            told.add(job_log.job_id)
+            explained.add(job_log.job_id)
         if failure and job and ran_its_course(view, job) and not failure.message.is_exit:
             continue
-        if failure and not _job_error_tells_it(failure, job_log):
+        if failure and not _is_left_to_job_error(failure, job_log):
             yield _finding(view, job_log, job, failure)
-    untold = (job for job_id, job in view.tracks.items() if job.job.exits and job_id not in told)
-    yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in untold))
+    unexplained = (
+        job for job_id, job in view.tracks.items() if job.job.exits and job_id not in explained
+    )
+    yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in unexplained))
 
 
-def _tells_of_it(view: View, job_log: JobLog) -> bool:
+def _log_explains_end(view: View, job_log: JobLog) -> bool:
     """The log has told of the job's end, or may yet. That says more than an exit status."""
     job = view.tracks.get(job_log.job_id)
     if job and job.running:
         return bool(job_log.messages.all or job_log.faults or job_log.stall)
-    return job_log.told_its_end or is_undecided(view, job_log.messages, job)
+    return job_log.logged_its_end or is_undecided(view, job_log.messages, job)
 
 
-def _job_error_tells_it(failure: Failure, job_log: JobLog) -> bool:
+def _is_left_to_job_error(failure: Failure, job_log: JobLog) -> bool:
     """Alerts rest on `job_error`, so it stays the finding wherever it is the whole truth."""
     if not any(fault.event.code == failure.reason for fault in job_log.faults):
         return False
@@ -203,14 +204,14 @@ def _each_once(failure: Failure) -> list[FailureMessage]:
     faults = {
         message.reason for message in (failure.message, *others) if message.event.kind != "failure"
     }
-    said = {message_of(failure.message.event): failure.message}
+    by_text = {message_of(failure.message.event): failure.message}
     for message in others:
-        retold = message.event.code == "exception" and message.reason in faults
+        repeated = message.event.code == "exception" and message.reason in faults
         clearing_up = message.is_exit and message.reason in ("exited", "torn_down", "terminated")
-        known = said.get(message_of(message.event))
-        if not (retold or clearing_up) and (known is None or (message.ranks and not known.ranks)):
-            said[message_of(message.event)] = message
-    return list(said.values())[: 1 + _MOST_ECHOES]
+        known = by_text.get(message_of(message.event))
+        if not (repeated or clearing_up) and (known is None or (message.ranks and not known.ranks)):
+            by_text[message_of(message.event)] = message
+    return list(by_text.values())[: 1 + _MOST_OTHER_MESSAGES]
 
 
 def _line(message: FailureMessage) -> str:

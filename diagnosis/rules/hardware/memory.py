@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Annotated
 
+from gpuwhy.diagnosis.hardware.fault import placed
 from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.series import rises
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.hardware.broken_gpus import placed
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Severity
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuwhy.diagnosis.hardware.fault import placed
 from gpuwhy.diagnosis.history.devices import devices
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.hardware.broken_gpus import placed
 from gpuwhy.diagnosis.rules.hardware.xid_table import (
     MEMORY_XIDS,
     SPREADING_XIDS,

@@ -38,8 +38,8 @@ def _users_hit(state: State, finding: Finding) -> set[str | None]:
 
 def _wants(destination: Destination, finding: Finding, users: Iterable[str | None]) -> bool:
     blamed = not destination.blame or CAUSES[finding.cause].blame in destination.blame
-    grave = not _worse(destination.severity, finding.severity)
-    return blamed and grave and any(map(destination.is_for, users))
+    severe_enough = not _worse(destination.severity, finding.severity)
+    return blamed and severe_enough and any(map(destination.is_for, users))
 
 
 def _takes_over(finding: Finding, old: Incident) -> bool:
@@ -52,7 +52,7 @@ def _takes_over(finding: Finding, old: Incident) -> bool:
     return (same_job or same_gpus) and explains and not milder and not finding.muted_until
 
 
-class News:
+class NotificationPlanner:
     """Keeps an outbox up to date."""
 
     def __init__(self, outbox: Outbox) -> None:
@@ -76,13 +76,13 @@ class News:
             if key in active or (diagnosis.warming_up and key not in cleared):
                 continue
             self._close(key)
-            heirs = (f for f in diagnosis.raised if _key(f) in active and _takes_over(f, old))
-            if heir := next(heirs, None):
-                inherited.setdefault(_key(heir), []).append(old)
+            successors = (f for f in diagnosis.raised if _key(f) in active and _takes_over(f, old))
+            if successor := next(successors, None):
+                inherited.setdefault(_key(successor), []).append(old)
             else:
-                self._tell_end(state, old, jobs.get(old.job_id), cleared.get(key))
+                self._notify_end(state, old, jobs.get(old.job_id), cleared.get(key))
         for key, finding in active.items():
-            self._tell(state, finding, jobs.get(finding.job_id), inherited.get(key, []))
+            self._notify(state, finding, jobs.get(finding.job_id), inherited.get(key, []))
         for end, destinations in self._job_ends.due(state, jobs, closing):
             self._queue(end, destinations)
 
@@ -103,17 +103,19 @@ class News:
         outbox = self._outbox
         outbox.ended = [*outbox.ended[-_ENDED_KEPT:], outbox.incidents.pop(key).finding_id]
 
-    def _tell_end(
+    def _notify_end(
         self, state: State, old: Incident, status: JobStatus | None, last: Finding | None
     ) -> None:
         seen_to_end = last and not unseen_since(state, last, self._started)
         end = messages.ended(state, old, status, last if seen_to_end else None)
         # To whoever follows jobs' ends, the close of a death would tell of the same end again.
-        heard = {d.key for d in state.config.notify if d.finished and old.code == "job_failed"}
+        follow_ends = {
+            d.key for d in state.config.notify if d.finished and old.code == "job_failed"
+        }
         for name in old.told:
-            self._queue(replace(end, trackers_only=old.muted or name in heard), [name])
+            self._queue(replace(end, trackers_only=old.muted or name in follow_ends), [name])
 
-    def _tell(
+    def _notify(
         self, state: State, finding: Finding, status: JobStatus | None, earlier: list[Incident]
     ) -> None:
         job, key = status.job if status else None, _key(finding)
@@ -154,8 +156,8 @@ class News:
         )
         for name in sorted(due):
             kind: Kind = "worse" if name in told else "opened"
-            graver = name in told and _worse(finding.severity, told[name])
-            self._queue(messages.opened(state, kind, incident, finding, graver), [name])
+            more_severe = name in told and _worse(finding.severity, told[name])
+            self._queue(messages.opened(state, kind, incident, finding, more_severe), [name])
         for old in merged:
             self._queue(messages.continued(old, incident), old.told)
         self._job_ends.told(finding, due)

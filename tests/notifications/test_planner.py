@@ -11,9 +11,9 @@ from gpuwhy.collectors.requests import read_mutes
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.daemon.outputs.notifications.messages import digest
-from gpuwhy.daemon.outputs.notifications.news import News
 from gpuwhy.daemon.outputs.notifications.outbox import Outbox
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted, rendered
+from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.findings import PrivateText
@@ -29,12 +29,12 @@ MILD_DEATH = replace(DEATH, severity="warning")
 def teller(**route):
     """Gives the first word of each new message."""
     outbox = Outbox()
-    news = News(outbox)
+    planner = NotificationPlanner(outbox)
 
     def tell(*findings, closing=False, **diagnosis):
         outbox.pending.clear()
         notify = [{"url": "json://127.0.0.1/", **route}]
-        news.update(state_of("/unused", notify, *findings, **diagnosis), closing)
+        planner.update(state_of("/unused", notify, *findings, **diagnosis), closing)
         return [
             message.title.partition(":")[0]
             for message in outbox.pending
@@ -245,7 +245,7 @@ def test_no_command_in_a_remedy_has_a_placeholder(pids):
 def test_the_link_uses_the_external_url():
     state = state_of("/unused", [{"url": "json://127.0.0.1/"}], HANG)
     config = replace(state.config, external_url="https://proxy/gpu7")
-    News(outbox := Outbox()).update(replace(state, config=config), False)
+    NotificationPlanner(outbox := Outbox()).update(replace(state, config=config), False)
     assert "https://proxy/gpu7/#00000000aa\n" in outbox.pending[0].body
 
 
