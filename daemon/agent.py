@@ -27,6 +27,7 @@ from gpuwhy.errors import UserError
 from gpuwhy.log import log
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.saved import SavedJob
 
 _INHERITED_SOCKET = "GPUWHY_LISTEN_FD"
 _STOPPING_SECONDS = 1.8
@@ -64,9 +65,10 @@ class Agent:
         outputs: Sequence[OutputRow],
         restored: Sequence[Finding] = (),
         ended_signs: Sequence[Sign] = (),
+        saved_jobs: Sequence[SavedJob] = (),
     ) -> int:
-        """The findings that were open when the agent last ran, and the signs that had ended."""
-        pipeline = Pipeline(self.config.settings, restored, ended_signs)
+        """From its last run: the open findings, the signs that had ended, and the jobs."""
+        pipeline = Pipeline(self.config.settings, restored, ended_signs, saved_jobs)
         served = OutputRow("metrics", lambda: self._metrics), OutputRow("web", lambda: self._web)
         publisher = Publisher([*served, *outputs])
 

@@ -16,6 +16,7 @@ from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding
 from gpuwhy.model.mutes import Mute, muted_until
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
 
@@ -33,12 +34,16 @@ class Pipeline:
     """Diagnoses each snapshot, and keeps the recent ones for recordings."""
 
     def __init__(
-        self, settings: Settings, restored: Sequence[Finding] = (), ended_signs: Sequence[Sign] = ()
+        self,
+        settings: Settings,
+        restored: Sequence[Finding] = (),
+        ended_signs: Sequence[Sign] = (),
+        saved_jobs: Sequence[SavedJob] = (),
     ) -> None:
-        """The findings that were open before a restart, and the signs that had been ended."""
+        """From before a restart: the open findings, the signs that had been ended, and the jobs."""
         self._errors: list[Exception] = []
-        self._engine = Engine(settings, self._errors.append, restored, ended_signs)
-        self.diagnosis = Diagnosis()
+        self._engine = Engine(settings, self._errors.append, restored, ended_signs, saved_jobs)
+        self.diagnosis = Diagnosis(saved_jobs=tuple(saved_jobs))
         self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
         self._settings = settings
         self._recent: deque[Snapshot] = deque()

@@ -16,6 +16,7 @@ from gpuwhy.diagnosis.timing import timed
 from gpuwhy.diagnosis.tracker import FindingTracker
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import StackRequest
@@ -34,16 +35,17 @@ class Engine:
         on_error: Callable[[Exception], None] | None = None,
         restored: Sequence[Finding] = (),
         ended_signs: Sequence[Sign] = (),
+        saved_jobs: Sequence[SavedJob] = (),
     ) -> None:
         """With `on_error`, a rule that raises is reported to it, and the other rules go on.
 
-        `restored` are the findings that were open before a restart, and `ended_signs` those that
-        had been cleared or mended.
+        `restored` are the findings that were open before a restart, `ended_signs` those that had
+        been cleared or mended, and `saved_jobs` what had been learnt of the jobs.
         """
         self._settings, self._on_error = settings, on_error
         self._rules = rules()
-        self._history = NodeHistory(settings)
         self._tracker = FindingTracker()
+        self._history = NodeHistory(settings, saved_jobs)
         self._restored = [finding for finding in restored if self._is_known(finding)]
         for old in self._restored:
             if "hang" in FINDINGS[old.code].traits and old.began_at is not None:
@@ -105,6 +107,7 @@ class Engine:
             self._requests,
             self._unjudged,
             ended_signs=self._faults.ended,
+            saved_jobs=self._history.saved_jobs,
         )
 
     def _is_known(self, finding: Finding) -> bool:
@@ -184,6 +187,9 @@ def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
     still_holds = STILL_HOLDS.get(restored.code)
     if restored.ends_at is not None:
         return view.now < restored.ends_at and (not still_holds or still_holds(view, restored))
+    job = view.tracks.get(restored.job_id)
+    if job and job.replaces_saved_run and not restored.uuids:
+        return False
     return warming_up or bool(still_holds and still_holds(view, restored))
 
 

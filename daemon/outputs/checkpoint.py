@@ -1,4 +1,4 @@
-"""What a restart needs: the open findings, and where the logs had been read to.
+"""What a restart needs: the open findings, what is known of the jobs, and the logs' positions.
 
 They are one file, written in one step. So whatever a log said is either among the findings, or
 after the positions and read again.
@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from gpuwhy.atomic import replace_file, set_aside
 from gpuwhy.collectors.boot import boot_id
 from gpuwhy.collectors.host.ports import PortsPosition
+from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.logs.positions import KernelPosition, LogPosition
 from gpuwhy.collectors.protocol import Position
 from gpuwhy.collectors.requests import confirm_clear
@@ -28,11 +29,12 @@ from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.runner import call_within
 
-VERSION = 2
-_VERSIONS = (1, VERSION)  # that open
+VERSION = 3
+_VERSIONS = (1, 2, VERSION)  # that open
 FILE = "checkpoint.json"
 MAX_BYTES = 32 << 20
 LOADING_SECONDS = 5.0  # after which the agent starts without it
@@ -47,6 +49,7 @@ _LONGEST_ABSENCE = 4 * AFTERMATH
 # Between writes while no finding changes. Reading ordinary output twice does no harm.
 _QUIET_INTERVALS = 5
 _QUIET_BYTES_A_SECOND = 16 << 10
+_QUIET_WINDOWS_WITH_JOBS = 2  # whose curves are long, and change with every step
 _CORRUPT = (Invalid, ValueError, TypeError, KeyError, OverflowError, RecursionError)
 
 Content = TypeVar("Content")
@@ -61,6 +64,9 @@ class Checkpoint:
     time: float = 0.0  # monotonic
     boot_id: str = ""
     ended_signs: tuple[Sign, ...] = ()  # of faults that were cleared or mended
+    jobs: tuple[SavedJob, ...] = ()
+    # When each of their processes began, in ticks since the boot, as a pid can be given out again.
+    started: Mapping[int, int | None] = field(default_factory=dict)
     version: int = VERSION
 
 
@@ -71,6 +77,7 @@ class CheckpointOutput:
         self._positions = self._written = loaded.positions
         self._latest: State | None = None
         self._ended = loaded.ended_signs
+        self._jobs, self._started = loaded.jobs, loaded.started
         self._urgent = True
         self._due = -math.inf
 
@@ -83,18 +90,24 @@ class CheckpointOutput:
         self._urgent |= _outline(self._positions) != _outline(self._written)
         self._urgent |= bool(state.snapshot.clear_requests) or diagnosis.ended_signs != self._ended
         due = state.snapshot.time >= self._due
-        if self._urgent or (due and (diagnosis.findings or self._positions != self._written)):
+        if self._urgent or (due and (diagnosis.findings or self._is_behind(state))):
             self._write(state)
 
     def close(self) -> None:
         if self._latest:
             self._write(self._latest)
 
+    def _is_behind(self, state: State) -> bool:
+        return self._positions != self._written or state.diagnosis.saved_jobs != self._jobs
+
     def _write(self, state: State) -> None:
         config, now = state.config, state.snapshot.time
         self._ended = state.diagnosis.ended_signs
-        boot = boot_id(config.host.procfs)
-        document = encode(Checkpoint({}, state.diagnosis.findings, now, boot, self._ended))
+        jobs, procfs, known = state.diagnosis.saved_jobs, config.host.procfs, self._started
+        pids = (pid for job in jobs for pid in job.pids)
+        self._started = {pid: known.get(pid) or _start_of(pid, procfs) for pid in pids}
+        findings, boot = state.diagnosis.findings, boot_id(procfs)
+        document = encode(Checkpoint({}, findings, now, boot, self._ended, jobs, self._started))
         text = json.dumps(document | {"positions": self._positions}, separators=(",", ":"))
         path = config.state_dir / FILE
         try:
@@ -110,8 +123,14 @@ class CheckpointOutput:
         for request in state.snapshot.clear_requests:
             confirm_clear(config.state_dir, request.id)
         by_size = min(len(text) / _QUIET_BYTES_A_SECOND, AFTERMATH * config.window)
-        self._due = now + max(_QUIET_INTERVALS * config.interval, by_size)
-        self._written, self._urgent = self._positions, False
+        by_jobs = _QUIET_WINDOWS_WITH_JOBS * config.window * bool(jobs)
+        self._due = now + max(_QUIET_INTERVALS * config.interval, by_size, by_jobs)
+        self._written, self._jobs, self._urgent = self._positions, jobs, False
+
+
+def _start_of(pid: int, procfs: str) -> int | None:
+    stat = read_stat(procfs, pid)
+    return stat.started if stat else None
 
 
 def _outline(positions: Mapping[str, Position]) -> object:
@@ -123,12 +142,11 @@ def _outline(positions: Mapping[str, Position]) -> object:
 def load_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Checkpoint:
     """With the findings that may still hold, on today's clock. No trouble with it is fatal."""
     try:
-        checkpoint = call_within(LOADING_SECONDS, lambda: _load(state_dir))
+        return call_within(LOADING_SECONDS, lambda: _today(_load(state_dir), window, procfs))
     except Exception as error:
         blocked = isinstance(error, TimeoutError)
         trouble = "it is blocked, as on a dead network mount" if blocked else internal_error(error)
         return _with_problems(Checkpoint(), [f"can't read {state_dir}: {trouble}"])
-    return _today(checkpoint, window, procfs)
 
 
 def peek_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Checkpoint | None:
@@ -146,11 +164,17 @@ def peek_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Ch
 
 def _today(checkpoint: Checkpoint, window: float, procfs: str) -> Checkpoint:
     if checkpoint.boot_id != boot_id(procfs):
-        return replace(checkpoint, findings=(), ended_signs=())
+        return replace(checkpoint, findings=(), ended_signs=(), jobs=(), started={})
     absence = time.monotonic() - checkpoint.time
     brief = 0 <= absence <= _LONGEST_ABSENCE * window
     kept = (finding for finding in checkpoint.findings if brief or finding.lasts)
-    return replace(checkpoint, findings=tuple(_paused(finding, absence) for finding in kept))
+    findings = tuple(_paused(finding, absence) for finding in kept)
+    same = {pid: at for pid, at in checkpoint.started.items() if at == _start_of(pid, procfs)}
+    jobs = tuple(
+        replace(job if brief else job.outdated(), pids=tuple(p for p in job.pids if p in same))
+        for job in checkpoint.jobs
+    )
+    return replace(checkpoint, findings=findings, jobs=jobs, started=same)
 
 
 def _load(state_dir: Path) -> Checkpoint:
@@ -174,8 +198,8 @@ def _decoded(document: Any) -> Checkpoint:
     if checkpoint.version == 1:
         logs = checkpoint.positions.get("logs", {})
         findings = migration.findings_of_version_1(checkpoint.findings, logs)
-        return replace(checkpoint, findings=findings, version=VERSION)
-    return checkpoint
+        checkpoint = replace(checkpoint, findings=findings)
+    return replace(checkpoint, version=VERSION)
 
 
 def _read(

@@ -5,16 +5,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier, is_asleep, nvlink_rate
+from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.passes import PassHistory
 from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
+from gpuwhy.diagnosis.history.timing import is_pause
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
-from gpuwhy.model.progress import Stage
+from gpuwhy.model.progress import Curve, Pace, Slowdown, Stage, UnitTime
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.snapshot import Snapshot
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
@@ -28,8 +32,12 @@ class JobTrack:
         self.job = job
         self.found_running = found_running  # when the agent started, so its past is unknown
         self.made_steps_before = False  # its log was followed
+        self.replaces_saved_run = False  # another run had its id before the agent restarted
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
+        self.passes = PassHistory()
+        self.made_backward_pass = False  # ever, by PyTorch's count
+        self.curve = Curve()
         self.stage: Stage | None = None
         self.stage_since = now
         self._stage_read: Stage | None = None  # perhaps of an earlier run with the same id
@@ -67,19 +75,51 @@ class JobTrack:
         return all_in and {each.status for each in self.job.exits} == {0}
 
     @property
+    def last_advance(self) -> float | None:
+        """When it was last seen to print progress, or any of its ranks to make a backward pass."""
+        times = (self.progress.last_advance, self.passes.last_advance)
+        return max((time for time in times if time is not None), default=None)
+
+    @property
+    def usual_gap(self) -> float | None:
+        """Between two advances."""
+        return min(
+            filter(None, (self.progress.usual_gap, self.passes.timing.usual_gap)), default=None
+        )
+
+    @property
+    def unit_time(self) -> UnitTime | None:
+        """What a step has taken of late, or else a backward pass."""
+        if seconds := self.progress.step_seconds:
+            return UnitTime(seconds, "step")
+        seconds = self.passes.timing.seconds
+        return UnitTime(seconds, "backward pass") if seconds else None
+
+    @property
+    def slowdown(self) -> Slowdown | None:
+        """Of its steps; or of its backward passes, if it had printed too few steps to judge by."""
+        passes = self.passes.slowdown
+        if passes and self.progress.timing.knew_usual_by(passes.since):
+            passes = None
+        return self.progress.slowdown or passes
+
+    @property
     def seen_working(self) -> bool:
-        return self.last_computed is not None or self.progress.last_advance is not None
+        """Since the agent started."""
+        computed = self.last_computed is not None and self.last_computed >= self.first_seen
+        return computed or self.last_advance is not None
 
     @property
     def has_computed(self) -> bool:
         """As it was seen to, or by the traces of its time before the agent."""
         traces = self.made_steps_before or self.stacks.ran_backward
-        return self.last_computed is not None or (self.found_running and traces)
+        seen = self.last_computed is not None or self.made_backward_pass
+        return seen or (self.found_running and traces)
 
     @property
     def serves(self) -> bool:
         """It waits for requests by design: known by what it runs, or by what it does."""
-        trains = self.stacks.seen_training or self.progress.step_seconds is not None
+        trains = self.stacks.seen_training or self.made_backward_pass or self.unit_time is not None
         return self.job.on_demand or (not trains and (self.job.listens or self.stacks.seen_serving))
 
     def worker(self, rank: int) -> Worker | None:
@@ -102,7 +142,9 @@ class JobTrack:
         world = job.world_size or float("inf")
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
         if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
-            self.stage = None
+            self.stage, self.curve = None, Curve()
+            self.progress.begin_run()
+            self.passes.begin_run()
         if log and log.progress_bytes != self._progress_bytes:
             self.last_progress, self._progress_bytes = now, log.progress_bytes
         if log and log != self.log:
@@ -128,18 +170,83 @@ class JobTrack:
         self.progress.update(now, log.progress if log else None, window)
         if log and log.stage != self._stage_read:
             self.stage, self._stage_read, self.stage_since = log.stage, log.stage, now
+        elif self._stage_read is None and self.progress.timing.last_arrival == now:
+            self.stage = None  # it has trained on since the end that was saved
 
     def follow(self, snapshot: Snapshot, window: float, keep: float) -> None:
         """After its ranks' states and its progress have been updated."""
         self.stacks.update(snapshot, self.job.job_id)
         self.records = {one.pid: one for one in snapshot.records.get(self.job.job_id, ())}
-        stepped = self.progress.last_advance == snapshot.time
-        self.pauses.update(snapshot.time, self._states.last or {}, stepped, self.stacks, window)
-        gap, rates = self.progress.usual_gap, sorted(w.io_rate or 0 for w in self.job.workers)
-        silence = snapshot.time - (self.progress.last_advance or snapshot.time)
+        now, passes = snapshot.time, self.passes
+        passes.update(now, {worker.pid for worker in self.job.workers}, self.records, window)
+        self.made_backward_pass |= bool(passes.total)
+        if passes.risen:
+            self.last_progress = now
+        stepped = self.progress.last_advance == now
+        self.pauses.update(now, self._watched(), stepped, passes.risen, self.stacks, window)
+        rates = sorted(w.io_rate or 0 for w in self.job.workers)
         one_saves = len(rates) > 1 and rates[-1] >= max(_SAVING_RATE, 10 * rates[-2])
-        if one_saves or (gap and silence > max(2 * gap, window / 4)):
-            self.interruptions.append(snapshot.time, snapshot.time, keep)
+        if one_saves or is_pause(now - (self.last_advance or now), self.usual_gap, window):
+            self.interruptions.append(now, now, keep)
+
+    def _watched(self) -> dict[int, RankState | None]:
+        """The ranks that would be seen to move, each with its state if its GPU gives one."""
+        states, steps = self._states.last or {}, self.progress.timing.last_arrival is not None
+        return {
+            w.pid: states.get(w.pid)
+            for w in self.job.workers
+            if w.pid in states or w.pid in self.passes.counts or steps or not w.gpus
+        }
+
+    def pace(self) -> Pace | None:
+        pace, total = self.progress.pace(), self.passes.total
+        if not total:
+            return pace
+        seconds = self.passes.timing.seconds
+        return replace(pace or Pace(), backward_passes=total, backward_pass_seconds=seconds)
+
+    def draw(self, now: float) -> None:
+        if pace := self.pace():
+            self.curve = extended(self.curve, now, pace)
+
+    def save(self) -> SavedJob:
+        finished = None if self.stage == "mid_training" else self.stage
+        return SavedJob(
+            self.job.job_id,
+            self.job.user,
+            tuple([worker.pid for worker in self.job.workers]),
+            self.progress.save(),
+            self.passes.timing.save(),
+            self.pauses.save(),
+            self.pauses.has_moved,
+            self.curve,
+            self.last_computed,
+            made_steps=self.made_steps_before,
+            made_backward_pass=self.made_backward_pass or self.stacks.ran_backward,
+            seen_training=self.stacks.seen_training,
+            seen_serving=self.stacks.seen_serving,
+            used_nvlink=self.used_nvlink,
+            finished=finished,
+            finished_at=self.stage_since if finished else 0.0,
+        )
+
+    def restore(self, saved: SavedJob) -> None:
+        """Goes on from what was saved under its id, if that was of this same run."""
+        pids = {worker.pid for worker in self.job.workers}
+        if saved.user != self.job.user or pids.isdisjoint(saved.pids):
+            self.replaces_saved_run = True
+            return
+        self.found_running = True
+        self.progress.restore(self.first_seen, saved.progress)
+        self.passes.restore(self.first_seen, saved.passes)
+        self.pauses.restore(saved.pauses, saved.has_moved)
+        self.curve = replace(saved.curve, shown_at=None)
+        self.last_computed, self.used_nvlink = saved.last_computed, saved.used_nvlink
+        self.made_steps_before, self.made_backward_pass = saved.made_steps, saved.made_backward_pass
+        self.stacks.seen_training = saved.seen_training
+        self.stacks.seen_serving = saved.seen_serving
+        if saved.finished:
+            self.stage, self.stage_since = saved.finished, saved.finished_at
 
     def observed(self, seconds: float) -> bool:
         """Whether its ranks' states are known throughout the last `seconds`."""
@@ -172,8 +279,12 @@ class JobTrack:
         waiting = frozenset(self.waiting)
         unknown = self.running and self.found_running and not (self.seen_working or self.serves)
         asleep = unknown and set(states.values()) == {"idle"}
-        pace, wait = self.progress.pace(), self._wait()
-        return JobStatus(job, self.running, states, files, pace, waiting, wait, asleep, finish)
+        pace, wait = self.pace(), self._wait()
+        records = self.records.values() if self.running else ()
+        late = {one.pid: one.late_seconds for one in records if one.late_seconds is not None}
+        return JobStatus(
+            job, self.running, states, files, pace, waiting, wait, asleep, finish, self.curve, late
+        )
 
     def _wait(self) -> Wait | None:
         """Only once the others are known to wait, since a first look may show the wrong line."""

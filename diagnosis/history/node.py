@@ -1,6 +1,7 @@
 """Takes in snapshots, and keeps as much of the past as the rules need."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Classifier
@@ -14,6 +15,7 @@ from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import Snapshot
 
@@ -26,7 +28,7 @@ _XID_BURST_SECONDS = 10  # within which NVML and the kernel log both report an X
 class NodeHistory:
     """The recent past of every GPU, job and log on the node."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, saved_jobs: Iterable[SavedJob] = ()) -> None:
         self.configure(settings)
         self.gpus: dict[str, GpuTrack] = {}  # by uuid
         self.jobs: dict[str, JobTrack] = {}
@@ -37,6 +39,8 @@ class NodeHistory:
         self.log_errors: Counter[str] = Counter()
         self.stopped_at: dict[str, float] = {}  # by job_id, as known before the agent restarted
         self._job_logs: dict[str, JobLog] = {}
+        self.saved_jobs = tuple(saved_jobs)  # for the next restart
+        self._unclaimed = {saved.job_id: saved for saved in self.saved_jobs}  # not yet seen again
         self._driver_state = ("", 0.0)
 
     def configure(self, settings: Settings) -> None:
@@ -66,6 +70,8 @@ class NodeHistory:
         for job in snapshot.jobs:
             job_track = self.jobs.get(job.job_id) or JobTrack(now, job, just_started)
             self.jobs[job.job_id] = job_track
+            if saved := self._unclaimed.pop(job.job_id, None):
+                job_track.restore(saved)
             log = snapshot.logs.get(job.job_id)
             ranked = self._ranked(job)
             job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
@@ -80,6 +86,7 @@ class NodeHistory:
             self.jobs[job.job_id].follow(snapshot, self._window, self._keep)
         self._note_ends()
         self._forget(now, to_judge)
+        self._save(now, to_judge)
         return View(
             snapshot,
             self._window,
@@ -93,6 +100,18 @@ class NodeHistory:
             kernel_messages=self.kernel_messages.all,
             stopped_at=self.stopped_at,
         )
+
+    def _save(self, now: float, to_judge: bool) -> None:
+        """At once for a line that is said once, as a restart does not read it again."""
+        tracks = self.jobs.values()
+        if not (to_judge or any(now in (t.stage_since, t.progress.diverged_since) for t in tracks)):
+            return
+        for track in tracks:
+            track.draw(now)
+        state, since = self._driver_state
+        if state == "ok" and now - since > AFTERMATH * self._window:
+            self._unclaimed.clear()
+        self.saved_jobs = (*[t.save() for t in tracks if t.running], *self._unclaimed.values())
 
     def _ranked(self, job: Job) -> Job:
         """Where the launcher gives no ranks, NCCL's own log may."""

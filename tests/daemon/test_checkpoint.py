@@ -126,8 +126,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_is_tried_again(tmp_path):
         (lambda text: text.replace('"logs":', '"kernel":{"ring":{}},"logs":'), "is corrupt"),
         (lambda text: text.replace('"line":88', '"line":null'), "is corrupt"),
         (lambda text: text.replace('"since":1.5', '"since":NaN'), "is corrupt"),
-        (lambda text: text.replace('"version":2', '"version":"2"'), "is corrupt"),
-        (lambda text: text.replace('"version":2', '"version":3'), "is from a newer gpuwhy"),
+        (lambda text: text.replace('"version":3', '"version":"3"'), "is corrupt"),
+        (lambda text: text.replace('"version":3', '"version":4'), "is from a newer gpuwhy"),
         (lambda text: text + " " * checkpoint.MAX_BYTES, "is larger than 32 MiB"),
     ],
 )

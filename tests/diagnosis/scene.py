@@ -1,15 +1,19 @@
 """A node as the diagnosis sees it, with no clock: tests set the scene, then let windows pass."""
 
 import itertools
+import json
 from dataclasses import replace
 
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
+from gpuwhy.decoding import decode, encode
 from gpuwhy.diagnosis.catalogue import FINDINGS, remedy
 from gpuwhy.diagnosis.engine import Engine
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import THROTTLE_REASONS, Card, Driver, Gpu, Health, Link, Peer, Reading
 from gpuwhy.model.host import Host, Slot
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.rig import cards
@@ -78,6 +82,7 @@ class Scene:
         self.cards = {gpu: self._card(gpu) for gpu in self.all}
         self.healths = {gpu: self._health(gpu) for gpu in self.all}
         self.readings, self.printers, self.pressure = {}, {}, {}
+        self.pass_counts, self.pass_seconds = {}, {}  # by pid
         self.load(self.all, IDLE)
         slots = {cards.pci_bus_id(gpu): Slot(iommu, "", (), "", 16) for gpu in self.all}
         self.host = Host("6.8", "amd", virtual, True, slots)
@@ -183,6 +188,13 @@ class Scene:
         printer.seconds, printer.every, printer.loss = seconds, every, loss
         return self
 
+    def passes(self, seconds, ranks=None, name="train"):
+        """From now on PyTorch counts a backward pass of `ranks` each `seconds` (None: no more)."""
+        for worker in self.jobs[name].workers:
+            if ranks is None or worker.rank in ranks:
+                self.pass_seconds[worker.pid] = seconds
+        return self
+
     def prints(self, text, name="train"):
         """Any other output, such as a frame of an evaluation's bar, for the next snapshot."""
         self.printers.setdefault(name, Printer()).text += text
@@ -207,10 +219,15 @@ class Scene:
         return self
 
     def restart(self):
-        """The agent starts afresh, with only the findings that were open."""
-        self.engine = Engine(
-            self.settings, restored=self.diagnosis.findings, ended_signs=self.diagnosis.ended_signs
-        )
+        """The agent starts afresh, with what its checkpoint holds, and reads the logs anew."""
+        last = self.diagnosis
+        jobs = [decode(SavedJob, json.loads(json.dumps(encode(job)))) for job in last.saved_jobs]
+        self.engine = Engine(self.settings, None, last.findings, last.ended_signs, jobs)
+        for printer in self.printers.values():
+            printer.tracker = ProgressTracker()
+        self.logs = {
+            name: replace(log, progress=None, stage=None) for name, log in self.logs.items()
+        }
         self.raised, self.cleared = [], []
         return self
 
@@ -234,7 +251,17 @@ class Scene:
         snapshot = Snapshot(
             self.time, 1.7e9 + self.time, self.driver, gpus, {}, jobs, logs, events, self.host
         )
-        return replace(snapshot, pressure=dict(self.pressure))
+        for pid, seconds in self.pass_seconds.items():
+            made = WINDOW / SAMPLES_A_WINDOW / seconds if seconds else 0
+            self.pass_counts[pid] = self.pass_counts.get(pid, 0) + made
+        records = {job.job_id: own for job in jobs if (own := self._records(job))}
+        return replace(snapshot, pressure=dict(self.pressure), records=records)
+
+    def _records(self, job):
+        counted = (worker.pid for worker in job.workers if worker.pid in self.pass_counts)
+        return tuple(
+            TorchRecords(pid, "2.11", int(self.pass_counts[pid] + 1e-9)) for pid in counted
+        )
 
     def alarms(self):
         """The codes of the active findings above info."""

@@ -9,9 +9,10 @@ import pytest
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.outputs.report import report
-from gpuwhy.daemon.outputs.web.curves import MAX_POINTS, JobCurves
+from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.recordings import file_name
-from gpuwhy.model.progress import Pace
+from gpuwhy.diagnosis.history.curve import MAX_POINTS, extended
+from gpuwhy.model.progress import Curve, Pace
 from tests.web.site import START, kept, played, playing, store_copies
 
 
@@ -78,15 +79,16 @@ def test_a_file_name_holds_nothing_that_a_header_or_a_shell_would_read(hang):
 
 
 def test_a_long_jobs_curve_is_bounded_and_keeps_a_brief_nan():
-    state, curves = played("healthy", 10), JobCurves()
+    state, drawn = played("healthy", 10), [Curve()]
     (status,) = state.diagnosis.jobs
 
-    def follow(time, pace, job=status.job):
-        diagnosis = replace(state.diagnosis, jobs=(replace(status, pace=pace, job=job),))
-        curves.follow(
-            replace(state, snapshot=replace(state.snapshot, time=time), diagnosis=diagnosis)
-        )
-        return curves.json(time)[job.job_id]
+    def follow(time, pace):
+        drawn.append(extended(drawn.pop(), time, pace))
+        diagnosis = replace(state.diagnosis, jobs=(replace(status, curve=drawn[0]),))
+        snapshot = replace(state.snapshot, time=time)
+        return curves_json(replace(state, snapshot=snapshot, diagnosis=diagnosis))[
+            status.job.job_id
+        ]
 
     for step in range(1000):
         follow(3 * step, Pace(step, None, math.nan if step == 300 else 1.0, 3.0))
@@ -94,5 +96,3 @@ def test_a_long_jobs_curve_is_bounded_and_keeps_a_brief_nan():
     assert MAX_POINTS / 2 <= len(curve["step"]) <= MAX_POINTS and curve["step"][0] < 20
     assert (curve["seconds_ago"][-1], curve["usual_wait_seconds"]) == (603, 3)
     assert curve["diverged"].count(True) == 1
-    again = replace(status.job, workers=(replace(status.job.workers[0], pid=1),))
-    assert follow(3603, Pace(1), again)["step"] == [1]

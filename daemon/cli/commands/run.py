@@ -61,4 +61,4 @@ def main(arguments: argparse.Namespace) -> int:
     )
     outputs = (OutputRow("checkpoint", lambda: CheckpointOutput(checkpoint), "logs"), *OUTPUTS)
     feed = LiveFeed(COLLECTORS, checkpoint.positions)
-    return agent.run(feed, outputs, checkpoint.findings, checkpoint.ended_signs)
+    return agent.run(feed, outputs, checkpoint.findings, checkpoint.ended_signs, checkpoint.jobs)

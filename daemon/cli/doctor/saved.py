@@ -19,7 +19,7 @@ from gpuwhy.model.snapshot import Snapshot, Unchecked
 
 @dataclass(frozen=True)
 class SavedState:
-    """The hardware faults that are open or cleared, and where the kernel log was read to."""
+    """The hardware faults that are open or cleared, the jobs, and the kernel log's position."""
 
     checkpoint: Checkpoint | None = None
     clear_requests: tuple[ClearRequest, ...] = ()
@@ -53,9 +53,12 @@ class SavedState:
     def faults(self) -> list[Finding]:
         return [f for f in self.checkpoint.findings if f.signs] if self.checkpoint else []
 
+    def pipeline(self, settings: Settings) -> Pipeline:
+        saved = self.checkpoint or Checkpoint()
+        return Pipeline(settings, self.faults, saved.ended_signs, saved.jobs)
+
     def diagnose(self, snapshots: list[Snapshot], settings: Settings) -> State:
-        ended = self.checkpoint.ended_signs if self.checkpoint else ()
-        pipeline = Pipeline(settings, self.faults, ended)
+        pipeline = self.pipeline(settings)
         for snapshot in snapshots:
             unchecked = snapshot.unchecked + self.unchecked
             state = pipeline.step(

@@ -17,7 +17,6 @@ from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import Json, hostname, report
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.parts import COLLECTORS
-from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError, internal_error
 from gpuwhy.hostname import own_hostname
 from gpuwhy.text import duration
@@ -134,8 +133,7 @@ class OwnSource(Source):
         reader = partial(RequestCollector, confirms=False)
         rows = [replace(r, build=reader) if r.name == "requests" else r for r in COLLECTORS]
         feed = LiveFeed(rows, saved.positions)
-        ended = saved.checkpoint.ended_signs if saved.checkpoint else ()
-        pipeline = Pipeline(config.settings, saved.faults, ended)
+        pipeline = saved.pipeline(config.settings)
         unchecked = {one.subject: one.reason for one in saved.unchecked}
         if not config.logs.kernel:
             unchecked["the kernel log"] = "`logs.kernel` is turned off"

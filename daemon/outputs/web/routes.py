@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.report import Json, hostname, report, timed_json
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.daemon.outputs.web.curves import JobCurves
+from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
 from gpuwhy.daemon.outputs.web.pages import page
@@ -39,7 +39,6 @@ class WebOutput:
     def __init__(self, metrics: MetricsOutput) -> None:
         self.metrics = metrics
         self._recordings = Recordings()
-        self._curves = JobCurves()
         self.table = [
             web.get("/metrics", self._scrape),
             web.get(HEALTH, self._health),
@@ -53,7 +52,6 @@ class WebOutput:
 
     def publish(self, state: State) -> None:
         self.state, self._published_at = state, time.monotonic()
-        self._curves.follow(state)
 
     def _status(self, state: State) -> Json:
         return report(state) | {
@@ -63,7 +61,7 @@ class WebOutput:
         }
 
     def _history(self, state: State) -> Json:
-        return history_json(state) | {"jobs": self._curves.json(state.snapshot.time)}
+        return history_json(state) | {"jobs": curves_json(state)}
 
     def _json(self, build: Callable[[State], Json]) -> Handler:
         async def handle(_: web.Request) -> web.Response:

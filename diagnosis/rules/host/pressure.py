@@ -67,8 +67,9 @@ def _effect(
     view: View, job: JobTrack, windows: float, busy_ratio: float
 ) -> tuple[str, float] | None:
     """What shows that the job is held up, and the share of its time that is lost."""
-    if slowdown := job.progress.slowdown:
-        words = f"steps take {step_time(slowdown.now)}, up from {step_time(slowdown.before)}"
+    if slowdown := job.slowdown:
+        now, before = step_time(slowdown.now), step_time(slowdown.before)
+        words = f"{slowdown.units} take {now}, up from {before}"
         return words, 1 - slowdown.before / slowdown.now
     if job.job.on_demand:
         return None

@@ -1,4 +1,4 @@
-"""A job's steps take longer than they used to."""
+"""A job's steps, or its backward passes if it prints no steps, take longer than they did."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,6 @@ from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.diagnosis.harm import extra_time, harm_of
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.progress import Slowdown
 from gpuwhy.diagnosis.history.view import View, culprits_of
 from gpuwhy.diagnosis.rules.waits.hotspots import (
     Hotspot,
@@ -19,6 +18,7 @@ from gpuwhy.diagnosis.rules.waits.hotspots import (
 )
 from gpuwhy.diagnosis.rules.waits.lines import why_unread
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.progress import Slowdown
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
@@ -28,7 +28,7 @@ _NO_STEPS = ("job_failed", *findings_with("stops_steps"))
 
 def job_slowdown(view: View) -> Iterator[Finding]:
     for job in view.jobs:
-        if (slowdown := job.progress.slowdown) is None or job.job.on_demand or is_coming(view, job):
+        if (slowdown := job.slowdown) is None or job.job.on_demand or is_coming(view, job):
             continue
         finding = Finding(
             "job_slowdown",
@@ -50,13 +50,13 @@ def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> F
     job = view.tracks.get(finding.job_id)
     if not job or not job.running or finding.code in _NO_STEPS:
         return finding
-    slowdown = job.progress.slowdown
+    slowdown = job.slowdown
     if slowdown and any(
         old.key == finding.key and _predates(view, old, job, slowdown) for old in active
     ):
         line = (
-            f"steps took {_seconds(slowdown.before)} with this problem present, before the job "
-            "slowed"
+            f"{slowdown.units} took {_seconds(slowdown.before)} with this problem "
+            "present, before the job slowed"
         )
         return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
     if slowdown:
@@ -64,15 +64,16 @@ def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> F
         lost = 1 - slowdown.before / slowdown.now
         harm = harm_of(finding) + extra_time(lost)
         return replace(finding, evidence=evidence, lost_share=lost, harm=harm)
-    if seconds := job.progress.step_seconds:
-        return replace(finding, evidence=(*finding.evidence, f"a step takes {_seconds(seconds)}"))
+    if time := job.unit_time:
+        line = f"a {time.unit} takes {_seconds(time.seconds)}"
+        return replace(finding, evidence=(*finding.evidence, line))
     return finding
 
 
 def _predates(view: View, finding: Finding, job: JobTrack, slowdown: Slowdown) -> bool:
     """It was there well before the steps slowed, even allowing for a log that comes late."""
     began = view.snapshot.wall_time - (view.now - slowdown.since)
-    margin = 2 * (view.window + (job.progress.usual_gap or 0))
+    margin = 2 * (view.window + (job.progress.usual_gap or job.usual_gap or 0))
     return finding.code in findings_with("steady_cost") and finding.since < began - margin
 
 
@@ -119,7 +120,7 @@ def _steps(view: View, slowdown: Slowdown) -> str:
     ago = view.now - slowdown.since
     hours, minutes = divmod(int((view.snapshot.wall_time - ago) % _DAY // 60), 60)
     now, before = _seconds(slowdown.now), _seconds(slowdown.before)
-    return f"steps take {now}, up from {before} since {hours:02}:{minutes:02} UTC"
+    return f"{slowdown.units} take {now}, up from {before} since {hours:02}:{minutes:02} UTC"
 
 
 def _cost(view: View, job: JobTrack, slowdown: Slowdown) -> str:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
-from gpuwhy.model.progress import Pace
+from gpuwhy.model.progress import Curve, Pace
+from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
 
 FindingKey = tuple[str, str, str]
@@ -143,11 +144,13 @@ class JobStatus:
     running: bool
     states: Mapping[int, RankState]  # by pid, where known; a process that has ended is idle
     log_files: tuple[str, ...] = ()  # empty when its output is not in view
-    pace: Pace | None = None  # None unless it prints steps or a loss
+    pace: Pace | None = None  # None unless it prints steps or a loss, or makes backward passes
     waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
     waits_for: Wait | None = None
     idle_since_start: bool = False  # of the agent, so it may have hung before
     finish: Finish | None = None  # what shows that it ran to its end; None where nothing does
+    curve: Curve = field(default_factory=Curve)
+    late_seconds: Mapping[int, float] = field(default_factory=dict)  # at collectives, by pid
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +167,7 @@ class Diagnosis:
     stack_requests: tuple[StackRequest, ...] = ()
     unjudged_events: bool = False  # a warning waits for a longer look at its job
     ended_signs: tuple[Sign, ...] = ()  # cleared or mended, and not to be raised again
+    saved_jobs: tuple[SavedJob, ...] = ()  # for a restart
 
 
 NO_DIAGNOSIS = Diagnosis()  # before the first

@@ -1,10 +1,12 @@
-"""How far a job has come, by what it prints."""
+"""How far a job has come, by what it prints and by its count of backward passes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # Where its output stops: at a step well before the last, after the last, or after it says so.
 Stage = Literal["mid_training", "last_step", "own_word"]
+# A step may hold any number of backward passes, so the one is never called the other.
+Unit = Literal["step", "backward pass"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class Pace:
     total: int | None = None
     loss: float | None = None  # NaN during a divergence
     step_seconds: float | None = None
+    backward_passes: int | None = None  # of the rank that has made most
+    backward_pass_seconds: float | None = None
 
     @property
     def seconds_left(self) -> float | None:
@@ -55,3 +59,59 @@ class Pace:
         if self.step is None or self.total is None or self.step_seconds is None:
             return None
         return max(self.total - self.step, 0) * self.step_seconds
+
+
+class UnitTime(NamedTuple):
+    """The recent time from one step, or one backward pass, to the next."""
+
+    seconds: float
+    unit: Unit
+
+
+class Span(NamedTuple):
+    """Some steps or backward passes, and the time that they took."""
+
+    start: float
+    seconds: float
+    units: int
+
+    @property
+    def unit_seconds(self) -> float:
+        return self.seconds / self.units
+
+
+@dataclass(frozen=True, slots=True)
+class Slowdown:
+    """Steps or backward passes have stayed slower than the job's usual."""
+
+    before: float  # seconds each
+    now: float
+    since: float
+    lost_seconds: float  # beyond what they would have taken before
+    unit: Unit = "step"
+
+    @property
+    def units(self) -> str:
+        return "steps" if self.unit == "step" else "backward passes"
+
+
+class CurvePoint(NamedTuple):
+    """A job's pace and loss at one time."""
+
+    time: float  # monotonic
+    step: int | None
+    step_seconds: float | None
+    backward_pass_seconds: float | None
+    loss: float | None
+    diverged: bool  # the loss was NaN or infinite, here or since the point before
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """A job's pace and loss since it was first seen, for the status page's charts."""
+
+    points: tuple[CurvePoint, ...] = ()
+    spacing: float = 1.0  # seconds
+    shown: str = ""  # the last step and loss, as text since NaN equals nothing
+    shown_at: float | None = None  # None after a restart of the agent, whose gap is no wait
+    waits: tuple[float, ...] = ()  # the last few between two of those, which thinning hides
