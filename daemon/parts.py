@@ -11,6 +11,7 @@ from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.daemon.live import CollectorRow
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.log import LogOutput
@@ -29,6 +30,8 @@ COLLECTORS = (
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
     CollectorRow("pressure", PressureCollector, lambda c: (c.host.procfs, c.host.sysfs, c.interval, c.slow_interval)),
     CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
+    # Finding PyTorch's symbols reads about 100 MB, perhaps from a file server.
+    CollectorRow("torch", TorchCollector, lambda c: (c.host.procfs, c.interval) if c.stacks.enabled else None, longest_seconds=30),
     CollectorRow("stacks", StackCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda *_: {"stacks": {}}, longest_seconds=90),
 )
 

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
-        pressure
+        pressure records
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
@@ -75,6 +75,11 @@ _KEPT = {
         timeout peers remote
     """,
     "AwaitedThread": "frames sleep wakeups role deadline timeout peers remote cpu_seconds",
+    "TorchRecords": "pid version backward_passes unrecorded groups collectives late_seconds",
+    "Group": "backend name members default queued",
+    "Collective": """
+        backend group sequence operation queued_at open values dtype peer timeout location batched
+    """,
     "CollectorStatus": "name up dropped",
 }
 KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}

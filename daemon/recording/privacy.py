@@ -1,20 +1,24 @@
-"""Replaces the names of people and files with numbers: a recording goes into bug reports."""
+"""Replaces the names of people, files and groups with numbers: a recording goes into bug reports."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gpuwhy.model.collectives import Collective, TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import JobStacks, ProcessStack
 
+_LONGEST_GROUP_NUMBER = 4  # digits
+
 
 class Anonymizer:
-    """For one recording, in which each user and each file keeps its number."""
+    """For one recording, in which each user, file and process group keeps its number."""
 
     def __init__(self) -> None:
         self._users: dict[str, str] = {}
         self._files: dict[str, str] = {}
+        self._groups: dict[str, str] = {}
         self._stacks: dict[int, JobStacks] = {}  # by the original's id, as snapshots repeat them
 
     def snapshot(self, snapshot: Snapshot) -> Snapshot:
@@ -22,6 +26,10 @@ class Anonymizer:
             snapshot,
             stacks=snapshot.stacks and self._answers(snapshot.stacks),
             profiles=self._answers(snapshot.profiles),
+            records={
+                job_id: tuple(map(self._records, records))
+                for job_id, records in snapshot.records.items()
+            },
             jobs=tuple(map(self._job, snapshot.jobs)),
             logs={
                 job_id: replace(log, files=tuple(map(self._file, log.files)))
@@ -44,6 +52,21 @@ class Anonymizer:
                 processes = tuple(map(_without_folders, answer.processes))
                 self._stacks[id(answer)] = replace(answer, processes=processes)
         return {job_id: self._stacks[id(answer)] for job_id, answer in answers.items()}
+
+    def _records(self, records: TorchRecords) -> TorchRecords:
+        groups = tuple(replace(group, name=self._group(group.name)) for group in records.groups)
+        collectives = tuple(map(self._collective, records.collectives))
+        return replace(records, groups=groups, collectives=collectives)
+
+    def _collective(self, call: Collective) -> Collective:
+        location = call.location and call.location.without_folders()
+        return replace(call, group=self._group(call.group), location=location)
+
+    def _group(self, name: str) -> str:
+        """PyTorch numbers its groups, but a job may name them."""
+        if len(name) <= _LONGEST_GROUP_NUMBER and name.isdecimal():
+            return name
+        return self._groups.setdefault(name, f"group-{len(self._groups) + 1}")
 
     def _file(self, path: str) -> str:
         return path and self._files.setdefault(path, f"log-{len(self._files) + 1}")

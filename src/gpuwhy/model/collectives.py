@@ -11,7 +11,7 @@ Unrecorded = Literal["", "ring_off", "unknown_layout", "no_permission", "torn"]
 MismatchKind = Literal["operation", "size", "type"]
 
 # In these, every member must pass as many values as the others, and of one type.
-_SYMMETRIC = frozenset({"all_reduce", "all_gather", "broadcast", "reduce", "reduce_scatter"})
+SYMMETRIC = frozenset({"all_reduce", "all_gather", "broadcast", "reduce", "reduce_scatter"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,8 @@ class Collective:
     peer: int | None = None  # the global rank at the other end of a send or a receive
     timeout: float | None = None  # seconds after `queued_at` at which PyTorch ends the job
     location: Frame | None = None  # of the call, in the user's own code; DDP's own have none
+    # It was queued with others, as by batch_isend_irecv. All are open until the last has finished.
+    batched: bool = False
 
     @property
     def point_to_point(self) -> bool:
@@ -49,7 +51,7 @@ class Collective:
         """How another member's call with the same sequence number differs, where it must not."""
         if self.operation != other.operation:
             return "operation"
-        if self.operation not in _SYMMETRIC or None in (self.values, other.values):
+        if self.operation not in SYMMETRIC or None in (self.values, other.values):
             return None
         if self.values != other.values:
             return "size"

@@ -1,0 +1,163 @@
+"""Puts the records of a job's local ranks side by side, and picks the calls that matter."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from gpuwhy.collectors.torch.comparison import Comparison, Sides, keep_recent
+from gpuwhy.collectors.torch.history import History, Membership
+from gpuwhy.collectors.torch.memory import Garbled, Gone
+from gpuwhy.collectors.torch.process import Torch
+from gpuwhy.model.collectives import Collective, Group, TorchRecords
+
+Peers = tuple[Membership, ...]  # the local members of one group
+
+_MOST_COLLECTIVES = 48  # of one process
+_KEPT_ALONE = 16  # calls in a group with no other local member, in case one joins
+
+
+class JobRecords:
+    """Of one job. A call counts as a wait once it has been open for `age` seconds."""
+
+    def __init__(self, age: float) -> None:
+        self._age = age
+        self._comparisons: dict[Peers, Comparison] = {}
+        self._mismatch: Sides = {}
+        self._last: dict[int, TorchRecords] = {}
+
+    def read(
+        self, torches: Mapping[int, Torch], ranks: Mapping[int, int | None]
+    ) -> list[TorchRecords]:
+        """Both are by PID."""
+        owners = {h: torch for torch in torches.values() for h in torch.histories.values()}
+        self._mismatch = {m: side for m, side in self._mismatch.items() if m.history in owners}
+        readable = [history for history, torch in owners.items() if not torch.unrecorded]
+        groups, replaced = _groups(readable)
+        compared = [peers for peers in groups if len(peers) > 1]
+        if compared and not self._is_one_world(groups, [ranks[pid] for pid in torches]):
+            compared = []
+        self._compare(compared, owners)
+        in_company = {member for peers in compared for member in peers}
+        for history in owners:
+            for member in history.groups.values():
+                if member not in in_company and len(member.recent) > _KEPT_ALONE:
+                    keep_recent(member, member.recent, _KEPT_ALONE)
+        calls, torn = self._calls(readable, compared)
+        late = [pair for c in self._comparisons.values() for pair in c.late_seconds().items()]
+        records = {}
+        for pid, torch in torches.items():
+            histories = list(torch.histories.values())
+            unrecorded = torch.unrecorded or ("torn" if torn.intersection(histories) else "")
+            record = TorchRecords(pid, torch.version, torch.backward_passes, unrecorded)
+            if not unrecorded:
+                own = (call for history in histories for call in calls[history])
+                last = self._last.get(pid, record)
+                record = replace(
+                    record,
+                    groups=_described(histories, replaced, last.groups),
+                    collectives=tuple(sorted(own, key=lambda call: call.queued_at)),
+                    late_seconds=max((s for m, s in late if m.history in histories), default=None),
+                )
+            records[pid] = self._last[pid] if record == self._last.get(pid) else record
+        self._last = records
+        return list(records.values())
+
+    def _is_one_world(self, groups: Sequence[Peers], ranks: list[int | None]) -> bool:
+        """Processes that were launched together may each have a default group of their own."""
+        known = [rank for rank in ranks if rank is not None]
+        if len(set(known)) < len(known):
+            return False
+        sizes = [(len(peers), _size(peers[0])) for peers in groups]
+        if any(0 < size < local for local, size in sizes):
+            return False
+        return len(known) == len(ranks) or any(size > 1 for _, size in sizes)
+
+    def _compare(self, groups: Iterable[Peers], owners: Mapping[History, Torch]) -> None:
+        self._comparisons = {g: self._comparisons.get(g) or Comparison(g) for g in groups}
+        for peers, comparison in self._comparisons.items():
+            with suppress(Gone):
+                passes = owners[peers[0].history].backward_passes
+                self._mismatch = comparison.advance(passes, not self._mismatch) or self._mismatch
+
+    def _calls(
+        self, histories: Iterable[History], groups: Iterable[Peers]
+    ) -> tuple[dict[History, list[Collective]], set[History]]:
+        """And the histories that changed while they were read."""
+        calls, torn = {history: list[Collective]() for history in histories}, set[History]()
+        for member, call in self._mismatch.items():
+            if member.history in calls:
+                calls[member.history].append(_refreshed(member, call))
+        awaited = set[tuple[History, str, int]]()
+        for history, own in calls.items():
+            try:
+                waits = history.waits(self._age)
+            except (Garbled, Gone):
+                torn.add(history)
+                continue
+            awaited.update((history, c.group, c.sequence) for c in waits if not c.point_to_point)
+            own.extend(waits)
+        for peers in groups if awaited else ():
+            members = {(member.history, member.name) for member in peers}
+            for sequence in sorted(
+                {s for history, name, s in awaited if (history, name) in members}
+            ):
+                for member in peers:
+                    if (member.history, member.name, sequence) not in awaited:
+                        with suppress(Garbled, Gone):
+                            calls[member.history] += member.history.side(member, sequence)
+        return {history: _distinct(own) for history, own in calls.items()}, torn
+
+
+def _refreshed(member: Membership, call: Collective) -> Collective:
+    """A call that was kept, and is open only while its entry is."""
+    if call.open or call.batched:
+        with suppress(Garbled, Gone):
+            if member in member.history.current():
+                sides = member.history.side(member, call.sequence)
+                return replace(call, open=any(side.open for side in sides))
+    return replace(call, open=False)
+
+
+def _distinct(calls: list[Collective]) -> list[Collective]:
+    first: dict[object, Collective] = {}
+    for call in calls:
+        first.setdefault((call.group, call.sequence, call.operation, call.peer, call.open), call)
+    return list(first.values())[:_MOST_COLLECTIVES]
+
+
+def _groups(histories: Iterable[History]) -> tuple[list[Peers], set[Membership]]:
+    """The local members of each group, and those still in one that the others have replaced.
+
+    After destroy_process_group, the names begin again at 0.
+    """
+    named: dict[object, list[Membership]] = {}
+    for history in histories:
+        for member in history.current():
+            key = (history.recorder.backend, member.name, member.members[:1], len(member.members))
+            named.setdefault(key, []).append(member)
+    groups, replaced = [], set[Membership]()
+    for members in named.values():
+        newest = max(members, key=lambda member: (member.generation, -member.first_time))
+        replaced.update(
+            member
+            for member in members
+            if member.generation < newest.generation and member.last_time < newest.first_time
+        )
+        groups.append(tuple(member for member in members if member not in replaced))
+    return groups, replaced
+
+
+def _size(member: Membership) -> int:
+    """0 if it is not known."""
+    return len(member.members) or member.default * member.history.unnamed_size
+
+
+def _described(
+    histories: Iterable[History], replaced: set[Membership], last: tuple[Group, ...]
+) -> tuple[Group, ...]:
+    groups = tuple(
+        Group(h.recorder.backend, m.name, m.members, m.default, 0 if m in replaced else m.queued)
+        for h in histories
+        for m in h.current()
+    )
+    return last if groups == last else groups
