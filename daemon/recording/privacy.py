@@ -1,4 +1,4 @@
-"""Replaces the names of people, files and groups with numbers: a recording goes into bug reports."""
+"""Replaces the names of people, files and groups: a recording goes into bug reports."""
 
 from collections.abc import Mapping
 from dataclasses import replace
