@@ -144,6 +144,7 @@ def test_a_new_field_of_any_class_is_left_out():
 def test_every_text_that_is_kept_has_been_judged_for_privacy():
     """List a new one as harmless, or replace it in privacy.py."""
     replaced = "Job.user JobLog.files Event.file Frame.file ProcessStack.file ProcessStack.mount"
+    replaced += " Group.name Collective.group"
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors
@@ -153,6 +154,7 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         CollectorStatus.dropped Port.device Port.kind Port.physical_state Port.errors Port.saturated
         Event.exception Event.raised_as
         MigInstance.profile Health.recovery Health.fabric_faults Host.pci_gpus
+        Snapshot.records TorchRecords.version Collective.operation Collective.dtype
         Snapshot.pressure Mount.device Mount.kind
         Snapshot.stacks Snapshot.profiles Frame.function ProcessStack.program ProcessStack.state
     """
