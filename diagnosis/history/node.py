@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.diagnosis.history.failure_messages import FailureMessages
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog
+from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
@@ -38,7 +38,7 @@ class NodeHistory:
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
         self.stopped_at: dict[str, float] = {}  # by job_id, as known before the agent restarted
-        self._job_logs: dict[str, JobLog] = {}
+        self._job_logs: dict[str, LogHistory] = {}
         self.saved_jobs = tuple(saved_jobs)  # for the next restart
         self._unclaimed = {saved.job_id: saved for saved in self.saved_jobs}  # not yet seen again
         self._driver_state = ("", 0.0)
@@ -139,7 +139,7 @@ class NodeHistory:
         if key not in self._job_logs:
             if len(self._job_logs) >= MAX_JOB_LOGS:
                 del self._job_logs[min(self._job_logs, key=lambda k: self._job_logs[k].last_entry)]
-            self._job_logs[key] = JobLog(job_id, "" if job_id else event.file)
+            self._job_logs[key] = LogHistory(job_id, "" if job_id else event.file)
         job_log = self._job_logs[key]
         stalled = job_log.stall is not None
         if job_log.add(now, event):
@@ -168,7 +168,7 @@ class NodeHistory:
     def _note_ends(self) -> None:
         for job_id, track in self.jobs.items():
             if self.kernel_messages.all and not track.running:  # it may have logged nothing itself
-                self._job_logs.setdefault(job_id, JobLog(job_id, ""))
+                self._job_logs.setdefault(job_id, LogHistory(job_id, ""))
             if job_log := self._job_logs.get(job_id):
                 job_log.note_end(track, self.kernel_messages, self._window)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog, Stall
+from gpuwhy.diagnosis.history.log_history import LogHistory, Stall
 from gpuwhy.model.settings import AFTERMATH
 
 _MISSED_REPEATS = 2.5
@@ -19,7 +19,7 @@ def note_who_waits(stall: Stall, job: JobTrack, window: float) -> None:
         stall.all_spinning = not stall.bystanders
 
 
-def follow_stall(job_log: JobLog, job: JobTrack | None, now: float, window: float) -> None:
+def follow_stall(job_log: LogHistory, job: JobTrack | None, now: float, window: float) -> None:
     if (stall := job_log.stall) is None:
         return
     quiet_for = now - stall.last

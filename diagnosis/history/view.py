@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpuwhy.diagnosis.history.failure_messages import FailureMessage
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog
+from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NodeFault
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
@@ -45,7 +45,7 @@ class View:
     gpus: Sequence[GpuTrack]  # lost ones too
     by_index: Mapping[int, GpuTrack]
     tracks: Mapping[str, JobTrack]  # by job_id; ended ones too
-    job_logs: Mapping[str, JobLog]  # by job_id, or by file for a log with no job
+    job_logs: Mapping[str, LogHistory]  # by job_id, or by file for a log with no job
     node_faults: Sequence[NodeFault]
     driver_state_since: float
     network: NetworkHistory = field(kw_only=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog, Stall
+from gpuwhy.diagnosis.history.log_history import LogHistory, Stall
 from gpuwhy.model.events import Event
 from gpuwhy.text import agreeing, named
 
@@ -27,7 +27,7 @@ def ranks_in(groups: Iterable[Iterable[int]]) -> set[int]:
 
 
 def infer_suspects(
-    job_log: JobLog, stall: Stall, events: Sequence[Event], job: JobTrack | None
+    job_log: LogHistory, stall: Stall, events: Sequence[Event], job: JobTrack | None
 ) -> Suspects | None:
     """The best guess where the log names nobody, from the strongest evidence there is."""
     reporters = ranks_in(incident.event.reporting_ranks for incident in stall.incidents)
@@ -67,7 +67,7 @@ def infer_suspects(
 
 
 def _silent(
-    job_log: JobLog,
+    job_log: LogHistory,
     stall: Stall,
     events: Sequence[Event],
     reporters: set[int],

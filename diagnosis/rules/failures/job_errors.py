@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog
+from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.rules.failures.root_cause import first_failure, is_settling, is_undecided
 from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of
@@ -69,7 +69,7 @@ def job_error(view: View) -> Iterator[Finding]:
         )
 
 
-def _may_be_explained(view: View, job_log: JobLog, job: JobTrack | None, fault: Event) -> bool:
+def _may_be_explained(view: View, job_log: LogHistory, job: JobTrack | None, fault: Event) -> bool:
     """Whether the next moments may show that the job caught it, or that it is only an echo."""
     if fault.code == "out_of_memory":
         serving = bool(job and job.serves and not job_log.messages.lost_a_process(job))

@@ -7,7 +7,7 @@ from signal import SIGABRT
 from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.diagnosis.history.failure_messages import FailureMessage, signal_of
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog
+from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome import MOMENTS, ran_its_course
 from gpuwhy.diagnosis.rules.failures.exits import first_exit, last_exit
@@ -38,7 +38,10 @@ def job_failed(view: View) -> Iterator[Finding]:
     # The kernel may have killed a job that has logged nothing.
     killed = view.tracks.keys() - view.job_logs.keys() if view.kernel_messages else ()
     explained = {key for key, job_log in view.job_logs.items() if _log_explains_end(view, job_log)}
-    for job_log in (*view.job_logs.values(), *(JobLog(job_id, "") for job_id in sorted(killed))):
+    for job_log in (
+        *view.job_logs.values(),
+        *(LogHistory(job_id, "") for job_id in sorted(killed)),
+    ):
         job = view.tracks.get(job_log.job_id)
         failure = first_failure(view, job_log.messages, job)
         if failure:
@@ -53,7 +56,7 @@ def job_failed(view: View) -> Iterator[Finding]:
     yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in unexplained))
 
 
-def _log_explains_end(view: View, job_log: JobLog) -> bool:
+def _log_explains_end(view: View, job_log: LogHistory) -> bool:
     """The log has told of the job's end, or may yet. That says more than an exit status."""
     job = view.tracks.get(job_log.job_id)
     if job and job.running:
@@ -61,7 +64,7 @@ def _log_explains_end(view: View, job_log: JobLog) -> bool:
     return job_log.logged_its_end or is_undecided(view, job_log.messages, job)
 
 
-def _is_left_to_job_error(failure: Failure, job_log: JobLog) -> bool:
+def _is_left_to_job_error(failure: Failure, job_log: LogHistory) -> bool:
     """Alerts rest on `job_error`, so it stays the finding wherever it is the whole truth."""
     if not any(fault.event.code == failure.reason for fault in job_log.faults):
         return False
@@ -71,7 +74,7 @@ def _is_left_to_job_error(failure: Failure, job_log: JobLog) -> bool:
     return failure.reason == "out_of_memory" or not (ended and job_log.stall)
 
 
-def _finding(view: View, job_log: JobLog, job: JobTrack | None, failure: Failure) -> Finding:
+def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Failure) -> Finding:
     if (
         job
         and _died_alike(view, job)
@@ -164,7 +167,7 @@ def _kernel_sentence(message: FailureMessage) -> str:
     )
 
 
-def _evidence(job_log: JobLog, job: JobTrack | None, failure: Failure) -> list[str]:
+def _evidence(job_log: LogHistory, job: JobTrack | None, failure: Failure) -> list[str]:
     message, *rest = _each_once(failure)
     evidence = [_line(message)]
     if failure.location:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.job_log import JobLog, Stall
+from gpuwhy.diagnosis.history.log_history import LogHistory, Stall
 from gpuwhy.diagnosis.history.stacks import Awaited
 from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
@@ -54,7 +54,7 @@ def _has_not_resumed(view: View, stall: Finding) -> bool:
     return not waiters_compute(job, stall.missing_ranks, view.window)
 
 
-def _judge(view: View, job_log: JobLog, stall: Stall, job: JobTrack | None) -> Finding:
+def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) -> Finding:
     events = _current_events(stall, view.window)
     missing = tuple(sorted(ranks_in(event.missing_ranks for event in events)))
     suspects = None if missing else infer_suspects(job_log, stall, events, job)
@@ -136,7 +136,7 @@ def _seen_in_stacks(
     return seen if seen and of_this_wait and missing in ((), seen.ranks) else None
 
 
-def _last_known_line(job_log: JobLog, ranks: Sequence[int]) -> Frame | None:
+def _last_known_line(job_log: LogHistory, ranks: Sequence[int]) -> Frame | None:
     """An awaited rank prints a traceback if it is interrupted. The victims' say nothing of it."""
     awaited = set(ranks)
     own = (
@@ -183,7 +183,7 @@ def _summary(
 
 
 def _log_evidence(
-    job_log: JobLog, stall: Stall, events: Sequence[Event], suspects: Suspects | None
+    job_log: LogHistory, stall: Stall, events: Sequence[Event], suspects: Suspects | None
 ) -> list[str]:
     evidence = []
     if stall.after_fault:
@@ -208,7 +208,7 @@ def _log_evidence(
     return evidence
 
 
-def _cost(view: View, job_log: JobLog, stall: Stall, job: JobTrack) -> str:
+def _cost(view: View, job_log: LogHistory, stall: Stall, job: JobTrack) -> str:
     end = stall.last if stall.fatal else min(view.now, job.last_seen)
     seconds = stall.waited_before + max(end - stall.began, 0)
     waiting = max(job.job.size - 1, 1)

@@ -1,4 +1,4 @@
-"""What one job's logs have said. A file that belongs to no known job has a `JobLog` too."""
+"""What the logs of one job have said so far. A file of no known job has a history of its own."""
 
 import math
 from dataclasses import dataclass, field
@@ -48,7 +48,7 @@ class Stall:
         return self.incidents[0].event.waited_seconds or 0
 
 
-class JobLog:
+class LogHistory:
     """The stalls and faults that one job has logged."""
 
     def __init__(self, job_id: str, file: str) -> None:
