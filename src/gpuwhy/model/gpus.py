@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from gpuwhy.model.mig import MigInstance
 
@@ -85,7 +87,7 @@ class Card:
     pcie_max_generation: int | None = None  # of this card in this slot
     pcie_max_width: int | None = None
     pcie_card_generation: int | None = None  # of the card in any slot
-    peers: tuple[Peer, ...] = ()
+    peers: Annotated[tuple[Peer, ...], Meta(max_length=256)] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +136,7 @@ class Link:
 class Health:
     """What is read on the slow tier. The same object is handed on until the next read."""
 
-    links: tuple[Link, ...] = ()
+    links: Annotated[tuple[Link, ...], Meta(max_length=256)] = ()
     fabric: FabricState | None = None
     thermal_share: float | None = None  # of the time since the last read, by the driver's counters
     margin_celsius: float | None = None

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from gpuwhy.model.progress import Progress, Stage
 
@@ -13,7 +15,7 @@ class Worker:
 
     pid: int
     rank: int | None  # global; None where the launcher gives none
-    gpus: tuple[int, ...]  # those it works on, without stray contexts
+    gpus: Annotated[tuple[int, ...], Meta(max_length=256)]  # without its stray contexts
     gpu_memory_bytes: int | None = None
     cpu_cores: float | None = None  # its own threads, since the last look
     children_cpu_cores: float | None = None  # data loaders, compilers
@@ -67,9 +69,9 @@ class Job:
     job_id: str
     user: str
     launcher: str  # torchrun, mpirun, horovodrun, slurm, spawn, kubernetes, docker, process, ...
-    workers: tuple[Worker, ...]
+    workers: Annotated[tuple[Worker, ...], Meta(max_length=4096)]
     name: str = ""  # the scheduler's name for it, or the program's; never its arguments
-    world_size: int | None = None  # ranks on all nodes
+    world_size: Annotated[int, Meta(ge=0, le=10**7)] | None = None  # ranks on all nodes
     cpu_seconds: float = 0.0  # since the agent first saw it
     setup: JobSetup = field(default_factory=JobSetup)
     labels: JobLabels = field(default_factory=JobLabels)

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from msgspec import Meta
 
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.events import Event
@@ -41,12 +44,13 @@ class CollectorStatus:
 class Snapshot:
     """What the collectors have read, joined."""
 
-    time: float  # monotonic seconds: the only clock that rules see
-    wall_time: float  # Unix time, for display
+    # `Meta` limits what a recording may hold, where a rule's work grows with it or it is a date.
+    time: Annotated[float, Meta(ge=-1e11, le=1e11)]  # monotonic: the only clock that rules see
+    wall_time: Annotated[float, Meta(ge=0, le=1e11)]  # Unix time, for display
     driver: Driver = field(default_factory=Driver)
-    gpus: tuple[Gpu, ...] = ()
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=256)] = ()
     counters: Mapping[str, Counters] = field(default_factory=dict)  # by uuid
-    jobs: tuple[Job, ...] = ()
+    jobs: Annotated[tuple[Job, ...], Meta(max_length=4096)] = ()
     logs: Mapping[str, JobLog] = field(default_factory=dict)  # by job_id
     events: tuple[Event, ...] = ()  # new since the previous snapshot
     host: Host | None = None
