@@ -14,6 +14,7 @@ from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
 from gpuwhy.diagnosis.rules.waits.stall import awaits_first_look
 from gpuwhy.diagnosis.timing import timed
 from gpuwhy.diagnosis.tracker import FindingTracker
+from gpuwhy.diagnosis.without_gpu import is_our_business
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.saved import SavedJob
@@ -138,7 +139,7 @@ class Engine:
                 self._on_error(error)
         signs = [one for one in reported if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._tracker.findings, self._settings.disable)
-        findings = [one for one in reported if isinstance(one, Finding)]
+        findings = [f for f in reported if isinstance(f, Finding) and is_our_business(view, f)]
         active = self._tracker.findings
         explained = (
             with_step_time(view, one, active) if _explains_a_slowdown(one) else one

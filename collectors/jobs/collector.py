@@ -1,7 +1,7 @@
 """The jobs on the GPUs, and the files that they write to."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
@@ -13,6 +13,7 @@ from gpuwhy.collectors.jobs.launchers import Identifier
 from gpuwhy.collectors.jobs.placement import Placement
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import Stat, read_stat
+from gpuwhy.collectors.jobs.starting import StartingRanks, starters_of
 from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.jobs.supervisors import supervisor_of
 from gpuwhy.collectors.jobs.tracked import Supervisor, TrackedJob
@@ -36,11 +37,19 @@ class JobCollector:
     """Groups the GPUs' processes into jobs, samples their activity, and finds their logs."""
 
     def __init__(
-        self, procfs: str, discover: bool, slow_interval: float, sysfs: str = "/sys"
+        self,
+        procfs: str,
+        discover: bool,
+        slow_interval: float,
+        sysfs: str = "/sys",
+        within: int | None = None,
     ) -> None:
+        """With `within`, ranks without a GPU are looked for only among that PID's descendants."""
         self._table = ProcessTable(procfs.rstrip("/"))
         self._identities: dict[int, Identity] = {}
         self._identifier = Identifier(self._table, self._identities)
+        self._starting = StartingRanks(self._table, self._identifier, slow_interval, within)
+        self._gpu_count = 0
         self._discover, self._slow_interval, self._sysfs = discover, slow_interval, sysfs
         period = min(slow_interval / _SAMPLES_A_SLOW_INTERVAL, _LONGEST_SAMPLE_SECONDS)
         self._sample_gap = period * 0.9  # a poll that comes a little early still counts
@@ -62,12 +71,13 @@ class JobCollector:
     def poll(self, context: Context) -> Poll:
         """Between samples, with the same processes, it reads only where their output goes."""
         now, moved = context.now, self._placement.update(context.snapshot.gpus)
-        sampling = now >= self._next_sample and bool(self._placement.memory)
+        sampling = now >= self._next_sample and bool(self._placement.memory or self._jobs)
+        self._gpu_count = len(context.snapshot.gpus)
         ended = [
             pid for job in self._jobs.values() if self._discover for pid in job.check_streams(now)
         ]
         unsettled = self._absent or self._ending or any(j.leaving for j in self._jobs.values())
-        if moved or sampling or ended or unsettled or self._traces_due(now):
+        if moved or sampling or ended or unsettled or self._traces_due(now) or self._scan_due(now):
             try:
                 self._refresh(now, moved or bool(self._absent), sampling, ended)
                 self._wind_up(now, context.snapshot.logs)
@@ -80,29 +90,54 @@ class JobCollector:
     def _traces_due(self, now: float) -> bool:
         return self._discover and any(job.trace_due(now) for job in self._jobs.values())
 
+    def _scan_due(self, now: float) -> bool:
+        return self._gpu_count > 0 and now >= self._starting.next_scan
+
     def _refresh(self, now: float, moved: bool, sampling: bool, ended: list[int]) -> None:
         changed = {job for job in self._jobs.values() if job.leaving}
         changed.update(self._release_ended(pid, now) for pid in ended)
         for pid in self._job_of.keys() - self._placement.memory.keys():
-            changed.add(self._release(pid, now))
+            if self._job_of[pid].members[pid].memory:
+                changed.add(self._release(pid, now))
         if sampling:
             self._next_sample = now + self._sample_gap
             changed.update(self._jobs.values())
             self._sample(now)
         if moved or sampling:
             self._admit(now)
-            for pid, job in self._job_of.items():
-                member, memory = job.members[pid], self._placement.memory[pid]
-                if member.memory != memory:
-                    member.memory = memory
-                    changed.add(job)
+            changed.update(self._place())
+        # A sample has listed /proc already.
+        if sampling or self._scan_due(now):
+            members = {pid: job.members[pid] for pid, job in self._job_of.items()}
+            found = self._starting.scan(now, members, self._gpu_count)
+            changed.update(self._job_of[m.process.pid] for m in self._join_all(found, now))
+        changed.update(self._drop_starters(now))
         for job in changed:
+            if job.job.had_gpu and not job.holds_gpus:  # it ends when it leaves the GPUs
+                for pid in list(job.members):
+                    self._release(pid, now)
             if job.members:
                 job.note_exits(now)
                 job.rebuild(self._table)
                 job.review(self._table, now, self._slow_interval)
         if self._discover:
             self._trace(now)
+
+    def _place(self) -> Iterator[TrackedJob]:
+        """Gives each member its GPUs. Yields the jobs in which that changes something."""
+        for pid, job in self._job_of.items():
+            member, memory = job.members[pid], self._placement.memory.get(pid, {})
+            if member.memory != memory:
+                member.memory = memory
+                yield job
+
+    def _drop_starters(self, now: float) -> Iterator[TrackedJob]:
+        """One that was taken for a rank may go on to start the real ones. Yields its job."""
+        members = [job.members[pid] for pid, job in self._job_of.items()]
+        if starting := {member.process.pid for member in members if not member.memory}:
+            starters = (pid for m in members for pid in starters_of(m.identity, m.ancestors))
+            for pid in starting.intersection(starters):
+                yield self._release(pid, now, is_worker=False)
 
     def _wind_up(self, now: float, logs: Mapping[str, JobLog]) -> None:
         """A job is given until its statuses are in and its log is read, or it starts again."""
@@ -120,7 +155,10 @@ class JobCollector:
             if stat is None or stat.dead or stat.started != before.started:
                 self._release_ended(pid, now)
             elif stat.image not in (0, before.image):
-                self._release(pid, now)  # it now runs another program, and is admitted afresh
+                # It now runs another program, and is admitted afresh.
+                self._release(pid, now, is_worker=bool(member.memory))
+                if not member.memory:
+                    self._starting.look_again(pid)
             else:
                 job.cpu_seconds += member.activity.sample(now, stat, self._table, self._job_of)
                 member.orphaned = member.orphaned or self._lost_parent(member, stat)
@@ -138,10 +176,11 @@ class JobCollector:
         )
         return top is not None and top.parent != identity.top.parent
 
-    def _release(self, pid: int, now: float) -> TrackedJob:
+    def _release(self, pid: int, now: float, is_worker: bool = True) -> TrackedJob:
         job = self._job_of.pop(pid)
         del self._identities[pid]
-        job.remove(pid, now)
+        job.remove(pid, now, is_worker)
+        self._starting.pass_over(pid)
         if not job.members:
             del self._jobs[job.job.job_id]
             self._reserved = {name: held for name, held in self._reserved.items() if held[1] > now}
@@ -175,14 +214,23 @@ class JobCollector:
                 self._placement.forget(pid)
             elif pid not in self._ended and read_stat(self._table.procfs, pid) is None:
                 self._absent[pid] = pid in was_absent
+        jobs = set(self._jobs)
+        for member in self._join_all([(process, None) for process in processes], now):
+            if member.identity.job_id not in jobs and member.identity.rank is not None:
+                self._starting.expect_more()
+
+    def _join_all(
+        self, found: Sequence[tuple[Process, Identity | None]], now: float
+    ) -> list[Member]:
         # The oldest first, so that after a restart the same job wins a contested id.
-        members = [self._join(p, now) for p in sorted(processes, key=lambda p: p.key[::-1])]
+        members = [self._join(*one, now) for one in sorted(found, key=lambda f: f[0].key[::-1])]
         for member in members:
             member.activity.sample(now, member.process.stat, self._table, self._job_of)
+        return members
 
-    def _join(self, process: Process, now: float) -> Member:
+    def _join(self, process: Process, known: Identity | None, now: float) -> Member:
         self._ended.discard(process.pid)
-        identity = self._identities[process.pid] = self._identifier.identify(process)
+        identity = self._identities[process.pid] = known or self._identifier.identify(process)
         ancestors = tuple(ancestor.pid for ancestor in self._table.ancestors(process))
         status = self._exit_status(process)
         member = Member(process, identity, Activity(process), status, ancestors, identity.orphaned)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
+from gpuwhy.collectors.jobs import torchrun
 from gpuwhy.collectors.jobs.identity import (
     LAUNCHERS,
     Identity,
@@ -19,7 +20,7 @@ from gpuwhy.collectors.jobs.identity import (
 from gpuwhy.collectors.jobs.inheritance import mend_environment
 from gpuwhy.collectors.jobs.orphans import adopted
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
-from gpuwhy.collectors.jobs.procfs import link, read
+from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, link, read
 from gpuwhy.collectors.jobs.schemes import (
     HOROVOD,
     LIGHTNING,
@@ -65,6 +66,18 @@ class Identifier:
                 return self._spawn(process, parent, self.identify(parent, nesting + 1))
         scheme = scheme_of(process.env)
         return self._launched(process, scheme) if scheme else self._alone(process, parent)
+
+    def waiting_torchrun(self, process: Process, gpus: int) -> Identity | None:
+        """A torchrun that has run no worker, as it waits for other nodes, stands for its job."""
+        if LAUNCHERS[process.program] != "torchrun" or process.stat.reaped_ticks > TICKS_PER_SECOND:
+            return None
+        options = torchrun.read_options(process)
+        nodes = torchrun.fewest_nodes(options) or 1
+        if nodes < 2 or self._table.children(process):
+            return None
+        job_id = make_job_id(process.env, "torch", process.uid, *torchrun.rendezvous(options))
+        size = nodes * torchrun.workers_a_node(options, gpus)
+        return Identity(job_id, "torchrun", name_of(process), process.stat, None, size)
 
     def _wiped(self, process: Process, parent: Process) -> Identity | None:
         def intact(peer: Process) -> Identity | None:

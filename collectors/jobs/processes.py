@@ -2,6 +2,7 @@
 
 import pwd
 import re
+import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import psutil
 from gpuwhy.collectors.jobs import environment
 from gpuwhy.collectors.jobs.containers import CGROUP_BYTES, Container, parse_container
 from gpuwhy.collectors.jobs.procfs import (
+    TICKS_PER_SECOND,
     UNREADABLE,
     Stat,
     field,
@@ -63,6 +65,14 @@ class Process:
             return None
 
     @cached_property
+    def executable(self) -> str:
+        return link(f"{self.folder}/exe") or ""
+
+    def age(self) -> float:
+        """Seconds since it was started."""
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.stat.started / TICKS_PER_SECOND
+
+    @cached_property
     def own_pid(self) -> int:
         """What getpid() tells it, which differs in a container."""
         nested = field(read(f"{self.folder}/status", 64 << 10), b"NSpid")
@@ -102,8 +112,7 @@ class Process:
         if python:
             program, entry, rest = _python_program(rest)
         elif not any(rest):  # a title is one word, whatever spaces it holds
-            executable = link(f"{self.folder}/exe") or ""
-            python = bool(_PYTHON.match(executable.rpartition("/")[2]))
+            python = is_python(self.executable)
             title = "".join(_TITLE.findall(words[0])) if python or "::" in words[0] else ""
         if not _SAFE_PROGRAM.fullmatch(program):
             program = re.sub(r"[^\w.+-]", "_", self.stat.name, flags=re.ASCII)
@@ -146,6 +155,10 @@ class Process:
         return self.forked_from(parent) or (parent.is_python and (self.spawned or titled))
 
 
+def is_python(executable: str) -> bool:
+    return bool(_PYTHON.match(executable.rpartition("/")[2]))
+
+
 def _python_program(arguments: list[str]) -> tuple[str, str, list[str]]:
     """The name that may be shown, the module or script, and its arguments."""
     words = iter(arguments)
@@ -184,12 +197,13 @@ class ProcessTable:
         self.procfs = procfs
         self._parents: dict[int, int] = {}
         self._children: dict[int, list[int]] = {}
+        self._listing: set[int] | None = None
         self._listed = False
         self._seen: dict[int, Process | None] = {}
 
     def end_poll(self, keep_tree: bool) -> None:
         self._seen.clear()
-        self._listed = False
+        self._listing, self._listed = None, False
         if not keep_tree:  # PIDs may be reused before the next look
             self._parents.clear()
             self._children.clear()
@@ -208,6 +222,12 @@ class ProcessTable:
             if (parent := self.parent(process)) is None:
                 return
             yield (process := parent)
+
+    def listing(self) -> set[int]:
+        """Every PID, with nothing read of any."""
+        if self._listing is None:
+            self._listing = set(numbers(self.procfs))
+        return self._listing
 
     def pids(self) -> list[int]:
         """Every process that is not a thread of the kernel."""
@@ -234,7 +254,7 @@ class ProcessTable:
         if self._listed:
             return
         self._listed = True
-        present = set(numbers(self.procfs))
+        present = self.listing()
         if present == self._parents.keys():
             return
         known = self._parents

@@ -28,6 +28,12 @@ def integer(env: Mapping[str, str], name: str) -> int | None:
     return int(env[name]) if name in env else None
 
 
+def local_size(env: Mapping[str, str]) -> int | None:
+    """How many ranks the launcher has put on this node."""
+    names = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+    return next((int(env[name]) for name in names if name in env), None)
+
+
 def is_step(env: Mapping[str, str]) -> bool:
     """Started by srun as a task. Batch scripts and interactive shells have its variables too."""
     step = integer(env, "SLURM_STEP_ID")

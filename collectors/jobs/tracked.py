@@ -53,11 +53,9 @@ class TrackedJob:
         self._regrouped = True
         self._next_review = now
         user = printable(user_name(self.uid), 64)
-        self.job = Job(
-            job_id, user, "", (), setup=read_setup(first.process), labels=read_labels(first.process)
-        )
-        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-        self._started = booted + first.process.stat.started / TICKS_PER_SECOND
+        setup, labels = read_setup(first.process), read_labels(first.process)
+        self.job = Job(job_id, user, "", (), setup=setup, labels=labels, had_gpu=False)
+        self._started = time.time() - first.process.age()
         self._changed = self._next_trace = now
         self._targets: list[str | None] = []
 
@@ -70,13 +68,18 @@ class TrackedJob:
         self.leaving = [left for left in self.leaving if left.worker.pid != member.process.pid]
         self._changed = self._next_trace = now
 
-    def remove(self, pid: int, now: float) -> None:
+    def remove(self, pid: int, now: float, is_worker: bool = True) -> None:
+        """One that turns out to be no worker has no exit."""
         member = self.members.pop(pid)
         worker = next((worker for worker in self.job.workers if worker.pid == pid), None)
-        if worker:
+        if worker and is_worker:
             self.leaving.append(_Leaving(worker, member.exit_status, now))
         self._oom.update()
         self._next_trace = now
+
+    @property
+    def holds_gpus(self) -> bool:
+        return any(member.memory for member in self.members.values())
 
     def launched_with(self, new: Member) -> bool:
         origin = new.identity.top.parent
@@ -104,6 +107,7 @@ class TrackedJob:
             cpu_seconds=self.cpu_seconds,
             oom_kills=self._oom.kills,
             exits=self._judged_exits(),
+            had_gpu=self.job.had_gpu or self.holds_gpus,
         )
         # Only when it grows: what is left of a job is still that job.
         if self._regrouped:

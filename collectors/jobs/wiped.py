@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from gpuwhy.collectors.jobs.identity import LAUNCHERS, Identity, make_job_id, name_of
 from gpuwhy.collectors.jobs.processes import Process
-from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, read
+from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
+from gpuwhy.collectors.jobs.torchrun import read_options
 
 _SAME_LAUNCH_TICKS = 2 * TICKS_PER_SECOND
 _IN_ORDER = ("torchrun", "accelerate", "deepspeed")  # they give a node consecutive ranks
@@ -50,13 +51,6 @@ def by_its_launcher(
         job_id = f"slurm-{env['SLURM_JOB_ID']}.{env['SLURM_STEP_ID']}"
     identity = Identity(job_id, launcher, name_of(process), process.stat)
     pids = [child.pid for child in children]
-    if launcher == "torchrun" and process.pid in pids and _on_one_node(parent):
+    if launcher == "torchrun" and process.pid in pids and read_options(parent)["nnodes"] == "1":
         return replace(identity, rank=pids.index(process.pid), world_size=len(pids))
     return identity
-
-
-def _on_one_node(torchrun: Process) -> bool:
-    """One node is the default. The option may be shortened to `--nn`."""
-    words = (read(f"{torchrun.folder}/cmdline") or b"").replace(b"=", b"\0").split(b"\0")
-    given = (words[n + 1] for n, word in enumerate(words[:-1]) if word.startswith(b"--nn"))
-    return all(nodes == b"1" for nodes in given) and torchrun.env.get("PET_NNODES", "1") == "1"

@@ -14,7 +14,7 @@ _BARE_CONTEXT_BYTES = 1280 << 20  # a context that holds nothing takes 300 MiB t
 
 @dataclass(eq=False)
 class Member:
-    """A process that NVML lists."""
+    """A process of a job: one that NVML lists, or a rank that has no GPU yet."""
 
     process: Process
     identity: Identity
@@ -22,7 +22,7 @@ class Member:
     exit_status: ExitStatus
     ancestors: tuple[int, ...]
     orphaned: bool
-    memory: Mapping[int, int | None] = field(default_factory=dict)  # by GPU
+    memory: Mapping[int, int | None] = field(default_factory=dict)  # by GPU; empty until it has one
 
     @property
     def largest(self) -> int:
@@ -44,15 +44,31 @@ def build_workers(members: Sequence[Member]) -> tuple[tuple[Worker, ...], int | 
     candidates = {
         member.process.pid: _Candidate(member, member.identity.rank) for member in members
     }
+    for identity in (member.identity for member in members):
+        if identity.head_rank is not None and (head := candidates.get(identity.head or 0)):
+            head.rank = identity.head_rank
+    starting = {
+        pid: candidates.pop(pid) for pid, c in list(candidates.items()) if not c.member.memory
+    }
     if len(candidates) > 1:
         _classify_heads(candidates)
         _merge_subprocesses(candidates)
-    ordered = sorted(
-        candidates.values(), key=lambda c: (c.rank is None, c.rank, c.member.process.pid)
-    )
-    workers = tuple(map(_worker, ordered, _working_gpus([each.member for each in ordered])))
+    placed = sorted(candidates.values(), key=_by_rank)
+    gpus = dict(zip(placed, _working_gpus([each.member for each in placed]), strict=True))
+    taken = {each.rank for each in placed} - {None}
+    for pid, each in starting.items():
+        identity = each.member.identity
+        is_loader = identity.head_rank is None and identity.head in candidates
+        if each.rank not in taken and not is_loader:
+            candidates[pid] = each
+    ordered = sorted(candidates.values(), key=_by_rank)
+    workers = tuple(_worker(each, gpus.get(each, ())) for each in ordered)
     sizes = (each.member.identity.world_size or 0 for each in ordered)
     return workers, max(sizes) or None
+
+
+def _by_rank(each: _Candidate) -> tuple[bool, int | None, int]:
+    return each.rank is None, each.rank, each.member.process.pid
 
 
 def memory_held(processes: Iterable[Mapping[int, int | None]]) -> int | None:
@@ -70,14 +86,12 @@ def _classify_heads(candidates: dict[int, _Candidate]) -> None:
     for pid in sorted(children_of, key=lambda pid: -len(candidates[pid].member.ancestors)):
         head = candidates.get(pid)
         children = [each for each in children_of[pid] if each.member.process.pid in candidates]
-        if head is None or not children:
+        if head is None or not children or children[0].member.identity.head_rank is not None:
             continue
         theirs = {gpu for each in children for gpu in each.member.memory}
         apart = bool(head.member.memory.keys() - theirs)
         largest = max(each.member.largest for each in children)
-        if (known_rank := children[0].member.identity.head_rank) is not None:
-            head.rank = known_rank
-        elif len(theirs) == 1 and head.member.largest >= largest * (2 if apart else 1):
+        if len(theirs) == 1 and head.member.largest >= largest * (2 if apart else 1):
             # Data loaders that use CUDA.
             head.helpers += [candidates.pop(each.member.process.pid).member for each in children]
         elif apart and head.member.largest * 2 >= largest and head.rank is None:

@@ -41,6 +41,7 @@ _KEPT = {
     "GpuProcess": "pid memory_bytes",
     "Job": """
         job_id user launcher workers world_size cpu_seconds setup on_demand listens oom_kills exits
+        had_gpu
     """,
     "Exit": "pid rank time status expected",
     "Worker": """

@@ -209,7 +209,8 @@ def summary(code: str) -> list[str]:
 def description(code: str, link: str) -> list[str]:
     model = f" GPU {{{{ $labels.gpu }}}}: {label('model')} at {label('pci_bus_id')}."
     gpus = when(
-        "group by (gpu) (gpuwhy_rank_info{JOB_HERE})", f" The job's GPUs there:{each('gpu')}."
+        "group by (gpu) (gpuwhy_rank_info{JOB_HERE,gpu!=''})",
+        f" The job's GPUs there:{each('gpu')}.",
     )
     return [
         f"On {_NODE}.",

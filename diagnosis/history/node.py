@@ -161,7 +161,8 @@ class NodeHistory:
 
     def _only_job_without_a_log(self) -> str:
         """Whose a configured log is, if it can be only one job's."""
-        several_ranks = [t for t in self.jobs.values() if t.running and t.job.size > 1]
+        running = (t for t in self.jobs.values() if t.running and t.job.had_gpu)
+        several_ranks = [t for t in running if t.job.size > 1]
         alone = len(several_ranks) == 1 and several_ranks[0].log is None
         return several_ranks[0].job.job_id if alone else ""
 

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from gpuwhy.collectors.jobs.collector import JobCollector
@@ -72,10 +73,9 @@ class Scene:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.communicate()
 
-    def restart(self, procfs="/proc", discover=True):
-        self.source = JobCollector(
-            str(procfs), discover, slow_interval=1, sysfs=str(self.folder / "sys")
-        )
+    def restart(self, procfs="/proc", discover=True, slow_interval=1):
+        sysfs = str(self.folder / "sys")
+        self.source = JobCollector(str(procfs), discover, slow_interval, sysfs, os.getpid())
 
     def start(self, command=SLEEP, env=(), **options):
         """A text is run by the shell."""
@@ -105,6 +105,9 @@ class Scene:
             until(lambda pid=pid: read_stat("/proc", pid).name.startswith(program))
             until(lambda pid=pid: past_exec(pid))
         return pids
+
+    def variable(self, pid, name):
+        return psutil.Process(pid).environ()[name]
 
     def ranks(self, environments, first_gpu=0, **options):
         """One sleeping process for each environment, each on the next GPU."""

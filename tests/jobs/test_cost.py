@@ -8,7 +8,6 @@ from collections import Counter
 
 import pytest
 
-from gpuwhy.collectors.jobs.collector import JobCollector
 from tests.jobs.scene import GIB, torchrun
 
 
@@ -30,7 +29,7 @@ def reads(monkeypatch):
 
 
 def test_between_samples_only_a_jobs_two_streams_are_looked_at(scene, reads):
-    scene.source = JobCollector("/proc", True, slow_interval=15)
+    scene.restart(slow_interval=15)
     with open(scene.folder / "job.log", "w") as log:
         scene.ranks((torchrun(rank, 8) for rank in range(8)), stdout=log, stderr=log)
     first = scene.poll()
@@ -38,8 +37,26 @@ def test_between_samples_only_a_jobs_two_streams_are_looked_at(scene, reads):
     assert all(scene.poll() is first for _ in range(3))
     assert reads == {"1": 3 * 8, "2": 3 * 8}
     scene.poll()
-    assert set(reads) == {"proc", "stat", "io", "1", "2"}
+    assert set(reads) == {"proc", "stat", "io", "1", "2", "exe"}
     assert reads["io"] == 8
+
+
+def test_a_quiet_node_costs_one_listing_a_slow_interval(scene, reads):
+    procfs = scene.folder / "proc"
+    procfs.mkdir()
+    pid = scene.start().pid
+    for alias in range(1000, 3000):
+        (procfs / str(alias)).symlink_to(f"/proc/{pid}")
+    scene.restart(procfs, slow_interval=15)
+    scene.listed[0] = {}
+    reads.clear()
+    for _ in range(33):
+        scene.poll(15)
+    assert reads == {"proc": 33, "exe": 7 * 2000}, "at 0, 1, 2, 4, 8, 16 and 32 scans"
+    reads.clear()
+    for _ in range(45):
+        scene.poll(1)
+    assert reads == {"proc": 3}
 
 
 def test_reads_grow_in_step_with_the_processes(scene, reads):
@@ -50,8 +67,13 @@ def test_reads_grow_in_step_with_the_processes(scene, reads):
         scene.ranks(torchrun(n % 2, port=count * 100 + n // 2) for n in range(count))
         reads.clear()
         assert len(scene.jobs()) == count // 2
-        del reads["stat"]  # those of the machine's other processes would hide the growth
+        del (
+            reads["stat"],
+            reads["exe"],
+        )  # those of the machine's other processes would hide the growth
         costs.append(reads.total())
+        for child in scene.children:
+            scene.end(child)
     assert costs[1] <= costs[0] * 10
 
 

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from gpuwhy.collectors.jobs.collector import JobCollector
 from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.collectors.jobs.procfs import read_stat
 from tests.jobs.scene import torchrun, until
@@ -37,7 +36,7 @@ def leave_zombie(child, number):
 
 @pytest.fixture
 def ranks(scene):
-    scene.source = JobCollector("/proc", True, slow_interval=15)
+    scene.restart(slow_interval=15)
     children = scene.ranks(torchrun(rank, 3) for rank in range(3))
     scene.poll()
     return children
@@ -68,7 +67,7 @@ def test_other_processes_do_not_crowd_a_status_out_of_the_connector(scene):
 
 
 def test_a_job_that_leaves_its_gpu_before_it_ends(scene):
-    scene.source = JobCollector("/proc", True, slow_interval=15)
+    scene.restart(slow_interval=15)
     (child,) = scene.ranks([{}])
     scene.poll()
     scene.listed[0].clear()
@@ -80,7 +79,7 @@ def test_a_job_that_leaves_its_gpu_before_it_ends(scene):
 
 @pytest.mark.parametrize(("parents_code", "expected"), [(0, True), (1, False)])
 def test_a_pool_may_terminate_its_workers_if_it_ends_well(scene, parents_code, expected):
-    scene.source = JobCollector("/proc", True, slow_interval=15)
+    scene.restart(slow_interval=15)
     parent = scene.script("pool.py", POOL, stdin=subprocess.PIPE, bufsize=0)
     workers = scene.pids(2, "python")
     scene.spread(workers)

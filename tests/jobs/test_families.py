@@ -1,5 +1,8 @@
 """Jobs whose first process starts the others: mp.spawn, Lightning, data loaders."""
 
+import os
+import signal
+
 import pytest
 
 from tests.jobs.scene import GIB, RANK, seats, torchrun
@@ -34,7 +37,7 @@ def test_spawned_ranks_are_numbered_in_the_order_they_started(scene, method):
     _, (zero, one) = spawn(scene, method)
     scene.put(2, one)
     early = scene.job()
-    assert seats(early) == [(1, (2,))]
+    assert seats(early) == [(0, ()), (1, (2,))][method == "fork" :], "a fork may be a data loader"
     scene.put(3, zero)
     job = scene.job()
     assert (job.job_id, job.launcher, job.name) == (early.job_id, "spawn", "train.py")
@@ -105,8 +108,11 @@ def test_lightning_on_two_nodes(scene):
         env = {"NODE_RANK": node, "WORLD_SIZE": 6, "MASTER_ADDR": "node-a", "MASTER_PORT": 5}
         scene.restart()
         scene.listed.clear()
-        scene.spread([scene.script("train.py", LIGHTNING, env).pid, *scene.pids(2)])
+        first = scene.script("train.py", LIGHTNING, env)
+        scene.spread([first.pid, *scene.pids(2)])
         found.append(scene.job())
+        os.killpg(first.pid, signal.SIGKILL)
+        first.wait()
     assert found[0].job_id == found[1].job_id
     assert [worker.rank for job in found for worker in job.workers] == list(range(6))
 

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from gpuwhy.collectors.jobs.collector import JobCollector
 from tests.jobs.scene import GIB, PYTHON, torchrun
 
 WAIT = "import os, time; print(os.getpid(), file=open('pids', 'a'), flush=True); time.sleep(300)\n"
@@ -146,7 +145,7 @@ def test_a_front_end_that_runs_its_model_as_a_subprocess(scene):
 
 
 def test_a_port_that_opens_later_is_seen_on_the_slow_tier(scene):
-    scene.source = JobCollector("/proc", True, slow_interval=15)
+    scene.restart(slow_interval=15)
     os.mkfifo(scene.folder / "go")
     scene.spread([run(scene, "app.py", f"open('go').read()\n{LISTEN}{WAIT}").pid])
     assert not scene.job().listens

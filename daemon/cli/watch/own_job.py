@@ -41,7 +41,7 @@ class OwnJobCollector(JobCollector):
         sysfs: str,
     ) -> None:
         """`relayed` has the name of each of `watch`'s pipes or terminals, by its link in /proc."""
-        super().__init__(procfs, True, slow_interval, sysfs)
+        super().__init__(procfs, True, slow_interval, sysfs, within=ancestor)
         self._ancestor, self._relayed = ancestor, relayed
         self._streams: dict[tuple[str, int], tuple[JobFile, ...]] = {}  # by job_id and worker
         self._own: set[str] = set()  # kept, as a rank that outlives its launcher loses its descent
@@ -54,6 +54,8 @@ class OwnJobCollector(JobCollector):
         own = {
             name: tuple(x for x in all_ if x.job_id in self._own) for name, all_ in readings.items()
         }
+        # Its user has asked about it, so it is diagnosed in full even before it has a GPU.
+        own["jobs"] = tuple(replace(job, had_gpu=True) for job in own["jobs"])
         workers = [(job.job_id, worker.pid) for job in own["jobs"] for worker in job.workers]
         self._streams = {
             key: self._streams[key] if key in self._streams else tuple(self._trace_relayed(*key))
@@ -181,7 +183,7 @@ class Command:
         Nor can the rules wait for the rank that left, so its victims' errors wait here.
         """
         of_a_death = finding.code == "job_failed" or finding.cause == "peer_closed"
-        return of_a_death and finding.job_id == self._itself.job_id
+        return of_a_death and (finding.job_id == self._itself.job_id or not self._gpus)
 
     def _death(self, status: int, snapshot: Snapshot) -> Finding:
         """For an end that no log explains."""

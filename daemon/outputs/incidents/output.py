@@ -119,7 +119,7 @@ class IncidentOutput:
         ended, self._ended_jobs = self._ended_jobs, {}
         ids = (status.job.job_id for status in state.diagnosis.jobs if status.running)
         self._first_seen = {name: self._first_seen.get(name, self._clock) for name in ids}
-        for status in state.diagnosis.jobs:
+        for status in state.diagnosis.jobs_on_record:
             job_id = status.job.job_id
             if job_id in before and is_same_run(before[job_id], status):
                 record = before.pop(job_id)

@@ -8,8 +8,10 @@ from gpuwhy.model.progress import Pace
 from gpuwhy.text import printable
 
 
-def _ranks(status: JobStatus) -> dict[tuple[int | None, int], Value]:
-    return {(worker.rank, gpu): 1 for worker in status.job.workers for gpu in worker.gpus}
+def _ranks(status: JobStatus) -> dict[tuple[int | None, int | None], Value]:
+    return {
+        (worker.rank, gpu): 1 for worker in status.job.workers for gpu in worker.gpus or (None,)
+    }
 
 
 def _states(status: JobStatus) -> dict[tuple[int | None, str], Value]:
@@ -53,7 +55,8 @@ JOBS: tuple[Metric[JobStatus], ...] = (
     ),
     Metric(
         "rank_info",
-        "A rank and its GPU. The rank is empty where the launcher gives none. Always 1.",
+        "A rank and its GPU. The rank is empty where the launcher gives none, and the GPU "
+        "until it has one. Always 1.",
         _ranks,
         ("rank", "gpu"),
     ),

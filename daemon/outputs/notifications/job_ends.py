@@ -29,8 +29,8 @@ class JobEnds:
     def follow(self, state: State, jobs: Mapping[str, JobStatus]) -> None:
         """Notes new jobs, and drafts what to say of those that have ended."""
         asking = [destination for destination in state.config.notify if destination.finished]
-        for job_id, status in jobs.items():
-            job = status.job
+        for status in state.diagnosis.jobs_on_record if asking else ():
+            job, job_id = status.job, status.job.job_id
             if status.running and any(destination.is_for(job.user) for destination in asking):
                 one = self._seen.setdefault(job_id, SeenJob("", job.user))
                 one.label, one.pids = messages.job_label(job), tuple(w.pid for w in job.workers)

@@ -169,5 +169,11 @@ class Diagnosis:
     ended_signs: tuple[Sign, ...] = ()  # cleared or mended, and not to be raised again
     saved_jobs: tuple[SavedJob, ...] = ()  # for a restart
 
+    @property
+    def jobs_on_record(self) -> tuple[JobStatus, ...]:
+        """Those that go into history and messages: they have had a GPU, or else an incident."""
+        troubled = {finding.job_id for finding in (*self.findings, *self.recent)}
+        return tuple(one for one in self.jobs if one.job.had_gpu or one.job.job_id in troubled)
+
 
 NO_DIAGNOSIS = Diagnosis()  # before the first

@@ -11,7 +11,7 @@ from gpuwhy.model.progress import Progress, Stage
 
 @dataclass(frozen=True, slots=True)
 class Worker:
-    """One GPU process of a job."""
+    """One process of a job: it is on a GPU, or is a rank that has not reached one yet."""
 
     pid: int
     rank: int | None  # global; None where the launcher gives none
@@ -64,7 +64,7 @@ class JobLabels:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """The GPU processes on this node that were launched together."""
+    """The processes on this node that were launched together to work on GPUs."""
 
     job_id: str
     user: str
@@ -79,6 +79,7 @@ class Job:
     listens: bool = False  # it has a TCP port open, and is no distributed launch
     oom_kills: int = 0  # in its cgroups, by any out-of-memory killer, since it was first seen
     exits: tuple[Exit, ...] = ()  # since it last replaced a worker
+    had_gpu: bool = True  # False while none of its processes has been seen on one
 
     @property
     def gpus(self) -> tuple[int, ...]:

@@ -1,0 +1,50 @@
+"""A job that has never had a GPU may be work for the CPU, of which nothing is said or kept."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications.job_ends import JobEnds
+from gpuwhy.model.findings import Finding
+from gpuwhy.model.jobs import Worker
+from tests.diagnosis.test_first_exit import end
+from tests.incidents.support import Kept
+from tests.rig.cards import IDLE
+
+WORKERS = tuple(Worker(1000 + rank, rank, (), 0, 0.0, 0.0, 0.0) for rank in range(2))
+
+
+def starting(folder, had_gpu=False, **config):
+    return Kept(folder, **config).job(workers=WORKERS, had_gpu=had_gpu, log=False).run(12)
+
+
+@pytest.mark.parametrize("had_gpu", [False, True])
+def test_its_death_is_no_finding_and_leaves_no_history(tmp_path, had_gpu):
+    scene = starting(tmp_path, had_gpu)
+    assert [status.job.job_id for status in scene.diagnosis.jobs] == ["train"]
+    end(scene, {0: -15, 1: -11}).run(4)
+    assert [finding.code for finding in scene.raised] == ["job_failed"] * had_gpu
+    assert len(scene.job_report()["jobs"]) == had_gpu
+
+
+@pytest.mark.parametrize("had_gpu", [False, True])
+def test_nobody_waits_for_word_of_its_end(tmp_path, had_gpu):
+    everyone = Destination("json://127.0.0.1", finished=True)
+    scene, seen = starting(tmp_path, had_gpu, notify=(everyone,)), {}
+    JobEnds(seen).follow(scene.state, {"train": scene.diagnosis.jobs[0]})
+    assert list(seen) == ["train"] * had_gpu
+
+
+def test_an_incident_puts_it_on_record(tmp_path):
+    diagnosis = starting(tmp_path).diagnosis
+    hang = Finding("collective_hang", "critical", "Rank 1 never came", (), "rank_stuck", "train")
+    assert diagnosis.jobs_on_record == ()
+    assert replace(diagnosis, recent=(hang,)).jobs_on_record == diagnosis.jobs
+
+
+def test_its_wait_for_a_gpu_is_not_time_that_the_gpu_was_idle(tmp_path):
+    scene = starting(tmp_path).run(60)
+    scene.jobs.clear()
+    scene.job(log=False).load(scene.all, IDLE).run(1)
+    assert scene.raised == []
