@@ -53,7 +53,10 @@ def build() -> Dashboard:
             active_findings(NODE, scope=_IN_JOB, nodes=_ON_NODES),
         ],
         rows={
-            "Progress": progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
+            "Progress": [
+                *progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
+                progress.backward_passes(_IN_JOB),
+            ],
             "Lost time": [
                 past_findings(_IN_JOB, (14, 7)),
                 lost_time.by_cause(_hours_lost(), (10, 7), _SHARED),
@@ -163,6 +166,16 @@ def _ranks() -> list[Panel]:
             ),
             stacked=True,
             steps=True,
+            size=(24, 6),
+        ),
+        chart(
+            "Late at collectives",
+            "How long after its group's first rank on the same node each rank joins a collective, "
+            "for the ten latest. The others wait for the highest line. It shows a rank that is "
+            "slow on the host, not a slow GPU.",
+            units.Seconds,
+            Line(f"topk(10, max by (rank) ({_job('rank_late_seconds')}))", "Rank {{rank}}"),
+            absent="PyTorch's record of collectives is off, or is not read",
             size=(24, 6),
         ),
     ]

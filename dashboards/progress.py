@@ -1,4 +1,4 @@
-"""The steps and the loss that jobs print."""
+"""The steps and the loss that jobs print, and the backward passes that they make."""
 
 from collections.abc import Callable
 
@@ -40,6 +40,19 @@ def charts(scope: str, absent: str, legend: str = "") -> list[Panel]:
             printed("job_loss", "loss"),
             absent=absent,
         ),
+    )
+
+
+def backward_passes(scope: str) -> Panel:
+    counter = f"gpuwhy_job_backward_passes_total{{{scope}}}"
+    return chart(
+        "Backward passes a second",
+        "By PyTorch's own count, so it needs no log. A step holds several if gradients are "
+        "accumulated. It falls to 0 in an evaluation, a checkpoint or a hang.",
+        units.NoUnit,
+        Line(f"max by (job_id) (rate({counter}[$__rate_interval]))", "passes"),
+        absent="The job has made none, or PyTorch's count is not read",
+        size=(24, 6),
     )
 
 

@@ -6,6 +6,7 @@ from random import Random
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.daemon.demo.stories import Scene, Story
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
 from gpuwhy.model.settings import Settings
@@ -64,6 +65,20 @@ class SimulatedJob:
         self._tracker.feed(_LOG, text.encode())
         pids = tuple(range(self._first_pid, self._first_pid + self._story.ranks))
         return JobLog((_LOG,), self._parser.ordinary_bytes, pids, self._tracker.progress()), events
+
+    def records(self) -> tuple[TorchRecords, ...]:
+        """Of a job that trains. Only ranks that PyTorch itself joins have collectives in them."""
+        ring = self._story.launcher == "torchrun"
+        return tuple(
+            TorchRecords(
+                self._first_pid + rank,
+                "2.11",
+                int(self._steps),
+                "" if ring else "ring_off",
+                late_seconds=(rank * 3 % 8) / 4000 if ring else None,
+            )
+            for rank in range(self._story.ranks)
+        )
 
     def stacks(self, scene: Scene) -> tuple[ProcessStack, ...]:
         found = []

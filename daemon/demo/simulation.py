@@ -107,6 +107,8 @@ class Simulation:
             answer = {job.job_id: JobStacks(time, processes)}
             looks, profiles = ({}, answer) if scene.load.step_seconds else (answer, {})
             snapshot = replace(snapshot, stacks=looks, profiles=profiles)
+        if scene.load.step_seconds:
+            snapshot = replace(snapshot, records={job.job_id: self._job.records()})
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned)
 

@@ -1,11 +1,14 @@
 """Signs of life and a pace from PyTorch's count of backward passes, which needs no log."""
 
+import math
 from collections.abc import Collection, Mapping
 
 from gpuwhy.diagnosis.history.timing import Timing, is_pause
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.progress import Slowdown, Span
 from gpuwhy.model.saved import SavedTiming
+
+_LEAST_TRAINING = 1 / 6  # windows between two pauses; with less, waiting is the job's rhythm
 
 
 class PassHistory:
@@ -19,6 +22,7 @@ class PassHistory:
         self.timing = Timing("backward pass")
         self._anchor: tuple[float, int] | None = None  # the arrival that the next is timed by
         self._now = self._window = self._resumed_at = 0.0
+        self._pause_ended = -math.inf
 
     @property
     def slowdown(self) -> Slowdown | None:
@@ -55,7 +59,12 @@ class PassHistory:
     def _arrive(self, now: float, count: int) -> None:
         anchor, self._anchor, gap = self._anchor, (now, count), self.timing.usual_gap
         self.timing.arrive(now)
-        if anchor and now > anchor[0]:
-            span = Span(anchor[0], now - anchor[0], count - anchor[1])
-            # No line tells of an evaluation or a checkpoint: the count just stands for a while.
-            self.timing.add(span, is_pause(span.seconds, gap, self._window), self._window)
+        if anchor is None or now <= anchor[0]:
+            return
+        span = Span(anchor[0], now - anchor[0], count - anchor[1])
+        # No line tells of an evaluation or a checkpoint: the count just stands for a while.
+        interrupted = False
+        if is_pause(span.seconds, gap, self._window):
+            interrupted = span.start - self._pause_ended >= _LEAST_TRAINING * self._window
+            self._pause_ended = now
+        self.timing.add(span, interrupted, self._window)

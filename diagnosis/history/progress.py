@@ -77,7 +77,7 @@ class ProgressHistory:
             old = self._anchor = self.timing.last_arrival = None
             self._carried_divergence = self._divergence
             self._carried_timing = {self._counter: self.timing}
-        self._follow_loss(now, progress)
+        self._follow_loss(now, progress, old)
         if progress.step is not None and progress.counter != self._counter:
             self._counter = progress.counter
             self.timing = self._carried_timing.pop(self._counter, Timing("step"))
@@ -89,9 +89,10 @@ class ProgressHistory:
         if (progress.steps_made, progress.jumps) != (old.steps_made, old.jumps):
             self._arrive(now, progress)
 
-    def _follow_loss(self, now: float, progress: Progress) -> None:
+    def _follow_loss(self, now: float, progress: Progress, old: Progress | None) -> None:
         carried, seen = self._carried_divergence, progress.divergence
-        if progress.loss is not None or (seen and seen.last_good):
+        ended = old and old.divergence and not seen  # as a recording, which has no losses, shows it
+        if ended or progress.loss is not None or (seen and seen.last_good):
             self._carried_divergence = None
         elif carried:
             reports = carried.reports + (seen.reports if seen else 0)

@@ -20,12 +20,15 @@ from gpuwhy.daemon.outputs import checkpoint
 from gpuwhy.daemon.outputs.checkpoint import Checkpoint, CheckpointOutput, load_checkpoint
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.decoding import encode
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Culprit, Diagnosis, Finding
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import Frame, StackGroup
+from tests.diagnosis.scene import Scene
 from tests.logs.support import Node, append, stall, xid
 from tests.logs.test_kernel import DEVICE, FakeRing
+from tests.rig.cards import H100, TRAINING
 
 # Written by the collectors of commit d02adba, with the logs that they were following.
 VERSION_1 = Path(__file__).parents[1] / "data/state-version-1"
@@ -247,3 +250,66 @@ def test_a_checkpoint_of_version_1_opens_with_its_exception_made_private(tmp_pat
     assert death.user == "root" and "QWERTY" not in repr(replace(death, private=None))
     whole = death.in_full()
     assert (whole.summary, list(whole.evidence)) == (before["summary"], before["evidence"])
+
+
+def test_a_checkpoint_of_version_2_opens_whole(tmp_path):
+    """As commit f92567f wrote it, but for the folder, the boot and the time."""
+    stored = json.loads((VERSION_1.parent / "checkpoint-version-2.json").read_text())
+    today = {"boot_id": boot_id(), "time": time.monotonic()}
+    (tmp_path / checkpoint.FILE).write_text(json.dumps(stored | today))
+    loaded = load(tmp_path)
+    assert (loaded.positions, loaded.jobs) == (stored["positions"], ())
+    assert [finding.code for finding in loaded.findings] == ["loss_diverged", "job_slowdown"]
+    for finding, before in zip(loaded.findings, stored["findings"], strict=True):
+        kept = json.loads(json.dumps(encode(replace(finding, age_seconds=before["age_seconds"]))))
+        assert {name: kept[name] for name in before} == before
+
+
+@pytest.fixture(scope="module")
+def slow_job():
+    """As if this process were its one rank."""
+    scene = Scene(H100, 1).job().load([0], TRAINING).steps(0.5).run(8).steps(3, loss="nan").run(8)
+    (job,) = scene.diagnosis.saved_jobs
+    return replace(job, pids=(os.getpid(),), pauses=((FRAME, 40.0), (None, 9.0)))
+
+
+def test_a_job_comes_back_whole_but_not_after_a_reboot(tmp_path, monkeypatch, slow_job):
+    written(tmp_path, saved_jobs=(slow_job,))
+    assert load(tmp_path).jobs == (slow_job,)
+    monkeypatch.setattr(checkpoint, "boot_id", lambda _: "another boot")
+    assert load(tmp_path).jobs == ()
+
+
+def test_a_pid_that_was_given_out_again_is_no_longer_the_jobs(tmp_path, slow_job):
+    written(tmp_path, saved_jobs=(slow_job,))
+    stored = json.loads((path := tmp_path / checkpoint.FILE).read_text())
+    stored["started"][str(os.getpid())] -= 1
+    path.write_text(json.dumps(stored))
+    assert load(tmp_path).jobs == (replace(slow_job, pids=()),)
+
+
+def test_after_a_long_gap_a_job_keeps_its_usual_pace_but_is_not_called_slow(tmp_path, slow_job):
+    written(tmp_path, later=-86400, saved_jobs=(slow_job,))
+    kept, before = load(tmp_path).jobs[0].progress, slow_job.progress
+    assert before.timing.slowdown and (kept.timing.slowdown, kept.latest) == (None, None)
+    assert (kept.timing.normal, kept.divergence) == (before.timing.normal, before.divergence)
+
+
+def test_a_job_with_an_impossible_pace_makes_the_checkpoint_corrupt(tmp_path, slow_job):
+    written(tmp_path, saved_jobs=(slow_job,))
+    stored = json.loads((path := tmp_path / checkpoint.FILE).read_text())
+    stored["jobs"][0]["progress"]["timing"]["normal"][0][2] = 0
+    path.write_text(json.dumps(stored))
+    assert "is corrupt and was set aside" in load(tmp_path).positions["logs"]["lost"]
+
+
+@pytest.mark.parametrize(("prints", "works"), [(True, True), (False, True), (False, False)])
+def test_a_healthy_job_is_stored_once_a_minute_and_an_idle_one_once(
+    tmp_path, slow_job, prints, works
+):
+    output, times = CheckpointOutput(Checkpoint()), set()
+    for second in range(150):
+        job = replace(slow_job, last_computed=float(second * works))
+        output.publish(state(tmp_path, at(1 + second * prints), second, saved_jobs=(job,)))
+        times.add(re.search(r'"time":([^,]+)', (tmp_path / checkpoint.FILE).read_text())[1])
+    assert len(times) == (3 if works else 1)

@@ -76,6 +76,13 @@ def test_evaluations_and_checkpoints_that_begin_later_are_no_slowdown(train, pau
     assert pace(scene).backward_pass_seconds == pytest.approx(0.1)
 
 
+def test_a_long_wait_after_every_few_passes_is_a_slowdown():
+    scene = silent(1)
+    for _ in range(12):
+        scene.passes(None).run(0.4).passes(1).run(0.2)
+    assert scene.finding("job_slowdown").lost_share == pytest.approx(2 / 3, abs=0.1)
+
+
 def test_ranks_that_restart_begin_a_new_count_and_pace():
     scene = silent()
     replace_ranks(scene)

@@ -154,10 +154,14 @@ def _job_line(job: Json, stopped: bool) -> str:
 def progress_text(progress: Json, stopped: bool) -> str:
     """`step 120/5000, 0.41 s a step, loss 2.31, 33 min left`, or as much as is known."""
     step, total, loss = progress["step"], progress["total"], progress["loss"]
+    seconds, unit = progress["step_seconds"], "step"
+    if not seconds:
+        seconds, unit = progress.get("backward_pass_seconds"), "backward pass"
+    passes = progress.get("backward_passes") if step is None else None
     parts = [
+        passes and f"backward pass {passes}",
         step is not None and f"step {step}" + (f"/{total}" if total else ""),
-        progress["step_seconds"]
-        and f"{'was ' * stopped}{step_time(progress['step_seconds'])} a step",
+        seconds and f"{'was ' * stopped}{step_time(seconds)} a {unit}",
         "loss NaN" if progress["diverged"] else loss is not None and f"loss {loss:.4g}",
         not stopped and progress["seconds_left"] and f"{duration(progress['seconds_left'])} left",
     ]

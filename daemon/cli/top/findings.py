@@ -65,7 +65,10 @@ def _doubts(view: View) -> Iterator[str]:
         elif job["idle_since_start"]:
             yield f"job {job['job_id']} has been idle since gpuwhy started"
         elif seconds := view.silence(job):
-            yield f"job {job['job_id']} has printed no step for {duration(seconds)}"
+            lacks = (
+                "made no backward pass" if job["progress"]["step"] is None else "printed no step"
+            )
+            yield f"job {job['job_id']} has {lacks} for {duration(seconds)}"
 
 
 def _waits(view: View) -> list[Json]:

@@ -10,7 +10,7 @@ from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_any_status
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import has_answered
-from gpuwhy.daemon.cli.top.view import REFRESH_SECONDS, View
+from gpuwhy.daemon.cli.top.view import REFRESH_SECONDS, View, count
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.live import LiveFeed
@@ -59,7 +59,7 @@ class Source:
         if self._latest is None or view.status["time"] != self._latest[0].status["time"]:
             known, self._steps = self._steps, {}
             for job in view.status["jobs"]:
-                step = (job["progress"] or {}).get("step")
+                step = count(job)
                 last, since = known.get(job["job_id"], (None, now))
                 self._steps[job["job_id"]] = step, since if step == last else now
             standing = {job: now - since for job, (_, since) in self._steps.items()}
@@ -170,7 +170,7 @@ def _awaits_stacks(state: State) -> bool:
         status.running
         and status.job.size > 1
         and not (status.job.on_demand or status.waiting or status.job.job_id in unreadable)
-        and not (status.pace and status.pace.step_seconds)
+        and not (status.pace and status.pace.step_seconds and not status.idle_since_start)
         and "computing" not in status.states.values()
         for status in state.diagnosis.jobs
     )

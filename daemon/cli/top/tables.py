@@ -62,6 +62,7 @@ _JOB_COLUMNS = (
     _Column("Step", 4, "right"),
     _Column("_done", 8),
     _Column("Step time", 0, "right"),
+    _Column("Backward pass", 0, "right"),
     _Column("Loss", 5, "right"),
     _Column("Left", 6, "right"),
     _Column("State", 1, least=10),
@@ -220,8 +221,9 @@ def _job_row(view: View, job: Json) -> Row:
     if step is not None:
         row["Step"] = plain(f"{step}/{total}" if total else str(step))
         row["_done"] = _bar(step / total if total else None, "green")
-    if seconds:
-        row["Step time"] = plain("was " * past + step_time(seconds), "dim" if past else "bold")
+    if shown := seconds or progress.get("backward_pass_seconds"):
+        column = "Step time" if seconds else "Backward pass"
+        row[column] = plain("was " * past + step_time(shown), "dim" if past else "bold")
     if progress["diverged"]:
         row["Loss"] = plain("NaN", "bold red")
     elif progress["loss"] is not None:

@@ -85,6 +85,9 @@ def _add_sample(record: Json, state: State, status: JobStatus, seconds: float) -
         "step_seconds": status.pace and status.pace.step_seconds,
         "utilization": mean(uses),
     }
+    if status.pace and status.pace.backward_passes:
+        sample["backward_passes"] = status.pace.backward_passes
+        sample["backward_pass_seconds"] = status.pace.backward_pass_seconds
     periods = record["periods"]
     if periods and periods[-1]["seconds"] < record["period_seconds"]:
         periods[-1] = joined(periods[-1], sample)
@@ -99,14 +102,18 @@ def joined(first: Json, second: Json) -> Json:
     seconds = first["seconds"] + second["seconds"]
 
     def weighted(name: str) -> Any:
-        if first[name] is None or second[name] is None:
-            return second[name] if first[name] is None else first[name]
+        if first.get(name) is None or second.get(name) is None:
+            return second.get(name) if first.get(name) is None else first[name]
         return (first[name] * first["seconds"] + second[name] * second["seconds"]) / seconds
 
-    return {
+    period = {
         "since": first["since"],
         "seconds": seconds,
         "step": first["step"] if second["step"] is None else second["step"],
         "step_seconds": weighted("step_seconds"),
         "utilization": weighted("utilization"),
     }
+    if passes := second.get("backward_passes") or first.get("backward_passes"):
+        period["backward_passes"] = passes
+        period["backward_pass_seconds"] = weighted("backward_pass_seconds")
+    return period

@@ -68,24 +68,28 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
 
 
 def _speed(job: Json) -> list[str]:
-    periods, steps = job["periods"], [period["step"] for period in job["periods"]]
-    # The last step time stays in view while a job stands still.
+    """In steps, or in backward passes if only those were timed."""
+    periods, unit, count, each = job["periods"], "step", "step", "step_seconds"
+    if not any(p[each] for p in periods) and any(p.get("backward_pass_seconds") for p in periods):
+        unit, count, each = "backward pass", "backward_passes", "backward_pass_seconds"
+    counts = [period.get(count) for period in periods]
+    # The last pace stays in view while a job stands still.
     paces = [
-        None if at and steps[at] == steps[at - 1] else period["step_seconds"]
+        None if at and counts[at] == counts[at - 1] else period.get(each)
         for at, period in enumerate(periods)
     ]
     fastest = min(filter(None, paces), default=0)
     rows = [
         (
             _moment(period["since"]),
-            "" if period["step"] is None else str(period["step"]),
-            step_time(pace) if pace else "no step" if period["step_seconds"] else "",
+            "" if made is None else str(made),
+            step_time(pace) if pace else f"no {unit}" if period.get(each) else "",
             "" if period["utilization"] is None else f"{period['utilization']:.0%}",
             "#" * max(round(_BAR * fastest / pace), 1) if pace else "",
         )
-        for period, pace in zip(periods, paces, strict=True)
+        for period, made, pace in zip(periods, counts, paces, strict=True)
     ]
-    table = _table(("From", "Step", "A step", "Utilisation", "Speed"), rows)
+    table = _table(("From", unit.capitalize(), f"A {unit}", "Utilisation", "Speed"), rows)
     return table + ([] if fastest else [_line("No step time was read from its output.")])
 
 

@@ -30,6 +30,11 @@ def _pace(status: JobStatus) -> Pace:
     return status.pace if status.pace and status.running else Pace()
 
 
+def _lateness(status: JobStatus) -> dict[int, Value]:
+    ranked = ((w.rank, w.pid) for w in status.job.workers if w.rank is not None)
+    return {rank: status.late_seconds[pid] for rank, pid in ranked if pid in status.late_seconds}
+
+
 JOBS: tuple[Metric[JobStatus], ...] = (
     Metric(
         "job_info",
@@ -54,6 +59,12 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         "job_loss", "The last loss that it printed; NaN if not finite.", lambda s: _pace(s).loss
     ),
     Metric(
+        "job_backward_passes_total",
+        "Backward passes of the rank that has made most here, by PyTorch's count. A step may hold "
+        "several.",
+        lambda status: _pace(status).backward_passes,
+    ),
+    Metric(
         "rank_info",
         "A rank and its GPU. The rank is empty where the launcher gives none, and the GPU "
         "until it has one. Always 1.",
@@ -72,6 +83,12 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         "rank_waiting",
         "A rank that is waiting for others in a job that makes no progress. Always 1.",
         lambda status: {w.rank: 1 for w in status.job.workers if w.pid in status.waiting},
+        ("rank",),
+    ),
+    Metric(
+        "rank_late_seconds",
+        "How long after its group's first rank on this node it has joined recent collectives.",
+        _lateness,
         ("rank",),
     ),
 )

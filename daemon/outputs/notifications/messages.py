@@ -129,10 +129,11 @@ def job_ended(
     elif status:
         how = "Nothing shows whether it finished or was stopped."
         how += " gpuwhy could not read its output." * (not status.log_files)
-    step = _step(status)
+    step, passes = _step(status), _passes(status)
     body = _text(
         how,
         step and f"Its last step was {step}.",
+        passes and f"Its last backward pass was number {passes}.",
         *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
         f"job {quoted(job_id)}, user {quoted(job.user)}",
     )
@@ -189,9 +190,21 @@ def _step(status: JobStatus | None) -> str:
     return f"{pace.step} of {pace.total}" if pace.total else str(pace.step)
 
 
+def _passes(status: JobStatus | None) -> str:
+    """Only of a job that prints no steps."""
+    pace = status.pace if status else None
+    return str(pace.backward_passes or "") if pace and pace.step is None else ""
+
+
 def _particulars(state: State, job_id: str) -> str:
-    step = _step(next((one for one in state.diagnosis.jobs if one.job.job_id == job_id), None))
-    return ", ".join(filter(None, [job_id and quoted(job_id), step and f"step {step}"]))
+    status = next((one for one in state.diagnosis.jobs if one.job.job_id == job_id), None)
+    step, passes = _step(status), _passes(status)
+    parts = [
+        job_id and quoted(job_id),
+        step and f"step {step}",
+        passes and f"backward pass {passes}",
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def _how(death: Finding) -> str:

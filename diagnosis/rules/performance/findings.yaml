@@ -39,7 +39,9 @@ findings:
     order: 115
     severities: [warning]
     traits: [slowness, wait_symptom]
-    raised_when: For a minute, steps take at least 25% longer than is usual for the job.
+    raised_when: >-
+      For a minute, steps take at least 25% longer than is usual for the job; or backward passes
+      do, if it prints no steps.
     quiet_when: >-
       Warm-up, evaluation, checkpoints, a new epoch; another finding explains the slowdown.
     causes: [slow_rank, slower_input, slower_code, slower_on_gpu, slower_elsewhere, slower_steps]

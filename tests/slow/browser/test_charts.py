@@ -87,3 +87,11 @@ def test_a_hung_jobs_last_step_is_not_shown_as_current(visit):
     assert job.count("last printed 95 s ago") == 2
     line, chart = (page.locator(f".loss {part}").first.bounding_box() for part in (".line", "svg"))
     assert line["width"] < chart["width"] / 2
+
+
+def test_a_silent_jobs_pace_is_drawn_in_backward_passes(visit):
+    _, page = visit(*playing("healthy", 150, edit=lambda snapshot: replace(snapshot, logs={})))
+    assert page.inner_text(".step-time h4") == "Time a backward pass"
+    assert page.inner_text(".step-time .value") in ("0.59 s", "0.60 s", "0.61 s")
+    assert "backward pass 250" in page.inner_text(".job")
+    assert "step" not in page.inner_text(".curves").lower()

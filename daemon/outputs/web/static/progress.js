@@ -1,4 +1,4 @@
-// A job's step time and loss: the latest, and their charts.
+// A job's pace and loss: the latest, and their charts.
 
 import { Timeline } from "./charts.js";
 import { h } from "./dom.js";
@@ -6,46 +6,52 @@ import { duration, stepTime } from "./format.js";
 
 const SHORTEST_SILENCE = 20; // seconds
 const NOT_FINITE = "NaN or infinite";
+const STEPS = { series: "step_seconds", title: "Step time", shown: "printed" };
+const PASSES = { series: "backward_pass_seconds", title: "Time a backward pass", shown: "advanced" };
 
 const lossText = (loss) => String(Number(loss.toPrecision(4)));
 const known = (values) => values.filter((value) => value !== null);
 
-/** `{facts, charts}`; neither for a job that prints no steps and no loss. */
+/** `{facts, charts}`; neither for a job that prints no steps and no loss, and makes no backward passes. */
 export function progressOf(job, { history, cursor, stale }) {
   if (!job.progress) return {};
   const curve = new Map(Object.entries(history.jobs)).get(job.job_id);
   if (!curve) return { facts: facts(job, 0) };
   const timeline = new Timeline(history.time, curve.seconds_ago, stale);
-  const group = cursor.attach(`job ${job.job_id}`, timeline, "Step time and loss");
+  const byPasses = !known(curve.step_seconds).length && known(curve.backward_pass_seconds).length > 0;
+  const pace = byPasses ? PASSES : STEPS;
+  const group = cursor.attach(`job ${job.job_id}`, timeline, `${pace.title} and loss`);
   const wait = curve.seconds_ago.at(-1);
   const silence = wait > Math.max(3 * curve.usual_wait_seconds, SHORTEST_SILENCE) ? wait : 0;
   const shown = (name) => (timeline.pointed === null ? job.progress[name] : curve[name][timeline.pointed]);
   const step = timeline.pointed !== null && shown("step") !== null && h("span.muted", ` at step ${shown("step")}`);
-  const old = () => (silence || !job.running) && h("p.muted", `last printed ${duration(wait)} ago`);
+  const old = () => (silence || !job.running) && h("p.muted", `last ${pace.shown} ${duration(wait)} ago`);
   const cell = (name, title, value, scale, chart) =>
     h(
       `div.cell.${name}`,
       h("header", h("h4", title), value, timeline.pastLabel() || old()),
       h("div.plot", h("p.scale", scale.map((text) => h("span", text))), chart, timeline.axis(3)),
     );
-  const cells = [stepCell(curve, shown, timeline, cell), lossCell(curve, shown, timeline, cell, step)].filter(Boolean);
+  const cells = [paceCell(pace, curve, shown, timeline, cell), lossCell(curve, shown, timeline, cell, step)].filter(Boolean);
   const charts = cells.length > 0 && h(`div.curves.${timeline.pointed === null ? "" : "past"}`, group, cells);
   return { facts: facts(job, silence), charts };
 }
 
-function facts({ progress: { step, total, seconds_left }, running }, silence) {
+function facts({ progress: { step, total, seconds_left, backward_passes }, running }, silence) {
+  const byPasses = step === null && backward_passes !== null;
   return [
+    byPasses && `backward pass ${backward_passes}`,
     step !== null && `step ${step}${total ? ` of ${total}` : ""}`,
-    running && silence && h("b", `no new step for ${duration(silence)}`),
+    running && silence && h("b", `no new ${byPasses ? "backward pass" : "step"} for ${duration(silence)}`),
     running && !silence && seconds_left && `${duration(seconds_left)} left`,
   ];
 }
 
-function stepCell(curve, shown, timeline, cell) {
-  const top = 1.25 * Math.max(...known(curve.step_seconds));
+function paceCell({ series, title }, curve, shown, timeline, cell) {
+  const top = 1.25 * Math.max(...known(curve[series]));
   if (!(top > 0)) return null;
-  const value = h("p.value", shown("step_seconds") ? stepTime(shown("step_seconds")) : "not known");
-  return cell("step-time", "Step time", value, [stepTime(top), "0"], timeline.lines([curve.step_seconds], { top }));
+  const value = h("p.value", shown(series) ? stepTime(shown(series)) : "not known");
+  return cell("step-time", title, value, [stepTime(top), "0"], timeline.lines([curve[series]], { top }));
 }
 
 function lossCell(curve, shown, timeline, cell, step) {
