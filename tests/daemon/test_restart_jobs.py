@@ -12,7 +12,7 @@ from tests.rig.node import H100, TRAINING, Node, append, until
 
 CODES = ["job_slowdown", "loss_diverged"]
 OPTIONS = {"interval": "50ms", "window": "0.5s"}
-FIRST_BAD_STEP = 120
+FIRST_BAD_STEP = 100
 
 
 def train(log, done):

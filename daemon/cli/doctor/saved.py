@@ -16,6 +16,8 @@ from gpuwhy.model.mutes import Mute
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
+_OF_SAVED_JOBS = ("job_slowdown", "loss_diverged")  # the findings that a saved job bears out
+
 
 @dataclass(frozen=True)
 class SavedState:
@@ -55,7 +57,9 @@ class SavedState:
 
     def pipeline(self, settings: Settings) -> Pipeline:
         saved = self.checkpoint or Checkpoint()
-        return Pipeline(settings, self.faults, saved.ended_signs, saved.jobs)
+        alive = {job.job_id for job in saved.jobs if job.pids}
+        of_jobs = [f for f in saved.findings if f.code in _OF_SAVED_JOBS and f.job_id in alive]
+        return Pipeline(settings, self.faults + of_jobs, saved.ended_signs, saved.jobs)
 
     def diagnose(self, snapshots: list[Snapshot], settings: Settings) -> State:
         pipeline = self.pipeline(settings)

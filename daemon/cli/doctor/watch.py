@@ -12,7 +12,6 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.state import State
-from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.settings import Settings
@@ -42,13 +41,14 @@ def watch(
         interval=min(config.interval, _LONGEST_INTERVAL),
         diagnosis=replace(config.diagnosis, window=window),
     )
+    saved = saved or SavedState()
     try:
-        snapshots, watched = _collect(feed, brief, longest, sleep)
+        snapshots, watched = _collect(feed, brief, saved, longest, sleep)
     finally:
         feed.close()
         _show("")
     settings = _fitted(config.settings, max(min(window, watched / WINDOWS), _SHORTEST_WINDOW))
-    state = (saved or SavedState()).diagnose(list(snapshots), settings)
+    state = saved.diagnose(list(snapshots), settings)
     examination = Examination("watch", report(state), tuple(snapshots), settings)
     examination.note_unchecked(
         f"anything before these {duration(examination.seconds)}",
@@ -90,13 +90,13 @@ def _undecided(state: State, hasty: bool) -> Iterator[str]:
 
 
 def _collect(
-    feed: Feed, config: Config, longest: float, sleep: Callable[[float], None]
+    feed: Feed, config: Config, saved: SavedState, longest: float, sleep: Callable[[float], None]
 ) -> tuple[Sequence[Snapshot], float]:
     """The snapshots, and for how many seconds of them the collectors were answering."""
     snapshots: list[Snapshot] = []
     began: float | None = None
     in_use = False
-    pipeline = Pipeline(config.settings)  # only to ask for stacks
+    pipeline = saved.pipeline(config.settings)  # only to ask for stacks
     while True:
         snapshots.append(snapshot := feed.snapshot(config, pipeline.diagnosis))
         pipeline.step(snapshot)

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.harm import extra_time, harm_of
 from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
+from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits.hotspots import (
     Hotspot,
     Profile,
@@ -43,6 +44,13 @@ def job_slowdown(view: View) -> Iterator[Finding]:
             began_at=slowdown.since,
         )
         yield _explained(finding, job, profile(view, job))
+
+
+@still_holds("job_slowdown")
+def _is_still_slow(view: View, finding: Finding) -> bool:
+    """The rule says nothing while it waits for a profile."""
+    job = view.tracks.get(finding.job_id)
+    return bool(job and job.running and job.slowdown)
 
 
 def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> Finding:
