@@ -12,23 +12,27 @@ from gpuwhy.collectors.jobs.procfs import (
     read,
     read_stat,
 )
+from gpuwhy.collectors.stacks.memory_map import read_maps
+from gpuwhy.collectors.stacks.peers import PeerFinder, Peers
 from gpuwhy.collectors.stacks.pyspy import Thread, Unreadable, dump
-from gpuwhy.collectors.stacks.syscalls import awaits_lock_until_timeout, read_wait, stack_pointer
+from gpuwhy.collectors.stacks.syscalls import read_call
+from gpuwhy.collectors.stacks.waits import read_wait
 from gpuwhy.model.stacks import AwaitedThread, ProcessStack, Unread
 from gpuwhy.text import printable
 
 _STATUS_BYTES = 64 << 10
-_MAPS_BYTES = 4 << 20
 _DEEPEST_STACK_BYTES = 1 << 20
 _SERVER_PACKAGES = ("uvicorn", "hypercorn", "waitress", "gradio")
 
 
-def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
-    """None if it has ended."""
+def read_process(
+    procfs: str, pid: int, worker: int, finder: PeerFinder | None = None
+) -> ProcessStack | None:
+    """None if it has ended. It has peers only with a `finder`."""
     folder, process = f"{procfs}/{pid}", read_stat(procfs, pid)
     if process is None or process.dead:
         return None
-    maps = read(f"{folder}/maps", _MAPS_BYTES)
+    maps = read_maps(folder)
     threads: list[Thread] = []
     unread: Unread = ""
     try:
@@ -48,7 +52,8 @@ def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
     lead_id = pid if lead is main else ids.get(lead.id or 0, 0) if lead else 0
     task, stat = f"{folder}/task/{lead_id}", read_stat(f"{folder}/task", lead_id)
     state = stat.state if stat else ""
-    io, wait = read(f"{folder}/io"), read_wait(task, state)
+    wait = read_wait(call := read_call(task), state)
+    peers = finder.find(pid, call, wait, lead.frames if lead else ()) if finder else Peers()
     others = [thread for thread in threads if thread is not lead and thread.frames]
     return ProcessStack(
         pid,
@@ -58,17 +63,39 @@ def read_process(procfs: str, pid: int, worker: int) -> ProcessStack | None:
         printable(process.name) if unread == "not_python" else "",
         process.state if process.state in "Tt" else state,
         *wait,
+        peers=tuple(peer for peer in peers.pids if peer != pid),
+        remote=peers.remote,
         holds_gil=bool(lead and lead.holds_gil),
         others_run=any(_runs(folder, other, ids) for other in others),
         others_listen=any(map(_listens, others)),
-        thread=_awaited_thread(folder, lead, others, ids) if lead else None,
-        uses_mpi=b"/mpi4py/" in (maps or b""),
+        thread=_awaited_thread(folder, lead, others, ids, pid, finder) if lead else None,
+        uses_mpi=b"/mpi4py/" in maps,
         gloo_waits=wait.sleep == "lock" and _gloo_waits(folder),
         ran_backward=bool(threads) and _ran_backward(folder),
         cpu_seconds=stat.own_ticks / TICKS_PER_SECOND if stat else 0.0,
         wakeups=_wakeups(task),
-        io_bytes=(number(io, b"rchar") or 0) + (number(io, b"wchar") or 0),
+        io_bytes=io_bytes(folder),
     )
+
+
+def read_activity(procfs: str, pid: int, worker: int) -> ProcessStack | None:
+    """Only whether it works, which is all that is read of another user's process."""
+    folder, process = f"{procfs}/{pid}", read_stat(procfs, pid)
+    if process is None or process.dead:
+        return None
+    return ProcessStack(
+        pid,
+        worker,
+        unread="no_permission",
+        state=process.state,
+        wakeups=sum(_wakeups(f"{folder}/task/{task}") for task in numbers(f"{folder}/task")),
+        io_bytes=io_bytes(folder),
+    )
+
+
+def io_bytes(folder: str) -> int:
+    io = read(f"{folder}/io")
+    return (number(io, b"rchar") or 0) + (number(io, b"wchar") or 0)
 
 
 def _host_ids(folder: str) -> dict[int, int]:
@@ -104,7 +131,12 @@ def _lead_thread(main: Thread, threads: Sequence[Thread]) -> Thread:
 
 
 def _awaited_thread(
-    folder: str, lead: Thread, others: Sequence[Thread], ids: dict[int, int]
+    folder: str,
+    lead: Thread,
+    others: Sequence[Thread],
+    ids: dict[int, int],
+    pid: int,
+    finder: PeerFinder | None,
 ) -> AwaitedThread | None:
     """The youngest that has a task: which one a join names cannot be seen."""
     callees = list(takewhile(lambda frame: frame.package == "stdlib", lead.frames))
@@ -118,13 +150,27 @@ def _awaited_thread(
         return None
     thread = candidates[0]
     task = f"{folder}/task/{ids.get(thread.id or 0) or _id_by_stack(folder, thread)}"
-    return AwaitedThread(thread.frames, read_wait(task, "").sleep, _wakeups(task))
+    wait = read_wait(call := read_call(task), "")
+    peers = finder.find(pid, call, wait, thread.frames) if finder else Peers()
+    return AwaitedThread(
+        thread.frames,
+        wait.sleep,
+        _wakeups(task),
+        deadline=wait.deadline,
+        timeout=wait.timeout,
+        peers=tuple(peer for peer in peers.pids if peer != pid),
+        remote=peers.remote,
+    )
 
 
 def _id_by_stack(folder: str, thread: Thread) -> int:
     """Before Python 3.11 a thread has no id to read, but one that sleeps shows its stack."""
     for task in numbers(f"{folder}/task"):
-        if 0 < thread.address - stack_pointer(f"{folder}/task/{task}") < _DEEPEST_STACK_BYTES:
+        if (
+            0
+            < thread.address - read_call(f"{folder}/task/{task}").stack_pointer
+            < _DEEPEST_STACK_BYTES
+        ):
             return task
     return 0
 
@@ -148,7 +194,7 @@ def _gloo_waits(folder: str) -> bool:
     """Its workers wait for a task with no timeout, and for other ranks with the group's."""
     tasks = (f"{folder}/task/{task}" for task in numbers(f"{folder}/task"))
     workers = (task for task in tasks if read(f"{task}/comm") == b"pt_gloo_runloop\n")
-    return any(map(awaits_lock_until_timeout, workers))
+    return any(call.name == "futex" and call.arguments[3] for call in map(read_call, workers))
 
 
 def _ran_backward(folder: str) -> bool:

@@ -1,113 +1,108 @@
-"""What a sleeping thread waits for, by the system call that /proc shows it in."""
+"""The system call that /proc shows a sleeping thread in, and what its arguments point to."""
 
 import os
+import struct
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuwhy.collectors.jobs.procfs import link, read
-from gpuwhy.model.stacks import Sleep
-from gpuwhy.text import printable
+from gpuwhy.collectors.jobs.procfs import read
 
-_LONGEST_PATH = 240
-_AT_FDCWD = -100 & 0xFFFFFFFF
-_FIFO_WAITS = (b"pipe", b"fifo", b"wait_for_partner")  # in wchan
+_MOST_POLLED = 256  # descriptors
+_POINTER = 1 << 16  # nothing is mapped below
+_FUTEX_WAITS = (0, 9)  # plain, and with a bit set
+FUTEX_COMMAND = 0x7F
 
-# By kind: the numbers on x86_64, and on aarch64. `descriptor`, `path` and `path_at` say which
-# arguments name the thing that is waited for.
+# The numbers on x86_64, and on aarch64. Calls that are read alike share a name. `path` and
+# `path_at` say which arguments name the file.
 _CALLS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
-    "lock": ((202, 449), (98, 449)),  # futex, futex_waitv
+    "fault": ((-1,), (-1,)),  # in no call
+    "restart": ((219,), (128,)),
+    "futex": ((202,), (98,)),
+    "futex_waitv": ((449,), (449,)),
     "file_lock": ((72, 73), (25, 32)),  # fcntl, flock
     "flush": ((3, 74, 75, 162, 277, 306), (57, 81, 82, 83, 84, 267)),  # close and the syncs
-    "socket": ((42, 44, 45, 46, 47), (203, 206, 207, 211, 212)),  # connect, send, recv
+    "connect": ((42,), (203,)),
+    "socket": ((44, 45, 46, 47, 299, 307), (206, 207, 211, 212, 243, 269)),  # send, recv
     "accept": ((43, 288), (202, 242)),
-    "child": ((61, 247), (95, 260)),  # wait4, waitid
-    "timer": ((34, 35, 230), (101, 115)),  # pause, the sleeps
-    "poll": ((7, 23, 232, 270, 271, 281, 441), (22, 72, 73, 441)),
+    "wait4": ((61,), (260,)),
+    "waitid": ((247,), (95,)),
+    "pause": ((34,), ()),
+    "sigsuspend": ((130,), (133,)),
+    "nanosleep": ((35,), (101,)),
+    "clock_nanosleep": ((230,), (115,)),
+    "poll": ((7,), ()),
+    "ppoll": ((271,), (73,)),
+    "select": ((23,), ()),
+    "pselect": ((270,), (72,)),
+    "epoll_wait": ((232, 281), (22,)),
+    "epoll_pwait2": ((441,), (441,)),
     "descriptor": ((0, 1, 5, 17, 18, 19, 20, 217), (61, 63, 64, 65, 66, 67, 68, 80)),
     "path": ((2, 4, 6, 21, 82, 83, 87, 89, 137), (43,)),  # open, stat, rename and so on
     "path_at": ((257, 258, 262, 263, 264, 269, 332, 439), (34, 35, 38, 48, 56, 79, 291, 439)),
 }
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
-_KINDS = {n: kind for kind, row in _CALLS.items() if _COLUMN is not None for n in row[_COLUMN]}
-_SELECTS = (23, 270) if _COLUMN == 0 else (72,)
-_EPOLLS = (232, 281) if _COLUMN == 0 else (22,)
-_LONG_WAIT_MS = 10_000
-_PLAIN: dict[str, Sleep] = {
-    kind: kind for kind in ("lock", "flush", "socket", "accept", "child", "timer", "poll")
-}  # fmt: skip
+_NAMES = {n: name for name, row in _CALLS.items() if _COLUMN is not None for n in row[_COLUMN]}
 
 
-class Wait(NamedTuple):
-    """What a thread sleeps in, and on which file."""
+class Call(NamedTuple):
+    """One thread's system call."""
 
-    sleep: Sleep = ""
-    file: str = ""
-    mount: str = ""
+    task: str  # the thread's folder in /proc
+    name: str = ""  # empty while it runs, or in a call that is not listed
+    arguments: tuple[int, ...] = (0,) * 6
+    stack_pointer: int = 0  # 0 while it runs
 
+    def integer(self, index: int) -> int:
+        """An argument that is a C `int`: its register's upper half may hold anything."""
+        return (self.arguments[index] + (1 << 31)) % (1 << 32) - (1 << 31)
 
-def read_wait(thread: str, state: str) -> Wait:
-    """`thread` is its folder in /proc."""
-    number, arguments = _call(thread)
-    if number is None:
-        return Wait()
-    kind = _KINDS.get(number)
-    if number in _SELECTS and arguments[0] == 0:
-        return Wait("timer")  # how Python before 3.11 sleeps
-    if number in _EPOLLS and arguments[3] & 0xFFFFFFFF >= _LONG_WAIT_MS:
-        return Wait("socket")  # an event loop with no timer due, which only data can wake
-    if kind in _PLAIN:
-        return Wait(_PLAIN[kind])
-    if kind is None:  # a page of a mapped file, if anything; the GPU driver's calls are ioctls
-        return Wait("file" if number == -1 and state == "D" else "")
-    target = _target(thread, kind, arguments)
-    if target.startswith(("socket:", "pipe:")):
-        return Wait("socket" if target.startswith("socket:") else "pipe")
-    if target.startswith(("/dev/pts/", "/dev/tty")):
-        return Wait("terminal")
-    if target.startswith(("/dev/nvidia", "anon_inode:")):
-        return Wait()
-    sleep: Sleep = "file_lock" if kind == "file_lock" else "file"
-    if any(name in (read(f"{thread}/wchan") or b"") for name in _FIFO_WAITS):
-        sleep = "pipe"
-    return Wait(sleep, printable(target, _LONGEST_PATH), _mount_of(thread, target))
+    def memory(self, address: int, size: int) -> bytes:
+        """As much of it as can be read."""
+        with suppress(OSError, OverflowError), open(f"{self.task}/mem", "rb", 0) as memory:
+            return os.pread(memory.fileno(), size, address)
+        return b""
 
-
-def awaits_lock_until_timeout(thread: str) -> bool:
-    number, arguments = _call(thread)
-    return number is not None and _KINDS.get(number) == "lock" and arguments[3] != 0
+    def descriptors(self) -> list[int]:
+        """Those that it waits on."""
+        if self.name in ("descriptor", "socket", "connect", "file_lock"):
+            return [self.integer(0)]
+        if self.name in ("poll", "ppoll"):
+            entries = self.memory(self.arguments[0], 8 * min(self.arguments[1], _MOST_POLLED))
+            polled = struct.iter_unpack("i4x", entries[: len(entries) // 8 * 8])
+            return [descriptor for (descriptor,) in polled if descriptor >= 0]
+        if self.name in ("select", "pselect"):
+            count = min(max(self.integer(0), 0), 1024)
+            sets = (self.memory(at, (count + 7) // 8) for at in self.arguments[1:3] if at)
+            masks = [int.from_bytes(one, "little") for one in sets]
+            return [n for n in range(count) if any(mask >> n & 1 for mask in masks)]
+        if self.name.startswith("epoll"):
+            rows = (read(f"{self.task}/fdinfo/{self.integer(0)}", 32 << 10) or b"").split(b"\n")
+            return [int(row.split()[1]) for row in rows[:-1] if row.startswith(b"tfd:")]
+        return []
 
 
-def stack_pointer(thread: str) -> int:
-    """0 while it runs."""
-    arguments = _call(thread)[1]
-    return arguments[-2] if arguments else 0
-
-
-def _call(thread: str) -> tuple[int | None, list[int]]:
+def read_call(task: str) -> Call:
     try:
-        number, *arguments = (int(word, 0) for word in (read(f"{thread}/syscall") or b"").split())
+        words = [int(word, 0) for word in (read(f"{task}/syscall") or b"").split()]
+        number, *arguments, stack_pointer, _ = words
     except ValueError:  # it runs, has ended, or is not ours to see
-        return None, []
-    return number, arguments
+        return Call(task)
+    call = Call(task, _NAMES.get(number, ""), (*arguments, *(0,) * 6)[:6], stack_pointer)
+    return call._replace(name=_restarted(call)) if call.name == "restart" else call
 
 
-def _target(thread: str, kind: str, arguments: list[int]) -> str:
-    if kind in ("descriptor", "file_lock"):
-        return link(f"{thread}/fd/{arguments[0]}") or ""
-    folder, address = (_AT_FDCWD, arguments[0]) if kind == "path" else arguments[:2]
-    folder &= 0xFFFFFFFF
-    base = link(f"{thread}/cwd" if folder == _AT_FDCWD else f"{thread}/fd/{folder}") or ""
-    # A file that is not open yet is named only by the call's argument.
-    with suppress(OSError, OverflowError), open(f"{thread}/mem", "rb", buffering=0) as memory:
-        name = os.pread(memory.fileno(), _LONGEST_PATH, address).partition(b"\0")[0]
-        return os.path.normpath(os.path.join(base, os.fsdecode(name)))
-    return ""
+def _restarted(call: Call) -> str:
+    """The call that `restart_syscall` goes on with after a stop. Only four are resumed so.
 
-
-def _mount_of(thread: str, path: str) -> str:
-    """From the table alone: a look at the file itself would block us too."""
-    table = os.fsdecode(read(f"{thread}/mounts", 1 << 20) or b"")
-    mounts = {row[1]: row[2] for line in table.splitlines() if len(row := line.split()) > 2}
-    above = [point for point in mounts if f"{path}/".startswith(point.rstrip("/") + "/")]
-    point = max(above, key=len, default="") if path else ""
-    return point and printable(f"{point} ({mounts[point]})", _LONGEST_PATH)
+    It keeps their arguments. Where those fit two, the kernel function that it sleeps in decides.
+    """
+    first, second, _, fourth, *_ = call.arguments
+    function = read(f"{call.task}/wchan") or b""
+    if b"poll" in function:
+        return "poll"
+    if first < _POINTER:
+        return "clock_nanosleep"
+    is_futex = second < 0x200 and second & FUTEX_COMMAND in _FUTEX_WAITS and fourth >= _POINTER
+    if is_futex and b"nanosleep" not in function:
+        return "futex"
+    return "poll" if 0 < second < _POINTER else "nanosleep"

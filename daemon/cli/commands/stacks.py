@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from gpuwhy.collectors.jobs.procfs import read_stat
-from gpuwhy.collectors.stacks.collector import family, look
+from gpuwhy.collectors.stacks.sampling import sample_job
+from gpuwhy.collectors.stacks.table import ProcessTable
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.live import LiveFeed
@@ -75,7 +76,7 @@ def _chosen(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job
     jobs = snapshot.jobs
     if wanted is not None:
         pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
-        family_pids = family(procfs, [pid], [pid]) if pid else {}
+        family_pids = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
         jobs = tuple(
             job
             for job in jobs
@@ -94,15 +95,11 @@ def _chosen(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job
 
 def _report(job: Job, snapshot: Snapshot, procfs: str) -> Json:
     ranks = {worker.pid: worker.rank for worker in job.workers}
-    workers = look(procfs, family(procfs, list(ranks), ()))
+    workers = sample_job(procfs, list(ranks))
     waiting = {stack.pid for stack in workers if _waits(job, stack, snapshot)}
-    kin = family(procfs, (), [pid for pid in ranks if pid not in waiting])
+    kin = sample_job(procfs, list(ranks), ranks.keys() - waiting)
     # Idle workers stand wholly in libraries.
-    children = [
-        s
-        for s in look(procfs, kin)
-        if s.pid not in ranks and any(f.package is None for f in s.frames)
-    ]
+    children = [s for s in kin if s.pid not in ranks and any(f.package is None for f in s.frames)]
     stacks = sorted([*children, *workers], key=lambda stack: stack.pid in waiting)
     groups = grouped((ranks[stack.worker], stack, stack.pid in waiting) for stack in stacks)
     by_pid = {stack.pid: stack for stack in stacks}

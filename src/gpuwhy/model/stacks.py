@@ -94,7 +94,7 @@ class ProcessStack:
     file: str = ""  # that it sleeps on
     mount: str = ""  # where that file is, and of what kind
     deadline: float | None = None  # monotonic: when its sleep ends at the latest
-    timeout: float | None = None  # the sleep's length, where only that can be read
+    timeout: float | None = None  # the sleep's length, where only that can be read; 0 if unknown
     # The PIDs that could wake it: the child, the other end of its pipe or local socket, or the
     # holder of its file lock. The same sample has each of them.
     peers: tuple[int, ...] = ()
@@ -106,7 +106,8 @@ class ProcessStack:
     uses_mpi: bool = False
     gloo_waits: bool = False  # for Gloo: in a collective, or in a request's `wait()`
     ran_backward: bool = False  # it has made a backward pass, at some time
-    # Counters since the process began.
+    # Counters since the process began. Unless it is a worker, they cover all of its threads, and
+    # `cpu_seconds` and `io_bytes` its descendants too.
     cpu_seconds: float = 0.0  # of this thread
     wakeups: int = 0  # of this thread
     io_bytes: int = 0  # read and written by the process, in any way but recv and send
@@ -115,7 +116,7 @@ class ProcessStack:
 
 @dataclass(frozen=True, slots=True)
 class JobStacks:
-    """One look at a job's processes, or a profile: many looks, within a few steps."""
+    """One sample of a job's processes, or a profile: many samples, within a few steps."""
 
     time: float  # monotonic, when it was asked for
     processes: tuple[ProcessStack, ...]
@@ -128,7 +129,7 @@ class StackRequest:
     job_id: str
     due: float  # monotonic; an answer from then on will do
     children_of: tuple[int, ...] = ()  # the workers whose children matter too
-    profile_seconds: float = 0.0  # 0 for one look
+    profile_seconds: float = 0.0  # 0 for one sample
 
 
 @dataclass(frozen=True, slots=True)
