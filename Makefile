@@ -34,7 +34,7 @@ tools:
 stack: $(READY) tools
 	@$(BIN)/python -m scripts.stack
 
-bench: $(DEV_READY)
+bench: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.scan
 	$(BIN)/python -m benchmarks.report

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from benchmarks import measure
 from benchmarks.training_log import ordinary_output, progress_bars
 from gpuwhy.daemon.recording import read_recording
 from tests.rig.node import H100, NODE, TRAINING, Node, append, until
 
+TORCH_PYTHON = os.environ.get("TORCH_PYTHON", ".tools/torch/bin/python")
 SECONDS = 60
 SCRAPE_EVERY = 5
 LOG_RATE = 100_000  # bytes a second, of one job
@@ -33,7 +35,9 @@ GREP_PHRASES = (
 def beside_nvitop_exporter() -> bool:
     with Node(H100, 8) as node:
         node.set(NODE, costs=1)  # each call burns the CPU time that it takes on a real H100
-        log = node.job(list(range(8)))
+        rank = [TORCH_PYTHON, str(Path(__file__).with_name("workloads.py")), "gloo"]
+        log = node.job(list(range(8)), command=rank, STORE=str(node.dir / "store"))
+        until("the ranks have begun", lambda: log.read_bytes().count(b"READY") == 8, 180)
         node.load(range(8), TRAINING)
         command, peer_port = measure.peer_command()
         peer = node.spawn(command, env=node.env, stderr=subprocess.DEVNULL)
@@ -53,8 +57,12 @@ def beside_nvitop_exporter() -> bool:
         assert agent.value("job_step_seconds"), "the bars were not read"
         snapshots = read_recording(measure.get(agent.port, "/api/v1/recording")).snapshots
         assert not any(s.stacks or s.profiles for s in snapshots), "a healthy job was sampled"
+        (records,) = snapshots[-1].records.values()
+        assert sum(r.late_seconds is not None for r in records) == 8, "the ranks were not compared"
         ours, theirs = (measure.series_in(measure.get(port)) for port in ports)
-        print(f"Eight H100s and a job, against {measure.PEER}: {ours} series against {theirs}")
+        print(
+            f"Eight H100s and a PyTorch job, against {measure.PEER}: {ours} series against {theirs}"
+        )
         return all(
             [
                 measure.report("CPU, % of a core", *(s / SECONDS * 100 for s in used), 1 / 3),

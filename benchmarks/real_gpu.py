@@ -1,6 +1,6 @@
 """The agent at its default settings on a real, otherwise unused GPU.
 
-    python -m benchmarks.real_gpu FOLDER [hang resnet matmul allreduce cost steps sampling]
+    python -m benchmarks.real_gpu FOLDER [hang resnet matmul allreduce cost steps sampling records]
 
 Logs and recordings are kept in FOLDER. It changes none of the card's settings.
 """
@@ -15,9 +15,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import psutil
+
 from benchmarks import measure
 from gpuwhy.collectors.protocol import Context
 from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.jobs import Job, Worker
 from gpuwhy.model.snapshot import Snapshot
@@ -27,6 +30,7 @@ from tests.rig.agent import free_port, until
 GPUWHY = [sys.executable, "-m", "gpuwhy"]
 WATCH_SECONDS = 130
 STEP_PAIRS, STEP_SECONDS = 8, 4
+RECORDS_PAIRS, RECORDS_SECONDS, RECORDS_INTERVAL = 40, 0.5, 0.1
 
 
 @contextlib.contextmanager
@@ -56,7 +60,7 @@ def agent(folder: Path) -> Iterator[tuple[int, int]]:
 def workload(folder: Path, name: str) -> Iterator[tuple[Path, subprocess.Popen]]:
     """Its log and process, from the moment that it is warm."""
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [sys.executable, *(launcher if name in ("hang", "allreduce") else [])]
+    command = [sys.executable, *(launcher if name in ("hang", "allreduce", "ddp") else [])]
     log, environment = folder / f"{name}.log", os.environ | {"STEP_TIMES": str(folder / "steps")}
     with (
         open(log, "wb") as output,
@@ -176,11 +180,39 @@ def steps(folder: Path, beside=scraped_agent) -> bool:
                 while time.monotonic() < begin + STEP_SECONDS:
                     act() if act else time.sleep(STEP_SECONDS)
                 spans.append((begin, time.monotonic()))
+    change, noise = compare_steps(folder, spans, 0.2)
+    return change <= max(0.005, noise)
+
+
+def records(folder: Path) -> bool:
+    """Two NCCL ranks, alone and with their records read ten times as often as usual by turns."""
+    collector, spans, costs = TorchCollector("/proc", 1), [], []
+    with workload(folder, "ddp") as (_, process):
+        ranks = enumerate(psutil.Process(process.pid).children())
+        job = Job("job", "", "torchrun", tuple(Worker(p.pid, rank, (0,)) for rank, p in ranks))
+        for turn in range(2 * RECORDS_PAIRS):
+            begin = time.monotonic()
+            while (now := time.monotonic()) < begin + RECORDS_SECONDS:
+                if turn % 2:
+                    poll = collector.poll(Context(Snapshot(now, time.time(), jobs=(job,))))
+                    costs.append(time.monotonic() - now)
+                time.sleep(RECORDS_INTERVAL)
+            spans.append((begin, time.monotonic()))
+    read = poll.readings["records"]["job"]
+    assert [record.late_seconds is not None for record in read] == [True, True], read
+    print(f"  a poll: {statistics.median(costs) * 1e3:.2f} ms, and the first {costs[0] * 1e3:.0f}")
+    return compare_steps(folder, spans, 0)[0] < 0.005
+
+
+def compare_steps(
+    folder: Path, spans: list[tuple[float, float]], margin: float
+) -> tuple[float, float]:
+    """How much longer a step is in every second span, and how much the other spans vary."""
     times = [
         tuple(map(float, line.split())) for line in (folder / "steps").read_text().splitlines()
     ]
     means = [
-        statistics.mean(t for at, t in times if begin < at < end - 0.2) for begin, end in spans
+        statistics.mean(t for at, t in times if begin < at < end - margin) for begin, end in spans
     ]
     without, with_agent = means[::2], means[1::2]
     change = statistics.mean(with_agent) / statistics.mean(without) - 1
@@ -188,9 +220,9 @@ def steps(folder: Path, beside=scraped_agent) -> bool:
     print(
         f"  step {statistics.mean(without) * 1e3:.3f} ms without, "
         f"{statistics.mean(with_agent) * 1e3:.3f} ms with: {change:+.3%}; "
-        f"standard deviation of the {STEP_PAIRS} runs without: {noise:.3%}"
+        f"standard deviation of the {len(without)} runs without: {noise:.3%}"
     )
-    return change <= max(0.005, noise)
+    return change, noise
 
 
 PARTS = {
@@ -201,6 +233,7 @@ PARTS = {
     "cost": cost,
     "steps": steps,
     "sampling": lambda folder: steps(folder, sampler),
+    "records": records,
 }
 
 

@@ -8,7 +8,7 @@ from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
-_ENTRIES = 1024  # that are read in a poll, of all processes together
+_ENTRIES = 2048  # that are read in a poll, of all processes together
 _FEWEST_ENTRIES = 32  # of one
 _LONGEST_AGE = 1.0  # seconds
 _REFUSED = "no permission to read its memory, which takes root or CAP_SYS_PTRACE"

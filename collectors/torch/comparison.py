@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from statistics import median
+from statistics import median_low
 
 from gpuwhy.collectors.torch.history import Membership
 from gpuwhy.collectors.torch.memory import Garbled
@@ -20,7 +20,7 @@ Sides = dict[Membership, Collective]
 _MOST_WAITING = 256  # calls that are kept until the other members have made theirs
 _MOST_TYPES = 16  # collectives whose types are compared in a poll, as each takes a read a member
 _MOST_DECODED = 4  # suspects, in a poll
-_SAMPLES = 5
+_SAMPLES, _FEWEST_SAMPLES = 5, 3
 _MOST_PASSES_A_STEP = 8
 
 
@@ -37,7 +37,7 @@ class Comparison:
     def late_seconds(self) -> dict[Membership, float]:
         """The median of the last samples, so that one checkpoint makes no rank late."""
         pairs = zip(self._members, self._samples, strict=True)
-        return {member: round(median(samples), 3) for member, samples in pairs if samples}
+        return {m: round(median_low(s), 3) for m, s in pairs if len(s) >= _FEWEST_SAMPLES}
 
     def advance(self, backward_passes: int | None, find_mismatch: bool) -> Sides | None:
         """Takes the collectives that all have queued, and returns the first mismatch."""

@@ -1,7 +1,7 @@
 """Follows one recorder from poll to poll: the groups that it has used, and the calls left open."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 
@@ -30,6 +30,7 @@ class Membership:
     first_time: int  # of its entries, in Unix nanoseconds
     last_time: int = 0
     queued: int = 0
+    last_retired: int = -1  # an entry's id
     # A collective that is captured in a CUDA graph is numbered and not recorded, and one that is
     # replayed is neither. So the members' numbers may differ with nothing wrong.
     has_gaps: bool = False
@@ -43,6 +44,9 @@ class History:
     def __init__(self, recorder: Recorder, locations: Locations) -> None:
         self.recorder, self._locations = recorder, locations
         self.groups: dict[int, Membership] = {}  # by id
+        self.current: list[Membership] = []  # those that no later one has replaced
+        # With TORCH_NCCL_BLOCKING_WAIT there is no watchdog, so no entry is ever retired.
+        self.unwatched = False
         # Gloo lists the members of its last group under no name. The first is the default one.
         self.unnamed_size = 0
         self._generations = Counter[str]()
@@ -65,7 +69,7 @@ class History:
             self._epoch, self._read_to, self._skipped = recorder.epoch, None, range(0)
             self._open, self._calls, self._sides = {}, [{}, {}], [{}, {}]
             for group in self.groups.values():
-                group.recent.clear()
+                group.recent, group.last_retired = {}, -1
         first_read, start = self._read_to is None, self._read_to or 0
         new = range(max(start, ids.start, ids.stop - budget), ids.stop)
         if new.start > start or first_read:
@@ -77,21 +81,27 @@ class History:
             self._take_late(range(max(self._skipped.start, ids.start), self._skipped.stop))
             self._skipped = range(0)
         self._take(new)
-        self._read_to = ids.stop
-
-    def current(self) -> list[Membership]:
-        """The newest group of each name."""
-        return list({group.name: group for _, group in sorted(self.groups.items())}.values())
+        self._read_to, self.unwatched = ids.stop, self._is_unwatched()
+        if self.unwatched:
+            self._open = dict([self._open.popitem()])
 
     def waits(self, age: float) -> list[Collective]:
         """The oldest open call of each kind, if it has this age."""
-        latest = (self._now + self._clock_offset - age) * 1e9
-        current = {group.group_id for group in self.current()}
-        old = [r for r in self._open.values() if r.time <= latest and r.group_id in current]
+        latest, recorder = (self._now + self._clock_offset - age) * 1e9, self.recorder
+        old = [row for row in self._open.values() if row.time <= latest]
+        if not old:
+            return []
+        groups = {row.group_id for row in old} & {group.group_id for group in self.current}
+        nccl = recorder.backend == "nccl"
+        drained = {group for group in groups if nccl and recorder.watchdog(group) != "busy"}
         oldest: dict[object, Row] = {}
-        for row in self._given_to_gpu(sorted(old)) if old else ():
-            if len(oldest) < _MOST_OPEN:
-                oldest.setdefault(self._kind(row), row)
+        for row in sorted(old):
+            if row.group_id in groups and len(oldest) < _MOST_OPEN:
+                kind = self._kind(row)
+                if kind not in oldest and not (
+                    nccl and self._is_captured(row, row.group_id in drained)
+                ):
+                    oldest[kind] = row
         calls = (call for row in oldest.values() for call in self.calls(row.id))
         return list(islice(calls, _MOST_OPEN))
 
@@ -131,7 +141,9 @@ class History:
             if group is None:
                 continue
             group.last_time = time
-            if not retired and (event or not nccl):
+            if retired:
+                group.last_retired = number
+            elif event or not nccl:
                 self._open[number] = Row._make(row)
             if not to_peer and (inputs or not nccl):
                 if nccl and sequence > group.queued + 1 and group.read_through:
@@ -146,7 +158,9 @@ class History:
                 group.last_time = max(group.last_time, row.time)
                 if self._is_collective(row):
                     group.queued = max(group.queued, row.sequence)
-                if not row.retired and not self.recorder.is_batched(row):
+                if row.retired:
+                    group.last_retired = max(group.last_retired, row.id)
+                elif not self.recorder.is_batched(row):
                     self._open[row.id] = row
 
     def _recheck(self) -> None:
@@ -156,14 +170,24 @@ class History:
             numbers = list(piece)
             rows = self.recorder.rows(range(numbers[0], numbers[-1] + 1))
             still.update(row[0] for row in rows if not row[-1])
+        for number in held:
+            if number not in still and (group := self.groups.get(self._open[number].group_id)):
+                group.last_retired = max(group.last_retired, number)
         self._open = {number: self._open[number] for number in held if number in still}
+
+    def _is_unwatched(self) -> bool:
+        if self.recorder.backend != "nccl" or not self._open:
+            return False
+        if any(group.last_retired >= 0 for group in self.groups.values()):
+            return False
+        return self.recorder.watchdog(min(self._open.values()).group_id) == "unused"
 
     def _join(self, row: Row) -> Membership | None:
         if len(self.groups) >= MOST_GROUPS:
             if row.group_id < min(self.groups):
                 return None
             # Ids rise, so the oldest goes, unless it is the default group.
-            current = {group.group_id for group in self.current() if group.default}
+            current = {group.group_id for group in self.current if group.default}
             gone = self.groups.pop(min(self.groups.keys() - current or self.groups))
             if all(group.name != gone.name for group in self.groups.values()):
                 del self._generations[gone.name]
@@ -184,6 +208,10 @@ class History:
             row.time,
         )
         self.groups[row.group_id] = group
+        # A new default group ends all earlier ones. One with no name can't be told from others.
+        first = max((one.group_id for one in self.groups.values() if one.default), default=0)
+        live = (one for id_, one in sorted(self.groups.items()) if id_ >= first and one.name)
+        self.current = list({one.name: one for one in live}.values())
         return group
 
     def _is_collective(self, row: Row) -> bool:
@@ -193,25 +221,20 @@ class History:
     def _kind(self, row: Row) -> object:
         """A group runs its collectives in order, but sends to each peer apart from the others."""
         if row.point_to_point and row.inputs:
-            return row.group_id, self.recorder.memory.read(
-                row.operation_address, min(row.operation_length, PIECE)
-            )
+            return row.group_id, self.recorder.title(row)
         return row.group_id, self._is_collective(row)
 
-    def _given_to_gpu(self, rows: list[Row]) -> Iterable[Row]:
-        """Without the calls that were only captured in a CUDA graph, which nothing retires."""
-        if self.recorder.backend != "nccl":
-            return rows
-        drained = set(filter(self.recorder.is_drained, {row.group_id for row in rows}))
-        # Work that is alive has an event of its own. Captured work hands its event on to the next.
-        events = Counter(row.end_event for row in self._open.values())
-        last = self.recorder.ids.stop - 1  # its host may still be inside the call
-        return (
-            row
-            for row in rows
-            if events[row.end_event] == 1
-            and (row.group_id not in drained or row.point_to_point or row.id == last)
-        )
+    def _is_captured(self, row: Row, drained: bool) -> bool:
+        """Whether it was only captured in a CUDA graph, so that nothing will retire it.
+
+        Of what is captured, PyTorch records only the `_coalesced` collectives, sends and receives.
+        """
+        overtaken = row.id < self.groups[row.group_id].last_retired
+        if not row.point_to_point:
+            return (drained or overtaken) and self.recorder.title(row).endswith(b"_coalesced")
+        # The last, if it follows no other, may be the call in which the host is blocked.
+        blocks = row.id == self.recorder.ids.stop - 1 and row.id - 1 not in self._open
+        return drained and not overtaken and not blocks
 
     def _search(self, group_id: int, sequence: int) -> int | None:
         """The id of the entry that is retired when a collective is done: its last."""

@@ -112,7 +112,7 @@ def _refreshed(member: Membership, call: Collective) -> Collective:
     """A call that was kept, and is open only while its entry is."""
     if call.open or call.batched:
         with suppress(Garbled, Gone):
-            if member in member.history.current():
+            if member in member.history.current:
                 sides = member.history.side(member, call.sequence)
                 return replace(call, open=any(side.open for side in sides))
     return replace(call, open=False)
@@ -132,7 +132,8 @@ def _groups(histories: Iterable[History]) -> tuple[list[Peers], set[Membership]]
     """
     named: dict[object, list[Membership]] = {}
     for history in histories:
-        for member in history.current():
+        for member in history.current:
+            # Groups that were split from one may share a name, but no member.
             key = (history.recorder.backend, member.name, member.members[:1], len(member.members))
             named.setdefault(key, []).append(member)
     groups, replaced = [], set[Membership]()
@@ -158,6 +159,6 @@ def _described(
     groups = tuple(
         Group(h.recorder.backend, m.name, m.members, m.default, 0 if m in replaced else m.queued)
         for h in histories
-        for m in h.current()
+        for m in h.current
     )
     return last if groups == last else groups

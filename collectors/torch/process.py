@@ -58,7 +58,7 @@ class Torch:
                     recorder = self._recorder(backend, address)
                     self.histories[backend] = History(recorder, self._locations)
                 self.histories[backend].update(budget, now, wall_time)
-                return ""
+                return "blocking_wait" if self.histories[backend].unwatched else ""
         return "torn" if backend in self.histories else "unknown_layout"
 
     def _recorder(self, backend: Backend, address: int) -> Recorder:
@@ -85,7 +85,9 @@ class Process:
     def update(self, symbols: Symbols, budget: int, now: float, wall_time: float) -> None:
         try:
             if CUDA_LIBRARY not in self._libraries and now >= self._due:
-                self._due = now + min(_BACKOFF * (now - self._since), _LONGEST_BACKOFF)
+                # A search may have come between the loading of one library and the next.
+                backoff = _LONGEST_BACKOFF if self.torch else _BACKOFF * (now - self._since)
+                self._due = now + min(backoff, _LONGEST_BACKOFF)
                 self._search(symbols)
             if self.torch:
                 self.torch.update(budget, now, wall_time)

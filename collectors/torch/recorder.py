@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuwhy.collectors.torch.layouts import Layout
 from gpuwhy.collectors.torch.memory import Garbled, Memory, require, word
@@ -24,6 +24,8 @@ _MOST_MEMBERS = 1 << 15
 _LONGEST_NAME = 80
 _STRING = 32  # the size of a std::string
 _SMALL_VECTOR = struct.Struct("QI")
+# A group's last work to be given and to complete: their numbers, then their operations.
+_STATUS = struct.Struct("q8xq32s32x32s")
 _FIRST_NANOSECOND, _LAST_NANOSECOND = 1 << 50, 1 << 62  # 1970 and 2116, unlike any address
 _OPERATION = re.compile(r"(nccl|gloo):(\w{1,48})(?: \d{1,7}(?:->|<-)(\d{1,7}))?", re.ASCII)
 _BATCH = "coalesced"
@@ -32,6 +34,7 @@ _SPELLINGS = {
     # NCCL gathers and scatters tensors of unequal sizes as a batch of these.
     "_broadcast_oop": "all_gather",
     "_reduce_oop": "reduce_scatter",
+    "gather_single": "gather",
 }
 _STEMS = ("reduce_scatter", "all_gather", "all_reduce", "all_to_all")
 # By c10::ScalarType.
@@ -140,19 +143,26 @@ class Recorder:
                 return _ranks(self.memory.vector(item, 2 * _STRING, 8 * _MOST_MEMBERS + 8))
         return ()
 
-    def is_drained(self, group_id: int) -> bool:
-        """Whether the last work that NCCL's watchdog was given for a group has completed."""
+    def watchdog(self, group_id: int) -> Literal["unused", "busy", "drained"]:
+        """Of an NCCL group: drained if the last work that it was given has completed."""
         for item in self.memory.items(self._address + self._layout.statuses, 16, _MOST_GROUPS):
-            if word(item, 0) == group_id:
-                status = self.memory.read(word(item, 8), 24 + 3 * _STRING)
-                given, completed = (self.memory.string(status, at) for at in (24, 24 + 2 * _STRING))
-                return word(status, 0) == word(status, 16) and given == completed
-        return False
+            if word(item, 0) == group_id and (address := word(item, 8)):
+                given, completed, *names = _STATUS.unpack(self.memory.read(address, _STATUS.size))
+                if given < 0:
+                    return "unused"
+                # Collectives are numbered apart from sends and receives.
+                if given == completed and len(set(map(self.memory.string, names))) == 1:
+                    return "drained"
+        return "busy"
+
+    def title(self, row: Row) -> bytes:
+        """Such as `nccl:recv 3<-1`."""
+        require(row.operation_length <= _LONGEST_NAME)
+        return self.memory.read(row.operation_address, row.operation_length)
 
     def operation(self, row: Row) -> str:
         """In torch.distributed's words."""
-        require(row.operation_length <= _LONGEST_NAME)
-        return _parse(self.memory.read(row.operation_address, row.operation_length))[1]
+        return _parse(self.title(row))[1]
 
     def ends_batch(self, row: Row) -> bool:
         """Such an entry is retired for the calls before it, and says nothing else of them."""
@@ -166,8 +176,7 @@ class Recorder:
         """With no location, and the peer as a rank of the group. The offset is to Unix time."""
         data, layout = self._entry(number), self._layout
         row = Row._make(self._format.unpack(data))
-        require(row.operation_length <= _LONGEST_NAME)
-        title = self.memory.read(row.operation_address, row.operation_length)
+        title = self.title(row)
         backend, operation, peer = _parse(title)
         timeout = word(data, layout.timeout)
         require(backend == self.backend and _FIRST_NANOSECOND < row.time < _LAST_NANOSECOND)

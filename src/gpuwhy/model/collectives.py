@@ -6,8 +6,8 @@ from typing import Literal
 from gpuwhy.model.stacks import Frame
 
 Backend = Literal["nccl", "gloo"]
-# Why a process's collectives are unknown.
-Unrecorded = Literal["", "ring_off", "unknown_layout", "no_permission", "torn"]
+# Why a process's collectives are unknown. With TORCH_NCCL_BLOCKING_WAIT, none is seen to finish.
+Unrecorded = Literal["", "ring_off", "unknown_layout", "no_permission", "torn", "blocking_wait"]
 MismatchKind = Literal["operation", "size", "type"]
 
 # In these, every member must pass as many values as the others, and of one type.
