@@ -1,4 +1,4 @@
-"""One finding for a job's death: it takes the place of its victims' findings, and their urgency."""
+"""Merges the findings about one job's death into one, as severe as the worst of them."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -14,7 +14,8 @@ class Deaths:
     """Merges the findings of each dead job."""
 
     def __init__(self) -> None:
-        # They would be raised as news if the GPU's own finding ended before they do.
+        # Deaths that a GPU's fault explains. They would be raised anew if
+        # the GPU's own finding ended before they do.
         self._by_hardware: set[FindingKey] = set()
         self._hangs: dict[FindingKey, Finding] = {}  # by the death that has taken their place
 
@@ -55,7 +56,7 @@ class Deaths:
 
 
 def is_hardware_fault(finding: Finding) -> bool:
-    """One that no job on the GPU survives."""
+    """Whether it is a fault that no job on the GPU survives."""
     ends_jobs = finding.severity == "critical" or finding.cause == "xid_contained"
     return (
         finding.code in findings_with("breaks_gpu")
@@ -65,13 +66,14 @@ def is_hardware_fault(finding: Finding) -> bool:
 
 
 def by_hardware(finding: Finding) -> bool:
+    """Whether it is a death that a GPU's fault could have caused."""
     return finding.code in findings_with("death") and (
         finding.fatal or finding.cause in causes_with("gpu_fault_symptom")
     )
 
 
 def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:
-    """The fault stays the finding: it lasts, and the node's alerts rest on it."""
+    """The fault, with the deaths as evidence: it outlasts them, and alerts rest on it."""
     if not deaths:
         return fault
     evidence = [*fault.evidence[: MAX_EVIDENCE - 2], *_then(deaths[:2])]
@@ -86,7 +88,7 @@ def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:
 
 
 def _after_hang(death: Finding, hang: Finding) -> Finding:
-    """A time limit or a `kill` only ended what had already stopped."""
+    """Adds that the job had hung, since a time limit or a `kill` is then not the cause."""
     return replace(
         death,
         summary=f"{death.summary}. It had been {hang.summary[0].lower()}{hang.summary[1:]}",
@@ -99,5 +101,5 @@ def _then(deaths: Iterable[Finding]) -> list[str]:
 
 
 def _same_job(one: Finding, other: Finding) -> bool:
-    """With no job, the variant is the log's name."""
+    """Findings of no known job match by their variant, which is their log's name."""
     return one.job_id == other.job_id and bool(one.job_id or one.variant == other.variant)

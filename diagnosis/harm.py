@@ -18,7 +18,7 @@ def harm_of(finding: Finding) -> float:
 
 
 def greatest_harm(finding: Finding, severity: Severity, harm: float) -> float | None:
-    """Given its worst so far, the harm to keep with what it says now; None if that is milder.
+    """The harm to keep if this is the finding's worst moment so far, and else None.
 
     Of two moments that are alike the later counts, as it has had longer to find the cause.
     """

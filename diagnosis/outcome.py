@@ -8,7 +8,7 @@ MOMENTS = 1 / 6  # windows: ranks that end within this have ended together
 
 
 def finish_of(view: View, job: JobTrack) -> Finish | None:
-    """A failure outranks what the job printed: after its last step it may yet save its model."""
+    """How it is known to have finished; None if it runs, or failed, even after its last step."""
     job_log = view.job_logs.get(job.job.job_id)
     messages = job_log.messages.all if job_log else []
     if job.running or any(each.status and not each.expected for each in job.job.exits):
@@ -25,12 +25,12 @@ def finish_of(view: View, job: JobTrack) -> Finish | None:
 
 
 def ran_its_course(view: View, job: JobTrack) -> bool:
-    """Its output and its statuses both say so. Then it has survived whatever its log reports."""
+    """Whether both its output and its exit codes show success, whatever errors it logged."""
     return job.exited_well and logged_finish(view, job) is not None
 
 
 def logged_finish(view: View, job: JobTrack) -> Finish | None:
-    """What its output shows. A word after which it went on computing was of an earlier phase."""
+    """What its output shows. A "done" after which it went on computing does not count."""
     if job.stage == "own_word":
         went_on = (job.last_computed or 0) > job.stage_since + 2 * view.window
         return None if went_on else "own_word"
@@ -38,6 +38,6 @@ def logged_finish(view: View, job: JobTrack) -> Finish | None:
 
 
 def has_settled(view: View, job: JobTrack, since: float) -> bool:
-    """Whether its other ranks, its launcher and its scheduler have had their say on an exit."""
+    """Whether its other ranks, its launcher and its scheduler have had time to react to an exit."""
     job_log = view.job_logs.get(job.job.job_id)
     return view.now > since + MOMENTS * view.window or bool(job_log and job_log.messages.complete)

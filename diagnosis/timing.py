@@ -19,7 +19,7 @@ def timed(view: View, finding: Finding) -> Finding:
 
 
 def continued(reported: Finding, old: Finding) -> Finding:
-    """What a rule says now, as the same occurrence: its start stays, and its end only moves on."""
+    """`reported` as an update of `old`: its start stays, and its end only moves on."""
     seen = max(reported.last_seen_at or 0, old.last_seen_at or 0)
     return replace(reported, id=old.id, since=old.since, began_at=old.began_at, last_seen_at=seen)
 

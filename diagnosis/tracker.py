@@ -1,4 +1,7 @@
-"""From what the rules say now to what is active: causes hide symptoms, and nothing flaps."""
+"""Turns what the rules report in each pass into findings that are raised and cleared.
+
+A cause inhibits its symptoms, and a finding lingers for a grace period, so that nothing flaps.
+"""
 
 import hashlib
 from collections import deque
@@ -19,11 +22,11 @@ _CODES = list(FINDINGS)
 @dataclass
 class _Entry:
     finding: Finding
-    worst: Finding  # which is how it is told once it has cleared
+    worst: Finding  # which is how it is shown once it has cleared
     raised_at: float
-    confirmed_at: float  # when a rule last said at least as much as `finding`
-    seen_at: float  # when a rule last said anything
-    restored: bool = False  # from before a restart, and no rule has said as much since
+    confirmed_at: float  # when a rule last reported `finding`, or worse
+    seen_at: float  # when a rule last reported it in any form
+    restored: bool = False  # from before a restart, and no rule has confirmed it since
 
 
 def _urgency(finding: Finding) -> int:
@@ -59,13 +62,13 @@ def _uninhibited(findings: Collection[Finding]) -> list[Finding]:
 
 
 def _continues(new: Finding, old: Finding) -> bool:
-    """The same trouble on the same GPUs, whichever job is on them."""
+    """Whether it is the same trouble on the same GPUs, whichever job is on them."""
     same = (new.code, new.variant) == (old.code, old.variant)
     return same and bool(new.gpus) and set(new.gpus) <= set(old.gpus)
 
 
 def _is_weaker(new: Finding, old: Finding) -> bool:
-    """A change that may be noise, and would page afresh each time that it went back and forth."""
+    """Whether it is a downgrade that may be noise, and would page each time that it flapped."""
     if new.signs:  # each sign has lingered already
         return False
     if new.severity != old.severity:
@@ -90,7 +93,7 @@ class FindingTracker:
         return [entry.finding for entry in self._entries.values()]
 
     def restore(self, now: float, findings: Iterable[Finding]) -> None:
-        """They stay, without being raised again, for as long as `review_restored` lets them."""
+        """Takes over findings from before a restart, without raising them again."""
         for finding in findings:
             raised_at, long_ago = now - finding.age_seconds, float("-inf")
             self._entries[finding.key] = _Entry(
@@ -102,7 +105,7 @@ class FindingTracker:
             entry.restored = entry.restored and still_holds(entry.finding)
 
     def confirm_restored(self, now: float) -> None:
-        """Past the warm-up, one that stays does so because its trouble is seen to go on."""
+        """Marks them as seen now: after the warm-up, only those that still hold are left."""
         for entry in self._entries.values():
             if entry.restored and entry.finding.ends_at is None:
                 entry.finding = replace(entry.finding, last_seen_at=now)
@@ -133,7 +136,7 @@ class FindingTracker:
                 continue
             successor = next((new for new in current.values() if _continues(new, old)), None)
             if successor and not successor.job_id and old.job_id in ended_jobs:
-                # A job's end is no news of its GPU, and must not page a second time.
+                # The GPU's trouble has outlived its job, and must not page a second time.
                 del current[successor.key]
                 culprits = tuple(
                     culprit for culprit in old.culprits if culprit.gpu in successor.gpus
@@ -174,7 +177,7 @@ class FindingTracker:
         old = entry.finding = replace(old, last_seen_at=continued(reported, old).last_seen_at)
         milder = _urgency(reported) < _urgency(old)
         if entry.restored and (milder or set(reported.culprits) < set(old.culprits)):
-            # The rule has seen too little to know better, but has heard of the fault again.
+            # Since the restart the rule has seen too little to downgrade it.
             entry.finding = replace(old, ends_at=reported.ends_at)
             return None
         if now - entry.confirmed_at < linger and _is_weaker(reported, old):

@@ -1,4 +1,7 @@
-"""One hardware fault: which signs belong to it, and the finding that they make."""
+"""One hardware fault: which signs belong to it, and the finding that they make.
+
+A sign is one symptom on one device, such as an Xid or a count of ECC errors.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -60,7 +63,7 @@ class Fault:
 
     @property
     def has_own_cause(self) -> bool:
-        """It is grave, and no other device's fault can account for it."""
+        """Whether it is critical, and no other device's fault can account for it."""
         return any(s.severity == "critical" and not s.spreads for s in self.signs.values())
 
     def drop(self, unwanted: Callable[[Sign], bool]) -> None:
@@ -150,7 +153,7 @@ class Fault:
         )
 
     def _choose_lead(self, fading: Collection[tuple[str, str]]) -> Sign:
-        """Once it has paged, the sign that did so, until that is mended and another is not."""
+        """The sign that labels the alert: the one that paged, for as long as it holds."""
         lead, best = self.signs.get(self._lead.key, self._lead), self.best
         if not lead.severity == best.severity == "critical":
             return best

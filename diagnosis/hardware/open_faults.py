@@ -52,7 +52,7 @@ class OpenFaults:
         gpus, keys = devices(view), {sign.key for sign in reported}
         for key, sign in list(self._ended.items()):
             if not sign.logged and key not in keys and _is_in_view(view, sign, gpus):
-                del self._ended[key]  # if it is read again, that is news
+                del self._ended[key]  # if it is read again, it is a new fault
         for sign in sorted(reported, key=precedence):
             self._take(view, sign)
         for fault in self._faults:
@@ -124,14 +124,14 @@ class OpenFaults:
                 back = (sign.device, f"Xid {OFF_THE_BUS_XID}")
                 mended += [fault.signs[back]] if sign.name == GONE and back in fault.signs else []
         fault.drop(lambda sign: sign.key in {one.key for one in mended})
-        if had_own_cause and not fault.has_own_cause:  # its echoes go with it
+        if had_own_cause and not fault.has_own_cause:  # the errors that it caused go with it
             mended += [sign for sign in fault.signs.values() if sign.logged]
             fault.drop(lambda sign: sign.logged)
         self._end(mended)
 
 
 def _is_in_view(view: View, sign: Sign, gpus: Mapping[str, GpuTrack]) -> bool:
-    """Whether a rule's silence means that the sign is gone. What can't be read is not mended."""
+    """Whether the device can be read, so that a sign that no rule reports is really gone."""
     if sign.name == BLOCKED:
         return view.snapshot.driver.state not in ("starting", "unresponsive")
     if gpu := gpus.get(sign.device):

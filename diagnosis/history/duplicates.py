@@ -1,4 +1,4 @@
-"""One incident out of the many lines that continue or echo it."""
+"""Merges the log lines that continue or repeat one message, as each rank prints its own copy."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a job's logs say that could explain its death, for as long as it has not survived it."""
+"""The log messages that could explain a job's death, kept until it is seen to survive them."""
 
 from dataclasses import dataclass, field
 
@@ -59,7 +59,7 @@ class FailureMessage:
 
     @property
     def is_final(self) -> bool:
-        """Whether the job has ended by the word of its launcher or scheduler."""
+        """Whether its launcher or scheduler says that the job has ended."""
         return self.is_exit or (self.event.code == "stop" and self.event.library != "python")
 
     @property
@@ -82,7 +82,7 @@ class FailureMessage:
 
 
 class FailureMessages:
-    """Those of one job, or of the kernel log, in the order in which they came."""
+    """The messages of one job, or of the kernel log, in the order in which they came."""
 
     def __init__(self) -> None:
         self.complete = False  # the logs have been read to their end, and there is no job to watch

@@ -14,7 +14,7 @@ MAX_INCIDENTS = 128
 
 @dataclass
 class Incident:
-    """A message and its echoes."""
+    """A message and its duplicates."""
 
     event: Event
     first: float
@@ -59,7 +59,7 @@ class LogHistory:
         self.earlier_stall_seconds = 0.0
         self.faults: list[Incident] = []
         self.messages = FailureMessages()
-        self.logged_its_end = False  # which stays when what it told has been forgotten
+        self.logged_its_end = False  # stays true after those messages have been forgotten
         self.transports: set[str] = set()
         self.p2p_disabled = False
         self.world_size = 0
@@ -74,7 +74,7 @@ class LogHistory:
         return self._rank_by_pid[pid][1] if pid in self._rank_by_pid else None
 
     def add(self, now: float, event: Event) -> bool:
-        """Take in `event`, and say whether it is a new stall or fault rather than an echo."""
+        """Take in `event`, and say whether it is a new stall or fault and no duplicate."""
         self.last_entry = now
         self.world_size = min(max(self.world_size, event.world_size or 0), MAX_RANKS)
         self.messages.add(now, event)
@@ -118,7 +118,7 @@ class LogHistory:
         self.blamed_by_launcher = None
 
     def note_end(self, job: JobTrack, kernel_messages: FailureMessages, window: float) -> None:
-        """Notes whether a log says why the job has ended. What it computed on after does not."""
+        """Notes whether a log says why the job ended. An error that it survived does not count."""
         if job.running:
             self.logged_its_end = False
             return
@@ -135,7 +135,7 @@ class LogHistory:
         self.faults = [fault for fault in self.faults if fault.last >= before]
 
     def forget_survived(self, code: str) -> None:
-        """A search for the batch size catches errors, and an elastic job outlives a lost peer."""
+        """Drops faults that the job outlived, as in a search for the batch size."""
         if self.faults and not any(message.event.code == code for message in self.messages.all):
             self.faults = [fault for fault in self.faults if fault.event.code != code]
 

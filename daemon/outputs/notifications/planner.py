@@ -1,4 +1,4 @@
-"""Compares each state with what the destinations have been told, and queues the difference."""
+"""Decides which notifications are due: the difference between the findings and what was sent."""
 
 import math
 import secrets

@@ -25,7 +25,7 @@ _REASONS: dict[int | None, str] = {
     **dict.fromkeys((SIGSEGV, SIGILL, SIGFPE, SIGABRT), "crashed"),
 }
 _FROM_OUTSIDE = ("interrupted", "hangup", "terminated", "killed")
-# Of ends at one time, each of these brings those after it.
+# Of exits at one time, each of these can cause those after it.
 _BY_PRECEDENCE = ("interrupted", "hangup", "crashed", "bus_error", "exited", "terminated", "killed")
 
 
@@ -98,7 +98,7 @@ def _outlived(view: View, job: JobTrack, failed: Sequence[Exit]) -> bool:
 
 
 def _left_waiting(view: View, job: JobTrack, first: Sequence[Exit]) -> bool:
-    """With no status to go by: a few ranks have gone, and the rest do nothing.
+    """Whether a few ranks have gone, with no exit status, and the rest do nothing.
 
     Where the rest spin, `collective_hang` names the rank. The first rank often stays on to save.
     """
@@ -210,7 +210,7 @@ def _likeliest_cause(exits: Sequence[Exit]) -> Exit:
 
 
 def _vanishing(job: JobTrack, exits: Sequence[Exit]) -> _Verdict | None:
-    """With no status to go by. One that printed nothing, or its last words, may have finished."""
+    """For a job with no exit status that stopped in mid-training. Others may have finished."""
     unknown = bool(exits) and all(each.status is None and not each.expected for each in exits)
     pace = job.progress.pace()
     if not unknown or job.serves or job.stage != "mid_training" or not (pace and pace.total):

@@ -1,4 +1,4 @@
-"""Each way in which a job can die: what to call it, whose problem it is, and what to do."""
+"""Each way in which a job can die: its cause, and the words for its summary."""
 
 # By reason: the cause, and what befell the rank or the job. A line's own subject fills the gap.
 REASONS = {

@@ -22,7 +22,7 @@ def job_error(view: View) -> Iterator[Finding]:
         job = view.tracks.get(job_log.job_id)
         failure = first_failure(view, job_log.messages, job) if faults else None
         reason = failure.reason if failure else ""
-        # Ranks write in any order, so an echo may precede the fault that it echoes.
+        # Ranks write in any order, so a victim's error may precede the fault that caused it.
         first = min(faults, key=lambda e: (e.code != reason, e.code == "peer_closed"), default=None)
         teardown = job_log.stall and job_log.stall.fatal and not job_log.stall.after_fault
         if first is None or (teardown and first.code in VICTIMS_FAULTS):
@@ -70,12 +70,11 @@ def job_error(view: View) -> Iterator[Finding]:
 
 
 def _may_be_explained(view: View, job_log: LogHistory, job: JobTrack | None, fault: Event) -> bool:
-    """Whether the next moments may show that the job caught it, or that it is only an echo."""
+    """Whether the next moments may show that the job caught it, or that it is a victim's error."""
     if fault.code == "out_of_memory":
         serving = bool(job and job.serves and not job_log.messages.lost_a_process(job))
         return serving or is_undecided(view, job_log.messages, job)
     if fault.code == "peer_closed" and job and job.all_ranks_local:
-        return is_undecided(
-            view, job_log.messages, job
-        )  # the rank that left may take a while to end
+        # The rank that left may take a while to end.
+        return is_undecided(view, job_log.messages, job)
     return fault.code in VICTIMS_FAULTS and is_settling(view, job_log.messages, job)

@@ -57,7 +57,7 @@ def job_failed(view: View) -> Iterator[Finding]:
 
 
 def _log_explains_end(view: View, job_log: LogHistory) -> bool:
-    """The log has told of the job's end, or may yet. That says more than an exit status."""
+    """Whether the log explains the job's end, or may yet. It says more than an exit status."""
     job = view.tracks.get(job_log.job_id)
     if job and job.running:
         return bool(job_log.messages.all or job_log.faults or job_log.stall)
@@ -65,7 +65,7 @@ def _log_explains_end(view: View, job_log: LogHistory) -> bool:
 
 
 def _is_left_to_job_error(failure: Failure, job_log: LogHistory) -> bool:
-    """Alerts rest on `job_error`, so it stays the finding wherever it is the whole truth."""
+    """Whether `job_error` already says all of it. Alerts rest on that finding, so it stays."""
     if not any(fault.event.code == failure.reason for fault in job_log.faults):
         return False
     ended = any(message.is_final for message in job_log.messages.all)
@@ -109,18 +109,15 @@ def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Fai
 
 
 def _ended_by(failure: Failure) -> str:
-    if failure.inferred and failure.reason in (
-        "exited",
-        "peer_closed",
-    ):  # the message is a victim's
-        return ""
+    if failure.inferred and failure.reason in ("exited", "peer_closed"):
+        return ""  # the message is a victim's
     if failure.raised:
         return failure.raised.exception
     return ended_by(-(signal_of(failure.message.event) or 0) or failure.message.event.exit_code)
 
 
 def _died_alike(view: View, job: JobTrack) -> bool:
-    """Every rank in one way, at one time. Ranks that lose a peer exit with 1, or abort."""
+    """Whether all ranks died at once of one thing, and not by 1 or SIGABRT, as victims do."""
     exits = job.job.exits
     together = all(job.ended_at - each.time < MOMENTS * view.window for each in exits)
     statuses = {each.status for each in exits}

@@ -13,7 +13,7 @@ from gpuwhy.model.events import Event
 from gpuwhy.model.stacks import Frame, own_frame
 
 # In windows.
-_SETTLE = 1 / 6  # for the launcher and the other ranks to have their say
+_SETTLE = 1 / 6  # for the launcher and the other ranks to react
 _STANDSTILL = 1.1  # after which a process that is still there has either gone on or not
 _SAME_TIME = 2
 
@@ -50,7 +50,7 @@ class Failure:
     ranks: tuple[int, ...]
     inferred: bool  # no line names these ranks
     location: Frame | None
-    others: tuple[FailureMessage, ...]  # the rest of what was said
+    others: tuple[FailureMessage, ...]  # the job's other messages
 
     @property
     def alike(self) -> list[Event]:
@@ -150,13 +150,13 @@ class FailedRanks:
 
 
 def is_settling(view: View, messages: FailureMessages, job: JobTrack | None) -> bool:
-    """Too soon after the first message to say what came of it."""
+    """Whether it is too soon after the first message to say what came of it."""
     first = min((message.first for message in messages.all), default=None)
     return bool(job and first is not None and view.now - first < _SETTLE * view.window)
 
 
 def is_undecided(view: View, messages: FailureMessages, job: JobTrack | None) -> bool:
-    """The job may yet show that it has survived."""
+    """Whether the job may yet show that it has survived."""
     first = min((message.first for message in messages.all), default=None)
     if first is None or messages.complete or view.now - first >= _STANDSTILL * view.window:
         return False
@@ -167,7 +167,7 @@ def is_undecided(view: View, messages: FailureMessages, job: JobTrack | None) ->
 
 
 def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -> Failure | None:
-    """None while the job lives, and where a timeout with no earlier cause ended it."""
+    """Why the job died. None while it lives, and if a timeout with no earlier cause ended it."""
     own = messages.all + _kernel_messages(view, job)
     if not own or is_undecided(view, messages, job) or not _has_died(view, messages, own, job):
         return None
@@ -254,7 +254,7 @@ def _not_torn_down(
 
 
 def _before_the_stop(own: Sequence[FailureMessage]) -> list[FailureMessage]:
-    """A time limit, a hang-up or a Ctrl-C causes errors of its own."""
+    """Without the errors that a time limit, a hang-up or a Ctrl-C caused."""
     kept: list[FailureMessage] = []
     stopped: set[str] = set()
     # With no more than a SIGTERM, this node's launcher may be the victim of another's.
@@ -273,7 +273,7 @@ def _before_the_stop(own: Sequence[FailureMessage]) -> list[FailureMessage]:
 def _revived(
     messages: FailureMessages, own: Sequence[FailureMessage], ranks: FailedRanks
 ) -> list[FailureMessage]:
-    """Other ranks' output can follow an exception, and its launcher's word then proves it fatal."""
+    """Exceptions that seemed survived, as output followed, but whose ranks then exited."""
     exits = [message for message in own if message.reason == "exited"]
     if not exits or not messages.survived:
         return []
@@ -345,7 +345,7 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
 def _not_after_their_timeout(
     messages: Sequence[FailureMessage], ranks: FailedRanks
 ) -> list[FailureMessage]:
-    """A rank that has timed out may then fail in any way."""
+    """Without the errors of ranks that had timed out, which may then fail in any way."""
     start = next(at for at, message in enumerate(messages) if message.event.kind == "stall")
 
     def follows(message: FailureMessage) -> bool:
@@ -364,7 +364,7 @@ def _comes_before(
 
 
 def _report_same_failure(other: FailureMessage, message: FailureMessage) -> bool:
-    """Such as a rank's own report of a crash, and its launcher's."""
+    """Whether both report one failure, as a rank and its launcher do of a crash."""
     if message.reason in (*KILLS, *HOST_MEMORY):
         return other.reason in (*KILLS, *HOST_MEMORY)
     if message.reason in ("", "in_thread"):

@@ -29,7 +29,7 @@ def clock_of(samples: Sequence[Sample]) -> float | None:
 
 
 def limit_ratio(gpu: GpuTrack) -> float:
-    """Its power limit, of the default."""
+    """Its power limit as a share of the default."""
     limit = gpu.gpu.reading.power_limit_watts if gpu.gpu.reading else None
     default = gpu.card.default_power_limit_watts
     return limit / default if limit and default else 1.0

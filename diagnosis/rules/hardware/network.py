@@ -29,7 +29,7 @@ _HOW_DOWN = {
 
 
 def ports_down(view: View, job: JobTrack) -> list[Port]:
-    """Those that can have stopped the job: not one that it has long computed without."""
+    """The ports that can have stopped the job: not one that it has long computed without."""
     if job.all_ranks_local:
         return []
     horizon = (job.last_computed or float("-inf")) - AFTERMATH * view.window
@@ -80,7 +80,7 @@ def _ports_were_read(view: View) -> bool:
 
 
 def _may_be_hanging(view: View, job: JobTrack) -> bool:
-    """Ranks take up to a step to reach the collective that will not end."""
+    """Whether a hang may follow: ranks take up to a step to reach the failed collective."""
     down_since = [view.network.down_since[port.name] for port in ports_down(view, job)]
     patience = (_HANG_WINDOWS if view.now - job.pauses.since > view.window / 2 else 1) * view.window
     return bool(down_since) and view.now - min(down_since) < patience

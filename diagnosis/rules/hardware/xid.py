@@ -112,7 +112,7 @@ def _recovery(gpu: GpuTrack | None) -> str | None:
 
 
 def _was_reset(view: View, fault: NodeFault, gpu: GpuTrack | None) -> bool:
-    """The driver logged that it needed a reset after this, and has stopped asking since."""
+    """Whether the driver asked for a reset after this fault, and has stopped asking since."""
     device = fault.event.pci_bus_id
     asked = next(
         (f for f in view.node_faults if f.reset_asked and f.event.pci_bus_id == device), None
