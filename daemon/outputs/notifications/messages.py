@@ -98,7 +98,7 @@ def ended(
         word, outcome = "Closed", f"The job is not running. {outcome}"
     elif not cleared and incident.code == "job_slowdown":
         word = "Unknown"
-        outcome = "The agent restarted and forgot the job's usual pace, so it may still be slow."
+        outcome = "The agent restarted and can't judge the job's pace, so it may still be slow."
 
     def body(summary: str) -> str:
         return _text(outcome, summary and f"It was: {summary}.", link(state, incident.finding_id))
