@@ -6,12 +6,13 @@ from dataclasses import replace
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.hardware.open_faults import OpenFaults, absorb_link_findings
 from gpuwhy.diagnosis.history.node import NodeHistory
+from gpuwhy.diagnosis.history.reports import analyse_jobs
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.outcome import finish_of
 from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.performance.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
-from gpuwhy.diagnosis.rules.waits.stall import awaits_first_look
+from gpuwhy.diagnosis.rules.waits.stall import is_too_new_to_judge
 from gpuwhy.diagnosis.timing import timed
 from gpuwhy.diagnosis.tracker import FindingTracker
 from gpuwhy.diagnosis.without_gpu import is_our_business
@@ -83,15 +84,20 @@ class Engine:
         raised: tuple[Finding, ...] = ()
         cleared: tuple[Finding, ...] = ()
         if due:
+            requests = analyse_jobs(view)
+            reported = self._run_rules(view)
+            for request in (one for one in reported if isinstance(one, StackRequest)):
+                view.tracks[request.job_id].stacks.want_profile(now, window)
+                requests.append(request)
+            self._requests = tuple({r: None for r in requests if r.due <= now})
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
             self._tracker.review_restored(lambda old: _still_holds(view, old, warming_up))
             if not warming_up:
                 self._tracker.confirm_restored(now)
             raised, cleared = self._tracker.update(
-                now, snapshot.wall_time, self._judge(view), ended, LINGER * window
+                now, snapshot.wall_time, self._judge(view, reported), ended, LINGER * window
             )
             self._findings = self._tracker.active(now)
-            self._requests = tuple(view.stack_requests.values())
             span = _RANK_STATE_SPAN * window
             self._jobs = tuple(t.status(span, finish_of(view, t)) for t in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)
@@ -126,17 +132,25 @@ class Engine:
         period = _JUDGE_EVERY * self._settings.window
         return snapshot.time // period != previous.time // period
 
-    def _judge(self, view: View) -> list[Finding]:
-        reported: list[Finding | Sign] = []
+    def _run_rules(self, view: View) -> list[Finding | Sign | StackRequest]:
+        """One that is disabled still asks for its profiles, as other rules read those too."""
+        reported: list[Finding | Sign | StackRequest] = []
         for code, rule in self._rules.items():
-            if code in self._settings.disable:
-                continue
+            disabled = code in self._settings.disable
+            thresholds = self._settings.thresholds.get(code, {}) if rule.__kwdefaults__ else {}
             try:
-                reported += rule(view, **self._settings.thresholds.get(code, {}))
+                given = rule(view, **thresholds)
+                reported += (one for one in given if not disabled or isinstance(one, StackRequest))
             except Exception as error:
                 if self._on_error is None:
                     raise
-                self._on_error(error)
+                if not disabled:
+                    self._on_error(error)
+        return reported
+
+    def _judge(
+        self, view: View, reported: Sequence[Finding | Sign | StackRequest]
+    ) -> list[Finding]:
         signs = [one for one in reported if isinstance(one, Sign)]
         faults = self._faults.update(view, signs, self._tracker.findings, self._settings.disable)
         findings = [f for f in reported if isinstance(f, Finding) and is_our_business(view, f)]
@@ -195,7 +209,7 @@ def _still_holds(view: View, restored: Finding, warming_up: bool) -> bool:
 
 
 def _has_unjudged_events(view: View) -> bool:
-    return any(awaits_first_look(view, job) for job in view.jobs) or any(
+    return any(is_too_new_to_judge(view, job) for job in view.jobs) or any(
         is_undecided(view, job_log.messages, view.tracks.get(job_log.job_id))
         for job_log in view.job_logs.values()
         if any(message.is_fatal for message in job_log.messages.all)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.diagnosis.rules.registry import rules
 
 DURATION = "duration"  # the configuration's name for a rule's one length of time
@@ -45,5 +46,6 @@ def _thresholds(owner: Callable[..., object]) -> tuple[Threshold, ...]:
 _OWNERS: dict[str, Callable[..., object]] = {
     "activity": Classifier,
     **rules(),
+    "collective_hang": HangLimits,
 }
 THRESHOLDS = {name: found for name, owner in _OWNERS.items() if (found := _thresholds(owner))}

@@ -14,6 +14,7 @@ from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.progress import Pace
 from gpuwhy.model.snapshot import Unchecked
+from gpuwhy.text import duration
 
 Json = dict[str, Any]
 
@@ -94,15 +95,27 @@ def report(state: State) -> Json:
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
         "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
         "checks": [asdict(check) for check in host_checks(snapshot)],
-        "unchecked": [asdict(one) for one in (*_maybe_stuck(diagnosis), *snapshot.unchecked)],
+        "unchecked": [
+            asdict(one)
+            for one in (*_maybe_stuck(diagnosis, state.settings.window), *snapshot.unchecked)
+        ],
         "collectors": [asdict(collector) for collector in snapshot.collectors],
     }
 
 
-def _maybe_stuck(diagnosis: Diagnosis) -> Iterator[Unchecked]:
+def _maybe_stuck(diagnosis: Diagnosis, window: float) -> Iterator[Unchecked]:
     judged = {finding.job_id for finding in diagnosis.findings}
     for status in diagnosis.jobs:
-        if status.idle_since_start and status.job.job_id not in judged:
+        if status.job.job_id in judged:
+            continue
+        if (stall := status.stalled_at) and stall.seconds >= window:
+            where = f" at {stall.location.place}" if stall.location else ""
+            yield Unchecked(
+                f"whether job {status.job.job_id} is stuck",
+                f"it has stood{where} for at least {duration(stall.seconds)}, and may only pause",
+                status.job.job_id,
+            )
+        elif status.idle_since_start:
             yield Unchecked(
                 f"whether job {status.job.job_id} is stuck",
                 "idle since gpuwhy started; `sudo gpuwhy stacks` shows on which line",
@@ -157,6 +170,9 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "log_files": list(status.log_files),
         "progress": status.pace and _pace_json(status.pace),
         "waits_for": status.waits_for and asdict(status.waits_for),
+        "stalled_at": status.stalled_at and asdict(status.stalled_at),
+        "source": status.source,
+        "source_remedy": status.source_remedy,
         "idle_since_start": status.idle_since_start,
         "ranks": [
             asdict(w)

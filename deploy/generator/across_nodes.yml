@@ -32,7 +32,7 @@
       time() * max by (cluster, job_id, rank) (
         gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
         or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
-        or gpuwhy_finding_active{code="straggler", cause=~"rank_working|endless_loop", rank!=""}
+        or gpuwhy_finding_active{code="straggler", cause=~"rank_working|${FROM_STACKS}", rank!=""}
       )
       or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
     )

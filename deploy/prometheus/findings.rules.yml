@@ -486,6 +486,51 @@ groups:
           runbook_url: >-
             {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/clocks_limited
 
+      - alert: GpuwhyCollectiveMismatch
+        expr: |-
+          (
+            instance:gpuwhy_finding_active:steady{code="collective_mismatch"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="collective_mismatch"}
+          )
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "mismatched_data" }}job
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's ranks disagreed in a collective, and it went on:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_mismatch'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_mismatch'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- if eq $labels.cause "mismatched_data" }}
+            Likely cause: Every rank must pass as many values as the others, and of one type. NCCL does not check that, so the result is garbage, and memory beside it may have been overwritten.
+            Next step: Distrust what the job has produced since. Pad the tensors at that line to one size, or use `all_gather_object`, and restart from an earlier checkpoint. `TORCH_DISTRIBUTED_DEBUG=DETAIL` turns such a call into an error.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
+            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_mismatch
+
       - alert: GpuwhyJobStuck
         expr: |-
           (
@@ -500,7 +545,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "stuck_at_exit" }}job
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "stuck_at_exit" }}job
             {{- else if eq $labels.cause "blocked_on_file" }}storage
             {{- else if eq $labels.cause "rank_stopped" "process_stuck" }}unknown
             {{- else }}unknown{{ end }}
@@ -522,9 +567,15 @@ groups:
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
-            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+            {{- if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_in_loader" }}
             Likely cause: Its data loader returns no batch, and the loader's workers are idle.
             Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
@@ -532,10 +583,10 @@ groups:
             Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
             Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
             {{- else if eq $labels.cause "blocked_on_socket" }}
-            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
-            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
             {{- else if eq $labels.cause "blocked_on_process" }}
-            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
             Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
             {{- else if eq $labels.cause "rank_sleeping" }}
             Likely cause: It is sleeping, or polling for something that has not happened.
@@ -749,8 +800,9 @@ groups:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
             {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
-            {{- else if eq $labels.cause "shared_gpu" }}unknown
-            {{- else if eq $labels.cause "rank_working" "uneven_work" "endless_loop" }}job
+            {{- else if eq $labels.cause "shared_gpu" "rank_stopped" }}unknown
+            {{- else if eq $labels.cause "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -801,6 +853,36 @@ groups:
             {{- else if eq $labels.cause "endless_loop" }}
             Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1074,10 +1156,10 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "memory_limit" "cpu_limit" "shm_full" "slow_input" }}job
-            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "shared_gpu" }}unknown
+            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "memory_limit" "cpu_limit" "shm_full" "slow_input" }}job
+            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "shared_gpu" "rank_stopped" }}unknown
             {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "link_down" "link_errors" "pcie_link" "pcie_replays" }}node
-            {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
+            {{- else if eq $labels.cause "blocked_on_file" "blocked_mount" "disk_full" }}storage
             {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
             {{- else }}unknown{{ end }}
         annotations:
@@ -1158,6 +1240,36 @@ groups:
             {{- else if eq $labels.cause "endless_loop" }}
             Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "memory_limit" }}
             Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.

@@ -37,12 +37,12 @@ groups:
             time() * max by (cluster, job_id, rank) (
               gpuwhy_rank_state{state=~"computing|host_busy", rank!=""} == 1
               or instance:gpuwhy_finding_active:waits{cause="rank_working", rank!=""}
-              or gpuwhy_finding_active{code="straggler", cause=~"rank_working|endless_loop", rank!=""}
+              or gpuwhy_finding_active{code="straggler", cause=~"rank_working|stale_extension_lock|stuck_kernel|blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop", rank!=""}
             )
             or rank:gpuwhy_working:timestamp_seconds > time() - scalar(fleet:gpuwhy_brief_gap:seconds)
           )
           unless on (cluster, job_id, rank) (
-            gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop"}
+            gpuwhy_rank_waiting or instance:gpuwhy_finding_active:waits{cause=~"stale_extension_lock|stuck_kernel|blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop"}
           )
 
       - record: rank:gpuwhy_waiting:timestamp_seconds
@@ -76,7 +76,7 @@ groups:
         expr: |-
           gpuwhy_rank_state{state="computing"} == 0
           and on (cluster, job_id) (
-            instance:gpuwhy_finding_active:waits{cause=~"blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop", rank!=""}
+            instance:gpuwhy_finding_active:waits{cause=~"stale_extension_lock|stuck_kernel|blocked_on_lock|blocked_in_loader|blocked_on_file|blocked_on_socket|blocked_on_process|rank_sleeping|rank_stopped|rank_at_prompt|rank_left|endless_loop", rank!=""}
             and on (cluster, instance, job_id) rank:gpuwhy_waiting:now
           )
           unless on (cluster, instance, job_id) rank:gpuwhy_waiting:now
@@ -349,11 +349,11 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "silent_stall" }}job
-            {{- else if eq $labels.cause "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "rank_stopped" "all_waiting" }}unknown
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "rank_left" "endless_loop" "silent_stall" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "all_waiting" }}unknown
             {{- else if eq $labels.cause "port_down" }}network
             {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
-            {{- else if eq $labels.cause "blocked_on_file" }}storage
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -386,7 +386,37 @@ groups:
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- with printf "sum(gpuwhy_stall_warnings_total{instance=%q}) > 1" $labels.instance | query }} This node has logged {{ . | first | value | printf "%.0f" }} stall warnings since its agent started.{{ end }}
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
-            {{- if eq $labels.cause "rank_stuck" }}
+            {{- if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
@@ -428,30 +458,6 @@ groups:
             {{- else if eq $labels.cause "unknown_wait" }}
             Likely cause: The log does not say which rank the others waited for. The ranks that report a timeout were only waiting.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
-            {{- else if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
-            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
-            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
-            {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
-            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
-            {{- else if eq $labels.cause "blocked_on_socket" }}
-            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
-            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_on_process" }}
-            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
-            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
-            {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It is sleeping, or polling for something that has not happened.
-            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
-            {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
-            {{- else if eq $labels.cause "rank_at_prompt" }}
-            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
-            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "rank_left" }}
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
@@ -487,11 +493,11 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "silent_stall" }}job
-            {{- else if eq $labels.cause "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "rank_stopped" "all_waiting" }}unknown
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" "rank_left" "endless_loop" "silent_stall" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" "all_waiting" }}unknown
             {{- else if eq $labels.cause "port_down" }}network
             {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
-            {{- else if eq $labels.cause "blocked_on_file" }}storage
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -522,7 +528,37 @@ groups:
             {{- with printf "gpuwhy_rank_state{cluster=%q,job_id=%q,rank=%q,rank!=''} == 1 and on (instance) up{instance=%q}" $labels.cluster $labels.job_id $labels.rank $labels.instance | query }} This rank is {{ $state := . | first | label "state" }}{{ if eq $state "spinning" }}waiting for the others{{ else if eq $state "host_busy" }}busy on its CPU, disk or network{{ else }}{{ $state }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
-            {{- if eq $labels.cause "rank_stuck" }}
+            {{- if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else if eq $labels.cause "rank_working" }}
@@ -564,30 +600,6 @@ groups:
             {{- else if eq $labels.cause "unknown_wait" }}
             Likely cause: The log does not say which rank the others waited for. The ranks that report a timeout were only waiting.
             Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
-            {{- else if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
-            Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
-            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
-            {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
-            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
-            {{- else if eq $labels.cause "blocked_on_socket" }}
-            Likely cause: It waits, with no timeout, for a service that sends nothing: a logger, a data store or a download.
-            Next step: Check the service that the line calls, and give the call a timeout. Then restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_on_process" }}
-            Likely cause: It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
-            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
-            {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It is sleeping, or polling for something that has not happened.
-            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
-            {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
-            {{- else if eq $labels.cause "rank_at_prompt" }}
-            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
-            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
             {{- else if eq $labels.cause "rank_left" }}
             Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
             Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.

@@ -108,7 +108,7 @@ class Classifier:
         self, worker: Worker, activities: Sequence[Activity | None], neighbours: Sequence[Worker]
     ) -> RankState | None:
         """`activities` are those of its GPUs; `neighbours` are the job's other ranks on them."""
-        if not activities or None in activities:
+        if None in activities:
             return None
         if "computing" in activities or "exchanging" in activities:
             return "computing"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from gpuwhy.diagnosis.history.activity import Classifier, is_asleep, nvlink_rate
+from gpuwhy.diagnosis.history.activity import Activity, Classifier, is_asleep, nvlink_rate
 from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.passes import PassHistory
@@ -13,11 +13,14 @@ from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
 from gpuwhy.diagnosis.history.timing import is_pause
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.sources import best_source
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.progress import Curve, Pace, Slowdown, Stage, UnitTime
+from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.snapshot import Snapshot
 
@@ -49,11 +52,14 @@ class JobTrack:
         self.used_nvlink = False
         self.stderr_in_view: set[int] = set()  # pids; kept as the job falls apart
         self.departed: dict[int, Worker] = {}  # by rank: those that ended before the rest
-        self.waiting: set[int] = set()  # the pids that a rule has just found waiting for others
+        self.analysis = JobAnalysis()  # the latest
+        # The last that named the ranks being waited for, and its time. A timeout ends them all.
+        self.last_wait: tuple[float, JobAnalysis] | None = None
         self.stacks = StackHistory()
         self.records: Mapping[int, TorchRecords] = {}  # the latest, by pid
         self.pauses = Pauses(now)
         self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
+        self._overdue = False  # its next step or backward pass
         self._progress_bytes: int | None = None  # kept while the log is out of view
         self._states: Series[Mapping[int, RankState]] = Series()
 
@@ -96,6 +102,10 @@ class JobTrack:
         return UnitTime(seconds, "backward pass") if seconds else None
 
     @property
+    def unit_seconds(self) -> float:
+        return self.unit_time.seconds if self.unit_time else 0.0
+
+    @property
     def slowdown(self) -> Slowdown | None:
         """Of its steps; or of its backward passes, if it had printed too few steps to judge by."""
         passes = self.passes.slowdown
@@ -121,6 +131,14 @@ class JobTrack:
         """It waits for requests by design: known by what it runs, or by what it does."""
         trains = self.stacks.seen_training or self.made_backward_pass or self.unit_time is not None
         return self.job.on_demand or (not trains and (self.job.listens or self.stacks.seen_serving))
+
+    def awaits_requests(self, waiting: Collection[int]) -> bool:
+        """Between requests, some servers leave every rank but the first in a collective."""
+        first = min(self.job.workers, key=lambda worker: (worker.rank or 0, worker.gpus))
+        return not self.departed and (bool(first.rank) or first.pid not in waiting)
+
+    def state_of(self, worker: Worker) -> RankState | None:
+        return (self._states.last or {}).get(worker.pid)
 
     def worker(self, rank: int) -> Worker | None:
         return next((w for w in self.job.workers if w.rank == rank), self.departed.get(rank))
@@ -161,10 +179,9 @@ class JobTrack:
             if track and track.gpu.reading and not self.used_nvlink:
                 rate = nvlink_rate(track.gpu.reading) or 0
                 self.used_nvlink = rate >= classifier.moving_nvlink_rate
-        states = _rank_states(job, gpus, shared_gpus, classifier)
+        states = _rank_states(job, gpus, shared_gpus, classifier, self._overdue)
         if "computing" in states.values():
             self.last_computed = now
-        self.waiting = set()
         self._states.append(now, states, keep)
 
     def read_log(self, now: float, log: JobLog | None, window: float) -> None:
@@ -188,7 +205,8 @@ class JobTrack:
         self.pauses.update(now, self._watched(), stepped, passes.risen, self.stacks, window)
         rates = sorted(w.io_rate or 0 for w in self.job.workers)
         one_saves = len(rates) > 1 and rates[-1] >= max(_SAVING_RATE, 10 * rates[-2])
-        if one_saves or is_pause(now - (self.last_advance or now), self.usual_gap, window):
+        self._overdue = is_pause(now - (self.last_advance or now), self.usual_gap, window)
+        if one_saves or self._overdue:
             self.interruptions.append(now, now, keep)
 
     def _watched(self) -> dict[int, RankState | None]:
@@ -278,35 +296,61 @@ class JobTrack:
             left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
             job = replace(job, workers=(*job.workers, *left))
         files = self.log.files if self.log else ()
-        waiting = frozenset(self.waiting)
+        waiting = frozenset(rank.worker.pid for rank in self.analysis.waiters if self.running)
         unknown = self.running and self.found_running and not (self.seen_working or self.serves)
         asleep = unknown and set(states.values()) == {"idle"}
         pace, wait = self.pace(), self._wait()
         records = self.records.values() if self.running else ()
         late = {one.pid: one.late_seconds for one in records if one.late_seconds is not None}
         return JobStatus(
-            job, self.running, states, files, pace, waiting, wait, asleep, finish, self.curve, late
+            job,
+            self.running,
+            states,
+            files,
+            pace,
+            waiting,
+            wait,
+            asleep,
+            finish,
+            self.curve,
+            late,
+            self._stalled_at(),
+            *best_source(self.records.values(), self.stacks.enabled, self.stacks.latest),
         )
 
     def _wait(self) -> Wait | None:
-        """Only once the others are known to wait, since a first look may show the wrong line."""
-        seen = self.stacks.awaited
-        if not (
-            self.running and self.waiting and seen and seen.ranks and seen.time >= self.last_seen
-        ):
+        time, found = self.last_wait or (0.0, self.analysis)
+        wait = _as_wait(found)
+        return wait if self.running and wait.ranks and time >= self.last_seen else None
+
+    def _stalled_at(self) -> Wait | None:
+        found = self.analysis
+        stacks = [rank.stack for rank in found.culprits if rank.stack and rank.frames]
+        by_design = self.serves and not self.stacks.runs_a_cell
+        if not (self.running and stacks) or found.waiters or found.root == "working" or by_design:
             return None
-        return Wait(seen.ranks, seen.working, seen.location, seen.time - self.pauses.since)
+        at_rest = any(frames.awaits_a_task(stack) or frames.at_prompt(stack) for stack in stacks)
+        return None if at_rest or not (self.has_computed or self.found_running) else _as_wait(found)
+
+
+def _as_wait(found: JobAnalysis) -> Wait:
+    ranks = tuple(sorted(rank.rank for rank in found.culprits if rank.rank is not None))
+    return Wait(ranks, found.root == "working", found.location, found.seconds)
 
 
 def _rank_states(
-    job: Job, gpus: Mapping[int, GpuTrack], shared_gpus: Collection[int], classifier: Classifier
+    job: Job,
+    gpus: Mapping[int, GpuTrack],
+    shared_gpus: Collection[int],
+    classifier: Classifier,
+    overdue: bool,
 ) -> dict[int, RankState]:
     sharing: dict[tuple[int, ...], list[Worker]] = {}
     for worker in job.workers:
         sharing.setdefault(worker.gpus, []).append(worker)
     states: dict[int, RankState] = {}
     for indexes, workers in sharing.items():
-        activities = [gpus[index].activity if index in gpus else None for index in indexes]
+        activities = [_activity(gpus[i], overdue) if i in gpus else None for i in indexes]
         for worker in workers:
             neighbours = [other for other in workers if other is not worker]
             if worker.orphaned and is_asleep(worker) and all(i in shared_gpus for i in indexes):
@@ -314,3 +358,10 @@ def _rank_states(
             elif state := classifier.rank_state(worker, activities, neighbours):
                 states[worker.pid] = state
     return states
+
+
+def _activity(gpu: GpuTrack, overdue: bool) -> Activity | None:
+    """An endless kernel may fill every SM, but a trainer's real work touches memory."""
+    reading = gpu.gpu.reading
+    memoryless = reading and reading.memory_utilization == 0 and reading.utilization == 1
+    return "spinning" if overdue and memoryless and gpu.activity == "computing" else gpu.activity

@@ -13,6 +13,7 @@ from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.saved import SavedJob
@@ -46,6 +47,7 @@ class NodeHistory:
     def configure(self, settings: Settings) -> None:
         self._window = settings.window
         self._classifier = Classifier(**settings.thresholds.get("activity", {}))
+        self._limits = HangLimits(**settings.thresholds.get("collective_hang", {}))
         spans = [thresholds.get("windows", 0) for thresholds in settings.thresholds.values()]
         self._keep = max([_LONGEST_DEFAULT_SPAN, *spans]) * settings.window
 
@@ -97,6 +99,7 @@ class NodeHistory:
             list(self.node_faults.recent.values()),
             self._driver_state[1],
             network=self.network,
+            limits=self._limits,
             kernel_messages=self.kernel_messages.all,
             stopped_at=self.stopped_at,
         )

@@ -18,6 +18,7 @@ class Pauses:
     def __init__(self, now: float) -> None:
         self.since = now  # of the present one
         self._moved_at: dict[int, float] = {}  # by pid
+        self._advanced_at: dict[int, float] = {}
         # By line. None stands for the time in which no rank here worked, on whatever line.
         self._longest: dict[Frame | None, float] = {}
         self._worked_at, self._quiet_seconds = now, 0.0
@@ -25,6 +26,10 @@ class Pauses:
 
     def moved_at(self, pid: int) -> float:
         return self._moved_at.get(pid, self.since)
+
+    def advanced_at(self, pid: int) -> float | None:
+        """When it was last seen to make a step or a backward pass, whatever its GPU did."""
+        return self._advanced_at.get(pid)
 
     def longest(self, line: Frame | None) -> float:
         return self._longest.get(line, 0.0)
@@ -52,6 +57,8 @@ class Pauses:
             else self._moved_at.get(pid, now)
             for pid, state in states.items()
         }
+        advanced = dict.fromkeys(states if stepped else passed, now)
+        self._advanced_at = {p: t for p, t in (self._advanced_at | advanced).items() if p in states}
         self._quiet_seconds = max(self._quiet_seconds, now - self._worked_at)
         if stepped or passed or not {"computing", "host_busy"}.isdisjoint(states.values()):
             self._worked_at = now
@@ -63,16 +70,16 @@ class Pauses:
             self.has_moved |= bool(states)
 
     def _remember(self, began: float, stacks: StackHistory) -> None:
-        looks = [look for look in stacks.looks if began < look.time < self.since]
-        if any(stack.state == "T" for look in looks for stack in look.processes):
+        samples = [sample for sample in stacks.samples if began < sample.time < self.since]
+        if any(stack.state == "T" for sample in samples for stack in sample.processes):
             return  # how long somebody kept it suspended says nothing of its own pauses
         seen = Counter(
-            line for look in looks for line in {own_frame(p.frames) for p in look.processes}
+            line for sample in samples for line in {own_frame(p.frames) for p in sample.processes}
         )
         lengths: dict[Frame | None, float] = {
             line: self.since - began
             for line, count in seen.items()
-            if line and count > len(looks) / 3
+            if line and count > len(samples) / 3
         }
         if self.has_moved:  # its start-up says nothing of its later pauses
             lengths[None] = self._quiet_seconds

@@ -1,58 +1,64 @@
 """The stacks that have been sampled of one job."""
 
 from collections import deque
-from dataclasses import dataclass
+from math import inf
 
-from gpuwhy.diagnosis.history import signs
+from gpuwhy.diagnosis.job import frames
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import Frame, JobStacks, ProcessStack, StackGroup
+from gpuwhy.model.stacks import JobStacks, ProcessStack
 
-_LOOKS_KEPT = 48  # over four windows, at the quickest pace
-
-
-@dataclass(frozen=True)
-class Awaited:
-    """The ranks that stacks last showed the others to wait for. A timeout ends them all."""
-
-    time: float
-    ranks: tuple[int, ...]
-    working: bool
-    location: Frame | None
-    stacks: tuple[StackGroup, ...]
-    evidence: tuple[str, ...]
+_SAMPLES_KEPT = 48  # over four windows, at the quickest pace
+PROFILE_GAP = 2  # windows, at least, between two profiles of a job that stays slow
 
 
 class StackHistory:
-    """A job's latest looks and profile."""
+    """A job's latest samples and profile."""
 
     def __init__(self) -> None:
         self.enabled = False
-        self.looks: deque[JobStacks] = deque(maxlen=_LOOKS_KEPT)
+        self.samples: deque[JobStacks] = deque(maxlen=_SAMPLES_KEPT)
         self.profile: JobStacks | None = None
-        self.profile_wanted = (float("-inf"), float("-inf"))  # since when, and when last
-        self.awaited: Awaited | None = None
-        self.seen_training = self.seen_serving = self.ran_backward = False
+        self._wanted_since = self._wanted_at = -inf  # a profile
+        self.seen_training = self.seen_serving = self.seen_notebook = self.ran_backward = False
+
+    @property
+    def latest(self) -> JobStacks | None:
+        return self.samples[-1] if self.samples else None
+
+    @property
+    def runs_a_cell(self) -> bool:
+        return bool(self.latest and any(map(frames.in_a_cell, self.latest.processes)))
 
     def update(self, snapshot: Snapshot, job_id: str) -> None:
         self.enabled = snapshot.stacks is not None
-        look, profile = (snapshot.stacks or {}).get(job_id), snapshot.profiles.get(job_id)
-        if look and not (self.looks and self.looks[-1].time == look.time):
-            self.looks.append(look)
-            self._learn(look)
+        sample, profile = (snapshot.stacks or {}).get(job_id), snapshot.profiles.get(job_id)
+        if sample and not (self.latest and self.latest.time == sample.time):
+            self.samples.append(sample)
+            self._learn(sample)
         if profile and not (self.profile and self.profile.time == profile.time):
             self.profile = profile
             self._learn(profile)
 
-    def of(self, pid: int, since: float) -> list[tuple[float, ProcessStack]]:
-        """One process's stacks, each with its time."""
-        recent = (look for look in self.looks if look.time > since)
-        return [(look.time, one) for look in recent for one in look.processes if one.pid == pid]
+    def by_process(self, since: float) -> dict[int, list[tuple[float, ProcessStack]]]:
+        """Each process's stacks, each with its time."""
+        found: dict[int, list[tuple[float, ProcessStack]]] = {}
+        for sample in (sample for sample in self.samples if sample.time > since):
+            for stack in sample.processes:
+                found.setdefault(stack.pid, []).append((sample.time, stack))
+        return found
+
+    def profile_wanted_since(self, now: float, window: float) -> float:
+        return self._wanted_since if now - self._wanted_at <= PROFILE_GAP * window else now
+
+    def want_profile(self, now: float, window: float) -> None:
+        self._wanted_since, self._wanted_at = self.profile_wanted_since(now, window), now
 
     def _learn(self, answer: JobStacks) -> None:
         workers = [stack for stack in answer.processes if stack.pid == stack.worker]
-        self.seen_training |= any(map(signs.trains, workers))
+        self.seen_training |= any(map(frames.trains, workers))
         self.ran_backward |= any(stack.ran_backward for stack in workers)
-        self.seen_serving |= any(map(signs.awaits_requests, workers))
+        self.seen_serving |= any(map(frames.awaits_requests, workers))
+        self.seen_notebook |= any(map(frames.is_notebook, workers))
         # A barrier is how a trainer's ranks wait for the first to set up, or to log in.
-        if all(signs.collective_call(stack) != "barrier" for stack in workers):
-            self.seen_serving |= any(map(signs.may_await_requests, workers))
+        if all(frames.collective_call(stack) != "barrier" for stack in workers):
+            self.seen_serving |= any(map(frames.may_await_requests, workers))

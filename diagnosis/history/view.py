@@ -9,11 +9,11 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NodeFault
+from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
 from gpuwhy.model.gpus import Health
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import agreeing, capitalized, named
 
 MAX_EVIDENCE = 16
@@ -49,8 +49,7 @@ class View:
     node_faults: Sequence[NodeFault]
     driver_state_since: float
     network: NetworkHistory = field(kw_only=True)
-    # What rules want sampled next, by job_id and whether it is a profile.
-    stack_requests: dict[tuple[str, bool], StackRequest] = field(default_factory=dict, kw_only=True)
+    limits: HangLimits = field(kw_only=True)
     kernel_messages: Sequence[
         FailureMessage
     ] = ()  # kills, hung tasks and outages, whichever job they hit

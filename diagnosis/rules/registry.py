@@ -1,7 +1,8 @@
 """Finds each finding's rule: the function in these packages that is named for its code.
 
-A rule takes a `View`, and its keywords are its thresholds. One about broken hardware gives signs,
-and those of one fault become one finding.
+A rule only reads the `View` that it is given, and its keywords are its thresholds. One about broken
+hardware gives signs, and those of one fault become one finding. One that needs a profile of a slow
+job yields a request for it.
 """
 
 import importlib
@@ -13,8 +14,9 @@ from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.stacks import StackRequest
 
-Rule = Callable[..., Iterable[Finding | Sign]]
+Rule = Callable[..., Iterable[Finding | Sign | StackRequest]]
 Check = Callable[[View, Finding], bool]
 
 STILL_HOLDS: dict[str, Check] = {}  # by code; complete once `rules` has been called

@@ -160,12 +160,38 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyCollectiveHang
     exp_alerts: []
+- name: collective_mismatch is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_mismatch", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="mismatched_data"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_mismatch", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="mismatched_data"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_mismatch", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="mismatched_data", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyCollectiveMismatch
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyCollectiveMismatch
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: collective_mismatch, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: mismatched_data, blame: job, user: ada, job_name: llama}
+      exp_annotations: {summary: 'A job''s ranks disagreed in a collective, and it went on: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: Every rank must pass as many values as the others, and of one type. NCCL does not check that, so the result is garbage, and memory beside it may have been overwritten.
+
+          Next step: Distrust what the job has produced since. Pad the tensors at that line to one size, or use `all_gather_object`, and restart from an earlier checkpoint. `TORCH_DISTRIBUTED_DEBUG=DETAIL` turns such a call into an error.
+
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_mismatch'}
+  - eval_time: 4m
+    alertname: GpuwhyCollectiveMismatch
+    exp_alerts: []
 - name: job_stuck is quiet, fires, and resolves
   interval: 1m
   input_series:
-  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: 1 1 stale}
-  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock"}', values: _ _ 1 1 stale}
-  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="blocked_on_lock", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="stale_extension_lock"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="stale_extension_lock"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="stale_extension_lock", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -175,12 +201,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyJobStuck
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: blocked_on_lock, blame: job, user: ada, job_name: llama}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_stuck, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: stale_extension_lock, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job is stuck on one line: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that died, or a lock that was held when a worker was forked.
+          Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
 
-          Next step: Read the code at that line, and find what should release it. Then restart the job from its last checkpoint.
+          Next step: Unless another node is building it, delete the file `lock` in the extension''s folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
   - eval_time: 4m

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpuwhy.model.collectives import Collective, Group, TorchRecords
 from gpuwhy.model.stacks import Frame, JobStacks, ProcessStack
 from tests.diagnosis.scene import Scene
 
@@ -66,6 +67,34 @@ class StackScene(Scene):
         super().__init__(*arguments, **settings)
         self.standing, self.children, self.looks, self.profiles = {}, {}, {}, {}
         self.asked = 0
+        self.records, self.passing = {}, set()
+
+    def recording(self, *groups, backend="nccl", passes=40):
+        """Each rank has PyTorch's records, with these groups beside the default one."""
+        ranks = tuple(range(self.jobs["train"].size))
+        for worker in self.jobs["train"].workers:
+            own = [(n, g) for n, g in enumerate((ranks, *groups)) if worker.rank in g]
+            joined = (
+                Group(backend, str(n), tuple(g) * (backend == "nccl"), not n, 48) for n, g in own
+            )
+            self.records[worker.rank] = TorchRecords(worker.pid, "2.11", passes, "", tuple(joined))
+        return self
+
+    def queue(self, ranks, operation, group=0, sequence=49, **fields):
+        """These ranks queue a collective now. It stays open, unless `fields` say otherwise."""
+        for rank in ranks:
+            old = self.records[rank]
+            backend, fields = old.groups[0].backend, {"timeout": 600, **fields}
+            call = Collective(backend, str(group), sequence, operation, self.time, **fields)
+            counted = (g.name == call.group and not call.point_to_point for g in old.groups)
+            groups = zip(old.groups, counted, strict=True)
+            groups = tuple(replace(g, queued=sequence) if used else g for g, used in groups)
+            self.records[rank] = replace(old, groups=groups, collectives=(*old.collectives, call))
+        return self
+
+    def record(self, ranks, **fields):
+        self.records |= {rank: replace(self.records[rank], **fields) for rank in ranks}
+        return self
 
     def stand(self, ranks, *stacks, children=(), child_cpu=0, **rates):
         """With several stacks, a rank goes round them. `rates` are its counters', a second."""
@@ -81,13 +110,21 @@ class StackScene(Scene):
             if request.job_id in self.jobs and not (last and last.time >= request.due):
                 self.asked += 1
                 answers[request.job_id] = JobStacks(self.time, tuple(self._answer(request)))
-        return replace(super().snapshot(), stacks=dict(self.looks), profiles=dict(self.profiles))
+        for rank in self.passing:
+            self.record([rank], backward_passes=self.records[rank].backward_passes + 2)
+        alive = {w.rank for job in self.jobs.values() for w in job.workers}
+        records = {"train": tuple(one for rank, one in self.records.items() if rank in alive)}
+        answers = {"stacks": dict(self.looks), "profiles": dict(self.profiles)}
+        return replace(super().snapshot(), **answers, records=records if self.records else {})
 
     def _answer(self, request):
         for worker in self.jobs[request.job_id].workers:
             stacks, rates = self.standing.get(worker.rank, ((ITEM,), {}))
             counters = {name: rate * self.time for name, rate in rates.items()}
             for stack in stacks if request.profile_seconds else [stacks[self.asked % len(stacks)]]:
+                if callable(stack):
+                    yield replace(stack(self.time), pid=worker.pid, worker=worker.pid)
+                    continue
                 yield replace(stack, pid=worker.pid, worker=worker.pid, **counters)
             if worker.pid in request.children_of:
                 for number, (child, cpu) in enumerate(self.children.get(worker.rank, ())):

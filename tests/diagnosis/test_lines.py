@@ -35,6 +35,7 @@ NFS = at(
     file="/data/a.tar",
     mount="/data (nfs4)",
 )
+DISK = replace(NFS, mount="/data (ext4)")
 SUBPROCESS = at(stdlib("subprocess.py", "_try_wait"), own("sync", 30), sleep="child")
 LOOP = at(own("find_sample", 77), own("main", 43), state="R", holds_gil=True)
 EXITING = ProcessStack(0, 0, (stdlib("threading.py", "_shutdown"),), state="S", sleep="lock")
@@ -78,18 +79,16 @@ every_backend = pytest.mark.parametrize("backend", ["nccl", "gloo", "shared", "m
         (QUEUE, "blocked_on_lock", "train.py:9", "a queue"),
         (LOCK, "blocked_on_lock", "data.py:88", "a lock"),
         (LOADER, "blocked_in_loader", "train.py:40", "data loader"),
-        (NFS, "blocked_on_file", "data.py:12", "/data/a.tar on /data (nfs4)"),
-        (SOCKET, "blocked_on_socket", "train.py:70", "a socket"),
+        (DISK, "blocked_on_file", "data.py:12", "/data/a.tar on /data (ext4)"),
         (SUBPROCESS, "blocked_on_process", "train.py:30", "subprocess"),
         (SLEEP, "rank_sleeping", "train.py:20", "sleeps"),
         (replace(ITEM, state="T"), "rank_stopped", "train.py:52", "stopped"),
-        (PROMPT, "rank_at_prompt", "train.py:45", "debugger"),
         (EXITING, "rank_left", None, "exiting"),
     ],
 )
 def test_a_hang_names_the_rank_its_line_and_its_cause(backend, count, stack, cause, place, says):
     scene = stopped(backend, count).stand([1], stack)
-    scene.rank(1, in_disk_wait=stack is NFS)
+    scene.rank(1, in_disk_wait=stack is DISK)
     finding = scene.raises_only("collective_hang", 2.5)
     assert (finding.ranks, finding.cause) == ([1], cause)
     assert (finding.location and finding.location.place) == place
@@ -103,11 +102,30 @@ def test_a_hang_names_the_rank_its_line_and_its_cause(backend, count, stack, cau
 
 
 @every_backend
-@pytest.mark.parametrize("stack", [LOCK, NFS, EXITING])
+@pytest.mark.parametrize("stack", [LOCK, DISK, EXITING])
 def test_one_of_eight_ranks_is_named_until_the_job_goes_on(backend, stack):
     scene = stopped(backend, 8).stand([1], stack)
     assert scene.raises_only("collective_hang", 2.5).ranks == [1]
     scene.load(scene.all, TRAINING).steps(1).clears()
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("stack", "cause", "says"),
+    [
+        (NFS, "blocked_on_file", "/data/a.tar on /data (nfs4)"),
+        (replace(SOCKET, remote=True), "blocked_on_socket", "waits for another host"),
+        (PROMPT, "rank_at_prompt", "debugger"),
+    ],
+)
+def test_a_wait_for_another_host_or_a_person_is_a_warning_for_five_minutes(
+    backend, stack, cause, says
+):
+    scene = stopped(backend, 2).stand([1], stack)
+    warning = scene.raises_only("straggler", 1)
+    scene.raises_only("straggler", 8.5)
+    for finding in (warning, scene.raises_only("collective_hang", 1)):
+        assert (finding.ranks, finding.cause) == ([1], cause) and says in finding.summary
 
 
 def test_a_deadlock_in_a_loaders_worker_is_named_within_a_window():
@@ -182,15 +200,14 @@ def test_gloos_own_threads_tell_an_async_wait_from_a_bare_lock():
 
 def test_two_ranks_that_are_blocked_on_two_lines_give_both():
     scene = stopped("gloo", 2).stand([0], SOCKET).stand([1], QUEUE)
-    summary = scene.raises_only("collective_hang", 5).summary
+    summary = scene.raises_only("collective_hang", 11).summary
     assert "train.py:70" in summary and "train.py:9" in summary
 
 
 def test_a_wait_for_a_thread_is_no_deadlock_if_the_thread_is_on_a_socket():
     future = replace(QUEUE, thread=AwaitedThread(SOCKET.frames, "socket"))
     scene = stopped("gloo", 2).stand([1], future)
-    scene.stays_quiet(1.5)
-    finding = scene.raises_only("collective_hang", 1)
+    finding = scene.raises_only("straggler", 9)
     assert (finding.cause, finding.location.line) == ("blocked_on_socket", 9)
     assert "is blocked on a socket in train.py:70" in words(finding)
 
@@ -201,12 +218,12 @@ def test_a_wait_for_a_thread_is_no_deadlock_if_the_thread_is_on_a_socket():
 @pytest.mark.parametrize("steps", [None, 1])
 def test_a_first_rank_that_awaits_a_person_or_a_request_hangs_only_a_trainer(first, steps):
     scene = stopped("gloo", 2, steps=steps).stand([0], first).stand([1], calling("broadcast", 95))
-    assert scene.run(5).alarms() == (["collective_hang"] if steps else [])
+    assert scene.run(11).alarms() == (["collective_hang"] if steps else [])
 
 
 def test_a_prompt_while_the_others_are_at_a_barrier_is_a_hang():
     scene = stopped("gloo", 2, steps=None).stand([0], at(own("main", 30), sleep="terminal"))
-    assert scene.stand([1], calling("barrier", 31)).raises_only("collective_hang").ranks == [0]
+    assert scene.stand([1], calling("barrier", 31)).run(11).finding("collective_hang").ranks == [0]
 
 
 def test_a_hang_that_began_before_the_agent_is_at_least_so_long():
@@ -273,7 +290,7 @@ def test_a_node_with_only_the_culprit_names_it():
 
 def test_ranks_that_are_all_on_a_dead_mount():
     scene = training().steps(None).load(range(4), WAITING).stand(range(4), NFS)
-    finding = scene.raises_only("collective_hang", 5)
+    finding = scene.raises_only("collective_hang", 11)
     assert (finding.ranks, CAUSES[finding.cause].blame) == ([0, 1, 2, 3], "storage")
 
 
@@ -415,7 +432,7 @@ def alone(stack, steps=1, **job):
     [
         (QUEUE, "blocked_on_lock"),
         (LOCK, "blocked_on_lock"),
-        (NFS, "blocked_on_file"),
+        (DISK, "blocked_on_file"),
         (EXITING, "stuck_at_exit"),
     ],
 )

@@ -4,7 +4,7 @@ import argparse
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.stacks.sampling import sample_job
@@ -15,15 +15,18 @@ from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, heading, paragraph
 from gpuwhy.daemon.parts import COLLECTORS
-from gpuwhy.diagnosis.history import signs
-from gpuwhy.diagnosis.history.activity import Classifier
-from gpuwhy.diagnosis.rules.waits.blockages import blockage
-from gpuwhy.diagnosis.rules.waits.lines import grouped, unread_remedy
+from gpuwhy.diagnosis.history.node import NodeHistory
+from gpuwhy.diagnosis.history.reports import analyse_at_once
+from gpuwhy.diagnosis.job.frames import may_be_blocked
+from gpuwhy.diagnosis.rules.waits.evidence import of_records
+from gpuwhy.diagnosis.rules.waits.wording import cause_of, phrase_of, stack_groups
+from gpuwhy.diagnosis.sources import unread_remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.ranks import JobAnalysis, RankStatus
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import ProcessStack, own_frame
-from gpuwhy.text import printable
+from gpuwhy.model.stacks import JobStacks, StackGroup, own_frame
+from gpuwhy.text import capitalized, printable
 
 _DRIVER_SECONDS = 20
 
@@ -44,9 +47,9 @@ def main(arguments: argparse.Namespace) -> int:
     config = agent_config(arguments.config)
     snapshot = _find_jobs(config)
     jobs = _chosen(snapshot, arguments.job, config.host.procfs)
-    # A job that has stopped comes first, and of those one whose GPUs spin.
-    jobs = sorted(jobs, key=lambda job: _liveliness(_activities(job.gpus, snapshot)))
-    reports = [_report(job, snapshot, config.host.procfs) for job in jobs]
+    analysed = zip(jobs, _analysed(jobs, snapshot, config), strict=True)
+    # A job that has stopped comes first, and of those one whose ranks wait.
+    reports = [_report(*pair) for pair in sorted(analysed, key=lambda pair: _liveliness(pair[1]))]
     if not any(report["stacks"] for report in reports):
         reasons = [one["reason"] for report in reports for one in report["unread"]]
         raise UserError(f"no stack could be read: {reasons[0] if reasons else 'it has ended'}")
@@ -59,7 +62,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _find_jobs(config: Config) -> Snapshot:
-    feed = LiveFeed([row for row in COLLECTORS if row.name in ("nvml", "jobs")])
+    feed = LiveFeed([row for row in COLLECTORS if row.name in ("nvml", "jobs", "torch")])
     deadline, answers = time.monotonic() + _DRIVER_SECONDS, 0
     try:
         while True:  # the jobs are found a poll after the GPUs
@@ -93,59 +96,54 @@ def _chosen(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job
     raise UserError(f"no job or process '{printable(wanted, 80)}'; the jobs on the GPUs: {known}")
 
 
-def _report(job: Job, snapshot: Snapshot, procfs: str) -> Json:
-    ranks = {worker.pid: worker.rank for worker in job.workers}
-    workers = sample_job(procfs, list(ranks))
-    waiting = {stack.pid for stack in workers if _waits(job, stack, snapshot)}
-    kin = sample_job(procfs, list(ranks), ranks.keys() - waiting)
-    # Idle workers stand wholly in libraries.
-    children = [s for s in kin if s.pid not in ranks and any(f.package is None for f in s.frames)]
-    stacks = sorted([*children, *workers], key=lambda stack: stack.pid in waiting)
-    groups = grouped((ranks[stack.worker], stack, stack.pid in waiting) for stack in stacks)
-    by_pid = {stack.pid: stack for stack in stacks}
+def _analysed(jobs: Sequence[Job], snapshot: Snapshot, config: Config) -> list[JobAnalysis]:
+    """As the agent would, were these jobs stalled, but from one sample."""
+    procfs, samples = config.host.procfs, {}
+    for job in jobs:
+        pids = [worker.pid for worker in job.workers]
+        followed = [s.pid for s in sample_job(procfs, pids) if may_be_blocked(s)]
+        samples[job.job_id] = JobStacks(0, sample_job(procfs, pids, followed))
+    now = time.monotonic()
+    stacks = {job_id: replace(sample, time=now) for job_id, sample in samples.items()}
+    seen = replace(snapshot, time=now, jobs=tuple(jobs), stacks=stacks)
+    view = NodeHistory(config.settings).take(seen)
+    return [analyse_at_once(view, view.tracks[job.job_id]) for job in jobs]
+
+
+def _liveliness(found: JobAnalysis) -> tuple[bool, bool]:
+    states = {rank.state for rank in found.ranks}
+    return "computing" in states, "in_collective" not in states
+
+
+def _report(job: Job, found: JobAnalysis) -> Json:
+    waiting = [rank for rank in found.ranks if rank.state == "in_collective"]
+    others = [rank for rank in found.ranks if rank not in waiting]
+    by_pid = {rank.worker.pid: rank for rank in found.ranks}
     return {
         "job_id": job.job_id,
         "name": job.name,
         "user": job.user,
+        "waits": of_records(found),
         "stacks": [
-            asdict(group) | _about(by_pid[group.pids[0]], group.waiting) for group in groups
+            asdict(group) | _about(group, by_pid.get(group.pids[0]))
+            for group in stack_groups(others, waiting, 2 * len(found.ranks))
         ],
         "unread": [
-            {"pid": stack.pid, "rank": ranks[stack.pid], "reason": unread_remedy(stack)}
-            for stack in workers
-            if stack.unread
+            {"pid": rank.worker.pid, "rank": rank.rank, "reason": unread_remedy(rank.stack)}
+            for rank in found.ranks
+            if rank.stack and rank.stack.unread
         ],
     }
 
 
-def _activities(indexes: Sequence[int], snapshot: Snapshot) -> set[str | None]:
-    gpus = (gpu for gpu in snapshot.gpus if gpu.card.index in indexes)
-    return {Classifier().activity(gpu.card, gpu.reading) for gpu in gpus if gpu.reading}
-
-
-def _liveliness(activities: set[str | None]) -> tuple[bool, bool]:
-    return "computing" in activities, "spinning" not in activities
-
-
-def _waits(job: Job, stack: ProcessStack, snapshot: Snapshot) -> bool:
-    """As far as one look can tell."""
-    if job.size < 2:
-        return False
-    states = _activities([g for w in job.workers if w.pid == stack.pid for g in w.gpus], snapshot)
-    if signs.collective_call(stack) or (stack.gloo_waits and not signs.awaits_python_lock(stack)):
-        return True
-    in_cuda = signs.runs_native_code(stack) and "spinning" in states
-    return "computing" not in states and (signs.in_sync(stack) or in_cuda)
-
-
-def _about(stack: ProcessStack, waiting: bool) -> Json:
-    cause, phrase = blockage(stack)
-    if waiting or stack.state == "R" or cause == "rank_stuck":
-        phrase = ""
-    location = own_frame(stack.frames)
+def _about(group: StackGroup, rank: RankStatus | None) -> Json:
+    """`rank` is None for a child's stack. One sample can't tell what a running process is at."""
+    asleep = rank and rank.stack and rank.stack.state != "R" and not group.waiting
+    known = rank and asleep and cause_of(rank) not in ("rank_stuck", "rank_working")
+    location = own_frame(group.frames)
     return {
-        "child": stack.pid != stack.worker,
-        "doing": phrase,
+        "child": rank is None,
+        "doing": phrase_of(rank).rstrip(",") if rank and known else "",
         "location": location and asdict(location),
     }
 
@@ -157,4 +155,5 @@ def _text(report: Json) -> str:
     unread = [
         paragraph(f"PID {one['pid']}: {one['reason']}", "  ", "    ") for one in report["unread"]
     ]
-    return "\n".join(filter(None, [title, format_stacks(report["stacks"]), *unread]))
+    waits = [paragraph(capitalized(line), "  ", "    ") for line in report["waits"]]
+    return "\n".join(filter(None, [title, *waits, format_stacks(report["stacks"]), *unread]))

@@ -20,6 +20,11 @@ from gpuwhy.text import duration
 
 MOST_FINDINGS = 5  # in full; the rest get a line each
 MOST_LINES = 8  # in a list
+_SOURCES = {
+    "records": "PyTorch's records of its collectives, its stacks and its GPUs",
+    "stacks": "its stacks and its GPUs",
+    "gpu": "only the counters of its GPUs and processes",
+}
 _CHECK_BEHIND = {
     "iommu_translation": "IOMMU",
     "acs_redirect": "ACS",
@@ -53,7 +58,8 @@ def page(examination: Examination) -> str:
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
         _section("Jobs", _listed(jobs or [none] * looked_for_jobs)),
-        _findings(report["findings"], examination.gpus_were_read),
+        _section("Sources", _listed(_sources(report["jobs"]))),
+        _findings(report["findings"], _no_findings(examination)),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
         _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
@@ -82,9 +88,24 @@ def _title(examination: Examination) -> str:
     return f"{heading('gpuwhy doctor ' + examination.report['version'])}: {how}\n{paragraph(line)}"
 
 
-def _findings(findings: Sequence[Json], gpus_read: bool) -> str:
+def _sources(jobs: Iterable[Json]) -> list[str]:
+    """What each job is judged by, and what would give more."""
+    return _by_reason(
+        (job["job_id"], "; ".join(filter(None, (_SOURCES[job["source"]], job["source_remedy"]))))
+        for job in jobs
+        if job["running"] and job.get("source")
+    )
+
+
+def _no_findings(examination: Examination) -> str:
+    if any(job.get("stalled_at") or job.get("waits_for") for job in examination.report["jobs"]):
+        return "No findings so far, but a job has stopped"
+    return "No findings" if examination.gpus_were_read else "No GPU could be read"
+
+
+def _findings(findings: Sequence[Json], none: str) -> str:
     if not findings:
-        return heading("No findings" if gpus_read else "No GPU could be read")
+        return heading(none)
     severities = [SEVERITIES.index(finding["severity"]) for finding in findings]
     counts = (f"{severities.count(n)} {SEVERITIES[n]}" for n in sorted(set(severities)))
     colour = wants_colour(sys.stdout)

@@ -24,6 +24,7 @@ QUIET_SECONDS = 4.0  # how long to watch a node on which nothing runs
 _LONGEST_INTERVAL = 0.5
 _SHORTEST_WINDOW = 0.1
 _HANG_WINDOWS = 3.5  # of a shortened window: a pause must fill nearly the whole watch
+_STUCK_WINDOWS = 3
 _BAR_WIDTH = 30
 
 
@@ -85,7 +86,8 @@ def _undecided(state: State, hasty: bool) -> Iterator[str]:
     yield from (f.job_id for f in findings if hasty and f.code == "job_stuck")
     for status in state.diagnosis.jobs:
         job = status.job
-        if job.size > 1 and "spinning" in status.states.values() and job.job_id not in judged:
+        waits = status.waiting or "spinning" in status.states.values()
+        if job.size > 1 and waits and job.job_id not in judged:
             yield job.job_id
 
 
@@ -128,6 +130,9 @@ def _is_in_use(snapshot: Snapshot) -> bool:
 
 
 def _fitted(settings: Settings, window: float) -> Settings:
+    """A job that stands for the whole watch has been seen to for a little less."""
+    stuck = settings.thresholds.get("job_stuck", {"windows": _STUCK_WINDOWS})
+    settings = replace(settings, thresholds={**settings.thresholds, "job_stuck": stuck})
     if window >= settings.window:
         return settings
     hang = dict(settings.thresholds.get("collective_hang", {}))

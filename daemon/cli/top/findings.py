@@ -62,6 +62,8 @@ def _doubts(view: View) -> Iterator[str]:
         waiting = (w["waiting"] or w["state"] == "spinning" for w in job["ranks"])
         if job["size"] > 1 and any(waiting):
             yield f"ranks of job {job['job_id']} are waiting"
+        elif stall := job.get("stalled_at"):
+            yield f"job {job['job_id']} has stood on one line for {duration(stall['seconds'])}"
         elif job["idle_since_start"]:
             yield f"job {job['job_id']} has been idle since gpuwhy started"
         elif seconds := view.silence(job):

@@ -195,8 +195,9 @@ def _public_job(job: Json) -> Json:
     shown = _public("job", job)
     if "ranks" in job:
         shown["ranks"] = [_public("rank", worker) for worker in job["ranks"]]
-    if wait := job.get("waits_for"):
-        shown["waits_for"] = wait | {"location": _place(wait["location"])}
+    for name in ("waits_for", "stalled_at"):
+        if wait := job.get(name):
+            shown[name] = wait | {"location": _place(wait["location"])}
     if "ending" in job:
         shown["ending"] = "It is another user's job, so its details are hidden"
         shown["advice"] = {"problem": "Hidden.", "change": "", "incident_id": None}

@@ -8,8 +8,14 @@ from gpuwhy.diagnosis.history.gpu import Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.waits.hotspots import is_coming, profile, with_hotspot
+from gpuwhy.diagnosis.rules.hotspots import (
+    is_coming,
+    profile,
+    profile_request,
+    with_hotspot,
+)
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import duration, named
 
 _REAL_WORK = 0.05  # memory utilisation or SM activity that a burst of training reaches
@@ -21,7 +27,7 @@ def input_starved(
     windows: Annotated[float, "the period that is checked"] = 3,
     busy_ratio: Annotated[float, "highest mean utilisation of a starved GPU"] = 0.45,
     pause_share: Annotated[float, "longest gap between bursts, as a share of `duration`"] = 0.5,
-) -> Iterator[Finding]:
+) -> Iterator[Finding | StackRequest]:
     span = windows * view.window
     for job in view.jobs:
         if job.serves or job.last_computed is None:
@@ -37,9 +43,11 @@ def input_starved(
             continue
         # A gap that dwarfs the others is a checkpoint or a slow start, not the job's rhythm.
         pause = min(max(own[-1] - 2 * own[-2], 0) for own in gaps)
-        # The profile may show that it is a server.
-        if use <= busy_ratio * (1 - pause / span) and not is_coming(view, job):
-            yield with_hotspot(_starved(job, mean(uses) or 0, samples, span), profile(view, job))
+        if use > busy_ratio * (1 - pause / span):
+            continue
+        yield profile_request(view, job, found := profile(view, job))
+        if not is_coming(view, job, found):  # the profile may show that it is a server
+            yield with_hotspot(_starved(job, mean(uses) or 0, samples, span), found)
 
 
 def _use(sample: Sample) -> float:

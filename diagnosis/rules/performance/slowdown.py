@@ -5,21 +5,23 @@ from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.diagnosis.harm import extra_time, harm_of
-from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
-from gpuwhy.diagnosis.rules.registry import still_holds
-from gpuwhy.diagnosis.rules.waits.hotspots import (
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.rules.hotspots import (
     Hotspot,
     Profile,
     groups,
     is_coming,
     profile,
+    profile_request,
     sentence,
 )
-from gpuwhy.diagnosis.rules.waits.lines import why_unread
+from gpuwhy.diagnosis.rules.registry import still_holds
+from gpuwhy.diagnosis.rules.waits.evidence import why_unread
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.progress import Slowdown
+from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
@@ -27,9 +29,12 @@ _SAMPLING_SLACK = 0.7  # of a true share, as little as a profile may show
 _NO_STEPS = ("job_failed", *findings_with("stops_steps"))
 
 
-def job_slowdown(view: View) -> Iterator[Finding]:
+def job_slowdown(view: View) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
-        if (slowdown := job.slowdown) is None or job.job.on_demand or is_coming(view, job):
+        if (slowdown := job.slowdown) is None or job.job.on_demand:
+            continue
+        yield profile_request(view, job, found := profile(view, job))
+        if is_coming(view, job, found):
             continue
         finding = Finding(
             "job_slowdown",
@@ -43,7 +48,7 @@ def job_slowdown(view: View) -> Iterator[Finding]:
             lost_share=1 - slowdown.before / slowdown.now,
             began_at=slowdown.since,
         )
-        yield _explained(finding, job, profile(view, job))
+        yield _explained(finding, job, found)
 
 
 @still_holds("job_slowdown")
@@ -103,7 +108,7 @@ def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Findin
     also = f", and {rest[0].share:.0%} {rest[0].where}" if rest and not found.odd else ""
     slow = [other.worker for other in found.odd if other.location == spot.location]
     cause = "slow_rank" if slow else "slower_code"
-    if signs.in_loader(spot.stack) or spot.stack.sleep == "file":
+    if frames.in_loader(spot.stack) or spot.stack.sleep == "file":
         cause = "slower_input"
     others = "; the others wait for it" if slow else ""
     return replace(

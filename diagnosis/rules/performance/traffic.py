@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from gpuwhy.diagnosis.hardware.topology import lack_p2p, nvlinked, p2p_setting
-from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.waits.hotspots import (
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.rules.hotspots import (
     Profile,
     commonest_wait,
     groups,
     is_coming,
     profile,
+    profile_request,
     waits_at,
 )
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import byte_rate, duration, named
 
 _HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
@@ -81,10 +83,12 @@ def communication_bound(
     *,
     windows: Annotated[float, "the period that is checked"] = 3,
     exchanging_share: Annotated[float, "least share of it that the GPUs exchange data"] = 0.6,
-) -> Iterator[Finding]:
+) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
         if job.job.size < 2 and len(job.job.gpus) < 2:
             continue
+        if job.analysis.source == "records" and job.analysis.culprits:
+            continue  # GPUs that poll for a rank that has not come move data too
         samples = view.job_samples(job, windows)
         # A checkpoint's copies cross PCIe while the other ranks spin, which reads as an exchange.
         aside = set(job.interruptions.since(view.now - windows * view.window))
@@ -95,7 +99,8 @@ def communication_bound(
         # With one GPU that computes on, the rest are waiting for it: that is a straggler.
         if not shares or min(shares) < exchanging_share:
             continue
-        if is_coming(view, job) or _saves(job, found := profile(view, job)):
+        yield profile_request(view, job, found := profile(view, job))
+        if is_coming(view, job, found) or _saves(job, found):
             continue
         pairs = [(gpu.card, sample.reading) for gpu, own in samples.items() for sample in own]
         pcie = mean(pcie_rate(reading) for _, reading in pairs) or 0
@@ -131,7 +136,7 @@ def communication_bound(
 
 
 def _saves(job: JobTrack, found: Profile | None) -> bool:
-    return bool(found and any(found.share(w, signs.saves) > 0.3 for w in job.job.workers))
+    return bool(found and any(found.share(w, frames.saves) > 0.3 for w in job.job.workers))
 
 
 def _host_path(view: View, job: JobTrack) -> tuple[str, str]:

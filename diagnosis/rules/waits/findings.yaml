@@ -10,10 +10,11 @@ findings:
     from_events: true
     raised_when: >-
       A job's log reports a stall or a timeout. A `warning` for 10 minutes if the late rank is
-      working.
+      working, and for 5 if it pauses.
     quiet_when: The text was in the log before the agent or the job started.
     hides: [wait_symptom, collective_hang, network_down]
     causes:
+      - blockage
       - rank_stuck
       - rank_working
       - rank_overdue
@@ -35,10 +36,11 @@ findings:
     severities: [critical]
     traits: [hang, collective_wait, stops_steps, bad_end]
     raised_when: >-
-      Ranks wait for one another and make no step for a minute; sooner if a stack shows a deadlock.
+      Ranks wait for one another: within 15 s if their calls differ, 30 s for a deadlock, a minute
+      with no proof, and 5 minutes for a rank that sleeps or retries.
     quiet_when: >-
-      Data still moves; the job has paused like this before; the late rank is working (`straggler`);
-      idle servers.
+      Data still moves; the job has paused like this before; the late rank works or only pauses
+      (`straggler`); the job has finished and uploads; idle servers.
     hides: [wait_symptom, leftover_process, network_down]
     causes:
       - blockage
@@ -50,6 +52,7 @@ findings:
       - rank_overdue
       - rank_exited
       - remote_rank
+      - startup_wait
       - port_down
       - iommu
       - acs
@@ -57,14 +60,27 @@ findings:
       - link_down
       - all_waiting
 
+  collective_mismatch:
+    title: A job's ranks disagreed in a collective, and it went on
+    order: 52
+    severities: [critical]
+    raised_when: >-
+      Ranks passed different sizes or types to one collective, and the job went on with wrong data.
+      Lasts until the job ends.
+    quiet_when: >-
+      Calls whose sizes may differ, such as `all_to_all`; a mismatch that hangs (`collective_hang`).
+    causes: [mismatched_data]
+
   job_stuck:
     title: A job is stuck on one line
     order: 55
     severities: [warning]
     traits: [hang, stops_steps, bad_end, wait_symptom]
     raised_when: >-
-      A single-process job stays on one line for 2 minutes, with no GPU, CPU or disk activity.
-    quiet_when: Notebooks, servers, a prompt or debugger; the job has paused like this before.
+      A process that no rank waits for, or a notebook's cell, stays on one line for 2 minutes and
+      gets nothing done; 5 minutes if it sleeps or retries.
+    quiet_when: >-
+      Idle notebooks, servers and pools; a prompt or debugger; the job has paused like this before.
     hides: [job_idle, input_starved, job_slowdown]
     causes: [blockage, stuck_at_exit, process_stuck]
 
@@ -83,10 +99,12 @@ findings:
   straggler:
     title: One rank slows down its whole job
     order: 80
-    severities: [warning]
+    severities: [warning, info]
     traits: [slowness, wait_symptom, slows_node]
-    raised_when: One GPU is much slower than the job's others, or they wait while its rank works.
-    quiet_when: All of the job's GPUs are equally slow.
+    raised_when: >-
+      One GPU is much slower than the job's others, or they wait while its rank works, sleeps or
+      retries.
+    quiet_when: All of the job's GPUs are equally slow; the job has paused like this before.
     hides: [job_slowdown, clocks_limited, communication_bound, input_starved, nvlink_unused]
     causes:
       - power_limit
@@ -96,17 +114,49 @@ findings:
       - rank_working
       - uneven_work
       - endless_loop
+      - blockage
 
 causes:
+  mismatched_data:
+    blame: job
+    explanation: >-
+      Every rank must pass as many values as the others, and of one type. NCCL does not check that,
+      so the result is garbage, and memory beside it may have been overwritten.
+    remedy: >-
+      Distrust what the job has produced since. Pad the tensors at that line to one size, or use
+      `all_gather_object`, and restart from an earlier checkpoint. `TORCH_DISTRIBUTED_DEBUG=DETAIL`
+      turns such a call into an error.
+
+  stale_extension_lock:
+    blame: job
+    traits: [from_stack, blockage]
+    explanation: >-
+      PyTorch builds an extension under a lock file, and nothing on this node is building it. A
+      build that was killed leaves that file behind, and every later run waits for it.
+    remedy: >-
+      Unless another node is building it, delete the file `lock` in the extension's folder under
+      `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that
+      folder and restart it.
+
+  stuck_kernel:
+    blame: job
+    traits: [from_stack, blockage]
+    explanation: >-
+      A kernel that was queued at or before that line has not returned: an endless loop in a custom
+      or Triton kernel, or a library that waits on the GPU for another rank.
+    remedy: >-
+      Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the
+      kernel. Look for an Xid in `sudo dmesg -T` too.
+
   blocked_on_lock:
     blame: job
     traits: [from_stack, blockage]
     explanation: >-
-      It is waiting for a lock, queue or event that nothing releases: a deadlock, a thread that
-      died, or a lock that was held when a worker was forked.
+      It is waiting for a lock, queue or event. If nothing is at work to release it, that is a
+      deadlock, a thread that died, or a lock that was held when a worker was forked.
     remedy: >-
-      Read the code at that line, and find what should release it. Then restart the job from its
-      last checkpoint.
+      Read the code at that line, and find what should release it. If that will not happen, restart
+      the job from its last checkpoint.
 
   blocked_in_loader:
     blame: job
@@ -130,17 +180,16 @@ causes:
     blame: job
     traits: [from_stack, blockage]
     explanation: >-
-      It waits, with no timeout, for a service that sends nothing: a logger, a data store or a
-      download.
+      It waits for a service that sends nothing: a logger, a data store or a download.
     remedy: >-
-      Check the service that the line calls, and give the call a timeout. Then restart the job from
-      its last checkpoint.
+      Check the service that the line calls, and give the call a timeout. If no answer comes,
+      restart the job from its last checkpoint.
 
   blocked_on_process:
     blame: job
     traits: [from_stack, blockage]
     explanation: >-
-      It waits for another process, which is idle itself, or for a pipe that nobody reads or writes.
+      It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
     remedy: >-
       See what that process waits for: input, a password, or a reader for its output. Ending it may
       let the job go on.

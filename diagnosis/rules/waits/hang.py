@@ -1,134 +1,211 @@
-"""The silent hang: ranks wait for one another, and nothing says so for ten minutes or more."""
+"""A job that has stopped with no word in its log, or that went on past a mismatched collective."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Annotated
 
-from gpuwhy.diagnosis.history import signs
-from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate
-from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.job.mismatches import by_call
 from gpuwhy.diagnosis.rules.registry import still_holds
-from gpuwhy.diagnosis.rules.waits.hang_finding import hang_finding, samples_of
-from gpuwhy.diagnosis.rules.waits.holdup import FIRST_LOOK, Holdup, holdup, usual_pause
-from gpuwhy.diagnosis.rules.waits.waiting import is_working
+from gpuwhy.diagnosis.rules.waits import evidence, wording
+from gpuwhy.diagnosis.rules.waits.table import is_hung, is_stuck
+from gpuwhy.diagnosis.rules.waits.wording import doing_where, names
 from gpuwhy.model.findings import Finding
-from gpuwhy.model.jobs import Worker
-from gpuwhy.model.settings import PATIENCE
+from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
+from gpuwhy.text import agreeing, capitalized, duration
 
-# These do not end by themselves, as a sleep, a slow server or a slow disk may.
-_DEADLOCKS = ("blocked_on_lock", "rank_stopped", "rank_at_prompt", "rank_left")
+_ALONE = {"rank_stuck": "process_stuck", "rank_left": "stuck_at_exit"}
+_WENT_ON = 0.25  # windows after a mismatch, from which the job is known to have survived it
 
 
-def collective_hang(
-    view: View,
-    *,
-    windows: Annotated[float, "how long the job makes no step"] = 2,
-    deadlock_ratio: Annotated[
-        float, "share of that time that is enough if a stack shows a deadlock"
-    ] = 0.375,
-    spinning_share: Annotated[
-        float, "least share of it that a waiting rank's GPU busy-waits"
-    ] = 0.85,
-    computing_share: Annotated[float, "largest share of it that a waiting rank computes"] = 0.02,
-) -> Iterator[Finding]:
-    span = windows * view.window
+def collective_hang(view: View) -> Iterator[Finding]:
     for job in view.jobs:
-        if job.job.size < 2 or _is_remnant(job):
-            continue
-        spinning = [
-            worker
-            for worker in job.job.workers
-            if view.now - (job.progress.last_advance or float("-inf")) >= span
-            and job.share(worker, span, "spinning") >= spinning_share
-            and job.share(worker, span, "computing") <= computing_share
-        ]
-        if not job.observed(span):
-            spinning = []
-        if job.job.on_demand and (not spinning or _awaits_requests(job, spinning)):
-            continue
-        if not (held := holdup(view, job, windows, spinning)):
-            continue
-        if spinning:  # a stray sample of compute does not end a wait
-            held = replace(held, seconds=max(held.seconds, span))
-        if _is_hung(view, job, held, span, deadlock_ratio):
-            yield hang_finding(view, job, held, span)
+        if job.job.size > 1 and is_hung(view, job):
+            yield _hang(view, job, job.analysis)
 
 
-def _is_hung(view: View, job: JobTrack, held: Holdup, span: float, deadlock_ratio: float) -> bool:
-    waiting = [rank for rank in held.waiters if rank.doing in ("waiting", "unsure")]
-    spinning = [r.worker for r in waiting if job.spins(r.worker, span)]
-    steps_known, patience = job.progress.step_seconds is not None, PATIENCE * view.window
-    if job.serves and (not waiting or _awaits_requests(job, [rank.worker for rank in waiting])):
-        return False
-    # Without stacks or steps, a rank that only ever ran tiny kernels looks like one that spins.
-    log_moves = not steps_known and view.now - job.last_progress < span
-    if log_moves and job.last_computed is None and not held.by_stacks:
-        return False
-    if held.working:
-        needed = patience if spinning or len(waiting) >= len(held.awaited) else float("inf")
-    elif not waiting:
-        needed = 2 * span if _all_stand(job, held) else float("inf")
-    elif held.awaited or job.departed:
-        deadlock = held.awaited and all(rank.cause in _DEADLOCKS for rank in held.awaited)
-        needed = span * deadlock_ratio if deadlock and steps_known else span
-    elif not job.all_ranks_local and view.network_moves(span / view.window):
-        return False
-    elif spinning:
-        unsure = log_moves and not any(rank.call for rank in waiting)
-        needed = float("inf") if unsure or not _no_data_moves(view, job, spinning, span) else span
-    else:
-        # Gloo's own threads may be busy with a large exchange; at the start, nodes come late.
-        busy = any(is_working(job, rank.worker, span) for rank in waiting)
-        starting = job.last_computed is None and not job.all_ranks_local
-        needed = patience if busy or starting else span
-    needed = max(needed, usual_pause(view, job, held))
-    # A stack is first seen a little after it has stopped.
-    stood = [
-        r.seconds + 2 * FIRST_LOOK * view.window
-        for r in held.awaited
-        if r.seconds and not held.working
-    ]
-    return held.seconds >= needed and all(seconds >= min(needed, 2 * span) for seconds in stood)
+def job_stuck(
+    view: View, *, windows: Annotated[float, "how long it stays on one line"] = 4
+) -> Iterator[Finding]:
+    for job in view.jobs:
+        if is_stuck(view, job, windows):
+            yield _stuck(view, job, job.analysis)
 
 
-def _all_stand(job: JobTrack, held: Holdup) -> bool:
-    """No rank here waits for another, and yet none goes on. A scheduler may have suspended them."""
-    ranks = [*held.waiters, *held.awaited]
-    stacks = [rank.stack for rank in ranks if rank.stack]
-    if all(rank.stopped or rank.doing == "exiting" for rank in ranks):
-        return False
-    known = held.by_stacks or job.progress.step_seconds is not None
-    return known and job.last_computed is not None and not any(map(signs.is_idle_actor, stacks))
+def collective_mismatch(view: View) -> Iterator[Finding]:
+    for job in view.tracks.values():
+        mismatch = job.analysis.mismatch
+        if mismatch and not mismatch.open and _went_on(view, job, mismatch):
+            workers = [rank.worker for rank in mismatch.culprits]
+            call = mismatch.sides[0][0]
+            yield Finding(
+                "collective_mismatch",
+                "critical",
+                capitalized(f"{wording.mismatch(mismatch)}. The job went on, so its data is wrong"),
+                evidence.of_mismatch(mismatch),
+                "mismatched_data",
+                job.job.job_id,
+                culprits_of(workers),
+                suspect_ranks=wording.numbers(mismatch.culprits),
+                pids=tuple(worker.pid for worker in workers) if job.running else (),
+                location=call.location,
+                began_at=call.queued_at,
+            )
 
 
-def _no_data_moves(view: View, job: JobTrack, spinning: Sequence[Worker], span: float) -> bool:
-    """A healthy all-reduce loop looks the same but for its traffic."""
-    samples = samples_of(view, job, spinning, span)
-    return bool(samples) and all(_traffic_is_known(*item) for item in samples.items())
-
-
-@still_holds("collective_hang")
-def _still_waits(view: View, hang: Finding) -> bool:
+@still_holds("collective_hang", "job_stuck", "job_idle")
+def _has_not_moved(view: View, finding: Finding) -> bool:
     """An overdue rank would pass for a working one for another 20 windows."""
-    job = view.tracks.get(hang.job_id)
+    job = view.tracks.get(finding.job_id)
+    if job and job.analysis.source == "records":
+        return job.running and job.analysis.seconds > view.now - job.first_seen
     return bool(job and job.running and job.pauses.since <= job.first_seen + view.window)
 
 
-def _is_remnant(job: JobTrack) -> bool:
-    """What a dead job left behind: `leftover_process` speaks for it, and wakes nobody."""
-    workers = job.job.workers
-    return len(workers) < job.job.size and all(worker.orphaned for worker in workers)
+@still_holds("collective_mismatch")
+def _still_runs(view: View, finding: Finding) -> bool:
+    """The records have long since dropped it, and the data is as wrong as it was."""
+    job = view.tracks.get(finding.job_id)
+    return bool(job and job.running and {w.pid for w in job.job.workers} >= set(finding.pids))
 
 
-def _awaits_requests(job: JobTrack, waiters: Sequence[Worker]) -> bool:
-    """Between requests, some servers leave every rank but the first in a collective."""
-    first = min(job.job.workers, key=lambda worker: (worker.rank or 0, worker.gpus))
-    return not job.departed and (bool(first.rank) or first not in waiters)
+def _went_on(view: View, job: JobTrack, mismatch: Mismatch) -> bool:
+    """One that stops the job is a hang, and one that ends it a death."""
+    after = max(call.queued_at for call, _ in mismatch.sides) + _WENT_ON * view.window
+    if job.analysis.root == "mismatch":
+        return False
+    if not job.running and job.exited_well:
+        return True
+    stood_since = job.last_seen - job.analysis.seconds
+    return job.analysis.root != "unsettled" and min(stood_since, job.pauses.since) > after
 
 
-def _traffic_is_known(gpu: GpuTrack, samples: Sequence[Sample]) -> bool:
-    reading = samples[-1].reading
-    linked = any(link.state == "up" for link in gpu.links)
-    return pcie_rate(reading) is not None and (not linked or nvlink_rate(reading) is not None)
+def _hang(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
+    # Where something on this host can explain it, the ranks' calls are not to blame.
+    unproven = found.root in ("collective", "elsewhere") or (
+        found.root == "unknown" and all(r.state == "in_collective" for r in found.culprits)
+    )
+    fitting = evidence.host_causes(view, job) if unproven else {}
+    culprits = () if fitting else found.culprits
+    waiters = [rank for rank in (*found.waiters, *found.culprits) if rank not in culprits]
+    cause, summary = _conclusion(job, found, culprits, waiters)
+    # Where none waits and nothing is known of any, none is more to blame than the others.
+    workers = [r.worker for r in culprits if found.waiters or r.frames or r.state == "exited"]
+    span = min(view.limits.windows * view.window, found.seconds)
+    lines = [
+        *evidence.of_records(found),
+        *evidence.why_no_groups(job, found),
+        *wording.stack_evidence([*culprits, *waiters]),
+        *evidence.describe(job, workers, span),
+        *evidence.of_spinning(view, job, waiters, span),
+        evidence.of_log(view, job),
+        *fitting.values(),
+        *evidence.why_no_line(job, [r for r in culprits if r.state != "exited"] or waiters),
+    ]
+    stacks = [s for r in culprits for s in (r.resource and r.resource.child, r.stack) if s]
+    stopped = [stack.pid for stack in stacks if stack.state == "T"]
+    return Finding(
+        "collective_hang",
+        "critical",
+        f"Hung for {_how_long(view, job, found)}: {summary}",
+        tuple(lines),
+        next(iter(fitting), cause),
+        job.job.job_id,
+        culprits_of(workers),
+        suspect_ranks=tuple(sorted(w.rank for w in workers if w.rank is not None)),
+        affected_gpus=job.job.gpus,
+        pids=tuple(stopped or [w.pid for w in workers] or [w.pid for w in job.job.workers]),
+        location=found.location if culprits else None,
+        stacks=wording.stack_groups(culprits, waiters),
+        lost_share=1.0,
+        began_at=view.now - found.seconds,
+    )
+
+
+def _conclusion(
+    job: JobTrack, found: JobAnalysis, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
+) -> tuple[str, str]:
+    """The cause, and the summary's end."""
+    if found.root == "mismatch" and found.mismatch:
+        return "mismatched_calls", wording.mismatch(found.mismatch)
+    if found.root == "cycle" or (culprits and culprits[0].state == "in_collective"):
+        return "mismatched_calls", wording.different_calls(found)
+    if culprits:
+        return _of_culprits(job, culprits, waiters)
+    count = len(waiters)
+    if not job.all_ranks_local:
+        cause = "remote_rank" if job.job.gpus and job.has_computed else _at_start(waiters)
+        return cause, f"its ranks on this node ({count} of {job.job.size}) all wait"
+    if found.source != "records" and len(by_call(waiters)) > 1 and not found.culprits:
+        return "mismatched_calls", wording.different_calls(found)
+    return "all_waiting", f"all {count} ranks wait{wording.in_call(waiters)}, and no data moves"
+
+
+def _at_start(waiters: Sequence[RankStatus]) -> str:
+    starting = all(frames.is_rendezvous(rank.call) for rank in waiters)
+    return "startup_wait" if starting else "remote_rank"
+
+
+def _of_culprits(
+    job: JobTrack, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
+) -> tuple[str, str]:
+    first, count = culprits[0], len(waiters)
+    here = "" if job.all_ranks_local else " here"
+    wait = f"{names(waiters)} waits" if count == 1 else f"{count} ranks{here} wait"
+    who = ranks_and_gpus(culprits_of(rank.worker for rank in culprits))
+    if all(rank.state == "exited" for rank in culprits):
+        return "rank_exited", f"{wait} for {who}, which {agreeing(len(culprits), 'has exited')}"
+    cause = wording.cause_of(first)
+    cause = "rank_overdue" if cause == "rank_working" else cause
+    if not first.resource and first.state != "exited":
+        if not waiters:
+            return "silent_stall", "no rank makes a step or does any work"
+        return cause, f"the other ranks are probably waiting for {who}"
+    alike, *rest = wording.by_activity(culprits)
+    doing = doing_where(first, len(alike))
+    other = "".join(f", and {names(each)} {doing_where(each[0], len(each))}" for each in rest[:1])
+    if not waiters:
+        return cause, f"{names(alike)} {doing}{other}"
+    which = f"of which {names(alike)}" if rest else "which"
+    return cause, f"{wait} for {names(culprits)}, {which} {doing}{other}"
+
+
+def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
+    first, workers = found.culprits[0], [rank.worker for rank in found.culprits]
+    doing = doing_where(first) if first.resource else "makes no step and does no work"
+    who = "the job" if job.job.size == 1 else names([first])
+    lines = [
+        *(first.resource.chain if first.resource else ()),
+        "it trained before gpuwhy started, and has not used the GPU since"
+        if job.last_computed is None
+        else f"last used the GPU {duration(view.now - job.last_computed)} ago",
+        *evidence.describe(job, workers, 2 * view.window),
+        *evidence.why_no_line(job, found.culprits),
+    ]
+    if first.stack and job.stacks.runs_a_cell:
+        who = "a cell of the notebook"
+    cause = wording.cause_of(first)
+    return Finding(
+        "job_stuck",
+        "warning",
+        f"Stuck for {_how_long(view, job, found)}: {who} {doing}",
+        tuple(lines),
+        _ALONE.get(cause, cause),
+        job.job.job_id,
+        culprits_of(workers),
+        affected_gpus=job.job.gpus,
+        pids=tuple(worker.pid for worker in workers),
+        location=first.location,
+        stacks=wording.stack_groups(found.culprits, []),
+        lost_share=len(workers) / len(job.job.workers) if found.independent else 1.0,
+        began_at=view.now - found.seconds,
+    )
+
+
+def _how_long(view: View, job: JobTrack, found: JobAnalysis) -> str:
+    """It may have stopped long before the agent started."""
+    if job.seen_working or found.source == "records":
+        return duration(found.seconds)
+    known = view.now - view.stopped_at.get(job.job.job_id, view.now) if job.found_running else 0
+    return f"at least {duration(max(found.seconds, known))}"

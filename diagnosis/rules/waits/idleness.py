@@ -5,7 +5,7 @@ from typing import Annotated
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
-from gpuwhy.diagnosis.rules.registry import still_holds
+from gpuwhy.diagnosis.rules.waits.table import is_suspended, stands_alone
 from gpuwhy.model.findings import Finding, Severity
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
@@ -23,7 +23,8 @@ def job_idle(
         idle_for = view.now - job.last_gpu_use
         silent_for = view.now - job.last_progress
         patiences = min(idle_for, silent_for) / (idle_windows * view.window)
-        if (stopped_for := _suspended_for(view, job)) is not None:
+        if is_suspended(job):
+            stopped_for = job.analysis.seconds
             yield _suspended(view, job, stopped_for, stopped_for >= idle_windows * view.window)
             continue
         if patiences < 1:
@@ -34,7 +35,7 @@ def job_idle(
         busy = [w for w in workers if job.share(w, 2 * view.window, "host_busy") >= 0.5]
         severity: Severity = "warning"
         # Busy CPUs may be a long phase on the host, or ranks that poll for one another.
-        if job.job.size > 1 and job.log and (not busy or patiences >= 2):
+        if not stands_alone(view, job) and job.log and (not busy or patiences >= 2):
             severity = "critical"
         elif job.job.size == 1 and job.job.launcher in _NO_LAUNCHER:
             severity = "info"
@@ -53,7 +54,7 @@ def job_idle(
             severity,
             f"The job has held {named('GPU', job.job.gpus)} idle for {duration(idle_for)}",
             evidence,
-            "silent_stall" if job.job.size > 1 else "idle_holder",
+            "idle_holder" if stands_alone(view, job) else "silent_stall",
             job.job.job_id,
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in workers),
@@ -62,23 +63,11 @@ def job_idle(
         )
 
 
-def _suspended_for(view: View, job: JobTrack) -> float | None:
-    """None unless a signal has stopped every rank here. One process alone is `job_stuck`'s."""
-    if job.job.size < 2 or not job.job.workers:
-        return None
-    for worker in job.job.workers:
-        if [stack.state for _, stack in job.stacks.of(worker.pid, job.pauses.since)[-2:]] != [
-            "T"
-        ] * 2:
-            return None
-    return view.now - job.pauses.since
-
-
 def _suspended(view: View, job: JobTrack, seconds: float, overdue: bool) -> Finding:
     """It was probably meant, so it pages nobody; but the job must not pass for a running one."""
     workers = job.job.workers
     pids = tuple(worker.pid for worker in workers)
-    unseen = "at least " if job.last_computed is None else ""
+    unseen = "" if job.seen_working else "at least "
     return Finding(
         "job_idle",
         "warning" if overdue else "info",
@@ -91,12 +80,6 @@ def _suspended(view: View, job: JobTrack, seconds: float, overdue: bool) -> Find
         lost_share=1.0,
         began_at=view.now - seconds,
     )
-
-
-@still_holds("job_stuck", "job_idle")
-def has_not_computed(view: View, finding: Finding) -> bool:
-    job = view.tracks.get(finding.job_id)
-    return bool(job and job.running and job.pauses.since <= job.first_seen + view.window)
 
 
 def memory_held(workers: Sequence[Worker]) -> str:

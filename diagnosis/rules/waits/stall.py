@@ -4,23 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory, Stall
-from gpuwhy.diagnosis.history.stacks import Awaited
 from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.rules.failures.root_cause import VICTIMS, is_settling
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
-from gpuwhy.diagnosis.rules.waits.waiting import describe, host_causes, is_working
+from gpuwhy.diagnosis.rules.waits import wording
+from gpuwhy.diagnosis.rules.waits.evidence import describe, host_causes, of_records
+from gpuwhy.diagnosis.rules.waits.table import PAUSES, seconds_to_page
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import MAX_ACTIVE, Culprit, Finding
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import duration, named
 
 # In windows.
-_FIRST_LOOK = 0.5  # a job must be watched this long before a rank counts as not working
+_FIRST_SIGHT = 0.5  # a job must be watched this long before a rank counts as not working
 _SAME_ROUND = 0.5  # warnings this close together add up; a later one replaces them
 _WORKING_SPAN = 2
 
@@ -36,13 +39,13 @@ def collective_stall(view: View) -> Iterator[Finding]:
         failed = any(c.is_fatal and c.reason not in VICTIMS for c in job_log.messages.all)
         if failed and is_settling(view, job_log.messages, job):
             continue
-        if not (job and awaits_first_look(view, job)):
+        if not (job and is_too_new_to_judge(view, job)):
             yield _judge(view, job_log, stall, job)
 
 
-def awaits_first_look(view: View, job: JobTrack) -> bool:
+def is_too_new_to_judge(view: View, job: JobTrack) -> bool:
     job_log = view.job_logs.get(job.job.job_id)
-    just_seen = job.running and view.now - job.first_seen < _FIRST_LOOK * view.window
+    just_seen = job.running and view.now - job.first_seen < _FIRST_SIGHT * view.window
     return bool(just_seen and job_log and job_log.stall and not job_log.stall.fatal)
 
 
@@ -58,12 +61,14 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
     events = _current_events(stall, view.window)
     missing = tuple(sorted(ranks_in(event.missing_ranks for event in events)))
     suspects = None if missing else infer_suspects(job_log, stall, events, job)
-    seen = _seen_in_stacks(view, stall, job, missing)
+    seen = _analysis_of(view, stall, job, missing)
     if seen and not missing:
         if suspects and suspects.cause:
             seen = None
         else:
-            suspects = Suspects(seen.ranks, "the stacks show which rank the others waited for")
+            shown = "PyTorch's records" if seen.source == "records" else "the stacks"
+            why = f"{shown} show which rank the others waited for"
+            suspects = Suspects(wording.numbers(seen.culprits), why)
     ranks = suspects.ranks if suspects else missing
     local = [worker for rank in ranks if job and (worker := job.worker(rank))]
     remote = set(ranks) - {worker.rank for worker in local}
@@ -76,7 +81,8 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
     working = bool(job and local and not remote) and all(
         job and is_working(job, worker, span) for worker in local
     )
-    working = seen.working if seen else working
+    working = seen.root == "working" if seen else working
+    pauses = bool(job and seen and seen.root in PAUSES and not stall.fatal)
     starting = all(event.startup for event in events)
     fitting = host_causes(view, job) if job and stall.all_spinning and not missing else {}
     if suspects and suspects.cause:
@@ -87,6 +93,11 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
         cause = "startup_wait"
     elif working:
         cause = "rank_working" if patient else "rank_overdue"
+    elif job and seen and pauses:
+        cause = wording.cause_of(seen.culprits[0])
+        patient = patient and seen.seconds < seconds_to_page(view, job, seen)
+    elif seen and seen.root in ("mismatch", "cycle"):
+        cause = "mismatched_calls"
     else:
         cause = next(iter(fitting), "") or _plain_cause(events, job, local, bool(remote))
 
@@ -94,21 +105,17 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
     evidence = _log_evidence(job_log, stall, events, suspects)
     if job and job.running and not stall.fatal:
         evidence += describe(job, local, span)
-    evidence += [*(seen.evidence if seen else ()), *fitting.values()]
+    if job and seen:
+        evidence += [*of_records(seen), *wording.stack_evidence(seen.culprits)]
+    evidence += fitting.values()
+    line = seen.location if seen else None
     if job:
         evidence.append(_cost(view, job_log, stall, job))
     resumed = job and job.running and waiters_compute(job, ranks, view.window / 6)
     return Finding(
         "collective_stall",
-        "warning" if patient and (working or starting) else "critical",
-        _summary(
-            stall,
-            who,
-            bool(missing),
-            cause,
-            job_log.earlier_stalls,
-            seen.location if seen else None,
-        ),
+        "warning" if patient and (working or starting or pauses) else "critical",
+        _summary(stall, who, bool(missing), cause, job_log.earlier_stalls, line),
         tuple(evidence),
         cause,
         job_log.job_id,
@@ -121,19 +128,22 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
         lost_share=1.0,
         began_at=stall.began - stall.waited_before,
         last_seen_at=stall.last if resumed else None,
-        location=seen.location if seen else _last_known_line(job_log, ranks),
-        stacks=seen.stacks if seen else (),
+        location=line if seen else _last_known_line(job_log, ranks),
+        stacks=wording.stack_groups(seen.culprits, seen.waiters) if seen else (),
         variant=job_log.file,
         ends_at=stall.last + expiry(stall, view.window),
     )
 
 
-def _seen_in_stacks(
+def _analysis_of(
     view: View, stall: Stall, job: JobTrack | None, missing: tuple[int, ...]
-) -> Awaited | None:
-    seen = job.stacks.awaited if job else None
-    of_this_wait = seen and seen.ranks and seen.time >= stall.began - view.window
-    return seen if seen and of_this_wait and missing in ((), seen.ranks) else None
+) -> JobAnalysis | None:
+    """The last analysis of this wait that named its roots, unless the log names other ranks."""
+    if not (job and job.last_wait):
+        return None
+    time, seen = job.last_wait
+    ranks = wording.numbers(seen.culprits)
+    return seen if ranks and time >= stall.began - view.window and missing in ((), ranks) else None
 
 
 def _last_known_line(job_log: LogHistory, ranks: Sequence[int]) -> Frame | None:

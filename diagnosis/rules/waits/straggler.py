@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.series import mean, quantile
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.rules.hardware.clocks import (
     clock_limit,
     clock_of,
@@ -16,21 +17,25 @@ from gpuwhy.diagnosis.rules.hardware.clocks import (
     megahertz,
     steadily_loaded,
 )
-from gpuwhy.diagnosis.rules.waits.holdup import Holdup, holdup
-from gpuwhy.diagnosis.rules.waits.hotspots import profile, with_hotspot
-from gpuwhy.diagnosis.rules.waits.lines import (
+from gpuwhy.diagnosis.rules.hotspots import profile, profile_request, with_hotspot
+from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
+from gpuwhy.diagnosis.rules.waits.table import PAUSES, stands_alone, warns
+from gpuwhy.diagnosis.rules.waits.wording import (
+    cause_of,
     doing_where,
     names,
     stack_evidence,
     stack_groups,
     under,
 )
-from gpuwhy.diagnosis.rules.waits.waiting import describe, is_working
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.ranks import JobAnalysis
+from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import agreeing, capitalized, duration, printable
 
 Samples = Mapping[GpuTrack, Sequence[Sample]]
+_MAY_USE_MPI = ("slurm", "mpirun", "horovodrun")  # whose groups PyTorch knows nothing of
 _LEAST_EFFORT = 0.15  # below this, a ratio of two efforts is noise
 
 
@@ -56,18 +61,19 @@ def straggler(
         float, "most work that the others do, as a share of the slow GPU's"
     ] = 0.35,
     shared_effort_ratio: Annotated[float, "the same, when another job shares that GPU"] = 0.75,
-) -> Iterator[Finding]:
+) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
-        several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
-        if not several or job.serves or not (samples := view.job_samples(job, windows)):
+        found, span = job.analysis, windows * view.window
+        if job.serves or (found.independent and job.job.launcher not in _MAY_USE_MPI):
             continue
-        span = windows * view.window
-        held = (
-            holdup(view, job) if job.job.size > 1 and view.now - job.pauses.since >= span else None
-        )
-        if held and held.by_stacks and held.seconds >= span:
-            # What the stacks show outranks the GPUs' states. A rank that is blocked is a hang's.
-            yield from _held_by_work(view, job, held, span)
+        # What the records and stacks show outranks the GPUs' states.
+        read = job.job.size > 1 and found.source != "gpu" and found.root != "unsettled"
+        if read and (warns(view, job, windows) or found.seconds >= span):
+            if warns(view, job, windows) and not stands_alone(view, job):
+                yield from _awaited_rank(view, job, found, span)
+            continue
+        several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
+        if not several or not (samples := view.job_samples(job, windows)):
             continue
         lag = (
             _slow_clock(job, samples, clock_ratio)
@@ -76,8 +82,10 @@ def straggler(
         )
         if lag:
             finding = replace(_finding(job, lag), began_at=view.now - waiting_share * span)
-            on_host = lag.cause in ("rank_working", "uneven_work")
-            yield with_hotspot(finding, profile(view, job), lag.workers) if on_host else finding
+            if lag.cause in ("rank_working", "uneven_work"):
+                yield profile_request(view, job, profiled := profile(view, job))
+                finding = with_hotspot(finding, profiled, lag.workers)
+            yield finding
 
 
 def _finding(job: JobTrack, lag: Lag) -> Finding:
@@ -97,19 +105,32 @@ def _finding(job: JobTrack, lag: Lag) -> Finding:
     )
 
 
-def _held_by_work(view: View, job: JobTrack, held: Holdup, span: float) -> Iterator[Finding]:
-    if not held.working or len(held.waiters) < len(held.awaited):
+def _awaited_rank(view: View, job: JobTrack, found: JobAnalysis, span: float) -> Iterator[Finding]:
+    """The job has stopped for a rank that works, or whose wait may yet end."""
+    culprits, waiters, pauses = found.culprits, found.waiters, found.root in PAUSES
+    # Where none waits here, the alerts of the nodes that do wait need to know that it only pauses.
+    for_other_nodes = pauses and not waiters and found.unheard
+    if len(waiters) < (1 if pauses else len(culprits)) and not for_other_nodes:
         return
-    first, workers = held.awaited[0], [rank.worker for rank in held.awaited]
-    waiting = f"waiting for {duration(held.seconds)}: {names(held.waiters)}"
-    evidence = [*describe(job, workers, span), waiting, *stack_evidence(held.waiters)]
-    summary = f"{doing_where(first)}{under(first, held.waiters)} while the other ranks wait"
-    lag = Lag(workers, first.cause, summary, evidence, len(held.waiters) / len(job.job.workers))
+    first, workers = culprits[0], [rank.worker for rank in culprits]
+    evidence = [
+        *([f"waiting for {duration(found.seconds)}: {names(waiters)}"] if waiters else []),
+        *of_records(found),
+        *stack_evidence([*culprits, *waiters] if pauses else waiters),
+        *describe(job, workers, span),
+    ]
+    doing = doing_where(first) if first.resource else "is working"
+    summary = f"{doing}{under(first, waiters)} while the other ranks wait" if waiters else doing
+    summary += f"; {timeout}" if (timeout := of_timeout(found)) else ""
+    lag = Lag(workers, cause_of(first), summary, evidence, len(waiters) / len(job.job.workers))
     if intruders := _intruders(view, job, _computed_on(view, job, workers, span)):
-        lag = lag._replace(cause="shared_gpu", evidence=evidence + intruders)
-    stacks = stack_groups(held.awaited, held.waiters)
+        lag = lag if pauses else lag._replace(cause="shared_gpu", evidence=evidence + intruders)
     yield replace(
-        _finding(job, lag), location=first.location, stacks=stacks, began_at=view.now - held.seconds
+        _finding(job, lag),
+        severity="info" if for_other_nodes else "warning",
+        location=first.location,
+        stacks=stack_groups(culprits, waiters),
+        began_at=view.now - found.seconds,
     )
 
 

@@ -47,6 +47,11 @@ class Collective:
     def point_to_point(self) -> bool:
         return self.operation in ("send", "recv")
 
+    @property
+    def key(self) -> tuple[Backend, str, bool, int]:
+        """What the members' calls of one collective have in common."""
+        return self.backend, self.group, self.point_to_point, self.sequence
+
     def mismatch(self, other: "Collective") -> MismatchKind | None:
         """How another member's call with the same sequence number differs, where it must not."""
         if self.operation != other.operation:

@@ -7,6 +7,7 @@ from typing import Literal
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Curve, Pace
+from gpuwhy.model.ranks import Source
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
 
@@ -128,7 +129,7 @@ class Totals:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """The ranks that stacks show a job's others to wait for, be it a hang or only a pause."""
+    """The ranks that a job has stopped for, be it a hang or only a pause."""
 
     ranks: tuple[int, ...]
     working: bool
@@ -151,6 +152,9 @@ class JobStatus:
     finish: Finish | None = None  # what shows that it ran to its end; None where nothing does
     curve: Curve = field(default_factory=Curve)
     late_seconds: Mapping[int, float] = field(default_factory=dict)  # at collectives, by pid
+    stalled_at: Wait | None = None  # where it stands idle, with no rank here waiting for another
+    source: Source = "gpu"  # the best that a verdict on it can rest on
+    source_remedy: str = ""  # what would give a better one
 
 
 @dataclass(frozen=True, slots=True)

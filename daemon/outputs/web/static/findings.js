@@ -57,6 +57,7 @@ function verdict({ status, stale }, last) {
       [state === "unavailable", "The GPUs can't be read"],
       [status.findings.some((one) => one.cause_code === "job_suspended"), "A job is suspended"],
       [standing, "No finding so far, but a job's ranks are waiting"],
+      [status.jobs.some((job) => job.stalled_at), "No finding so far, but a job stands on one line"],
       [status.warming_up, "The agent has just started, and has not had time to judge"],
       [status.jobs.some((job) => job.idle_since_start), "No finding, but a job has been idle since the agent started"],
       [!whole, "No findings, but the agent can't see everything"],

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from gpuwhy.diagnosis.history import signs
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
+from gpuwhy.diagnosis.history.stacks import PROFILE_GAP
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.waits.lines import MAX_GROUPS, grouped
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.job.frames import MAX_GROUPS, grouped
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import Frame, ProcessStack, StackGroup, StackRequest, own_frame
 
 # In windows.
-_SHORTEST_GAP, _LONGEST_GAP = 2, 120  # between two profiles of a job that stays slow
+_LONGEST_GAP = 120  # between two profiles of a job that stays slow
 _PATIENCE = 1  # for a profile, beyond its own length
 _SHORTEST_SECONDS = 2.0
 _NOTABLE = 0.2  # of a step
@@ -36,7 +37,7 @@ class Hotspot:
 
     @property
     def where(self) -> str:
-        if not signs.in_loader(self.stack):
+        if not frames.in_loader(self.stack):
             return f"in {self.location}"
         whose = "whose workers are " if self.child else ""
         return f"waiting for its data loader, {whose}in {self.location}"
@@ -64,42 +65,40 @@ class Profile:
         return any(stack.frames for stacks in self.stacks.values() for stack in stacks)
 
 
-def is_coming(view: View, job: JobTrack) -> bool:
-    """Asks for a profile, and says whether a finding should wait a moment for it."""
-    found, history = profile(view, job), job.stacks
-    since, length = history.profile_wanted[0], _length(view, job)
-    if not history.enabled or (found and not _lacks_loader_workers(view, job, found)):
+def profile(view: View, job: JobTrack) -> Profile | None:
+    """The latest, unless it is from before the job became slow."""
+    taken, since = job.stacks.profile, job.stacks.profile_wanted_since(view.now, view.window)
+    fresh = taken and taken.time >= since - PROFILE_GAP * view.window
+    return _read(view, job, taken.processes) if taken and fresh else None
+
+
+def profile_request(view: View, job: JobTrack, found: Profile | None) -> StackRequest:
+    """For a rule to yield. They come due ever more rarely while the job stays slow."""
+    taken, since = job.stacks.profile, job.stacks.profile_wanted_since(view.now, view.window)
+    due = since
+    if found and _lacks_loader_workers(view, job, found):
+        due = since + _length(view, job)
+    elif found and taken:
+        gap = max(taken.time - since, PROFILE_GAP * view.window)
+        due = taken.time + min(gap, _LONGEST_GAP * view.window)
+    loading = [spot for spot in found.hotspots if frames.in_loader(spot.stack)] if found else []
+    children_of = tuple(spot.worker.pid for spot in loading[:1])
+    return StackRequest(job.job.job_id, due, children_of, _length(view, job))
+
+
+def is_coming(view: View, job: JobTrack, found: Profile | None) -> bool:
+    """Whether a finding should wait a moment for a profile, or for a better one than `found`."""
+    if not job.stacks.enabled or (found and not _lacks_loader_workers(view, job, found)):
         return False
-    return view.now - since < (2 if found else 1) * (length + _PATIENCE * view.window)
+    waited = view.now - job.stacks.profile_wanted_since(view.now, view.window)
+    return waited < (2 if found else 1) * (_length(view, job) + _PATIENCE * view.window)
 
 
 def _lacks_loader_workers(view: View, job: JobTrack, found: Profile) -> bool:
-    """The first profile only shows whose workers are worth a look."""
-    taken, since = job.stacks.profile, job.stacks.profile_wanted[0]
-    loading = any(signs.in_loader(spot.stack) and not spot.child for spot in found.hotspots)
+    """The first profile only shows whose workers are worth reading."""
+    taken, since = job.stacks.profile, job.stacks.profile_wanted_since(view.now, view.window)
+    loading = any(frames.in_loader(spot.stack) and not spot.child for spot in found.hotspots)
     return bool(taken and loading and taken.time < since + _length(view, job))
-
-
-def profile(view: View, job: JobTrack) -> Profile | None:
-    """Asks for one, ever more rarely while the job stays slow."""
-    history, gap = job.stacks, _SHORTEST_GAP * view.window
-    since, last_wanted = history.profile_wanted
-    since = since if view.now - last_wanted <= gap else view.now
-    history.profile_wanted = since, view.now
-    taken = history.profile
-    fresh = taken if taken and taken.time >= since - gap else None
-    found = _read(view, job, fresh.processes) if fresh else None
-    due = since
-    if fresh:
-        due = fresh.time + min(max(fresh.time - since, gap), _LONGEST_GAP * view.window)
-    loading = [spot for spot in found.hotspots if signs.in_loader(spot.stack)] if found else []
-    if found and _lacks_loader_workers(view, job, found):
-        due = since + _length(view, job)
-    if view.now >= due:
-        children_of = tuple(spot.worker.pid for spot in loading[:1])
-        request = StackRequest(job.job.job_id, due, children_of, _length(view, job))
-        view.stack_requests[job.job.job_id, True] = request
-    return found
 
 
 def with_hotspot(
@@ -187,7 +186,7 @@ def _late_in_native_code(found: Profile, worker: Worker) -> Hotspot | None:
         return Hotspot(worker, share, stack)
     # A node's first rank may be alone in reading the loss, and a pipeline's stages all differ.
     first = all((worker.rank or 0) <= (other.rank or 0) for other in others)
-    if first or len(others) < 2 or signs.in_pipeline(stack):
+    if first or len(others) < 2 or frames.in_pipeline(stack):
         return None
     waits = [_commonest([s for s in found.own(o) if _waits(s) or _may_wait(s)]) for o in others]
     places = {wait and _function(wait) for wait in waits}
@@ -208,30 +207,30 @@ def _hotspots(view: View, worker: Worker, stacks: Sequence[ProcessStack]) -> Ite
     on_host = busy is not None and native > (busy + _NOTABLE) * total
     working = [s for s in own if not _waits(s) and (on_host or not _may_wait(s))]
     children = [
-        s for s in stacks if s.pid != worker.pid and signs.trains(s) and own_frame(s.frames)
+        s for s in stacks if s.pid != worker.pid and frames.trains(s) and own_frame(s.frames)
     ]
     while stack := _commonest(working):
         share = sum(s.count for s in working if _function(s) == _function(stack)) / total
         if share < _NOTABLE:
             return
         yield Hotspot(
-            worker, share, stack, _commonest(children) if signs.in_loader(stack) else None
+            worker, share, stack, _commonest(children) if frames.in_loader(stack) else None
         )
         working = [s for s in working if _function(s) != _function(stack)]
 
 
 def _waits(stack: ProcessStack) -> bool:
-    return bool(signs.collective_call(stack)) or signs.in_sync(stack)
+    return bool(frames.collective_call(stack)) or frames.in_sync(stack)
 
 
 def _may_wait(stack: ProcessStack) -> bool:
     inner = stack.frames[0].package
     asleep = stack.sleep == "lock" and inner != "stdlib"
     return (
-        (signs.runs_native_code(stack) or asleep)
+        (frames.runs_native_code(stack) or asleep)
         and inner in (None, "torch")
-        and not signs.saves(stack)
-        and not signs.in_loader(stack)
+        and not frames.saves(stack)
+        and not frames.in_loader(stack)
     )
 
 

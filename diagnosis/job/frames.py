@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import fields
 from itertools import takewhile
 
-from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
+from gpuwhy.model.stacks import AwaitedThread, Frame, ProcessStack, StackGroup, own_frame
+
+MAX_GROUPS = 8  # of like stacks, in a finding
 
 _COLLECTIVES = re.compile(
     r"/torch/distributed/(distributed_c10d|_functional_collectives|rendezvous|elastic/utils/store)"
@@ -15,6 +18,7 @@ _SYNCS = re.compile(
     r"/torch/(autograd|cuda|nn/parallel|distributed/(?!checkpoint))|/jax/_src/(array|api|interpreters/pxla)"
     r"|/tensorflow/python/(eager/execute|client/session)"
 )
+_DDP_CALLS = ("_verify_param_shape_across_processes", "_sync_params_and_buffers")
 _POINT_TO_POINT = frozenset({"send", "recv", "isend", "irecv", "batch_isend_irecv"})
 _EXITS = frozenset({"_shutdown", "_exit_function", "_python_exit", "destroy_process_group"})
 _PROMPTS = re.compile(r"/(pdb|bdb|code|getpass)\.py$|/(_pyrepl|debugpy|IPython|_pydevd_bundle)/")
@@ -29,6 +33,11 @@ _TRAINERS = re.compile(
 )
 _PIPELINES = re.compile(r"/(pipeline_parallel|pipelining|runtime/pipe)/")
 _SAVERS = re.compile(r"/torch/(serialization\.py|distributed/checkpoint/)|/(safetensors|orbax)/")
+_THREAD_FIELDS = tuple(field.name for field in fields(AwaitedThread) if field.name != "role")
+_POOL_WORKERS = re.compile(
+    r"/(multiprocessing/pool|concurrent/futures/process|loky/process_executor)\.py$"
+)
+_CELLS = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython-input-")
 _LOADERS = re.compile(r"/torch/utils/data/|/torchdata/|/nvidia/dali/|/tensorflow/python/data/")
 
 
@@ -43,9 +52,17 @@ def _any(pattern: re.Pattern[str], frames: Iterable[Frame]) -> bool:
 
 def collective_call(stack: ProcessStack) -> str:
     """The call, such as `barrier`, in which it waits for other ranks."""
+    if any(frame.package == "torch" and frame.function in _DDP_CALLS for frame in stack.frames[:1]):
+        return "DistributedDataParallel"
+    if any("/torch/distributed/elastic/rendezvous/" in frame.file for frame in _callees(stack)):
+        return "rendezvous"  # torchrun itself, before it has started the ranks
     inside = takewhile(lambda f: f.package and _COLLECTIVES.search(f.file), stack.frames)
     names = [frame.function for frame in inside]
     return next((name for name in reversed(names) if not name.startswith("_")), "".join(names[:1]))
+
+
+def is_rendezvous(call: str) -> bool:
+    return call in ("rendezvous", "init_process_group", "DistributedDataParallel")
 
 
 def is_point_to_point(call: str) -> bool:
@@ -68,6 +85,8 @@ def is_exiting(stack: ProcessStack) -> bool:
 
 def at_prompt(stack: ProcessStack) -> bool:
     """It waits for a person."""
+    if any(frame.function == "_input_request" for frame in _callees(stack)):  # in a notebook
+        return True
     return stack.state == "t" or stack.sleep == "terminal" or _any(_PROMPTS, _callees(stack))
 
 
@@ -94,9 +113,46 @@ def line_in_child(stack: ProcessStack, child: ProcessStack | None) -> Frame | No
     return line
 
 
-def is_idle_actor(stack: ProcessStack) -> bool:
-    """A Ray worker between tasks."""
-    return any(f.package == "ray" and f.function == "main_loop" for f in stack.frames[:1])
+def awaits_a_task(stack: ProcessStack) -> bool:
+    """A worker of Ray, or of a pool, between tasks."""
+    if any(f.package == "ray" and f.function == "main_loop" for f in stack.frames[:1]):
+        return True
+    callees = _callees(stack)
+    return len(callees) == len(stack.frames) and _any(_POOL_WORKERS, callees) and in_queue(stack)
+
+
+def in_a_cell(stack: ProcessStack) -> bool:
+    """A notebook's kernel is running the user's code."""
+    return any(_CELLS.search(frame.file) for frame in stack.frames)
+
+
+def is_notebook(stack: ProcessStack) -> bool:
+    return in_a_cell(stack) or any(frame.package == "ipykernel" for frame in stack.frames)
+
+
+def may_be_blocked(stack: ProcessStack) -> bool:
+    """Asleep, and not in a wait for other ranks or for its GPU."""
+    return stack.state != "R" and not (collective_call(stack) or in_sync(stack))
+
+
+def awaits_extension(stack: ProcessStack) -> bool:
+    """PyTorch builds an extension under a lock file, which a killed build leaves behind."""
+    return any(frame.file.endswith("/torch/utils/file_baton.py") for frame in stack.frames[:3])
+
+
+def polls_a_file_lock(stack: ProcessStack) -> bool:
+    return any(frame.package == "filelock" for frame in stack.frames[:1])
+
+
+def polls_for_another(stack: ProcessStack) -> bool:
+    """A library wakes now and then, but only to see whether another process is done."""
+    return in_loader(stack) or polls_a_file_lock(stack) or awaits_extension(stack)
+
+
+def waits_in_python(stack: ProcessStack) -> bool:
+    """On something that the job's own code could name, as against a bare futex or a spin."""
+    named = stack.sleep not in ("", "lock")
+    return named or awaits_python_lock(stack) or awaits_child(stack) or in_loader(stack)
 
 
 def trains(stack: ProcessStack) -> bool:
@@ -162,9 +218,8 @@ def wakes_for_data(stack: ProcessStack) -> bool:
 def awaited_thread(stack: ProcessStack) -> ProcessStack | None:
     if not (thread := stack.thread):
         return None
-    return ProcessStack(
-        stack.pid, stack.worker, thread.frames, sleep=thread.sleep, wakeups=thread.wakeups
-    )
+    shared = {name: getattr(thread, name) for name in _THREAD_FIELDS}
+    return ProcessStack(stack.pid, stack.worker, **shared)
 
 
 def awaits_python_lock(stack: ProcessStack) -> bool:
@@ -175,4 +230,21 @@ def awaits_python_lock(stack: ProcessStack) -> bool:
         stack.sleep == "file_lock"
         or bool(in_library and stack.sleep in ("lock", ""))
         or bool(inner and inner.package == "filelock")
+    )
+
+
+def grouped(members: Iterable[tuple[int | None, ProcessStack, bool]]) -> tuple[StackGroup, ...]:
+    """Each member is a rank, a stack and whether it waits. Their order is kept."""
+    groups: dict[tuple[tuple[Frame, ...], bool], list[tuple[int | None, int]]] = {}
+    for rank, stack, waiting in members:
+        if stack.frames:
+            groups.setdefault((stack.frames, waiting), []).append((rank, stack.pid))
+    return tuple(
+        StackGroup(
+            tuple(sorted({rank for rank, _ in held if rank is not None})),
+            tuple(pid for _, pid in held),
+            waiting,
+            frames,
+        )
+        for (frames, waiting), held in groups.items()
     )

@@ -1,0 +1,161 @@
+"""From a job's history to its `JobReport`: whether it has stalled, and what each rank does."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.series import share
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job.classify import classify, oldest_open, with_records
+from gpuwhy.diagnosis.job.graph import analyse
+from gpuwhy.diagnosis.job.observations import Observations
+from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE, next_notebook_sample, next_sample
+from gpuwhy.model.findings import RankState
+from gpuwhy.model.jobs import Worker
+from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, State
+from gpuwhy.model.stacks import StackRequest
+
+_WHILE_MOVING: dict[RankState | None, State] = {"computing": "computing", "host_busy": "on_host"}
+
+
+class Reported(NamedTuple):
+    """A job's report, and the sample of its stacks that the next one needs."""
+
+    report: JobReport
+    request: StackRequest | None = None
+
+
+def analyse_jobs(view: View) -> list[StackRequest]:
+    """Renews each running job's analysis. Returns the samples that the next ones need."""
+    requests = []
+    for job in view.jobs:
+        report, request = _report_job(view, job)
+        found = job.analysis = analyse([report])
+        requests += [request] if request else []
+        log = view.job_logs.get(job.job.job_id)
+        falls_apart = job.departed or (log and log.stall and log.stall.fatal)
+        if found.waiters and found.culprits and found.source != "gpu" and not falls_apart:
+            job.last_wait = view.now, found
+    return requests
+
+
+def analyse_at_once(view: View, job: JobTrack) -> JobAnalysis:
+    """From a single sample of its stacks, for a person who has asked where it stands."""
+    moved_at = dict.fromkeys((worker.pid for worker in job.job.workers), view.now)
+    return analyse([_report_stalled(view, job, moved_at, fewest_samples=1)])
+
+
+def _report_job(view: View, job: JobTrack) -> Reported:
+    spinning = _spinning(view, job)
+    moved_at = {w.pid: _moved_at(view, job, w, w.pid in spinning) for w in job.job.workers}
+    stalled_at, job_id = min(moved_at.values(), default=view.now), job.job.job_id
+    if not _has_stalled(view, job, view.now - stalled_at, spinning):
+        return Reported(_report(job, [_moving(job, worker) for worker in job.job.workers], False))
+    last = job.stacks.latest
+    if job.job.size == 1 and job.job.on_demand and not job.stacks.runs_a_cell:
+        report = _report(job, [_moving(job, worker) for worker in job.job.workers], False)
+        may_be_one = job.stacks.seen_notebook or not last
+        request = next_notebook_sample(job_id, view.window, stalled_at, last)
+        return Reported(report, request if may_be_one else None)
+    report = _report_stalled(view, job, moved_at, spinning)
+    return Reported(report, next_sample(job_id, view.now, view.window, stalled_at, last))
+
+
+def _report_stalled(
+    view: View,
+    job: JobTrack,
+    moved_at: dict[int, float],
+    spinning: frozenset[int] = frozenset(),
+    fewest_samples: int = 3,
+) -> JobReport:
+    """`moved_at` is when each worker last made progress."""
+    stalled_at, workers = min(moved_at.values()), job.job.workers
+    span = min(max(view.now - stalled_at, view.window / 2), view.limits.windows * view.window)
+    seen = Observations(
+        view.now,
+        view.window,
+        span,
+        job.job.size,
+        workers,
+        job,
+        moved_at,
+        job.stacks.by_process(min(stalled_at, view.now - span)),
+        job.records,
+        spinning,
+        frozenset(w.pid for w in workers if _runs_kernels(view, w, span)),
+        frozenset(w.pid for w in workers if _shares_a_gpu(view, w)),
+        fewest_samples,
+    )
+    return _report(job, [classify(seen, worker) for worker in workers], True)
+
+
+def _report(job: JobTrack, ranks: list[RankStatus], stalled: bool) -> JobReport:
+    ranks += (RankStatus(worker, "exited") for worker in job.departed.values())
+    return JobReport(job.job.job_id, job.job.user, job.job.size, tuple(ranks), stalled)
+
+
+def _moving(job: JobTrack, worker: Worker) -> RankStatus:
+    state = _WHILE_MOVING.get(job.state_of(worker), "unknown")
+    return with_records(RankStatus(worker, state, "gpu"), job.records.get(worker.pid))
+
+
+def _moved_at(view: View, job: JobTrack, worker: Worker, spins: bool) -> float:
+    """A GPU's counters can pass a wait off as work: for a moment, or for good if it is shared."""
+    moved_at = job.pauses.moved_at(worker.pid)
+    if spins:
+        moved_at = min(moved_at, view.now - view.limits.windows * view.window)
+    call = oldest_open(job.records.get(worker.pid))
+    if call is None:
+        return moved_at
+    return min(moved_at, max(call.queued_at, job.pauses.advanced_at(worker.pid) or call.queued_at))
+
+
+def _spinning(view: View, job: JobTrack) -> frozenset[int]:
+    limits, span = view.limits, view.limits.windows * view.window
+    if view.now - (job.last_advance or float("-inf")) < span or not job.observed(span):
+        return frozenset()
+    return frozenset(
+        worker.pid
+        for worker in job.job.workers
+        if job.share(worker, span, "spinning") >= limits.spinning_share
+        and job.share(worker, span, "computing") <= limits.computing_share
+    )
+
+
+def _has_stalled(view: View, job: JobTrack, seconds: float, spinning: Collection[int]) -> bool:
+    window, workers = view.window, job.job.workers
+    if job.job.size == 1:
+        # It takes long to be sure, so a brief pause is not worth a sample.
+        if seconds < window or not (job.has_computed or job.found_running):
+            return False
+    elif job.job.on_demand and not (spinning and not job.awaits_requests(spinning)):
+        return False
+    if spinning:
+        return True
+    recorded = any(map(oldest_open, job.records.values()))
+    if seconds < max(FIRST_SAMPLE * window / (1 + recorded), 2 * job.unit_seconds):
+        return _has_an_open_mismatch(job)
+    if recorded:
+        return True
+    span = min(max(seconds, window / 2), view.limits.windows * window)
+    if not job.observed(span):
+        return False
+    # Some jobs log seldom, and use their GPUs too lightly to show that they go on.
+    on_time = seconds < 2 * (job.usual_gap or 0)
+    return not on_time or any(job.share(w, span, "spinning") >= 0.85 for w in workers)
+
+
+def _has_an_open_mismatch(job: JobTrack) -> bool:
+    """However long its steps are, that one will not end."""
+    return bool(job.analysis.mismatch and job.analysis.mismatch.open)
+
+
+def _runs_kernels(view: View, worker: Worker, seconds: float) -> bool:
+    gpus = [view.by_index[index] for index in worker.gpus if index in view.by_index]
+    samples = (gpu.samples.since(view.now - seconds) for gpu in gpus)
+    return any(share(own, lambda s: s.activity == "computing") >= 0.3 for own in samples)
+
+
+def _shares_a_gpu(view: View, worker: Worker) -> bool:
+    others = (other for job in view.jobs for other in job.job.workers if other is not worker)
+    return any(not set(other.gpus).isdisjoint(worker.gpus) for other in others)

@@ -1,0 +1,1 @@
+"""One model of a job: `classify` says what each rank does, and `analyse` who waits for whom."""

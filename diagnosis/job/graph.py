@@ -1,0 +1,231 @@
+"""The wait-for graph: each rank, its collective, and the members that have not joined that."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.diagnosis.job.mismatches import SOON_AFTER, find_mismatch, odd_call
+from gpuwhy.diagnosis.job.resources import HOPE
+from gpuwhy.model.collectives import Collective
+from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus
+
+Edges = Mapping[int, tuple[int, ...]]
+
+
+def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
+    """Joins the reports of a job's nodes. Every verdict on a wait is read from the result."""
+    ranks = tuple(rank for report in reports for rank in report.ranks)
+    unheard = max(max(report.size for report in reports) - len(ranks), 0)
+    found = JobAnalysis(
+        ranks, mismatch=find_mismatch(ranks), unheard=unheard, independent=_share_no_group(ranks)
+    )
+    if not any(report.stalled for report in reports):
+        return found
+    waiters = [rank for rank in ranks if _waits_for_ranks(rank)]
+    known = {
+        rank: edges
+        for w in waiters
+        if (edges := _awaited_by(w, ranks)) is not None and (rank := w.rank) is not None
+    }
+    found = replace(
+        found,
+        waiters=tuple(waiters),
+        waits_for=known,
+        independent=found.independent and not waiters,
+    )
+    if (mismatch := found.mismatch) and _holds_up(found):
+        rest = tuple(rank for rank in waiters if rank not in mismatch.culprits)
+        return replace(
+            found, root="mismatch", culprits=mismatch.culprits, waiters=rest or found.waiters
+        )
+    if any(rank.unsettled for rank in ranks):
+        return replace(found, root="unsettled", waiters=())
+    if found.independent:  # each stands or moves by itself
+        stuck = [r for r in ranks if r.state != "exited" and r.outlook != "working"]
+        stuck = [r for r in stuck if not (r.stack and frames.awaits_a_task(r.stack))]
+        return _with_roots(found, stuck) if stuck else found
+    complete = waiters and len(known) == len(waiters) and not unheard
+    awaited = {rank for edges in known.values() for rank in edges}
+    standing = [rank for rank in ranks if rank not in waiters]
+    # Where the graph has gaps, or a rank may be in a wait that is not recorded, any may be a root.
+    if complete and not any(r.state == "unknown" and r.rank in awaited for r in standing):
+        standing = [rank for rank in standing if rank.rank in awaited]
+    if roots := _roots(standing, ranks, bool(waiters), awaited):
+        return _with_roots(found, roots)
+    return _among_waiters(found, awaited)
+
+
+def _share_no_group(ranks: Sequence[RankStatus]) -> bool:
+    """Trials that were started together, each with PyTorch and at most a world of its own."""
+    return len(ranks) > 1 and all(
+        rank.groups is not None
+        and all(len(group.members) == 1 for group in rank.groups)
+        and not (rank.stack and rank.stack.uses_mpi)
+        for rank in ranks
+        if rank.state != "exited"
+    )
+
+
+def _waits_for_ranks(rank: RankStatus) -> bool:
+    """One that has queued a collective and then blocked elsewhere still needs the others."""
+    queued = rank.collective and not rank.collective.point_to_point
+    return rank.state == "in_collective" or bool(rank.state == "blocked" and queued)
+
+
+def _awaited_by(waiter: RankStatus, ranks: Sequence[RankStatus]) -> tuple[int, ...] | None:
+    """The ranks that have not joined its collective; None where the records don't say."""
+    if (call := waiter.collective) is None:
+        return None
+    by_rank = {rank.rank: rank for rank in ranks}
+    if call.point_to_point:
+        # A batch stays open until its last transfer, so which of its peers is late is unknown.
+        peers = {one.peer for one in waiter.collectives if one.open and one.batched}
+        if call.peer is None or (call.batched and len(peers) > 1):
+            return None
+        theirs = by_rank[call.peer].collective if call.peer in by_rank else None
+        met = theirs and theirs.peer == waiter.rank and theirs.operation != call.operation
+        return () if met and by_rank[call.peer].state == "in_collective" else (call.peer,)
+    members, sure = _members(waiter, call, ranks)
+    others = (member for member in members if member != waiter.rank)
+    missing = tuple(m for m in others if m not in by_rank or not _has_joined(by_rank[m], call))
+    return missing if missing or sure else None
+
+
+def _members(
+    waiter: RankStatus, call: Collective, ranks: Sequence[RankStatus]
+) -> tuple[Iterable[int], bool]:
+    """Gloo does not record them, so they are taken to be those that have used the group."""
+    group = waiter.group_of(call)
+    if group and group.members:
+        return group.members, True
+    everyone = bool(group and group.default)
+    users = (r.rank for r in ranks if r.rank is not None and (everyone or r.group_of(call)))
+    return users, everyone
+
+
+def _has_joined(member: RankStatus, call: Collective) -> bool:
+    """It waits in that very collective, or has finished its part of it."""
+    if member.collective and member.collective.key == call.key:
+        return member.state not in ("stopped", "exiting")
+    group = member.group_of(call)
+    still_open = any(one.open and one.key == call.key for one in member.collectives)
+    return bool(group and group.queued >= call.sequence and not still_open)
+
+
+def _holds_up(found: JobAnalysis) -> bool:
+    """Under NCCL some ranks can run on past a mismatch, and stop at a later call."""
+    if not (found.mismatch and found.waiters):
+        return False
+    calls = (rank.collective for rank in found.waiters if rank.collective)
+    began = min((call.queued_at for call in calls), default=None)
+    last = max(call.queued_at for call, _ in found.mismatch.sides)
+    return found.mismatch.open or (began is not None and abs(began - last) < SOON_AFTER)
+
+
+def _roots(
+    standing: Sequence[RankStatus], ranks: Sequence[RankStatus], any_waits: bool, awaited: set[int]
+) -> list[RankStatus]:
+    """Of the ranks that don't wait for others, those that the rest depend on."""
+
+    def being(*states: str) -> list[RankStatus]:
+        return [rank for rank in standing if rank.state in states]
+
+    # A rank that waits for a lock depends on the rank that has it, unless that one waits too.
+    free = {rank.worker.pid for rank in standing if not (rank.resource and rank.resource.holder)}
+    blocked = [r for r in being("blocked") if not (r.resource and r.resource.holder in free)]
+    gone = [rank for rank in being("exited") if rank.rank in awaited]
+    if halted := being("stopped") + gone:
+        return halted + [r for r in blocked if r.outlook == "deadlock" and r.rank in awaited]
+    # Those that are blocked may be waiting for one that works, through a file or a queue.
+    if working := being("computing", "on_host"):
+        return working
+    # A spin in MPI looks like any native code, so it is a wait only beside a rank that sleeps.
+    asleep = [rank for rank in being("unknown") if rank.outlook != "working"]
+    polling = len(being("unknown")) - len(asleep)
+    if any_waits or 0 < polling < len(ranks):
+        clear = [rank for rank in blocked if rank.frames] + being("exiting")
+        return clear or being("exited") or blocked or _alone(asleep or being("unknown"))
+    # Nobody is in a collective that we know, but ranks that stand together may wait there.
+    if blocked:
+        return _alone(blocked) if any(rank.groups is None for rank in blocked) else blocked
+    if being("unknown") and being("exited"):
+        return being("exiting") or being("exited")
+    return _alone(being("unknown")) or being("exiting")
+
+
+def _alone(ranks: list[RankStatus]) -> list[RankStatus]:
+    """Those on the line that holds the fewest, if one line does; else all."""
+    lines: dict[object, list[RankStatus]] = {}
+    for rank in ranks:
+        lines.setdefault(rank.location, []).append(rank)
+    fewest, *rest = sorted(lines.values(), key=len) or [[]]
+    return fewest if rest and len(fewest) < len(rest[0]) else ranks
+
+
+def _with_roots(found: JobAnalysis, roots: Sequence[RankStatus]) -> JobAnalysis:
+    """One root that is proven stuck is enough. Without proof, any might yet free the others."""
+    awaited = {rank for edges in found.waits_for.values() for rank in edges}
+    proven = [rank for rank in roots if rank.rank in awaited and rank.outlook == "deadlock"]
+    ordered = sorted(roots, key=lambda rank: HOPE.index(rank.outlook), reverse=bool(proven))
+    unsure = [rank for rank in found.ranks if rank.state == "unknown" and rank not in roots]
+    waiters = [rank for rank in found.ranks if rank in found.waiters or rank in unsure]
+    return replace(
+        found,
+        root=ordered[0].outlook,
+        culprits=tuple(ordered),
+        waiters=tuple(rank for rank in waiters if rank not in roots and not found.independent),
+    )
+
+
+def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
+    """Every rank that matters waits for another."""
+    if cycle := _cycle(found.waits_for):
+        members = [rank for rank in found.waiters if rank.rank in cycle]
+        if blocked := [rank for rank in members if rank.state == "blocked"]:
+            # What it has queued is not what holds it: it may be another thread's.
+            return _with_roots(found, blocked)
+        culprits = _odd_ones_of(members, found.waiters)
+        rest = tuple(rank for rank in found.waiters if rank not in culprits) or found.waiters
+        return replace(found, root="cycle", cycle=cycle, culprits=culprits, waiters=rest)
+    if found.unheard:
+        return replace(found, root="elsewhere")
+    # Gloo records no send or receive, nor NCCL a call that first has to connect.
+    unrecorded = [rank for rank in found.waiters if not rank.collective and rank.rank in awaited]
+    if odd := unrecorded or (not found.waits_for and odd_call(found.waiters)):
+        rest = tuple(rank for rank in found.waiters if rank not in odd)
+        # Two or more may yet be busy with one another.
+        alone = len(unrecorded) == 1 and len(found.waits_for) == len(rest) and odd[0].call
+        return replace(
+            found, root="cycle" if alone else "unknown", culprits=tuple(odd), waiters=rest
+        )
+    return replace(found, root="collective")
+
+
+def _cycle(edges: Edges) -> tuple[int, ...]:
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError as error:
+        return tuple(error.args[1][:0:-1])
+    return ()
+
+
+def _odd_ones_of(
+    cycle: Sequence[RankStatus], waiters: Sequence[RankStatus]
+) -> tuple[RankStatus, ...]:
+    """Those of a cycle whose call the fewest others are in; all, where nothing tells them apart."""
+
+    def company(rank: RankStatus) -> tuple[int, bool]:
+        call = rank.collective
+        alike = sum(bool(call and w.collective and w.collective.key == call.key) for w in waiters)
+        private = bool(call and call.point_to_point) or frames.is_point_to_point(rank.call)
+        return 1 if private else alike, not private
+
+    least = min(map(company, cycle))
+    keys = {r.collective.key for r in cycle if r.collective and company(r) == least and least[1]}
+    return tuple(
+        rank
+        for rank in waiters
+        if (rank in cycle and company(rank) == least)
+        or (rank.collective and rank.collective.key in keys)
+    )

@@ -1,0 +1,132 @@
+"""A job's analysis in a finding's words: who does what, where, and which calls differ."""
+
+from collections.abc import Iterable, Sequence
+
+from gpuwhy.diagnosis.job.frames import MAX_GROUPS, grouped
+from gpuwhy.diagnosis.job.mismatches import by_call, passes_ahead
+from gpuwhy.model.collectives import Collective
+from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
+from gpuwhy.model.stacks import Frame, StackGroup
+from gpuwhy.text import agreeing, named
+
+MOST_DESCRIBED = 4
+
+
+def stack_groups(
+    culprits: Sequence[RankStatus], waiters: Sequence[RankStatus], most: int = MAX_GROUPS
+) -> tuple[StackGroup, ...]:
+    """The culprit's first, and its child's before its own where the line is there."""
+    members = [
+        (rank.rank, stack, waiting)
+        for ranks, waiting in ((culprits, False), (waiters, True))
+        for rank in ranks
+        for stack in (rank.resource and rank.resource.line and rank.resource.child, rank.stack)
+        if stack
+    ]
+    return grouped(members)[:most]
+
+
+def numbers(ranks: Iterable[RankStatus]) -> tuple[int, ...]:
+    return tuple(sorted(rank.rank for rank in ranks if rank.rank is not None))
+
+
+def names(ranks: Sequence[RankStatus]) -> str:
+    known = numbers(ranks)
+    return named("rank", known) if known else named("PID", (rank.worker.pid for rank in ranks))
+
+
+def cause_of(rank: RankStatus) -> str:
+    if rank.resource:
+        return rank.resource.cause
+    if rank.state == "exited":
+        return "rank_exited"
+    return "rank_working" if rank.outlook == "working" else "rank_stuck"
+
+
+def phrase_of(rank: RankStatus) -> str:
+    """Words that follow its name. Empty where nothing is known."""
+    if rank.state == "in_collective":
+        call = rank.call or (rank.collective and rank.collective.operation)
+        return f"waits in `{call}`" if call else "waits" if rank.frames else ""
+    if rank.state == "exited":
+        return "has exited"
+    return rank.resource.phrase if rank.resource else ""
+
+
+def doing_where(rank: RankStatus, count: int = 1) -> str:
+    """`is blocked on a lock in data.py:88 (...)`, for `count` ranks like this one."""
+    phrase = phrase_of(rank)
+    where = f" {'at' if phrase.endswith('`') else 'in'} {rank.location}" if rank.location else ""
+    return agreeing(count, phrase + where).rstrip(",")
+
+
+def by_activity(ranks: Iterable[RankStatus]) -> list[list[RankStatus]]:
+    """Those that do the same thing on the same line, together."""
+    alike: dict[str, list[RankStatus]] = {}
+    for rank in ranks:
+        alike.setdefault(doing_where(rank), []).append(rank)
+    return list(alike.values())
+
+
+def under(rank: RankStatus, others: Sequence[RankStatus]) -> str:
+    """Where its path parts from theirs, which names the task: `evaluate`, not `forward`."""
+    shared = {(frame.file, frame.function) for other in others for frame in other.frames}
+    own = [f for f in rank.frames if f.package is None and (f.file, f.function) not in shared]
+    return f", inside `{own[-1].function}`," if own and own[-1] != rank.location else ""
+
+
+def stack_evidence(ranks: Sequence[RankStatus]) -> list[str]:
+    """A line for each line of code that ranks stand on, and for what they wait for there."""
+    lines = []
+    for alike in by_activity(r for r in ranks if r.frames and phrase_of(r))[:MOST_DESCRIBED]:
+        first = alike[0]
+        lines.append(f"{names(alike)} {doing_where(first, len(alike))}")
+        if first.resource and first.state == "blocked":
+            lines += first.resource.chain[:2]
+            holders = [rank for rank in ranks if rank.worker.pid == first.resource.holder]
+            lines += [f"{names([one])} has what it waits for" for one in holders]
+    return lines
+
+
+def in_call(waiters: Sequence[RankStatus]) -> str:
+    calls = {rank.collective and rank.collective.operation for rank in waiters}
+    return f" in the same `{calls.pop()}`" if len(calls) == 1 and None not in calls else ""
+
+
+def mismatch(found: Mismatch) -> str:
+    """`rank 1 called `barrier` (train.py:83) where the others called `all_reduce`; ...`."""
+    (odd_call, odd), (usual_call, usual) = found.sides[0], found.sides[-1]
+    blames_one = len(found.culprits) == len(odd) and len(usual) > 1
+    others = "the others" if blames_one and len(found.sides) == 2 else names(usual)
+    ours, theirs = found.line_of(0), found.line_of(-1)
+    text = (
+        f"{names(odd)} {called(found, odd_call)}{_place(ours)} where {others} "
+        f"{called(found, usual_call, briefly=True)}{_place(theirs if theirs != ours else None)}"
+    )
+    if not (ahead := passes_ahead(odd, usual)) or found.kind != "operation":
+        return text
+    passes = "one backward pass" if abs(ahead) == 1 else f"{abs(ahead)} backward passes"
+    who = "they have" if len(odd) > 1 else "it has"
+    return f"{text}; {who} made {passes} {'more' if ahead > 0 else 'fewer'}"
+
+
+def called(found: Mismatch, call: Collective, briefly: bool = False) -> str:
+    if found.kind == "operation":
+        return f"called `{call.operation}`"
+    what = f"{call.values:,} values" if found.kind == "size" else f"{call.dtype} values"
+    return f"passed {what}" if briefly else f"passed {what} to `{call.operation}`"
+
+
+def different_calls(found: JobAnalysis) -> str:
+    """Of ranks that all wait, and not in one collective."""
+    odd = list(found.culprits)
+    rest = [rank for rank in found.waiters if rank not in odd]
+    sides = [odd, by_call(rest)[0]] if odd and rest else by_call(odd or rest)
+    if len(sides) < 2:  # one line of code, in different groups
+        sides = [[rank] for rank in sides[0]]
+    both = ", while ".join(f"{names(s)} {doing_where(s[0], len(s))}" for s in sides[:2])
+    return f"the ranks {'wait for one another' if found.cycle else 'made different calls'}: {both}"
+
+
+def _place(line: Frame | None) -> str:
+    return f" ({line.place})" if line else ""
