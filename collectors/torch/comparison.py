@@ -6,12 +6,12 @@ Under NCCL a job can go on after a mismatch, so the calls are compared as they c
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from statistics import median_low
 
+from gpuwhy.bounded import remember
 from gpuwhy.collectors.torch.history import Membership
-from gpuwhy.collectors.torch.memory import Garbled
-from gpuwhy.collectors.torch.recorder import Row
+from gpuwhy.collectors.torch.memory import Garbled, require
+from gpuwhy.collectors.torch.recorder import Recorder, Row
 from gpuwhy.model.collectives import SYMMETRIC, Collective
 
 Rows = Mapping[int, Row]  # by sequence
@@ -20,8 +20,10 @@ Sides = dict[Membership, Collective]
 _MOST_WAITING = 256  # calls that are kept until the other members have made theirs
 _MOST_TYPES = 16  # collectives whose types are compared in a poll, as each takes a read a member
 _MOST_DECODED = 4  # suspects, in a poll
+_MOST_HARMLESS = 64
 _SAMPLES, _FEWEST_SAMPLES = 5, 3
 _MOST_PASSES_A_STEP = 8
+_TIME = Row._fields.index("time")
 
 
 class Comparison:
@@ -29,6 +31,8 @@ class Comparison:
 
     def __init__(self, members: Sequence[Membership]) -> None:
         self._members = members
+        self._recorders = [member.history.recorder for member in members]
+        self._harmless: dict[object, None] = {}  # outlines that differ, of calls that agree
         self._polls = 0
         self._passes: int | None = None
         self._lateness: list[list[int]] = [[] for _ in members]  # nanoseconds, since `_passes`
@@ -57,7 +61,7 @@ class Comparison:
 
     def _time(self, tables: Sequence[Rows], sequences: list[int], passes: int) -> None:
         """A sample spans whole steps, as a rank may be late for only one collective of each."""
-        times = [[table[sequence][6] for sequence in sequences] for table in tables]
+        times = [[table[sequence][_TIME] for sequence in sequences] for table in tables]
         firsts = list(map(min, *times))
         made = passes - (passes if self._passes is None else self._passes)
         ends_sample = made or not passes
@@ -79,40 +83,35 @@ class Comparison:
 
     def _mismatch(self, tables: Sequence[Rows], sequences: list[int]) -> Sides | None:
         """Only those that look different are decoded, and only the decoded calls count."""
-        outlines = [_outlines(table, sequences) for table in tables]
-        columns = zip(sequences, zip(*outlines, strict=True), strict=True)
-        unlike = {sequence for sequence, column in columns if column.count(column[0]) < len(column)}
-        stride = len(sequences) // _MOST_TYPES + 1
-        sampled = set(sequences[self._polls % stride :: stride])
-        suspects = (
-            rows
-            for sequence in sorted(unlike | sampled)
-            if self._is_suspect(
-                rows := [Row._make(t[sequence]) for t in tables], sequence in unlike
-            )
-        )
-        for rows in islice(suspects, _MOST_DECODED):
-            with suppress(Garbled):  # the job has written over one
-                pairs = zip(self._members, rows, strict=True)
-                sides = {m: call for m, row in pairs for call in m.history.calls(row.id)}
-                calls = list(sides.values())
-                alike = (
-                    len({(call.group, call.sequence, call.point_to_point) for call in calls}) == 1
-                )
-                if alike and any(one.mismatch(other) for one in calls for other in calls):
-                    return sides
+        pairs = zip(self._recorders, tables, strict=True)
+        outlines = [one.outlines(map(table.__getitem__, sequences)) for one, table in pairs]
+        stride, decoded = len(sequences) // _MOST_TYPES + 1, 0
+        for index, column in enumerate(zip(*outlines, strict=True)):
+            unlike = column.count(column[0]) < len(column) and column not in self._harmless
+            if decoded < _MOST_DECODED and (unlike or (index + self._polls) % stride == 0):
+                rows = [Row._make(table[sequences[index]]) for table in tables]
+                with suppress(Garbled):  # the job has written over one
+                    if self._is_suspect(rows, unlike):
+                        decoded += 1
+                        if sides := self._disagreement(rows):
+                            return sides
+                        remember(self._harmless, column, None, _MOST_HARMLESS)
         return None
 
     def _is_suspect(self, rows: list[Row], unlike: bool) -> bool:
-        recorders = [member.history.recorder for member in self._members]
-        with suppress(Garbled):
-            if len({row.operation_length for row in rows}) > 1:
-                return True
-            if recorders[0].operation(rows[0]) not in SYMMETRIC or recorders[0].is_batched(rows[0]):
-                return False
-            pairs = zip(recorders, rows, strict=True)
-            return unlike or len({r.memory.read(row.types_address, 1) for r, row in pairs}) > 1
-        return False
+        if unlike and len({row.operation_length for row in rows}) > 1:
+            return True
+        first = self._recorders[0]
+        if first.operation(rows[0]) not in SYMMETRIC or first.is_batched(rows[0]):
+            return False
+        return unlike or len(set(map(Recorder.dtype, self._recorders, rows))) > 1
+
+    def _disagreement(self, rows: list[Row]) -> Sides | None:
+        pairs = zip(self._members, rows, strict=True)
+        sides = {member: call for member, row in pairs for call in member.history.calls(row.id)}
+        calls = list(sides.values())
+        require(len({(call.group, call.sequence, call.point_to_point) for call in calls}) == 1)
+        return sides if any(one.mismatch(other) for one in calls for other in calls) else None
 
 
 def keep_recent(member: Membership, sequences: Iterable[int], most: int) -> None:
@@ -121,9 +120,3 @@ def keep_recent(member: Membership, sequences: Iterable[int], most: int) -> None
 
 def _common(tables: Sequence[Rows]) -> list[int]:
     return sorted(set(tables[0]).intersection(*tables[1:]))
-
-
-def _outlines(table: Rows, sequences: list[int]) -> list[tuple[int, int, bytes | None]]:
-    """What is alike in calls that are alike: the length of the operation's name, and the sizes."""
-    rows = map(table.__getitem__, sequences)
-    return [(row[4], row[11], row[12][: 8 * row[11]] if row[11] <= 8 else None) for row in rows]

@@ -12,6 +12,7 @@ from gpuwhy.model.collectives import Collective
 
 MOST_GROUPS = 32  # the newest
 _MOST_OPEN = 24
+_MOST_EXAMINED = 64  # open entries of one group
 _MOST_MEMBERS = 1 << 16  # in all its groups
 _LONGEST_BATCH = 256
 _FEW = 16  # new entries in a poll, at which the job may be about to hang
@@ -45,8 +46,7 @@ class History:
         self.recorder, self._locations = recorder, locations
         self.groups: dict[int, Membership] = {}  # by id
         self.current: list[Membership] = []  # those that no later one has replaced
-        # With TORCH_NCCL_BLOCKING_WAIT there is no watchdog, so no entry is ever retired.
-        self.unwatched = False
+        self._unwatched = False
         # Gloo lists the members of its last group under no name. The first is the default one.
         self.unnamed_size = 0
         self._generations = Counter[str]()
@@ -81,29 +81,31 @@ class History:
             self._take_late(range(max(self._skipped.start, ids.start), self._skipped.stop))
             self._skipped = range(0)
         self._take(new)
-        self._read_to, self.unwatched = ids.stop, self._is_unwatched()
-        if self.unwatched:
-            self._open = dict([self._open.popitem()])
+        self._read_to, self._unwatched = ids.stop, self._is_unwatched()
+        if self._unwatched:
+            self._open = dict(sorted(self._open.items())[-2:])
+
+    @property
+    def waits_block(self) -> bool:
+        """With TORCH_NCCL_BLOCKING_WAIT there is no watchdog, so no entry is ever retired.
+
+        One entry alone may as well be a first call, in which NCCL connects.
+        """
+        return self._unwatched and len(self._open) > 1
 
     def waits(self, age: float) -> list[Collective]:
         """The oldest open call of each kind, if it has this age."""
-        latest, recorder = (self._now + self._clock_offset - age) * 1e9, self.recorder
-        old = [row for row in self._open.values() if row.time <= latest]
-        if not old:
-            return []
-        groups = {row.group_id for row in old} & {group.group_id for group in self.current}
-        nccl = recorder.backend == "nccl"
-        drained = {group for group in groups if nccl and recorder.watchdog(group) != "busy"}
+        old = sorted(row for row in self._open.values() if self.has_age(row, age))
         oldest: dict[object, Row] = {}
-        for row in sorted(old):
-            if row.group_id in groups and len(oldest) < _MOST_OPEN:
-                kind = self._kind(row)
-                if kind not in oldest and not (
-                    nccl and self._is_captured(row, row.group_id in drained)
-                ):
-                    oldest[kind] = row
-        calls = (call for row in oldest.values() for call in self.calls(row.id))
+        for group in self.current if old and not self._unwatched else ():
+            own = [row for row in old if row.group_id == group.group_id]
+            for row in islice(self._uncaptured(group, own), _MOST_EXAMINED):
+                oldest.setdefault(self._kind(row), row)
+        calls = (call for row in sorted(oldest.values()) for call in self.calls(row.id))
         return list(islice(calls, _MOST_OPEN))
+
+    def has_age(self, row: Row, age: float) -> bool:
+        return row.time <= (self._now + self._clock_offset - age) * 1e9
 
     def side(self, group: Membership, sequence: int) -> tuple[Collective, ...]:
         """Its own call of a collective, if the ring still has it."""
@@ -176,6 +178,7 @@ class History:
         self._open = {number: self._open[number] for number in held if number in still}
 
     def _is_unwatched(self) -> bool:
+        """Whether NCCL's watchdog has never been given any of the calls."""
         if self.recorder.backend != "nccl" or not self._open:
             return False
         if any(group.last_retired >= 0 for group in self.groups.values()):
@@ -191,21 +194,16 @@ class History:
             gone = self.groups.pop(min(self.groups.keys() - current or self.groups))
             if all(group.name != gone.name for group in self.groups.values()):
                 del self._generations[gone.name]
-        name, default = self.recorder.group(row.id)
+        found = self.recorder.group(row.id)
         room = _MOST_MEMBERS - sum(len(group.members) for group in self.groups.values())
-        members = self.recorder.members(name) if name else ()
-        if default and not members:
-            unnamed = self.recorder.members("")
+        members = found.members if len(found.members) <= room else ()
+        if found.default and not members:
+            unnamed = self.recorder.members(b"")
             self.unnamed_size = len(unnamed) if unnamed == tuple(range(len(unnamed))) else 0
-        self._generations[name] += 1
+        self._generations[found.name] += 1
+        generation = self._generations[found.name]
         group = Membership(
-            self,
-            row.group_id,
-            name,
-            default,
-            members if len(members) <= room else (),
-            self._generations[name],
-            row.time,
+            self, row.group_id, found.name, found.default, members, generation, row.time
         )
         self.groups[row.group_id] = group
         # A new default group ends all earlier ones. One with no name can't be told from others.
@@ -224,17 +222,25 @@ class History:
             return row.group_id, self.recorder.title(row)
         return row.group_id, self._is_collective(row)
 
-    def _is_captured(self, row: Row, drained: bool) -> bool:
-        """Whether it was only captured in a CUDA graph, so that nothing will retire it.
+    def _uncaptured(self, group: Membership, rows: list[Row]) -> Iterator[Row]:
+        """Without the calls that were only captured in a CUDA graph, which nothing retires.
 
-        Of what is captured, PyTorch records only the `_coalesced` collectives, sends and receives.
+        Of those, PyTorch records the `_coalesced` collectives, and lone sends and receives.
         """
-        overtaken = row.id < self.groups[row.group_id].last_retired
-        if not row.point_to_point:
-            return (drained or overtaken) and self.recorder.title(row).endswith(b"_coalesced")
-        # The last, if it follows no other, may be the call in which the host is blocked.
-        blocks = row.id == self.recorder.ids.stop - 1 and row.id - 1 not in self._open
-        return drained and not overtaken and not blocks
+        recorder, nccl = self.recorder, self.recorder.backend == "nccl"
+        drained = nccl and rows and recorder.watchdog(group.group_id) != "busy"
+        for row in rows:
+            overtaken = row.id < group.last_retired
+            if not nccl or recorder.ends_batch(row):
+                captured = False
+            elif row.point_to_point:
+                # The last, if it follows no other, may be the call in which the host is blocked.
+                blocks = row.id == recorder.ids.stop - 1 and row.id - 1 not in self._open
+                captured = bool(drained) and not overtaken and not blocks
+            else:
+                captured = (drained or overtaken) and recorder.title(row).endswith(b"_coalesced")
+            if not captured:
+                yield row
 
     def _search(self, group_id: int, sequence: int) -> int | None:
         """The id of the entry that is retired when a collective is done: its last."""

@@ -1,13 +1,15 @@
 """Puts the records of a job's local ranks side by side, and picks the calls that matter."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 
 from gpuwhy.collectors.torch.comparison import Comparison, Sides, keep_recent
 from gpuwhy.collectors.torch.history import History, Membership
 from gpuwhy.collectors.torch.memory import Garbled, Gone
 from gpuwhy.collectors.torch.process import Torch
+from gpuwhy.collectors.torch.recorder import Row
 from gpuwhy.model.collectives import Collective, Group, TorchRecords
 
 Peers = tuple[Membership, ...]  # the local members of one group
@@ -42,12 +44,12 @@ class JobRecords:
             for member in history.groups.values():
                 if member not in in_company and len(member.recent) > _KEPT_ALONE:
                     keep_recent(member, member.recent, _KEPT_ALONE)
-        calls, torn = self._calls(readable, compared)
+        calls = self._calls(readable, compared)
         late = [pair for c in self._comparisons.values() for pair in c.late_seconds().items()]
         records = {}
         for pid, torch in torches.items():
             histories = list(torch.histories.values())
-            unrecorded = torch.unrecorded or ("torn" if torn.intersection(histories) else "")
+            unrecorded = torch.unrecorded or ("torn" if histories - calls.keys() else "")
             record = TorchRecords(pid, torch.version, torch.backward_passes, unrecorded)
             if not unrecorded:
                 own = (call for history in histories for call in calls[history])
@@ -80,32 +82,44 @@ class JobRecords:
                 self._mismatch = comparison.advance(passes, not self._mismatch) or self._mismatch
 
     def _calls(
-        self, histories: Iterable[History], groups: Iterable[Peers]
-    ) -> tuple[dict[History, list[Collective]], set[History]]:
-        """And the histories that changed while they were read."""
-        calls, torn = {history: list[Collective]() for history in histories}, set[History]()
+        self, histories: Iterable[History], groups: Sequence[Peers]
+    ) -> dict[History, list[Collective]]:
+        """Without the histories that changed while they were read."""
+        waits: dict[History, list[Collective]] = {}
+        for history in histories:
+            with suppress(Garbled, Gone):
+                waits[history] = history.waits(self._age)
+        calls = {history: list(own) for history, own in waits.items()}
+        for peers in groups:
+            with suppress(Garbled, Gone):
+                for member, call in _sides(peers, waits, self._age):
+                    calls.get(member.history, []).append(call)
         for member, call in self._mismatch.items():
-            if member.history in calls:
-                calls[member.history].append(_refreshed(member, call))
-        awaited = set[tuple[History, str, int]]()
-        for history, own in calls.items():
-            try:
-                waits = history.waits(self._age)
-            except (Garbled, Gone):
-                torn.add(history)
-                continue
-            awaited.update((history, c.group, c.sequence) for c in waits if not c.point_to_point)
-            own.extend(waits)
-        for peers in groups if awaited else ():
-            members = {(member.history, member.name) for member in peers}
-            for sequence in sorted(
-                {s for history, name, s in awaited if (history, name) in members}
-            ):
-                for member in peers:
-                    if (member.history, member.name, sequence) not in awaited:
-                        with suppress(Garbled, Gone):
-                            calls[member.history] += member.history.side(member, sequence)
-        return {history: _distinct(own) for history, own in calls.items()}, torn
+            calls.get(member.history, []).insert(0, _refreshed(member, call))
+        return {history: _distinct(own) for history, own in calls.items()}
+
+
+def _sides(
+    peers: Peers, waits: Mapping[History, list[Collective]], age: float
+) -> Iterator[tuple[Membership, Collective]]:
+    """Each member's call of the collectives that any of them waits in."""
+    awaited = {
+        call.sequence
+        for member in peers
+        for call in waits.get(member.history, ())
+        if call.group == member.name and not call.point_to_point
+    }
+    unjoined = min(member.queued for member in peers) + 1
+    for member in peers:
+        for sequence in sorted(awaited):
+            yield from ((member, call) for call in member.history.side(member, sequence))
+        # PyTorch retires a gather or scatter of unequal sizes even if a member never calls it.
+        if (row := member.recent.get(unjoined)) and not member.has_gaps:
+            history, row = member.history, Row._make(row)
+            if history.recorder.is_batched(row) and history.has_age(row, age):
+                for call in history.side(member, unjoined):
+                    if call.operation in ("all_gather", "reduce_scatter"):
+                        yield member, replace(call, open=True)
 
 
 def _refreshed(member: Membership, call: Collective) -> Collective:
@@ -119,10 +133,12 @@ def _refreshed(member: Membership, call: Collective) -> Collective:
 
 
 def _distinct(calls: list[Collective]) -> list[Collective]:
-    first: dict[object, Collective] = {}
+    """Each call once, and open if it was found so in any way."""
+    found: dict[Collective, Collective] = {}
     for call in calls:
-        first.setdefault((call.group, call.sequence, call.operation, call.peer, call.open), call)
-    return list(first.values())[:_MOST_COLLECTIVES]
+        if (key := replace(call, open=True)) not in found or call.open:
+            found[key] = call
+    return list(found.values())[:_MOST_COLLECTIVES]
 
 
 def _groups(histories: Iterable[History]) -> tuple[list[Peers], set[Membership]]:
@@ -156,9 +172,11 @@ def _size(member: Membership) -> int:
 def _described(
     histories: Iterable[History], replaced: set[Membership], last: tuple[Group, ...]
 ) -> tuple[Group, ...]:
-    groups = tuple(
+    """What has not changed stays the same object, as many snapshots are kept."""
+    groups = (
         Group(h.recorder.backend, m.name, m.members, m.default, 0 if m in replaced else m.queued)
         for h in histories
         for m in h.current
     )
-    return last if groups == last else groups
+    pairs = zip(groups, chain(last, repeat(None)), strict=False)
+    return tuple(old if old and old == new else new for new, old in pairs)

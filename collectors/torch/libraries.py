@@ -1,10 +1,10 @@
 """Finds PyTorch in a process: its version, and the addresses of what it records."""
 
-import errno
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -36,6 +36,8 @@ _VERSION = re.compile(rb"^__version__ = ['\"](\d{1,3}\.\d{1,3}[\w.+-]{0,60})['\"
 _MOST_MAPPINGS = 1 << 16
 _PAGE = 4096
 _MOST_FILES = 64
+# So that one user's ever new files take 2% of a core at the most, after the first two seconds.
+_REST, _LONGEST_REST = 50, 100.0
 
 
 @dataclass(frozen=True)
@@ -76,24 +78,32 @@ class Symbols:
 
     def __init__(self) -> None:
         self._files: dict[tuple[int, ...], dict[bytes, int]] = {}
+        self._rested_at: dict[int, float] = {}  # by user
 
     def addresses(self, folder: str, library: Library, memory: Memory) -> dict[Variable, int]:
-        """Empty if the library is stripped, or its file is not the one that was loaded."""
-        variables = SYMBOLS[library.name]
-        with suppress(OSError, Garbled), _opened(folder, library.path) as descriptor:
+        """Empty if the library is stripped, or its file is not the one that was loaded.
+
+        Raises OSError if it may be otherwise later, or the file may not be read.
+        """
+        variables, offsets = SYMBOLS[library.name], {}
+        missing = (FileNotFoundError, NotADirectoryError, Garbled)
+        with suppress(*missing), _opened(folder, library.path) as descriptor:
             # The first page holds the size of each segment, and the build's id.
             if os.pread(descriptor, _PAGE, 0) == memory.read(library.address, _PAGE):
-                file = os.fstat(descriptor)
-                # A user's own file system can claim any identity, so no user shares another's.
-                owner = os.stat(folder).st_uid
-                key = (owner, file.st_dev, file.st_ino, file.st_size, file.st_ctime_ns)
-                if key not in self._files:
-                    remember(self._files, key, find_symbols(descriptor, variables), _MOST_FILES)
-                offsets = self._files[key]
-                return {
-                    variables[n]: library.address + offsets[n] for n in variables if n in offsets
-                }
-        return {}
+                offsets = self._offsets(os.stat(folder).st_uid, descriptor, variables)
+        return {variables[n]: library.address + offsets[n] for n in variables.keys() & offsets}
+
+    def _offsets(self, user: int, descriptor: int, names: Collection[bytes]) -> dict[bytes, int]:
+        file = os.fstat(descriptor)
+        # A user's own file system can claim any identity, so no user shares another's.
+        key = (user, file.st_dev, file.st_ino, file.st_size, file.st_ctime_ns)
+        if key not in self._files:
+            now, began = time.monotonic(), time.thread_time()
+            if (rested_at := max(self._rested_at.get(user, 0), now)) > now + _LONGEST_REST:
+                raise BlockingIOError
+            remember(self._files, key, find_symbols(descriptor, names), _MOST_FILES)
+            remember(self._rested_at, user, rested_at + _REST * (time.thread_time() - began))
+        return self._files[key]
 
 
 @contextmanager
@@ -104,9 +114,8 @@ def _opened(folder: str, path: bytes) -> Iterator[int]:
         pinned = os.open(os.fsencode(folder) + b"/root" + path, os.O_PATH | os.O_NOFOLLOW)
         descriptors.callback(os.close, pinned)
         status = os.fstat(pinned)
-        # What /proc and /sys pass off as regular files has no size, or no name like these.
-        if not stat.S_ISREG(status.st_mode) or not status.st_size:
-            raise OSError(errno.EPERM, "not a stored file")
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:  # as /proc/kmsg has none
+            raise FileNotFoundError
         descriptor = os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK)
         descriptors.callback(os.close, descriptor)
         yield descriptor

@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from typing import get_args
 
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.torch.history import History
@@ -11,6 +10,7 @@ from gpuwhy.collectors.torch.layouts import known_layouts, released_layout
 from gpuwhy.collectors.torch.libraries import (
     CPU_LIBRARY,
     CUDA_LIBRARY,
+    Library,
     Symbols,
     Variable,
     loaded_libraries,
@@ -39,6 +39,7 @@ class Torch:
         self._layout, self._locations = released_layout(version), Locations(memory)
 
     def update(self, budget: int, now: float, wall_time: float) -> None:
+        self._memory.renew()
         self.backward_passes = None
         with suppress(Garbled, KeyError):
             count = self._memory.word(self._addresses["backward_passes"])
@@ -56,9 +57,11 @@ class Torch:
                     if self._memory.read(address, 1) == b"\0":
                         return "ring_off"
                     recorder = self._recorder(backend, address)
+                    if not recorder.ids:
+                        return ""  # the check is complete only with an entry
                     self.histories[backend] = History(recorder, self._locations)
                 self.histories[backend].update(budget, now, wall_time)
-                return "blocking_wait" if self.histories[backend].unwatched else ""
+                return "blocking_wait" if self.histories[backend].waits_block else ""
         return "torn" if backend in self.histories else "unknown_layout"
 
     def _recorder(self, backend: Backend, address: int) -> Recorder:
@@ -104,26 +107,22 @@ class Process:
         folder, self.refused = self._folder, False
         try:
             libraries = loaded_libraries(folder)
-            if CPU_LIBRARY not in libraries or libraries.keys() == self._libraries:
-                return
-            self.close()
-            self._descriptor = os.open(f"{folder}/mem", os.O_RDONLY)
+            if CPU_LIBRARY in libraries and libraries.keys() != self._libraries:
+                self.close()
+                self._descriptor = os.open(f"{folder}/mem", os.O_RDONLY)
+                if self._start_time() != self._started:
+                    raise Gone  # the PID has passed to another process, maybe another user's
+                self._attach(Memory.of(self._descriptor), libraries, symbols)
         except OSError as error:
             self.refused = isinstance(error, PermissionError)
-            return
-        if (
-            self._start_time() != self._started
-        ):  # the PID has passed to another, maybe another user's
-            self.close()
-            return
-        memory, addresses = Memory.of(self._descriptor), dict[Variable, int]()
+
+    def _attach(self, memory: Memory, libraries: dict[bytes, Library], symbols: Symbols) -> None:
+        addresses: dict[Variable, int] = {}
         for library in libraries.values():
-            addresses |= symbols.addresses(folder, library, memory)
-        backends = [b for b in get_args(Backend) if b == "gloo" or CUDA_LIBRARY in libraries]
-        self.torch = Torch(
-            memory, read_version(folder, libraries[CPU_LIBRARY]), addresses, backends
-        )
-        self._libraries = set(libraries)
+            addresses |= symbols.addresses(self._folder, library, memory)
+        backends: list[Backend] = ["nccl", "gloo"] if CUDA_LIBRARY in libraries else ["gloo"]
+        version = read_version(self._folder, libraries[CPU_LIBRARY])
+        self.torch, self._libraries = Torch(memory, version, addresses, backends), set(libraries)
 
     def _start_time(self) -> int | None:
         stat = read_stat(self._procfs, self.pid)

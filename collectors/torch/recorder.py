@@ -6,20 +6,22 @@ Nothing here remembers anything but where the ring is. `history.py` follows it f
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
+from gpuwhy.collectors.digest import digest
 from gpuwhy.collectors.torch.layouts import Layout
 from gpuwhy.collectors.torch.memory import Garbled, Memory, require, word
-from gpuwhy.model.collectives import Backend, Collective
+from gpuwhy.model.collectives import Backend, Collective, Group
 from gpuwhy.text import printable
 
 PIECE = 64  # entries in one read
 MOST_ENTRIES = 2048  # of a larger ring, the newest
 _MOST_SIZES = 1024  # dimensions of all a call's tensors
-_MOST_GROUPS = 256
+_MOST_OUTLINED = 64
 _MOST_MEMBERS = 1 << 15
 _LONGEST_NAME = 80
 _STRING = 32  # the size of a std::string
@@ -28,7 +30,6 @@ _SMALL_VECTOR = struct.Struct("QI")
 _STATUS = struct.Struct("q8xq32s32x32s")
 _FIRST_NANOSECOND, _LAST_NANOSECOND = 1 << 50, 1 << 62  # 1970 and 2116, unlike any address
 _OPERATION = re.compile(r"(nccl|gloo):(\w{1,48})(?: \d{1,7}(?:->|<-)(\d{1,7}))?", re.ASCII)
-_BATCH = "coalesced"
 _SPELLINGS = {
     "all_reduce_barrier": "barrier",
     # NCCL gathers and scatters tensors of unequal sizes as a batch of these.
@@ -112,7 +113,7 @@ class Recorder:
         for row in rows[:2] + rows[-2:]:
             self.group(row.id), self.call(row.id, 0)
             self.memory.string(self._entry(row.id), self._layout.thread_name)
-        self.members("")
+        self.members(b"")
 
     def rows(self, ids: range) -> Iterator[Row]:
         """Without those that the job writes over meanwhile."""
@@ -129,31 +130,29 @@ class Recorder:
     def row(self, number: int) -> Row:
         return Row._make(self._format.unpack(self._entry(number)))
 
-    def group(self, number: int) -> tuple[str, bool]:
-        """The name of an entry's group, and whether that is the default one."""
+    def group(self, number: int) -> Group:
+        """The one that an entry is of."""
         data, layout = self._entry(number), self._layout
-        name = printable(self.memory.string(data, layout.name), _LONGEST_NAME)
-        return name, self.memory.string(data, layout.description) == "default_pg"
+        name = self.memory.string(data, layout.name)
+        default = self.memory.string(data, layout.description) == b"default_pg"
+        return Group(self.backend, _shown(name), self.members(name) if name else (), default)
 
-    def members(self, name: str) -> tuple[int, ...]:
+    def members(self, name: bytes) -> tuple[int, ...]:
         """Global ranks. Empty if they are not recorded, or are too many."""
-        address = self._address + self._layout.members
-        for item in self.memory.items(address, 2 * _STRING + 16, _MOST_GROUPS):
-            if printable(self.memory.string(item, _STRING), _LONGEST_NAME) == name:
-                return _ranks(self.memory.vector(item, 2 * _STRING, 8 * _MOST_MEMBERS + 8))
-        return ()
+        memory, address = self.memory, self._address + self._layout.members
+        item = memory.find(address, name, lambda it: memory.string(it, _STRING), 2 * _STRING + 16)
+        return _ranks(memory.vector(item, 2 * _STRING, 8 * _MOST_MEMBERS + 8)) if item else ()
 
     def watchdog(self, group_id: int) -> Literal["unused", "busy", "drained"]:
         """Of an NCCL group: drained if the last work that it was given has completed."""
-        for item in self.memory.items(self._address + self._layout.statuses, 16, _MOST_GROUPS):
-            if word(item, 0) == group_id and (address := word(item, 8)):
-                given, completed, *names = _STATUS.unpack(self.memory.read(address, _STATUS.size))
-                if given < 0:
-                    return "unused"
-                # Collectives are numbered apart from sends and receives.
-                if given == completed and len(set(map(self.memory.string, names))) == 1:
-                    return "drained"
-        return "busy"
+        memory, address = self.memory, self._address + self._layout.statuses
+        item = memory.find(address, group_id, lambda item: word(item, 0), 16)
+        given, completed, *names = _STATUS.unpack(memory.read(word(item, 8), _STATUS.size))
+        if given < 0:
+            return "unused"
+        # Collectives are numbered apart from sends and receives.
+        drained = given == completed and len(set(map(memory.string, names))) == 1
+        return "drained" if drained else "busy"
 
     def title(self, row: Row) -> bytes:
         """Such as `nccl:recv 3<-1`."""
@@ -164,9 +163,26 @@ class Recorder:
         """In torch.distributed's words."""
         return _parse(self.title(row))[1]
 
+    def dtype(self, row: Row) -> str:
+        """Of its first input."""
+        kind = self.memory.read(row.types_address, 1)[0]
+        return _DTYPES[kind] if kind < len(_DTYPES) else f"type {kind}"
+
+    def outlines(self, rows: Iterable[Row]) -> list[tuple[int, bytes]]:
+        """What is quick to read of each call: the length of its title, and its sizes."""
+        return [
+            (length, sizes[: 8 * count] if count <= 8 else self._more_sizes(address, count))
+            for _, _, _, _, length, _, _, _, _, _, address, count, sizes, _ in rows
+        ]
+
+    def _more_sizes(self, address: int, count: int) -> bytes:
+        with suppress(Garbled):  # the entry may have been written over since
+            return self.memory.read(address, 8 * min(count, _MOST_OUTLINED))
+        return b""
+
     def ends_batch(self, row: Row) -> bool:
         """Such an entry is retired for the calls before it, and says nothing else of them."""
-        return not row.inputs and self.operation(row) == _BATCH
+        return self.backend == "nccl" and not row.inputs
 
     def is_batched(self, row: Row) -> bool:
         """Such an entry is never retired."""
@@ -183,7 +199,7 @@ class Recorder:
         require(data[layout.retired] <= 1 and data[layout.point_to_point] <= 1)
         call = Collective(
             self.backend,
-            self.group(number)[0],
+            _shown(self.memory.string(data, layout.name)),
             row.sequence if peer is None else word(data, layout.peer_sequence),
             operation,
             row.time / 1e9 - clock_offset,
@@ -196,9 +212,7 @@ class Recorder:
         # A batch's first call is only a part of it, and a sparse tensor's size is not its data's.
         unsized = (call.batched and peer is None) or b"sparse" in title or operation == "barrier"
         if row.inputs and not unsized:
-            kind = self.memory.read(row.types_address, 1)[0]
-            dtype = _DTYPES[kind] if kind < len(_DTYPES) else f"type {kind}"
-            call = replace(call, values=self._values(data), dtype=dtype)
+            call = replace(call, values=self._values(data), dtype=self.dtype(row))
         self._entry(number)  # what it pointed to was its own throughout
         return call
 
@@ -234,6 +248,13 @@ class Recorder:
         head = self.memory.read(self._address, layout.count + 8)
         require(word(head, layout.entries) == begin)
         return word(head, layout.count) - self._capacity + 1
+
+
+@lru_cache(maxsize=64)
+def _shown(name: bytes) -> str:
+    """A group's name, short and printable, and still unlike any other."""
+    text = printable(name.decode(errors="replace"), _LONGEST_NAME)
+    return text if text.encode() == name else f"{text}{digest(name)}"
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 An object lists the fields that changed; where there was nothing before, those that differ from
 their defaults. A list has an entry for each item, compared with the earlier item in its place.
+A mapping is written whole, except that a list of objects in it is compared with the earlier one.
 """
 
 import dataclasses
@@ -46,8 +47,16 @@ def _value(new: Any, old: Any) -> Any:
     if new == old:
         return _SAME
     if isinstance(new, Mapping):
-        return {key: _value(item, _SAME) for key, item in new.items()}
+        before = old if isinstance(old, Mapping) else {}
+        return {key: _entry(item, before.get(key)) for key, item in new.items()}
     return sorted(new) if isinstance(new, frozenset) else list(new)
+
+
+def _entry(new: Any, old: Any) -> Any:
+    if isinstance(new, tuple) and new and dataclasses.is_dataclass(new[0]):
+        found = _items(new, old or ())
+        return [{}] * len(new) if found is _SAME else found
+    return _value(new, _SAME)
 
 
 def _items(new: tuple[Any, ...], old: tuple[Any, ...]) -> Any:

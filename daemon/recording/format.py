@@ -41,4 +41,9 @@ def weight(snapshot: Snapshot) -> int:
     """The work of storing and diagnosing it. A short line can repeat a very large node."""
     sizes = (len(job.workers) for job in snapshot.jobs)
     processes = sum(1 + size + size**2 // 256 for size in sizes)  # rules compare a job's ranks
+    processes += sum(
+        1 + len(one.collectives) + sum(1 + len(group.members) // 256 for group in one.groups)
+        for records in snapshot.records.values()
+        for one in records
+    )
     return 4 * len(snapshot.gpus) + processes + 3 * len(snapshot.events) + len(snapshot.ports) // 4

@@ -16,6 +16,7 @@ from gpuwhy.daemon.recording.format import (
 )
 from gpuwhy.decoding import Invalid, decode
 from gpuwhy.errors import UserError
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import byte_size, printable
@@ -115,7 +116,7 @@ def _snapshots(lines: list[str]) -> tuple[Snapshot, ...]:
         if len(line) > _LONGEST_LINE:
             raise _too_large()
         try:
-            snapshot = decode(Snapshot, _parse(line), previous)
+            snapshot = decode(Snapshot, _with_records(_parse(line), previous), previous)
             if previous and snapshot.time < previous.time:
                 raise Invalid("runs backwards", "time")
         except Invalid as error:
@@ -124,6 +125,20 @@ def _snapshots(lines: list[str]) -> tuple[Snapshot, ...]:
             raise _too_large()
         snapshots.append(previous := snapshot)
     return tuple(snapshots)
+
+
+@dataclass(frozen=True)
+class _JobRecords:
+    records: tuple[TorchRecords, ...]
+
+
+def _with_records(change: object, previous: Snapshot | None) -> object:
+    """Unlike a snapshot's other mappings, its records are written as changes to the last."""
+    if previous and isinstance(change, dict) and isinstance(jobs := change.get("records"), dict):
+        for job_id in jobs.keys() & previous.records.keys():
+            old = _JobRecords(previous.records[job_id])
+            jobs[job_id] = decode(_JobRecords, {"records": jobs[job_id]}, old).records
+    return change
 
 
 def _parse(line: str) -> object:

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import struct
 import zlib
 from pathlib import Path
 
@@ -78,7 +79,49 @@ def recording(data):
         json.dumps(replay.as_json(read, outcome), allow_nan=False)
 
 
+def records(data):
+    """Whatever a job writes over its recorder, what is read is bounded, and can be recorded."""
+    from gpuwhy.daemon.recording import encode_recording, read_recording
+    from gpuwhy.model.settings import Settings
+    from gpuwhy.model.snapshot import Snapshot
+    from tests.records.support import BASE, CAPTURED, captured, words
+
+    names, data = list(CAPTURED["jobs"]), data.ljust(2, b"\0")
+    ranks, snapshots = captured(names[data[0] % len(names)], capacity=12), []
+    if data[1] & 1:
+        ranks.poll()
+    for start in range(2, len(data) - 4, 5):
+        rank, place, kind, value = struct.unpack_from("<BHBB", data, start)
+        heap = ranks[rank % len(ranks)].heap
+        others = value, -value, BASE + 32 * value, 1 << value % 63
+        heap.write(BASE + place % (len(heap.data) // 8) * 8, words(others[kind % 4]))
+        if kind < 32:
+            ranks.poll()
+    for _ in range(2):
+        snapshots.append(Snapshot(ranks.now, 0, records={"job": tuple(ranks.poll())}))
+    for record in snapshots[-1].records["job"]:
+        assert len(record.collectives) <= 48 and len(record.groups) <= 32
+        assert not (record.unrecorded and (record.groups or record.collectives))
+        assert all((c.group + c.operation + c.dtype).isprintable() for c in record.collectives)
+    assert len(read_recording(encode_recording(snapshots, Settings())).snapshots) == 2
+
+
+def symbols(data):
+    """Any file can be searched for PyTorch's symbols."""
+    from gpuwhy.collectors.torch.libraries import CPU_LIBRARY, SYMBOLS
+    from gpuwhy.collectors.torch.symbols import find_symbols
+    from gpuwhy.libc import memory_file
+
+    with memory_file("library") as file:
+        file.write(data), file.flush()
+        assert (
+            find_symbols(file.fileno(), SYMBOLS[CPU_LIBRARY]).keys() <= SYMBOLS[CPU_LIBRARY].keys()
+        )
+
+
 TARGETS = {
+    "records": records,
+    "symbols": symbols,
     "logs": logs,
     "failures": failures,
     "progress": progress,
@@ -125,6 +168,12 @@ def seeds(target):
 
         steps = [(7, "0.5"), (8, "nan"), (9, "inf"), (1, "2.5E+00")]
         return ["".join(printed(case, *step) for step in steps).encode() for case in CASES]
+    if target == "records":
+        return [bytes([job, job]) + bytes(range(job, 40 + job)) for job in range(9)]
+    if target == "symbols":
+        from tests.records.library import build
+
+        return [build()]
     if target == "recording":
         packed = list(_small_recordings())
         return [packed[0], *map(gzip.decompress, packed)]
