@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median_low
+from typing import Final
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.torch.history import Membership
@@ -23,7 +24,7 @@ _MOST_DECODED = 4  # suspects, in a poll
 _MOST_HARMLESS = 64
 _SAMPLES, _FEWEST_SAMPLES = 5, 3
 _MOST_PASSES_A_STEP = 8
-_TIME = Row._fields.index("time")
+_TIME: Final = 6  # in a row
 
 
 class Comparison:

@@ -86,7 +86,7 @@ def test_a_reading_that_is_no_number_becomes_unknown():
 
 
 def test_of_too_much_the_newest_is_kept(monkeypatch):
-    monkeypatch.setattr(writer, "MAX_WEIGHT", 100)
+    monkeypatch.setattr(writer, "MAX_WEIGHT", sum(map(writer.weight, STALL[-3:])) - 1)
     assert read_recording(encode_recording(STALL, Settings())).snapshots == anonymous(STALL[-2:])
 
 

@@ -4,6 +4,7 @@ It plays each scene that it is sent, and answers with a line of JSON.
 """
 
 import json
+import os
 import pickle
 import sys
 import time
@@ -72,5 +73,7 @@ def dump():
     return pickle.loads(torch._C._distributed_c10d._dump_fr_trace())["entries"]
 
 
-for scene in sys.stdin:
-    print(json.dumps(globals()[scene.strip()]()), flush=True)
+with open(os.dup(1), "w") as answers:
+    os.dup2(2, 1)  # Gloo prints too
+    for scene in sys.stdin:
+        print(json.dumps(globals()[scene.strip()]()), file=answers, flush=True)
