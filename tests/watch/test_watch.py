@@ -131,6 +131,32 @@ def test_an_exception_is_reported_with_its_line_with_no_driver(node, to_file):
     assert re.search(r"FAILED\. .*train\.py:2: ValueError", text), text
 
 
+RING = {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}
+FAULTHANDLER = {"PYTHONFAULTHANDLER": "1"}
+
+
+@pytest.mark.parametrize(
+    ("own", "added", "says"),
+    [
+        ({}, RING | FAULTHANDLER, ["PyTorch's Flight Recorder and Python's faulthandler"]),
+        ({"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}, FAULTHANDLER, ["Python's faulthandler"]),
+        ({"TORCH_FR_BUFFER_SIZE": "50", "PYTHONFAULTHANDLER": ""}, {}, []),
+    ],
+)
+def test_it_turns_on_what_the_user_has_not_set(node, own, added, says):
+    node.env = {k: v for k, v in node.env.items() if k not in RING | FAULTHANDLER} | own
+    out, err = start(node, "env", "-0").communicate()
+    assert dict(one.split("=", 1) for one in out.decode().split("\0")[:-1]) == node.env | added
+    assert re.findall("gpuwhy: turned on (.*) for this job", err.decode()) == says
+
+
+def test_a_native_crash_gets_its_line(node):
+    (script := node.dir / "train.py").write_text("import ctypes\nctypes.string_at(0)\n")
+    watch = start(node, "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", sys.executable, script)
+    text = words(watch.communicate()[1])
+    assert re.search(r"FAILED\. .*train\.py:2", text) and "SIGSEGV" in text, text
+
+
 def test_with_no_rank_on_a_gpu_a_death_is_one_finding_and_not_its_victims(node):
     # The victims speak well before the launcher does, as they do under torchrun.
     script = 'grep rank.]: "$0" >&2; sleep 3; grep -v rank.]: "$0" >&2; exit 1'
@@ -241,5 +267,6 @@ def test_what_would_open_the_stacks_under_yama(tmp_path, scope, is_root, alone, 
 def test_with_no_gpu_it_says_what_it_will_miss(node):
     node.set(NODE, init_error=9)
     watch = start(node, "cat")
+    assert b"turned on" in watch.stderr.readline()
     assert b"no GPU can be read, so a death will be seen, but not a hang" in watch.stderr.readline()
     assert (watch.communicate()[0], watch.returncode) == (b"", 0)

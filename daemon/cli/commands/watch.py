@@ -29,6 +29,14 @@ _OUTPUT_SECONDS = 5  # and that the report waits for a slow reader of the job's 
 _SAVING_SECONDS = 300  # a job that ends later than this after SIGTERM has ignored it
 _TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell's
+# Set for the job, unless the user has set any of a row. Older PyTorch knows only the second.
+_DEFAULTS = {
+    "PyTorch's Flight Recorder": {
+        b"TORCH_FR_BUFFER_SIZE": b"2000",
+        b"TORCH_NCCL_TRACE_BUFFER_SIZE": b"2000",
+    },
+    "Python's faulthandler": {b"PYTHONFAULTHANDLER": b"1"},
+}
 # Without the job's folder on the path, whose own `random.py` would be imported.
 _DIAGNOSE = (
     "import sys; sys.path = list(filter(None, sys.path)); "
@@ -39,6 +47,11 @@ _DIAGNOSE = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--config FILE] -- COMMAND..."
+    parser.epilog = (
+        "So that a hang gets its collective and a crash its line, the job runs with "
+        "TORCH_FR_BUFFER_SIZE=2000, TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and PYTHONFAULTHANDLER=1. "
+        "Your own values are kept: TORCH_FR_BUFFER_SIZE=0 and PYTHONFAULTHANDLER= turn them off."
+    )
     parser.add_argument("--config", metavar="FILE", help="to send messages; none is needed")
     parser.add_argument(
         "command",
@@ -161,8 +174,7 @@ def _follow(
 def _start_job(
     command: Sequence[str], streams: Mapping[int, Relay], prepare: Callable[[], None]
 ) -> subprocess.Popen[bytes]:
-    # As it was given: Python adds LC_CTYPE to its own.
-    given = Path("/proc/self/environ").read_bytes().split(b"\0")
+    environment = _job_environment()
     ends = {stream: relay.job_end for stream, relay in streams.items()}
 
     def start(*words: str) -> subprocess.Popen[bytes]:
@@ -170,7 +182,7 @@ def _start_job(
             words,
             stdout=ends.get(1),
             stderr=ends.get(2),
-            env={name: value for name, _, value in (one.partition(b"=") for one in given) if name},
+            env=environment,
             close_fds=False,
             preexec_fn=prepare,  # noqa: PLW1509 (there is no thread)
         )
@@ -181,6 +193,18 @@ def _start_job(
         if error.errno != errno.ENOEXEC:
             raise
         return start("/bin/sh", "-c", 'exec "$0" "$@"', *command)  # a script without a #! line
+
+
+def _job_environment() -> dict[bytes, bytes]:
+    # As it was given: Python adds LC_CTYPE to its own.
+    given = Path("/proc/self/environ").read_bytes().split(b"\0")
+    environment = {name: value for name, _, value in (one.partition(b"=") for one in given) if name}
+    unset = [what for what, row in _DEFAULTS.items() if environment.keys().isdisjoint(row)]
+    for what in unset:
+        environment |= _DEFAULTS[what]
+    if unset:
+        _say(f"turned on {' and '.join(unset)} for this job")
+    return environment
 
 
 def _wait_until(
