@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards test-records
+	test-dashboards test-records test-ray
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -72,6 +72,10 @@ test-browser: $(DEV_READY)
 
 test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py
+
+test-ray: $(DEV_READY) .tools/torch/bin/torchrun
+	test -d .tools/ray || .tools/torch/bin/python -m pip install -q --target .tools/ray 'ray[train,tune]==2.61.0' joblib
+	$(SLOW) tests/slow/test_ray.py
 
 test-trainers: $(DEV_READY)
 	test -x .tools/trainers/bin/python || $(PYTHON) -m venv .tools/trainers

@@ -11,6 +11,7 @@ from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.daemon.live import CollectorRow
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
@@ -24,7 +25,7 @@ COLLECTORS = (
     CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested, "mutes": last.mutes}),
     # Without persistence mode, NVML takes seconds to wake each GPU.
     CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
-    CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs), stale_jobs),
+    CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs, is_pool_worker if c.stacks.enabled else None), stale_jobs),
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),

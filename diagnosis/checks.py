@@ -41,7 +41,7 @@ def host_checks(snapshot: Snapshot) -> tuple[Check, ...]:
     if snapshot.ports:
         checks.append(_network(snapshot))
     for job in snapshot.jobs:
-        if job.size > 1:
+        if job.size > 1 and job.had_gpu:
             checks += (replace(one, job_id=job.job_id) for one in _job_setup(snapshot, job))
     return tuple(checks)
 

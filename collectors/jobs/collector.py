@@ -9,7 +9,7 @@ from gpuwhy.collectors.jobs.activity import Activity
 from gpuwhy.collectors.jobs.connector import subscribe
 from gpuwhy.collectors.jobs.exit_status import ExitStatus
 from gpuwhy.collectors.jobs.identity import Identity
-from gpuwhy.collectors.jobs.launchers import Identifier
+from gpuwhy.collectors.jobs.launchers import Identifier, PoolTest
 from gpuwhy.collectors.jobs.placement import Placement
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import Stat, read_stat
@@ -42,12 +42,16 @@ class JobCollector:
         discover: bool,
         slow_interval: float,
         sysfs: str = "/sys",
+        is_pool_worker: PoolTest | None = None,
         within: int | None = None,
     ) -> None:
-        """With `within`, ranks without a GPU are looked for only among that PID's descendants."""
-        self._table = ProcessTable(procfs.rstrip("/"))
+        """Without `is_pool_worker`, which reads stacks, no process's memory is read at all.
+
+        With `within`, ranks without a GPU are looked for only among that PID's descendants.
+        """
+        self._table = ProcessTable(procfs.rstrip("/"), read_memory=is_pool_worker is not None)
         self._identities: dict[int, Identity] = {}
-        self._identifier = Identifier(self._table, self._identities)
+        self._identifier = Identifier(self._table, self._identities, is_pool_worker)
         self._starting = StartingRanks(self._table, self._identifier, slow_interval, within)
         self._gpu_count = 0
         self._discover, self._slow_interval, self._sysfs = discover, slow_interval, sysfs
@@ -141,6 +145,10 @@ class JobCollector:
 
     def _wind_up(self, now: float, logs: Mapping[str, JobLog]) -> None:
         """A job is given until its statuses are in and its log is read, or it starts again."""
+        first_trials: dict[int, TrackedJob] = {}  # by pool; its log goes to the same one
+        for job in sorted(self._ending, key=lambda job: job.job.job_id):
+            if job.pool and first_trials.setdefault(job.pool, job) is not job:
+                job.answers_for_parent = False
         for job, until in list(self._ending.items()):
             moved_on = any(left.worker.pid in self._job_of for left in job.leaving)  # by exec
             if now >= until or moved_on or job.job.job_id in self._jobs:

@@ -7,14 +7,25 @@ from gpuwhy.collectors.jobs.environment import RANK_VARIABLES
 from gpuwhy.collectors.jobs.processes import SHELLS, Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import link, read
 
+_TORCH_VARIABLES = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT"}
 _STEP_TITLE = re.compile(rb"slurmstepd:[ \0]\[(\d{1,10})\.(\d{1,10})?")
 
 
 def mend_environment(table: ProcessTable, process: Process) -> None:
-    if process.wiped and not process.env:
-        process.listed_variables = _inherited(table, process)
+    if process.is_ray_worker and process.live_variables is not None:
+        process.listed_variables = _of_ray_worker(process.live_variables, table.parent(process))
+    elif process.wiped and not process.env:
+        process.listed_variables = process.live_variables or _inherited(table, process)
     if "SLURM_PTY_PORT" in process.env and _in_nested_step(table, process):
         process.listed_variables = {k: v for k, v in process.env.items() if k != "SLURM_PTY_PORT"}
+
+
+def _of_ray_worker(env: Mapping[str, str], raylet: Process | None) -> Mapping[str, str]:
+    """Only a rank that Ray Train or the actor set is its own: the raylet may be srun's task."""
+    inherited = raylet.env if raylet else {}
+    own = "MASTER_PORT" in env and env["MASTER_PORT"] != inherited.get("MASTER_PORT")
+    dropped = RANK_VARIABLES - (_TORCH_VARIABLES if own else set())
+    return {name: value for name, value in env.items() if name not in dropped}
 
 
 def _inherited(table: ProcessTable, process: Process) -> Mapping[str, str]:

@@ -5,7 +5,7 @@ agent starts and in whatever order the ranks reach their GPUs.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
@@ -35,14 +35,20 @@ from gpuwhy.collectors.jobs.wiped import by_its_launcher, like_a_sibling
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MAX_NESTING = 4
+_SIBLINGS_READ = 8
+_LOKY = "popen_loky_posix"  # the module that joblib's workers run
+
+PoolTest = Callable[[int, int], bool]  # given a PID and its parent's
 
 
 class Identifier:
     """Works out the identity of a process from its environment and its relatives."""
 
-    def __init__(self, table: ProcessTable, known: Mapping[int, Identity]) -> None:
+    def __init__(
+        self, table: ProcessTable, known: Mapping[int, Identity], is_pool_worker: PoolTest | None
+    ) -> None:
         """`known` holds what the PIDs that are already on a GPU were found to be."""
-        self._table, self._known = table, known
+        self._table, self._known, self._is_pool_worker = table, known, is_pool_worker
         self._boot = read(f"{table.procfs}/sys/kernel/random/boot_id")
         self._siblings_of: dict[tuple[int, str], list[Process]] = {}
 
@@ -57,13 +63,19 @@ class Identifier:
         if process.listed_variables is None:
             return self._by_ancestors(process)
         mend_environment(self._table, process)
-        if parent and nesting < _MAX_NESTING and not adopted(process, parent):
-            if process.wiped and (identity := self._wiped(process, parent)):
+        in_ray = process.is_ray_worker and process.live_variables is not None
+        if parent and nesting < _MAX_NESTING and not in_ray and not adopted(process, parent):
+            if (
+                process.wiped
+                and not process.live_variables
+                and (identity := self._wiped(process, parent))
+            ):
                 return identity
             if self._started_by_lightning(process, parent):
                 return self._lightning(process, parent, self.identify(parent, nesting + 1))
-            if process.spawned or process.is_part_of(parent):
-                return self._spawn(process, parent, self.identify(parent, nesting + 1))
+            if process.spawned or process.is_part_of(parent) or process.program.endswith(_LOKY):
+                head = self.identify(parent, nesting + 1)
+                return self._trial(process, parent, head) or self._spawn(process, parent, head)
         scheme = scheme_of(process.env)
         return self._launched(process, scheme) if scheme else self._alone(process, parent)
 
@@ -113,7 +125,7 @@ class Identifier:
                 if inner and inner is not LIGHTNING
                 else scheduler_or_runtime(process)
             )
-        launcher = self._typed_launcher(top) or launcher
+        launcher = "ray" if process.is_ray_worker else self._typed_launcher(top) or launcher
         rank = None if scheme is LIGHTNING and integer(env, "NODE_RANK") else int(env[scheme.rank])
         return Identity(job_id, launcher, name_of(process), top.stat, rank, size, orphaned)
 
@@ -208,11 +220,37 @@ class Identifier:
             head.job_id, "lightning", head.name, process.stat, rank, size, False, parent.pid, first
         )
 
+    def _trial(self, process: Process, parent: Process, head: Identity) -> Identity | None:
+        """A pool's worker is a job of its own, unless it serves a rank or meets its siblings."""
+        if (head.world_size or 0) > 1 or head.head is not None or process.title:
+            return None
+        if not process.program.endswith(_LOKY) and not (
+            self._is_pool_worker and self._is_pool_worker(process.pid, parent.pid)
+        ):
+            return None
+        port = _own(process, parent, "MASTER_PORT")
+        others = (each for each in self._table.children(parent) if each is not process)
+        size = _own(process, parent, "WORLD_SIZE")
+        if (
+            size > 1
+            if size
+            else port and any(_own(p, parent, "MASTER_PORT") == port for p in others)
+        ):
+            return None
+        job_id = make_job_id(process.env, "proc", self._boot, process.key)
+        return Identity(job_id, "pool", head.name, process.stat, is_rank=False)
+
     def _spawn(self, process: Process, parent: Process, head: Identity) -> Identity:
         """mp.spawn passes the rank through a pipe, but starts its processes in order."""
-        kind = "spawn" if process.spawned or process.title else "fork"
-        siblings = [peer.pid for peer in self._siblings(parent, kind)]
-        if len(siblings) < 2 or process.pid not in siblings:
+        kind = (
+            "fork"
+            if process.forked_from(parent) and not (process.spawned or process.title)
+            else "spawn"
+        )
+        siblings = self._siblings(parent, kind)
+        if place := _place_by_script(process, parent, siblings):
+            return Identity(head.job_id, "spawn", head.name, process.stat, *place, head=parent.pid)
+        if len(siblings) < 2 or process not in siblings:
             return replace(head, top=process.stat, head=parent.pid, head_rank=None)
         # A parent that has a rank stands for its node, as under srun with one task a node.
         node = integer(process.env, "NODE_RANK") or 0 if head.rank is None else head.rank
@@ -221,7 +259,7 @@ class Identifier:
             "spawn",
             head.name,
             process.stat,
-            node * len(siblings) + siblings.index(process.pid),
+            node * len(siblings) + siblings.index(process),
             head.world_size and head.world_size * len(siblings),
             head=parent.pid,
         )
@@ -231,11 +269,33 @@ class Identifier:
         if (parent.pid, kind) not in self._siblings_of:
             alike = {
                 "lightning": lambda child: "LOCAL_RANK" in child.env and _own_rank(child, parent),
-                "spawn": lambda child: child.spawned or bool(child.title),
+                "spawn": lambda child: (
+                    child.spawned or bool(child.title) or child.program.endswith(_LOKY)
+                ),
                 "fork": lambda child: child.forked_from(parent),
             }[kind]
             self._siblings_of[parent.pid, kind] = list(filter(alike, self._table.children(parent)))
         return self._siblings_of[parent.pid, kind]
+
+
+def _own(child: Process, parent: Process, name: str) -> int | None:
+    """A number that it has put in `os.environ` itself."""
+    value = integer(child.live_env, name)
+    return None if value is None or value == integer(parent.live_env, name) else value
+
+
+def _place_by_script(
+    process: Process, parent: Process, siblings: list[Process]
+) -> tuple[int, int | None] | None:
+    """Its rank and the world's size, where the script has set RANK in it or in a sibling."""
+    if process not in siblings:
+        return None
+    for peer in (process, *siblings[:_SIBLINGS_READ]):
+        if (theirs := _own(peer, parent, "RANK")) is not None:
+            rank = theirs + siblings.index(process) - siblings.index(peer)
+            size = integer(peer.live_env, "WORLD_SIZE")
+            return (rank, size) if 0 <= rank < (size or rank + 1) and size != 1 else None
+    return None
 
 
 def _own_rank(child: Process, parent: Process) -> bool:

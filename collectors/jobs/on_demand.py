@@ -28,7 +28,7 @@ _SERVERS = {
 }
 _SERVER_TITLES = ("VLLM::APIServer", "gunicorn: ", "ray::ServeReplica")
 _ENGINE_TITLES = ("VLLM::", "sglang::")  # a trainer can start these too
-_ONE_PROCESS = ("process", "slurm", "docker", "kubernetes")
+_ONE_PROCESS = ("process", "pool", "slurm", "docker", "kubernetes")
 
 
 def works_on_demand(table: ProcessTable, members: Sequence[Member]) -> bool:
@@ -45,7 +45,7 @@ def listens(table: ProcessTable, job: Job, members: Sequence[Member]) -> bool:
     if not alone and (job.launcher != "spawn" or job.world_size):
         return False
     first = members[0].process
-    if first.title.startswith("ray::"):  # every Ray worker listens
+    if first.is_ray_worker:  # every Ray worker listens
         return False
     candidates = [member.process for member in members] if alone else []
     ranks = {worker.pid for worker in job.workers}

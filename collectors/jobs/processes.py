@@ -11,6 +11,7 @@ import psutil
 
 from gpuwhy.collectors.jobs import environment
 from gpuwhy.collectors.jobs.containers import CGROUP_BYTES, Container, parse_container
+from gpuwhy.collectors.jobs.live_environment import read_live_environment
 from gpuwhy.collectors.jobs.procfs import (
     TICKS_PER_SECOND,
     UNREADABLE,
@@ -45,12 +46,12 @@ class _Command(NamedTuple):
 class Process:
     """One process. Each fact is read when it is first asked for, and once."""
 
-    def __init__(self, procfs: str, stat: Stat) -> None:
+    def __init__(self, procfs: str, stat: Stat, read_memory: bool = False) -> None:
         self.folder = f"{procfs}/{stat.pid}"
         self.stat = stat
         self.pid = stat.pid
         self.key = (stat.pid, stat.started)  # a PID alone is reused
-        self._procfs = procfs
+        self._procfs, self._read_memory = procfs, read_memory
 
     @cached_property
     def handle(self) -> psutil.Process:
@@ -90,6 +91,15 @@ class Process:
     def listed_variables(self) -> Mapping[str, str] | None:
         """None without the privilege to read them. `mend_environment` may replace them."""
         return self._environment[0]
+
+    @cached_property
+    def live_variables(self) -> Mapping[str, str] | None:
+        """With what it has set since its start. None where its memory is not, or can't be, read."""
+        return read_live_environment(self.folder, self.executable) if self._read_memory else None
+
+    @property
+    def live_env(self) -> Mapping[str, str]:
+        return self.live_variables or self.env
 
     @property
     def wiped(self) -> bool:
@@ -145,6 +155,10 @@ class Process:
         """Started by multiprocessing's `spawn` method."""
         return self.is_python and self.program == _SPAWNED
 
+    @property
+    def is_ray_worker(self) -> bool:
+        return self.title.startswith("ray::")
+
     def forked_from(self, parent: "Process") -> bool:
         same_image = self.stat.image == parent.stat.image != 0
         return same_image and parent.is_python and self.program == parent.program
@@ -193,8 +207,8 @@ def user_name(uid: int | None) -> str:
 class ProcessTable:
     """The processes of the node. Only the parent of each is remembered from poll to poll."""
 
-    def __init__(self, procfs: str) -> None:
-        self.procfs = procfs
+    def __init__(self, procfs: str, read_memory: bool = False) -> None:
+        self.procfs, self._read_memory = procfs, read_memory
         self._parents: dict[int, int] = {}
         self._children: dict[int, list[int]] = {}
         self._listing: set[int] | None = None
@@ -211,7 +225,10 @@ class ProcessTable:
     def get(self, pid: int) -> Process | None:
         if pid not in self._seen:
             stat = read_stat(self.procfs, pid)
-            self._seen[pid] = Process(self.procfs, stat) if stat and not stat.dead else None
+            alive = stat and not stat.dead
+            self._seen[pid] = (
+                Process(self.procfs, stat, self._read_memory) if stat and alive else None
+            )
         return self._seen[pid]
 
     def parent(self, process: Process) -> Process | None:

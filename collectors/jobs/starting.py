@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuwhy.collectors.jobs.identity import LAUNCHERS, Identity
+from gpuwhy.collectors.jobs.inheritance import mend_environment
 from gpuwhy.collectors.jobs.launchers import Identifier
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable, is_python
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, Stat, link, read, read_stat
@@ -18,6 +19,7 @@ from gpuwhy.collectors.jobs.workers import Member
 MAX_STARTING = 512  # processes that are followed without a GPU
 _ASLEEP_CORES = 0.1
 _LONG_WAIT = 2  # slow intervals, which nodes that were started together do not need to meet
+_RENDEZVOUS = {"MASTER_ADDR", "MASTER_PORT"}
 _MAPS_BYTES = 1 << 20
 _CONTROL_DEVICE = "/dev/nvidiactl"
 
@@ -135,7 +137,10 @@ class StartingRanks:
         ancestors = tuple(each.pid for each in self._table.ancestors(process))
         if self._within is not None and self._within not in ancestors:
             return
-        if process.listed_variables is None or not _may_use_gpus(process):
+        if process.listed_variables is None or process.title.startswith("ray::IDLE"):
+            return
+        mend_environment(self._table, process)
+        if not _may_use_gpus(process):
             return
         if process.program in LAUNCHERS:
             visible = process.env.get("CUDA_VISIBLE_DEVICES")
@@ -145,7 +150,7 @@ class StartingRanks:
             has_rendezvous = True
         else:
             identity = self._as_rank(process, members)
-            has_rendezvous = process.is_python and _has_rendezvous(process)
+            has_rendezvous = identity is not None and process.is_python and _has_rendezvous(process)
         if identity is None:
             self._ranks.pop(pid, None)
             return
@@ -165,6 +170,12 @@ class StartingRanks:
         parent = self._table.parent(process)
         if parent and process.forked_from(parent):
             return None
+        if parent and process.spawned:
+            # Only a rendezvous tells the ranks of mp.spawn from any other children.
+            loader = parent.pid in members or "LOCAL_RANK" in parent.env
+            spawned = (each for each in self._table.children(parent) if each.spawned)
+            if loader or not any(map(_has_rendezvous, spawned)):
+                return None
         identity = self._identifier.identify(process)
         if identity.orphaned or not identity.is_rank:
             return None
@@ -177,12 +188,7 @@ class StartingRanks:
                 if each.pid == identity.top.pid:
                     break
             return identity if (identity.world_size or 0) > 1 and not inner else None
-        if not (parent and process.spawned and identity.launcher == "spawn"):
-            return None
-        # Only a rendezvous tells the ranks of mp.spawn from any other children.
-        loader = parent.pid in members or parent.pid in self._passed or "RANK" in parent.env
-        spawned = (each for each in self._table.children(parent) if each.spawned)
-        return identity if not loader and any(map(_has_rendezvous, spawned)) else None
+        return identity if process.spawned and identity.launcher == "spawn" else None
 
     def _launches(self, members: Mapping[int, Member]) -> dict[str, list[_Rank]]:
         """By job_id, and without the processes that only start ranks."""
@@ -216,7 +222,7 @@ def _run_of(stat: Stat) -> tuple[int, int, int]:
 
 
 def _has_rendezvous(process: Process) -> bool:
-    return "MASTER_ADDR" in process.env or "MASTER_PORT" in process.env
+    return not _RENDEZVOUS.isdisjoint(process.env) or not _RENDEZVOUS.isdisjoint(process.live_env)
 
 
 def _may_use_gpus(process: Process) -> bool:

@@ -15,8 +15,8 @@ def supervisor_of(process: Process, identity: Identity) -> tuple[int, Container[
     restarts = integer(process.env, "TORCHELASTIC_RESTART_COUNT") or 0
     if restarts < (integer(process.env, "TORCHELASTIC_MAX_RESTARTS") or 0):
         return identity.top.parent, _ANY_FAILURE
-    if process.title.startswith("ray::"):
+    if process.is_ray_worker:
         return process.stat.parent, (-SIGTERM, -SIGKILL)
-    if identity.head is not None:  # a multiprocessing pool terminates its workers as it closes
-        return identity.head, (-SIGTERM,)
+    if identity.head is not None or identity.launcher == "pool":  # they end by `terminate()`
+        return identity.head or process.stat.parent, (-SIGTERM,)
     return None

@@ -49,6 +49,8 @@ class TrackedJob:
         self.leaving: list[_Leaving] = []
         self._exits: list[Exit] = []
         self.supervisor: Supervisor | None = None
+        self.pool = first.process.stat.parent if first.identity.launcher == "pool" else None
+        self.answers_for_parent = True  # of a pool's trials that end together, only one does
         self._log: JobLog | None = None
         self._regrouped = True
         self._next_review = now
@@ -157,7 +159,7 @@ class TrackedJob:
     def _judged_exits(self) -> tuple[Exit, ...]:
         parent = self.supervisor
         if not (parent and self._exits) or (
-            parent.status.has_ended() and parent.status.read() != 0
+            self.answers_for_parent and parent.status.has_ended() and parent.status.read() != 0
         ):
             return tuple(self._exits)
         return tuple(replace(each, expected=each.status in parent.expects) for each in self._exits)
@@ -168,7 +170,10 @@ class TrackedJob:
     def trace(self, table: ProcessTable, tracer: Tracer, now: float, longest_wait: float) -> None:
         processes = [member.process for member in self.members.values()]
         self._targets = stream_targets(processes)
-        self.found = discover(table, tracer, processes, self.job.job_id, self._started)
+        found = discover(table, tracer, processes, self.job.job_id, self._started)
+        self.found = found._replace(
+            outputs=tuple(replace(o, pool=self.pool) for o in found.outputs)
+        )
         # A reader may open its file late, so look again soon, and then ever more rarely.
         wait = min((now - self._changed) / 2, longest_wait)
         self._next_trace = float("inf") if self.found.direct else now + wait

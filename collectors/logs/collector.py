@@ -199,7 +199,12 @@ def _with_job(event: Event, file: FollowedFile) -> Event:
     """In a file that jobs share, only a PID tells whose a message is. No job beats a wrong one."""
     jobs = file.jobs()
     if len(jobs) > 1:
-        jobs = [job_id for job_id in jobs if event.pid in file.writers[job_id].pids]
+        # An error that a pool's parent raises ends all its trials, and is told of the first.
+        pools = {file.writers[job_id].output.pool for job_id in jobs}
+        first = (
+            [min(jobs)] if len(pools) == 1 and None not in pools and event.kind != "stall" else []
+        )
+        jobs = [job_id for job_id in jobs if event.pid in file.writers[job_id].pids] or first
     return replace(event, job_id=jobs[0]) if len(jobs) == 1 else event
 
 

@@ -41,6 +41,7 @@ class Thread(NamedTuple):
     holds_gil: bool
     frames: tuple[Frame, ...]
     address: int = 0  # of its pthread, which lies just above its native stack
+    outermost: tuple[Frame, ...] = ()  # its first two calls, which `frames` may leave out
 
 
 class Unreadable(Exception):
@@ -96,7 +97,7 @@ def _thread(given: dict[str, Any]) -> Thread:
     outer = [f for f in frames[_INNER_FRAMES:] if f.package is None or f.function == "_worker_loop"]
     kept = tuple((frames[:_INNER_FRAMES] + outer)[:MAX_FRAMES])
     name, address = given["thread_name"] or "", given.get("thread_id", 0)
-    return Thread(name, given["os_thread_id"], given["owns_gil"], kept, address)
+    return Thread(name, given["os_thread_id"], given["owns_gil"], kept, address, tuple(frames[-2:]))
 
 
 def _starts_a_child(frame: Frame) -> bool:

@@ -13,6 +13,7 @@ import pytest
 from gpuwhy.collectors.jobs.collector import JobCollector
 from gpuwhy.collectors.jobs.procfs import read, read_stat
 from gpuwhy.collectors.protocol import Context
+from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.model.gpus import Card, Gpu, GpuProcess
 from gpuwhy.model.snapshot import Snapshot
 
@@ -73,9 +74,9 @@ class Scene:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.communicate()
 
-    def restart(self, procfs="/proc", discover=True, slow_interval=1):
-        sysfs = str(self.folder / "sys")
-        self.source = JobCollector(str(procfs), discover, slow_interval, sysfs, os.getpid())
+    def restart(self, procfs="/proc", discover=True, slow_interval=1, memory=True):
+        sysfs, pools = str(self.folder / "sys"), is_pool_worker if memory else None
+        self.source = JobCollector(str(procfs), discover, slow_interval, sysfs, pools, os.getpid())
 
     def start(self, command=SLEEP, env=(), **options):
         """A text is run by the shell."""

@@ -34,7 +34,9 @@ def texts_held_by(root):
     seen, pending = set(), [root]
     while pending:
         item = pending.pop()
-        if id(item) not in seen and not isinstance(item, type | types.ModuleType):
+        if id(item) not in seen and not isinstance(
+            item, type | types.ModuleType | types.FunctionType
+        ):
             seen.add(id(item))
             pending += gc.get_referents(item)
             if isinstance(item, str | bytes):

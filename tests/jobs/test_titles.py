@@ -34,6 +34,13 @@ child.wait()
 """
 
 
+@pytest.fixture(autouse=True, params=["memory is read", "memory is not read"])
+def memory(scene, request):
+    read = request.param == "memory is read"
+    scene.restart(memory=read)
+    return read
+
+
 def launch(scene, *options, program="torchrun", **env):
     (scene.folder / "train.py").write_text(TRAIN)
     (scene.folder / program).write_text(LAUNCH)
@@ -56,9 +63,9 @@ def test_the_job_stays_whole(scene, wiped):
 
 
 @pytest.mark.parametrize(("wiped", "ranks"), [("02", [3, 4, 5]), ("012", [None] * 3)])
-def test_on_a_second_node_no_rank_is_guessed(scene, wiped, ranks):
+def test_on_a_second_node_no_rank_is_guessed(scene, memory, wiped, ranks):
     scene.spread(launch(scene, "--nnodes=2", WIPE=wiped, FIRST=3, SIZE=6))
-    assert [worker.rank for worker in scene.job().workers] == ranks
+    assert [worker.rank for worker in scene.job().workers] == ([3, 4, 5] if memory else ranks)
 
 
 def test_a_launcher_of_the_users_own(scene):

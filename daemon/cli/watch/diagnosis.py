@@ -20,6 +20,7 @@ import psutil
 
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.requests import mutes
+from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.watch.output import RelayedOutput
 from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector, OwnLogCollector
@@ -159,7 +160,8 @@ def _collectors(parent: int, rings: Mapping[str, Ring]) -> list[CollectorRow]:
     names = {link: ring.name for link, ring in rings.items()}
 
     def arguments(config: Config) -> tuple[object, ...]:
-        return parent, names, config.host.procfs, config.slow_interval, config.host.sysfs
+        roots, pools = config.host, is_pool_worker if config.stacks.enabled else None
+        return parent, names, roots.procfs, config.slow_interval, roots.sysfs, pools
 
     rows = {row.name: row for row in COLLECTORS if row.name != "requests"}
     rows["jobs"] = replace(rows["jobs"], build=OwnJobCollector, arguments=arguments)

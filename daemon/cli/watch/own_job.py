@@ -10,6 +10,7 @@ import psutil
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.jobs.collector import JobCollector
+from gpuwhy.collectors.jobs.launchers import PoolTest
 from gpuwhy.collectors.jobs.processes import ProcessTable
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.jobs.streams import Tracer
@@ -39,9 +40,10 @@ class OwnJobCollector(JobCollector):
         procfs: str,
         slow_interval: float,
         sysfs: str,
+        is_pool_worker: PoolTest | None,
     ) -> None:
         """`relayed` has the name of each of `watch`'s pipes or terminals, by its link in /proc."""
-        super().__init__(procfs, True, slow_interval, sysfs, within=ancestor)
+        super().__init__(procfs, True, slow_interval, sysfs, is_pool_worker, within=ancestor)
         self._ancestor, self._relayed = ancestor, relayed
         self._streams: dict[tuple[str, int], tuple[JobFile, ...]] = {}  # by job_id and worker
         self._own: set[str] = set()  # kept, as a rank that outlives its launcher loses its descent

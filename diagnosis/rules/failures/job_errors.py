@@ -32,7 +32,8 @@ def job_error(view: View) -> Iterator[Finding]:
         reporters = {rank for f in faults if f.code == first.code for rank in f.reporting_ranks}
         own = failure if first.code == reason and reason not in VICTIMS_FAULTS else None
         ranks = () if first.code in VICTIMS_FAULTS else sorted(reporters)
-        culprits = culprits_named(ranks or (own.ranks if own else ()), job, alone=not reporters)
+        alone = not reporters and not (job and job.job.is_trial)
+        culprits = culprits_named(ranks or (own.ranks if own else ()), job, alone)
         location = own.location if own else None
 
         evidence = [f"{message_of(first)}{place_of(first)}"]

@@ -81,7 +81,8 @@ def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Fai
         and failure.message.event.code in ("exit", "rank_exit", "crash")
     ):
         failure = replace(failure, ranks=(), inferred=False)  # a launcher names the first it sees
-    culprits = culprits_named(failure.ranks, job, alone=failure.reason not in STOPS)
+    alone = failure.reason not in STOPS and not (job and job.job.is_trial)
+    culprits = culprits_named(failure.ranks, job, alone)
     who = ranks_and_gpus(culprits) if failure.ranks else ""
     cause, summary = _conclusion(failure, who)
     severity: Severity = "info" if cause == "cancelled" else "warning"

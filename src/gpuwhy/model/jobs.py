@@ -86,6 +86,11 @@ class Job:
         return tuple(sorted({gpu for worker in self.workers for gpu in worker.gpus}))
 
     @property
+    def is_trial(self) -> bool:
+        """A pool's worker. An error in the log that it shares may be another trial's."""
+        return self.launcher == "pool"
+
+    @property
     def size(self) -> int:
         """Ranks on all nodes, as far as is known."""
         return max(self.world_size or 0, len(self.workers))
@@ -104,6 +109,7 @@ class JobFile:
     job_started: float  # Unix time
     appending: bool = False  # it may hold an earlier run: O_APPEND, or held by an older script
     stderr_of: tuple[int, ...] = ()  # the workers whose standard error ends here
+    pool: int | None = None  # for a trial, the PID of the process that runs its pool
 
 
 @dataclass(frozen=True, slots=True)
