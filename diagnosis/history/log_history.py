@@ -32,7 +32,7 @@ class Stall:
     after_fault: Event | None = None  # the job's first fault, if it came before the wait
     # Who was not spinning, while others were, when the wait was first reported.
     bystanders: tuple[Worker, ...] = ()
-    all_spinning: bool = False
+    all_waiting: bool = False
     seen_waiting: bool = False  # the other ranks' GPUs have confirmed it
 
     @property

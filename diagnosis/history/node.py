@@ -149,7 +149,7 @@ class NodeHistory:
             counts = self.stall_warnings if event.kind == "stall" else self.log_errors
             counts[event.library] += 1
         if job_log.stall and not stalled and job_id in self.jobs:
-            note_who_waits(job_log.stall, self.jobs[job_id], self._window)
+            note_who_waits(job_log.stall, self.jobs[job_id])
 
     def _job_at(self, now: float, event: Event) -> str:
         """The job that a GPU's fault hit. It has often died of it by now."""

@@ -11,12 +11,11 @@ _SHORTEST_STALL = 2  # windows; long enough for a scrape to see it
 _RESUMED_FOR = 1.5  # windows
 
 
-def note_who_waits(stall: Stall, job: JobTrack, window: float) -> None:
+def note_who_waits(stall: Stall, job: JobTrack) -> None:
     """Keep this now: after a fatal timeout, the ranks are soon gone."""
-    spinning = [w for w in job.job.workers if job.spins(w, 2 * window)]
-    if spinning:
-        stall.bystanders = tuple(worker for worker in job.job.workers if worker not in spinning)
-        stall.all_spinning = not stall.bystanders
+    if (found := job.analysis).waiters:
+        stall.bystanders = tuple(rank.worker for rank in found.culprits)
+        stall.all_waiting = not stall.bystanders
 
 
 def follow_stall(job_log: LogHistory, job: JobTrack | None, now: float, window: float) -> None:

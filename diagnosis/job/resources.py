@@ -72,7 +72,7 @@ def _own_wait(seen: Observations, samples: Samples) -> Resource:
         return replace(
             found, outlook="polling", phrase="polls or retries" if polls else found.phrase
         )
-    if found.cause == "rank_sleeping":
+    if found.cause == "rank_sleeping" and left >= 2:
         more = "another" if stack.deadline else "at least another"
         found = replace(found, phrase=f"sleeps for {more} {duration(left)}")
     return replace(found, outlook="deadline", seconds_left=left)

@@ -44,7 +44,7 @@ def infer_suspects(
         (job_log.outside_collective, "had not entered the collective, by PyTorch's counters", ""),
         (
             {worker.rank for worker in stall.bystanders if worker.rank is not None} - reporters,
-            "was not among the ranks whose GPUs were busy-waiting",
+            "was not among the ranks that were seen to wait",
             "",
         ),
         (set(range(world)) - ready if ready else set(), "is not among the ready ranks", ""),

@@ -84,7 +84,7 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
     working = seen.root == "working" if seen else working
     pauses = bool(job and seen and seen.root in PAUSES and not stall.fatal)
     starting = all(event.startup for event in events)
-    fitting = host_causes(view, job) if job and stall.all_spinning and not missing else {}
+    fitting = host_causes(view, job) if job and stall.all_waiting and not missing else {}
     if suspects and suspects.cause:
         cause = suspects.cause
     elif stall.after_fault and not missing:

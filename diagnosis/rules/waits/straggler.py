@@ -117,7 +117,7 @@ def _awaited_rank(view: View, job: JobTrack, found: JobAnalysis, span: float) ->
         *([f"waiting for {duration(found.seconds)}: {names(waiters)}"] if waiters else []),
         *of_records(found),
         *stack_evidence([*culprits, *waiters] if pauses else waiters),
-        *describe(job, workers, span),
+        *describe(job, workers, min(span, found.seconds)),
     ]
     doing = doing_where(first) if first.resource else "is working"
     summary = f"{doing}{under(first, waiters)} while the other ranks wait" if waiters else doing
