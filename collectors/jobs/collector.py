@@ -1,21 +1,21 @@
 """The jobs on the GPUs, and the files that they write to."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpuwhy.collectors.digest import digest
 from gpuwhy.collectors.jobs.activity import Activity
+from gpuwhy.collectors.jobs.children import PoolTest
 from gpuwhy.collectors.jobs.connector import subscribe
-from gpuwhy.collectors.jobs.exit_status import ExitStatus
+from gpuwhy.collectors.jobs.exits import ExitStatus, supervisor_of
 from gpuwhy.collectors.jobs.identity import Identity
-from gpuwhy.collectors.jobs.launchers import Identifier, PoolTest
+from gpuwhy.collectors.jobs.launchers import Identifier
 from gpuwhy.collectors.jobs.placement import Placement
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import Stat, read_stat
 from gpuwhy.collectors.jobs.starting import StartingRanks, starters_of
 from gpuwhy.collectors.jobs.streams import Tracer
-from gpuwhy.collectors.jobs.supervisors import supervisor_of
 from gpuwhy.collectors.jobs.tracked import Supervisor, TrackedJob
 from gpuwhy.collectors.jobs.workers import Member, memory_held
 from gpuwhy.collectors.protocol import Context, Poll, Readings
@@ -84,7 +84,7 @@ class JobCollector:
         if moved or sampling or ended or unsettled or self._traces_due(now) or self._scan_due(now):
             try:
                 self._refresh(now, moved or bool(self._absent), sampling, ended)
-                self._wind_up(now, context.snapshot.logs)
+                self._drain(now, context.snapshot.logs)
                 self._last = self._publish()
             finally:
                 self._identifier.end_poll()
@@ -107,14 +107,17 @@ class JobCollector:
             self._next_sample = now + self._sample_gap
             changed.update(self._jobs.values())
             self._sample(now)
+        starting = {pid for pid, member in self._members().items() if not member.memory}
+        before = len(self._job_of)
         if moved or sampling:
             self._admit(now)
             changed.update(self._place())
         # A sample has listed /proc already.
         if sampling or self._scan_due(now):
-            members = {pid: job.members[pid] for pid, job in self._job_of.items()}
-            found = self._starting.scan(now, members, self._gpu_count)
+            found = self._starting.scan(now, self._members(), self._gpu_count)
             changed.update(self._job_of[m.process.pid] for m in self._join_all(found, now))
+        if len(self._job_of) > before or not starting.isdisjoint(self._placement.memory):
+            changed.update(self._renumber(starting))
         changed.update(self._drop_starters(now))
         for job in changed:
             if job.job.had_gpu and not job.holds_gpus:  # it ends when it leaves the GPUs
@@ -135,15 +138,28 @@ class JobCollector:
                 member.memory = memory
                 yield job
 
+    def _members(self) -> dict[int, Member]:
+        return {pid: job.members[pid] for pid, job in self._job_of.items()}
+
+    def _renumber(self, pids: Iterable[int]) -> Iterator[TrackedJob]:
+        """A child's rank follows from its siblings, which may have started since it was seen."""
+        for pid in pids:
+            member = self._job_of[pid].members[pid]
+            if member.identity.head and (process := self._table.get(pid)):
+                identity = self._identifier.identify(process)
+                if identity.job_id == member.identity.job_id:
+                    member.identity = self._identities[pid] = identity
+                    yield self._job_of[pid]
+
     def _drop_starters(self, now: float) -> Iterator[TrackedJob]:
         """One that was taken for a rank may go on to start the real ones. Yields its job."""
-        members = [job.members[pid] for pid, job in self._job_of.items()]
+        members = self._members().values()
         if starting := {member.process.pid for member in members if not member.memory}:
             starters = (pid for m in members for pid in starters_of(m.identity, m.ancestors))
             for pid in starting.intersection(starters):
                 yield self._release(pid, now, is_worker=False)
 
-    def _wind_up(self, now: float, logs: Mapping[str, JobLog]) -> None:
+    def _drain(self, now: float, logs: Mapping[str, JobLog]) -> None:
         """A job is given until its statuses are in and its log is read, or it starts again."""
         first_trials: dict[int, TrackedJob] = {}  # by pool; its log goes to the same one
         for job in sorted(self._ending, key=lambda job: job.job.job_id):
@@ -153,7 +169,7 @@ class JobCollector:
             moved_on = any(left.worker.pid in self._job_of for left in job.leaving)  # by exec
             if now >= until or moved_on or job.job.job_id in self._jobs:
                 del self._ending[job]
-            elif not job.wind_up(now, logs.get(job.job.job_id)):
+            elif not job.drain(now, logs.get(job.job.job_id)):
                 self._ending[job] = now
 
     def _sample(self, now: float) -> None:

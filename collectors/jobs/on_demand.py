@@ -5,9 +5,9 @@ They are known by exactly what runs. A word in the name of a script or a job pro
 
 from collections.abc import Sequence
 
+from gpuwhy.collectors.jobs.environment import rank_variables
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable
 from gpuwhy.collectors.jobs.procfs import held_sockets, listening_sockets
-from gpuwhy.collectors.jobs.schemes import scheme_of
 from gpuwhy.collectors.jobs.workers import Member
 from gpuwhy.model.jobs import Job
 
@@ -69,7 +69,7 @@ def _serves(process: Process, starters: list[Process]) -> bool:
     if process.command in (("ipython", ""), ("IPython", "")):  # a prompt, with no script to run
         return True
     # An engine is a trainer's if a rank started it, or if its starter is on a GPU too.
-    schemes = (scheme_of(each.env) for each in starters)
+    schemes = (rank_variables(each.env) for each in starters)
     in_rank = any(scheme and scheme.launcher != "slurm" for scheme in schemes)
     return process.title.startswith(_ENGINE_TITLES) and not in_rank
 

@@ -14,7 +14,7 @@ _LAUNCHERS = ("python", "pytest", "pt_", "torchrun", "mpi", "orte", "prte", "hyd
 _SET_BY_LAUNCHERS = ("TORCHELASTIC_RUN_ID", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
-def adopted(process: Process, parent: Process | None) -> bool:
+def is_orphan(process: Process, parent: Process | None) -> bool:
     if parent is None:
         return False
     # A child is born in its parent's session, and can leave it only to lead one of its own.

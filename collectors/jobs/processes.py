@@ -84,12 +84,12 @@ class Process:
         block = read(f"{self.folder}/environ", environment.MAX_BYTES)
         if block is None:
             return None, False
-        wiped = block.endswith(b"\0\0")  # no intact environment has an empty entry
-        return {} if wiped else environment.parse_environment(block), wiped
+        overwritten = block.endswith(b"\0\0")  # no intact environment has an empty entry
+        return {} if overwritten else environment.parse_environment(block), overwritten
 
     @cached_property
     def listed_variables(self) -> Mapping[str, str] | None:
-        """None without the privilege to read them. `mend_environment` may replace them."""
+        """None without the privilege to read them. `restore_environment` may replace them."""
         return self._environment[0]
 
     @cached_property
@@ -102,7 +102,7 @@ class Process:
         return self.live_variables or self.env
 
     @property
-    def wiped(self) -> bool:
+    def environ_overwritten(self) -> bool:
         """setproctitle has overwritten its environment."""
         return self._environment[1]
 
@@ -158,6 +158,10 @@ class Process:
     @property
     def is_ray_worker(self) -> bool:
         return self.title.startswith("ray::")
+
+    @property
+    def is_joblib_worker(self) -> bool:
+        return self.program.endswith("popen_loky_posix")
 
     def forked_from(self, parent: "Process") -> bool:
         same_image = self.stat.image == parent.stat.image != 0

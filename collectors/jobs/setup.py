@@ -1,14 +1,17 @@
-"""The settings and limits that a job was started with."""
+"""What a job was started with: its settings, its limits, and its scheduler's labels."""
 
 import os
 import re
 
+from gpuwhy.collectors.jobs.containers import find_log
 from gpuwhy.collectors.jobs.environment import NCCL_SETTINGS
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.collectors.jobs.procfs import read
-from gpuwhy.model.jobs import JobSetup
+from gpuwhy.model.jobs import JobLabels, JobSetup
 
 _MEMLOCK = re.compile(rb"^Max locked memory +(\d+|unlimited)", re.MULTILINE)
+# The kubelet names each container's log POD_NAMESPACE_CONTAINER-ID.log. Only root can write there.
+_POD_LOG = re.compile(r"/([a-z\d.-]+)_([a-z\d-]+)_([a-z\d-]+)-[0-9a-f]{64}\.log$")
 
 
 def read_setup(process: Process) -> JobSetup:
@@ -34,3 +37,13 @@ def _shm_bytes(process: Process) -> int | None:
     except OSError:
         return None
     return status.f_blocks * status.f_frsize or None
+
+
+def read_labels(process: Process) -> JobLabels:
+    env, container = process.env, process.container
+    log = None
+    if container and container.runtime == "kubernetes":
+        log = find_log(process.folder.rpartition("/")[0], container)
+    pod = log and _POD_LOG.search(log[1])
+    account, partition = env.get("SLURM_JOB_ACCOUNT", ""), env.get("SLURM_JOB_PARTITION", "")
+    return JobLabels(account, partition, *(pod.groups() if pod else ()))

@@ -7,13 +7,14 @@ often the one without a GPU.
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
+from gpuwhy.collectors.jobs.environment import local_size
 from gpuwhy.collectors.jobs.identity import LAUNCHERS, Identity
-from gpuwhy.collectors.jobs.inheritance import mend_environment
+from gpuwhy.collectors.jobs.inherited import restore_environment
 from gpuwhy.collectors.jobs.launchers import Identifier
 from gpuwhy.collectors.jobs.processes import Process, ProcessTable, is_python
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, Stat, link, read, read_stat
-from gpuwhy.collectors.jobs.schemes import local_size
 from gpuwhy.collectors.jobs.workers import Member
 
 MAX_STARTING = 512  # processes that are followed without a GPU
@@ -134,12 +135,15 @@ class StartingRanks:
         # Reading the arguments of a process that is stuck in the kernel can block.
         if process is None or process.stat.state == "D" or len(self._ranks) >= MAX_STARTING:
             return
+        parent = self._table.parent(process)
+        if parent and process.stat.image == parent.stat.image:
+            return  # a fork, such as a data loader
         ancestors = tuple(each.pid for each in self._table.ancestors(process))
         if self._within is not None and self._within not in ancestors:
             return
         if process.listed_variables is None or process.title.startswith("ray::IDLE"):
             return
-        mend_environment(self._table, process)
+        restore_environment(self._table, process)
         if not _may_use_gpus(process):
             return
         if process.program in LAUNCHERS:
@@ -155,7 +159,7 @@ class StartingRanks:
             self._ranks.pop(pid, None)
             return
         self._keep(_Rank(process, identity, ancestors, has_rendezvous, process.stat, now))
-        head = self._table.parent(process) if identity.head_rank is not None else None
+        head = parent if identity.head_rank is not None else None
         if head and head.pid not in members and head.pid not in self._passed:
             first = self._identifier.identify(head)  # Lightning's, which has no variables itself
             self._keep(_Rank(head, first, ancestors[1:], True, head.stat, now))
@@ -168,8 +172,6 @@ class StartingRanks:
     def _as_rank(self, process: Process, members: Collection[int]) -> Identity | None:
         """None for a data loader, or any other program that has only inherited a rank."""
         parent = self._table.parent(process)
-        if parent and process.forked_from(parent):
-            return None
         if parent and process.spawned:
             # Only a rendezvous tells the ranks of mp.spawn from any other children.
             loader = parent.pid in members or "LOCAL_RANK" in parent.env
@@ -182,13 +184,15 @@ class StartingRanks:
         if identity.head_rank is not None:
             return identity
         if identity.head is None:
-            inner = False
-            for each in (process, *self._table.ancestors(process)):
-                inner |= each is not process and each.executable == process.executable
-                if each.pid == identity.top.pid:
-                    break
-            return identity if (identity.world_size or 0) > 1 and not inner else None
+            launched = (identity.world_size or 0) > 1
+            return identity if launched and self._is_outermost(process, identity.top) else None
         return identity if process.spawned and identity.launcher == "spawn" else None
+
+    def _is_outermost(self, process: Process, top: Stat) -> bool:
+        """Of the processes of its kind from `top` down, which all have one rank."""
+        ancestors = self._table.ancestors(process)
+        wrappers = takewhile(lambda each: each.pid != top.parent, ancestors)
+        return all(each.executable != process.executable for each in wrappers)
 
     def _launches(self, members: Mapping[int, Member]) -> dict[str, list[_Rank]]:
         """By job_id, and without the processes that only start ranks."""

@@ -5,14 +5,13 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuwhy.collectors.jobs.discovery import JobOutputs, discover, stream_targets
-from gpuwhy.collectors.jobs.exit_status import ExitStatus
-from gpuwhy.collectors.jobs.labels import read_labels
+from gpuwhy.collectors.jobs.exits import ExitStatus
+from gpuwhy.collectors.jobs.job_files import JobOutputs, discover, stream_targets
 from gpuwhy.collectors.jobs.on_demand import listens, works_on_demand
 from gpuwhy.collectors.jobs.oom import OomCounter
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND
-from gpuwhy.collectors.jobs.setup import read_setup
+from gpuwhy.collectors.jobs.setup import read_labels, read_setup
 from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.jobs.workers import Member, build_workers
 from gpuwhy.model.jobs import Exit, Job, JobLog, Worker
@@ -124,7 +123,7 @@ class TrackedJob:
             listening = listens(table, self.job, list(self.members.values()))
             self.job = replace(self.job, listens=listening, oom_kills=self._oom.kills)
 
-    def wind_up(self, now: float, log: JobLog | None) -> bool:
+    def drain(self, now: float, log: JobLog | None) -> bool:
         """Once it has left the GPUs. True while a status, or more of its output, may yet come."""
         self.note_exits(now)
         self._oom.update()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuwhy.collectors.jobs.activity import Activity
-from gpuwhy.collectors.jobs.exit_status import ExitStatus
+from gpuwhy.collectors.jobs.exits import ExitStatus
 from gpuwhy.collectors.jobs.identity import Identity
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.model.jobs import Worker

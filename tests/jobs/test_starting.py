@@ -180,6 +180,30 @@ def test_spawned_children_are_ranks_if_they_have_a_rendezvous(scene, env, found)
     assert [seats(job) for job in settled(scene)] == found
 
 
+def test_ranks_that_were_seen_before_all_their_siblings_had_started(scene):
+    os.mkfifo(scene.folder / "go")
+    third = "    open('go').read()\n    multiprocessing.get_context('spawn').Process(target=work).start()"
+    scene.script("spawn.py", SPAWN + third, {"PORT": 5, "NODE_RANK": 1})
+    pids = sorted(asleep(scene.pids(2, "python")))
+    assert [seats(job) for job in settled(scene)] == [[(2, ()), (3, ())]]
+    (scene.folder / "go").write_text("")
+    scene.spread(pids + scene.pids(1, "python"))
+    assert seats(scene.job()) == [(3, (0,)), (4, (1,)), (5, (2,))]
+
+
+def test_lightnings_first_process_is_a_rank_before_it_has_a_gpu(scene):
+    start = (
+        f"subprocess.run({TRAINER.split()}, env=dict(os.environ, LOCAL_RANK='1', WORLD_SIZE='2'))"
+    )
+    first = scene.script("main.py", f"{LOAD_TORCH}os.environ['MASTER_PORT'] = '5'\n{start}")
+    pids = asleep([first.pid, *scene.pids(1, "python")])
+    (job,) = settled(scene)
+    assert (job.launcher, [(w.pid, w.rank) for w in job.workers]) == (
+        "lightning",
+        [(pids[0], 0), (pids[1], 1)],
+    )
+
+
 def test_a_scripts_other_children_must_fit_on_the_node(scene):
     env = torchrun(0, 4, address="node-a", LOCAL_WORLD_SIZE=2)
     scene.start("".join(f"RANK={rank} {RANK} & " for rank in range(4)) + "wait", env)

@@ -9,8 +9,8 @@ from signal import SIGTERM
 import psutil
 
 from gpuwhy.bounded import remember
+from gpuwhy.collectors.jobs.children import PoolTest
 from gpuwhy.collectors.jobs.collector import JobCollector
-from gpuwhy.collectors.jobs.launchers import PoolTest
 from gpuwhy.collectors.jobs.processes import ProcessTable
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.jobs.streams import Tracer

@@ -1,12 +1,16 @@
-"""How a process that is not the agent's child has ended."""
+"""How a process that is not the agent's child has ended, and whether its parent expected that."""
 
 import fcntl
 import os
 import struct
 import weakref
+from collections.abc import Container
 from contextlib import suppress
+from signal import SIGKILL, SIGTERM
 
 from gpuwhy.collectors.jobs.connector import Connector, Notice
+from gpuwhy.collectors.jobs.environment import integer
+from gpuwhy.collectors.jobs.identity import Identity
 from gpuwhy.collectors.jobs.processes import Process
 from gpuwhy.collectors.jobs.procfs import read, read_stat
 from gpuwhy.libc import pidfd_open
@@ -14,6 +18,7 @@ from gpuwhy.libc import pidfd_open
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MASK_AND_STATUS = struct.Struct("=Q52xi")  # of struct pidfd_info
 _STARTED, _MEMORY, _STATUS = 19, 20, 49  # fields of /proc/PID/stat, after the name
+_ANY_FAILURE = frozenset({*range(-64, 256), None}) - {0}
 
 
 class ExitStatus:
@@ -63,3 +68,15 @@ class ExitStatus:
                 mask, status = _MASK_AND_STATUS.unpack(answer)
                 return int(status) if mask & _PIDFD_INFO_EXIT else None
         return None
+
+
+def supervisor_of(process: Process, identity: Identity) -> tuple[int, Container[int | None]] | None:
+    """Its PID, and the workers' statuses that are no death for as long as it does well itself."""
+    restarts = integer(process.env, "TORCHELASTIC_RESTART_COUNT") or 0
+    if restarts < (integer(process.env, "TORCHELASTIC_MAX_RESTARTS") or 0):
+        return identity.top.parent, _ANY_FAILURE
+    if process.is_ray_worker:
+        return process.stat.parent, (-SIGTERM, -SIGKILL)
+    if identity.head is not None or identity.launcher == "pool":  # they end by `terminate()`
+        return identity.head or process.stat.parent, (-SIGTERM,)
+    return None
