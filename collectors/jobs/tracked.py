@@ -73,8 +73,8 @@ class TrackedJob:
         """One that turns out to be no worker has no exit."""
         member = self.members.pop(pid)
         worker = next((worker for worker in self.job.workers if worker.pid == pid), None)
-        if worker and is_worker:
-            self.leaving.append(_Leaving(worker, member.exit_status, now))
+        if worker and is_worker:  # the exit of one without a GPU is all that shows it has left
+            self.leaving.append(_Leaving(worker, member.exit_status, now, asked=not worker.gpus))
         self._oom.update()
         self._next_trace = now
 

@@ -155,7 +155,10 @@ class JobTrack:
     ) -> None:
         """`shared_gpus` are those that hold more than one job."""
         ranks = {worker.rank for worker in job.workers}
-        known = self.departed | {w.rank: w for w in self.job.workers if w.rank is not None}
+        # One without a GPU may turn out to be another rank, or none. It has left only if it ended.
+        ended = {each.pid for each in job.exits}
+        sure = (w for w in self.job.workers if w.gpus or w.pid in ended)
+        known = self.departed | {w.rank: w for w in sure if w.rank is not None}
         # An elastic job that restarts with fewer ranks does not wait for the rest.
         world = job.world_size or float("inf")
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}

@@ -48,3 +48,12 @@ def test_its_wait_for_a_gpu_is_not_time_that_the_gpu_was_idle(tmp_path):
     scene.jobs.clear()
     scene.job(log=False).load(scene.all, IDLE).run(1)
     assert scene.raised == []
+
+
+def test_a_rank_without_a_gpu_has_left_only_if_it_ended(tmp_path):
+    scene = starting(tmp_path)
+    scene.exit(0)
+    assert [worker.rank for worker in scene.run(1).diagnosis.jobs[0].job.workers] == [1]
+    scene.jobs["train"] = replace(scene.jobs["train"], workers=WORKERS)
+    end(scene.run(1), {0: 1})
+    assert [worker.rank for worker in scene.run(1).diagnosis.jobs[0].job.workers] == [1, 0]

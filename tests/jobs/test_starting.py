@@ -182,7 +182,7 @@ def test_spawned_children_are_ranks_if_they_have_a_rendezvous(scene, env, found)
 
 def test_ranks_that_were_seen_before_all_their_siblings_had_started(scene):
     os.mkfifo(scene.folder / "go")
-    third = "    open('go').read()\n    multiprocessing.get_context('spawn').Process(target=work).start()"
+    third = "    open('go').read()\n" + SPAWN.splitlines()[-1][4:]
     scene.script("spawn.py", SPAWN + third, {"PORT": 5, "NODE_RANK": 1})
     pids = sorted(asleep(scene.pids(2, "python")))
     assert [seats(job) for job in settled(scene)] == [[(2, ()), (3, ())]]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuwhy.collectors.jobs import discovery
+from gpuwhy.collectors.jobs import job_files
 from gpuwhy.collectors.jobs.access import open_output
 from tests.jobs.scene import RANK, torchrun, until
 
@@ -53,7 +53,7 @@ def test_separate_streams_and_appending(scene):
 
 
 def test_a_file_that_an_older_script_holds_may_have_an_earlier_run(scene, monkeypatch):
-    monkeypatch.setattr(discovery, "_EARLIER_TICKS", 2)
+    monkeypatch.setattr(job_files, "_EARLIER_TICKS", 2)
     scene.start(f"exec > job.log 2>&1; sleep 0.1; {RANK}; true")
     scene.spread(scene.pids(1))
     assert [output.appending for output in scene.poll().readings["job_files"]] == [True]
@@ -201,7 +201,7 @@ def test_discovery_can_be_turned_off(scene):
 
 
 def test_outputs_past_the_limit_are_counted_once(scene, monkeypatch):
-    monkeypatch.setattr(discovery, "MAX_OUTPUTS", 2)
+    monkeypatch.setattr(job_files, "MAX_OUTPUTS", 2)
     scene.ranks(torchrun(rank, 5, NCCL_DEBUG_FILE="nccl.%p") for rank in range(5))
     assert len(scene.files()) == 2
     assert scene.poll(100).dropped == {"job_outputs": 3}
