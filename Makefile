@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards test-records test-ray
+	test-dashboards test-records test-ray test-stacks
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -86,6 +86,9 @@ test-trainers: $(DEV_READY)
 test-records: $(DEV_READY)
 	$(BIN)/pip install -q uv
 	$(SLOW) tests/slow/test_records.py $(ARGS)
+
+test-stacks: $(DEV_READY) .tools/torch/bin/torchrun
+	$(SLOW) tests/slow/test_stacks.py
 
 test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py

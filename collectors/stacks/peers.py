@@ -29,6 +29,9 @@ class Peers(NamedTuple):
     pids: tuple[int, ...] = ()
     remote: bool = False
 
+    def without(self, pid: int) -> "Peers":
+        return Peers(tuple(peer for peer in self.pids if peer != pid), self.remote)
+
 
 class _Lock(NamedTuple):
     waits: bool

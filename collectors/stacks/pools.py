@@ -3,7 +3,7 @@
 They have the same command line and variables, so only their stacks differ.
 """
 
-from gpuwhy.collectors.stacks.pyspy import Thread, Unreadable, dump
+from gpuwhy.collectors.stacks.pyspy import PythonThread, Unreadable, dump
 
 _POOLS = ("/multiprocessing/pool.py", "/concurrent/futures/process.py")
 _WORKER_LOOPS = ("worker", "_process_worker")
@@ -21,7 +21,7 @@ def is_pool_worker(pid: int, parent: int) -> bool:
     return any(frame.file.endswith(_POOLS) and frame.function in _MANAGER_LOOPS for frame in frames)
 
 
-def _threads(pid: int) -> list[Thread]:
+def _threads(pid: int) -> list[PythonThread]:
     try:
         return dump(pid)
     except Unreadable:

@@ -33,14 +33,14 @@ _REASONS: dict[Unread, re.Pattern[bytes]] = {
 }
 
 
-class Thread(NamedTuple):
+class PythonThread(NamedTuple):
     """One Python thread."""
 
     name: str
     id: int | None  # as the process knows it, which differs in a container
     holds_gil: bool
     frames: tuple[Frame, ...]
-    address: int = 0  # of its pthread, which lies just above its native stack
+    address: int = 0  # of its pthread
     outermost: tuple[Frame, ...] = ()  # its first two calls, which `frames` may leave out
 
 
@@ -51,7 +51,7 @@ class Unreadable(Exception):
         self.reason = reason
 
 
-def dump(pid: int) -> list[Thread]:
+def dump(pid: int) -> list[PythonThread]:
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     if not (program := shutil.which("py-spy", path=path)):
         raise Unreadable("no_py_spy")
@@ -88,16 +88,19 @@ def _run(command: list[str]) -> bytes:
         return b""
 
 
-def _thread(given: dict[str, Any]) -> Thread:
+def _thread(given: dict[str, Any]) -> PythonThread:
     every = (_frame(f["filename"], f["line"], f["name"]) for f in given["frames"])
     # A forked child still has its parent's stack beneath its own.
     frames = list(takewhile(lambda frame: not _starts_a_child(frame), every))
     if len(frames) > 1 and frames[-1].file == "<string>" and "/multiprocessing/" in frames[-2].file:
         frames.pop()  # the `python -c` of its resource tracker or fork server is not the user's
     outer = [f for f in frames[_INNER_FRAMES:] if f.package is None or f.function == "_worker_loop"]
-    kept = tuple((frames[:_INNER_FRAMES] + outer)[:MAX_FRAMES])
+    del outer[MAX_FRAMES - _INNER_FRAMES - 1 : -1]  # the last is the script's line, or the cell's
+    kept = tuple(frames[:_INNER_FRAMES] + outer)
     name, address = given["thread_name"] or "", given.get("thread_id", 0)
-    return Thread(name, given["os_thread_id"], given["owns_gil"], kept, address, tuple(frames[-2:]))
+    return PythonThread(
+        name, given["os_thread_id"], given["owns_gil"], kept, address, tuple(frames[-2:])
+    )
 
 
 def _starts_a_child(frame: Frame) -> bool:

@@ -75,7 +75,9 @@ _KEPT = {
         cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward deadline
         timeout peers remote
     """,
-    "AwaitedThread": "frames sleep wakeups role deadline timeout peers remote cpu_seconds",
+    "AwaitedThread": """
+        frames sleep wakeups role file mount deadline timeout peers remote cpu_seconds
+    """,
     "TorchRecords": "pid version backward_passes unrecorded groups collectives late_seconds",
     "Group": "backend name members default queued",
     "Collective": """

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from gpuwhy.model.collectives import Collective, TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import JobStacks, ProcessStack
+from gpuwhy.model.stacks import AwaitedThread, JobStacks, ProcessStack
+
+_Stack = TypeVar("_Stack", ProcessStack, AwaitedThread)
 
 _LONGEST_GROUP_NUMBER = 4  # digits
 
@@ -73,15 +76,15 @@ class Anonymizer:
 
 
 def _without_folders(stack: ProcessStack) -> ProcessStack:
+    return replace(_without_paths(stack), thread=stack.thread and _without_paths(stack.thread))
+
+
+def _without_paths(stack: _Stack) -> _Stack:
     """The line is the point of a recording, so files and functions keep their names."""
-    frames = tuple(frame.without_folders() for frame in stack.frames)
     kind = stack.mount.rpartition(" ")[2]
-    if thread := stack.thread:
-        thread = replace(thread, frames=tuple(frame.without_folders() for frame in thread.frames))
     return replace(
         stack,
-        frames=frames,
-        thread=thread,
+        frames=tuple(frame.without_folders() for frame in stack.frames),
         file=stack.file.rpartition("/")[2],
         mount=kind and f"a mount {kind}",
     )

@@ -144,7 +144,7 @@ def test_a_new_field_of_any_class_is_left_out():
 def test_every_text_that_is_kept_has_been_judged_for_privacy():
     """List a new one as harmless, or replace it in privacy.py."""
     replaced = "Job.user JobLog.files Event.file Frame.file ProcessStack.file ProcessStack.mount"
-    replaced += " Group.name Collective.group"
+    replaced += " Group.name Collective.group AwaitedThread.file AwaitedThread.mount"
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors

@@ -58,6 +58,9 @@ Sleep = Literal[
     "", "lock", "file_lock", "file", "flush", "pipe", "socket", "accept", "terminal", "child",
     "timer", "poll",
 ]  # fmt: skip
+# Why a thread is taken for the awaited one: it is joined or has the future's task; it holds the
+# lock; or it is the likeliest to wake the other.
+Role = Literal["joined", "holder", "likely"]
 # Why a process has no frames.
 Unread = Literal["", "not_python", "no_permission", "too_new", "no_py_spy", "namespace", "failed"]
 
@@ -69,8 +72,7 @@ class AwaitedThread:
     frames: tuple[Frame, ...] = ()
     sleep: Sleep = ""
     wakeups: int = 0
-    # It is joined or has the future's task; it holds the lock; or it is the likeliest to wake it.
-    role: Literal["joined", "holder", "likely"] = "joined"
+    role: Role = "joined"
     file: str = ""
     mount: str = ""
     deadline: float | None = None
@@ -100,11 +102,11 @@ class ProcessStack:
     peers: tuple[int, ...] = ()
     remote: bool = False  # its socket leads to another host
     holds_gil: bool = False  # so it runs Python, not a library's native code
-    others_run: bool = False  # another Python thread is at work
+    others_run: bool = False  # another Python thread is at work, and is no monitor or logger
     others_listen: bool = False  # another Python thread awaits requests
     thread: AwaitedThread | None = None
     uses_mpi: bool = False
-    gloo_waits: bool = False  # for Gloo: in a collective, or in a request's `wait()`
+    gloo_waits: bool = False  # for other ranks: in Gloo, a request's `wait()` or the store
     ran_backward: bool = False  # it has made a backward pass, at some time
     # Counters since the process began. Unless it is a worker, they cover all of its threads, and
     # `cpu_seconds` and `io_bytes` its descendants too.
