@@ -11,7 +11,7 @@ from gpuwhy.model.snapshot import Snapshot, Unchecked
 _ENTRIES = 2048  # that are read in a poll, of all processes together
 _FEWEST_ENTRIES = 32  # of one
 _LONGEST_AGE = 1.0  # seconds
-_REFUSED = "no permission to read its memory, which takes root or CAP_SYS_PTRACE"
+_REFUSED = "no permission to read its memory or its PyTorch; that takes root, or the service"
 
 
 class TorchCollector:
