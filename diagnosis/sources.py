@@ -22,6 +22,8 @@ _UNRECORDED = {
     "gpuwhy, or a later PyTorch from PyPI, may help",
     "no_permission": f"no permission to read PyTorch's records; {_RIGHTS}",
     "torn": "PyTorch's records changed while they were read; try again in a moment",
+    "blocking_wait": "PyTorch does not record when a collective ends; start the job without "
+    "`TORCH_NCCL_BLOCKING_WAIT`",
 }
 
 

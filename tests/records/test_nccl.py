@@ -1,7 +1,11 @@
 """The entries that real NCCL jobs left in their recorders."""
 
+from typing import get_args
+
 import pytest
 
+from gpuwhy.diagnosis.sources import unrecorded_remedy
+from gpuwhy.model.collectives import TorchRecords, Unrecorded
 from tests.records.support import captured
 
 
@@ -55,3 +59,8 @@ def test_batches_are_open_as_their_calls_and_name_global_ranks():
 
 def test_with_blocking_waits_nothing_is_known_to_be_open():
     assert [record.unrecorded for record in captured("blocking").poll()] == ["blocking_wait"] * 2
+
+
+@pytest.mark.parametrize("reason", [reason for reason in get_args(Unrecorded) if reason])
+def test_every_reason_for_having_no_records_has_a_remedy(reason):
+    assert unrecorded_remedy([TorchRecords(1, "2.11", unrecorded=reason)])
