@@ -104,13 +104,13 @@ class Rank:
         sequence = self.sequences[group_id] = given.pop(
             "sequence", self.sequences.get(group_id, 0) + 1
         )
-        retired = given.pop("retired", True)
+        retired, inputs = given.pop("retired", True), given.pop("inputs", 1)
         if not retired or group_id not in self.statuses:
             self.set_status(group_id, sequence, sequence - (not retired))
         entry = {
             "group_id": group_id, "group": group, "sequence": sequence, "peer_sequence": 0,
             "description": "default_pg" if group == "0" else "undefined", "retired": retired,
-            "title": f"{self.backend}:{operation}", "sizes": [sizes], "dtypes": [dtype],
+            "title": f"{self.backend}:{operation}", "sizes": [sizes] * inputs, "dtypes": [dtype],
             "event": self.backend == "nccl" and not retired, "point_to_point": False,
             "time": self.now,
         }  # fmt: skip

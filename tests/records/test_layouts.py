@@ -67,6 +67,14 @@ def test_a_torn_ring_is_unknown_until_it_is_whole():
     assert ranks.calls() == [["0#4 all_reduce"]]
 
 
+def test_entries_that_are_written_over_during_a_read_are_left_out():
+    ranks = used(capacity=10)
+    ranks.poll()
+    recorder = ranks[0].torch.histories["nccl"].recorder
+    ranks.call(times=8)
+    assert [row[0] for row in recorder.rows(recorder.ids)] == [3]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_ranks_that_write_over_their_rings_while_they_are_read_never_disagree(seed):
     ranks, chance = Ranks(2, capacity=40), random.Random(seed)

@@ -62,6 +62,22 @@ def test_a_receive_stays_open_when_later_calls_complete():
     assert ranks.calls() == [["0#1 recv 1"], []]
 
 
+def test_a_last_send_that_the_watchdog_lacks_is_open_as_its_host_may_be_connecting():
+    ranks = Ranks(2)
+    ranks.call()
+    ranks[0].call("send 0->1", point_to_point=True, peer_sequence=1, sequence=1, retired=False)
+    ranks[0].set_status(0, 1, 1)
+    assert ranks.calls() == [["0#1 send 1"], []]
+
+
+def test_a_ranks_side_of_a_batch_is_open_while_the_batchs_end_is():
+    ranks = Ranks(2)
+    for rank, time in zip(ranks, (100, 101), strict=True):
+        rank.call("broadcast", retired=False, event=False, time=time)
+        rank.call("coalesced", sequence=1, retired=False, time=time, inputs=0)
+    assert ranks.calls() == [["0#1 broadcast"]] * 2
+
+
 def test_a_ring_that_the_job_has_emptied_is_followed():
     ranks = Ranks(1, capacity=10)
     ranks.call(times=13, retired=False)
@@ -89,6 +105,14 @@ def test_the_first_mismatch_is_kept_when_the_ring_has_lost_it(backend, odd, kind
     ranks.call(times=120)
     (one,), (two,), (three,) = (record.collectives for record in ranks.poll())
     assert (one.sequence, one.mismatch(two), one.mismatch(three)) == (3, None, kind)
+
+
+def test_a_mismatch_that_was_open_is_seen_to_finish():
+    ranks = Ranks(2)
+    entries = [rank.call(sizes=(size,), retired=False) for size, rank in enumerate(ranks)]
+    assert ranks.calls(0.1) == [["0#1 all_reduce"]] * 2
+    ranks[0].retire(entries[0]), ranks[1].retire(entries[1])
+    assert ranks.calls() == [["0#1 all_reduce done"]] * 2
 
 
 def test_calls_are_compared_though_one_rank_makes_its_own_polls_later():
@@ -151,12 +175,21 @@ def test_a_new_group_is_not_compared_with_the_old_one_of_its_name(backend):
     assert ranks.calls() == [["0#1 broadcast"], ["0#1 broadcast done"]]
 
 
+def test_a_rank_whose_ring_has_lost_the_old_group_is_in_the_new_one():
+    ranks = Ranks(2)
+    ranks[0].call()
+    ranks.call(group_id=1, time=101)
+    assert [record.groups[0].queued for record in ranks.poll()] == [1, 1]
+
+
 def test_groups_of_one_name_with_other_members_are_not_compared():
     ranks = Ranks(4)
     for number, rank in enumerate(ranks):
         rank.set_members({"1": [number % 2, number % 2 + 2]})
         rank.call(group="1", sizes=(number % 2 + 1,))
     assert not any(ranks.calls())
+    ranks[0].call(group="1"), ranks[2].call("broadcast", group="1")
+    assert ranks.calls() == [["1#2 all_reduce done"], [], ["1#2 broadcast done"], []]
 
 
 def test_one_name_under_two_backends_is_two_groups():
