@@ -160,10 +160,12 @@ def test_the_stacks_command(tmp_path):
         return subprocess.run(command, env=node.env, capture_output=True, text=True, check=False)
 
     def groups(*words):
+        """Only this test's: ranks that have no GPU are found anywhere on the machine."""
         done = stacks("--json", *words)
         return [
             (g["ranks"], g["waiting"], g["location"]["line"])
             for job in json.loads(done.stdout or '{"jobs": []}')["jobs"]
+            if any(processes[0].pid in g["pids"] for g in job["stacks"])
             for g in job["stacks"]
             if g["location"]
         ]

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 
 import psutil
@@ -65,6 +66,20 @@ def test_so_it_is_in_a_container(tmp_path, wait):
     with playing(tmp_path, code, unshared("--net", "--pid", "--fork")) as outer:
         (inner,) = until("it starts", psutil.Process(outer).children)
         assert not settled(inner.pid, awaits_sleep)[0].remote
+
+
+@as_root
+@pytest.mark.parametrize("wait", ["pipe", "tcp", "unix"])
+def test_the_services_capabilities_are_enough(tmp_path, wait):
+    ask = (
+        "import sys; from gpuwhy.collectors.stacks.sampling import sample_job\n"
+        "pids = [int(sys.argv[1])]; print(*sample_job('/proc', pids, pids)[0].peers)"
+    )
+    rights = "+sys_ptrace,+dac_read_search"
+    nobody = ["setpriv", "--reuid=65534", f"--inh-caps={rights}", f"--ambient-caps={rights}"]
+    with playing(tmp_path, WAITS[wait]) as pid:
+        (peer,) = settled(pid, awaits_sleep)[0].peers
+        assert int(subprocess.check_output([*nobody, sys.executable, "-c", ask, str(pid)])) == peer
 
 
 def test_only_the_workers_that_are_asked_for_are_followed(tmp_path):

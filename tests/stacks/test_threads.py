@@ -5,6 +5,7 @@ import time
 import pytest
 
 from gpuwhy.collectors.stacks.sampling import MAX_PROCESSES, sample_job
+from gpuwhy.daemon.recording.privacy import _without_folders
 from tests.stacks.sampled import functions, install, playing, settled
 
 PRELUDE = """
@@ -61,6 +62,13 @@ def test_the_awaited_thread_comes_with_its_own_sleep(tmp_path, code, role, funct
 def test_the_awaited_thread_is_followed(tmp_path):
     with playing(tmp_path, PRELUDE + "start(fetch); threading.Event().wait()") as pid:
         settled(pid, lambda s, sample: sample[s.thread.peers[0]].program == "sleep")
+
+
+def test_a_recording_keeps_no_folder_of_the_awaited_threads_file(tmp_path):
+    with playing(tmp_path, PRELUDE + "os.mkfifo('f'); start(lambda: open('f')).join()") as pid:
+        stack, _ = settled(pid, lambda s, _: s.thread.file == str(tmp_path / "f"))
+    thread = _without_folders(stack).thread
+    assert thread.file == "f" and thread.mount.startswith("a mount (")
 
 
 def test_a_future_may_be_an_event_loops(tmp_path):
