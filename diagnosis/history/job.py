@@ -173,8 +173,6 @@ class JobTrack:
             self.stderr_in_view = pids & {*self.stderr_in_view, *log.stderr_of}
         self.job, self.log, self.running, self.last_seen = job, log, True, now
 
-        if not job.gpus:
-            self.last_gpu_use = now  # it has left none idle
         for track in (gpus.get(index) for index in job.gpus):
             # A GPU that can't be read may be in use.
             if track is None or track.activity != "idle":

@@ -10,7 +10,6 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
 from tests.diagnosis.test_first_exit import end
 from tests.incidents.support import Kept
-from tests.rig.cards import IDLE
 
 WORKERS = tuple(Worker(1000 + rank, rank, (), 0, 0.0, 0.0, 0.0) for rank in range(2))
 
@@ -41,13 +40,6 @@ def test_an_incident_puts_it_on_record(tmp_path):
     hang = Finding("collective_hang", "critical", "Rank 1 never came", (), "rank_stuck", "train")
     assert diagnosis.jobs_on_record == ()
     assert replace(diagnosis, recent=(hang,)).jobs_on_record == diagnosis.jobs
-
-
-def test_its_wait_for_a_gpu_is_not_time_that_the_gpu_was_idle(tmp_path):
-    scene = starting(tmp_path).run(60)
-    scene.jobs.clear()
-    scene.job(log=False).load(scene.all, IDLE).run(1)
-    assert scene.raised == []
 
 
 def test_a_rank_without_a_gpu_has_left_only_if_it_ended(tmp_path):
