@@ -30,7 +30,7 @@ class Stall:
     warnings: int = 0
     files: set[str] = field(default_factory=set)
     after_fault: Event | None = None  # the job's first fault, if it came before the wait
-    # Who was not spinning, while others were, when the wait was first reported.
+    # Who was not waiting, while others were, when the wait was first reported.
     bystanders: tuple[Worker, ...] = ()
     all_waiting: bool = False
     seen_waiting: bool = False  # the other ranks' GPUs have confirmed it
