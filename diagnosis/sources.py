@@ -17,7 +17,7 @@ _UNREAD = {
 }
 _UNRECORDED = {
     "ring_off": "PyTorch {version} is not recording its collectives; start the job with "
-    "`TORCH_NCCL_TRACE_BUFFER_SIZE=2000`, or under `gpuwhy watch`",
+    "`TORCH_FR_BUFFER_SIZE=2000`, or under `gpuwhy watch`",
     "unknown_layout": "gpuwhy cannot read the records of this build of PyTorch {version}; a later "
     "gpuwhy, or a later PyTorch from PyPI, may help",
     "no_permission": f"no permission to read PyTorch's records; {_RIGHTS}",

@@ -1,11 +1,16 @@
 """What is said of a job that has never had a GPU. It may be work for the CPU, and not ours."""
 
+from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job.frames import is_rendezvous
 from gpuwhy.model.findings import Finding
-
-_WAITS = ("collective_hang", "straggler")  # for its rendezvous, which keeps it from its GPUs
 
 
 def is_our_business(view: View, finding: Finding) -> bool:
+    """Only a wait in its rendezvous is, which keeps it from its GPUs. A slow import is no news."""
     job = view.tracks.get(finding.job_id)
-    return job is None or job.job.had_gpu or finding.code in _WAITS
+    if job is None or job.job.had_gpu:
+        return True
+    pauses = finding.code == "straggler" and job.analysis.root != "working"
+    starting = any(is_rendezvous(rank.call) for rank in job.analysis.waiters)
+    return starting and (pauses or "hang" in FINDINGS[finding.code].traits)

@@ -195,7 +195,7 @@ groups:
             Next step: Fix the exception, then restart from the last checkpoint.
             {{- else if eq $labels.cause "crash" }}
             Likely cause: Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or libraries that were built for other versions.
-            Next step: Run again with `PYTHONFAULTHANDLER=1` to get the line. Suspect the node only if different jobs crash on it.
+            Next step: If no line is named, run again with `PYTHONFAULTHANDLER=1`. Suspect the node only if different jobs crash on it.
             {{- else if eq $labels.cause "small_shm" }}
             Likely cause: Probably /dev/shm is too small: data loaders pass their batches through shared memory.
             Next step: Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or use fewer workers. If /dev/shm is not full, a memory-mapped file shrank or went away.

@@ -199,7 +199,7 @@ def test_a_rank_whose_kernel_never_returns_is_the_root():
 def test_with_no_groups_a_minority_is_not_blamed_and_the_finding_says_why():
     scene = stopped().record(range(3), unrecorded="ring_off", groups=(), version="2.9")
     page = paged_after(scene.stand([1, 2], calling("barrier", 83)))[1]
-    assert page.ranks == [] and "TORCH_NCCL_TRACE_BUFFER_SIZE=2000" in words(page)
+    assert page.ranks == [] and "TORCH_FR_BUFFER_SIZE=2000" in words(page)
     assert "train.py:83" in page.summary and "train.py:52" in page.summary
 
 
@@ -349,3 +349,19 @@ def test_the_graph_finds_exactly_the_blocked_ranks_however_they_are_spread_over_
     found = analyse([JobReport("job", "ada", size, ranks, True) for ranks in nodes])
     assert (found.root, found.unheard) == ("deadlock", 0)
     assert sorted(rank.rank for rank in found.culprits) == sorted(order[:blocked])
+
+
+@pytest.mark.parametrize(
+    ("call", "stack", "alarms"),
+    [
+        ("init_process_group", QUEUE, ["collective_hang"]),
+        ("init_process_group", retrying, ["straggler"]),
+        ("init_process_group", at(own("load", 3), state="D", sleep="flush"), []),
+        ("all_reduce", QUEUE, []),
+        ("all_reduce", retrying, []),
+    ],
+)
+def test_a_job_with_no_gpu_is_judged_only_in_its_rendezvous(call, stack, alarms):
+    workers = tuple(Worker(1000 + rank, rank, (), None, 0.0, 0.0, 0.0) for rank in range(2))
+    scene = StackScene(H100, 1).job(workers=workers, had_gpu=False)
+    assert scene.stand([0], calling(call, 5)).stand([1], stack).run(4).alarms() == alarms

@@ -131,7 +131,7 @@ def test_an_exception_is_reported_with_its_line_with_no_driver(node, to_file):
     assert re.search(r"FAILED\. .*train\.py:2: ValueError", text), text
 
 
-RING = {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}
+RING = {"TORCH_FR_BUFFER_SIZE": "2000"}
 FAULTHANDLER = {"PYTHONFAULTHANDLER": "1"}
 
 

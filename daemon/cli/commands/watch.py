@@ -29,13 +29,14 @@ _OUTPUT_SECONDS = 5  # and that the report waits for a slow reader of the job's 
 _SAVING_SECONDS = 300  # a job that ends later than this after SIGTERM has ignored it
 _TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell's
-# Set for the job, unless the user has set any of a row. Older PyTorch knows only the second.
+# A value, and its variable. It is set for the job unless the user has set that, or its older name.
 _DEFAULTS = {
-    "PyTorch's Flight Recorder": {
-        b"TORCH_FR_BUFFER_SIZE": b"2000",
-        b"TORCH_NCCL_TRACE_BUFFER_SIZE": b"2000",
-    },
-    "Python's faulthandler": {b"PYTHONFAULTHANDLER": b"1"},
+    "PyTorch's Flight Recorder": (
+        b"2000",
+        b"TORCH_FR_BUFFER_SIZE",
+        b"TORCH_NCCL_TRACE_BUFFER_SIZE",
+    ),
+    "Python's faulthandler": (b"1", b"PYTHONFAULTHANDLER"),
 }
 # Without the job's folder on the path, whose own `random.py` would be imported.
 _DIAGNOSE = (
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--config FILE] -- COMMAND..."
     parser.epilog = (
         "So that a hang gets its collective and a crash its line, the job runs with "
-        "TORCH_FR_BUFFER_SIZE=2000, TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and PYTHONFAULTHANDLER=1. "
+        "TORCH_FR_BUFFER_SIZE=2000 and PYTHONFAULTHANDLER=1. "
         "Your own values are kept: TORCH_FR_BUFFER_SIZE=0 and PYTHONFAULTHANDLER= turn them off."
     )
     parser.add_argument("--config", metavar="FILE", help="to send messages; none is needed")
@@ -199,9 +200,10 @@ def _job_environment() -> dict[bytes, bytes]:
     # As it was given: Python adds LC_CTYPE to its own.
     given = Path("/proc/self/environ").read_bytes().split(b"\0")
     environment = {name: value for name, _, value in (one.partition(b"=") for one in given) if name}
-    unset = [what for what, row in _DEFAULTS.items() if environment.keys().isdisjoint(row)]
+    unset = [what for what, row in _DEFAULTS.items() if environment.keys().isdisjoint(row[1:])]
     for what in unset:
-        environment |= _DEFAULTS[what]
+        value, name, *_ = _DEFAULTS[what]
+        environment[name] = value
     if unset:
         _say(f"turned on {' and '.join(unset)} for this job")
     return environment

@@ -98,7 +98,8 @@ def _sources(jobs: Iterable[Json]) -> list[str]:
 
 
 def _no_findings(examination: Examination) -> str:
-    if any(job.get("stalled_at") or job.get("waits_for") for job in examination.report["jobs"]):
+    jobs = examination.report["jobs"]
+    if any(job["stalled_at"] or any(rank["waiting"] for rank in job["ranks"]) for job in jobs):
         return "No findings so far, but a job has stopped"
     return "No findings" if examination.gpus_were_read else "No GPU could be read"
 

@@ -96,8 +96,8 @@ causes:
       Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or
       libraries that were built for other versions.
     remedy: >-
-      Run again with `PYTHONFAULTHANDLER=1` to get the line. Suspect the node only if different jobs
-      crash on it.
+      If no line is named, run again with `PYTHONFAULTHANDLER=1`. Suspect the node only if different
+      jobs crash on it.
 
   small_shm:
     blame: job

@@ -11,7 +11,7 @@ from gpuwhy.model.jobs import Worker
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.text import byte_size, duration, named
 
-_NO_LAUNCHER = ("process", "docker", "kubernetes")  # so it may well be a notebook or a server
+_NO_LAUNCHER = ("process", "docker", "kubernetes", "pool")  # so it may well be idle by design
 
 
 def job_idle(

@@ -134,12 +134,10 @@ def _seconds_alone(view: View, found: JobAnalysis, least: float) -> float:
 
 
 def _is_no_trainer(view: View, job: JobTrack) -> bool:
-    """A server between requests, work on the CPU alone, or what a dead job left behind."""
+    """A server between requests, or what a dead job left behind: neither is hung."""
     workers, waiters = job.job.workers, job.analysis.waiters
     if len(workers) < job.job.size and all(worker.orphaned for worker in workers):
         return True
-    if not job.job.had_gpu and not any(frames.is_rendezvous(rank.call) for rank in waiters):
-        return True  # it has got past its start without a GPU
     if job.serves and (not waiters or job.awaits_requests({r.worker.pid for r in waiters})):
         return True
     # With only its GPUs to go by, a rank that only ever ran tiny kernels looks like one that spins.
