@@ -95,7 +95,7 @@ def test_spawned_workers_have_the_ranks_that_the_script_sets(scene, method, sets
     assert (job.size, seats(job)) == (6, [(4, (0,)), (5, (1,))])
 
 
-@pytest.mark.parametrize("python", {sys.executable, "/usr/bin/python3"})
+@pytest.mark.parametrize("python", sorted({sys.executable, "/usr/bin/python3"}))
 def test_only_listed_variables_are_kept(scene, python):
     """Debian's Python has its own copy of `environ`, at a fixed address."""
     if not os.path.exists(python):
