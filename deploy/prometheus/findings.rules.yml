@@ -569,7 +569,7 @@ groups:
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
             {{- else if eq $labels.cause "stuck_kernel" }}
             Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
             Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
@@ -855,7 +855,7 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
             {{- else if eq $labels.cause "stuck_kernel" }}
             Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
             Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
@@ -1242,7 +1242,7 @@ groups:
             Next step: Read the loop at that line. If it cannot end, restart the job.
             {{- else if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
             {{- else if eq $labels.cause "stuck_kernel" }}
             Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
             Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.

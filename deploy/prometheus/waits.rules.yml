@@ -388,7 +388,7 @@ groups:
             {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
             {{- if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
             {{- else if eq $labels.cause "stuck_kernel" }}
             Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
             Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
@@ -530,7 +530,7 @@ groups:
             {{- with printf "(job:gpuwhy_wait_deadline:timestamp_seconds{cluster=%q,job_id=%q} and job:gpuwhy_wait:held) - time() > 0" $labels.cluster $labels.job_id | query }}{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in {{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
             {{- else if eq $labels.cause "stuck_kernel" }}
             Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
             Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.

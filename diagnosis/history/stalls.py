@@ -13,8 +13,10 @@ _RESUMED_FOR = 1.5  # windows
 
 def note_who_waits(stall: Stall, job: JobTrack) -> None:
     """Keep this now: after a fatal timeout, the ranks are soon gone."""
-    if (found := job.analysis).waiters:
-        stall.bystanders = tuple(rank.worker for rank in found.culprits)
+    found = job.analysis
+    if waiting := [*found.waiters, *(rank for rank in found.ranks if rank.unsettled)]:
+        others = (rank for rank in found.ranks if rank not in waiting)
+        stall.bystanders = tuple(rank.worker for rank in found.culprits or others)
         stall.all_waiting = not stall.bystanders
 
 

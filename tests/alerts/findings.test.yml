@@ -206,7 +206,7 @@ tests:
 
           Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
 
-          Next step: Unless another node is building it, delete the file `lock` in the extension''s folder under `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+          Next step: Unless another node is building it, delete the file `lock` in the extension''s folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
   - eval_time: 4m

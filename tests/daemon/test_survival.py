@@ -10,8 +10,8 @@ from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import OutputRow
-from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.node import NodeHistory
+from gpuwhy.diagnosis.rules.registry import rules
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import horovod
@@ -25,9 +25,7 @@ def bug(*_):
 def test_a_rule_that_raises_is_reported_and_the_others_go_on(monkeypatch):
     pipeline = Pipeline(Settings())
     with monkeypatch.context() as patch:
-        patch.setitem(
-            FINDINGS, "thermal_throttle", replace(FINDINGS["thermal_throttle"], judge=bug)
-        )
+        patch.setitem(rules(), "thermal_throttle", bug)
         state = pipeline.step(Snapshot(0, 0, events=(horovod(1),)))
     assert [finding.code for finding in state.diagnosis.findings] == ["collective_stall"]
     (status,) = state.snapshot.collectors

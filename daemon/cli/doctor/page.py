@@ -20,11 +20,6 @@ from gpuwhy.text import duration
 
 MOST_FINDINGS = 5  # in full; the rest get a line each
 MOST_LINES = 8  # in a list
-_SOURCES = {
-    "records": "PyTorch's records of its collectives, its stacks and its GPUs",
-    "stacks": "its stacks and its GPUs",
-    "gpu": "only the counters of its GPUs and processes",
-}
 _CHECK_BEHIND = {
     "iommu_translation": "IOMMU",
     "acs_redirect": "ACS",
@@ -42,6 +37,11 @@ def page(examination: Examination) -> str:
     checks = report["checks"]
     unknown = [(c["name"], c["detail"]) for c in checks if c["status"] == "unknown"]
     unknown += [(entry["subject"], entry["reason"]) for entry in report["unchecked"]]
+    unknown += [
+        (f"all that job {job['job_id']} could show", job["source_remedy"])
+        for job in report["jobs"]
+        if job["running"] and job["source_remedy"]
+    ]
     told = {_CHECK_BEHIND.get(finding["code"]) for finding in report["findings"]}
     untold = [check for check in checks if check["name"] not in told]
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
@@ -58,7 +58,6 @@ def page(examination: Examination) -> str:
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
         _section("Jobs", _listed(jobs or [none] * looked_for_jobs)),
-        _section("Sources", _listed(_sources(report["jobs"]))),
         _findings(report["findings"], _no_findings(examination)),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
@@ -86,15 +85,6 @@ def _title(examination: Examination) -> str:
     }
     line = ", ".join(form.format(value) for form, value in facts.items() if value)
     return f"{heading('gpuwhy doctor ' + examination.report['version'])}: {how}\n{paragraph(line)}"
-
-
-def _sources(jobs: Iterable[Json]) -> list[str]:
-    """What each job is judged by, and what would give more."""
-    return _by_reason(
-        (job["job_id"], "; ".join(filter(None, (_SOURCES[job["source"]], job["source_remedy"]))))
-        for job in jobs
-        if job["running"] and job.get("source")
-    )
 
 
 def _no_findings(examination: Examination) -> str:

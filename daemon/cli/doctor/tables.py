@@ -13,6 +13,7 @@ from gpuwhy.text import duration, named, printable, ranges, step_time
 
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
+_SOURCES = {"records": "PyTorch's records", "stacks": "stacks", "gpu": "counters only"}
 _STATES = {
     "spinning": "waiting (GPU looks busy)",
     "host_busy": "busy on the CPU",
@@ -148,6 +149,7 @@ def _job_line(job: Json, stopped: bool) -> str:
     where = f" on {named('GPU', gpus)}" if gpus else ""
     if job["progress"]:
         states.append(progress_text(job["progress"], stopped))
+    states += [f"read from {_SOURCES[job['source']]}"] if job["source"] else []
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
 
 

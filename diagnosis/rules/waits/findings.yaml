@@ -135,7 +135,7 @@ causes:
       build that was killed leaves that file behind, and every later run waits for it.
     remedy: >-
       Unless another node is building it, delete the file `lock` in the extension's folder under
-      `~/.cache/torch_extensions` or `$TORCH_EXTENSIONS_DIR`. If the job then fails, delete that
+      `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that
       folder and restart it.
 
   stuck_kernel:
