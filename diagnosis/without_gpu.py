@@ -2,7 +2,6 @@
 
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.job.frames import is_rendezvous
 from gpuwhy.model.findings import Finding
 
 
@@ -12,5 +11,4 @@ def is_our_business(view: View, finding: Finding) -> bool:
     if job is None or job.job.had_gpu:
         return True
     pauses = finding.code == "straggler" and job.analysis.root != "working"
-    starting = any(is_rendezvous(rank.call) for rank in job.analysis.waiters)
-    return starting and (pauses or "hang" in FINDINGS[finding.code].traits)
+    return job.analysis.in_rendezvous and (pauses or "hang" in FINDINGS[finding.code].traits)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 HUNG, FAILED = ("collective_hang",), ("job_failed",)
+MISMATCH = ("collective_mismatch",)
 SLOWER = ("job_slowdown", "input_starved")
 
 
@@ -51,6 +52,9 @@ CASES = {
         Case("terminal", "hang", "A rank waits on a queue, with no log", HUNG, 1, terminal=True),
         Case("branch", "hang", "One rank calls `recv`; nobody sends", HUNG, 0),
         Case("barrier", "hang", "Only rank 0 calls `barrier`", HUNG, 0),
+        Case("skipped", "hang", "A rank skips one backward pass", HUNG, 1),
+        Case("stages", "hang", "A rank blocks behind two sub-groups", HUNG, 2),
+        Case("sizes", "hang", "A rank gathers fewer values", MISMATCH, 2, needs_gpu=True),
         Case("storage", "hang", "A rank reads a socket that never answers", HUNG, 2),
         Case("stopped", "hang", "A rank gets SIGSTOP", HUNG, 1),
         Case("busy", "hang", "A rank loops for ever", (*HUNG, "straggler"), 2),
@@ -73,6 +77,7 @@ CASES = {
         _pause("ok_checkpoint", "Rank 0 saves checkpoints"),
         _pause("ok_download", "Rank 0 downloads"),
         _pause("ok_pause", "Rank 0 sleeps, and again at the cue"),
+        _pause("ok_retries", "Rank 0 retries with backoff"),
         _framework("ok_trainer", "transformers", "Hugging Face's Trainer"),
         _framework("ok_lightning", "lightning", "Lightning, with a tiny model", "input_starved"),
         _framework("ok_jax", "jax", "JAX"),

@@ -34,6 +34,9 @@ def read_process(
     awaited = awaited_thread(threads, lead, by_itself=serves or peers == Peers((pid,)))
     counted = threads.python if dumped or pid == worker else threads.every()
     others = [thread for thread in counted if thread is not lead]
+    # It is its own peer only where it has both ends, and no thread that could use the other.
+    if peers != Peers((pid,)) or awaited or not all(other.in_background for other in others):
+        peers = peers.without(pid)
     stack = ProcessStack(
         pid,
         worker,
@@ -42,7 +45,7 @@ def read_process(
         printable(process.name) if unread == "not_python" else "",
         process.state if process.state in "Tt" else lead.state,
         *lead.wait,
-        *peers.without(pid),
+        *peers,
         holds_gil=lead.holds_gil,
         others_run=any(other.runs and not other.in_background for other in others),
         others_listen=any(other.listens for other in others),

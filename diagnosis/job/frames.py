@@ -61,10 +61,6 @@ def collective_call(stack: ProcessStack) -> str:
     return next((name for name in reversed(names) if not name.startswith("_")), "".join(names[:1]))
 
 
-def is_rendezvous(call: str) -> bool:
-    return call in ("rendezvous", "init_process_group", "DistributedDataParallel")
-
-
 def is_point_to_point(call: str) -> bool:
     return call in _POINT_TO_POINT
 

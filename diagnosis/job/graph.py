@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.mismatches import SOON_AFTER, find_mismatch, odd_call
 from gpuwhy.diagnosis.job.resources import HOPE
 from gpuwhy.model.collectives import Collective
-from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus
+from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, Root
 
 Edges = Mapping[int, tuple[int, ...]]
 
@@ -187,18 +187,25 @@ def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
             return _with_roots(found, blocked)
         culprits = _odd_ones_of(members, found.waiters)
         rest = tuple(rank for rank in found.waiters if rank not in culprits) or found.waiters
-        return replace(found, root="cycle", cycle=cycle, culprits=culprits, waiters=rest)
+        # A group that the others have never used may be one with another job, as in RLHF.
+        shared = all(
+            a.group_of(b.collective)
+            for a in members
+            for b in members
+            if b.collective and a.rank in found.waits_for[b.rank or 0]
+        )
+        root: Root = "cycle" if shared else "unknown"
+        return replace(found, root=root, cycle=cycle, culprits=culprits, waiters=rest)
     if found.unheard:
         return replace(found, root="elsewhere")
-    # Gloo records no send or receive, nor NCCL a call that first has to connect.
-    unrecorded = [rank for rank in found.waiters if not rank.collective and rank.rank in awaited]
-    if odd := unrecorded or (not found.waits_for and odd_call(found.waiters)):
+    # Gloo records no send, receive or members, and NCCL no call that first has to connect.
+    unplaced = [r for r in found.waiters if r.rank in awaited and r.rank not in found.waits_for]
+    if odd := unplaced or (not found.waits_for and odd_call(found.waiters)):
         rest = tuple(rank for rank in found.waiters if rank not in odd)
-        # Two or more may yet be busy with one another.
-        alone = len(unrecorded) == 1 and len(found.waits_for) == len(rest) and odd[0].call
-        return replace(
-            found, root="cycle" if alone else "unknown", culprits=tuple(odd), waiters=rest
-        )
+        # A lone send or receive can only be to one of the rest. Two may be to one another.
+        alone = len(unplaced) == 1 and len(found.waits_for) == len(rest)
+        root = "cycle" if alone and frames.is_point_to_point(odd[0].call) else "unknown"
+        return replace(found, root=root, culprits=tuple(odd), waiters=rest)
     return replace(found, root="collective")
 
 

@@ -111,7 +111,9 @@ def _named(stack: ProcessStack) -> Resource:
         if stack.sleep == "file_lock" or frames.polls_a_file_lock(stack):
             # With no holder here, it is on another host.
             what = f"the lock of {stack.file or 'a file'}"
-            return Resource("blocked_on_lock", f"is blocked on {what}", "polling")
+            held = stack.peers == (stack.pid,) and stack.sleep == "file_lock"
+            phrase = f"is blocked on {what}{', which it holds itself,' * held}"
+            return Resource("blocked_on_lock", phrase, "deadlock" if held else "polling")
         what = "a queue" if frames.in_queue(stack) else "a lock"
         return Resource("blocked_on_lock", f"is blocked on {what}", "deadlock")
     if frames.awaits_child(stack) or stack.sleep == "pipe":

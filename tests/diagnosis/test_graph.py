@@ -166,6 +166,18 @@ def test_a_lone_receive_against_the_others_collective_is_a_cycle(setup):
     assert seconds <= 20 and (page.ranks, page.location.line) == ([0], 33)
 
 
+def test_a_lone_barrier_in_a_gloo_group_that_nobody_else_has_used():
+    scene = stopped(3, (0,), backend="gloo").queue([1, 2], "all_reduce")
+    scene.queue([0], "barrier", group=1).stand([0], calling("barrier", 33))
+    seconds, page = paged_after(scene)
+    assert 55 < seconds < 65 and (page.ranks, page.location.line) == ([0], 33)
+
+
+def test_a_group_that_one_rank_shares_with_another_job_is_no_proof_of_a_cycle():
+    scene = stopped(2, (0, 1)).queue([1], "barrier").queue([0], "broadcast", group=1)
+    scene.record([1], groups=scene.records[1].groups[:1]).stays_quiet(1.8)
+
+
 def test_collectives_of_two_groups_in_opposite_orders_name_both_ranks():
     scene = stopped(2, (0, 1)).queue([0], "all_reduce").queue([1], "broadcast", group=1)
     scene.queue([0], "broadcast", group=1).queue([1], "all_reduce")

@@ -84,13 +84,20 @@ def test_the_agents_own_recording_of_a_real_hang_points_to_rank_1():
         ("crash", {("job_failed", (2,))}),
         ("uneven", {("job_failed", (1,))}),  # its victims live on, spinning
         ("stuck-exit", {("job_failed", (1,))}),
+        ("skipped-batch", {("collective_hang", (1,))}),
+        ("gather-alone", {("collective_hang", (0,))}),
+        ("unequal-sizes", {("collective_mismatch", (2,))}),
+        ("pipeline", {("collective_hang", (1,))}),  # of four ranks
+        ("never-starts", {("collective_hang", (2,))}),
+        ("ok-first-sleep", {("straggler", (0,))}),
         ("ok-checkpoint", set()),
         ("ok-lightning", {("input_starved", ())}),  # true of its tiny model
         ("ok-requests", set()),
+        ("endless-kernel", {("job_stuck", ())}),
     ],
 )
 def test_recordings_of_real_jobs(name, expected):
-    """Three NCCL ranks that share the GPU; the last two are single processes."""
+    """Three NCCL ranks that share the GPU; the last three are single processes."""
     recording = load_recording(DATA / f"{name}.recording")
     engine = Engine(recording.settings)
     raised = (

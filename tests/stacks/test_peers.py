@@ -109,7 +109,8 @@ def test_a_chain_is_followed_to_another_host(tmp_path, wait, remote):
     """
 
     def chain(stack, sample):
-        return [stack, *(chain(sample[stack.peers[0]], sample) if stack.peers else ())]
+        further = stack.peers not in ((), (stack.pid,))
+        return [stack, *(chain(sample[stack.peers[0]], sample) if further else ())]
 
     with playing(tmp_path, code, unshared("--net")) as pid:
         links = chain(*settled(pid, lambda *seen: chain(*seen)[3].sleep == "socket"))

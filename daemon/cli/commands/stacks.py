@@ -29,6 +29,7 @@ from gpuwhy.model.stacks import JobStacks, StackGroup, own_frame
 from gpuwhy.text import capitalized, printable
 
 _DRIVER_SECONDS = 20
+_NO_JOB = "no job is on the GPUs; give a PID for any other process"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +48,13 @@ def main(arguments: argparse.Namespace) -> int:
     config = agent_config(arguments.config)
     snapshot = _find_jobs(config)
     jobs = _chosen(snapshot, arguments.job, config.host.procfs)
-    analysed = zip(jobs, _analysed(jobs, snapshot, config), strict=True)
+    analysed = [
+        (job, found)
+        for job, found in zip(jobs, _analysed(jobs, snapshot, config), strict=True)
+        if job.had_gpu or arguments.job or found.in_rendezvous
+    ]
+    if not analysed:
+        raise UserError(_NO_JOB)
     # A job that has stopped comes first, and of those one whose ranks wait.
     reports = [_report(*pair) for pair in sorted(analysed, key=lambda pair: _liveliness(pair[1]))]
     if not any(report["stacks"] for report in reports):
@@ -92,7 +99,7 @@ def _chosen(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job
     known = ", ".join(job.job_id for job in snapshot.jobs) or "none"
     problem = snapshot.driver.problem and f"{snapshot.driver.problem}; give a PID"
     if wanted is None:
-        raise UserError(problem or "no job is on the GPUs; give a PID for any other process")
+        raise UserError(problem or _NO_JOB)
     raise UserError(f"no job or process '{printable(wanted, 80)}'; the jobs on the GPUs: {known}")
 
 

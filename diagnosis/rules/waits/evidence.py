@@ -117,11 +117,11 @@ def of_timeout(found: JobAnalysis) -> str:
     return f"the job times out in {duration(timeout - found.seconds)}"
 
 
-def of_log(view: View, job: JobTrack) -> str:
+def of_log(view: View, job: JobTrack, stalled_for: float) -> str:
     if not job.log:
         return "gpuwhy cannot see the job's output"
     silence = view.now - job.last_progress
-    if silence < view.window / 2:
+    if silence < min(view.window, stalled_for) / 2:
         return "its log still grows, but shows no new step"
     return f"its log has been silent for {duration(silence)}"
 

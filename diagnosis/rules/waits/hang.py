@@ -5,7 +5,6 @@ from typing import Annotated
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
-from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.mismatches import by_call
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits import evidence, wording
@@ -84,7 +83,9 @@ def _went_on(view: View, job: JobTrack, mismatch: Mismatch) -> bool:
 def _hang(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     # Where something on this host can explain it, the ranks' calls are not to blame.
     unproven = found.root in ("collective", "elsewhere") or (
-        found.root == "unknown" and all(r.state == "in_collective" for r in found.culprits)
+        found.source != "records"
+        and found.root == "unknown"
+        and all(r.state == "in_collective" for r in found.culprits)
     )
     fitting = evidence.host_causes(view, job) if unproven else {}
     culprits = () if fitting else found.culprits
@@ -92,14 +93,15 @@ def _hang(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     cause, summary = _conclusion(job, found, culprits, waiters)
     # Where none waits and nothing is known of any, none is more to blame than the others.
     workers = [r.worker for r in culprits if found.waiters or r.frames or r.state == "exited"]
+    calling = [rank.worker for rank in culprits if rank.state == "in_collective"]
     span = min(view.limits.windows * view.window, found.seconds)
     lines = [
         *evidence.of_records(found),
         *evidence.why_no_groups(job, found),
         *wording.stack_evidence([*culprits, *waiters]),
-        *evidence.describe(job, workers, span),
+        *evidence.describe(job, [w for w in workers if w not in calling], span),
         *evidence.of_spinning(view, job, waiters, span),
-        evidence.of_log(view, job),
+        evidence.of_log(view, job, found.seconds),
         *fitting.values(),
         *evidence.why_no_line(job, [r for r in culprits if r.state != "exited"] or waiters),
     ]
@@ -135,16 +137,11 @@ def _conclusion(
         return _of_culprits(job, culprits, waiters)
     count = len(waiters)
     if not job.all_ranks_local:
-        cause = "remote_rank" if job.job.gpus and job.has_computed else _at_start(waiters)
+        cause = "startup_wait" if found.in_rendezvous else "remote_rank"
         return cause, f"its ranks on this node ({count} of {job.job.size}) all wait"
     if found.source != "records" and len(by_call(waiters)) > 1 and not found.culprits:
         return "mismatched_calls", wording.different_calls(found)
     return "all_waiting", f"all {count} ranks wait{wording.in_call(waiters)}, and no data moves"
-
-
-def _at_start(waiters: Sequence[RankStatus]) -> str:
-    starting = all(frames.is_rendezvous(rank.call) for rank in waiters)
-    return "startup_wait" if starting else "remote_rank"
 
 
 def _of_culprits(

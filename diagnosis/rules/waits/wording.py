@@ -46,8 +46,11 @@ def cause_of(rank: RankStatus) -> str:
 def phrase_of(rank: RankStatus) -> str:
     """Words that follow its name. Empty where nothing is known."""
     if rank.state == "in_collective":
-        call = rank.call or (rank.collective and rank.collective.operation)
-        return f"waits in `{call}`" if call else "waits" if rank.frames else ""
+        if rank.call:
+            return f"waits in `{rank.call}`"
+        if rank.collective:  # under NCCL its stack is at whatever next needs the result
+            return f"waits for its `{rank.collective.operation}` to finish"
+        return "waits" if rank.frames else ""
     if rank.state == "exited":
         return "has exited"
     return rank.resource.phrase if rank.resource else ""

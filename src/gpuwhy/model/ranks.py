@@ -33,6 +33,8 @@ Root = (
     ]
 )
 
+_RENDEZVOUS = ("rendezvous", "init_process_group", "DistributedDataParallel")
+
 
 @dataclass(frozen=True, slots=True)
 class Resource:
@@ -164,6 +166,11 @@ class JobAnalysis:
             call = first.collective if first.state == "in_collective" else None
             return (call and call.location) or first.location
         return None
+
+    @property
+    def in_rendezvous(self) -> bool:
+        """Some rank waits for the others to start."""
+        return any(rank.call in _RENDEZVOUS for rank in self.ranks)
 
     @property
     def timeout_seconds(self) -> float | None:

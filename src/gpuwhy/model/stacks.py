@@ -98,7 +98,7 @@ class ProcessStack:
     deadline: float | None = None  # monotonic: when its sleep ends at the latest
     timeout: float | None = None  # the sleep's length, where only that can be read; 0 if unknown
     # The PIDs that could wake it: the child, the other end of its pipe or local socket, or the
-    # holder of its file lock. The same sample has each of them.
+    # holder of its file lock. The same sample has each. Its own, if it alone has both ends.
     peers: tuple[int, ...] = ()
     remote: bool = False  # its socket leads to another host
     holds_gil: bool = False  # so it runs Python, not a library's native code
