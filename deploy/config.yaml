@@ -52,7 +52,7 @@
   #thresholds: {}
 
 #stacks:
-  # Read a job's Python stacks when it stops or slows, to name the line.
+  # Read jobs' memory: PyTorch's records, and Python stacks once a job stops or slows.
   #enabled: true
 
 #recordings:

@@ -1,12 +1,13 @@
 """From a job's history to its `JobReport`: whether it has stalled, and what each rank does."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.job.classify import classify, oldest_open, with_records
+from gpuwhy.diagnosis.job.classify import classify, with_records
 from gpuwhy.diagnosis.job.graph import analyse
 from gpuwhy.diagnosis.job.observations import Observations
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE, next_notebook_sample, next_sample
@@ -71,6 +72,7 @@ def _report_stalled(
     """`moved_at` is when each worker last made progress."""
     stalled_at, workers = min(moved_at.values()), job.job.workers
     span = min(max(view.now - stalled_at, view.window / 2), view.limits.windows * view.window)
+    users = Counter(gpu for each in view.jobs for w in each.job.workers for gpu in w.gpus)
     seen = Observations(
         view.now,
         view.window,
@@ -83,7 +85,7 @@ def _report_stalled(
         job.records,
         spinning,
         frozenset(w.pid for w in workers if _runs_kernels(view, w, span)),
-        frozenset(w.pid for w in workers if _shares_a_gpu(view, w)),
+        frozenset(w.pid for w in workers if any(users[gpu] > 1 for gpu in w.gpus)),
         fewest_samples,
     )
     return _report(job, [classify(seen, worker) for worker in workers], True)
@@ -104,7 +106,7 @@ def _moved_at(view: View, job: JobTrack, worker: Worker, spins: bool) -> float:
     moved_at = job.pauses.moved_at(worker.pid)
     if spins:
         moved_at = min(moved_at, view.now - view.limits.windows * view.window)
-    call = oldest_open(job.records.get(worker.pid))
+    call = job.records[worker.pid].oldest_open if worker.pid in job.records else None
     if call is None:
         return moved_at
     return min(moved_at, max(call.queued_at, job.pauses.advanced_at(worker.pid) or call.queued_at))
@@ -132,7 +134,7 @@ def _has_stalled(view: View, job: JobTrack, seconds: float, spinning: Collection
         return False
     if spinning:
         return True
-    recorded = any(map(oldest_open, job.records.values()))
+    recorded = any(records.oldest_open for records in job.records.values())
     if seconds < max(FIRST_SAMPLE * window / (1 + recorded), 2 * job.unit_seconds):
         return _has_an_open_mismatch(job)
     if recorded:
@@ -154,8 +156,3 @@ def _runs_kernels(view: View, worker: Worker, seconds: float) -> bool:
     gpus = [view.by_index[index] for index in worker.gpus if index in view.by_index]
     samples = (gpu.samples.since(view.now - seconds) for gpu in gpus)
     return any(share(own, lambda s: s.activity == "computing") >= 0.3 for own in samples)
-
-
-def _shares_a_gpu(view: View, worker: Worker) -> bool:
-    others = (other for job in view.jobs for other in job.job.workers if other is not worker)
-    return any(not set(other.gpus).isdisjoint(worker.gpus) for other in others)

@@ -15,7 +15,7 @@ from gpuwhy.diagnosis.job.observations import (
     since,
 )
 from gpuwhy.diagnosis.job.resources import WORKS, busy, follow
-from gpuwhy.model.collectives import Collective, TorchRecords
+from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import RankStatus, Resource, State
 
@@ -25,11 +25,6 @@ _IN_A_KERNEL = Resource("stuck_kernel", "waits for a GPU kernel that does not re
 _PROBABLY_A_LOCK = Resource("blocked_on_lock", "is probably blocked on a lock", "deadlock")
 
 
-def oldest_open(records: TorchRecords | None) -> Collective | None:
-    """The host runs ahead of the GPU, so the later open ones only queue behind this."""
-    return next((one for one in records.collectives if one.open), None) if records else None
-
-
 def with_records(status: RankStatus, records: TorchRecords | None) -> RankStatus:
     if records is None:
         return status
@@ -37,7 +32,7 @@ def with_records(status: RankStatus, records: TorchRecords | None) -> RankStatus
         status,
         groups=None if records.unrecorded else records.groups,
         collectives=records.collectives,
-        collective=oldest_open(records),
+        collective=records.oldest_open,
         backward_passes=records.backward_passes,
     )
 
@@ -78,17 +73,12 @@ def _computes(seen: Observations, known: RankStatus, still: Samples) -> bool:
     worker = known.worker
     if worker.pid in seen.spinning or seen.activity.share(worker, seen.span, "computing") < 0.3:
         return False
-    if not _records_in_use(seen):
+    if not seen.records_show_a_wait:
         return True
     if worker.pid not in seen.sharing:
         return worker.pid in seen.computing or not (known.collective or still)
     asleep = still and still[-1][1].state != "R" and not frames.in_sync(still[-1][1])
     return worker.pid in seen.computing and not (known.collective or asleep)
-
-
-def _records_in_use(seen: Observations) -> bool:
-    """Many libraries call NCCL themselves, so the records count only once they show a wait."""
-    return any(map(oldest_open, seen.records.values()))
 
 
 def _without_stacks(seen: Observations, known: RankStatus, samples: Samples) -> RankStatus:
@@ -102,7 +92,7 @@ def _without_stacks(seen: Observations, known: RankStatus, samples: Samples) -> 
     if worker.pid in seen.spinning:
         return replace(known, state="in_collective")
     # Ranks reach a collective at different moments.
-    if activity.spins(worker, seen.window) and not _records_in_use(seen):
+    if activity.spins(worker, seen.window) and not seen.records_show_a_wait:
         return replace(known, unsettled=True)
     if is_working(activity, worker, seen.span):
         computing = activity.share(worker, seen.span, "computing") >= 0.3
@@ -140,7 +130,7 @@ def _standing_still(
     if known.collective and not frames.waits_in_python(stack) and not _runs_python(samples):
         return _waiting(known)
     # The records are read, and show other ranks' waits but none of this one's.
-    not_joined = known.groups is not None and not known.collective and _records_in_use(seen)
+    not_joined = known.groups is not None and not known.collective and seen.records_show_a_wait
     if _waits_for_its_gpu(seen, worker, samples, recently):
         if not (not_joined or seen.size == 1):
             return _waiting(known)
@@ -189,7 +179,7 @@ def _runs_python(samples: Samples) -> bool:
 
 def _is_busy(seen: Observations, worker: Worker, seconds: float) -> bool:
     """By its own counters: where the records show a wait, its GPU's may be another rank's."""
-    if _records_in_use(seen):
+    if seen.records_show_a_wait:
         return seen.activity.share(worker, seconds, "host_busy") >= 0.3
     return is_working(seen.activity, worker, seconds)
 
@@ -214,5 +204,7 @@ def _waits_for_its_gpu(
     # A GPU that is shared may spin for another rank. Only a wait in CUDA is then for the GPU.
     shared = any(other is not worker and other.gpus == worker.gpus for other in seen.workers)
     return (
-        frames.in_sync(stack) or in_cuda or not (shared or seen.size == 1 or _records_in_use(seen))
+        frames.in_sync(stack)
+        or in_cuda
+        or not (shared or seen.size == 1 or seen.records_show_a_wait)
     )

@@ -1,13 +1,13 @@
 """The wait-for graph: each rank, its collective, and the members that have not joined that."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.mismatches import SOON_AFTER, find_mismatch, odd_call
 from gpuwhy.diagnosis.job.resources import HOPE
-from gpuwhy.model.collectives import Collective
+from gpuwhy.model.collectives import Collective, Group
 from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, Root
 
 Edges = Mapping[int, tuple[int, ...]]
@@ -23,11 +23,7 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
     if not any(report.stalled for report in reports):
         return found
     waiters = [rank for rank in ranks if _waits_for_ranks(rank)]
-    known = {
-        rank: edges
-        for w in waiters
-        if (edges := _awaited_by(w, ranks)) is not None and (rank := w.rank) is not None
-    }
+    known = _edges(waiters, ranks)
     found = replace(
         found,
         waiters=tuple(waiters),
@@ -47,7 +43,7 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
         return _with_roots(found, stuck) if stuck else found
     complete = waiters and len(known) == len(waiters) and not unheard
     awaited = {rank for edges in known.values() for rank in edges}
-    standing = [rank for rank in ranks if rank not in waiters]
+    standing = [rank for rank in ranks if not _waits_for_ranks(rank)]
     # Where the graph has gaps, or a rank may be in a wait that is not recorded, any may be a root.
     if complete and not any(r.state == "unknown" and r.rank in awaited for r in standing):
         standing = [rank for rank in standing if rank.rank in awaited]
@@ -73,35 +69,50 @@ def _waits_for_ranks(rank: RankStatus) -> bool:
     return rank.state == "in_collective" or bool(rank.state == "blocked" and queued)
 
 
-def _awaited_by(waiter: RankStatus, ranks: Sequence[RankStatus]) -> tuple[int, ...] | None:
-    """The ranks that have not joined its collective; None where the records don't say."""
-    if (call := waiter.collective) is None:
+def _edges(waiters: Sequence[RankStatus], ranks: Sequence[RankStatus]) -> Edges:
+    """From each waiter to the ranks that have not joined its collective, where the records say."""
+    by_rank = {rank.rank: rank for rank in ranks if rank.rank is not None}
+    by_call: dict[object, tuple[int, ...] | None] = {}
+    edges = {}
+    for waiter in waiters:
+        if (call := waiter.collective) is None or waiter.rank is None:
+            continue
+        group = waiter.group_of(call)
+        # Groups of one name have no member in common, so the first tells them apart.
+        key = (call.key, group and group.members[:1], call.point_to_point and waiter)
+        if key not in by_call:
+            one_peer = call.point_to_point
+            by_call[key] = (
+                _late_peer(waiter, call, by_rank)
+                if one_peer
+                else _late_members(group, call, by_rank)
+            )
+        if (late := by_call[key]) is not None:
+            edges[waiter.rank] = late
+    return edges
+
+
+def _late_peer(
+    waiter: RankStatus, call: Collective, by_rank: Mapping[int, RankStatus]
+) -> tuple[int, ...] | None:
+    # A batch stays open until its last transfer, so which of its peers is late is unknown.
+    peers = {one.peer for one in waiter.collectives if one.open and one.batched}
+    if call.peer is None or (call.batched and len(peers) > 1):
         return None
-    by_rank = {rank.rank: rank for rank in ranks}
-    if call.point_to_point:
-        # A batch stays open until its last transfer, so which of its peers is late is unknown.
-        peers = {one.peer for one in waiter.collectives if one.open and one.batched}
-        if call.peer is None or (call.batched and len(peers) > 1):
-            return None
-        theirs = by_rank[call.peer].collective if call.peer in by_rank else None
-        met = theirs and theirs.peer == waiter.rank and theirs.operation != call.operation
-        return () if met and by_rank[call.peer].state == "in_collective" else (call.peer,)
-    members, sure = _members(waiter, call, ranks)
-    others = (member for member in members if member != waiter.rank)
-    missing = tuple(m for m in others if m not in by_rank or not _has_joined(by_rank[m], call))
-    return missing if missing or sure else None
+    peer = by_rank.get(call.peer)
+    theirs = peer.collective if peer and peer.state == "in_collective" else None
+    met = theirs and theirs.peer == waiter.rank and theirs.operation != call.operation
+    return () if met else (call.peer,)
 
 
-def _members(
-    waiter: RankStatus, call: Collective, ranks: Sequence[RankStatus]
-) -> tuple[Iterable[int], bool]:
-    """Gloo does not record them, so they are taken to be those that have used the group."""
-    group = waiter.group_of(call)
-    if group and group.members:
-        return group.members, True
-    everyone = bool(group and group.default)
-    users = (r.rank for r in ranks if r.rank is not None and (everyone or r.group_of(call)))
-    return users, everyone
+def _late_members(
+    group: Group | None, call: Collective, by_rank: Mapping[int, RankStatus]
+) -> tuple[int, ...] | None:
+    """Gloo does not record members, so they are taken to be those that have used the group."""
+    recorded, everyone = (group.members, group.default) if group else ((), False)
+    members = recorded or [n for n, rank in by_rank.items() if everyone or rank.group_of(call)]
+    late = tuple(n for n in members if n not in by_rank or not _has_joined(by_rank[n], call))
+    return late if late or recorded or everyone else None
 
 
 def _has_joined(member: RankStatus, call: Collective) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 from typing import Annotated, Protocol
@@ -61,6 +62,11 @@ class Observations:
     computing: frozenset[int] = frozenset()
     sharing: frozenset[int] = frozenset()  # those with another process on their GPUs
     fewest_samples: int = 3  # from which a stack is believed
+
+    @cached_property
+    def records_show_a_wait(self) -> bool:
+        """Many libraries call NCCL themselves, so only then does the lack of one mean anything."""
+        return any(records.oldest_open for records in self.records.values())
 
     def is_worker(self, pid: int) -> bool:
         return any(worker.pid == pid for worker in self.workers)

@@ -76,3 +76,8 @@ class TorchRecords:
     # that another rank has open, and its side of the first on which the ranks disagreed.
     collectives: tuple[Collective, ...] = ()
     late_seconds: float | None = None  # how long after its group's first rank it joins, of late
+
+    @property
+    def oldest_open(self) -> Collective | None:
+        """The host runs ahead of the GPU, so the later open ones only queue behind this."""
+        return next((one for one in self.collectives if one.open), None)

@@ -50,7 +50,7 @@ class Resource:
     chain: tuple[str, ...] = ()  # the threads and processes behind it, as evidence
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class RankStatus:
     """One rank at one moment. Its times are ages, so that no two nodes' clocks are compared."""
 
