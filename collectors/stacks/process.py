@@ -65,7 +65,7 @@ def read_process(
 
 
 def read_activity(procfs: str, pid: int, worker: int) -> ProcessStack | None:
-    """Only whether it works, which is all that is read of another user's process."""
+    """What /proc shows anyone, which is all that is read of another user's process."""
     folder, process = f"{procfs}/{pid}", read_stat(procfs, pid)
     if process is None or process.dead:
         return None
@@ -77,7 +77,6 @@ def read_activity(procfs: str, pid: int, worker: int) -> ProcessStack | None:
         state=process.state,
         others_run=any(thread.runs for thread in threads if thread.host_id != pid),
         wakeups=sum(thread.wakeups for thread in threads),
-        io_bytes=io_bytes(folder),
     )
 
 

@@ -132,5 +132,6 @@ class _Sample:
             below = []
         stats = [table.stats[pid] for pid in [stack.pid, *below] if pid in table.stats]
         ticks = sum(stat.own_ticks + stat.reaped_ticks for stat in stats)
-        moved = sum(io_bytes(f"{table.procfs}/{pid}") for pid in below[:_MOST_COMPARED])
+        own = (pid for pid in below[:_MOST_COMPARED] if table.may_see(stack.worker, pid))
+        moved = sum(io_bytes(f"{table.procfs}/{pid}") for pid in own)
         return replace(stack, cpu_seconds=ticks / TICKS_PER_SECOND, io_bytes=stack.io_bytes + moved)

@@ -29,15 +29,12 @@ _BACKGROUND_CODE = re.compile(
     r"|swanlab|sentry_sdk|opentelemetry|prometheus_client|codecarbon|loguru|ipykernel|IPython"
     r"|debugpy)\b|/multiprocessing/(queues|resource_sharer)\.py$|/logging/handlers\.py$"
 )
-_BACKGROUND_NAME = re.compile(
-    r"beat|monitor|watchdog|alive|telemetry|progress|spinner"
-    r"|(?<![a-z])(log(s|ger|ging)?|ping(er)?|tick(er)?|stats|status|report(er)?)(?![a-z])"
+_BACKGROUND_NAME = re.compile(r"beat|monitor|watchdog|alive|telemetry|progress|spinner")
+# Real work has such names too, so these count only for a thread that mostly sleeps.
+_LIGHT_NAME = re.compile(
+    r"(?<![a-z])(log(s|ger|ging)?|ping(er)?|tick(er)?|stats|status|report(er)?|print)(?![a-z])"
 )
-_PRODUCER_NAME = re.compile(
-    r"produc|fetch|load|retr|work|generat|(?<!th)read|stream|data|batch|sampl|rollout|feed"
-    r"|fill|put|queue|save|request|train"
-)
-_FEWEST_BEATS = 8
+_LIGHT_CORES = 0.05
 
 
 class Thread:
@@ -109,18 +106,12 @@ class Thread:
         if not own and any(_BACKGROUND_CODE.search(frame.file) for frame in self.frames):
             return True
         names = f"{self.name} {own[-1].function if own else ''}".lower()
-        if _BACKGROUND_NAME.search(names):
-            return True
-        return own == list(self.frames[:1]) and not _PRODUCER_NAME.search(names) and self._beats()
+        light = _LIGHT_NAME.search(names) and self.cpu_seconds <= _LIGHT_CORES * self.age
+        return bool(_BACKGROUND_NAME.search(names) or light)
 
-    def _beats(self) -> bool:
-        """It has woken many times, and the sleep that it is in is like its others."""
-        sleep, _, _, deadline, timeout = self.wait
-        if sleep not in ("timer", "") or self.wakeups < _FEWEST_BEATS:
-            return False
-        left = deadline - time.monotonic() if deadline else timeout or 0.0
-        # Each wait for the GIL is a wakeup too.
-        return left <= 4 * self.age / self.wakeups and self.cpu_seconds < 0.05 * self.age
+    @property
+    def has_a_timer(self) -> bool:
+        return self.wait.deadline is not None or self.wait.timeout is not None
 
     @cached_property
     def _stat(self) -> Stat | None:

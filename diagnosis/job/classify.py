@@ -127,8 +127,11 @@ def _standing_still(
         return replace(known, state="exiting", resource=resource)
     if call := frames.collective_call(stack):
         return _waiting(replace(known, call=call))
-    if known.collective and not frames.waits_in_python(stack) and not _runs_python(samples):
-        return _waiting(known)
+    if known.collective and not frames.waits_in_python(stack):
+        # It may have posted the call and gone on. A wait for NCCL spins, but never in Python.
+        on_gpu = known.collective.backend == "nccl"
+        if not (_runs_python(samples) if on_gpu else mostly(samples, lambda s: s.state == "R")):
+            return _waiting(known)
     # The records are read, and show other ranks' waits but none of this one's.
     not_joined = known.groups is not None and not known.collective and seen.records_show_a_wait
     if _waits_for_its_gpu(seen, worker, samples, recently):

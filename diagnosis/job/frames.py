@@ -117,6 +117,16 @@ def awaits_a_task(stack: ProcessStack) -> bool:
     return len(callees) == len(stack.frames) and _any(_POOL_WORKERS, callees) and in_queue(stack)
 
 
+def runs_a_task(stack: ProcessStack) -> bool:
+    """A pool's worker that has one, though it may be wholly a library's function."""
+    return _any(_POOL_WORKERS, stack.frames) and not awaits_a_task(stack)
+
+
+def awaits_workers(stack: ProcessStack) -> bool:
+    """Through a queue, so that it does not show which of its children it waits for."""
+    return in_loader(stack) or awaits_pool(stack) or in_multiprocessing(stack)
+
+
 def in_a_cell(stack: ProcessStack) -> bool:
     """A notebook's kernel is running the user's code."""
     return any(_CELLS.search(frame.file) for frame in stack.frames)

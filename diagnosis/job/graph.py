@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.job.mismatches import SOON_AFTER, find_mismatch, odd_call
 from gpuwhy.diagnosis.job.resources import HOPE
 from gpuwhy.model.collectives import Collective, Group
 from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, Root
+from gpuwhy.model.stacks import ProcessStack
 
 Edges = Mapping[int, tuple[int, ...]]
 
@@ -39,7 +40,7 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
         return replace(found, root="unsettled", waiters=())
     if found.independent:  # each stands or moves by itself
         stuck = [r for r in ranks if r.state != "exited" and r.outlook != "working"]
-        stuck = [r for r in stuck if not (r.stack and frames.awaits_a_task(r.stack))]
+        stuck = [r for r in stuck if not (r.stack and _is_between_trials(r.stack))]
         return _with_roots(found, stuck) if stuck else found
     complete = waiters and len(known) == len(waiters) and not unheard
     awaited = {rank for edges in known.values() for rank in edges}
@@ -60,6 +61,12 @@ def _share_no_group(ranks: Sequence[RankStatus]) -> bool:
         and not (rank.stack and rank.stack.uses_mpi)
         for rank in ranks
         if rank.state != "exited"
+    )
+
+
+def _is_between_trials(stack: ProcessStack) -> bool:
+    return frames.awaits_a_task(stack) or (
+        frames.in_multiprocessing(stack) and not frames.in_loader(stack)
     )
 
 
@@ -145,6 +152,8 @@ def _roots(
     # A rank that waits for a lock depends on the rank that has it, unless that one waits too.
     free = {rank.worker.pid for rank in standing if not (rank.resource and rank.resource.holder)}
     blocked = [r for r in being("blocked") if not (r.resource and r.resource.holder in free)]
+    # So does one in PyTorch's store, on whichever rank is to set the key.
+    blocked = [r for r in blocked if not (r.stack and r.stack.gloo_waits)] or blocked
     gone = [rank for rank in being("exited") if rank.rank in awaited]
     if halted := being("stopped") + gone:
         return halted + [r for r in blocked if r.outlook == "deadlock" and r.rank in awaited]

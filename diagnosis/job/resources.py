@@ -183,9 +183,7 @@ def _through_processes(
 
 def _candidates(seen: Observations, stack: ProcessStack) -> list[int]:
     """The processes that it may be waiting for. A lock or a queue does not show which."""
-    pooled = (
-        frames.in_loader(stack) or frames.awaits_pool(stack) or frames.in_multiprocessing(stack)
-    )
+    pooled = frames.awaits_workers(stack)
     if stack.peers and not pooled:
         return [pid for pid in stack.peers if not seen.is_worker(pid)]
     if stack.pid != stack.worker:
@@ -206,11 +204,16 @@ def _candidates(seen: Observations, stack: ProcessStack) -> list[int]:
 
 
 def _not_idle(stack: ProcessStack, related: Sequence[Samples]) -> list[Samples]:
-    """A loader's or a pool's idle workers stand wholly in torch and the standard library."""
-    lasts = [(samples[-1][1], samples) for samples in related]
-    if frames.in_loader(stack) or frames.awaits_pool(stack) or frames.in_multiprocessing(stack):
-        return [s for child, s in lasts if own_frame(child.frames) or child.state in ("T", "t")]
-    return list(related)
+    """Without a loader's or a pool's workers that only wait for their next task."""
+
+    def has_a_task(samples: Samples) -> bool:
+        child = samples[-1][1]
+        stopped = child.state in ("T", "t")
+        return bool(
+            own_frame(child.frames) or stopped or frames.runs_a_task(child)
+        ) or gets_work_done(samples)
+
+    return list(filter(has_a_task, related) if frames.awaits_workers(stack) else related)
 
 
 def _behind(
@@ -224,6 +227,8 @@ def _behind(
         inner = busy(samples) if len(samples) > 1 else Resource("rank_stuck", "has just begun")
         inner = replace(inner, outlook="working" if len(samples) > 1 else "polling")
     other = (still or samples)[-1][1]
+    if other.unread == "no_permission" and inner.cause == "rank_stuck":
+        inner = Resource("rank_stuck", "is idle, and may not be read further", "polling")
     name = (
         f"{other.program or 'python'} (PID {other.pid})"
         if other.program or other.frames

@@ -275,6 +275,32 @@ def test_a_wait_on_a_local_socket_is_judged_by_the_process_at_its_other_end(help
     assert f"{helper.program} (PID {HELPER})" in words(page)
 
 
+def test_a_lock_that_another_users_idle_process_holds_is_no_proof():
+    theirs = ProcessStack(0, 0, unread="no_permission", state="S")
+    scene = waiting_for_rank_1(FILE_LOCK)
+    scene.stand([1], replace(FILE_LOCK, peers=(HELPER,)), children=[theirs])
+    assert f"which PID {HELPER} holds" in scene.raises_only("straggler", 9).summary
+
+
+def test_a_pools_worker_that_runs_only_a_librarys_function_is_not_idle():
+    pool = stdlib("concurrent/futures/process.py", "_process_worker")
+    worker = ProcessStack(0, 0, (stdlib("ftplib.py", "getline"), pool), state="S", sleep="socket")
+    result = at(stdlib("concurrent/futures/_base.py", "result"), own("sync", 4), sleep="lock")
+    waiting_for_rank_1(result).stand([1], result, children=[worker]).raises_only("straggler", 9)
+
+
+def test_a_rank_that_has_posted_a_gloo_call_and_computes_on_the_cpu_is_working():
+    scene = stopped(2, (0, 1), backend="gloo").queue([1], "barrier")
+    scene.queue([0], "all_reduce", group=1).stand([0], ITEM, cpu_seconds=1)
+    assert scene.raises_only("straggler", 6).ranks == [0]
+
+
+def test_a_rank_in_pytorchs_store_waits_for_the_one_that_sleeps():
+    scene = idle(stopped().queue([2], "all_reduce"), 0, 1).stand([0], retrying)
+    scene.stand([1], at(own("main", 7), sleep="poll", gloo_waits=True))
+    assert scene.raises_only("straggler", 6).ranks == [0]
+
+
 def test_a_lock_that_a_waiting_rank_holds_is_a_deadlock():
     seconds, page = paged_after(waiting_for_rank_1(replace(FILE_LOCK, peers=(1000,))))
     assert seconds <= 30 and page.ranks == [1] and "rank 0 has what it waits for" in words(page)
@@ -300,6 +326,12 @@ def test_processes_that_share_no_group_are_judged_one_by_one():
     scene.passing = {1}
     finding = idle(scene, 0).stand([0], QUEUE).raises_only("job_stuck", 5)
     assert finding.ranks == [0] and finding.lost_share == 0.5
+
+
+def test_a_trials_process_that_awaits_its_next_is_not_stuck():
+    scene = stopped(2).record([0, 1], groups=()).load([1], TRAINING)
+    between = at(stdlib("multiprocessing/queues.py", "get"), own("trials", 8), sleep="pipe")
+    idle(scene, 0).stand([0], between).stays_quiet(12)
 
 
 def test_a_pools_idle_worker_is_not_stuck():

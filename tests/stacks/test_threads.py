@@ -48,6 +48,8 @@ LOGS = "h = logging.Handler(); h.emit = lambda _: other(); logging.root.addHandl
         (f"{MUTEX}start(other, lock); {DECOY}lock.acquire()", "holder", "other"),
         (f"one = threading.Lock(); start(guarded, one); {DECOY}guarded(one)", "holder", "guarded"),
         ("start(other); start(heartbeat); queue.Queue().get()", "likely", "other"),
+        ("from multiprocessing.pool import *; ThreadPool(3).apply(other)", "joined", "other"),
+        ("start(other); start(threading.Event().wait).join()", "joined", "other"),
         ("start(other); a, b = socket.socketpair(); a.recv(1)", "likely", "other"),
     ],
 )
@@ -57,6 +59,21 @@ def test_the_awaited_thread_comes_with_its_own_sleep(tmp_path, code, role, funct
         thread = stack.thread
         assert functions(thread)[0] == function and thread.wakeups and stack.peers == ()
         assert 280 < (thread.timeout or thread.deadline - time.monotonic()) <= 300
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "start(lambda: threading.Event().wait(300))",
+        "threading.Timer(300, print).start()",
+        "import asyncio; start(asyncio.run, asyncio.sleep(300))",
+        "def run():\n while True: time.sleep(0.01)\nstart(run); time.sleep(0.3)",
+        "def compute_stats():\n while True: pass\nstart(compute_stats)",
+    ],
+)
+def test_any_thread_of_the_jobs_that_will_run_again_may_wake_a_queue(tmp_path, code):
+    with playing(tmp_path, f"{PRELUDE}{code}\ndef takes(): queue.Queue().get()\ntakes()") as pid:
+        settled(pid, lambda s, _: "takes" in functions(s) and s.thread.role == "likely")
 
 
 def test_the_awaited_thread_is_followed(tmp_path):
@@ -98,15 +115,13 @@ def test_a_deadlock_beside_background_threads_is_a_deadlock(tmp_path):
     code = """
 import multiprocessing
 from wandb import sender
-def nameless():
-    while True: time.sleep(0.01)
-def until_stopped():
+def log_stats():
     while not threading.Event().wait(0.01): pass
 def gpu_monitor():
     while True: pass
 def deadlock(): queue.Queue().get()
 (shared := multiprocessing.Queue()).put(bytes(1 << 20))
-start(heartbeat), start(nameless), start(until_stopped), time.sleep(0.3)
+start(heartbeat), start(log_stats), time.sleep(0.3)
 start(sender.send), start(gpu_monitor)
 deadlock()
 """
@@ -115,7 +130,6 @@ deadlock()
         seen = [
             s for _ in range(8) for s in sample_job("/proc", [pid]) if "deadlock" in functions(s)
         ]
-        # At the moment of a beat, a thread with no telling name looks like any that works.
         assert sum(not stack.others_run and not stack.thread for stack in seen) >= 5
 
 

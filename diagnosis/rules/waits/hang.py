@@ -176,7 +176,7 @@ def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
         *(first.resource.chain if first.resource else ()),
         "it trained before gpuwhy started, and has not used the GPU since"
         if job.last_computed is None
-        else f"last used the GPU {duration(view.now - job.last_computed)} ago",
+        else f"last used the GPU {duration(max(view.now - job.last_computed, found.seconds))} ago",
         *evidence.describe(job, workers, 2 * view.window),
         *evidence.why_no_line(job, found.culprits),
     ]

@@ -112,7 +112,14 @@ def _awaited_rank(view: View, job: JobTrack, found: JobAnalysis, span: float) ->
     for_other_nodes = pauses and not waiters and found.unheard
     if len(waiters) < (1 if pauses else len(culprits)) and not for_other_nodes:
         return
+    # The summary has room for one line of code. Ranks on other lines are in the evidence.
     first, workers = culprits[0], [rank.worker for rank in culprits]
+    if pauses:
+        workers = [
+            r.worker
+            for r in culprits
+            if (r.location, cause_of(r)) == (first.location, cause_of(first))
+        ]
     evidence = [
         *([f"waiting for {duration(found.seconds)}: {names(waiters)}"] if waiters else []),
         *of_records(found),
