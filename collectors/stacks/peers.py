@@ -166,17 +166,18 @@ class PeerFinder:
     def _lock_file_holders(self, pid: int) -> tuple[int, ...]:
         """`filelock` closes its file between tries: so the holders of any, the job's own first."""
         held = {one.pid for one in self._locks if one.kind == b"FLOCK" and not one.waits}
-        holders = [
-            holder
-            for holder in sorted(held)
-            if self._table.same_user(pid, holder)
-            and any(
-                "lock" in os.path.basename(target) and self._has_lock(holder, descriptors[0])
-                for target, descriptors in self._table.descriptors(holder).items()
-            )
-        ]
+        holders = [holder for holder in sorted(held) if self._table.same_user(pid, holder)]
         near = {*self._near, *self._table.descendants(pid)} - {pid}
-        return tuple([holder for holder in holders if holder in near] or holders)
+        return tuple([h for h in holders if h in near] or filter(self._has_a_lock_file, holders))
+
+    def _has_a_lock_file(self, pid: int) -> bool:
+        """By `filelock`'s usual ending. An agent has a lock of that name too."""
+        return any(
+            target.endswith(".lock")
+            and not target.endswith("/agent.lock")
+            and self._has_lock(pid, held[0])
+            for target, held in self._table.descriptors(pid).items()
+        )
 
     def _has_lock(self, pid: int, descriptor: int) -> bool:
         return bool(field(read(f"{self._table.procfs}/{pid}/fdinfo/{descriptor}"), b"lock"))

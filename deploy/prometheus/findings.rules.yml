@@ -278,8 +278,8 @@ groups:
             Likely cause: Two ranks chose the same GPU.
             Next step: Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more ranks than there are GPUs.
             {{- else if eq $labels.cause "mismatched_calls" }}
-            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
-            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "hung_in_driver" }}
             Likely cause: A process has waited in the GPU's driver for minutes. It is not the job's code.
             Next step: Look for an Xid (`sudo dmesg -T | grep Xid`), drain the node, and reboot it.
@@ -724,8 +724,8 @@ groups:
             Likely cause: Two ranks chose the same GPU.
             Next step: Call `torch.cuda.set_device(LOCAL_RANK)` before the first collective, and start no more ranks than there are GPUs.
             {{- else if eq $labels.cause "mismatched_calls" }}
-            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
-            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "custom_pattern" }}
             Likely cause: The log matched a pattern in this node's configuration (logs.patterns).
             Next step: Read the log at that line.

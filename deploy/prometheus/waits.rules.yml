@@ -438,8 +438,8 @@ groups:
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
             {{- else if eq $labels.cause "mismatched_calls" }}
-            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
-            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
             Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
@@ -580,8 +580,8 @@ groups:
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
             {{- else if eq $labels.cause "mismatched_calls" }}
-            Likely cause: Ranks called different collectives, or with different sizes, at the same step.
-            Next step: Look for code that only some ranks run, or uneven numbers of batches. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
             {{- else if eq $labels.cause "port_down" }}
             Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
             Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.

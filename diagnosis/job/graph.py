@@ -157,9 +157,9 @@ def _roots(
     gone = [rank for rank in being("exited") if rank.rank in awaited]
     if halted := being("stopped") + gone:
         return halted + [r for r in blocked if r.outlook == "deadlock" and r.rank in awaited]
-    # Those that are blocked may be waiting for one that works, through a file or a queue.
+    # One that is blocked may be waiting for one that works, unless the lock is its process's own.
     if working := being("computing", "on_host"):
-        return working
+        return [r for r in blocked if r.rank in awaited and _is_locked_in(r)] + working
     # A spin in MPI looks like any native code, so it is a wait only beside a rank that sleeps.
     asleep = [rank for rank in being("unknown") if rank.outlook != "working"]
     polling = len(being("unknown")) - len(asleep)
@@ -172,6 +172,13 @@ def _roots(
     if being("unknown") and being("exited"):
         return being("exiting") or being("exited")
     return _alone(being("unknown")) or being("exiting")
+
+
+def _is_locked_in(rank: RankStatus) -> bool:
+    locked = rank.resource and rank.resource.cause == "blocked_on_lock" and not rank.resource.holder
+    return bool(
+        locked and rank.outlook == "deadlock" and rank.stack and not rank.stack.others_listen
+    )
 
 
 def _alone(ranks: list[RankStatus]) -> list[RankStatus]:

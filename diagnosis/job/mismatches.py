@@ -67,10 +67,12 @@ def passes_ahead(ranks: Sequence[RankStatus], others: Sequence[RankStatus]) -> i
 
 
 def by_call(waiters: Sequence[RankStatus]) -> list[list[RankStatus]]:
-    """By the collective that their stacks are in. Those at a later sync count as one."""
+    """By their open collective, or else their stack's. Those at a later sync count as one."""
     sides: dict[object, list[RankStatus]] = {}
     for rank in waiters:
-        sides.setdefault(rank.call and (rank.call, rank.location), []).append(rank)
+        call = rank.collective
+        recorded = call and (call.key, call.operation, call.peer)
+        sides.setdefault(recorded or (rank.call and (rank.call, rank.location)), []).append(rank)
     return list(sides.values())
 
 

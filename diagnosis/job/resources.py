@@ -18,6 +18,9 @@ from gpuwhy.model.stacks import ProcessStack, own_frame
 from gpuwhy.text import duration
 
 WORKS = Resource("rank_working", "is working", "working")
+_UNSERVED_PIPE = Resource(
+    "blocked_on_process", "is blocked on a pipe to the very process that waits for it", "deadlock"
+)
 HOPE: tuple[Outlook, ...] = get_args(Outlook)  # the most hopeful first
 _DEEPEST = 6
 _SAME_DEADLINE = 0.25  # seconds
@@ -37,7 +40,8 @@ def follow(seen: Observations, samples: Samples, path: frozenset[int] = frozense
     else:
         behind = _through_processes(seen, samples, own, path)
     if behind is None:
-        return own
+        unserved = stack.sleep == "pipe" and stack.peers and set(stack.peers) <= path - {stack.pid}
+        return _UNSERVED_PIPE if unserved else own
     # Its own timer may end the wait first, unless a library only uses that to look again.
     timed = stack.deadline is not None or stack.timeout is not None
     if timed and not frames.polls_for_another(stack) and _hope(own) < _hope(behind):
@@ -164,7 +168,11 @@ def _through_processes(
     holder = next((pid for pid in stack.peers if pid not in path and seen.is_worker(pid)), None)
     if holder is not None and stack.sleep != "poll":
         # Only the graph can tell whether that rank works, or spins in a wait for this one.
-        return replace(own, outlook="deadlock", holder=holder)
+        rank = next(worker.rank for worker in seen.workers if worker.pid == holder)
+        who = f"PID {holder}" if rank is None else f"rank {rank}"
+        has = "holds" if own.cause == "blocked_on_lock" else "has open"
+        phrase = f"{own.phrase}, which {who} {has},"
+        return replace(own, phrase=phrase, outlook="deadlock", holder=holder)
     related = [
         recent
         for pid in _candidates(seen, stack)
@@ -247,6 +255,9 @@ def _behind(
     if inner.outlook == "working":
         return replace(found, cause="rank_working", phrase=f"waits for {name}, which is working,")
     if own.cause == "blocked_on_lock" and not related:
+        if frames.polls_a_file_lock(stack):  # which file it tries cannot be seen
+            found = min(found, replace(found, outlook="polling", seconds_left=None), key=_hope)
+            name += " probably"
         return replace(found, cause=own.cause, phrase=f"{own.phrase}, which {name} holds,")
     if own.cause == "blocked_on_process" or related:
         kind = "a subprocess" if related else "a pipe from"

@@ -1,12 +1,14 @@
 """Who waits for whom, by PyTorch's records, and how long each root of a wait takes to page."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
 
 from gpuwhy.diagnosis.job.graph import analyse
 from gpuwhy.model.collectives import Collective, Group
+from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Exit, Worker
 from gpuwhy.model.ranks import JobReport, RankStatus, Resource
 from gpuwhy.model.stacks import AwaitedThread, Frame, ProcessStack
@@ -142,7 +144,7 @@ def test_one_blocked_rank_is_found_through_a_pipeline(setup):
         scene.queue([3], "recv", peer=1)
     seconds, page = paged_after(idle(scene, 1).stand([1], QUEUE))
     assert seconds <= 30 and (page.ranks, page.location.line) == ([1], 9)
-    assert "rank 2 waits in `all_reduce` number 49 for rank 3" in words(page)
+    assert re.search("rank 2 waits in `all_reduce` number 49 of .*group.*, for rank 3", words(page))
 
 
 @every_backend
@@ -183,6 +185,41 @@ def test_collectives_of_two_groups_in_opposite_orders_name_both_ranks():
     scene.queue([0], "broadcast", group=1).queue([1], "all_reduce")
     page = paged_after(scene)[1]
     assert page.ranks == [0, 1] and "wait for one another" in page.summary
+    assert "in the default group" in page.summary and "group of ranks 0, 1" in page.summary
+
+
+def test_gloo_groups_that_are_first_used_in_different_orders_are_not_one_collective():
+    scene = stopped(3, (0, 2), (1,), backend="gloo").queue([0, 2], "all_reduce", group=1)
+    page = paged_after(scene.queue([1], "all_reduce", group=2))[1]
+    assert (page.cause, page.ranks) == ("mismatched_calls", [])
+    assert "in group `1`, while rank 1" in page.summary
+
+
+def test_a_send_and_a_receive_that_miss_each_other_are_both_described():
+    scene = stopped(backend="gloo").queue([2], "all_reduce").stand([0], calling("send", 5))
+    summary = paged_after(scene.stand([1], calling("recv", 7)))[1].summary
+    assert "rank 0 waits in `send` at train.py:5" in summary and "1 waits in `recv`" in summary
+
+
+def test_a_rank_that_works_hides_no_deadlocked_one():
+    scene = idle(stopped().queue([0], "all_reduce"), 1).stand([1], QUEUE).load([2], TRAINING)
+    seconds, page = paged_after(scene)
+    assert seconds <= 30 and (page.ranks, page.location.line) == ([1, 2], 9)
+
+
+@pytest.mark.parametrize(("load", "seconds"), [(WAITING, 600), (TRAINING, None)])
+def test_one_rank_waits_for_many_that_are_busy_unless_it_only_coordinates(load, seconds):
+    scene = stopped(backend="gloo").queue([0], "barrier").load([1, 2], load)
+    scene.stand([1, 2], replace(ITEM, holds_gil=True), cpu_seconds=1)
+    assert paged_after(scene)[0] == (seconds and pytest.approx(seconds, abs=5))
+
+
+def test_a_rank_that_has_raised_and_cannot_exit_is_one_page():
+    exiting = ProcessStack(0, 0, (stdlib("threading.py", "_shutdown"),), state="S", sleep="lock")
+    scene = waiting_for_rank_1(exiting)
+    raised = Event("failure", "python", "exception", "1", fatal=True, exception="ValueError")
+    scene.say(replace(raised, reporting_ranks=(1,)))
+    assert [(f.code, f.severity) for f in scene.run(3).raised] == [("job_failed", "critical")]
 
 
 def test_a_receive_that_is_posted_early_makes_no_cycle_while_its_rank_works_or_sleeps():
@@ -264,6 +301,7 @@ def test_a_logged_stall_is_a_warning_while_its_rank_only_pauses():
         (ProcessStack(0, 0, program="simulator", state="R"), 1, 600),
         (ProcessStack(0, 0, program="curl", state="S", sleep="socket", remote=True), 0, 300),
         (ProcessStack(0, 0, program="cat", state="S", sleep="pipe", file="/tmp/fifo"), 0, 22),
+        (ProcessStack(0, 0, program="cat", state="S", sleep="pipe", peers=(1001,)), 0, 22),
         (ProcessStack(0, 0, program="simulator", state="T"), 0, 22),
     ],
 )
@@ -303,7 +341,7 @@ def test_a_rank_in_pytorchs_store_waits_for_the_one_that_sleeps():
 
 def test_a_lock_that_a_waiting_rank_holds_is_a_deadlock():
     seconds, page = paged_after(waiting_for_rank_1(replace(FILE_LOCK, peers=(1000,))))
-    assert seconds <= 30 and page.ranks == [1] and "rank 0 has what it waits for" in words(page)
+    assert seconds <= 30 and page.ranks == [1] and "which rank 0 holds" in page.summary
 
 
 def test_a_lock_that_a_pausing_rank_holds_leads_to_that_rank():

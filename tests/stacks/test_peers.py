@@ -195,7 +195,7 @@ def test_a_servers_work_counts_in_any_thread_or_child(tmp_path, work):
 def test_of_another_users_server_only_its_work_is_read(tmp_path):
     server = served(tmp_path, "os.setuid(64002)", "pass")
     assert (server.frames, server.program, server.file, server.sleep) == ((), "", "", "")
-    assert server.unread == "no_permission"
+    assert (server.unread, server.io_bytes) == ("no_permission", 0)
 
 
 def test_the_search_of_the_node_is_bounded(monkeypatch):

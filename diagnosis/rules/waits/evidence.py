@@ -89,8 +89,13 @@ def of_records(found: JobAnalysis) -> list[str]:
         if (call := rank.collective) and rank.rank is not None and rank.rank in found.waits_for:
             missing = found.waits_for[rank.rank]
             whom = f"for {named('rank', missing)}" if missing else "which all its ranks have joined"
+            group = rank.group_of(call)
             number = "" if call.point_to_point else f" number {call.sequence}"
-            text = f"waits in `{call.operation}`{number}{',' * (not missing)} {whom}"
+            if number and not (group and group.default):
+                number += f" of {wording.group_name(rank, call)},"
+            text = f"waits in `{call.operation}`{number}{',' * (not missing)} {whom}".replace(
+                ",,", ","
+            )
             alike.setdefault(text, []).append(rank)
     edges = [f"{names(ranks)} {agreeing(len(ranks), text)}" for text, ranks in alike.items()]
     return [f"by PyTorch's records, {'; '.join(edges[:MOST_DESCRIBED])}"] if edges else []

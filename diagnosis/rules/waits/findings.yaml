@@ -364,7 +364,9 @@ causes:
 
   mismatched_calls:
     blame: job
-    explanation: Ranks called different collectives, or with different sizes, at the same step.
+    explanation: >-
+      Ranks called different collectives, or with different sizes, or in a different order.
     remedy: >-
-      Look for code that only some ranks run, or uneven numbers of batches.
+      Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks
+      use in different orders.
       `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.

@@ -6,6 +6,7 @@ from typing import Annotated
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.mismatches import by_call
+from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits import evidence, wording
 from gpuwhy.diagnosis.rules.waits.table import is_hung, is_stuck
@@ -20,7 +21,7 @@ _WENT_ON = 0.25  # windows after a mismatch, from which the job is known to have
 
 def collective_hang(view: View) -> Iterator[Finding]:
     for job in view.jobs:
-        if job.job.size > 1 and is_hung(view, job):
+        if job.job.size > 1 and is_hung(view, job) and not _may_have_died(view, job):
             yield _hang(view, job, job.analysis)
 
 
@@ -67,6 +68,13 @@ def _still_runs(view: View, finding: Finding) -> bool:
     """The records have long since dropped it, and the data is as wrong as it was."""
     job = view.tracks.get(finding.job_id)
     return bool(job and job.running and {w.pid for w in job.job.workers} >= set(finding.pids))
+
+
+def _may_have_died(view: View, job: JobTrack) -> bool:
+    """A rank has logged an exception and is on its way out: a death in a moment, and one page."""
+    log = view.job_logs.get(job.job.job_id)
+    leaving = any(rank.state == "exiting" for rank in job.analysis.culprits)
+    return bool(leaving and log and is_undecided(view, log.messages, job))
 
 
 def _went_on(view: View, job: JobTrack, mismatch: Mismatch) -> bool:
@@ -139,7 +147,7 @@ def _conclusion(
     if not job.all_ranks_local:
         cause = "startup_wait" if found.in_rendezvous else "remote_rank"
         return cause, f"its ranks on this node ({count} of {job.job.size}) all wait"
-    if found.source != "records" and len(by_call(waiters)) > 1 and not found.culprits:
+    if len(found.waits_for) < count and len(by_call(waiters)) > 1 and not found.culprits:
         return "mismatched_calls", wording.different_calls(found)
     return "all_waiting", f"all {count} ranks wait{wording.in_call(waiters)}, and no data moves"
 

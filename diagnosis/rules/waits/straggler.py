@@ -19,7 +19,7 @@ from gpuwhy.diagnosis.rules.hardware.clocks import (
 )
 from gpuwhy.diagnosis.rules.hotspots import profile, profile_request, with_hotspot
 from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
-from gpuwhy.diagnosis.rules.waits.table import PAUSES, stands_alone, warns
+from gpuwhy.diagnosis.rules.waits.table import PAUSES, is_held_up, stands_alone, warns
 from gpuwhy.diagnosis.rules.waits.wording import (
     cause_of,
     doing_where,
@@ -110,7 +110,7 @@ def _awaited_rank(view: View, job: JobTrack, found: JobAnalysis, span: float) ->
     culprits, waiters, pauses = found.culprits, found.waiters, found.root in PAUSES
     # Where none waits here, the alerts of the nodes that do wait need to know that it only pauses.
     for_other_nodes = pauses and not waiters and found.unheard
-    if len(waiters) < (1 if pauses else len(culprits)) and not for_other_nodes:
+    if not (for_other_nodes or (waiters if pauses else is_held_up(found))):
         return
     # The summary has room for one line of code. Ranks on other lines are in the evidence.
     first, workers = culprits[0], [rank.worker for rank in culprits]

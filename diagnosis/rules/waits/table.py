@@ -102,6 +102,12 @@ def seconds_to_page(view: View, job: JobTrack, found: JobAnalysis) -> float:
     return deadlock if ends_after(found, timeout) else max(min(usual, timeout / 2), deadlock)
 
 
+def is_held_up(found: JobAnalysis) -> bool:
+    """By ranks that work. A few that wait may only coordinate the many that use their GPUs."""
+    on_host = found.source == "records" and all(r.state != "computing" for r in found.culprits)
+    return on_host or len(found.waiters) >= len(found.culprits)
+
+
 def ends_after(found: JobAnalysis, seconds: float) -> bool:
     """Whether its roots' sleeps are known to outlast a wait of that length."""
     left = [rank.resource.seconds_left or 0 for rank in found.culprits if rank.resource]
@@ -155,8 +161,8 @@ def _benefit_of_doubt(view: View, job: JobTrack, span: float) -> float:
     spinning = [rank.worker for rank in found.waiters if job.spins(rank.worker, span)]
     if found.root in ("working", *PAUSES) and logged_finish(view, job):
         return inf
-    if found.root == "working":  # one rank that waits may only coordinate the many that work
-        return 0 if spinning or len(found.waiters) >= len(found.culprits) else inf
+    if found.root == "working":
+        return 0 if spinning or is_held_up(found) else inf
     if found.culprits:
         return 0
     recorded = found.source == "records"
@@ -221,6 +227,6 @@ def _have_stood(
 
     A stack is first sampled `unseen` windows after it has stopped, and known as much later.
     """
-    stood = (rank.seconds_on_line for rank in found.culprits if rank.seconds_on_line)
+    stood = (r.seconds_on_line for r in found.culprits if r.outlook != "working")
     least = min(needed, most * view.window) - 2 * unseen * view.window
-    return found.root == "working" or all(seconds >= least for seconds in stood)
+    return all(seconds >= least for seconds in stood if seconds)

@@ -7,9 +7,10 @@ from gpuwhy.diagnosis.job.mismatches import by_call, passes_ahead
 from gpuwhy.model.collectives import Collective
 from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
 from gpuwhy.model.stacks import Frame, StackGroup
-from gpuwhy.text import agreeing, named
+from gpuwhy.text import agreeing, named, printable
 
 MOST_DESCRIBED = 4
+_MOST_SIDES = 3
 
 
 def stack_groups(
@@ -86,14 +87,24 @@ def stack_evidence(ranks: Sequence[RankStatus]) -> list[str]:
         lines.append(f"{names(alike)} {doing_where(first, len(alike))}")
         if first.resource and first.state == "blocked":
             lines += first.resource.chain[:2]
-            holders = [rank for rank in ranks if rank.worker.pid == first.resource.holder]
-            lines += [f"{names([one])} has what it waits for" for one in holders]
     return lines
 
 
 def in_call(waiters: Sequence[RankStatus]) -> str:
-    calls = {rank.collective and rank.collective.operation for rank in waiters}
-    return f" in the same `{calls.pop()}`" if len(calls) == 1 and None not in calls else ""
+    call = waiters[0].collective if len(by_call(waiters)) == 1 else None
+    return f" in the same `{call.operation}`" if call else ""
+
+
+def group_name(rank: RankStatus, call: Collective) -> str:
+    """By its members where they are recorded: its name means little to a person."""
+    group = rank.group_of(call)
+    if group and group.default:
+        return "the default group"
+    return (
+        f"the group of {named('rank', group.members)}"
+        if group and group.members
+        else f"group `{printable(call.group, 12)}`"
+    )
 
 
 def mismatch(found: Mismatch) -> str:
@@ -122,13 +133,17 @@ def called(found: Mismatch, call: Collective, briefly: bool = False) -> str:
 
 def different_calls(found: JobAnalysis) -> str:
     """Of ranks that all wait, and not in one collective."""
-    odd = list(found.culprits)
-    rest = [rank for rank in found.waiters if rank not in odd]
-    sides = [odd, by_call(rest)[0]] if odd and rest else by_call(odd or rest)
-    if len(sides) < 2:  # one line of code, in different groups
-        sides = [[rank] for rank in sides[0]]
-    both = ", while ".join(f"{names(s)} {doing_where(s[0], len(s))}" for s in sides[:2])
-    return f"the ranks {'wait for one another' if found.cycle else 'made different calls'}: {both}"
+    rest = [rank for rank in found.waiters if rank not in found.culprits]
+    sides = [*by_call(found.culprits)[:2], *by_call(rest)][:_MOST_SIDES]
+    groups = {side[0].collective and side[0].collective.group for side in sides} - {None}
+
+    def waits(side: list[RankStatus]) -> str:
+        first = side[0]
+        group = f" in {group_name(first, first.collective)}" if first.collective else ""
+        return f"{names(side)} {doing_where(first, len(side))}{group * (len(groups) > 1)}"
+
+    how = "wait for one another" if found.cycle else "made different calls"
+    return f"the ranks {how}: {', while '.join(map(waits, sides))}"
 
 
 def _place(line: Frame | None) -> str:
