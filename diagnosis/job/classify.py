@@ -125,7 +125,8 @@ def _standing_still(
     if frames.is_exiting(stack):
         resource = replace(_EXITS, outlook=follow(seen, samples).outlook)
         return replace(known, state="exiting", resource=resource)
-    if call := frames.collective_call(stack):
+    joined = stack.thread and stack.thread.role == "joined" and frames.awaited_thread(stack)
+    if call := frames.collective_call(joined or stack):
         return _waiting(replace(known, call=call))
     if known.collective and not frames.waits_in_python(stack):
         # It may have posted the call and gone on. A wait for NCCL spins, but never in Python.

@@ -124,7 +124,8 @@ def runs_a_task(stack: ProcessStack) -> bool:
 
 def awaits_workers(stack: ProcessStack) -> bool:
     """Through a queue, so that it does not show which of its children it waits for."""
-    return in_loader(stack) or awaits_pool(stack) or in_multiprocessing(stack)
+    pooled = in_loader(stack) or awaits_pool(stack) or in_multiprocessing(stack)
+    return pooled and not awaits_program(stack)  # as such a worker itself may
 
 
 def in_a_cell(stack: ProcessStack) -> bool:

@@ -225,6 +225,9 @@ def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
         return replace(found, root=root, cycle=cycle, culprits=culprits, waiters=rest)
     if found.unheard:
         return replace(found, root="elsewhere")
+    pausing = [rank for rank in found.waiters if rank.outlook in ("polling", "deadline")]
+    if pausing and len(found.waits_for) < len(found.waiters):  # it may yet fill a gap in the graph
+        return _with_roots(found, pausing)
     # Gloo records no send, receive or members, and NCCL no call that first has to connect.
     unplaced = [r for r in found.waiters if r.rank in awaited and r.rank not in found.waits_for]
     if odd := unplaced or (not found.waits_for and odd_call(found.waiters)):

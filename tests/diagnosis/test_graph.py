@@ -327,6 +327,28 @@ def test_a_pools_worker_that_runs_only_a_librarys_function_is_not_idle():
     waiting_for_rank_1(result).stand([1], result, children=[worker]).raises_only("straggler", 9)
 
 
+def test_a_pools_worker_is_followed_to_its_own_child():
+    frames = (stdlib("subprocess.py", "wait"), stdlib("multiprocessing/pool.py", "worker"))
+    worker = ProcessStack(0, 0, frames, state="S", sleep="child", peers=(HELPER + 1,))
+    program = ProcessStack(0, 0, program="sleep", state="S", sleep="timer", deadline=400)
+    result = at(stdlib("concurrent/futures/_base.py", "result"), own("sync", 4), sleep="lock")
+    scene = waiting_for_rank_1(result).stand([1], result, children=[worker, program])
+    scene.raises_only("straggler", 9)
+
+
+def test_background_threads_that_meet_in_their_own_groups_are_no_hang():
+    def joining(thread, **fields):
+        awaited = AwaitedThread(thread.frames, thread.sleep, **fields)
+        return at(stdlib("threading.py", "join"), own("main", 9), sleep="lock", thread=awaited)
+
+    scene = stopped(3, (1, 2), (0, 2), backend="gloo").stand([0, 1], joining(SLEEP, deadline=400))
+    scene.queue([1, 2], "barrier", group=1).queue([0, 2], "barrier", group=2)
+    assert scene.stand([2], joining(calling("barrier", 7))).raises_only("straggler", 9).ranks == [
+        0,
+        1,
+    ]
+
+
 def test_a_rank_that_has_posted_a_gloo_call_and_computes_on_the_cpu_is_working():
     scene = stopped(2, (0, 1), backend="gloo").queue([1], "barrier")
     scene.queue([0], "all_reduce", group=1).stand([0], ITEM, cpu_seconds=1)

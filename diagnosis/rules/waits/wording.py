@@ -50,7 +50,7 @@ def phrase_of(rank: RankStatus) -> str:
         if rank.call:
             return f"waits in `{rank.call}`"
         if rank.collective:  # under NCCL its stack is at whatever next needs the result
-            return f"waits for its `{rank.collective.operation}` to finish"
+            return f"waits for `{rank.collective.operation}` to finish"
         return "waits" if rank.frames else ""
     if rank.state == "exited":
         return "has exited"
