@@ -127,6 +127,10 @@ def _standing_still(
         return replace(known, state="exiting", resource=resource)
     joined = stack.thread and stack.thread.role == "joined" and frames.awaited_thread(stack)
     if call := frames.collective_call(joined or stack):
+        if seen.size == 1:  # with processes that are not known to be of its job
+            return replace(
+                known, state="blocked", resource=Resource("rank_stuck", f"waits in `{call}`")
+            )
         return _waiting(replace(known, call=call))
     if known.collective and not frames.waits_in_python(stack):
         # It may have posted the call and gone on. A wait for NCCL spins, but never in Python.

@@ -138,7 +138,12 @@ def _holds_up(found: JobAnalysis) -> bool:
     calls = (rank.collective for rank in found.waiters if rank.collective)
     began = min((call.queued_at for call in calls), default=None)
     last = max(call.queued_at for call, _ in found.mismatch.sides)
-    return found.mismatch.open or (began is not None and abs(began - last) < SOON_AFTER)
+    busy = any(
+        r.state in ("computing", "on_host", "blocked") for r in found.ranks if not r.collective
+    )
+    return found.mismatch.open or (
+        began is not None and abs(began - last) < SOON_AFTER and not busy
+    )
 
 
 def _roots(

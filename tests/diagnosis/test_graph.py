@@ -118,6 +118,15 @@ def test_a_job_that_goes_on_past_a_mismatch_pages_until_it_ends(odd, says):
     assert (scene.alarms(), scene.raised) == (["collective_mismatch"], [])
 
 
+def test_a_checkpoint_just_after_a_mismatch_is_no_hang():
+    scene = stopped().queue([0, 1], "all_gather", values=4, open=False)
+    scene.queue([2], "all_gather", values=3, open=False).queue([1, 2], "barrier", sequence=50)
+    idle(scene, 0).stand([0], retrying).raises_only("straggler", 3)
+    scene.record([1, 2], collectives=scene.records[1].collectives[:1])
+    scene.record([2], collectives=(replace(scene.records[2].collectives[0], values=3),))
+    assert paged_after(scene.load(range(3), TRAINING).run(2))[1].code == "collective_mismatch"
+
+
 def test_an_old_mismatch_is_not_blamed_for_a_later_hang():
     scene = stopped().load(range(3), TRAINING)
     scene.queue([0, 1], "all_gather", values=4, open=False)

@@ -434,6 +434,7 @@ def alone(stack, steps=1, **job):
         (LOCK, "blocked_on_lock"),
         (DISK, "blocked_on_file"),
         (EXITING, "stuck_at_exit"),
+        (calling("broadcast", 30), "process_stuck"),
     ],
 )
 def test_a_single_process_that_stands_is_stuck_after_four_windows(stack, cause):
