@@ -53,6 +53,7 @@ class JobTrack:
         self.stderr_in_view: set[int] = set()  # pids; kept as the job falls apart
         self.departed: dict[int, Worker] = {}  # by rank: those that ended before the rest
         self.analysis = JobAnalysis()  # the latest
+        self.pausing_at = float("-inf")  # when that last found a root whose wait may end
         # The last that named the ranks being waited for, and its time. A timeout ends them all.
         self.last_wait: tuple[float, JobAnalysis] | None = None
         self.stacks = StackHistory()

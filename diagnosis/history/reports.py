@@ -13,7 +13,7 @@ from gpuwhy.diagnosis.job.observations import Observations
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE, next_notebook_sample, next_sample
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, State
+from gpuwhy.model.ranks import MAY_END, JobAnalysis, JobReport, RankStatus, State
 from gpuwhy.model.stacks import StackRequest
 
 _WHILE_MOVING: dict[RankState | None, State] = {"computing": "computing", "host_busy": "on_host"}
@@ -32,6 +32,10 @@ def analyse_jobs(view: View) -> list[StackRequest]:
     for job in view.jobs:
         report, request = _report_job(view, job)
         found = job.analysis = analyse([report])
+        # Until its stacks are in, the root of any wait still seems to be working.
+        read = any(rank.source == "stacks" for rank in found.culprits)
+        if found.root in MAY_END and (read or found.seconds > view.window):
+            job.pausing_at = view.now
         requests += [request] if request else []
         log = view.job_logs.get(job.job.job_id)
         falls_apart = job.departed or (log and log.stall and log.stall.fatal)

@@ -293,6 +293,18 @@ def test_a_pause_is_a_warning_first(stack, options, says, pages):
     assert paged_after(scene)[0] + WINDOW == pytest.approx(pages, abs=5)
 
 
+@pytest.mark.parametrize("end", ["joins", "helper_exits"])
+def test_the_end_of_a_long_pause_is_no_hang_until_it_has_lasted_itself(end):
+    helper = ProcessStack(0, 0, program="simulator", state="R")
+    scene = waiting_for_rank_1(SOCKET)
+    scene.stand([1], replace(SOCKET, peers=(HELPER,)), children=[helper], child_cpu=1).run(3)
+    if end == "joins":
+        scene.queue([1], "all_reduce").stand([1], ITEM).load([1], SPINNING)
+    else:
+        scene.stand([1], replace(SOCKET, peers=(1001,)))
+    assert paged_after(scene)[0] > (35 if end == "joins" else 20)
+
+
 def test_a_sleep_past_the_timeout_pages_at_once():
     assert paged_after(waiting_for_rank_1(replace(SLEEP, deadline=90 + 700)))[0] <= 30
 

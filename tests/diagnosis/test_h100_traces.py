@@ -90,6 +90,7 @@ def test_the_agents_own_recording_of_a_real_hang_points_to_rank_1():
         ("pipeline", {("collective_hang", (1,))}),  # of four ranks
         ("never-starts", {("collective_hang", (2,))}),
         ("ok-first-sleep", {("straggler", (0,))}),
+        ("ok-rollouts", {("straggler", (0,))}),  # for a moment at its end, all are in one call
         ("ok-checkpoint", set()),
         ("ok-lightning", {("input_starved", ())}),  # true of its tiny model
         ("ok-requests", set()),

@@ -168,7 +168,7 @@ def waits_async():
         Path("/proc/thread-self/comm").write_text("pt_gloo_runloop")
         threading.Event().wait(600)
 
-    threading.Thread(target=worker).start()
+    threading.Thread(target=worker, name="monitor").start()  # the real one is no Python thread
     work = threading.Lock()
     work.acquire()
     work.acquire()

@@ -13,7 +13,7 @@ from gpuwhy.text import duration, named, printable, ranges, step_time
 
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
-_SOURCES = {"records": "PyTorch's records", "stacks": "stacks", "gpu": "counters only"}
+_SOURCES = {"records": "from PyTorch's records", "stacks": "from stacks", "gpu": "from counters"}
 _STATES = {
     "spinning": "waiting (GPU looks busy)",
     "host_busy": "busy on the CPU",
@@ -144,12 +144,11 @@ def _job_line(job: Json, stopped: bool) -> str:
         f"{named('rank', ranks)} {state}" if ranks and len(by_state) > 1 else state
         for state, ranks in by_state.items()
     ]
-    about = ", ".join(filter(None, [job["name"], job["launcher"]]))
+    about = ", ".join(filter(None, [job["name"], job["launcher"], _SOURCES.get(job["source"])]))
     size = f" {job['size']} ranks" if job["size"] > 1 else ""
     where = f" on {named('GPU', gpus)}" if gpus else ""
     if job["progress"]:
         states.append(progress_text(job["progress"], stopped))
-    states += [f"read from {_SOURCES[job['source']]}"] if job["source"] else []
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
 
 

@@ -105,7 +105,7 @@ def _hang(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     span = min(view.limits.windows * view.window, found.seconds)
     lines = [
         *evidence.of_records(found),
-        *evidence.why_no_groups(job, found),
+        *([] if fitting else evidence.why_no_groups(job, found)),
         *wording.stack_evidence([*culprits, *waiters]),
         *evidence.describe(job, [w for w in workers if w not in calling], span),
         *evidence.of_spinning(view, job, waiters, span),

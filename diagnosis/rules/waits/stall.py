@@ -13,11 +13,11 @@ from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waits import wording
 from gpuwhy.diagnosis.rules.waits.evidence import describe, host_causes, of_records
-from gpuwhy.diagnosis.rules.waits.table import PAUSES, seconds_to_page
+from gpuwhy.diagnosis.rules.waits.table import seconds_to_page
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import MAX_ACTIVE, Culprit, Finding
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.ranks import JobAnalysis
+from gpuwhy.model.ranks import PAUSES, JobAnalysis
 from gpuwhy.model.settings import PATIENCE
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import duration, named

@@ -19,7 +19,7 @@ from gpuwhy.diagnosis.rules.hardware.clocks import (
 )
 from gpuwhy.diagnosis.rules.hotspots import profile, profile_request, with_hotspot
 from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
-from gpuwhy.diagnosis.rules.waits.table import PAUSES, is_held_up, stands_alone, warns
+from gpuwhy.diagnosis.rules.waits.table import is_held_up, stands_alone, warns
 from gpuwhy.diagnosis.rules.waits.wording import (
     cause_of,
     doing_where,
@@ -30,7 +30,7 @@ from gpuwhy.diagnosis.rules.waits.wording import (
 )
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.ranks import JobAnalysis
+from gpuwhy.model.ranks import PAUSES, JobAnalysis
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import agreeing, capitalized, duration, printable
 

@@ -10,10 +10,11 @@ from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE
 from gpuwhy.diagnosis.outcome import logged_finish
-from gpuwhy.model.ranks import JobAnalysis, RankStatus, Root
+from gpuwhy.model.ranks import MAY_END, PAUSES, JobAnalysis, RankStatus, Root
 from gpuwhy.model.settings import PATIENCE
 
 _HANG, _DEADLOCK, _STRAGGLER, _STUCK = 2, 0.75, 2.5, 4  # what the thresholds' defaults come to
+_AFTER_A_PAUSE = 1.25  # windows; less than the warning about the pause lingers
 
 
 class Row(NamedTuple):
@@ -41,7 +42,6 @@ TABLE: dict[Root, Row] = {
     "moving":     Row(warns=inf,        pages=inf,       stuck=inf),
 }
 # fmt: on
-PAUSES: tuple[Root, ...] = ("deadline", "polling")
 
 
 def warns(view: View, job: JobTrack, windows: float) -> bool:
@@ -59,7 +59,7 @@ def is_hung(view: View, job: JobTrack) -> bool:
     if found.root in ("moving", "unsettled") or _is_no_trainer(view, job):
         return False
     if found.root == "mismatch":
-        return found.seconds >= seconds_to_page(view, job, found)
+        return _seconds(view, job) >= seconds_to_page(view, job, found)
     if found.waiters:
         needed = max(seconds_to_page(view, job, found), _benefit_of_doubt(view, job, span))
     elif stands_alone(view, job) or not _all_stand(job):
@@ -69,9 +69,11 @@ def is_hung(view: View, job: JobTrack) -> bool:
     if found.root != "cycle":
         needed = max(needed, _usual_pause(view, job))
     # The records give a wait's whole length at once, but a job found waiting must be watched too.
-    least = inf if found.root in ("working", *PAUSES) else span * view.limits.deadlock_ratio
+    least = inf if found.root in MAY_END else span * view.limits.deadlock_ratio
     watched = view.now - job.first_seen >= min(needed, least)
-    return found.seconds >= needed and watched and _have_stood(view, found, needed, FIRST_SAMPLE)
+    return (
+        _seconds(view, job) >= needed and watched and _have_stood(view, found, needed, FIRST_SAMPLE)
+    )
 
 
 def is_stuck(view: View, job: JobTrack, windows: float) -> bool:
@@ -84,7 +86,7 @@ def is_stuck(view: View, job: JobTrack, windows: float) -> bool:
     needed = max(_seconds_alone(view, found, windows * view.window), _usual_pause(view, job))
     stood = _have_stood(view, found, windows * view.window, FIRST_SAMPLE + 0.5, inf)
     stuck = all(_can_be_stuck(view, job, rank) for rank in found.culprits)
-    return found.seconds >= needed and stood and stuck
+    return _seconds(view, job) >= needed and stood and stuck
 
 
 def seconds_to_page(view: View, job: JobTrack, found: JobAnalysis) -> float:
@@ -134,6 +136,16 @@ def is_suspended(job: JobTrack) -> bool:
     return bool(whole and stacks and all(stack and stack.state == "T" for stack in stacks))
 
 
+def _seconds(view: View, job: JobTrack) -> float:
+    """For how long the job has stood, not counting a pause that came before its present wait.
+
+    As a pause ends, the job can look hung for a moment: the last rank has just joined, say.
+    """
+    found, since_pause = job.analysis, view.now - job.pausing_at
+    paused = found.root not in MAY_END and found.seconds - since_pause > view.window / 2
+    return since_pause if paused and since_pause < _AFTER_A_PAUSE * view.window else found.seconds
+
+
 def _seconds_alone(view: View, found: JobAnalysis, least: float) -> float:
     needed = max(TABLE[found.root].stuck * view.window, least) if found.root in PAUSES else least
     return inf if TABLE[found.root].stuck == inf else least if ends_after(found, needed) else needed
@@ -159,7 +171,7 @@ def _benefit_of_doubt(view: View, job: JobTrack, span: float) -> float:
     """The least wait that pages, where something speaks against a hang."""
     found, patience = job.analysis, PATIENCE * view.window
     spinning = [rank.worker for rank in found.waiters if job.spins(rank.worker, span)]
-    if found.root in ("working", *PAUSES) and logged_finish(view, job):
+    if found.root in MAY_END and logged_finish(view, job):
         return inf
     if found.root == "working":
         return 0 if spinning or is_held_up(found) else inf

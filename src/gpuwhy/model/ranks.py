@@ -33,6 +33,8 @@ Root = (
     ]
 )
 
+PAUSES: tuple[Root, ...] = ("deadline", "polling")
+MAY_END: tuple[Root, ...] = ("working", *PAUSES)
 _RENDEZVOUS = ("rendezvous", "init_process_group", "DistributedDataParallel")
 
 
