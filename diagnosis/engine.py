@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.hardware.open_faults import OpenFaults, absorb_link_findings
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.reports import analyse_jobs
+from gpuwhy.diagnosis.history.status import job_status
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.outcome import finish_of
 from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
@@ -99,7 +100,9 @@ class Engine:
             )
             self._findings = self._tracker.active(now)
             span = _RANK_STATE_SPAN * window
-            self._jobs = tuple(t.status(span, finish_of(view, t)) for t in view.tracks.values())
+            self._jobs = tuple(
+                job_status(t, span, finish_of(view, t)) for t in view.tracks.values()
+            )
             self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
         recent = tuple(self._tracker.recent)

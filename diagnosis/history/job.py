@@ -1,6 +1,5 @@
 """What is remembered of one job and its ranks."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -13,10 +12,8 @@ from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
 from gpuwhy.diagnosis.history.timing import is_pause
-from gpuwhy.diagnosis.job import frames
-from gpuwhy.diagnosis.sources import best_source
 from gpuwhy.model.collectives import TorchRecords
-from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
+from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.progress import Curve, Pace, Slowdown, Stage, UnitTime
@@ -277,7 +274,7 @@ class JobTrack:
 
     def share(self, worker: Worker, seconds: float, *states: RankState) -> float:
         """Of the last `seconds` in which the job was seen, the share spent in `states`."""
-        recent = self._states.since(self.last_seen - seconds)
+        recent = self.recent_states(seconds)
         pid = worker.pid  # rules ask this more than anything else, so it is spelt out
         return sum([sample.get(pid) in states for sample in recent]) / (len(recent) or 1)
 
@@ -285,59 +282,9 @@ class JobTrack:
         """For at least half of the last `seconds`."""
         return self.share(worker, seconds, "spinning") >= 0.5
 
-    def status(self, seconds: float, finish: Finish | None) -> JobStatus:
-        """The job, with the state that each rank was mostly in for the last `seconds`."""
-        recent = self._states.since(self.last_seen - seconds)[::-1]
-        states: dict[int, RankState] = {}
-        for pid in recent[0] if recent and self.running else ():
-            states[pid] = Counter(s[pid] for s in recent if pid in s).most_common(1)[0][0]
-        gone = [*self.departed.values(), *(() if self.running else self.job.workers)]
-        states.update({worker.pid: "idle" for worker in gone})
-        job = self.job
-        if self.departed:
-            left = (replace(w, gpu_memory_bytes=0) for w in self.departed.values())
-            job = replace(job, workers=(*job.workers, *left))
-        files = self.log.files if self.log else ()
-        waiting = frozenset(rank.worker.pid for rank in self.analysis.waiters if self.running)
-        unknown = self.running and self.found_running and not (self.seen_working or self.serves)
-        asleep = unknown and set(states.values()) == {"idle"}
-        pace, wait = self.pace(), self._wait()
-        records = self.records.values() if self.running else ()
-        late = {one.pid: one.late_seconds for one in records if one.late_seconds is not None}
-        return JobStatus(
-            job,
-            self.running,
-            states,
-            files,
-            pace,
-            waiting,
-            wait,
-            asleep,
-            finish,
-            self.curve,
-            late,
-            self._stalled_at(),
-            *best_source(self.records.values(), self.stacks.enabled, self.stacks.latest),
-        )
-
-    def _wait(self) -> Wait | None:
-        time, found = self.last_wait or (0.0, self.analysis)
-        wait = _as_wait(found)
-        return wait if self.running and wait.ranks and time >= self.last_seen else None
-
-    def _stalled_at(self) -> Wait | None:
-        found = self.analysis
-        stacks = [rank.stack for rank in found.culprits if rank.stack and rank.frames]
-        by_design = self.serves and not self.stacks.runs_a_cell
-        if not (self.running and stacks) or found.waiters or found.root == "working" or by_design:
-            return None
-        at_rest = any(frames.awaits_a_task(stack) or frames.at_prompt(stack) for stack in stacks)
-        return None if at_rest or not (self.has_computed or self.found_running) else _as_wait(found)
-
-
-def _as_wait(found: JobAnalysis) -> Wait:
-    ranks = tuple(sorted(rank.rank for rank in found.culprits if rank.rank is not None))
-    return Wait(ranks, found.root == "working", found.location, found.seconds)
+    def recent_states(self, seconds: float) -> list[Mapping[int, RankState]]:
+        """By pid, in each poll of the last `seconds` in which the job was seen."""
+        return self._states.since(self.last_seen - seconds)
 
 
 def _rank_states(

@@ -112,13 +112,18 @@ def test_the_page_goes_without_a_cause_if_that_node_stays_silent(tmp_path):
     fleet.play()
 
 
-def test_an_endless_loop_is_a_ticket_until_its_own_agent_calls_it_a_hang(tmp_path):
+@pytest.mark.parametrize(
+    ("cause", "severity"), [("endless_loop", "warning"), ("rank_sleeping", "info")]
+)
+def test_a_loop_or_a_pause_is_a_ticket_until_its_own_agent_calls_it_a_hang(
+    tmp_path, cause, severity
+):
     fleet = hung(tmp_path, 700, [0], "idle")  # it gets too little CPU to read busy
-    loop = {"rank": 0, "gpu": 0, "cause": "endless_loop"}
-    fleet.finding([0], "straggler", 120, 660, severity="warning", **loop)
+    loop = {"rank": 0, "gpu": 0, "cause": cause}
+    fleet.finding([0], "straggler", 120, 660, severity=severity, **loop)
     fleet.finding([0], "hang", 660, **loop)
     fleet.firing(650, ticket := alert(0, "hang", "warning", 0, 0, "rank_working"))
-    fleet.firing(670, page := alert(0, "hang", "critical", 0, 0, "endless_loop"))
+    fleet.firing(670, page := alert(0, "hang", "critical", 0, 0, cause))
     fleet.ever(ticket, page)
     fleet.play()
 
