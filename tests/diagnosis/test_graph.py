@@ -244,6 +244,13 @@ def test_all_in_one_collective_pages_in_a_minute_unless_data_moves(setup):
     assert 600 <= seconds < 610 if "shared" in setup else 55 < seconds < 65
 
 
+def test_the_records_show_a_hang_where_mig_hides_utilisation():
+    scene = waiting_for_rank_1(QUEUE)
+    scene.read(scene.all, utilization=None, memory_utilization=None)
+    seconds, page = paged_after(scene)
+    assert seconds <= 30 and page.ranks == [1]
+
+
 def test_a_member_on_another_node_blames_nobody_here():
     page = paged_after(stopped(2, world_size=4).queue([0, 1], "all_reduce"))[1]
     assert (page.cause, page.ranks) == ("remote_rank", [])

@@ -29,7 +29,7 @@ def locate():
 def test_every_instruction_has_the_line_that_python_gives_it(locate):
     chance = random.Random(0)
     statements = ["a = f(\n b,\n\n c)", "for a in b:\n c()", "\n" * 300, f"{'a' * 200} + b", "f()"]
-    code = compile("\n".join(chance.choices(statements, k=40)), "/work/train.py", "exec")
+    code = compile("\n".join(chance.choices(statements, k=40)), "/home/ada/train.py", "exec")
     lines = [(at, line) for start, end, line in code.co_lines() for at in (start, end - 2) if line]
     assert len(lines) > 50
     assert [(at, locate((code, at)).line) for at, _ in lines] == lines
