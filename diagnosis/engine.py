@@ -85,7 +85,7 @@ class Engine:
         raised: tuple[Finding, ...] = ()
         cleared: tuple[Finding, ...] = ()
         if due:
-            requests = analyse_jobs(view)
+            requests = self._analyse(view)
             reported = self._run_rules(view)
             for request in (one for one in reported if isinstance(one, StackRequest)):
                 view.tracks[request.job_id].stacks.want_profile(now, window)
@@ -134,6 +134,16 @@ class Engine:
         # On a fixed grid, so that a replay judges the same snapshots wherever it begins.
         period = _JUDGE_EVERY * self._settings.window
         return snapshot.time // period != previous.time // period
+
+    def _analyse(self, view: View) -> list[StackRequest]:
+        """A bug here must not take the findings about hardware and logs with it."""
+        try:
+            return analyse_jobs(view)
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            self._on_error(error)
+            return []
 
     def _run_rules(self, view: View) -> list[Finding | Sign | StackRequest]:
         """One that is disabled still asks for its profiles, as other rules read those too."""

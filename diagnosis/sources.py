@@ -42,7 +42,7 @@ def best_source(
 ) -> tuple[Source, str]:
     """What a verdict on a job can rest on, and what would give more. `sample` is its latest."""
     if not stacks_enabled:
-        return "gpu", "turn on `stacks.enabled` for its stacks and PyTorch's records"
+        return "gpu", "turn on `stacks.enabled`"
     workers = [s for s in sample.processes if s.pid == s.worker] if sample else []
     unread = unread_remedy(workers[0]) if workers and all(s.unread for s in workers) else ""
     if records and not any(one.unrecorded for one in records):

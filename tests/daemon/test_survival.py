@@ -34,6 +34,13 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(monkeypatch):
     assert pipeline.step(Snapshot(301, 301)).snapshot.collectors[0].up
 
 
+def test_the_rules_go_on_if_the_analysis_of_jobs_raises(monkeypatch):
+    monkeypatch.setattr("gpuwhy.diagnosis.engine.analyse_jobs", bug)
+    state = Pipeline(Settings()).step(Snapshot(0, 0, events=(horovod(1),)))
+    assert [finding.code for finding in state.diagnosis.findings] == ["collective_stall"]
+    assert "ZeroDivisionError" in state.snapshot.collectors[0].problem
+
+
 def test_readings_and_findings_outlast_a_diagnosis_that_raises(monkeypatch):
     pipeline = Pipeline(Settings())
     before = pipeline.step(Snapshot(0, 0, events=(horovod(1),))).diagnosis

@@ -101,7 +101,8 @@ def test_with_no_trace_of_training_it_is_listed_as_not_checked():
     with ranks("lock") as (node, _):
         stop_computing(node)
         agent = agent_on(node)
-        until("the doubt", lambda: "idle since gpuwhy started" in agent.get("/api/v1/status"), 30)
+        doubt = f"it has stood at rank.py:{marked('lock')}"
+        until("the doubt", lambda: doubt in agent.get("/api/v1/status"), 30)
         assert not agent.findings("job_stuck")
 
 

@@ -38,7 +38,7 @@ def page(examination: Examination) -> str:
     unknown = [(c["name"], c["detail"]) for c in checks if c["status"] == "unknown"]
     unknown += [(entry["subject"], entry["reason"]) for entry in report["unchecked"]]
     unknown += [
-        (f"all that job {job['job_id']} could show", job["source_remedy"])
+        (f"more of job {job['job_id']}", job["source_remedy"])
         for job in report["jobs"]
         if job["running"] and job["source_remedy"]
     ]
