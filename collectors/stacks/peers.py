@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpuwhy.collectors.jobs.procfs import field, link, number, read, read_descriptor_info
-from gpuwhy.collectors.stacks.pyspy import callees
 from gpuwhy.collectors.stacks.sockets import Sockets
 from gpuwhy.collectors.stacks.syscalls import Call
 from gpuwhy.collectors.stacks.table import ProcessTable
 from gpuwhy.collectors.stacks.waits import Wait, named_file
-from gpuwhy.model.stacks import Frame
+from gpuwhy.model.stacks import Frame, callees
 
 _P_PID, _P_PIDFD = 1, 3
 _COMPILERS = re.compile(

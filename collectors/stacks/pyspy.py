@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -65,11 +64,6 @@ def dump(pid: int) -> list[PythonThread]:
                 if pattern.search(output[:4096]):
                     raise Unreadable(reason) from None
     raise Unreadable("failed")
-
-
-def callees(frames: Iterable[Frame]) -> list[Frame]:
-    """What the user's deepest line has called."""
-    return list(takewhile(lambda frame: frame.package is not None, frames))
 
 
 def _run(command: list[str]) -> bytes:

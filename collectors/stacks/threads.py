@@ -16,10 +16,10 @@ from gpuwhy.collectors.jobs.procfs import (
     read,
     read_stat,
 )
-from gpuwhy.collectors.stacks.pyspy import PythonThread, callees
+from gpuwhy.collectors.stacks.pyspy import PythonThread
 from gpuwhy.collectors.stacks.syscalls import Call, read_call
 from gpuwhy.collectors.stacks.waits import Wait, read_wait
-from gpuwhy.model.stacks import Frame
+from gpuwhy.model.stacks import Frame, callees
 
 _STATUS_BYTES = 64 << 10
 _ID_OFFSET = 720 if os.uname().machine == "x86_64" else 208  # in glibc's `struct pthread`

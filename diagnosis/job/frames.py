@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from itertools import takewhile
 
-from gpuwhy.model.stacks import AwaitedThread, Frame, ProcessStack, StackGroup, own_frame
+from gpuwhy.model.stacks import AwaitedThread, Frame, ProcessStack, StackGroup, callees, own_frame
 
 MAX_GROUPS = 8  # of like stacks, in a finding
 
@@ -41,11 +41,6 @@ _CELLS = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython-input-")
 _LOADERS = re.compile(r"/torch/utils/data/|/torchdata/|/nvidia/dali/|/tensorflow/python/data/")
 
 
-def _callees(stack: ProcessStack) -> list[Frame]:
-    """What the user's deepest line has called."""
-    return list(takewhile(lambda frame: frame.package is not None, stack.frames))
-
-
 def _any(pattern: re.Pattern[str], frames: Iterable[Frame]) -> bool:
     return any(frame.package and pattern.search(frame.file) for frame in frames)
 
@@ -54,7 +49,9 @@ def collective_call(stack: ProcessStack) -> str:
     """The call, such as `barrier`, in which it waits for other ranks."""
     if any(frame.package == "torch" and frame.function in _DDP_CALLS for frame in stack.frames[:1]):
         return "DistributedDataParallel"
-    if any("/torch/distributed/elastic/rendezvous/" in frame.file for frame in _callees(stack)):
+    if any(
+        "/torch/distributed/elastic/rendezvous/" in frame.file for frame in callees(stack.frames)
+    ):
         return "rendezvous"  # torchrun itself, before it has started the ranks
     inside = takewhile(lambda f: f.package and _COLLECTIVES.search(f.file), stack.frames)
     names = [frame.function for frame in inside]
@@ -76,14 +73,14 @@ def runs_native_code(stack: ProcessStack) -> bool:
 
 
 def is_exiting(stack: ProcessStack) -> bool:
-    return any(frame.function in _EXITS for frame in _callees(stack))
+    return any(frame.function in _EXITS for frame in callees(stack.frames))
 
 
 def at_prompt(stack: ProcessStack) -> bool:
     """It waits for a person."""
-    if any(frame.function == "_input_request" for frame in _callees(stack)):  # in a notebook
+    if any(frame.function == "_input_request" for frame in callees(stack.frames)):  # in a notebook
         return True
-    return stack.state == "t" or stack.sleep == "terminal" or _any(_PROMPTS, _callees(stack))
+    return stack.state == "t" or stack.sleep == "terminal" or _any(_PROMPTS, callees(stack.frames))
 
 
 def awaits_requests(stack: ProcessStack) -> bool:
@@ -93,12 +90,12 @@ def awaits_requests(stack: ProcessStack) -> bool:
 def may_await_requests(stack: ProcessStack) -> bool:
     """From a person, or from a thread that listens."""
     if stack.sleep == "terminal":
-        return not _any(_PROMPTS, _callees(stack))
+        return not _any(_PROMPTS, callees(stack.frames))
     return stack.others_listen and in_queue(stack)
 
 
 def in_queue(stack: ProcessStack) -> bool:
-    return any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in _callees(stack))
+    return any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in callees(stack.frames))
 
 
 def line_in_child(stack: ProcessStack, child: ProcessStack | None) -> Frame | None:
@@ -113,8 +110,8 @@ def awaits_a_task(stack: ProcessStack) -> bool:
     """A worker of Ray, or of a pool, between tasks."""
     if any(f.package == "ray" and f.function == "main_loop" for f in stack.frames[:1]):
         return True
-    callees = _callees(stack)
-    return len(callees) == len(stack.frames) and _any(_POOL_WORKERS, callees) and in_queue(stack)
+    inside = callees(stack.frames)
+    return len(inside) == len(stack.frames) and _any(_POOL_WORKERS, inside) and in_queue(stack)
 
 
 def runs_a_task(stack: ProcessStack) -> bool:
@@ -175,7 +172,7 @@ def saves(stack: ProcessStack) -> bool:
 
 
 def in_loader(stack: ProcessStack) -> bool:
-    return _any(_LOADERS, _callees(stack))
+    return _any(_LOADERS, callees(stack.frames))
 
 
 def is_loader_worker(stack: ProcessStack) -> bool:
@@ -188,11 +185,11 @@ def is_multiprocessings(stack: ProcessStack) -> bool:
 
 
 def awaits_program(stack: ProcessStack) -> bool:
-    return any(frame.file.endswith("/subprocess.py") for frame in _callees(stack))
+    return any(frame.file.endswith("/subprocess.py") for frame in callees(stack.frames))
 
 
 def in_multiprocessing(stack: ProcessStack) -> bool:
-    return any("/multiprocessing/" in frame.file for frame in _callees(stack))
+    return any("/multiprocessing/" in frame.file for frame in callees(stack.frames))
 
 
 def awaits_pool(stack: ProcessStack) -> bool:
@@ -202,7 +199,7 @@ def awaits_pool(stack: ProcessStack) -> bool:
 def awaits_child(stack: ProcessStack) -> bool:
     in_library = any(
         frame.package == "stdlib" and re.search(r"/(subprocess\.py|multiprocessing/)", frame.file)
-        for frame in _callees(stack)
+        for frame in callees(stack.frames)
     )
     return stack.sleep == "child" or in_library
 

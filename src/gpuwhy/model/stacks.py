@@ -1,9 +1,10 @@
 """Where Python processes stand."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import Literal
 
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
@@ -142,6 +143,11 @@ class StackGroup:
     pids: tuple[int, ...]
     waiting: bool  # for other ranks
     frames: tuple[Frame, ...]  # innermost first
+
+
+def callees(frames: Iterable[Frame]) -> list[Frame]:
+    """What the user's deepest line has called."""
+    return list(takewhile(lambda frame: frame.package is not None, frames))
 
 
 def own_frame(frames: Sequence[Frame]) -> Frame | None:
