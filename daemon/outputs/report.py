@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuwhy import __version__
+from gpuwhy.daemon.outputs.breakdown import breakdown_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
@@ -169,6 +170,8 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "running": status.running,
         "log_files": list(status.log_files),
         "progress": status.pace and _pace_json(status.pace),
+        "profile": status.breakdown and breakdown_json(status.breakdown),
+        "unprofiled": status.unprofiled,
         "waits_for": status.waits_for and asdict(status.waits_for),
         "stalled_at": status.stalled_at and asdict(status.stalled_at),
         "source": status.source,

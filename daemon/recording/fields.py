@@ -69,11 +69,11 @@ _KEPT = {
         transmit_bytes receive_rate transmit_rate errors saturated
     """,
     "Frame": "file line function",
-    "JobStacks": "time processes",
+    "JobStacks": "time processes seconds",
     "ProcessStack": """
         pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
         cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward deadline
-        timeout peers remote
+        timeout peers remote position
     """,
     "AwaitedThread": """
         frames sleep wakeups role file mount deadline timeout peers remote cpu_seconds

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Curve, Pace
@@ -155,6 +156,8 @@ class JobStatus:
     stalled_at: Wait | None = None  # where it stands idle, with no rank here waiting for another
     source: Source = "gpu"  # the best that a verdict on it can rest on
     source_remedy: str = ""  # what would give a better one
+    breakdown: Breakdown | None = None  # of its latest profile
+    unprofiled: str = ""  # why it has none, as a clause: "it has not yet run steadily for a minute"
 
 
 @dataclass(frozen=True, slots=True)

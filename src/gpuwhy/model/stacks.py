@@ -115,6 +115,7 @@ class ProcessStack:
     wakeups: int = 0  # of this thread
     io_bytes: int = 0  # read and written by the process, in any way but recv and send
     count: int = 1  # in a profile, how many samples were like this
+    position: int = 0  # in a profile, its place in the order in which the code is written
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +124,7 @@ class JobStacks:
 
     time: float  # monotonic, when it was asked for
     processes: tuple[ProcessStack, ...]
+    seconds: float = 0.0  # for which a profile ran
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,68 @@
+"""A job's breakdown for a person at a terminal, from its JSON."""
+
+from collections.abc import Callable, Iterator
+
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import paragraph
+from gpuwhy.model.breakdown import PARTS
+from gpuwhy.model.stacks import Frame
+from gpuwhy.text import named, printable, step_time
+
+LABELS = {
+    "gpu": "GPU computes",
+    "input": "Waits for data",
+    "exchange": "Exchanges data",
+    "waiting": "Waits for ranks",
+    "checkpoint": "Saves checkpoints",
+    "host": "Other CPU work",
+}
+_BAR = 30  # characters for a whole step
+_LEAST_SHOWN = 0.005
+
+
+def breakdown_text(profile: Json, source: Callable[[Frame], str] = lambda _: "") -> str:
+    """`source` gives a line's text, for a reader who may see it."""
+    exchange = profile["exchange"] and profile["exchange"]["summary"]
+    told = exchange and exchange in profile["verdict"]
+    remarks = (f"Also: {one['problem']} {one['change']}" for one in profile["remarks"])
+    sections = [
+        [paragraph(profile["verdict"])],
+        share_bars(profile),
+        list(_lines(profile, source)),
+        list(_lateness(profile)),
+        [paragraph(exchange)] if exchange and not told else [],
+        [paragraph(text, "", "  ") for text in (f"Try: {profile['advice']}", *remarks)],
+        [paragraph(f"Not seen: {limit}", "", "  ") for limit in profile["limits"]],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def share_bars(profile: Json) -> list[str]:
+    """A bar for each part that takes any time."""
+    step, shares = profile["step_seconds"], profile["shares"]
+    return [
+        f"  {LABELS[part]:<18}{'█' * round(_BAR * share):<{_BAR}} {share:>4.0%}"
+        + (f"  {step_time(share * step):>6}" if step else "")
+        for part in PARTS
+        if (share := shares[part]) >= _LEAST_SHOWN or part == "gpu"
+    ]
+
+
+def _lines(profile: Json, source: Callable[[Frame], str]) -> Iterator[str]:
+    if profile["lines"]:
+        yield "Time is lost in:"
+    for line in profile["lines"]:
+        frame = Frame(line["file"], line["line"], line["function"])
+        who = f", on {named('rank', line['ranks'])}" if line["ranks"] else ""
+        yield printable(
+            f"  {line['share']:>4.0%}  {frame.file}:{frame.line} {frame.function}{who}", 400
+        )
+        if text := source(frame):
+            yield f"          {printable(text, 120)}"
+
+
+def _lateness(profile: Json) -> Iterator[str]:
+    known = [rank for rank in profile["ranks"] if rank["late_seconds"] is not None]
+    if known:
+        late = (f"rank {rank['rank']} {step_time(rank['late_seconds'])}" for rank in known)
+        yield paragraph(f"Late at collectives: {', '.join(late)}", "", "  ")
