@@ -33,6 +33,7 @@ class JobTrack:
         self.found_running = found_running  # when the agent started, so its past is unknown
         self.made_steps_before = False  # its log was followed
         self.replaces_saved_run = False  # another run had its id before the agent restarted
+        self.run = 0  # rises when all its processes are new, and at each new trial in the same ones
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
         self.passes = PassHistory()
@@ -111,6 +112,11 @@ class JobTrack:
             passes = None
         return self.progress.slowdown or passes
 
+    def accept_pace(self) -> None:
+        """Ends the present slowdown, and takes the present pace for the usual one."""
+        self.progress.timing.accept_pace()
+        self.passes.timing.accept_pace()
+
     @property
     def seen_working(self) -> bool:
         """Since the agent started."""
@@ -161,7 +167,7 @@ class JobTrack:
         world = job.world_size or float("inf")
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
         if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
-            self.stage, self.curve = None, Curve()
+            self.run, self.stage, self.curve = self.run + 1, None, Curve()
             self.progress.begin_run()
             self.passes.begin_run()
         if log and log.progress_bytes != self._progress_bytes:

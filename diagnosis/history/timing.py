@@ -70,6 +70,11 @@ class Timing:
         patience = _STOPPED * max([window, *list(self._gaps)[-_SEVERAL:]])
         return self._stretches.slowdown if silence < patience else None
 
+    def accept_pace(self) -> None:
+        """Ends the slowdown, if there is one, and takes the present pace for the usual one."""
+        self._stretches.accept_pace()
+        self._saved = None
+
     def arrive(self, now: float) -> None:
         if self.last_arrival is not None:
             self._gaps.append(now - self.last_arrival)
@@ -146,6 +151,12 @@ class _Stretches:
             self._judge()
         self._find_usual()
         return True
+
+    def accept_pace(self) -> None:
+        if self.slowdown:
+            self.slowdown, self._normal = None, list(self._slow)[-_SEVERAL:]
+            self._slow.clear()
+            self._find_usual()
 
     def _find_usual(self) -> None:
         if len(self._normal) >= _SEVERAL:

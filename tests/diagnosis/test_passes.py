@@ -88,6 +88,18 @@ def test_ranks_that_restart_begin_a_new_count_and_pace():
     replace_ranks(scene)
     scene.passes(0.4).stays_quiet()
     assert (pace(scene).backward_passes, pace(scene).backward_pass_seconds) == (600, 0.4)
+    assert track(scene).run == 1
+
+
+@pytest.mark.parametrize("sign", ["passes", "steps"])
+def test_a_pace_that_is_accepted_is_the_usual_one(sign):
+    scene = getattr(silent(windows=0), sign)(0.1).run(8)
+    getattr(scene, sign)(0.3).raises_only("job_slowdown")
+    track(scene).accept_pace()
+    assert track(scene).slowdown is None
+    scene.clears()
+    getattr(scene, sign)(0.9).raises_only("job_slowdown")
+    assert track(scene).slowdown.before == pytest.approx(0.3, rel=0.05)
 
 
 def test_a_rank_that_makes_passes_has_moved_and_moves_no_other():
