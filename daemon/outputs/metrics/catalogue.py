@@ -1,11 +1,11 @@
 """Every metric. `/metrics` and the reference in the docs both come from here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prometheus_client.core import Metric as Family
 
-from gpuwhy.daemon.outputs.metrics import gpus, jobs, mig, network, node
+from gpuwhy.daemon.outputs.metrics import gpus, jobs, mig, network, node, profiles
 from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
@@ -17,6 +17,7 @@ class Group(NamedTuple):
     title: str
     identity: tuple[str, ...]  # the labels that all its series carry
     metrics: Sequence[Metric[Any]]
+    subjects: Callable[[State], Iterable[tuple[LabelValues, object]]] | None = None  # if only some
 
 
 _GPU, _JOB = ("gpu", "uuid"), ("job_id",)
@@ -29,6 +30,7 @@ GROUPS = (
     Group("MIG instances", mig.IDENTITY, mig.INSTANCES),
     Group("Network ports", _PORT, network.PORTS),
     Group("Jobs", _JOB, jobs.JOBS),
+    Group("Where a job's step goes", _JOB, profiles.PROFILES, profiles.subjects),
     Group("Stalls", (), node.STALLS),
     Group("Findings", (), node.FINDINGS),
     Group("Agent", (), node.AGENT),
@@ -47,8 +49,9 @@ def families(state: State) -> Iterator[Family]:
         (): [((), state)],
     }
     for group in GROUPS:
+        own = list(group.subjects(state)) if group.subjects else subjects[group.identity]
         for metric in group.metrics:
-            if (family := metric.family(group.identity, subjects[group.identity])).samples:
+            if (family := metric.family(group.identity, own)).samples:
                 yield family
 
 

@@ -5,6 +5,7 @@ so a new field is hidden until it is added.
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,6 +39,10 @@ _PUBLIC = {
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
     """,
     "rank": "rank gpus state waiting mig_instances",
+    # Its sentences can name files and functions, and so can the reason for having none.
+    "profile": "time seconds step_seconds unit shares exchanged_bytes best_speedup cause",
+    "profiled_rank": "rank gpus late_seconds",
+    "exchange": "path",
 }
 _FIELDS = {kind: frozenset(names.split()) for kind, names in _PUBLIC.items()}
 # The troubles of these collectors name only devices and the agent's own settings.
@@ -50,6 +55,7 @@ _HARDWARE_FINDINGS = {"xid_error"} | {
 }
 _FOR_OWNER = "the details are shown only to the job's owner and to operators"
 _FOR_OPERATORS = "the details are shown only to operators, as with `sudo gpuwhy doctor`"
+_SHARED = "Another user's job computes on the same GPU."
 
 
 def current_caller(state: State) -> Caller:
@@ -116,9 +122,15 @@ class _View:
 
     def _jobs(self, jobs: Sequence[Json] | Json) -> object:
         if not isinstance(jobs, dict):
-            return self._each(jobs, _public_job)
+            return list(map(self._without_neighbours, self._each(jobs, _public_job)))
         everyones = not self._caller.refused_metrics  # steps and losses, by job_id
         return {name: curve for name, curve in jobs.items() if everyones or name in self._job_ids}
+
+    def _without_neighbours(self, job: Json) -> Json:
+        """A profile names whoever shares the job's GPUs, of whom this caller may know nothing."""
+        profile = job.get("profile")
+        others = profile and [n for n in profile["neighbours"] if not self._is_listed(n["user"])]
+        return job | {"profile": _unnamed(profile, others)} if profile and others else job
 
     def _gpus(self, gpus: Sequence[Json] | Json) -> object:
         def instance(one: Json) -> Json:
@@ -195,6 +207,8 @@ def _public_job(job: Json) -> Json:
     shown = _public("job", job)
     if "ranks" in job:
         shown["ranks"] = [_public("rank", worker) for worker in job["ranks"]]
+    if profile := job.get("profile"):
+        shown["profile"] = _public_profile(profile)
     for name in ("waits_for", "stalled_at"):
         if wait := job.get(name):
             shown[name] = wait | {"location": _place(wait["location"])}
@@ -202,6 +216,36 @@ def _public_job(job: Json) -> Json:
         shown["ending"] = "It is another user's job, so its details are hidden"
         shown["advice"] = {"problem": "Hidden.", "change": "", "incident_id": None}
     return shown
+
+
+def _unnamed(profile: Json, others: Sequence[Json]) -> Json:
+    """Without these neighbours' names, or any sentence that holds one."""
+    names = "|".join(re.escape(one[key]) for one in others for key in ("user", "job_id"))
+    mention = re.compile(rf"(?<![\w.])(?:{names})(?!\.?\w)")
+
+    def told(text: str) -> str:
+        sentences = (_SHARED if mention.search(one) else one for one in re.split(r"(?<=\.) ", text))
+        return " ".join(dict.fromkeys(sentences))
+
+    return profile | {
+        **{key: told(profile[key]) for key in ("verdict", "problem", "advice")},
+        "remarks": [
+            one | {key: told(one[key]) for key in ("problem", "change")}
+            for one in profile["remarks"]
+        ],
+        "limits": list(map(told, profile["limits"])),
+        "neighbours": [
+            one | {"job_id": "", "user": ""} if one in others else one
+            for one in profile["neighbours"]
+        ],
+    }
+
+
+def _public_profile(profile: Json) -> Json:
+    return _public("profile", profile) | {
+        "ranks": [_public("profiled_rank", rank) for rank in profile["ranks"]],
+        "exchange": profile["exchange"] and _public("exchange", profile["exchange"]),
+    }
 
 
 def _place(location: Json | None) -> Json | None:
@@ -273,4 +317,5 @@ def _only_jobs(snapshot: Snapshot, job_ids: Collection[str], pids: Collection[in
         stacks=own(snapshot.stacks),
         profiles=own(snapshot.profiles),
         pressure=own(snapshot.pressure),
+        records=own(snapshot.records),
     )
