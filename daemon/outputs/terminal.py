@@ -42,7 +42,7 @@ def format_finding_json(finding: Json, colour: bool) -> str:
         lines.append(_wrapped("Line: ", "{file}:{line} {function}".format_map(location)))
     lines += _short_stacks(finding["stacks"], location)
     lines += [_wrapped("Why:  ", finding["cause"]), _wrapped("Next: ", finding["remedy"])]
-    return "\n".join(lines)
+    return "\n".join(filter(None, lines))
 
 
 def heading(text: str) -> str:

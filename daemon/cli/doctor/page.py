@@ -1,14 +1,17 @@
 """An examination as one screen. It leaves out the host's name and jobs' users, for a forum."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.cli import gains
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.tables import (
     gpu_table,
     job_lines,
+    largest_first,
     mig_lines,
     port_lines,
     topology_lines,
@@ -20,6 +23,7 @@ from gpuwhy.text import duration
 
 MOST_FINDINGS = 5  # in full; the rest get a line each
 MOST_LINES = 8  # in a list
+MOST_PROFILES = 2  # in full, or one beside a finding; the rest get a few words each
 _CHECK_BEHIND = {
     "iommu_translation": "IOMMU",
     "acs_redirect": "ACS",
@@ -42,13 +46,13 @@ def page(examination: Examination) -> str:
         for job in report["jobs"]
         if job["running"] and job["source_remedy"]
     ]
+    unknown += [(f"job {job_id}'s profile", why) for job_id, why in gains.unprofiled(report)]
     told = {_CHECK_BEHIND.get(finding["code"]) for finding in report["findings"]}
     untold = [check for check in checks if check["name"] not in told]
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
-    fine = [f"{c['name']}: {c['detail']}" for c in checks if c["status"] == "fine"]
+    fine = _fine(checks)
     earlier = [f"{f['code']}: {f['summary']}" for f in over_findings(report)]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
-    jobs = job_lines(report["jobs"], report["findings"])
     hidden = report.get("hidden")
     none = "none of yours" if hidden else "none"
     sections = [
@@ -57,7 +61,7 @@ def page(examination: Examination) -> str:
         _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
         _section("Topology", _listed(topology_lines(snapshot))),
         _section("Network", _listed(port_lines(snapshot.ports))),
-        _section("Jobs", _listed(jobs or [none] * looked_for_jobs)),
+        _section("Jobs", _jobs(examination) or _listed([none] * looked_for_jobs)),
         _findings(report["findings"], _no_findings(examination)),
         _section("Cleared earlier", _listed(earlier, 3)),
         _section("Worth a look", _listed(problems)),
@@ -87,31 +91,70 @@ def _title(examination: Examination) -> str:
     return f"{heading('gpuwhy doctor ' + examination.report['version'])}: {how}\n{paragraph(line)}"
 
 
+def _jobs(examination: Examination) -> list[str]:
+    """Each job's line, with its profile under it or, for want of room, at its end."""
+    report = examination.report
+    profiles = gains.profiles(report)
+    running = largest_first(report["jobs"])
+    listed = [job["job_id"] for job in running[:MOST_LINES]]
+    readable = [name for name, profile in profiles.items() if name in listed and profile["verdict"]]
+    in_full = readable[: 1 if examination.found_something else MOST_PROFILES]
+    lines = [
+        f"{line}; {gains.gain(profiles[name])}" if name in profiles.keys() - in_full else line
+        for job, line in zip(running, job_lines(running, report["findings"]), strict=True)
+        for name in [job["job_id"]]
+    ]
+    shown = _listed(lines)
+    for name in in_full:
+        shown[listed.index(name)] += "\n" + _profile(name, profiles[name], report)
+    return shown
+
+
+def _profile(job_id: str, profile: Json, report: Json) -> str:
+    age = gains.age(report, profile)
+    texts = [f"Profiled {age}: " * bool(age) + profile["verdict"]]
+    if gains.can_gain(profile):
+        texts.append(f"Try: {profile['advice']}")
+    texts[-1] += f" More: `gpuwhy profile {shlex.quote(job_id)}`"
+    return "\n".join(paragraph(text, "    ", "      ") for text in texts)
+
+
+def _fine(checks: Sequence[Json]) -> list[str]:
+    """A job is named only where there are several."""
+    jobs = {check["job_id"] for check in checks} - {""}
+    needless = f" of {min(jobs)}" if len(jobs) == 1 else ""
+    fine = (check for check in checks if check["status"] == "fine")
+    return [f"{check['name'].removesuffix(needless)}: {check['detail']}" for check in fine]
+
+
 def _no_findings(examination: Examination) -> str:
     jobs = examination.report["jobs"]
     if any(job["stalled_at"] or any(rank["waiting"] for rank in job["ranks"]) for job in jobs):
         return "No findings so far, but a job has stopped"
-    return "No findings" if examination.gpus_were_read else "No GPU could be read"
+    if not examination.gpus_were_read:
+        return "No GPU could be read"
+    gain = gains.best_gain(examination.report)
+    return f"No findings, but {gain}" if gain else "No findings"
 
 
 def _findings(findings: Sequence[Json], none: str) -> str:
     if not findings:
-        return heading(none)
+        return "\n".join(map(heading, paragraph(none).splitlines()))
     severities = [SEVERITIES.index(finding["severity"]) for finding in findings]
     counts = (f"{severities.count(n)} {SEVERITIES[n]}" for n in sorted(set(severities)))
     colour = wants_colour(sys.stdout)
-    parts = [format_finding_json(f, colour) for f in _without_repeats(findings[:MOST_FINDINGS])]
+    parts = list(_without_repeats(findings[:MOST_FINDINGS], colour))
     rest = [f"{f['severity']} {f['code']}: {f['summary']}" for f in findings[MOST_FINDINGS:]]
     parts.append(_section("Further findings", _listed(rest)))
     return f"{heading('Findings: ' + ', '.join(counts))}\n" + "\n\n".join(filter(None, parts))
 
 
-def _without_repeats(findings: Sequence[Json]) -> Iterator[Json]:
+def _without_repeats(findings: Sequence[Json], colour: bool) -> Iterator[str]:
     first: dict[tuple[str, str], Json] = {}
     for finding in findings:
         same = first.setdefault((finding["cause"], finding["remedy"]), finding)
-        above = dict.fromkeys(("cause", "remedy"), f"As for {same['code']}, above.")
-        yield finding if same is finding else finding | above
+        above = {"cause": "", "remedy": f"As for {same['code']}, above, which has the same cause."}
+        yield format_finding_json(finding if same is finding else finding | above, colour)
 
 
 def _by_reason(unknown: Iterable[tuple[str, str]]) -> list[str]:

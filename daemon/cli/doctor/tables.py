@@ -124,13 +124,16 @@ def _port_state(port: Port) -> str:
     return "cannot be read" if port.up is None else "not seen up since boot"
 
 
+def largest_first(jobs: Sequence[Json]) -> list[Json]:
+    """Those that run."""
+    return sorted((job for job in jobs if job["running"]), key=lambda job: -job["size"])
+
+
 def job_lines(jobs: Sequence[Json], findings: Sequence[Json] = ()) -> list[str]:
-    """The largest first."""
-    running = sorted((job for job in jobs if job["running"]), key=lambda job: -job["size"])
     stopped = {
         finding["job_id"] for finding in findings if finding["code"] in findings_with("stops_steps")
     }
-    return [_job_line(job, job["job_id"] in stopped) for job in running]
+    return [_job_line(job, job["job_id"] in stopped) for job in largest_first(jobs)]
 
 
 def _job_line(job: Json, stopped: bool) -> str:

@@ -60,7 +60,7 @@ def watch(
         reason = "no job was running; run this again during training"
         examination.note_unchecked("heat, clocks and links under load", reason)
     for job_id in _undecided(state, hasty=settings.window < config.window):
-        reason = "too little time to be sure; run this again in a minute"
+        reason = "run this again in a minute to tell"
         examination.note_unchecked(f"whether job {job_id} is hung or pausing", reason)
     for status in _idle(state):
         log = shlex.quote(status.log_files[0]) if status.log_files else "FILE"

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from gpuwhy.daemon.cli import gains
 from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Need, Part, labelled, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import Json, over_findings
 from gpuwhy.model.settings import WARM_UP
-from gpuwhy.text import duration, named
+from gpuwhy.text import capitalized, duration, named
 
 _INDENT = 10
 _WHOSE = {
@@ -49,11 +50,17 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
     elif doubt := next(_doubts(view), ""):
         text, style = f"No finding so far, but {doubt}.", "yellow"
     elif _unchecked(view):
-        text, style = "Nothing wrong in what could be checked.", "bold"
+        text, style = f"Nothing wrong in what could be checked.{_advice(view)}", "bold"
     else:
-        text, style = "Nothing wrong was found.", "bold green"
+        text, style = f"Nothing wrong was found.{_advice(view)}", "bold green"
     if text:
         yield Part(lines(console, plain(text, style)), Need.VERDICT, DETAILS, most=2)
+
+
+def _advice(view: View) -> str:
+    """Waste is no fault, but an all-clear must not read as "nothing to improve"."""
+    gain = gains.best_gain(view.status)
+    return gain and f" {capitalized(gain)}: see `gpuwhy profile`."
 
 
 def _doubts(view: View) -> Iterator[str]:
@@ -170,14 +177,25 @@ def _unchecked(view: View) -> list[str]:
         if reason != status["driver"]["problem"]:  # which the verdict has told
             hint = "; try sudo" * ("CAP_" in reason and not view.from_agent)
             subjects.setdefault(reason + hint, []).append(subject)
-    found = [
-        f"{', '.join(names[:2])}{f' and {len(names) - 2} more' * (len(names) > 2)}: {reason}"
-        for reason, names in subjects.items()
-    ]
+    found = _by_reason(subjects)
     if not view.from_agent:
         began = moment(status["time"] - view.watched)
         found.append(f"jobs that died or slowed before top began, {began}")
     return found
+
+
+def _unprofiled(status: Json) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for job_id, reason in gains.unprofiled(status):
+        subjects.setdefault(reason, []).append(f"job {job_id}")
+    return _by_reason(subjects)
+
+
+def _by_reason(subjects: dict[str, list[str]]) -> list[str]:
+    return [
+        f"{', '.join(names[:2])}{f' and {len(names) - 2} more' * (len(names) > 2)}: {reason}"
+        for reason, names in subjects.items()
+    ]
 
 
 def notes(console: Console, view: View) -> Iterator[Part]:
@@ -186,6 +204,7 @@ def notes(console: Console, view: View) -> Iterator[Part]:
     if not view.alarms:  # a finding would say it again
         problems = (check for check in status["checks"] if check["status"] == "problem")
         rows += (("Worth a look", f"{c['name']}: {c['detail']}", Need.NOTES) for c in problems)
+    rows += (("Not profiled", text, Need.NOTES) for text in _unprofiled(status))
     for finding in over_findings(status)[:_MOST_EARLIER]:
         end = finding["last_seen"]  # it clears a while after its end
         rows.append(("Ended", f"{moment(end)}: {finding['summary']}", Need.NOTES))

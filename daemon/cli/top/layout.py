@@ -32,6 +32,7 @@ class Need(IntEnum):
     FIRST_JOBS = auto()
     GAP = auto()
     JOBS = auto()
+    LOSSES = auto()  # where the other jobs lose time
     REMEDIES = auto()
     MIG = auto()
     UNCHECKED = auto()

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gpuwhy.daemon.cli.top.layout import COLOURS, Line, Need, Part, lines, plain
+from gpuwhy.daemon.cli import gains
+from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Line, Need, Part, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import findings_with
@@ -63,6 +64,7 @@ _JOB_COLUMNS = (
     _Column("_done", 8),
     _Column("Step time", 0, "right"),
     _Column("Backward pass", 0, "right"),
+    _Column("Gain", 0, "right"),
     _Column("Loss", 5, "right"),
     _Column("Left", 6, "right"),
     _Column("State", 1, least=10),
@@ -167,12 +169,20 @@ def _state(workers: Sequence[Json]) -> Text:
 
 
 def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
-    """Those with a finding first, then the largest. Those past `most` are only counted."""
+    """Those with a finding first, then by gain and by size. Those past `most` are only counted."""
     status = view.status
+    profiles = gains.profiles(status)
+    speedups = {name: p["best_speedup"] or 1 for name, p in profiles.items() if gains.can_gain(p)}
     troubled = {finding["job_id"] for finding in view.alarms}
     jobs = sorted(
         status["jobs"],
-        key=lambda j: (j["job_id"] not in troubled, not j["running"], -j["size"], j["job_id"]),
+        key=lambda j: (
+            j["job_id"] not in troubled,
+            not j["running"],
+            -speedups.get(j["job_id"], 0),
+            -j["size"],
+            j["job_id"],
+        ),
     )
     if not jobs:
         read = any(gpu["reading"] for gpu in status["gpus"])
@@ -182,15 +192,38 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
             text = "No job of yours was found." if seen and status.get("hidden") else text
             yield Part(lines(console, plain(text, "dim")), Need.FIRST_JOB)
         return
-    title, *drawn = _table(console, _JOB_COLUMNS, [_job_row(view, job) for job in jobs[:most]])
+    rows = [_job_row(view, job) | _gain(profiles.get(job["job_id"])) for job in jobs[:most]]
+    title, *drawn = _table(console, _JOB_COLUMNS, rows)
     yield (heading := Part([title], Need.EVIDENCE))
     for n, line in enumerate(drawn):
         need = Need.FIRST_JOB if n == 0 else Need.FIRST_JOBS if n < _FIRST_JOBS else Need.JOBS
-        yield Part([line], need, "job", heading)
+        yield (row := Part([line], need, "job", heading))
+        if (name := jobs[n]["job_id"]) in speedups:
+            loss = _loss(status, profiles[name])
+            loss.truncate(console.width, overflow="ellipsis")
+            yield Part(lines(console, loss), need if n < _FIRST_JOBS else Need.LOSSES, DETAILS, row)
     yield from (Part([[]], Need.JOBS, "job") for _ in jobs[len(drawn) :])
     if any(job["running"] and job["progress"] is None for job in jobs):
         text = "A job has a step time once it prints new steps to its log."
         yield Part(lines(console, plain(text, "dim")), Need.NOTES)
+
+
+def _gain(profile: Json | None) -> Row:
+    if not (profile and profile["best_speedup"]):
+        return {}
+    style = "cyan" if gains.can_gain(profile) else "dim"
+    return {"Gain": plain(f"{profile['best_speedup']:.1f}x", style)}
+
+
+def _loss(status: Json, profile: Json) -> Text:
+    """The line under a job's row. A narrow terminal cuts its end, so the line of code is first."""
+    age = gains.age(status, profile)
+    rest = f"GPU computes {profile['shares']['gpu']:.0%} of a step" + f", {age}" * bool(age)
+    if not profile["lines"]:
+        return plain(f"  {rest}. {profile['problem'] or ''}".rstrip())
+    line = profile["lines"][0]
+    place = plain(f"{line['file'].rpartition('/')[2]}:{line['line']}", "bold cyan")
+    return Text.assemble("  ", place, f" loses {line['share']:.0%}; {rest}")
 
 
 def _job_row(view: View, job: Json) -> Row:
