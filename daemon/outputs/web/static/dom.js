@@ -1,6 +1,6 @@
 // Building and updating the page. A string only ever becomes a text node, never markup.
 
-const SVG_TAGS = new Set(["svg", "path", "line", "rect"]);
+const SVG_TAGS = new Set(["svg", "path", "line", "rect", "text", "title"]);
 const READERS_OWN = new Set(["open", "data-result"]); // attributes that a click sets
 
 /** `h("p.muted", {title}, ...children)`. Attributes are optional; falsy children are left out. */

@@ -5,6 +5,7 @@ import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
 import { clock, count, duration, minute, named } from "./format.js";
 import { blindSpots } from "./host.js";
+import { bestGain } from "./profile.js";
 
 /** Two spells of one trouble. Telling the first as over, beside the second, would mislead. */
 const isSame = (a, b) => a.code === b.code && a.job_id === b.job_id && (a.job_id || String(a.gpus) === String(b.gpus));
@@ -51,6 +52,7 @@ function verdict({ status, stale }, last) {
   const whole = read > 0 && read === status.gpus.length && status.collectors.every((c) => c.up);
   const { state, problem } = status.driver;
   const standing = !stale && status.jobs.find((job) => job.waits_for);
+  const gain = !stale && bestGain(status);
   const [, title] =
     [
       [stale, `Not known now. There were no findings at ${clock(status.time)}`],
@@ -77,6 +79,7 @@ function verdict({ status, stale }, last) {
         "p.muted",
         standing ? waitOf(standing) : detail,
         state === "unavailable" && ["For what to do, run ", command("gpuwhy doctor"), " "],
+        gain && [h("a", { href: "#jobs" }, gain), " "],
         unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
         last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
       ),

@@ -3,6 +3,9 @@
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const gib = (bytes) => (bytes / 2 ** 30).toFixed(bytes < 10 * 2 ** 30 ? 1 : 0);
 
+export const percent = (ratio) => `${Math.round(100 * ratio)}%`;
+export const byteSize = (bytes) => (bytes >= 2 ** 30 ? `${gib(bytes)} GiB` : `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`);
+
 /** `65 s`, `12 min`, `3 h 5 min`, `4 days`. With `exact`, minutes have their seconds. */
 export function duration(seconds, exact = false) {
   const whole = Math.max(Math.round(seconds), 0);

@@ -2,6 +2,7 @@
 
 import { h, section } from "./dom.js";
 import { count, named } from "./format.js";
+import { profileOf } from "./profile.js";
 import { progressOf } from "./progress.js";
 
 const STATES = {
@@ -65,6 +66,7 @@ function jobRow(job, view) {
       progress.charts,
       h("ul.ranks", ranks.map((rank) => tile(rank, job.running, blamed.includes(rank.rank)))),
     ),
+    profileOf(job, view.status),
   );
 }
 
