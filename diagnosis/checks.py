@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuwhy.diagnosis.hardware.topology import (
+from gpuwhy.diagnosis.topology import (
     claim_false_p2p,
     gpu_names,
     has_nvswitch,

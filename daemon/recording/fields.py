@@ -78,7 +78,10 @@ _KEPT = {
     "AwaitedThread": """
         frames sleep wakeups role file mount deadline timeout peers remote cpu_seconds
     """,
-    "TorchRecords": "pid version backward_passes unrecorded groups collectives late_seconds",
+    "TorchRecords": """
+        pid version backward_passes unrecorded groups collectives late_seconds traffic
+    """,
+    "Traffic": "seconds passed_bytes sent_bytes repeats span backend operation dtype group_size",
     "Group": "backend name members default queued",
     "Collective": """
         backend group sequence operation queued_at open values dtype peer timeout location batched

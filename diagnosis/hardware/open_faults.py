@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.hardware.fault import Fault, precedence
-from gpuwhy.diagnosis.hardware.topology import has_nvswitch
 from gpuwhy.diagnosis.history.devices import devices, reset_gauges
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View
+from gpuwhy.diagnosis.topology import has_nvswitch
 from gpuwhy.model.events import NVLINK5_XIDS, OFF_THE_BUS_XID
 from gpuwhy.model.faults import BLOCKED, GONE, UNCLEARABLE, Sign
 from gpuwhy.model.findings import Finding

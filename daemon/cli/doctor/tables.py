@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import heading
 from gpuwhy.diagnosis.catalogue import findings_with
-from gpuwhy.diagnosis.hardware.topology import has_nvswitch
+from gpuwhy.diagnosis.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import Snapshot

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.hardware.topology import has_nvswitch, is_virtual, keeps_its_width, uses_pcie
 from gpuwhy.diagnosis.history.gpu import REPLAY_SECONDS, GpuTrack
 from gpuwhy.diagnosis.history.series import rises, share
 from gpuwhy.diagnosis.history.view import Verdict, View
+from gpuwhy.diagnosis.topology import has_nvswitch, is_virtual, keeps_its_width, uses_pcie
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import Link
 from gpuwhy.text import duration, named

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuwhy.diagnosis.hardware.topology import (
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.rules.messages import place_of
+from gpuwhy.diagnosis.topology import (
     claim_false_p2p,
     gpu_names,
     has_nvswitch,
@@ -10,8 +12,6 @@ from gpuwhy.diagnosis.hardware.topology import (
     through_acs,
     through_iommu,
 )
-from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.messages import place_of
 from gpuwhy.model.findings import Culprit, Finding, Severity
 from gpuwhy.model.gpus import Gpu
 

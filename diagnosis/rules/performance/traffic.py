@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from gpuwhy.diagnosis.hardware.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
@@ -19,6 +18,7 @@ from gpuwhy.diagnosis.rules.hotspots import (
     profile_request,
     waits_at,
 )
+from gpuwhy.diagnosis.topology import lack_p2p, nvlinked, p2p_setting
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import byte_rate, duration, named

@@ -2,13 +2,6 @@
 
 from collections.abc import Sequence
 
-from gpuwhy.diagnosis.hardware.topology import (
-    behind_acs,
-    behind_iommu,
-    claim_false_p2p,
-    gpu_names,
-    p2p_setting,
-)
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
@@ -19,6 +12,13 @@ from gpuwhy.diagnosis.rules.hardware.network import describe_down, ports_down
 from gpuwhy.diagnosis.rules.waits import wording
 from gpuwhy.diagnosis.rules.waits.wording import MOST_DESCRIBED, names
 from gpuwhy.diagnosis.sources import unread_remedy, unrecorded_remedy
+from gpuwhy.diagnosis.topology import (
+    behind_acs,
+    behind_iommu,
+    claim_false_p2p,
+    gpu_names,
+    p2p_setting,
+)
 from gpuwhy.model.findings import RANK_STATES
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus

@@ -57,6 +57,8 @@ class Exchange:
     rate: float | None = None  # bytes a second
     path_rate: float | None = None  # about the most that the path carries
     estimated: bool = False  # the share is worked out from the bytes and the path, not seen
+    way: str = ""  # the path in words, such as "over NVLink"
+    reason: str = ""  # how the path is known
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,22 @@ class Collective:
 
 
 @dataclass(frozen=True, slots=True)
+class Traffic:
+    """What a rank has passed to collectives and sends of late, in `seconds`."""
+
+    seconds: float
+    passed_bytes: float  # of the tensors that it gave them
+    sent_bytes: float  # that leave it for those: an all-reduce sends nearly twice its tensor
+    repeats: bool  # this is one round of calls that it makes over and over, not a mean
+    span: float  # seconds, for which its records show that
+    # Of the calls that send the most.
+    backend: Backend
+    operation: str
+    dtype: str
+    group_size: int
+
+
+@dataclass(frozen=True, slots=True)
 class TorchRecords:
     """What one process that has loaded PyTorch has recorded."""
 
@@ -76,6 +92,7 @@ class TorchRecords:
     # that another rank has open, and its side of the first on which the ranks disagreed.
     collectives: tuple[Collective, ...] = ()
     late_seconds: float | None = None  # how long after its group's first rank it joins, of late
+    traffic: Traffic | None = None  # of one rank of a job, as of the job's latest profile
 
     @property
     def oldest_open(self) -> Collective | None:

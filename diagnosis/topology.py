@@ -11,6 +11,13 @@ from gpuwhy.text import named
 
 _P2P_OFF = {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("0", "LOC")}
 _SUPERCHIP = re.compile(r"\bG[HB]\d{2,3}\b")  # GH200, GB200, GB10
+# Bytes a second in each direction, after encoding: of a lane by generation, and of an NVLink.
+_LANE_RATES = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
+_NVLINK_RATES = {
+    "pascal": 20e9, "volta": 25e9, "turing": 25e9, "ampere": 25e9, "hopper": 25e9,
+    "blackwell": 50e9,
+}  # fmt: skip
+_BRIDGE_LINKS, _BRIDGE_RATE = 4, 14e9  # of Ampere's cards other than the A100 and A30
 
 
 def gpu_names(gpus: Sequence[Gpu]) -> str:
@@ -42,6 +49,44 @@ def nvlinked(gpus: Sequence[Gpu]) -> list[Gpu]:
     """Those that NVLink joins to another of `gpus`."""
     indexes = {gpu.card.index for gpu in gpus}
     return [g for g in gpus if any(peer.nvlink and peer.gpu in indexes for peer in g.card.peers)]
+
+
+def joined_by_nvlink(gpus: Sequence[Gpu]) -> bool:
+    """Whether data can get from each to every other by NVLink alone, if only through a third."""
+    by_index, reached = {gpu.card.index: gpu for gpu in gpus}, list(gpus[:1])
+    for gpu in reached:
+        by_index.pop(gpu.card.index, None)
+        reached += [by_index.pop(p.gpu) for p in gpu.card.peers if p.nvlink and p.gpu in by_index]
+    return len(gpus) > 1 and not by_index
+
+
+def nvlink_capacity(gpus: Sequence[Gpu]) -> tuple[float | None, str]:
+    """Bytes a second that the worst linked of them can send to the others, and over what."""
+    indexes = {gpu.card.index for gpu in gpus}
+    links = min(
+        sum(k.works and (k.remote_gpu is None or k.remote_gpu in indexes) for k in health.links)
+        if (health := gpu.health)
+        else 0
+        for gpu in gpus
+    )
+    card, health = gpus[0].card, gpus[0].health
+    rate = _NVLINK_RATES.get(card.architecture or "")
+    bridged = health and len(health.links) <= _BRIDGE_LINKS and "A30" not in card.model
+    if card.architecture == "ampere" and bridged:
+        rate = _BRIDGE_RATE
+    return (links * rate, f"{links} NVLink{'s' * (links > 1)}") if links and rate else (None, "")
+
+
+def pcie_capacity(gpus: Sequence[Gpu]) -> tuple[float | None, str]:
+    """Bytes a second that the slowest of their PCIe links carries, and which link that is."""
+    links = [
+        (_LANE_RATES[generation] * width, f"PCIe Gen{generation} x{width}")
+        for gpu in filter(uses_pcie, gpus)
+        # The generation of the moment falls whenever a card idles.
+        if (generation := gpu.card.pcie_max_generation or 0) in _LANE_RATES
+        and (width := (gpu.health and gpu.health.pcie_width) or gpu.card.pcie_max_width)
+    ]
+    return min(links) if links else (None, "")
 
 
 def pcie_p2p_users(gpus: Sequence[Gpu]) -> list[Gpu]:
