@@ -3,7 +3,7 @@
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.collectors.torch.job import JobRecords
 from gpuwhy.collectors.torch.libraries import Symbols
-from gpuwhy.collectors.torch.process import Process
+from gpuwhy.collectors.torch.process import Process, Torch
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot, Unchecked
@@ -28,6 +28,9 @@ class TorchCollector:
         self._update(snapshot)
         jobs = snapshot.jobs
         self._jobs = {j.job_id: self._jobs.get(j.job_id) or JobRecords(self._age) for j in jobs}
+        profiled = {one.job_id for one in context.diagnosis.stack_requests if one.profile_seconds}
+        for job in (job for job in jobs if job.job_id in profiled):
+            self._jobs[job.job_id].measure(self._torches(job), job.size, snapshot.wall_time)
         records = {job.job_id: found for job in jobs if (found := self._records(job))}
         unchecked = tuple(
             Unchecked(f"collectives of job {job_id}", _REFUSED, job_id)
@@ -53,10 +56,14 @@ class TorchCollector:
         for process in processes:
             process.update(self._symbols, budget, snapshot.time, snapshot.wall_time)
 
+    def _torches(self, job: Job) -> dict[int, Torch]:
+        """By PID."""
+        processes = (self._processes[job.job_id, worker.pid] for worker in job.workers)
+        return {process.pid: process.torch for process in processes if process.torch}
+
     def _records(self, job: Job) -> tuple[TorchRecords, ...]:
         processes = [self._processes[job.job_id, worker.pid] for worker in job.workers]
-        torches = {process.pid: process.torch for process in processes if process.torch}
-        ranks = {worker.pid: worker.rank for worker in job.workers}
+        torches, ranks = self._torches(job), {worker.pid: worker.rank for worker in job.workers}
         records = self._jobs[job.job_id].read(torches, ranks) if torches else []
         refused = (process.pid for process in processes if process.refused)
         return (*records, *(TorchRecords(pid, unrecorded="no_permission") for pid in refused))

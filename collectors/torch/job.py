@@ -1,5 +1,6 @@
 """Puts the records of a job's local ranks side by side, and picks the calls that matter."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,10 +11,12 @@ from gpuwhy.collectors.torch.history import History, Membership
 from gpuwhy.collectors.torch.memory import Garbled, Gone
 from gpuwhy.collectors.torch.process import Torch
 from gpuwhy.collectors.torch.recorder import Row
-from gpuwhy.model.collectives import Collective, Group, TorchRecords
+from gpuwhy.collectors.torch.traffic import read_traffic
+from gpuwhy.model.collectives import Collective, Group, TorchRecords, Traffic
 
 Peers = tuple[Membership, ...]  # the local members of one group
 
+_MEASURING_GAP = 4.0  # seconds
 _MOST_COLLECTIVES = 48  # of one process
 _KEPT_ALONE = 16  # calls in a group with no other local member, in case one joins
 
@@ -26,6 +29,20 @@ class JobRecords:
         self._comparisons: dict[Peers, Comparison] = {}
         self._mismatch: Sides = {}
         self._last: dict[int, TorchRecords] = {}
+        self._traffic: dict[int, Traffic] = {}  # by PID
+        self._measured_at = -math.inf
+
+    def measure(self, torches: Mapping[int, Torch], world_size: int, wall_time: float) -> None:
+        """Reads a whole ring, so it does that for one rank only, and not in every poll."""
+        pid = next((pid for pid, torch in torches.items() if torch.histories), None)
+        if pid is None or abs(wall_time - self._measured_at) < _MEASURING_GAP:
+            return
+        self._measured_at = wall_time
+        with suppress(Gone):
+            histories = torches[pid].histories.values()
+            found = [read_traffic(history, world_size, wall_time) for history in histories]
+            most = max(filter(None, found), key=lambda t: t.sent_bytes / t.seconds, default=None)
+            self._traffic = {pid: most} if most else {}
 
     def read(
         self, torches: Mapping[int, Torch], ranks: Mapping[int, int | None]
@@ -50,7 +67,8 @@ class JobRecords:
         for pid, torch in torches.items():
             histories = list(torch.histories.values())
             unrecorded = torch.unrecorded or ("torn" if histories - calls.keys() else "")
-            record = TorchRecords(pid, torch.version, torch.backward_passes, unrecorded)
+            passes, traffic = torch.backward_passes, self._traffic.get(pid)
+            record = TorchRecords(pid, torch.version, passes, unrecorded, traffic=traffic)
             if not unrecorded:
                 own = (call for history in histories for call in calls[history])
                 last = self._last.get(pid, record)

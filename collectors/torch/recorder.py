@@ -45,6 +45,7 @@ _DTYPES = (
     "quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2", "float8_e4m3fn",
     "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64",
 )  # fmt: skip
+_BITS = re.compile(r"[a-z](\d+)")  # of one value, in the name of its type
 
 
 class Row(NamedTuple):
@@ -64,6 +65,14 @@ class Row(NamedTuple):
     sizes_count: int
     first_sizes: bytes  # all of them, if there are eight at most
     retired: bool
+
+
+class Payload(NamedTuple):
+    """What a call gives to other ranks."""
+
+    operation: str
+    dtype: str
+    size: int  # bytes
 
 
 @cache
@@ -215,6 +224,19 @@ class Recorder:
             call = replace(call, values=self._values(data), dtype=self.dtype(row))
         self._entry(number)  # what it pointed to was its own throughout
         return call
+
+    def payload(self, number: int) -> Payload:
+        """Of an entry that has inputs. A batch's entries each give their own part."""
+        data = self._entry(number)
+        row = Row._make(self._format.unpack(data))
+        title, dtype, values = self.title(row), self.dtype(row), self._values(data)
+        operation = _parse(title)[1]
+        self._entry(number)
+        if operation in ("barrier", "recv") or b"sparse" in title:
+            return Payload(operation, dtype, 0)
+        require(values is not None)  # it has too many tensors to read
+        bits = _BITS.search(dtype)
+        return Payload(operation, dtype, (values or 0) * max(int(bits[1]) // 8 if bits else 1, 1))
 
     def traceback(self, number: int) -> int:
         return word(self._entry(number), self._layout.traceback)

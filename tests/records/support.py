@@ -170,12 +170,14 @@ class Ranks(list):
         for rank in self * times:
             rank.call(*arguments, **options)
 
-    def poll(self, seconds=1.5, jitter=0.0):
+    def poll(self, seconds=1.5, jitter=0.0, profiled=False):
         self.now += seconds
         for rank in self:
             rank.now = self.now
             rank.torch.update(self.budget, self.now, WALL + self.now + jitter)
         torches = {pid: rank.torch for pid, rank in enumerate(self)}
+        if profiled:
+            self._records.measure(torches, len(self), WALL + self.now)
         return self._records.read(torches, dict(enumerate(self.numbers)))
 
     def calls(self, seconds=1.5):
