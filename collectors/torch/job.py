@@ -41,7 +41,7 @@ class JobRecords:
         with suppress(Gone):
             histories = torches[pid].histories.values()
             found = [read_traffic(history, world_size, wall_time) for history in histories]
-            most = max(filter(None, found), key=lambda t: t.sent_bytes / t.seconds, default=None)
+            most = max(filter(None, found), key=lambda one: one.sent_rate, default=None)
             self._traffic = {pid: most} if most else {}
 
     def read(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpuwhy.diagnosis.history.activity import Classifier, nvlink_rate, power_ratio
 from gpuwhy.diagnosis.history.exchange_route import busy_ports, route_of
@@ -9,10 +10,11 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.job.exchange import Effort, Route, covers, exposure
+from gpuwhy.diagnosis.job.exchange import Effort, Route, Waits, covers, exposure
 from gpuwhy.diagnosis.job.exchange_advice import USE_DDP, Training, advice
+from gpuwhy.diagnosis.job.frames import collective_call, in_sync
 from gpuwhy.model.breakdown import Advice, Exchange
-from gpuwhy.model.collectives import Traffic
+from gpuwhy.model.collectives import Backend, Traffic
 from gpuwhy.model.gpus import Reading
 from gpuwhy.model.stacks import ProcessStack
 from gpuwhy.text import agreeing, capitalized, named
@@ -20,8 +22,17 @@ from gpuwhy.text import agreeing, capitalized, named
 Samples = dict[GpuTrack, list[Sample]]
 
 _DATA_PARALLEL = ("/torch/nn/parallel/data_parallel.py", "/torch/nn/parallel/parallel_apply.py")
-_MOST_OVERHEAD = 4  # bytes on a link for each that the records account for
-_BUSY_SM, _IDLE_TENSOR = 0.6, 0.01
+_MOST_OVERHEAD = 10  # bytes on a link for each that the records account for
+_LEAST_TENSOR = 256  # bytes; less is a loss or a flag
+# On an H100, float32 products read 94%, 0% and 8%, and a ResNet-50 in bfloat16 88%, 11% and 54%.
+_BUSY_SM, _IDLE_TENSOR, _BUSY_DRAM = 0.6, 0.01, 0.5
+
+
+class Links(NamedTuple):
+    """The mean bytes a second on a job's GPUs' links. A trickle counts as 0."""
+
+    pcie: float
+    nvlink: float | None
 
 
 def exchange_of(
@@ -39,18 +50,21 @@ def exchange_of(
     """
     if job.job.size < 2 and len(job.job.gpus) < 2:
         return None
-    samples, traffic = _samples(view, job, span), _traffic(job)
-    route, rate = _route(view, job, samples)
-    if traffic:
-        recorded = traffic.sent_bytes / traffic.seconds
-        # Replayed CUDA graphs, and libraries that call NCCL themselves, leave no records.
-        unrecorded = route.path == "nvlink" and (rate or 0) > _MOST_OVERHEAD * recorded
-        whole = covers(traffic, job.unit_seconds) and not unrecorded
-        traffic, rate = (traffic, recorded) if whole else (None, rate)
+    samples = _samples(view, job, span)
+    links = _links(samples)
+    traffic = next((one.traffic for one in job.records.values() if one.traffic), None)
+    backend = _backend(job, traffic, links, bool(on_host) and any(s.gloo_waits for s in stacks))
+    route = route_of(view, job, backend, links.nvlink is not None and links.pcie > links.nvlink)
+    rate = _counted(view, route, links)
+    if traffic and _is_whole(job, traffic, backend, rate if route.path == "nvlink" else 0):
+        rate = traffic.sent_rate
+    else:
+        traffic = None
     if not rate and not on_host:
         return None
     efforts = [own for gpu in samples if (own := list(_efforts(gpu, samples[gpu])))]
-    exposed = exposure(efforts, route, rate, _backend(job), waiting, on_host)
+    waits = Waits(waiting, on_host, _blocked(stacks))
+    exposed = exposure(efforts, route, rate, backend, waits)
     training = Training(
         job.unit_time,
         job.passes.timing.seconds,
@@ -65,7 +79,7 @@ def exchange_of(
         exposed.on_gpu,
         advice(training, route, rate, exposed),
         training.step_bytes,
-        rate,
+        rate or None,
         route.capacity,
         exposed.estimated,
         route.words,
@@ -89,29 +103,52 @@ def _samples(view: View, job: JobTrack, span: float) -> Samples:
     return {gpu: own for gpu in view.gpus_of(job) if (own := gpu.samples.since(view.now - span))}
 
 
-def _traffic(job: JobTrack) -> Traffic | None:
-    return next((one.traffic for one in job.records.values() if one.traffic), None)
-
-
-def _backend(job: JobTrack) -> str | None:
-    if traffic := _traffic(job):
-        return traffic.backend
-    # A job that calls NCCL itself may have a Gloo group on the side, so that alone proves nothing.
-    groups = (group for one in job.records.values() for group in one.groups)
-    return "nccl" if any(group.backend == "nccl" for group in groups) else None
-
-
-def _route(view: View, job: JobTrack, samples: Samples) -> tuple[Route, float | None]:
-    """With the bytes a second that the counters show on it, if that is more than a trickle."""
+def _links(samples: Samples) -> Links:
     readings = [sample.reading for own in samples.values() for sample in own]
     pcie, nvlink = mean(map(_both_ways, readings)) or 0, mean(map(nvlink_rate, readings))
-    pcie *= pcie >= Classifier.moving_pcie_rate
-    route = route_of(view, job, _backend(job), nvlink is not None and pcie > nvlink)
-    if route.path == "nvlink":
-        return route, nvlink if nvlink and nvlink >= Classifier.moving_nvlink_rate else None
+    return Links(
+        pcie * (pcie >= Classifier.moving_pcie_rate),
+        nvlink and nvlink * (nvlink >= Classifier.moving_nvlink_rate),
+    )
+
+
+def _backend(job: JobTrack, traffic: Traffic | None, links: Links, in_gloo: bool) -> Backend | None:
+    """A job that calls NCCL itself may have a Gloo group on the side, for next to nothing."""
+    if traffic:
+        bookkeeping = traffic.passed_bytes < _LEAST_TENSOR or "float" not in traffic.dtype
+        aside = _falls_short(traffic, links.pcie) or (bookkeeping and links.nvlink)
+        if traffic.backend == "nccl" or not aside:
+            return traffic.backend
+    if any(group.backend == "nccl" for one in job.records.values() for group in one.groups):
+        return "nccl"
+    return "gloo" if in_gloo and not traffic and not links.nvlink else None
+
+
+def _is_whole(job: JobTrack, traffic: Traffic, backend: Backend | None, nvlink: float) -> bool:
+    """Whether the records hold whole steps, and the job's main exchange."""
+    main = traffic.backend == backend and not _falls_short(traffic, nvlink)
+    return main and covers(traffic, job.unit_seconds)
+
+
+def _falls_short(traffic: Traffic, counted: float) -> bool:
+    """Replayed CUDA graphs, and libraries that call NCCL themselves, leave no records."""
+    return counted > _MOST_OVERHEAD * traffic.sent_rate
+
+
+def _counted(view: View, route: Route, links: Links) -> float:
     if route.path == "network" and route.capacity:
-        return route, sum(port.rate for port in busy_ports(view))
-    return route, pcie or None
+        return sum(port.rate for port in busy_ports(view))
+    return links.nvlink or 0 if route.path == "nvlink" else links.pcie
+
+
+def _blocked(stacks: Sequence[ProcessStack]) -> float:
+    """The least share, over ranks, of standing where Gloo could be waited for. 1 if unknown."""
+    seen, blocked = Counter[int](), Counter[int]()
+    for stack in (stack for stack in stacks if stack.pid == stack.worker and stack.frames):
+        seen[stack.pid] += stack.count
+        waits = stack.gloo_waits or in_sync(stack) or collective_call(stack)
+        blocked[stack.pid] += stack.count * bool(waits)
+    return min((blocked[pid] / count for pid, count in seen.items() if count), default=1.0)
 
 
 def _both_ways(reading: Reading) -> float | None:
@@ -199,6 +236,8 @@ def _idle_tensor_cores(view: View, samples: Samples) -> Advice | None:
     shared = any(len(view.jobs_on(gpu)) > 1 for gpu in samples)
     if shared or sms is None or tensor is None or sms < _BUSY_SM or tensor > _IDLE_TENSOR:
         return None
+    if (mean(reading.dram_active for reading in readings) or 0) > _BUSY_DRAM:
+        return None  # its kernels wait for memory, not for arithmetic
     problem = (
         f"The GPU's cores are busy {sms:.0%} of the time, but its tensor cores are idle, as they "
         "are for matrix products in float32."

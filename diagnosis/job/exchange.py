@@ -12,8 +12,9 @@ from typing import NamedTuple
 from gpuwhy.model.breakdown import ExchangePath
 from gpuwhy.model.collectives import Traffic
 
-# What a GPU reads while it trains, and while it only exchanges.
-_WORKING_SM, _WORKING_MEMORY, _WORKING_POWER, _WAITING_POWER = 0.9, 0.6, 0.95, 0.3
+# What a GPU reads while it trains, and while it only exchanges. The first ran from 0.7 to 0.97
+# on an H100, and a model far from it makes the share wrong in proportion.
+_WORKING_SM, _WORKING_MEMORY, _WORKING_POWER, _WAITING_POWER = 0.8, 0.6, 0.95, 0.3
 # The least that collectives are taken to reach: as a share of a path's capacity, and in bytes a
 # second where that is unknown. The slowest network is gigabit Ethernet.
 _LEAST_SHARE = {"nvlink": 0.4, "pcie": 0.3, "host": 0.2, "network": 0.3}
@@ -53,25 +54,29 @@ class Exposure(NamedTuple):
     estimated: bool
 
 
+class Waits(NamedTuple):
+    """Shares of a step, by the ranks' lateness and their stacks."""
+
+    for_ranks: float  # that are late, which is no exchange
+    in_collectives: float
+    blocked: float  # in those, or in a call such as `backward` that may hide one
+
+
 def exposure(
-    gpus: Sequence[Sequence[Effort]],
-    route: Route,
-    rate: float | None,
-    backend: str | None,
-    waiting: float,
-    on_host: float,
+    gpus: Sequence[Sequence[Effort]], route: Route, rate: float, backend: str | None, waits: Waits
 ) -> Exposure:
     """`rate` is the mean of the bytes a second that a rank sends."""
     least = _LEAST_SHARE[route.path] * (route.capacity or 0) or _LEAST_RATE[route.path]
-    longest = min((rate or 0) / least, 1.0)
-    idle = 1 - fmean(e.utilization for own in gpus for e in own) if gpus else 1.0
-    if backend == "gloo" and not on_host:
-        return Exposure(min(max(idle - waiting, 0), longest), False, True)
-    blocked = 0.0 if backend == "nccl" else min(on_host, idle)
-    slack = max(fmean(map(_slack, gpus)) - waiting, 0) if gpus and backend != "gloo" else 0.0
-    if blocked > min(slack, longest) or backend == "gloo":
-        return Exposure(blocked, False, False)
-    seen = gpus and all(e.sm_active is not None or e.exchanging for own in gpus for e in own[-1:])
+    longest = min(rate / least, 1.0)
+    idle = 1 - fmean(e.utilization for own in gpus for e in own) if gpus else waits.in_collectives
+    on_host = 0.0 if backend == "nccl" else min(waits.in_collectives, idle)
+    if backend == "gloo":
+        likely = min(idle - waits.for_ranks, waits.blocked, longest)
+        return Exposure(max(on_host, likely), False, likely > on_host)
+    slack = max(fmean(map(_slack, gpus)) - waits.for_ranks, 0) if gpus else 0.0
+    if on_host > min(slack, longest):
+        return Exposure(on_host, False, False)
+    seen = bool(gpus) and all(own[-1].sm_active is not None for own in gpus)
     return Exposure(min(slack, longest), True, longest < slack or not seen)
 
 

@@ -46,7 +46,7 @@ class Training:
         )
 
 
-def advice(training: Training, route: Route, rate: float | None, exposure: Exposure) -> Advice:
+def advice(training: Training, route: Route, rate: float, exposure: Exposure) -> Advice:
     share = f"{'about ' * exposure.estimated}{exposure.share:.0%}"
     cost = f"That takes {share} of a step, in which the GPUs do not compute."
     if exposure.share < _SLIGHT:
@@ -55,7 +55,7 @@ def advice(training: Training, route: Route, rate: float | None, exposure: Expos
     return Advice(route.cause, problem, _change(training, route))
 
 
-def _volume(training: Training, rate: float | None) -> str:
+def _volume(training: Training, rate: float) -> str:
     step, traffic = training.step, training.traffic
     unit = step.unit if step else "step"
     if traffic and (size := training.step_bytes) is not None:
@@ -70,8 +70,8 @@ def _size(size: float) -> str:
     return byte_size(size) if size >= 2**20 else f"{size / 1024:.3g} KiB"
 
 
-def _pace(route: Route, rate: float | None) -> str:
-    if not rate or rate < 1e5:
+def _pace(route: Route, rate: float) -> str:
+    if rate < 1e5:
         return ""
     most = f" of the {byte_rate(route.capacity)} of {route.link}" if route.capacity else ""
     return f", at a mean of {byte_rate(rate)}{most}"

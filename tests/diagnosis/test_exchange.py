@@ -222,10 +222,57 @@ def test_two_ranks_on_one_gpu_matter_only_beside_an_empty_one():
 
 
 @pytest.mark.parametrize(
-    ("sms", "tensor", "remarked"),
-    [(0.95, 0.0, True), (0.95, 0.2, False), (0.2, 0.0, False), (0.95, None, False)],
+    ("sms", "tensor", "dram", "remarked"),
+    [
+        (0.942, 0.0, 0.083, True),  # these three are an H100's: float32, bfloat16, a tiny model
+        (0.877, 0.11, 0.543, False),
+        (0.019, 0.0, 0.001, False),
+        (0.95, 0.05, 0.1, False),
+        (0.95, 0.0, 0.8, False),
+        (0.95, None, None, False),
+    ],
 )
-def test_idle_tensor_cores_need_busy_sms_and_a_card_that_says_so(sms, tensor, remarked):
+def test_idle_tensor_cores_need_busy_sms_and_a_card_that_says_so(sms, tensor, dram, remarked):
     scene = node(H100, 1)
-    scene.read([0], sm_active=sms, tensor_active=tensor)
+    scene.read([0], sm_active=sms, tensor_active=tensor, dram_active=dram)
     assert [remark.cause for remark in scene.remarks()] == ["idle_tensor_cores"] * remarked
+
+
+@pytest.mark.parametrize(
+    ("backend", "megabytes", "step", "read", "computes"),
+    [
+        ("nccl", 8.4, 0.0344, (98.9, 75.7, 570, 72.6, 727), 0.89),
+        ("nccl", 8.4, 0.1504, (22.7, 17.4, 227, 16.1, 168), 0.22),
+        ("nccl", 268.5, 0.1935, (99.7, 5.3, 293, 21.4, 3285), 0.28),
+        ("gloo", 8.4, 0.0365, (84.1, 71.4, 552, 68.5, 615), 0.82),
+        ("gloo", 268.5, 0.2007, (29.6, 11.5, 288, 20.1, 2784), 0.32),
+    ],
+)
+def test_two_ranks_on_a_real_h100_against_torch_profiler(backend, megabytes, step, read, computes):
+    """Means of NVML's readings, and the share in which kernels other than NCCL's ran."""
+    util, memory, watts, sms, pcie = read
+    load = {"mem_util": memory, "power": watts / 700, "sm_active": sms, "pcie": pcie * MIB}
+    scene = node(H100, 1, job={"gpus": [0, 0]}, util=util, nvlink=0, **load).passes(step)
+    found = scene.exchange(rounds(megabytes * 1e6, step, backend=backend))
+    assert found.step_bytes == megabytes * 1e6 and found.on_gpu == (backend == "nccl")
+    left = util / 100 - found.share if found.on_gpu else 1 - found.share
+    assert left == pytest.approx(computes, abs=0.04)
+
+
+def test_gloo_is_not_blamed_for_time_in_the_jobs_own_code():
+    scene, gloo = node(H100, util=20).passes(0.2), rounds(90 * MIB, 0.2, backend="gloo")
+    (backward,) = standing_in("torch/autograd/graph.py")
+    stacks = [backward, replace(backward, frames=backward.frames[1:], count=3)]
+    assert scene.exchange(gloo, stacks=stacks).share == 0.25
+
+
+def test_gloo_is_known_by_its_stacks_where_there_are_no_records():
+    stacks = [replace(standing_in("torch/autograd/graph.py")[0], gloo_waits=True)]
+    found = node(H100, util=40, nvlink=0).exchange(stacks=stacks, on_host=0.5)
+    assert (found.path, found.share, found.advice.cause) == ("host", 0.5, "gloo_backend")
+
+
+@pytest.mark.parametrize(("card", "load"), [(H100, {}), (RTX3080, HALF_AND_HALF)])
+def test_a_gloo_group_on_the_side_hides_no_other_exchange(card, load):
+    found = node(card, **load).passes(0.1).exchange(rounds(8, 0.1, backend="gloo"))
+    assert found.on_gpu and found.rate >= 3e9 and found.step_bytes is None

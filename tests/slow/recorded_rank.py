@@ -38,6 +38,18 @@ def train():
     dist.barrier()
 
 
+def accumulate():
+    """Six steps of three backward passes and two buckets. It answers with the gradients' bytes."""
+    bare = torch.nn.Sequential(torch.nn.Linear(600, 600), torch.nn.Linear(600, 600))
+    model, batch = torch.nn.parallel.DistributedDataParallel(bare), torch.ones(2, 600)
+    for _ in range(6):
+        time.sleep(0.3)
+        with model.no_sync():
+            model(batch).sum().backward(), model(batch).sum().backward()
+        model(batch).sum().backward()
+    return sum(parameter.nbytes for parameter in bare.parameters())
+
+
 def late_step():
     time.sleep(0.2 * (RANK == 1))
     torch.ones(1, requires_grad=True).sum().backward()

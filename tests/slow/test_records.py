@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,10 @@ import pytest
 from gpuwhy.collectors.protocol import Context
 from gpuwhy.collectors.torch import layouts
 from gpuwhy.collectors.torch.collector import TorchCollector
+from gpuwhy.model.findings import NO_DIAGNOSIS
 from gpuwhy.model.jobs import Job, Worker
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import Frame, own_frame
+from gpuwhy.model.stacks import Frame, StackRequest, own_frame
 from tests.rig.agent import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -53,9 +55,10 @@ class Ranks:
             print(scene, file=process.stdin, flush=True)
         return [json.loads(process.stdout.readline()) for process in self.processes]
 
-    def poll(self):
+    def poll(self, *requests):
         snapshot = Snapshot(time.monotonic(), time.time(), jobs=(self.job,))
-        return self.collector.poll(Context(snapshot)).readings["records"]["job"]
+        context = Context(snapshot, diagnosis=replace(NO_DIAGNOSIS, stack_requests=requests))
+        return self.collector.poll(context).readings["records"]["job"]
 
     def calls(self):
         records = self.poll()
@@ -149,6 +152,16 @@ def test_the_records_are_what_the_ranks_did(start, version):
     assert [(call.dtype, call.location.line) for call in ranks.calls()] == [
         (dtype, line_of("types")) for dtype in ("float32", "float32", "int32")
     ]
+
+
+@pytest.mark.parametrize("version", WITH_RINGS)
+def test_a_round_of_ddp_passes_the_bytes_of_its_gradients(start, version):
+    ranks = start(version, ON)
+    size = ranks.play("accumulate")[0]
+    assert ranks.poll(StackRequest("job", 0))[0].traffic is None
+    traffic = ranks.poll(StackRequest("job", 0, profile_seconds=10))[0].traffic
+    assert traffic.repeats and traffic.passed_bytes == pytest.approx(size, rel=0.001)
+    assert (traffic.backend, traffic.operation, traffic.group_size) == ("gloo", "all_reduce", 3)
 
 
 @pytest.mark.parametrize("version", layouts.LAYOUTS)

@@ -1,7 +1,9 @@
 """What PyTorch records in its own memory: process groups, collectives and backward passes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from gpuwhy.model.stacks import Frame
 
@@ -67,7 +69,7 @@ class Collective:
 class Traffic:
     """What a rank has passed to collectives and sends of late, in `seconds`."""
 
-    seconds: float
+    seconds: Annotated[float, Meta(ge=1e-9)]
     passed_bytes: float  # of the tensors that it gave them
     sent_bytes: float  # that leave it for those: an all-reduce sends nearly twice its tensor
     repeats: bool  # this is one round of calls that it makes over and over, not a mean
@@ -77,6 +79,10 @@ class Traffic:
     operation: str
     dtype: str
     group_size: int
+
+    @property
+    def sent_rate(self) -> float:
+        return self.sent_bytes / self.seconds
 
 
 @dataclass(frozen=True, slots=True)
