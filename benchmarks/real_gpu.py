@@ -12,24 +12,23 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from benchmarks import measure
 from gpuwhy.collectors.protocol import Context
-from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.collectors.stacks.profile import profile_job
 from gpuwhy.collectors.torch.collector import TorchCollector
-from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.jobs import Job, Worker
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.model.stacks import StackRequest
 from tests.rig.agent import free_port, until
 
 GPUWHY = [sys.executable, "-m", "gpuwhy"]
 WATCH_SECONDS = 130
 STEP_PAIRS, STEP_SECONDS = 8, 4
+SAMPLING_PAIRS, SAMPLING_SECONDS = 20, 1
 RECORDS_PAIRS, RECORDS_SECONDS, RECORDS_INTERVAL = 40, 0.5, 0.1
 
 
@@ -149,39 +148,41 @@ def cost(folder: Path, seconds: int = 60) -> bool:
         return measure.report("  CPU, % of a core", ours, theirs, 1)
 
 
-@contextlib.contextmanager
-def scraped_agent(folder: Path, _pid: int) -> Iterator[Callable[[], object]]:
-    with agent(folder) as (port, _):
-        yield lambda: (measure.get(port), time.sleep(STEP_SECONDS))
-
-
-@contextlib.contextmanager
-def sampler(_folder: Path, pid: int) -> Iterator[Callable[[], object]]:
-    """Profiles without a break: 20 looks a second, the most that the agent ever takes."""
-    collector = StackCollector("/proc")
-    job = Job("job", "", "process", (Worker(pid, None, (0,)),))
-
-    def sample() -> None:
-        now = time.monotonic()
-        asked = Diagnosis(stack_requests=(StackRequest("job", now, (), 2),))
-        poll = collector.poll(Context(Snapshot(now, 0, jobs=(job,)), diagnosis=asked))
-        assert poll.readings["profiles"]["job"].processes[0].frames
-
-    yield sample
-
-
-def steps(folder: Path, beside=scraped_agent) -> bool:
-    """One training process, alone and with the agent or its sampling by turns."""
+def steps(folder: Path) -> bool:
+    """One training process, alone and with the agent by turns."""
     spans: list[tuple[float, float]] = []
-    with workload(folder, "resnet") as (_, process):
+    with workload(folder, "resnet"):
         for turn in range(2 * STEP_PAIRS):
-            with beside(folder, process.pid) if turn % 2 else contextlib.nullcontext() as act:
+            with agent(folder) if turn % 2 else contextlib.nullcontext() as running_agent:
                 begin = time.monotonic()
-                while time.monotonic() < begin + STEP_SECONDS:
-                    act() if act else time.sleep(STEP_SECONDS)
+                if running_agent:
+                    measure.get(running_agent[0])
+                time.sleep(STEP_SECONDS)
                 spans.append((begin, time.monotonic()))
-    change, noise = compare_steps(folder, spans, 0.2)
+    change, noise, _ = compare_steps(folder, spans, 0.2)
     return change <= max(0.005, noise)
+
+
+def sampling(folder: Path) -> bool:
+    """One training process, alone and under `gpuwhy profile`'s sampling by turns.
+
+    Short turns cancel the card's drift, and charge py-spy's start more often than a profile does.
+    """
+    spans, samples = [], 0
+    with workload(folder, "resnet") as (_, process):
+        for turn in range(2 * SAMPLING_PAIRS):
+            begin = time.monotonic()
+            if turn % 2:
+                stacks = profile_job("/proc", [process.pid], SAMPLING_SECONDS, thorough=True)
+                samples += sum(s.count for s in stacks if s.pid == process.pid and s.frames)
+            else:
+                time.sleep(SAMPLING_SECONDS)
+            spans.append((begin, time.monotonic()))
+    rate = samples / SAMPLING_PAIRS / SAMPLING_SECONDS
+    print(f"  {rate:.0f} samples a second")
+    assert rate > 50, "the job was hardly sampled"
+    change, _, error = compare_steps(folder, spans, 0)
+    return change + error < 0.005
 
 
 def records(folder: Path) -> bool:
@@ -206,8 +207,10 @@ def records(folder: Path) -> bool:
 
 def compare_steps(
     folder: Path, spans: list[tuple[float, float]], margin: float
-) -> tuple[float, float]:
-    """How much longer a step is in every second span, and how much the other spans vary."""
+) -> tuple[float, float, float]:
+    """How much longer a step is in every second span, how much the other spans vary, and the
+    first figure's margin of error: two standard errors of the pairs' differences.
+    """
     times = [
         tuple(map(float, line.split())) for line in (folder / "steps").read_text().splitlines()
     ]
@@ -217,12 +220,14 @@ def compare_steps(
     without, with_agent = means[::2], means[1::2]
     change = statistics.mean(with_agent) / statistics.mean(without) - 1
     noise = statistics.stdev(without) / statistics.mean(without)
+    pairs = [after / before - 1 for before, after in zip(without, with_agent, strict=True)]
+    error = 2 * statistics.stdev(pairs) / len(pairs) ** 0.5
     print(
         f"  step {statistics.mean(without) * 1e3:.3f} ms without, "
-        f"{statistics.mean(with_agent) * 1e3:.3f} ms with: {change:+.3%}; "
+        f"{statistics.mean(with_agent) * 1e3:.3f} ms with: {change:+.3%} ± {error:.3%}; "
         f"standard deviation of the {len(without)} runs without: {noise:.3%}"
     )
-    return change, noise
+    return change, noise, error
 
 
 PARTS = {
@@ -232,7 +237,7 @@ PARTS = {
     "allreduce": lambda folder: healthy(folder, "allreduce", {"communication_bound"}),
     "cost": cost,
     "steps": steps,
-    "sampling": lambda folder: steps(folder, sampler),
+    "sampling": sampling,
     "records": records,
 }
 

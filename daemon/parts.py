@@ -10,7 +10,7 @@ from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.logs.kernel import KernelCollector
 from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
-from gpuwhy.collectors.stacks.collector import StackCollector
+from gpuwhy.collectors.stacks.collector import ProfileCollector, StackCollector
 from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.daemon.live import CollectorRow
@@ -34,6 +34,7 @@ COLLECTORS = (
     # Finding PyTorch's symbols reads about 100 MB, perhaps from a file server.
     CollectorRow("torch", TorchCollector, lambda c: (c.host.procfs, c.interval) if c.stacks.enabled else None, longest_seconds=30),
     CollectorRow("stacks", StackCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda *_: {"stacks": {}}, longest_seconds=90),
+    CollectorRow("profiles", ProfileCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda last, _: {"profiles": last.profiles}, longest_seconds=90),
 )
 
 # The agent adds the metrics and the web server, which the demo has too.

@@ -51,9 +51,8 @@ def read_process(
         others_listen=any(other.listens for other in others),
         thread=awaited and _describe(*awaited, peers_of(awaited[0]).without(pid)),
         uses_mpi=b"/mpi4py/" in maps,
-        gloo_waits=_gloo_is_busy(threads, lead) or torch_awaits_ranks(lead.call, maps),
-        # PyTorch starts a thread for each GPU at the first backward pass, and keeps it.
-        ran_backward=bool(dumped and threads.named("pt_autograd_0")),
+        gloo_waits=awaits_ranks(threads, lead, maps),
+        ran_backward=bool(dumped) and ran_backward(threads),
         cpu_seconds=lead.cpu_seconds,
         wakeups=lead.wakeups,
         io_bytes=io_bytes(folder),
@@ -85,12 +84,28 @@ def io_bytes(folder: str) -> int:
     return (number(io, b"rchar") or 0) + (number(io, b"wchar") or 0)
 
 
-def _dump(folder: str, process: Stat, maps: bytes) -> tuple[list[PythonThread], Unread]:
+def why_unreadable(folder: str, process: Stat, maps: bytes) -> Unread:
+    """What is known without running py-spy."""
     # py-spy reads the /proc of our own namespace, where this PID may be another process.
     if (ours := read_stat("/proc", process.pid)) is None or ours.started != process.started:
-        return [], "namespace"
+        return "namespace"
     if maps and b"libpython" not in maps and "python" not in (link(f"{folder}/exe") or ""):
-        return [], "not_python"
+        return "not_python"
+    return ""
+
+
+def awaits_ranks(threads: Threads, thread: Thread, maps: bytes) -> bool:
+    return torch_awaits_ranks(thread.call, maps) or _gloo_is_busy(threads, thread)
+
+
+def ran_backward(threads: Threads) -> bool:
+    """PyTorch starts a thread for each GPU at the first backward pass, and keeps it."""
+    return bool(threads.named("pt_autograd_0"))
+
+
+def _dump(folder: str, process: Stat, maps: bytes) -> tuple[list[PythonThread], Unread]:
+    if unread := why_unreadable(folder, process, maps):
+        return [], unread
     try:
         return dump(process.pid), ""
     except Unreadable as error:

@@ -1,11 +1,16 @@
 """Runs py-spy. It parses other users' memory, so it is a child with limits."""
 
 import json
+import math
 import os
 import re
+import select
 import shutil
 import subprocess
 import sysconfig
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -19,12 +24,18 @@ _INNER_FRAMES = 16  # always kept; beyond them, the user's own and a loader work
 _LONGEST_PATH = 240
 _LONGEST_NAME = 80
 _ATTEMPTS = 3  # a read that does not pause the job can tear
-# 256 MiB of memory, 5 s of CPU, no core file, and 8 MiB of output.
-_LIMITED = (
-    'ulimit -d 262144 && ulimit -t 5 && ulimit -c 0 && timeout -s KILL "$@" 2>&1 | head -c 8388608'
-)
+_MOST_OUTPUT = 8 << 20
+# 256 MiB of memory, some seconds of CPU, and no core file. The shell sends it each signal that we
+# name, and kills it when its input ends: also when we are killed ourselves.
+_LIMITED = """ulimit -d 262144 && ulimit -t "$0" && ulimit -c 0 || exit
+trap '' INT; "$@" & exec >&- 2>&-
+while read -r name; do kill -s "$name" $!; done; kill -s KILL $!; wait"""
+_DYING_SECONDS = 0.1  # even SIGKILL waits for a page on a dead mount
 # Never --locals, as values hold secrets; never without --nonblocking, which pauses the job.
-_DUMP = ("dump", "--json", "--nonblocking", "--full-filenames", "--pid")
+_OPTIONS = ("--nonblocking", "--full-filenames")
+_RECORD = ("record", "--idle", "--format", "speedscope", "--output", "/dev/stdout")
+_RECORDED = re.compile(rb"^(\{.*\})\n.* Errors: (\d+)$", re.MULTILINE)
+_THREAD_ID = re.compile(r"Thread (0x[0-9A-F]+|\d+)")
 _REASONS: dict[Unread, re.Pattern[bytes]] = {
     "no_permission": re.compile(rb"(?i)permission denied|not permitted"),
     "too_new": re.compile(rb"(?i)unsupported version"),
@@ -50,44 +61,96 @@ class Unreadable(Exception):
         self.reason = reason
 
 
-def dump(pid: int) -> list[PythonThread]:
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    if not (program := shutil.which("py-spy", path=path)):
-        raise Unreadable("no_py_spy")
-    for _ in range(_ATTEMPTS):
-        if not (output := _run([program, *_DUMP, str(pid)])):
-            break
+class Recorded(NamedTuple):
+    """A process's samples. Each is a stack, outermost first."""
+
+    threads: dict[int, list[tuple[Frame, ...]]]  # by `PythonThread.id`, or without one `address`
+    torn: int = 0  # samples that were lost because a stack changed while it was read
+
+
+class _Run:
+    """A py-spy under way. It must be closed."""
+
+    def __init__(self, pid: int, arguments: Sequence[str], seconds: float) -> None:
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+        if not (program := shutil.which("py-spy", path=path)):
+            raise Unreadable("no_py_spy")
+        command = [program, *arguments, *_OPTIONS, "--pid", str(pid)]
+        self.output, self.ended = b"", False
         try:
-            return [_thread(thread) for thread in json.loads(output)]
+            self._shell = subprocess.Popen(
+                ["/bin/sh", "-c", _LIMITED, str(math.ceil(seconds)), *command],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={"PATH": os.defpath},
+            )
+        except OSError:
+            raise Unreadable("failed") from None
+        assert self._shell.stdin and self._shell.stdout
+        self._signals, self._pipe = self._shell.stdin, self._shell.stdout
+        self._poller = select.poll()
+        self._poller.register(self._pipe)
+
+    def read(self, deadline: float = 0) -> None:
+        """Until it ends, or has nothing more to say by `deadline`."""
+        while not self.ended and self._poller.poll(max(deadline - time.monotonic(), 0) * 1000):
+            self.output += (more := self._pipe.read(1 << 20))
+            if not more or len(self.output) > _MOST_OUTPUT:
+                self.close()
+
+    def interrupt(self) -> None:
+        with suppress(OSError, ValueError):  # it has ended
+            self._signals.write(b"INT\n")
+
+    def close(self) -> None:
+        self.ended = True
+        self._signals.close()
+        self._pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._shell.wait(_DYING_SECONDS)
+
+    def reason(self) -> Unread:
+        found = (reason for reason, said in _REASONS.items() if said.search(self.output[:4096]))
+        return next(found, "failed")
+
+
+class Recording(_Run):
+    """Samples at random moments, `rate` times a second on average, until it is interrupted."""
+
+    def __init__(self, pid: int, rate: int, seconds: float) -> None:
+        super().__init__(pid, [*_RECORD, "--rate", str(rate)], seconds + TIMEOUT_SECONDS)
+
+    def result(self) -> Recorded:
+        try:
+            ((text, torn),) = _RECORDED.findall(self.output)
+            given = json.loads(text)
+            frames = [_frame(f["file"], f["line"], f["name"]) for f in given["shared"]["frames"]]
+            threads = {}
+            for thread in given["profiles"]:
+                samples = list(map(tuple, thread["samples"]))
+                paths = {s: tuple(_its_own(frames[i] for i in s[::-1])[::-1]) for s in set(samples)}
+                threads[int(_THREAD_ID.findall(thread["name"])[0], 0)] = [paths[s] for s in samples]
         except (ValueError, LookupError, TypeError):
-            for reason, pattern in _REASONS.items():
-                if pattern.search(output[:4096]):
-                    raise Unreadable(reason) from None
-    raise Unreadable("failed")
+            raise Unreadable(self.reason()) from None
+        return Recorded(threads, int(torn))
 
 
-def _run(command: list[str]) -> bytes:
-    """Empty if it was killed for taking too long."""
-    try:
-        return subprocess.run(
-            ["/bin/sh", "-c", _LIMITED, "py-spy", str(TIMEOUT_SECONDS), *command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={"PATH": os.defpath},
-            timeout=TIMEOUT_SECONDS + 1,  # even SIGKILL waits for a page on a dead mount
-            check=False,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return b""
+def dump(pid: int) -> list[PythonThread]:
+    for _ in range(_ATTEMPTS):
+        with closing(_Run(pid, ["dump", "--json"], TIMEOUT_SECONDS)) as run:
+            run.read(time.monotonic() + TIMEOUT_SECONDS)
+        try:
+            return [_thread(thread) for thread in json.loads(run.output)]
+        except (ValueError, LookupError, TypeError):
+            if run.reason() != "failed" or not run.output:
+                break
+    raise Unreadable(run.reason())
 
 
 def _thread(given: dict[str, Any]) -> PythonThread:
-    every = (_frame(f["filename"], f["line"], f["name"]) for f in given["frames"])
-    # A forked child still has its parent's stack beneath its own.
-    frames = list(takewhile(lambda frame: not _starts_a_child(frame), every))
-    if len(frames) > 1 and frames[-1].file == "<string>" and "/multiprocessing/" in frames[-2].file:
-        frames.pop()  # the `python -c` of its resource tracker or fork server is not the user's
+    frames = _its_own(_frame(f["filename"], f["line"], f["name"]) for f in given["frames"])
     outer = [f for f in frames[_INNER_FRAMES:] if f.package is None or f.function == "_worker_loop"]
     del outer[MAX_FRAMES - _INNER_FRAMES - 1 : -1]  # the last is the script's line, or the cell's
     kept = tuple(frames[:_INNER_FRAMES] + outer)
@@ -95,6 +158,14 @@ def _thread(given: dict[str, Any]) -> PythonThread:
     return PythonThread(
         name, given["os_thread_id"], given["owns_gil"], kept, address, tuple(frames[-2:])
     )
+
+
+def _its_own(every: Iterable[Frame]) -> list[Frame]:
+    """A forked child still has its parent's stack beneath its own. Innermost first."""
+    frames = list(takewhile(lambda frame: not _starts_a_child(frame), every))
+    if len(frames) > 1 and frames[-1].file == "<string>" and "/multiprocessing/" in frames[-2].file:
+        frames.pop()  # the `python -c` of its resource tracker or fork server is not the user's
+    return frames
 
 
 def _starts_a_child(frame: Frame) -> bool:

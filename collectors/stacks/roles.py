@@ -40,6 +40,15 @@ def lead_thread(threads: Threads) -> Thread:
     return _first(thread for thread in users if _took_over(thread, main, len(users))) or main
 
 
+def idle_mains_trainer(threads: Threads) -> Thread:
+    """The likeliest to train, given that the main thread does nothing but wait."""
+    lead = lead_thread(threads)
+    if lead is not threads.main:
+        return lead
+    joined = _joined(lead, threads.others)
+    return joined if joined and joined.is_in(None) and not joined.in_background else lead
+
+
 def awaited_thread(
     threads: Threads, lead: Thread, by_itself: bool = False
 ) -> tuple[Thread, Role] | None:

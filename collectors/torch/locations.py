@@ -65,18 +65,30 @@ class Locations:
         except (Garbled, struct.error):
             return None
 
+    def running(self, address: int, instruction: int) -> Frame | None:
+        """The line of a live frame, which points at its instruction; in 3.10 it has its index."""
+        code, layout = self._code(address)
+        start = address + self._sizes(code, b"code")[0]
+        offset = 2 * instruction if layout is _CODE_3_10 else instruction - start
+        return self._with_line(self._function(code, layout), code, layout, offset)
+
     def _locate(self, frames: list[tuple[int, int]]) -> Frame | None:
         seen: dict[Frame, tuple[bytes, _Code, int]] = {}  # innermost first
         for address, instruction in frames:
             code, layout = self._code(address)
-            file, function = (self._text(word(code, at)) for at in (layout.file, layout.function))
-            frame = Frame(file, 0, function)
+            frame = self._function(code, layout)
             seen.setdefault(frame, (code, layout, instruction))
             if frame.package is None:
                 break
         if (own := own_frame(list(seen))) is None:
             return None
-        code, layout, instruction = seen[own]
+        return self._with_line(own, *seen[own])
+
+    def _function(self, code: bytes, layout: _Code) -> Frame:
+        file, function = (self._text(word(code, at)) for at in (layout.file, layout.function))
+        return Frame(file, 0, function)
+
+    def _with_line(self, own: Frame, code: bytes, layout: _Code, instruction: int) -> Frame | None:
         line = struct.unpack_from("i", code, layout.first_line)[0]
         table = self._bytes(word(code, layout.line_table))
         steps = _lines_3_10(table) if layout is _CODE_3_10 else _lines(table)

@@ -133,8 +133,9 @@ class StackRequest:
 
     job_id: str
     due: float  # monotonic; an answer from then on will do
-    children_of: tuple[int, ...] = ()  # the workers whose children matter too
+    children_of: tuple[int, ...] = ()  # the workers whose children matter too, in one sample
     profile_seconds: float = 0.0  # 0 for one sample
+    routine: bool = False  # a healthy job's profile, which yields to the others
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,158 @@
+"""One process while it is profiled, and which of its threads trains."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from itertools import pairwise
+
+from gpuwhy.collectors.jobs.procfs import Stat
+from gpuwhy.collectors.stacks.activity import ActivityLog
+from gpuwhy.collectors.stacks.folding import Path, Sample, with_activities, with_torn
+from gpuwhy.collectors.stacks.memory_map import read_maps
+from gpuwhy.collectors.stacks.process import ran_backward, why_unreadable
+from gpuwhy.collectors.stacks.pyspy import Recorded, Recording, Unreadable, dump
+from gpuwhy.collectors.stacks.roles import idle_mains_trainer
+from gpuwhy.collectors.stacks.threads import Thread, Threads
+from gpuwhy.collectors.torch.memory import Gone, Memory
+from gpuwhy.model.stacks import ProcessStack, own_frame
+from gpuwhy.text import printable
+
+_MOST_CANDIDATES = 3  # threads that may train, beside the main one
+_STEPS = re.compile(r"/torch/(autograd/__init__\.py|optim/)")  # `backward`, and an optimizer's step
+_TORCHS_WORK = re.compile(r"/torch/(autograd|nn|optim|utils/data)/")
+_IDLE_SHARE = 0.9  # of a thread's samples, on one line
+_STRAY_SHARE = 0.02
+
+
+class Subject:
+    """It is recorded from when it is made. `stack` closes what it opens."""
+
+    def __init__(
+        self, procfs: str, process: Stat, worker: int, rate: int, seconds: float, stack: ExitStack
+    ) -> None:
+        self.pid, self._folder, self._stack = process.pid, f"{procfs}/{process.pid}", stack
+        self._maps = read_maps(self._folder)
+        unread = why_unreadable(self._folder, process, self._maps)
+        self.recording: Recording | None = None
+        try:
+            if not unread:
+                self.recording = stack.enter_context(closing(Recording(self.pid, rate, seconds)))
+        except Unreadable as error:
+            unread = error.reason
+        program = printable(process.name) if unread == "not_python" else ""
+        self.like = ProcessStack(self.pid, worker, unread=unread, program=program)
+        self._logs: dict[int, ActivityLog] = {}  # as `Recorded.threads`; the main thread's first
+        self._likeliest = 0  # to train, if the main thread only waits
+        self.tasks = [self.pid]  # the threads that may have started children
+
+    @property
+    def running(self) -> bool:
+        return bool(self.recording and not self.recording.ended)
+
+    @property
+    def awaiting(self) -> tuple[int, int]:
+        """How many looks found it waiting on a queue or the like, and how many there were."""
+        log = self._logs.get(self._likeliest)
+        return (log.awaiting, log.looks) if log else (0, 0)
+
+    def meet(self, pool: Executor) -> None:
+        """Learns its threads from one dump, which must not hold up the looks at others."""
+        self._dump = pool.submit(dump, self.pid) if self.recording else None
+
+    def look(self) -> None:
+        if self.recording:
+            self.recording.read()
+        if self._dump and self._dump.done():
+            with suppress(Unreadable, OSError):
+                self._learn()
+            self._dump = None
+        with suppress(Gone):
+            for log in self._logs.values() if self.running else ():
+                if log.look().state == "R":
+                    break  # a main thread that runs has not handed its work to another
+
+    def samples(self) -> list[Sample]:
+        """Those of the thread that trains. With none, `like` says why."""
+        try:
+            recorded = self.recording.result() if self.recording else Recorded({})
+        except Unreadable as error:
+            recorded, self.like = Recorded({}), replace(self.like, unread=error.reason)
+        threads = {key: list(filter(None, paths)) for key, paths in recorded.threads.items()}
+        if not (threads := {key: paths for key, paths in threads.items() if paths}):
+            self.like = replace(self.like, unread=self.like.unread or "failed")
+            return []
+        key = self._trainer(threads)
+        paths, log = _rooted(threads[key]), self._logs.get(key)
+        moves = {key: sum(a != b for a, b in pairwise(one)) for key, one in threads.items()}
+        torn = recorded.torn * moves[key] // max(sum(moves.values()), 1)
+        samples = with_activities(paths, log.on if log else lambda _: [])
+        return with_torn(samples, torn + len(threads[key]) - len(paths))
+
+    def _learn(self) -> None:
+        assert self._dump
+        if not (dumped := self._dump.result()):
+            return
+        threads = Threads(self._folder, self.pid, dumped)
+        keys = {thread.address: thread.id or thread.address for thread in dumped}
+        is_worker = self.pid == self.like.worker
+        likeliest = idle_mains_trainer(threads) if is_worker else threads.main
+        self._likeliest = keys[likeliest.address]
+        self.tasks = [thread.host_id for thread in threads.python]
+        listens = any(thread.listens for thread in threads.python if thread is not likeliest)
+        self.like = replace(self.like, ran_backward=ran_backward(threads), others_listen=listens)
+        descriptor = os.open(f"{self._folder}/mem", os.O_RDONLY)
+        self._stack.callback(os.close, descriptor)
+        for thread in [threads.main, *(_candidates(threads, likeliest) if is_worker else ())]:
+            log = ActivityLog(self._folder, thread, Memory.of(descriptor), self._maps)
+            self._logs[keys[thread.address]] = log
+
+    def _trainer(self, threads: dict[int, list[Path]]) -> int:
+        most = max(map(len, threads.values()))
+        lasting = [key for key, paths in threads.items() if 2 * len(paths) >= most]
+        started = [key for key in lasting if threads[key][-1][0].file.endswith("/threading.py")]
+        mains = [key for key in [*self._logs][:1] if key in threads]
+        main = [*mains, *(key for key in lasting if key not in started), *lasting][0]
+        if self.pid != self.like.worker or _count(threads[main], _STEPS):
+            return main
+        stepping = max(started, key=lambda key: _count(threads[key], _STEPS), default=main)
+        if _count(threads[stepping], _STEPS):
+            return stepping
+        lines = Counter(own_frame(path[::-1]) for path in threads[main])
+        idle = max(lines.values()) >= _IDLE_SHARE * len(threads[main])
+        if idle and self._likeliest in lasting and not _count(threads[main], _TORCHS_WORK):
+            return self._likeliest
+        return main
+
+
+def _candidates(threads: Threads, likeliest: Thread) -> list[Thread]:
+    """Autograd's thread has frames only now and then, and none of `threading`."""
+    working = [
+        thread
+        for thread in threads.others
+        if thread is likeliest or (thread.is_in(None) and not thread.in_background)
+    ]
+    working.sort(key=lambda thread: (thread is not likeliest, -thread.cpu_seconds))
+    return working[:_MOST_CANDIDATES]
+
+
+def _count(paths: Sequence[Path], files: re.Pattern[str]) -> int:
+    fitting = {file for file in {f.file for path in paths for f in path} if files.search(file)}
+    return sum(any(frame.file in fitting for frame in path) for path in paths) if fitting else 0
+
+
+def _rooted(paths: Sequence[Path]) -> list[Path]:
+    """Without those that a torn read has cut short: they begin with what others show is called."""
+    roots = Counter((path[0].file, path[0].function) for path in paths)
+    fewest = min(_STRAY_SHARE * len(paths), max(roots.values()))
+    called = {
+        (frame.file, frame.function)
+        for path in (paths if len(roots) > 1 else ())
+        for frame in path
+        if frame.function != path[0].function
+    }
+    whole = {root for root, count in roots.items() if count >= fewest and root not in called}
+    return [path for path in paths if (path[0].file, path[0].function) in (whole or roots)]
