@@ -22,7 +22,7 @@ COMMANDS = {
     "scan": "find the first error, and the rank behind it, in a job's logs",
     "stacks": "show which line each rank of a job is on",
     "watch": "run a job, diagnose it meanwhile, and report at its end",
-    "report": "show what happened to a job, or what this node's incidents cost",
+    "report": "show what happened to a job, compare two runs, or sum up this node's incidents",
     "demo": "start the agent on a simulated node",
     "replay": "diagnose a recording again",
     "check-config": "check a configuration file",

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +46,11 @@ def with_server_options(config: Config, arguments: argparse.Namespace) -> Config
 
 def add_agent_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="the agent's, if it is not the service")
+
+
+def agent_address(given: str) -> values.Address:
+    """Of `--agent`. The status page's URL will do too."""
+    return flag("--agent", values.address, re.sub(r"^https?://|/[^/]*$", "", given))
 
 
 def agent_config(path: str | None) -> Config:

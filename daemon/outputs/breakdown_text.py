@@ -20,21 +20,24 @@ _BAR = 30  # characters for a whole step
 _LEAST_SHOWN = 0.005
 
 
-def breakdown_text(profile: Json, source: Callable[[Frame], str] = lambda _: "") -> str:
-    """`source` gives a line's text, for a reader who may see it."""
+def breakdown_text(
+    profile: Json, source: Callable[[Frame], str] = lambda _: "", indent: str = ""
+) -> str:
+    """`source` gives a line's text, for a reader who may see it. With `indent`, it is compact."""
     exchange = profile["exchange"] and profile["exchange"]["summary"]
     told = exchange and exchange in profile["verdict"]
+    advice = [f"Try: {profile['advice']}"] if profile["advice"] else []
     remarks = (f"Also: {one['problem']} {one['change']}" for one in profile["remarks"])
     sections = [
-        [paragraph(profile["verdict"])],
-        share_bars(profile),
-        list(_lines(profile, source)),
-        list(_lateness(profile)),
-        [paragraph(exchange)] if exchange and not told else [],
-        [paragraph(text, "", "  ") for text in (f"Try: {profile['advice']}", *remarks)],
-        [paragraph(f"Not seen: {limit}", "", "  ") for limit in profile["limits"]],
+        [paragraph(profile["verdict"], indent, indent)],
+        [indent + bar for bar in share_bars(profile)],
+        [indent + line for line in _lines(profile, source)],
+        list(_lateness(profile, indent)),
+        [paragraph(exchange, indent, indent)] if exchange and not told else [],
+        [paragraph(text, indent, f"{indent}  ") for text in (*advice, *remarks)],
+        [paragraph(f"Not seen: {limit}", indent, f"{indent}  ") for limit in profile["limits"]],
     ]
-    return "\n\n".join("\n".join(section) for section in sections if section)
+    return ("\n" if indent else "\n\n").join("\n".join(part) for part in sections if part)
 
 
 def share_bars(profile: Json) -> list[str]:
@@ -61,8 +64,8 @@ def _lines(profile: Json, source: Callable[[Frame], str]) -> Iterator[str]:
             yield f"          {printable(text, 120)}"
 
 
-def _lateness(profile: Json) -> Iterator[str]:
+def _lateness(profile: Json, indent: str) -> Iterator[str]:
     known = [rank for rank in profile["ranks"] if rank["late_seconds"] is not None]
     if known:
         late = (f"rank {rank['rank']} {step_time(rank['late_seconds'])}" for rank in known)
-        yield paragraph(f"Late at collectives: {', '.join(late)}", "", "  ")
+        yield paragraph(f"Late at collectives: {', '.join(late)}", indent, f"{indent}  ")

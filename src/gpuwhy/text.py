@@ -47,6 +47,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def long_duration(seconds: float) -> str:
+    """As `duration`, or in days."""
+    return duration(seconds) if seconds < 2 * 86400 else f"{seconds / 86400:.1f} days"
+
+
 def step_time(seconds: float) -> str:
     """`45 ms`, `0.62 s`, `1.9 s`, or as `duration`."""
     if seconds < 0.1:

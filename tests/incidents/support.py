@@ -7,10 +7,28 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.model.breakdown import PARTS, Advice, Breakdown, LostLine
+from gpuwhy.model.progress import UnitTime
+from gpuwhy.model.stacks import Frame
 from tests.diagnosis.scene import SAMPLES_A_WINDOW, Scene
 from tests.rig.cards import RTX4090, TRAINING
 
 HOT = replace(TRAINING, power=0.19, clock=0.12, reasons=0x20, temp=52)
+
+
+def breakdown(step=1.0, unit="step", function="log_norms", line=117, **lost):
+    """`lost` are the shares that are not the GPU's."""
+    share, part = max(((share, part) for part, share in lost.items()), default=(0, "host"))
+    shares = dict.fromkeys(PARTS, 0.0) | lost | {"gpu": 1 - sum(lost.values())}
+    where = Frame("/home/ada/train.py", line, function)
+    advice = Advice(f"{part}_code", f"Time is lost in {where}.", f"Call `{function}` less often.")
+    fast = Advice("already_fast", "It is already fast.", "Only less work would shorten a step.")
+    verdict = f"The GPU computes for {shares['gpu']:.0%}. {(advice if lost else fast).problem}"
+    lines = (LostLine(where, share, part),) if lost else ()
+    time = step and UnitTime(step, unit)
+    return Breakdown(
+        0, 5, time, shares, 1 / shares["gpu"], verdict, advice if lost else fast, lines
+    )
 
 
 class Kept(Scene):
@@ -19,6 +37,7 @@ class Kept(Scene):
         self.config, self.path = Config(state_dir=folder, **config), folder / store.FILE
         self.output, self.problem = IncidentOutput(), ""
         self.clock_error = 0
+        self.told = {}  # fields of each job's status, in place of the diagnosis's own
 
     @property
     def now(self):
@@ -32,6 +51,9 @@ class Kept(Scene):
     def run(self, windows):
         for _ in range(max(round(windows * SAMPLES_A_WINDOW), 1)):
             super().run(0)
+            if self.told:
+                jobs = tuple(replace(job, **self.told) for job in self.diagnosis.jobs)
+                self.diagnosis = replace(self.diagnosis, jobs=jobs)
             self.publish()
         return self
 
@@ -49,6 +71,10 @@ class Kept(Scene):
 
     def train(self, seconds=1.0):
         return self.job().steps(seconds).load(self.all, TRAINING).run(4)
+
+    def profiled(self, found, why_not=""):
+        self.told |= {"breakdown": found, "unprofiled": why_not}
+        return self
 
     def heat(self, windows=2, gpu=1):
         """One spell, from its start until its finding has cleared."""

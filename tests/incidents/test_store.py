@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 import stat
@@ -10,9 +11,10 @@ from pytest import approx
 
 from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from tests.diagnosis.scene import horovod, xid
-from tests.incidents.support import HOT, Kept
+from tests.incidents.support import HOT, Kept, breakdown
 from tests.log_formats.failures import failure_case
 from tests.log_formats.support import parse
 from tests.rig.cards import H100, SPINNING, TRAINING, WAITING
@@ -142,7 +144,7 @@ def test_a_damaged_file_is_set_aside_whole_each_time(tmp_path, damage):
         good = scene.path.read_bytes()
         if damage == "newer":
             with closing(sqlite3.connect(scene.path)) as database:
-                database.execute("PRAGMA user_version = 3")
+                database.execute(f"PRAGMA user_version = {store.VERSION + 1}")
         else:
             scene.path.write_bytes(
                 b"no database" * 99 if damage == "text" else good[:8192].ljust(len(good), b"\xff")
@@ -197,6 +199,27 @@ def test_a_victims_later_error_is_not_how_the_job_ended(tmp_path):
     echo = cause | {"id": "b", "code": "job_error", "cause_code": "peer_closed", "summary": "Echo"}
     told = with_verdict(job, [echo, cause])
     assert (told["ending"], told["advice"]["incident_id"]) == (cause["summary"], cause["id"])
+
+
+def test_a_store_of_version_2_opens_whole_and_its_running_job_goes_on(tmp_path):
+    scene = Kept(tmp_path)
+    shutil.copy(VERSION_1.with_name("incidents-version-2.sqlite"), scene.path)
+    with store.opened(scene.path) as database:
+        rows = database.execute("SELECT document FROM jobs ORDER BY since DESC").fetchall()
+        database.execute("UPDATE jobs SET document = json_remove(document, '$.boot_id')")
+    running, ended = (json.loads(document) for (document,) in rows)
+    before = queries.job_report(scene.path, "train", runs=2)
+    for stored, job in zip((running, ended), before["jobs"], strict=True):
+        assert all(job[name] == value for name, value in stored.items() if name != "boot_id")
+    assert "an older version of gpuwhy recorded it" in job_text(before)
+    scene.time = 690
+    scene.profiled(breakdown(host=0.5)).train()
+    after = queries.job_report(scene.path, "train", runs=3)
+    assert [job["since"] for job in after["jobs"]] == [running["since"], ended["since"]]
+    assert after["jobs"][0]["profile"]["shares"]["host"] == 0.5
+    assert (after["jobs"][1], after["incidents"]) == (before["jobs"][1], before["incidents"])
+    with store.opened(scene.path) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
 
 
 def test_a_store_of_version_1_opens_whole_and_is_added_to(tmp_path):

@@ -185,7 +185,10 @@ class TestTwoUsers:
         assert f"message of {ADA}" in gpuwhy(shared.node, ADA, "report", "last")
         assert f"no job of {STRANGER}'s" in gpuwhy(shared.node, STRANGER, "report", "last")
         text = gpuwhy(shared.node, STRANGER, "report", shared.deaths[ADA]["job_id"])
-        assert told(text) == {} and "FAILED" in text and "Nothing that gpuwhy saw" not in text
+        assert told(text) == {} and "FAILED" in text and "Hidden." in text
+        adas = shared.deaths[ADA]["job_id"]
+        text = gpuwhy(shared.node, BOB, "report", "last", "--against", adas)
+        assert told(text) == {} and f"job {adas} is not yours, so it can't be compared" in text
 
     def test_beside_a_guarded_agent_the_commands_show_ones_own_jobs_alone(self, shared):
         node, port = shared.node, shared.port

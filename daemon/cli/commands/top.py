@@ -1,17 +1,15 @@
 """`gpuwhy top`: the node's findings, GPUs and jobs, live in a terminal."""
 
 import argparse
-import re
 import sys
 import time
 from dataclasses import replace
 
 from gpuwhy.daemon.cli.doctor.ask import where_to_ask
-from gpuwhy.daemon.cli.options import SERVICE_CONFIG, flag
+from gpuwhy.daemon.cli.options import SERVICE_CONFIG, agent_address
 from gpuwhy.daemon.cli.top import screen
 from gpuwhy.daemon.cli.top.sources import AgentSource, EitherSource, OwnSource
 from gpuwhy.daemon.cli.top.view import View
-from gpuwhy.daemon.config import values
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 
 _QUIET_SECONDS = 5.5  # past the longest start
@@ -60,8 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _named_agent(given: str) -> EitherSource:
-    """The status page's URL will do too."""
-    address = flag("--agent", values.address, re.sub(r"^https?://|/[^/]*$", "", given))
+    address = agent_address(given)
     agent = AgentSource([address], any_host=True)
     source = EitherSource(agent, None)
     agent.ready.wait()

@@ -66,11 +66,11 @@ def ask_any_status(
 
 
 def ask_json(address: Address, path: str) -> Json | None:
-    """The answer of a route that names its host."""
+    """The answer of a route that names its host: this one, or the demo's."""
 
     def get(address: Address) -> Json:
         answer: Json = json.loads(_get(address, path))
-        if answer["hostname"] != own_hostname():
+        if answer["hostname"] != own_hostname() and not answer.get("simulated"):
             raise Unusable("it has another host name than this machine")
         return answer
 

@@ -97,7 +97,7 @@ def _watch(
     if not (pid := _read_line(None)):
         return
     command = Command(int(pid), name)
-    incidents, notifications = IncidentOutput(), NotificationOutput(own_job=True)
+    incidents, notifications = IncidentOutput(in_memory=True), NotificationOutput(own_job=True)
     said: set[str] = set()
     stand_in = command.job_id
 
@@ -110,8 +110,7 @@ def _watch(
         if command.job_id != stand_in:
             notifications.forget_job(stand_in)
         notes = set()
-        with suppress(OutputError):  # that it has no folder
-            incidents.publish(state)
+        incidents.publish(state)
         try:
             notifications.publish(state)
         except OutputError as error:

@@ -1,17 +1,26 @@
-"""A job as it is kept: its speed over time, how it used its GPUs, and how its ranks ended."""
+"""A job as it is kept: what it ran on, its speed, where its time went, and how its ranks ended."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
+from gpuwhy.daemon.outputs.incidents.profiles import with_profile
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.model.findings import JobStatus
+from gpuwhy.model.jobs import Job
+from gpuwhy.model.progress import Pace, Unit
 
 MAX_PERIODS = 16  # past this, neighbours are joined, so a long job takes no more room
-_MAX_PIDS = 64
+# How many it had made by a period's end, and the time that each took.
+PERIOD_FIELDS: dict[Unit, tuple[str, str]] = {
+    "step": ("step", "step_seconds"),
+    "backward pass": ("backward_passes", "backward_pass_seconds"),
+}
+MAX_PIDS = 64
 
 
 def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
@@ -33,6 +42,25 @@ def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
         "period_seconds": state.settings.window,
         "periods": [],
         "progress": None,
+        **_since_version_3(),
+    }
+
+
+def migrated(record: Json) -> Json:
+    """With the fields that versions 1 and 2 of the store lack."""
+    if "profiles" in record:
+        return record
+    return record | _since_version_3() | {"unprofiled": "an older version of gpuwhy recorded it"}
+
+
+def _since_version_3() -> Json:
+    return {
+        "gpu_models": [],
+        "nccl_settings": None,  # unknown
+        "torch_version": "",
+        "step_restarts": 0,  # its steps were counted afresh, as in each epoch
+        "profiles": [],
+        "unprofiled": "",  # why it has none
     }
 
 
@@ -43,27 +71,54 @@ def is_same_run(record: Json, status: JobStatus) -> bool:
 
 def follow_job(record: Json, state: State, status: JobStatus) -> None:
     job, now, clock = status.job, state.snapshot.wall_time, Clock.of(state)
-    record.update(stamp(clock) | redated(record, clock))
+    record.update(stamp(clock) | redated(migrated(record), clock))
     record.update(
         name=job.name,
         user=job.user,
         launcher=job.launcher,
         size=job.size,
         gpus=sorted({*record["gpus"], *job.gpus}),
-        pids=[worker.pid for worker in job.workers[:_MAX_PIDS]],
-        exits=[{"rank": one.rank, "status": one.status} for one in job.exits[:_MAX_PIDS]],
+        pids=[worker.pid for worker in job.workers[:MAX_PIDS]],
+        exits=[{"rank": one.rank, "status": one.status} for one in job.exits[:MAX_PIDS]],
         finish=status.finish,
     )
     if pace := status.pace:
-        record["progress"] = {"step": pace.step, "total": pace.total}
+        _follow_progress(record, pace)
     if not status.running:
         record["until"] = record["last_seen"]
         return
     seconds = max(now - record["last_seen"], 0)
     record["last_seen"] = now
     record["gpu_hours"] += len(job.gpus) * seconds / 3600
-    if 0 < seconds <= state.settings.window:  # nothing is known of a longer absence
+    if seconds > state.settings.window:  # nothing is known of a longer absence
+        seconds = 0
+    if seconds:
         _add_sample(record, state, status, seconds)
+    _follow_setup(record, state, job)
+    profiles = with_profile(record["profiles"], status, state.diagnosis.findings, seconds)
+    record.update(profiles=profiles, unprofiled="" if profiles else status.unprofiled)
+
+
+def _follow_progress(record: Json, pace: Pace) -> None:
+    before = record["progress"] or {}
+    if pace.step is not None and pace.step < (before.get("step") or 0):
+        record["step_restarts"] += 1
+    record["progress"] = {
+        "step": pace.step,
+        "total": pace.total,
+        "backward_passes": pace.backward_passes,
+    }
+
+
+def _follow_setup(record: Json, state: State, job: Job) -> None:
+    """What may set it apart from another run. None of it is forgotten as its ranks end."""
+    snapshot, settings, own = state.snapshot, job.setup.nccl_settings, record["gpus"]
+    if models := sorted({gpu.card.model for gpu in snapshot.gpus if gpu.card.index in own}):
+        record["gpu_models"] = models
+    if settings is not None:
+        record["nccl_settings"] = dict(settings)
+    versions = (one.version for one in snapshot.records.get(job.job_id, ()))
+    record["torch_version"] = next(filter(None, versions), record["torch_version"])
 
 
 def _add_sample(record: Json, state: State, status: JobStatus, seconds: float) -> None:
@@ -117,3 +172,13 @@ def joined(first: Json, second: Json) -> Json:
         period["backward_passes"] = passes
         period["backward_pass_seconds"] = weighted("backward_pass_seconds")
     return period
+
+
+def paces(periods: Sequence[Json], unit: Unit) -> list[float | None]:
+    """The seconds that one took in each period. None where it made none."""
+    count, each = PERIOD_FIELDS[unit]
+    # The last pace stays in view while a job stands still.
+    return [
+        None if at and period.get(count) == periods[at - 1].get(count) else period.get(each)
+        for at, period in enumerate(periods)
+    ]

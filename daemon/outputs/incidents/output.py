@@ -29,7 +29,9 @@ _LINKED_AT_START = 100  # incidents
 class IncidentOutput:
     """Writes at once when an incident or a job begins or ends, and else every few windows."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_memory: bool = False) -> None:
+        """`in_memory`, it writes nothing, and `unsaved` has all of its history."""
+        self._in_memory = in_memory
         self.unsaved: Unsaved | None = None  # read by other threads, so only ever replaced
         self._folder: Path | None = None  # the last that it was given
         self._path: Path | None = None  # once what it held open has been taken over
@@ -54,11 +56,11 @@ class IncidentOutput:
         self._started = min(self._started, now)
         before, self._clock = self._clock, Clock.of(state)
         self._news |= bool(self._clock.step_since(before.boot_id, before.booted))
-        path = state.config.state_dir / store.FILE
+        path = store.NOWHERE if self._in_memory else state.config.state_dir / store.FILE
         if path.parent != self._folder:
             self._folder = path.parent
             mark_lost(path)  # it went with the agent that held it
-        if path != self._path and now >= self._retry:
+        if path != self._path and now >= self._retry and not self._in_memory:
             self._attempt(state, path, self._take_over)
         # The engine makes these anew only when it has judged, which is not at every poll.
         old = last and last.diagnosis
@@ -69,7 +71,7 @@ class IncidentOutput:
             self._follow_findings(state)
         if path == self._path and now >= self._retry and (self._news or now >= self._due):
             self._attempt(state, path, self._write)
-        self.unsaved = self._waiting(path) if self._problem else None
+        self.unsaved = self._waiting(path) if self._problem or self._in_memory else None
         if problem := self._problem or (self._set_aside if now < self._set_aside_until else ""):
             raise OutputError(problem)
 

@@ -19,6 +19,7 @@ from gpuwhy.diagnosis.hardware.fault import FAULT_CODES
 
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id
+MAX_RUNS = 100  # of one name
 _MAX_LIST_BYTES = 2 << 20
 _LISTED_JOBS = 100
 _REPEATED = 2  # faults, for a GPU to count as one that keeps failing
@@ -94,23 +95,25 @@ def node_report(
         }
 
 
-def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = None) -> Json:
-    """No `jobs` if there is none of that name.
+def job_report(
+    path: Path, name: str, user: str = "", unsaved: Unsaved | None = None, runs: int = 1
+) -> Json:
+    """The latest `runs` of that name, newest first; or every step of a Slurm job. Perhaps none.
 
     The last one is `user`'s own. It is anyone's with no `user`, or for root if root has had none.
     """
     # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
-    latest = f"ORDER BY since > {time.time()}, since DESC LIMIT 1"
+    latest = f"ORDER BY since > {time.time()}, since DESC LIMIT {min(runs, MAX_RUNS)}"
     with reading(path, unsaved) as database:
         if name == LAST:
             query = f"SELECT document FROM jobs WHERE ? IN (user, '') {latest}"
             jobs = _documents(database.execute(query, (user,)))
             if not jobs and user == "root":
                 jobs = _documents(database.execute(query, ("",)))
-        elif re.fullmatch(r"(slurm-)?\d+", name):  # each of its steps is a job here
+        elif is_slurm_job(name):  # each of its steps is a job here
             query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
-            jobs = _documents(database.execute(query, (steps, _LISTED_JOBS)))
+            jobs = _documents(database.execute(query, (steps, MAX_RUNS)))
         else:
             query = f"SELECT document FROM jobs WHERE job_id = ? {latest}"
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
@@ -122,6 +125,10 @@ def job_report(path: Path, name: str, user: str = "", unsaved: Unsaved | None = 
         "jobs": list(map(with_verdict, jobs, own)),
         "incidents": [still_on_disk(one) for one in found[:MAX_ROWS]],
     }
+
+
+def is_slurm_job(name: str) -> bool:
+    return bool(re.fullmatch(r"(slurm-)?\d+", name))
 
 
 def start_of(report: Json) -> float:

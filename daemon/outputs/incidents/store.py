@@ -4,8 +4,9 @@ Each row holds a JSON `document`, which is what the API serves. The other column
 that rows are found and summed by. A transaction is all or nothing, even under `kill -9`.
 
 Version 2 adds what a wrong wall clock calls for: the clock by which a row is dated, and the store's
-own `age`, with what that was when the row was last seen. Version 1 is read as it is, and upgraded
-by the first write.
+own `age`, with what that was when the row was last seen. Version 3 adds a job's breakdowns and what
+it ran on to its document; `job.migrated` gives an earlier document those fields as it is read. An
+earlier store is read as it is, and upgraded by the first write.
 """
 
 import json
@@ -21,9 +22,10 @@ from gpuwhy.daemon.outputs.clock import LEAST_STEP, Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated
 from gpuwhy.daemon.outputs.report import Json
 
-VERSION = 2
+VERSION = 3
 FILE = "incidents.sqlite"
 WATCH_FOLDER = "watch"  # in the state folder: where `gpuwhy watch` keeps its own
+NOWHERE = Path(os.devnull, FILE)  # for history that is all in memory
 _LOCK_SECONDS = 5
 _PRUNED_SHARE = 20  # one row in this many goes at a time, when the file is too large
 _SAME_START = 0.1  # seconds within which two starts of one job are those of one run
@@ -51,7 +53,7 @@ CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (open, last_seen);
 PRAGMA user_version = 1;
 COMMIT;
 """
-_UPGRADE = (
+_TO_VERSION_2 = (
     *(
         statement.format(table)
         for table in _TABLES
@@ -64,7 +66,6 @@ _UPGRADE = (
         )
     ),
     "CREATE TABLE clock (boot_id TEXT, uptime REAL, wall_time REAL, age REAL)",
-    f"PRAGMA user_version = {VERSION}",
 )
 
 
@@ -160,7 +161,7 @@ def save(database: sqlite3.Connection, incidents: Iterable[Json], jobs: Iterable
 
 def redate(database: sqlite3.Connection, clock: Clock) -> None:
     """Dates this boot's rows by this clock. It writes nothing unless that has been set."""
-    if _version(database) < VERSION:
+    if _version(database) < 2:
         return
     early, late = clock.booted - LEAST_STEP, clock.booted + LEAST_STEP
     for table in _TABLES:
@@ -225,9 +226,10 @@ def _begin(database: sqlite3.Connection) -> None:
     """Begins to write, in today's format. The upgrade is a part of that transaction."""
     if not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
-    if _version(database) < VERSION:
-        for statement in _UPGRADE:
+    if (version := _version(database)) < VERSION:
+        for statement in _TO_VERSION_2 if version < 2 else ():
             database.execute(statement)
+        database.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def _row(record: Json) -> Json:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from signal import SIGINT, SIGKILL, SIGTERM
 
-from gpuwhy.daemon.outputs.incidents.job import joined
+from gpuwhy.daemon.outputs.incidents.job import joined, migrated
+from gpuwhy.daemon.outputs.incidents.profiles import chosen
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.rules.messages import how_it_ended
@@ -13,40 +14,34 @@ from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.text import named
 
 _HANGS = findings_with("hang")
+_ALREADY_FAST = "already_fast"
 _JUST_BEFORE_SECONDS = 60
-_WORTH_SAYING = 0.3  # of the ranks' time, spent on something other than computing
+_WORTH_SAYING = 0.3  # of the ranks' time, spent idle
 _SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
 _FINISHED = {
     "exit_status": "It finished, with exit code 0",
     "last_step": "It finished: it printed its last step",
     "own_word": "It finished: its output says so",
 }
-_NOT_COMPUTING = {
-    "waiting": (
-        "Its ranks spent {:.0%} of their time waiting for one another, or exchanging data.",
-        "Give each rank more work between exchanges (a larger batch, or gradient accumulation), "
-        "and the same amount as the others.",
-    ),
-    "host_busy": (
-        "Its GPUs waited for the CPU {:.0%} of the time.",
-        "Move the preparation of data into more loader workers, or do it once beforehand.",
-    ),
-    "idle": (
-        "It held its GPUs without using them {:.0%} of the time.",
-        "Do what needs no GPU, such as downloads, in a job of its own.",
-    ),
-}
 
 
 def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     """`incidents` are the job's, newest first."""
+    job = dict(migrated(job))
+    profile, latest = chosen(job.pop("profiles"))
+    if not (profile or job["unprofiled"]):
+        job["unprofiled"] = "it was too short to be profiled"
     last = _last_trouble(job, incidents)
     outcome, ending = _outcome(job, last)
     total = sum(job["rank_seconds"].values())
     shares = {name: seconds / total for name, seconds in job["rank_seconds"].items()}
     whole = reduce(joined, job["periods"]) if job["periods"] else {}
-    worst = last if outcome == "failed" and last else _costliest(incidents)
-    judged = whole.get("seconds", 0) >= _SHORTEST_JUDGED_SECONDS
+    if outcome == "failed" and last:
+        advice: Json | None = _advice(last["summary"], last["remedy"], last["id"])
+    else:
+        judged = whole.get("seconds", 0) >= _SHORTEST_JUDGED_SECONDS
+        profiles = [one for one in (latest, profile) if one]
+        advice = _costliest(incidents, profiles) or _idleness(shares if judged else {})
     return job | {
         "outcome": outcome,
         "ending": ending,
@@ -54,7 +49,10 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
         "rank_time": shares,
         "lost_gpu_hours": sum(incident["lost_gpu_hours"] for incident in incidents),
         "incident_ids": [incident["id"] for incident in incidents],
-        "advice": _advice(worst, shares if judged else {}),
+        "profile": profile,
+        "latest_profile": latest,
+        "advice": advice,
+        "why_no_advice": None if advice else _why_no_advice(job, profile),
     }
 
 
@@ -117,22 +115,45 @@ def _finish(job: Json) -> str | None:
     return finish
 
 
-def _costliest(incidents: Sequence[Json]) -> Json | None:
-    """The latest of the cause that lost most; where none lost any, the gravest."""
+def _costliest(incidents: Sequence[Json], profiles: Sequence[Json]) -> Json | None:
+    """Advice on the cause that lost most GPU-hours, be it of incidents or of standing waste.
+
+    Where no incident lost any, the gravest stands for them.
+    """
     real = [incident for incident in incidents if incident["severity"] != "info"]
     lost: Counter[str] = Counter()
     for incident in real:
         lost[incident["cause_code"]] += incident["lost_gpu_hours"]
-    return min(
+    worst = min(
         real, key=lambda i: (-lost[i["cause_code"]], SEVERITIES.index(i["severity"])), default=None
+    )
+    wasteful = (one for one in profiles if one["cause"] != _ALREADY_FAST)
+    waste = max(wasteful, key=lambda one: one["wasted_gpu_hours"], default=None)
+    if waste and not (worst and lost[worst["cause_code"]] >= waste["wasted_gpu_hours"]):
+        return _advice(waste["problem"], waste["advice"])
+    return worst and _advice(worst["summary"], worst["remedy"], worst["id"])
+
+
+def _idleness(shares: dict[str, float]) -> Json | None:
+    """Time outside its steps, which no breakdown of a step shows."""
+    if shares.get("idle", 0) < _WORTH_SAYING:
+        return None
+    return _advice(
+        f"It held its GPUs without using them {shares['idle']:.0%} of the time.",
+        "Do what needs no GPU, such as downloads, in a job of its own.",
     )
 
 
-def _advice(worst: Json | None, shares: dict[str, float]) -> Json | None:
-    if worst:
-        return {"problem": worst["summary"], "change": worst["remedy"], "incident_id": worst["id"]}
-    name = max(_NOT_COMPUTING, key=lambda name: shares.get(name, 0))
-    if shares.get(name, 0) < _WORTH_SAYING:
-        return None
-    problem, change = _NOT_COMPUTING[name]
-    return {"problem": problem.format(shares[name]), "change": change, "incident_id": None}
+def _advice(problem: str, change: str, incident_id: str | None = None) -> Json:
+    return {"problem": problem, "change": change, "incident_id": incident_id}
+
+
+def _why_no_advice(job: Json, profile: Json | None) -> str:
+    if profile:
+        return f"{profile['problem']} {profile['advice']}".strip()
+    if not job["gpus"]:
+        return "Not known, as it was not seen on a GPU."
+    why = job["unprofiled"]
+    if job["until"] is None:
+        return f"Not known yet, as {why}. `gpuwhy profile {job['job_id']}` looks at it now."
+    return f"Not known, as it ended with no profile: {why}."

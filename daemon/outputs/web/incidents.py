@@ -13,7 +13,7 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.search import Search, find
 from gpuwhy.daemon.outputs.incidents.unsaved import agents_notice
 from gpuwhy.daemon.outputs.report import Json, hostname
-from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.state import State, Unsaved
 from gpuwhy.daemon.outputs.web.recordings import recording_name
 from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
 
@@ -85,16 +85,16 @@ def _incidents(state: State, query: Query) -> Json:
 
 
 def _report(state: State, query: Query) -> Json:
-    if state.snapshot.simulated:
-        raise store.Unusable("the demo keeps none")
     path, unsaved = state.config.state_dir / store.FILE, state.unsaved()
-    caller = current_caller(state)
+    caller, simulated = current_caller(state), state.snapshot.simulated
+    user = caller.user or query.get("user", "")  # whose `last` is meant
+    if simulated:  # the store in its folder is the real agent's
+        path, unsaved, user = store.NOWHERE, unsaved or Unsaved("", [], []), ""
     if job := query.get("job"):
-        user = caller.user or query.get("user", "")  # whose `last` is meant
-        report = queries.job_report(path, job, user, unsaved)
+        report = queries.job_report(path, job, user, unsaved, _number(query, "runs") or 1)
     else:
         since = max(min(_time(query, "since", 0), 2**53), 0)
         alone = caller.user if caller.refused_metrics and not caller.operator else None
         report = queries.node_report(path, since, unsaved, alone)
     notice = agents_notice(path, unsaved, queries.start_of(report))
-    return report | notice | {"hostname": hostname(state)}
+    return report | notice | {"hostname": hostname(state), "simulated": simulated}

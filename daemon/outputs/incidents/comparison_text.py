@@ -1,0 +1,101 @@
+"""Two runs side by side, as plain text."""
+
+from collections.abc import Callable, Iterator
+
+from gpuwhy.daemon.outputs.breakdown_text import LABELS
+from gpuwhy.daemon.outputs.incidents.comparison import PATHS, pace
+from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
+from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import paragraph
+from gpuwhy.model.breakdown import PARTS, Part
+from gpuwhy.model.progress import Unit
+from gpuwhy.model.stacks import Frame
+from gpuwhy.text import byte_size, long_duration, printable, step_time
+
+_WIDEST_CELL = 40
+_LEAST_SHARE = 0.005
+
+
+def comparison_text(report: Json) -> str:
+    runs = a, b = report["runs"]
+    rows = [
+        (title, *(printable(cell or "-", _WIDEST_CELL) for cell in cells))
+        for title, show in _rows(report["unit"])
+        if any(cells := [show(run) for run in runs])
+    ]
+    heads = [f"{run['label']}: {run['job_id']}" for run in runs]
+    unseen = [
+        line(f"{run['label']} has no profile: {run['unprofiled']}.")
+        for run in runs
+        if not run["shares"]
+    ]
+    changes = [paragraph(one["text"], "  - ", "    ") for one in report["changes"]]
+    advice = a["advice"] and [a["advice"]["problem"], a["advice"]["change"]]
+    return sections(
+        [paragraph(report["verdict"])],
+        [*table(("", *heads), rows), *unseen],
+        [
+            f"What changed: {a['label']} against {b['label']}",
+            *(changes or [line("Nothing that is recorded of both.")]),
+        ],
+        [f"Most worth changing in {a['label']}", *map(line, advice or [a["why_no_advice"]])],
+    )
+
+
+def _rows(unit: Unit | None) -> Iterator[tuple[str, Callable[[Json], str]]]:
+    yield "Began", lambda run: moment(run["since"])
+    yield "Outcome", lambda run: f"{run['outcome']}, after {long_duration(run['ran_seconds'])}"
+    yield "GPUs", lambda run: f"{run['gpu_count']} {', '.join(run['gpu_models'])}".strip()
+    for each in [unit] if unit else PERIOD_FIELDS:
+        yield f"A {each}", _pace(each)
+    yield "Steps", _steps
+    yield "Time to finish", lambda run: _at_finish(run, "finish_seconds", long_duration)
+    yield "GPU-hours", _gpu_hours
+    for part in PARTS:
+        yield LABELS[part], _share(part, unit)
+    yield "Data exchanged", _exchange
+    yield "Costliest line", _line
+
+
+def _pace(unit: Unit) -> Callable[[Json], str]:
+    return lambda run: step_time(pace(run, unit)) if pace(run, unit) else ""
+
+
+def _steps(run: Json) -> str:
+    step, total = run["last_step"], run["total_steps"]
+    if step is None:
+        return f"{run['backward_passes']} backward passes" if run["backward_passes"] else ""
+    return f"{step} of {total}{' an epoch' * bool(run['step_restarts'])}" if total else str(step)
+
+
+def _at_finish(run: Json, name: str, show: Callable[[float], str]) -> str:
+    return "not known" if run[name] is None else show(run[name]) + ", projected" * run["projected"]
+
+
+def _gpu_hours(run: Json) -> str:
+    if run["finish_gpu_hours"] is None:
+        return hours(run["gpu_hours"]) + " so far" * (run["until"] is None)
+    return _at_finish(run, "finish_gpu_hours", hours)
+
+
+def _share(part: Part, unit: Unit | None) -> Callable[[Json], str]:
+    def show(run: Json) -> str:
+        if (share := run["shares"][part] if run["shares"] else 0) < _LEAST_SHARE:
+            return ""
+        return f"{share:.0%}" + (f", {step_time(share * pace(run, unit))}" if unit else "")
+
+    return show
+
+
+def _exchange(run: Json) -> str:
+    size = run["exchanged_bytes"] and f"{byte_size(run['exchanged_bytes'])} a "
+    size = size and size + (run["profile_unit"] or "step")
+    return ", ".join(filter(None, [size, PATHS.get(run["exchange_path"])]))
+
+
+def _line(run: Json) -> str:
+    for one in run["lines"]:
+        place = Frame(one["file"], one["line"], one["function"]).place
+        return f"{one['share']:.0%}, {place} {one['function']}"
+    return ""

@@ -1,0 +1,30 @@
+"""The pieces that a report's text is set from."""
+
+import time
+from collections.abc import Sequence
+
+from gpuwhy.daemon.outputs.terminal import paragraph
+from gpuwhy.text import printable
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Without the columns that are empty."""
+    columns = [list(map(printable, c)) for c in zip(headings, *rows, strict=True) if any(c[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return [f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
+
+
+def moment(unix_time: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(unix_time))
+
+
+def hours(count: float) -> str:
+    return f"{count:.1f}" if count >= 1 else f"{count:.2g}" if count >= 0.0001 else "0"
+
+
+def line(text: str) -> str:
+    return paragraph(text, "  ", "  ")
+
+
+def sections(*parts: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -1,0 +1,76 @@
+"""The breakdowns that are kept of a job: the few that held longest, and the latest.
+
+A record's `profiles` are in the order in which they last held. Each is a breakdown's JSON, with
+`held_seconds` and `wasted_gpu_hours`: what it lost in that time, beyond the job's incidents.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuwhy.daemon.outputs.breakdown import breakdown_json
+from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.model.breakdown import Breakdown
+from gpuwhy.model.findings import Finding, JobStatus
+
+MAX_PROFILES = 3
+_MAX_LINES, _MAX_RANKS, _MAX_NOTES = 5, 8, 3
+_LONGEST_TEXT = 600
+# Within these, two profiles are of the same spell of work.
+_LIKE_STEP = 0.15  # of the longer
+_LIKE_SHARE = 0.1
+
+
+def with_profile(
+    profiles: Sequence[Json], status: JobStatus, findings: Sequence[Finding], seconds: float
+) -> list[Json]:
+    """Once the job's present breakdown has held for `seconds` more."""
+    if not (found := status.breakdown):
+        return list(profiles)
+    like = next((one for one in reversed(profiles) if _is_like(one, found)), None)
+    others = [one for one in profiles if one is not like]
+    if len(others) >= MAX_PROFILES:
+        others.remove(min(others, key=_held))
+    present, gpus = like or _bounded(found), set(status.job.gpus)
+    lost = max((one.lost_share for one in findings if gpus & set(one.affected_gpus)), default=0)
+    if lost >= 1:  # it hangs, or its work is useless
+        return [*others, present]
+    waste = max(1 - 1 / (found.best_speedup or 1) - lost, 0) * len(gpus) * seconds / 3600
+    sums = {"held_seconds": seconds, "wasted_gpu_hours": waste}
+    return [*others, present | {name: present[name] + more for name, more in sums.items()}]
+
+
+def chosen(profiles: Sequence[Json]) -> tuple[Json | None, Json | None]:
+    """The one that stands for the run, and the latest if that is another."""
+    longest = max(reversed(profiles), key=_held, default=None)
+    return longest, profiles[-1] if profiles and profiles[-1] is not longest else None
+
+
+def _held(profile: Json) -> float:
+    return float(profile["held_seconds"])
+
+
+def _is_like(kept: Json, found: Breakdown) -> bool:
+    seconds, unit = found.step or (0, None)
+    return (
+        (kept["cause"], kept["unit"]) == (found.advice.cause, unit)
+        and math.isclose(kept["step_seconds"] or 0, seconds, rel_tol=_LIKE_STEP)
+        and all(abs(kept["shares"][p] - share) <= _LIKE_SHARE for p, share in found.shares.items())
+    )
+
+
+def _bounded(found: Breakdown) -> Json:
+    """Of many ranks, the latest at collectives are the ones worth keeping."""
+    late = sorted(found.ranks, key=lambda rank: -(rank.late_seconds or 0))[:_MAX_RANKS]
+    few = replace(
+        found,
+        lines=found.lines[:_MAX_LINES],
+        ranks=tuple(rank for rank in found.ranks if rank in late),
+        neighbours=found.neighbours[:_MAX_NOTES],
+        remarks=found.remarks[:_MAX_NOTES],
+        limits=found.limits[:_MAX_NOTES],
+    )
+    kept = breakdown_json(few)
+    for line in kept["lines"]:  # a job chooses these
+        line.update(file=line["file"][-_LONGEST_TEXT:], function=line["function"][:_LONGEST_TEXT])
+    return kept | {"held_seconds": 0.0, "wasted_gpu_hours": 0.0}
