@@ -59,7 +59,7 @@ class Kept(Scene):
 
     @property
     def state(self):
-        return State(self.last, self.diagnosis, self.settings, (), self.config)
+        return State(self.last, self.diagnosis, self.settings, (self.last,), self.config)
 
     def publish(self):
         try:

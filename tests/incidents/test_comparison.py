@@ -24,7 +24,7 @@ def record(name, gpus=1, step=1.0, total=1000, at=None, passes=None, found=None,
     since, made = next(_starts), total if at is None else at
     seconds = made * step
     period = {"since": since, "seconds": seconds, "step": made, "step_seconds": step}
-    progress = {"step": made, "total": total, "backward_passes": passes and passes * made}
+    progress = {"step": made, "total": total}
     if passes:
         period |= {"backward_passes": passes * made, "backward_pass_seconds": step / passes}
     if fields.pop("silent", False):
@@ -59,6 +59,7 @@ def record(name, gpus=1, step=1.0, total=1000, at=None, passes=None, found=None,
         "torch_version": "2.11",
         "profiles": with_profile([], status, (), seconds),
         "unprofiled": "",
+        "backward_passes": passes and passes * made,
         **fields,
     }
 

@@ -8,7 +8,7 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import visible_to
-from gpuwhy.model.breakdown import RankTime
+from gpuwhy.model.breakdown import Advice, Neighbour, RankTime
 from tests.incidents.support import Kept, breakdown
 from tests.log_formats.failures import failure_case
 from tests.log_formats.support import parse
@@ -115,3 +115,17 @@ def test_only_its_owner_is_served_its_lines_and_settings(tmp_path):
         own, others = (visible_to(Caller(user), scene.state, report) for user in ("ada", "bob"))
         for secret in ("log_norms", "/home/ada", "mlx5_7", "less often"):
             assert secret in json.dumps(own) and secret not in json.dumps(others) + job_text(others)
+
+
+def test_one_who_may_not_know_of_other_users_is_not_told_who_shared_the_gpu(tmp_path):
+    advice = Advice("shared_gpu", "It shares GPU 0 with bob.", "Ask bob to move.")
+    shared = replace(breakdown(2, host=0.9), advice=advice, neighbours=(Neighbour(0, "j", "bob"),))
+    scene = Kept(tmp_path).profiled(breakdown()).train().profiled(shared).run(1)
+    assert job_of(scene)["advice"]["change"] == "Ask bob to move."
+    shown = visible_to(Caller("ada", refused_metrics=True), scene.state, scene.job_report())
+    assert "bob" not in json.dumps(shown) and "Another user's job" in job_text(shown)
+
+
+def test_a_profiles_date_moves_with_the_rest_when_the_clock_is_set(tmp_path):
+    scene = Kept(tmp_path).profiled(breakdown()).train()
+    assert job_of(scene.set_clock(3600).run(1))["profile"]["time"] == approx(3600)

@@ -27,4 +27,6 @@ def redated(record: Json, clock: Clock) -> Json:
     moved = {name: record[name] + step for name in _DATES if record.get(name) is not None}
     if "periods" in record:
         moved["periods"] = [one | {"since": one["since"] + step} for one in record["periods"]]
+    if "profiles" in record:
+        moved["profiles"] = [one | {"time": one["time"] + step} for one in record["profiles"]]
     return record | moved | stamp(clock)

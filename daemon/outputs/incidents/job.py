@@ -58,6 +58,7 @@ def _since_version_3() -> Json:
         "gpu_models": [],
         "nccl_settings": None,  # unknown
         "torch_version": "",
+        "backward_passes": None,
         "step_restarts": 0,  # its steps were counted afresh, as in each epoch
         "profiles": [],
         "unprofiled": "",  # why it has none
@@ -103,11 +104,8 @@ def _follow_progress(record: Json, pace: Pace) -> None:
     before = record["progress"] or {}
     if pace.step is not None and pace.step < (before.get("step") or 0):
         record["step_restarts"] += 1
-    record["progress"] = {
-        "step": pace.step,
-        "total": pace.total,
-        "backward_passes": pace.backward_passes,
-    }
+    record["progress"] = {"step": pace.step, "total": pace.total}
+    record["backward_passes"] = pace.backward_passes
 
 
 def _follow_setup(record: Json, state: State, job: Job) -> None:

@@ -14,7 +14,7 @@ from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.findings import Finding, JobStatus
 
 MAX_PROFILES = 3
-_MAX_LINES, _MAX_RANKS, _MAX_NOTES = 5, 8, 3
+_MAX_LINES, _MAX_RANKS, _MAX_NOTES, _MAX_NEIGHBOURS = 5, 8, 3, 16
 _LONGEST_TEXT = 600
 # Within these, two profiles are of the same spell of work.
 _LIKE_STEP = 0.15  # of the longer
@@ -66,7 +66,7 @@ def _bounded(found: Breakdown) -> Json:
         found,
         lines=found.lines[:_MAX_LINES],
         ranks=tuple(rank for rank in found.ranks if rank in late),
-        neighbours=found.neighbours[:_MAX_NOTES],
+        neighbours=found.neighbours[:_MAX_NEIGHBOURS],
         remarks=found.remarks[:_MAX_NOTES],
         limits=found.limits[:_MAX_NOTES],
     )

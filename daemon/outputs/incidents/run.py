@@ -9,7 +9,7 @@ from gpuwhy.model.progress import Unit
 
 _COPIED = """
     job_id name user launcher since until outcome gpu_models nccl_settings torch_version unprofiled
-    step_restarts advice why_no_advice
+    backward_passes step_restarts advice why_no_advice
 """
 
 
@@ -31,7 +31,6 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
         "backward_pass_seconds": _typical(job, "backward pass"),
         "total_steps": progress.get("total"),
         "last_step": progress.get("step"),
-        "backward_passes": progress.get("backward_passes"),
         "ran_seconds": ran,
         "finish_seconds": None if left is None else ran + left,
         "projected": left is not None and not finished,

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -128,9 +129,17 @@ class _View:
 
     def _without_neighbours(self, job: Json) -> Json:
         """A profile names whoever shares the job's GPUs, of whom this caller may know nothing."""
-        profile = job.get("profile")
-        others = profile and [n for n in profile["neighbours"] if not self._is_listed(n["user"])]
-        return job | {"profile": _unnamed(profile, others)} if profile and others else job
+        profiles = {key: job[key] for key in ("profile", "latest_profile") if job.get(key)}
+        neighbours = (one for profile in profiles.values() for one in profile["neighbours"])
+        if not (others := [one for one in neighbours if not self._is_listed(one["user"])]):
+            return job
+        shown = job | {key: _unnamed(profile, others) for key, profile in profiles.items()}
+        if advice := job.get("advice"):  # a report's, which may be a profile's
+            words = {key: _without_names(advice[key], others) for key in ("problem", "change")}
+            shown["advice"] = advice | words
+        if why := job.get("why_no_advice"):
+            shown["why_no_advice"] = _without_names(why, others)
+        return shown
 
     def _gpus(self, gpus: Sequence[Json] | Json) -> object:
         def instance(one: Json) -> Json:
@@ -218,15 +227,16 @@ def _public_job(job: Json) -> Json:
     return shown
 
 
-def _unnamed(profile: Json, others: Sequence[Json]) -> Json:
-    """Without these neighbours' names, or any sentence that holds one."""
+def _without_names(text: str, others: Sequence[Json]) -> str:
+    """Without any sentence that names one of these neighbours."""
     names = "|".join(re.escape(one[key]) for one in others for key in ("user", "job_id"))
     mention = re.compile(rf"(?<![\w.])(?:{names})(?!\.?\w)")
+    sentences = (_SHARED if mention.search(one) else one for one in re.split(r"(?<=\.) ", text))
+    return " ".join(dict.fromkeys(sentences))
 
-    def told(text: str) -> str:
-        sentences = (_SHARED if mention.search(one) else one for one in re.split(r"(?<=\.) ", text))
-        return " ".join(dict.fromkeys(sentences))
 
+def _unnamed(profile: Json, others: Sequence[Json]) -> Json:
+    told = partial(_without_names, others=others)
     return profile | {
         **{key: told(profile[key]) for key in ("verdict", "problem", "advice")},
         "remarks": [

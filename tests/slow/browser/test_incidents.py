@@ -8,7 +8,7 @@ import pytest
 
 from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.recording import read_recording
-from tests.incidents.support import HOT
+from tests.incidents.support import HOT, Kept, breakdown
 from tests.rig.agent import until
 from tests.rig.cards import RTX4090, TRAINING
 from tests.rig.node import Node
@@ -177,3 +177,14 @@ def test_a_real_agents_link_outlives_the_finding_and_the_agent(open_page):
         with page.expect_download() as saved:
             page.click(f"{LINKED} >> text=Save its recording")
         assert read_recording(saved.value.path().read_bytes()).snapshots
+
+
+def test_a_past_incident_shows_where_its_jobs_time_went(visit, tmp_path):
+    scene = Kept(tmp_path).profiled(breakdown(function="<i>log</i>", host=0.5)).train().heat()
+    (heat,) = scene.incidents()
+    scene.jobs.clear()
+    _, page = visit(scene.run(30).state, link=f"#{heat['id']}", **PHONE)
+    page.tap(f"{LINKED} .of-job summary")
+    shown = page.inner_text(f"{LINKED} .of-job")
+    for words in ("The GPU computes for 50%", "Other CPU work 50%", "train.py:117 <i>log</i>"):
+        assert words in shown

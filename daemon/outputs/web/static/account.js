@@ -1,8 +1,9 @@
-// The body of a finding, active or ended: its facts, line, advice, evidence, stacks and recording.
+// The body of a finding, active or ended: its facts, line, advice, evidence, stacks, its job's profile, and recording.
 
 import { command, copyButton, prose } from "./commands.js";
 import { h } from "./dom.js";
 import { clock, duration, named } from "./format.js";
+import { profileOf } from "./profile.js";
 import { locationLine, stacksPart } from "./stacks.js";
 
 /** Empty for what happened in an instant, such as a crash. */
@@ -23,7 +24,7 @@ function when(finding, now) {
   return interrupted ? `${span}; the agent was restarted, and did not see it end` : span;
 }
 
-export function account(finding, { status }) {
+export function account(finding, { status, incidents }) {
   const ended = Boolean(finding.until);
   const job = status.jobs.find(({ job_id }) => job_id === finding.job_id);
   const [user, name] = [finding.user || job?.user, finding.job_name || job?.name];
@@ -49,8 +50,15 @@ export function account(finding, { status }) {
       part("Evidence", h("ul", finding.evidence.map((line) => h("li", prose(line, ended))))),
     ),
     stacksPart(finding),
+    jobsTime(incidents.jobs.get(finding.id), status),
     actions(finding, status),
   );
+}
+
+/** From the store, which still has it when the job has left the page. */
+function jobsTime(job, status) {
+  if (!job?.profile) return null;
+  return h("div.of-job", { "data-key": "of-job" }, h("h4", "Its job"), profileOf({ ...job, running: false, ranks: [] }, status));
 }
 
 function actions({ id, code, until, severity, recording_name: file, recording_removed: removed, hidden }, status) {

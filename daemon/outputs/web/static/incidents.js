@@ -5,10 +5,16 @@ import { get } from "./api.js";
 const FIRST_ROWS = 5;
 const MORE_ROWS = 25;
 const LOOKED_THROUGH = 200; // of one code and job, for a look-up link
+const RUNS_LOOKED_THROUGH = 20; // of one job's id, for the run that had an incident
 const REFRESH_MS = 30000; // while no finding begins or ends
 const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks"];
 
 const search = async (parameters) => (await get("api/v1/incidents", parameters)).incidents;
+
+async function jobOf({ id, job_id }) {
+  const { jobs } = await get("api/v1/report", { job: job_id, runs: RUNS_LOOKED_THROUGH });
+  return jobs.find(({ incident_ids }) => incident_ids.includes(id));
+}
 
 /** `#ID`, or `#code=CODE&job=JOB_ID&gpu=N&at=UNIX_SECONDS`, as what to ask the agent for. */
 function linkedQuery() {
@@ -21,6 +27,7 @@ function linkedQuery() {
 
 export class Incidents {
   known = new Map(); // by id
+  jobs = new Map(); // the record of its job, by the id of an ended incident that is being read
   opened = new Set(); // the ids of open rows, which stay however many newer ones come
   more = false; // the store has older ones
   problem = ""; // why it could not be read
@@ -48,7 +55,7 @@ export class Incidents {
 
   /** Reads the store only when there may be news in it, and returns whether it did. */
   async refresh(status) {
-    const about = JSON.stringify([status.findings.map(({ id }) => id), status.recent_findings[0]?.id, this.#rows]);
+    const about = JSON.stringify([status.findings.map(({ id }) => id), status.recent_findings[0]?.id, this.#rows, [...this.opened]]);
     const due = about !== this.#asked.about || Date.now() - this.#asked.at > REFRESH_MS || status.simulated;
     if (this.#busy || !(due || this.problem)) return false;
     [this.#busy, this.#asked] = [true, { about, at: Date.now() }];
@@ -63,7 +70,11 @@ export class Incidents {
         const one = known.get(id) ?? (await search({ id }))[0];
         if (one) known.set(id, one);
       }
-      Object.assign(this, { known, hidden, more: ended.length > this.#rows, problem: "" });
+      const jobs = new Map();
+      for (const one of [linked, ...[...this.opened].map((id) => known.get(id))]) {
+        if (one?.until && one.job_id) jobs.set(one.id, await jobOf(one));
+      }
+      Object.assign(this, { known, jobs, hidden, more: ended.length > this.#rows, problem: "" });
     } catch (error) {
       this.problem = error.message;
     }
