@@ -1035,7 +1035,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "p2p_disabled" "shared_memory_path" "socket_path" "heavy_exchange" }}job
+            {{- if eq $labels.cause "p2p_disabled" "shared_memory_path" "socket_path" "gloo_backend" "heavy_exchange" }}job
             {{- else if eq $labels.cause "no_p2p" }}node
             {{- else if eq $labels.cause "network_path" }}network
             {{- else }}unknown{{ end }}
@@ -1071,15 +1071,18 @@ groups:
             {{- else if eq $labels.cause "socket_path" }}
             Likely cause: NCCL sends data over TCP sockets, its slowest path.
             Next step: On one node, run the ranks in one container with a shared /dev/shm. Across nodes, check that NCCL finds InfiniBand or RoCE: `NCCL_DEBUG=INFO` should say `NET/IB`.
+            {{- else if eq $labels.cause "gloo_backend" }}
+            Likely cause: The job exchanges its tensors by Gloo, which copies them to the host and over TCP.
+            Next step: Use NCCL for tensors on GPUs, with `init_process_group("nccl")`.
             {{- else if eq $labels.cause "no_p2p" }}
             Likely cause: These GPUs cannot send data directly to one another (no P2P), so gradients cross PCIe and host memory at every step.
-            Next step: Compare samples a second, not steps: each step now does more. Exchange less often with a larger batch or gradient accumulation (`no_sync`), and use the widest slots.
+            Next step: Compare samples a second, not steps: a step on more GPUs does more. Use the widest slots. `gpuwhy profile` says how this job can send less.
             {{- else if eq $labels.cause "network_path" }}
             Likely cause: The job spans nodes, and the exchange between them takes longer than the compute.
-            Next step: Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. A larger batch or gradient accumulation exchanges less often.
+            Next step: Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. `gpuwhy profile` says how this job can send less.
             {{- else if eq $labels.cause "heavy_exchange" }}
             Likely cause: The GPUs talk directly, but the job computes little for each byte that it exchanges.
-            Next step: Exchange less often with a larger batch or gradient accumulation, or send gradients in 16 bits. For a communication benchmark this is expected.
+            Next step: `gpuwhy profile` says how this job can send less. For a communication benchmark this is expected.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

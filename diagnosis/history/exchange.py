@@ -15,7 +15,6 @@ from gpuwhy.diagnosis.job.exchange_advice import USE_DDP, Training, advice
 from gpuwhy.diagnosis.job.frames import collective_call, in_sync
 from gpuwhy.model.breakdown import Advice, Exchange
 from gpuwhy.model.collectives import Backend, Traffic
-from gpuwhy.model.gpus import Reading
 from gpuwhy.model.stacks import ProcessStack
 from gpuwhy.text import agreeing, capitalized, named
 
@@ -105,7 +104,10 @@ def _samples(view: View, job: JobTrack, span: float) -> Samples:
 
 def _links(samples: Samples) -> Links:
     readings = [sample.reading for own in samples.values() for sample in own]
-    pcie, nvlink = mean(map(_both_ways, readings)) or 0, mean(map(nvlink_rate, readings))
+    # Batches only come in and checkpoints only go out, but an exchange does both.
+    received = mean(reading.pcie_receive_rate for reading in readings) or 0
+    pcie = min(received, mean(reading.pcie_transmit_rate for reading in readings) or 0)
+    nvlink = mean(map(nvlink_rate, readings))
     return Links(
         pcie * (pcie >= Classifier.moving_pcie_rate),
         nvlink and nvlink * (nvlink >= Classifier.moving_nvlink_rate),
@@ -149,12 +151,6 @@ def _blocked(stacks: Sequence[ProcessStack]) -> float:
         waits = stack.gloo_waits or in_sync(stack) or collective_call(stack)
         blocked[stack.pid] += stack.count * bool(waits)
     return min((blocked[pid] / count for pid, count in seen.items() if count), default=1.0)
-
-
-def _both_ways(reading: Reading) -> float | None:
-    """Over PCIe. Batches only come in and checkpoints only go out, but an exchange does both."""
-    receive, transmit = reading.pcie_receive_rate, reading.pcie_transmit_rate
-    return None if receive is None or transmit is None else min(receive, transmit)
 
 
 def _efforts(gpu: GpuTrack, samples: Sequence[Sample]) -> Iterator[Effort]:

@@ -4,6 +4,7 @@ No counter tells an exchange's kernels from the model's. So the time in which a 
 does little is taken for the exchange, as far as the bytes that it sends can account for that.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -14,11 +15,12 @@ from gpuwhy.model.collectives import Traffic
 
 # What a GPU reads while it trains, and while it only exchanges. The first ran from 0.7 to 0.97
 # on an H100, and a model far from it makes the share wrong in proportion.
-_WORKING_SM, _WORKING_MEMORY, _WORKING_POWER, _WAITING_POWER = 0.8, 0.6, 0.95, 0.3
-# The least that collectives are taken to reach: as a share of a path's capacity, and in bytes a
-# second where that is unknown. The slowest network is gigabit Ethernet.
-_LEAST_SHARE = {"nvlink": 0.4, "pcie": 0.3, "host": 0.2, "network": 0.3}
-_LEAST_RATE = {"nvlink": 1e10, "pcie": 1e9, "host": 5e8, "network": 1e8}
+_WORKING_SM, _WORKING_MEMORY, _WORKING_POWER, _WAITING_POWER = 0.8, 0.6, 0.95, 0.25
+_LIGHT_WORK = 0.2  # of a working GPU's
+_USUAL_SHARE = 0.35  # of a path's capacity: large collectives reach at least this
+# Bytes a second. A host's memory and sockets may be far slower than its slots.
+_ACROSS_A_HOST = 3e9
+_UNKNOWN = {"nvlink": 1e10, "pcie": 1e9, "host": 5e8, "network": 1e8}  # the last: gigabit Ethernet
 _WHOLE = 0.25  # how far a ratio of two measured times may lie from a whole number
 _STEPS_OF_ROUNDS, _STEPS_OF_MEAN = 1.5, 3  # that the records must span
 
@@ -66,18 +68,31 @@ def exposure(
     gpus: Sequence[Sequence[Effort]], route: Route, rate: float, backend: str | None, waits: Waits
 ) -> Exposure:
     """`rate` is the mean of the bytes a second that a rank sends."""
-    least = _LEAST_SHARE[route.path] * (route.capacity or 0) or _LEAST_RATE[route.path]
-    longest = min(rate / least, 1.0)
-    idle = 1 - fmean(e.utilization for own in gpus for e in own) if gpus else waits.in_collectives
-    on_host = 0.0 if backend == "nccl" else min(waits.in_collectives, idle)
+    if not gpus:
+        return Exposure(waits.in_collectives, False, False)
+    used = fmean(effort.utilization for own in gpus for effort in own)
+    on_host = 0.0 if backend == "nccl" else min(waits.in_collectives, 1 - used)
     if backend == "gloo":
-        likely = min(idle - waits.for_ranks, waits.blocked, longest)
+        likely = min(1 - used - waits.for_ranks, waits.blocked, rate / _least_rate(route, 1))
         return Exposure(max(on_host, likely), False, likely > on_host)
-    slack = max(fmean(map(_slack, gpus)) - waits.for_ranks, 0) if gpus else 0.0
-    if on_host > min(slack, longest):
+    slack = fmean(map(_slack, gpus))
+    longest = rate / _least_rate(route, 1 - slack / used if used else 1)
+    share = slack = max(slack - waits.for_ranks, 0)
+    if longest < slack:
+        # The less of the slack that the bytes can explain, the likelier the model is just light.
+        share = max(longest**2 / slack, rate / (route.capacity or math.inf))
+    if on_host > share:
         return Exposure(on_host, False, False)
-    seen = bool(gpus) and all(own[-1].sm_active is not None for own in gpus)
-    return Exposure(min(slack, longest), True, longest < slack or not seen)
+    return Exposure(share, True, share < slack or any(own[-1].sm_active is None for own in gpus))
+
+
+def _least_rate(route: Route, work: float) -> float:
+    """Bytes a second that collectives reach at worst. `work` is that of the kernels that run."""
+    usual = _USUAL_SHARE * route.capacity if route.capacity else _UNKNOWN[route.path]
+    if route.path in ("pcie", "host"):
+        usual = min(usual, _ACROSS_A_HOST)
+    # With next to no work between them, messages are small, and each waits for the last.
+    return usual * min(max(work / _LIGHT_WORK, 0.1), 1)
 
 
 def _slack(efforts: Sequence[Effort]) -> float:

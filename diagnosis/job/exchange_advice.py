@@ -48,10 +48,10 @@ class Training:
 
 def advice(training: Training, route: Route, rate: float, exposure: Exposure) -> Advice:
     share = f"{'about ' * exposure.estimated}{exposure.share:.0%}"
-    cost = f"That takes {share} of a step, in which the GPUs do not compute."
+    cost = f"which keeps the GPUs from computing for {share} of the time"
     if exposure.share < _SLIGHT:
-        cost = "That costs next to no time."
-    problem = f"{_volume(training, rate)} {route.words}{_pace(route, rate)}. {cost}"
+        cost = "which costs next to no time"
+    problem = f"{_volume(training, rate)} {route.words}{_pace(route, rate)}, {cost}."
     return Advice(route.cause, problem, _change(training, route))
 
 
@@ -59,8 +59,8 @@ def _volume(training: Training, rate: float) -> str:
     step, traffic = training.step, training.traffic
     unit = step.unit if step else "step"
     if traffic and (size := training.step_bytes) is not None:
-        kind = f"{traffic.dtype} {traffic.operation}".strip()
-        return f"Each rank exchanges {_size(size)} a {unit} ({kind})"
+        kind = f"{traffic.dtype} by {traffic.operation}"
+        return f"Each rank exchanges {_size(size)} a {unit}, mostly {kind},"
     if step and rate:
         return f"Each GPU sends about {_size(rate * step.seconds)} a {unit}"
     return "The GPUs exchange data"
@@ -73,8 +73,8 @@ def _size(size: float) -> str:
 def _pace(route: Route, rate: float) -> str:
     if rate < 1e5:
         return ""
-    most = f" of the {byte_rate(route.capacity)} of {route.link}" if route.capacity else ""
-    return f", at a mean of {byte_rate(rate)}{most}"
+    most = f"; {route.link} can carry {byte_rate(route.capacity)}" if route.capacity else ""
+    return f" (a mean of {byte_rate(rate)}{most})"
 
 
 def _change(training: Training, route: Route) -> str:

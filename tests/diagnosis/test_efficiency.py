@@ -72,8 +72,15 @@ def test_communication_bound_names_the_path(card, gpus, job, said, cause, path):
     scene.say(*(notice("transport", detail=transport) for transport in said))
     finding = scene.raises_only("communication_bound")
     assert finding.cause == cause
-    assert path in finding.summary and "x16" in words(finding)
+    assert path in finding.summary and "5.0 GB/s" in words(finding)
+    assert ("x16" in words(finding)) == (len(gpus) > 1) and 0.7 < finding.lost_share < 0.9
     scene.load(gpus, TRAINING).clears()
+
+
+def test_a_light_model_with_a_trickle_on_nvlink_is_not_bound_by_it():
+    Scene(H100, 4).job().load(
+        range(4), TRAINING, sm_active=20, mem_util=8, nvlink=1e7
+    ).stays_quiet()
 
 
 def test_heavy_traffic_beside_real_compute_is_quiet():

@@ -142,8 +142,8 @@ def test_an_exchange_gains_its_line_and_share():
     finding = scene.stand([0, 1], replace(BACKWARD, count=4), AUGMENT).raises_only(
         "communication_bound"
     )
-    assert finding.location.line == 50 and "80% of each step" in words(finding)
-    assert "a step takes 2 s" in words(finding) and finding.lost_share == 0.8
+    assert finding.location.line == 50 and "98% of the time" in words(finding)
+    assert "a step takes 2 s" in words(finding) and finding.lost_share > 0.95
 
 
 def test_a_link_that_narrows_explains_a_slowdown():

@@ -20,9 +20,13 @@ findings:
     severities: [warning]
     traits: [slowness, wait_symptom]
     raised_when: A job's GPUs spend most of their time exchanging data.
-    quiet_when: They mostly compute.
+    quiet_when: >-
+      They mostly compute, or too few bytes move to explain it. `gpuwhy profile` shows a smaller
+      share.
     hides: [job_slowdown]
-    causes: [p2p_disabled, shared_memory_path, socket_path, no_p2p, network_path, heavy_exchange]
+    causes:
+      [p2p_disabled, shared_memory_path, socket_path, gloo_backend, no_p2p, network_path,
+       heavy_exchange]
 
   input_starved:
     title: A job's GPUs wait for input
@@ -133,26 +137,31 @@ causes:
       Run with `NCCL_DEBUG=INFO` and look for `via P2P`. No NCCL lines mean another backend: see
       `horovodrun --check-build`, or the one given to `init_process_group`.
 
+  gloo_backend:
+    blame: job
+    explanation: The job exchanges its tensors by Gloo, which copies them to the host and over TCP.
+    remedy: Use NCCL for tensors on GPUs, with `init_process_group("nccl")`.
+
   no_p2p:
     blame: node
     explanation: >-
       These GPUs cannot send data directly to one another (no P2P), so gradients cross PCIe and host
       memory at every step.
     remedy: >-
-      Compare samples a second, not steps: each step now does more. Exchange less often with a
-      larger batch or gradient accumulation (`no_sync`), and use the widest slots.
+      Compare samples a second, not steps: a step on more GPUs does more. Use the widest slots.
+      `gpuwhy profile` says how this job can send less.
 
   network_path:
     blame: network
     explanation: The job spans nodes, and the exchange between them takes longer than the compute.
     remedy: >-
-      Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. A larger
-      batch or gradient accumulation exchanges less often.
+      Measure the network with nccl-tests, and check for `GDRDMA` with `NCCL_DEBUG=INFO`. `gpuwhy
+      profile` says how this job can send less.
 
   heavy_exchange:
     blame: job
     explanation: >-
       The GPUs talk directly, but the job computes little for each byte that it exchanges.
     remedy: >-
-      Exchange less often with a larger batch or gradient accumulation, or send gradients in 16
-      bits. For a communication benchmark this is expected.
+      `gpuwhy profile` says how this job can send less. For a communication benchmark this is
+      expected.

@@ -1,10 +1,11 @@
 """How a job's data travels between its GPUs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
-from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.exchange import exchange_of
+from gpuwhy.diagnosis.history.exchange_route import detour
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
@@ -16,14 +17,15 @@ from gpuwhy.diagnosis.rules.hotspots import (
     is_coming,
     profile,
     profile_request,
-    waits_at,
 )
-from gpuwhy.diagnosis.topology import lack_p2p, nvlinked, p2p_setting
+from gpuwhy.diagnosis.topology import nvlinked
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import byte_rate, duration, named
 
-_HOST_PATHS = {"shm": "shared_memory_path", "socket": "socket_path"}
+# With these, the job is on the best path that it has, so the advice is to send less.
+_NO_DETOUR = ("no_p2p", "network_path", "heavy_exchange")
+_LEAST_SHARE = 0.2  # of a step, by an estimate that errs low
 
 
 def nvlink_unused(
@@ -50,10 +52,10 @@ def nvlink_unused(
             continue
         carried = max(mean(nvlink_rate(s.reading) for s in samples[gpu]) or 0 for gpu in joined)
         leaving = mean(reading.pcie_transmit_rate for reading in readings) or 0
-        cause, reason = _host_path(view, job)
+        found = detour(view, job)
         # Idle links carry a trickle each. So does a job that has little to exchange, or is in a
         # phase without exchange; only a sign of a detour tells it from those.
-        if cause or leaving >= detour_rate:
+        if found or leaving >= detour_rate:
             unused = carried <= idle_link_rate * links
         else:
             unused = carried <= idle_link_rate and not job.used_nvlink
@@ -64,14 +66,14 @@ def nvlink_unused(
                 f"NVLink carried {byte_rate(carried)} a GPU in {duration(windows * view.window)}, "
                 f"over {links} working links each",
                 *([] if pcie is None else [f"PCIe carried {byte_rate(pcie)} a GPU"]),
-                reason or "no NCCL setting in its environment or log explains it",
+                found.reason if found else "no NCCL setting in its environment or log explains it",
             )
             yield Finding(
                 "nvlink_unused",
                 "warning",
                 f"The job is busy on {gpus}, but the NVLinks between them carry nothing",
                 evidence,
-                cause or "other_backend",
+                found.cause if found else "other_backend",
                 job.job.job_id,
                 affected_gpus=job.job.gpus,
                 began_at=view.now - windows * view.window,
@@ -102,34 +104,34 @@ def communication_bound(
         yield profile_request(view, job, found := profile(view, job))
         if is_coming(view, job, found) or _saves(job, found):
             continue
+        exchange = exchange_of(view, job, windows * view.window, (), 0, 0)
+        # A light model reads as exchanging too, as soon as any bytes move.
+        if not exchange or exchange.share < _LEAST_SHARE:
+            continue
         pairs = [(gpu.card, sample.reading) for gpu, own in samples.items() for sample in own]
-        pcie = mean(pcie_rate(reading) for _, reading in pairs) or 0
-        nvlink = mean(nvlink_rate(reading) for _, reading in pairs) or 0
-        cause, path, reason = _path(view, job, list(samples), over_nvlink=nvlink > pcie)
         memory = mean(reading.memory_utilization for _, reading in pairs) or 0
         power = mean(power_ratio(card, reading) for card, reading in pairs) or 0
         exchanges = [s.time for own in samples.values() for s in own if s.activity == "exchanging"]
-        waiting = found and commonest_wait(found)
-        traffic = f"PCIe carries {byte_rate(pcie)} a GPU{_pcie_links(list(samples))}"
+        waiting, advice = found and commonest_wait(found), exchange.advice
+        most = "most" if exchange.share > 0.5 else "much"
         evidence = (
-            f"exchanging data for {min(shares):.0%} of {duration(windows * view.window)}: fully "
-            f"utilised, but at {memory:.0%} memory utilisation and {power:.0%} of the power limit",
-            traffic + (f"; NVLink {byte_rate(nvlink)}" if nvlink else ""),
-            *filter(None, [reason]),
-            *([waits_at(waiting)] if waiting else []),
+            advice.problem[0].lower() + advice.problem[1:-1],
+            *filter(None, [exchange.reason]),
+            f"the GPUs read as fully utilised, but at {memory:.0%} memory utilisation and "
+            f"{power:.0%} of the power limit",
         )
         yield Finding(
             "communication_bound",
             "warning",
-            f"The job's GPUs spend most of their time exchanging data {path}",
+            f"The job's GPUs spend {most} of their time exchanging data {exchange.way}",
             evidence,
-            cause,
+            advice.cause,
             job.job.job_id,
             affected_gpus=job.job.gpus,
+            advice=advice.change if advice.cause in _NO_DETOUR else "",
             location=waiting.location if waiting else None,
             stacks=groups(found, waiting) if found and waiting else (),
-            # A reading counts as an exchange even if part of it is compute.
-            lost_share=min([*shares, waiting.share] if waiting else shares),
+            lost_share=exchange.share,
             began_at=min(exchanges, default=None),
             last_seen_at=max(exchanges, default=None),
         )
@@ -137,46 +139,3 @@ def communication_bound(
 
 def _saves(job: JobTrack, found: Profile | None) -> bool:
     return bool(found and any(found.share(w, frames.saves) > 0.3 for w in job.job.workers))
-
-
-def _host_path(view: View, job: JobTrack) -> tuple[str, str]:
-    """Why the job's data crosses the host, by its environment or its log: cause and evidence."""
-    job_log = view.job_logs.get(job.job.job_id)
-    if setting := p2p_setting(job.job):
-        return "p2p_disabled", f"the job runs with {setting}"
-    if job_log and job_log.p2p_disabled:
-        return "p2p_disabled", "NCCL's log says that NCCL_P2P_DISABLE or NCCL_P2P_LEVEL is set"
-    if job_log and "p2p" not in job_log.transports:
-        for transport, cause in _HOST_PATHS.items():
-            if transport in job_log.transports:
-                name = "shared memory (SHM)" if transport == "shm" else "sockets"
-                return cause, f"NCCL's log says that it connects the ranks by {name}"
-    return "", ""
-
-
-def _path(
-    view: View, job: JobTrack, gpus: Sequence[GpuTrack], over_nvlink: bool
-) -> tuple[str, str, str]:
-    """The cause, the path in words, and its evidence."""
-    job_log = view.job_logs.get(job.job.job_id)
-    cause, reason = _host_path(view, job)
-    if job_log and "socket" in job_log.transports and not over_nvlink:
-        return "socket_path", "over sockets", "NCCL's log says that it uses sockets"
-    if lack_p2p([gpu.gpu for gpu in gpus]):
-        evidence = "; ".join(filter(None, ["the driver reports no P2P between them", reason]))
-        return "no_p2p", "through host memory, with no P2P", evidence
-    if cause and not over_nvlink:
-        return cause, "through shared memory on the host", reason
-    if not job.all_ranks_local:
-        here = f"this node has {len(job.job.workers)} of its {job.job.size} ranks"
-        return "network_path", "with other nodes", here
-    return "heavy_exchange", "over NVLink" if over_nvlink else "over PCIe", ""
-
-
-def _pcie_links(gpus: Sequence[GpuTrack]) -> str:
-    healths = [gpu.gpu.health for gpu in gpus if gpu.gpu.health]
-    links = [(h.pcie_width, h.pcie_generation) for h in healths if h.pcie_width]
-    if not links:
-        return ""
-    width, generation = min(links, key=lambda link: link[0])
-    return f"; the narrowest link is x{width}" + (f" Gen{generation}" if generation else "")
