@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
+from gpuwhy.model.jobs import Job
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 
 Readings = Mapping[str, Any]  # fields of `Snapshot`, by name
@@ -23,6 +24,12 @@ class Context:
     @property
     def now(self) -> float:
         return self.snapshot.time
+
+    @property
+    def profiled_jobs(self) -> list[Job]:
+        """Those of which a profile has been asked for, and has not yet come."""
+        asked = {one.job_id for one in self.diagnosis.stack_requests if one.profile_seconds}
+        return [job for job in self.snapshot.jobs if job.job_id in asked]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.hardware.open_faults import OpenFaults, absorb_link_findings
 from gpuwhy.diagnosis.history.node import NodeHistory
+from gpuwhy.diagnosis.history.profiling import follow_profiles
 from gpuwhy.diagnosis.history.reports import analyse_jobs
 from gpuwhy.diagnosis.history.status import job_status
 from gpuwhy.diagnosis.history.view import View
@@ -88,7 +89,7 @@ class Engine:
             requests = self._analyse(view)
             reported = self._run_rules(view)
             for request in (one for one in reported if isinstance(one, StackRequest)):
-                view.tracks[request.job_id].stacks.want_profile(now, window)
+                view.tracks[request.job_id].profiles.want(now, window)
                 requests.append(request)
             self._requests = tuple({r: None for r in requests if r.due <= now})
             ended = {job_id for job_id, track in view.tracks.items() if not track.running}
@@ -138,7 +139,7 @@ class Engine:
     def _analyse(self, view: View) -> list[StackRequest]:
         """A bug here must not take the findings about hardware and logs with it."""
         try:
-            return analyse_jobs(view)
+            return analyse_jobs(view) + follow_profiles(view)
         except Exception as error:
             if self._on_error is None:
                 raise

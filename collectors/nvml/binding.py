@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -145,6 +146,13 @@ class Device:
         if info := self.get("MemoryInfo"):
             return info.total, info.used, None
         return None, None, None
+
+    def mean_utilization(self, seconds: float) -> float | None:
+        """Of the driver's own samples. Its utilisation is only the last, of 0.2 s on an H100."""
+        since = int((time.time() - seconds) * 1e6)
+        _, samples = self.get("Samples", pynvml.NVML_GPU_UTILIZATION_SAMPLES, since) or (0, ())
+        values = [one.sampleValue.uiVal for one in samples if one.timeStamp > since]
+        return sum(values) / len(values) / 100 if values and max(values) <= 100 else None
 
     def bus_id(self, name: str = "PciInfo", *arguments: object) -> str | None:
         """A PCI address as sysfs spells it."""

@@ -29,6 +29,7 @@ class NvmlCollector:
         self._retry_seconds = 0.0
         self._search_at: float | None = None
         self._search_rounds = 1
+        self._profiled: set[int] = set()
 
     def poll(self, context: Context) -> Poll:
         if context.snapshot.release_requested:
@@ -38,6 +39,7 @@ class NvmlCollector:
             return Poll(_unread(context.snapshot, "released"), unchecked=unchecked)
         now = context.now
         self._clock_offset = now - time.monotonic()
+        self._profiled = {gpu for job in context.profiled_jobs for gpu in job.gpus}
         devices = self._try_to_read() if now >= self._retry_at else None
         events, self._events = tuple(self._events), []
         if devices and self._session:
@@ -76,7 +78,7 @@ class NvmlCollector:
         if self._session and not self._search_is_due(self._session):
             self._events += self._session.xids.drain()
             try:
-                return self._session.read()
+                return self._session.read(self._profiled)
             except (DevicesChanged, DriverError):
                 pass  # a new connection mends it, or says what is wrong
         self.close()

@@ -79,7 +79,7 @@ class Monitor:
         self._gpm.close()
         self.mig_reader.close()
 
-    def read(self) -> Reading:
+    def read(self, profiled: bool = False) -> Reading:
         device, time = self.device, self._clock()
         first = self.health is None
         # What a GPU did during a long silence is unknown, so little of it is added up.
@@ -131,6 +131,7 @@ class Monitor:
             pcie_transmit_rate=pcie[1],
             nvlink_receive_rate=nvlink[0],
             nvlink_transmit_rate=nvlink[1],
+            mean_utilization=device.mean_utilization(elapsed) if profiled and elapsed else None,
         )
 
     def counters(self) -> Counters:

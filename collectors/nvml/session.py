@@ -1,6 +1,6 @@
 """One connection to the driver, from nvmlInit to nvmlShutdown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -57,12 +57,16 @@ class Session:
         reason = "NVML refuses to show some; this user may need access to /dev/nvidia-caps"
         return (*self._unchecked, Unchecked(f"MIG instances of {named('GPU', hidden)}", reason))
 
-    def read(self) -> Readings:
+    def read(self, profiled: Collection[int] = ()) -> Readings:
+        """`profiled` are the indexes of the GPUs whose use must be known between polls too."""
         if binding.device_count() != self._count:
             raise DevicesChanged
         known_gpus = self._inventory.gpus
         healths = [monitor.health for monitor in self._monitors.values()]
-        readings = {uuid: self._read_gpu(uuid, monitor) for uuid, monitor in self._monitors.items()}
+        readings = {
+            uuid: self._read_gpu(uuid, monitor, known_gpus[uuid].card.index in profiled)
+            for uuid, monitor in self._monitors.items()
+        }
         if not any(readings.values()):
             _raise_if_driver_gone([monitor.device for monitor in self._monitors.values()])
         for (uuid, monitor), health in zip(self._monitors.items(), healths, strict=True):
@@ -142,12 +146,12 @@ class Session:
     def _note(self, subject: str, reason: str) -> None:
         self._unchecked.append(Unchecked(subject, reason))
 
-    def _read_gpu(self, uuid: str, monitor: Monitor) -> Reading | None:
+    def _read_gpu(self, uuid: str, monitor: Monitor, profiled: bool) -> Reading | None:
         device = monitor.device
         device.errors.clear()
         if not _still_is(device, uuid):
             return None
-        reading = monitor.read()
+        reading = monitor.read(profiled)
         # The UUID may come from NVML's cache, so it alone does not show that the GPU is there.
         vitals = (reading.power_watts, reading.sm_clock_hertz, reading.core_celsius)
         mute = vitals == (None, None, None) and device.errors - _REFUSALS

@@ -28,8 +28,7 @@ class TorchCollector:
         self._update(snapshot)
         jobs = snapshot.jobs
         self._jobs = {j.job_id: self._jobs.get(j.job_id) or JobRecords(self._age) for j in jobs}
-        profiled = {one.job_id for one in context.diagnosis.stack_requests if one.profile_seconds}
-        for job in (job for job in jobs if job.job_id in profiled):
+        for job in context.profiled_jobs:
             self._jobs[job.job_id].measure(self._torches(job), job.size, snapshot.wall_time)
         records = {job.job_id: found for job in jobs if (found := self._records(job))}
         unchecked = tuple(

@@ -21,6 +21,7 @@ COMMANDS = {
     "top": "show the findings, GPUs and jobs of this node, live",
     "scan": "find the first error, and the rank behind it, in a job's logs",
     "stacks": "show which line each rank of a job is on",
+    "profile": "say where a running job's time goes, and what would make it faster",
     "watch": "run a job, diagnose it meanwhile, and report at its end",
     "report": "show what happened to a job, compare two runs, or sum up this node's incidents",
     "demo": "start the agent on a simulated node",

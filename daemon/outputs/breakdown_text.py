@@ -6,7 +6,7 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.model.breakdown import PARTS
 from gpuwhy.model.stacks import Frame
-from gpuwhy.text import named, printable, step_time
+from gpuwhy.text import exact_time, named, printable
 
 LABELS = {
     "gpu": "GPU computes",
@@ -45,7 +45,7 @@ def share_bars(profile: Json) -> list[str]:
     step, shares = profile["step_seconds"], profile["shares"]
     return [
         f"  {LABELS[part]:<18}{'█' * round(_BAR * share):<{_BAR}} {share:>4.0%}"
-        + (f"  {step_time(share * step):>6}" if step else "")
+        + (f"  {exact_time(share * step):>7}" if step else "")
         for part in PARTS
         if (share := shares[part]) >= _LEAST_SHOWN or part == "gpu"
     ]
@@ -67,5 +67,5 @@ def _lines(profile: Json, source: Callable[[Frame], str]) -> Iterator[str]:
 def _lateness(profile: Json, indent: str) -> Iterator[str]:
     known = [rank for rank in profile["ranks"] if rank["late_seconds"] is not None]
     if known:
-        late = (f"rank {rank['rank']} {step_time(rank['late_seconds'])}" for rank in known)
+        late = (f"rank {rank['rank']} {exact_time(rank['late_seconds'])}" for rank in known)
         yield paragraph(f"Late at collectives: {', '.join(late)}", indent, f"{indent}  ")

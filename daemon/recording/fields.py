@@ -23,7 +23,7 @@ _KEPT = {
         utilization memory_utilization sm_active tensor_active dram_active graphics_active
         power_watts power_limit_watts sm_clock_hertz memory_clock_hertz core_celsius memory_celsius
         memory_used_bytes pstate throttle_reasons pcie_receive_rate pcie_transmit_rate
-        nvlink_receive_rate nvlink_transmit_rate
+        nvlink_receive_rate nvlink_transmit_rate mean_utilization
     """,
     "Health": """
         links fabric thermal_share margin_celsius fan_ratio pcie_generation pcie_width pcie_replays

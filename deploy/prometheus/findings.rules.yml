@@ -800,9 +800,10 @@ groups:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
             {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
-            {{- else if eq $labels.cause "shared_gpu" "rank_stopped" }}unknown
-            {{- else if eq $labels.cause "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" }}job
+            {{- else if eq $labels.cause "shared_gpu" }}scheduler
+            {{- else if eq $labels.cause "rank_working" "uneven_work" "slow_rank" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" }}job
             {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" }}unknown
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -850,6 +851,9 @@ groups:
             {{- else if eq $labels.cause "uneven_work" }}
             Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
             Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
+            {{- else if eq $labels.cause "slow_rank" }}
+            Likely cause: One rank spends more time on the CPU than the others, and a step ends only when every rank has finished it.
+            Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
             {{- else if eq $labels.cause "endless_loop" }}
             Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
             Next step: Read the loop at that line. If it cannot end, restart the job.
@@ -1108,7 +1112,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "slow_input" }}job
+            {{- if eq $labels.cause "busy_host" "slow_input" }}job
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -1131,9 +1135,12 @@ groups:
             {{- with printf "100 * avg(avg_over_time(gpuwhy_gpu_utilization_ratio{instance=%q}[2m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Mean utilisation {{ . | first | value | printf "%.0f" }}%.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
-            {{- if eq $labels.cause "slow_input" }}
+            {{- if eq $labels.cause "busy_host" }}
+            Likely cause: The GPU waits for work on the CPU, outside the data loader.
+            Next step: Run `sudo gpuwhy profile` to see what a change has gained.
+            {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where the time goes.
+            Next step: Run `sudo gpuwhy profile` to see where the time goes, and what a change has gained.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1159,8 +1166,9 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "memory_limit" "cpu_limit" "shm_full" "slow_input" }}job
-            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "shared_gpu" "rank_stopped" }}unknown
+            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "memory_limit" "cpu_limit" "shm_full" "busy_host" "slow_input" }}job
+            {{- else if eq $labels.cause "shared_gpu" }}scheduler
+            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "rank_stopped" }}unknown
             {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "link_down" "link_errors" "pcie_link" "pcie_replays" }}node
             {{- else if eq $labels.cause "blocked_on_file" "blocked_mount" "disk_full" }}storage
             {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
@@ -1198,15 +1206,18 @@ groups:
             {{- else if eq $labels.cause "slower_code" }}
             Likely cause: Much of each step goes to the job's own code on the CPU, probably more than before.
             Next step: Read the code at that line for something that grows with the run, such as a list of past results, or that a schedule turned on.
+            {{- else if eq $labels.cause "shared_gpu" }}
+            Likely cause: Another process is using the same GPU.
+            Next step: Find it with `nvidia-smi`, and move it or the job to a free GPU.
             {{- else if eq $labels.cause "slower_on_gpu" }}
             Likely cause: The time goes to work on the GPU or to the exchange between ranks, and gpuwhy sees no fault in either.
-            Next step: See whether the job has moved on to longer sequences or larger batches, and whether `nvidia-smi` shows another process on its GPUs.
+            Next step: See whether the job has moved on to longer sequences or larger batches. `sudo gpuwhy profile` tells the GPU's work from the exchange.
             {{- else if eq $labels.cause "slower_elsewhere" }}
             Likely cause: No rank on this node is busy on the CPU, so a rank on another node, or the network, is probably the slow part.
-            Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` on its node.
+            Next step: Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy profile` on its node.
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
-            Next step: Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where a Python job's time goes.
+            Next step: Run `sudo gpuwhy profile` to see where the job's time goes.
             {{- else if eq $labels.cause "hot_core" }}
             Likely cause: The core is at its temperature limit, so the driver cuts the clock.
             Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
@@ -1231,9 +1242,6 @@ groups:
             {{- else if eq $labels.cause "unexplained_clocks" }}
             Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
             Next step: Try `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc`. If the clock stays low, check cooling and power.
-            {{- else if eq $labels.cause "shared_gpu" }}
-            Likely cause: Another process is using the same GPU.
-            Next step: Find it with `nvidia-smi`, and move it or the job to a free GPU.
             {{- else if eq $labels.cause "rank_working" }}
             Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
             Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
@@ -1291,9 +1299,12 @@ groups:
             {{- else if eq $labels.cause "shm_full" }}
             Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
             Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
+            {{- else if eq $labels.cause "busy_host" }}
+            Likely cause: The GPU waits for work on the CPU, outside the data loader.
+            Next step: Run `sudo gpuwhy profile` to see what a change has gained.
             {{- else if eq $labels.cause "slow_input" }}
             Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}` a few times to see where the time goes.
+            Next step: Run `sudo gpuwhy profile` to see where the time goes, and what a change has gained.
             {{- else if eq $labels.cause "link_down" }}
             Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
             Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.

@@ -12,7 +12,7 @@ from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job.exchange import Effort, Route, Waits, covers, exposure
 from gpuwhy.diagnosis.job.exchange_advice import USE_DDP, Training, advice
-from gpuwhy.diagnosis.job.frames import collective_call, in_sync
+from gpuwhy.diagnosis.job.frames import collective_call, in_data_parallel, in_sync
 from gpuwhy.model.breakdown import Advice, Exchange
 from gpuwhy.model.collectives import Backend, Traffic
 from gpuwhy.model.stacks import ProcessStack
@@ -20,7 +20,6 @@ from gpuwhy.text import agreeing, capitalized, named
 
 Samples = dict[GpuTrack, list[Sample]]
 
-_DATA_PARALLEL = ("/torch/nn/parallel/data_parallel.py", "/torch/nn/parallel/parallel_apply.py")
 _MOST_OVERHEAD = 10  # bytes on a link for each that the records account for
 _LEAST_TENSOR = 256  # bytes; less is a loss or a flag
 # On an H100, float32 products read 94%, 0% and 8%, and a ResNet-50 in bfloat16 88%, 11% and 54%.
@@ -180,7 +179,7 @@ def _library(job: JobTrack, stacks: Sequence[ProcessStack]) -> str:
     frames = [frame for stack in stacks for frame in stack.frames if frame.package]
     # On one GPU, nn.DataParallel only calls its module.
     if any(len(worker.gpus) > 1 for worker in job.job.workers) and any(
-        frame.file.endswith(_DATA_PARALLEL) for frame in frames
+        map(in_data_parallel, stacks)
     ):
         return "data_parallel"
     horovod = job.job.launcher == "horovodrun" or any(f.package == "horovod" for f in frames)

@@ -8,10 +8,12 @@ from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.passes import PassHistory
 from gpuwhy.diagnosis.history.pauses import Pauses
+from gpuwhy.diagnosis.history.profiles import ProfileHistory
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
 from gpuwhy.diagnosis.history.timing import is_pause
+from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
@@ -55,6 +57,7 @@ class JobTrack:
         # The last that named the ranks being waited for, and its time. A timeout ends them all.
         self.last_wait: tuple[float, JobAnalysis] | None = None
         self.stacks = StackHistory()
+        self.profiles = ProfileHistory()
         self.records: Mapping[int, TorchRecords] = {}  # the latest, by pid
         self.pauses = Pauses(now)
         self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
@@ -116,6 +119,10 @@ class JobTrack:
         """Ends the present slowdown, and takes the present pace for the usual one."""
         self.progress.timing.accept_pace()
         self.passes.timing.accept_pace()
+
+    @property
+    def breakdown(self) -> Breakdown | None:
+        return self.profiles.latest and self.profiles.latest.breakdown
 
     @property
     def seen_working(self) -> bool:
@@ -204,6 +211,7 @@ class JobTrack:
         now, passes = snapshot.time, self.passes
         passes.update(now, {worker.pid for worker in self.job.workers}, self.records, window)
         self.made_backward_pass |= bool(passes.total)
+        self.profiles.count(now, passes.total, keep)
         if passes.risen:
             self.last_progress = now
         stepped = self.progress.last_advance == now

@@ -1,14 +1,12 @@
 """The stacks that have been sampled of one job."""
 
 from collections import deque
-from math import inf
 
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import JobStacks, ProcessStack
 
 _SAMPLES_KEPT = 48  # over four windows, at the quickest pace
-PROFILE_GAP = 2  # windows, at least, between two profiles of a job that stays slow
 
 
 class StackHistory:
@@ -18,7 +16,6 @@ class StackHistory:
         self.enabled = False
         self.samples: deque[JobStacks] = deque(maxlen=_SAMPLES_KEPT)
         self.profile: JobStacks | None = None
-        self._wanted_since = self._wanted_at = -inf  # a profile
         self.seen_training = self.seen_serving = self.seen_notebook = self.ran_backward = False
 
     @property
@@ -46,12 +43,6 @@ class StackHistory:
             for stack in sample.processes:
                 found.setdefault(stack.pid, []).append((sample.time, stack))
         return found
-
-    def profile_wanted_since(self, now: float, window: float) -> float:
-        return self._wanted_since if now - self._wanted_at <= PROFILE_GAP * window else now
-
-    def want_profile(self, now: float, window: float) -> None:
-        self._wanted_since, self._wanted_at = self.profile_wanted_since(now, window), now
 
     def _learn(self, answer: JobStacks) -> None:
         workers = [stack for stack in answer.processes if stack.pid == stack.worker]

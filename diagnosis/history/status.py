@@ -43,6 +43,8 @@ def job_status(track: JobTrack, seconds: float, finish: Finish | None) -> JobSta
         late,
         _stalled_at(track),
         *best_source(track.records.values(), track.stacks.enabled, track.stacks.latest),
+        breakdown=track.breakdown,
+        unprofiled=track.profiles.unprofiled,
     )
 
 

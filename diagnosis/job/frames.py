@@ -31,7 +31,6 @@ _TRAINERS = re.compile(
     r"/torch/(optim|autograd|utils/data|nn/parallel)/|/transformers/trainer\.py$|/(pytorch_)?lightning/.*/loops/"
     r"|/keras/.*/train\w*\.py$|/(optax|megatron)/|/deepspeed/runtime/"
 )
-_PIPELINES = re.compile(r"/(pipeline_parallel|pipelining|runtime/pipe)/")
 _SAVERS = re.compile(r"/torch/(serialization\.py|distributed/checkpoint/)|/(safetensors|orbax)/")
 _THREAD_FIELDS = tuple(field.name for field in fields(AwaitedThread) if field.name != "role")
 _POOL_WORKERS = re.compile(
@@ -39,6 +38,17 @@ _POOL_WORKERS = re.compile(
 )
 _CELLS = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython-input-")
 _LOADERS = re.compile(r"/torch/utils/data/|/torchdata/|/nvidia/dali/|/tensorflow/python/data/")
+_LAUNCHERS = re.compile(
+    r"/torch/(nn/modules/module\.py|autograd/|optim/|amp/|_dynamo/|_inductor/|_functorch/|cuda/graphs)"
+    r"|/torchinductor_|/triton/|^<generated>"
+)
+_COMPILERS = re.compile(r"/torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py$")
+_GPU_COPIES = re.compile(r"/torch/nn/parallel/(comm|replicate|scatter_gather)\.py$")
+# None of these waits for a GPU, as transformers or the user's own code may.
+_CPU_LIBRARIES = frozenset({
+    "stdlib", "numpy", "scipy", "pandas", "sklearn", "skimage", "PIL", "cv2", "matplotlib",
+    "pyarrow", "datasets", "h5py", "librosa", "soundfile", "gym", "gymnasium", "wandb",
+})  # fmt: skip
 
 
 def _any(pattern: re.Pattern[str], frames: Iterable[Frame]) -> bool:
@@ -163,10 +173,6 @@ def trains(stack: ProcessStack) -> bool:
     return _any(_TRAINERS, stack.frames)
 
 
-def in_pipeline(stack: ProcessStack) -> bool:
-    return any(_PIPELINES.search(frame.file) for frame in stack.frames)
-
-
 def saves(stack: ProcessStack) -> bool:
     return _any(_SAVERS, stack.frames)
 
@@ -177,6 +183,61 @@ def in_loader(stack: ProcessStack) -> bool:
 
 def is_loader_worker(stack: ProcessStack) -> bool:
     return _any(_LOADERS, stack.frames)
+
+
+def awaits_loader_workers(stack: ProcessStack) -> bool:
+    """A rank that is in its loader, and does not fetch the batch itself."""
+    return in_loader(stack) and not _fetches(stack)
+
+
+def has_a_task(stack: ProcessStack) -> bool:
+    """A loader's worker, or a pool's, that does not just wait for the next."""
+    return _fetches(stack) or runs_a_task(stack)
+
+
+def _fetches(stack: ProcessStack) -> bool:
+    return any(frame.file.endswith("/torch/utils/data/_utils/fetch.py") for frame in stack.frames)
+
+
+def launches(stack: ProcessStack) -> bool:
+    """In a forward pass, a backward pass or an optimizer, where a host gives its GPU work."""
+    # Lightning runs all of the user's step inside the optimizer.
+    in_module = any(frame.file.endswith("/torch/nn/modules/module.py") for frame in stack.frames)
+    return in_module or _any(_LAUNCHERS, callees(stack.frames))
+
+
+def in_torch(stack: ProcessStack) -> bool:
+    """Its innermost call is PyTorch's, or code that PyTorch has generated."""
+    return stack.frames[0].package == "torch" or _any(_LAUNCHERS, stack.frames[:1])
+
+
+def in_cpu_library(stack: ProcessStack) -> bool:
+    return stack.frames[0].package in _CPU_LIBRARIES and not in_torch(stack)
+
+
+def in_frameworks_backward(stack: ProcessStack) -> bool:
+    """A framework makes the backward pass, so the user's deepest line only started the loop."""
+    called = callees(stack.frames)
+    loops = any(frame.package not in ("torch", "stdlib", "accelerate") for frame in called)
+    return loops and any(frame.function == "backward" for frame in called)
+
+
+def clears_gradients(stack: ProcessStack) -> bool:
+    return any(frame.function == "zero_grad" for frame in callees(stack.frames))
+
+
+def compiles(stack: ProcessStack) -> bool:
+    return _any(_COMPILERS, stack.frames)
+
+
+def in_data_parallel(stack: ProcessStack) -> bool:
+    files = ("/torch/nn/parallel/data_parallel.py", "/torch/nn/parallel/parallel_apply.py")
+    return any(frame.file.endswith(files) for frame in stack.frames)
+
+
+def copies_between_gpus(stack: ProcessStack) -> bool:
+    """As nn.DataParallel does with its module, inputs and outputs."""
+    return in_data_parallel(stack) and _any(_GPU_COPIES, stack.frames)
 
 
 def is_multiprocessings(stack: ProcessStack) -> bool:

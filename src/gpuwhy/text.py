@@ -59,6 +59,13 @@ def step_time(seconds: float) -> str:
     return f"{seconds:.{2 if seconds < 1 else 1}f} s" if seconds < 20 else duration(seconds)
 
 
+def exact_time(seconds: float) -> str:
+    """As `step_time`, but close enough to subtract: `106 ms`, `1.65 s`."""
+    if 0.1 <= seconds < 10:
+        return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
+    return step_time(seconds)
+
+
 def byte_rate(bytes_per_second: float) -> str:
     if bytes_per_second >= 1e9:
         return f"{bytes_per_second / 1e9:.1f} GB/s"

@@ -397,9 +397,9 @@ tests:
 - name: input_starved is quiet, fires, and resolves
   interval: 1m
   input_series:
-  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: 1 1 stale}
-  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input"}', values: _ _ 1 1 stale}
-  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_input", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="busy_host"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="busy_host"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="busy_host", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
   alert_rule_test:
@@ -409,12 +409,12 @@ tests:
   - eval_time: 3m
     alertname: GpuwhyInputStarved
     exp_alerts:
-    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: input_starved, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: slow_input, blame: job, user: ada, job_name: llama}
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: input_starved, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: busy_host, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s GPUs wait for input: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
+          Likely cause: The GPU waits for work on the CPU, outside the data loader.
 
-          Next step: Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy stacks slurm-42.0` a few times to see where the time goes.
+          Next step: Run `sudo gpuwhy profile` to see what a change has gained.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
   - eval_time: 4m

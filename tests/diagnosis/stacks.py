@@ -66,7 +66,7 @@ class StackScene(Scene):
     def __init__(self, *arguments, **settings):
         super().__init__(*arguments, **settings)
         self.standing, self.children, self.looks, self.profiles = {}, {}, {}, {}
-        self.asked = 0
+        self.asked, self.profiled = 0, []
         self.records, self.passing = {}, set()
 
     def recording(self, *groups, backend="nccl", passes=40):
@@ -108,8 +108,11 @@ class StackScene(Scene):
             answers = self.profiles if request.profile_seconds else self.looks
             last = answers.get(request.job_id)
             if request.job_id in self.jobs and not (last and last.time >= request.due):
-                self.asked += 1
-                answers[request.job_id] = JobStacks(self.time, tuple(self._answer(request)))
+                self.asked += not request.profile_seconds
+                self.profiled += [self.time] * bool(request.profile_seconds)
+                answers[request.job_id] = JobStacks(
+                    self.time, tuple(self._answer(request)), request.profile_seconds
+                )
         for rank in self.passing:
             self.record([rank], backward_passes=self.records[rank].backward_passes + 2)
         alive = {w.rank for job in self.jobs.values() for w in job.workers}
@@ -126,7 +129,7 @@ class StackScene(Scene):
                     yield replace(stack(self.time), pid=worker.pid, worker=worker.pid)
                     continue
                 yield replace(stack, pid=worker.pid, worker=worker.pid, **counters)
-            if worker.pid in request.children_of:
+            if worker.pid in request.children_of or request.profile_seconds:
                 for number, (child, cpu) in enumerate(self.children.get(worker.rank, ())):
                     yield replace(
                         child,

@@ -4,17 +4,15 @@ import argparse
 import json
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 
-from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.stacks.sampling import sample_job
-from gpuwhy.collectors.stacks.table import ProcessTable
+from gpuwhy.daemon.cli.live_jobs import NO_JOB, add_job, chosen_jobs, feed_of, find_jobs
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, heading, paragraph
-from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.reports import analyse_at_once
 from gpuwhy.diagnosis.job.frames import may_be_blocked
@@ -22,39 +20,31 @@ from gpuwhy.diagnosis.rules.waits.evidence import of_records
 from gpuwhy.diagnosis.rules.waits.wording import cause_of, phrase_of, stack_groups
 from gpuwhy.diagnosis.sources import unread_remedy
 from gpuwhy.errors import UserError
-from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.jobs import Job
 from gpuwhy.model.ranks import JobAnalysis, RankStatus
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import JobStacks, StackGroup, own_frame
-from gpuwhy.text import capitalized, printable
-
-_DRIVER_SECONDS = 20
-_NO_JOB = "no job is on the GPUs; give a PID for any other process"
+from gpuwhy.text import capitalized
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "job",
-        metavar="JOB or PID",
-        nargs="?",
-        help="a job's id or name, Slurm's number for it, or any process; by default every job on "
-        "the GPUs",
-    )
+    add_job(parser)
     parser.add_argument("--json", action="store_true", help="for scripts")
     add_agent_config(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     config = agent_config(arguments.config)
-    snapshot = _find_jobs(config)
-    jobs = _chosen(snapshot, arguments.job, config.host.procfs)
+    with closing(feed_of("nvml", "jobs", "torch")) as feed:
+        snapshot = find_jobs(feed, config)
+    jobs = chosen_jobs(snapshot, arguments.job, config.host.procfs)
     analysed = [
         (job, found)
         for job, found in zip(jobs, _analysed(jobs, snapshot, config), strict=True)
         if job.had_gpu or arguments.job or found.in_rendezvous
     ]
     if not analysed:
-        raise UserError(_NO_JOB)
+        raise UserError(NO_JOB)
     # A job that has stopped comes first, and of those one whose ranks wait.
     reports = [_report(*pair) for pair in sorted(analysed, key=lambda pair: _liveliness(pair[1]))]
     if not any(report["stacks"] for report in reports):
@@ -66,41 +56,6 @@ def main(arguments: argparse.Namespace) -> int:
         else "\n\n".join(map(_text, reports))
     )
     return 0
-
-
-def _find_jobs(config: Config) -> Snapshot:
-    feed = LiveFeed([row for row in COLLECTORS if row.name in ("nvml", "jobs", "torch")])
-    deadline, answers = time.monotonic() + _DRIVER_SECONDS, 0
-    try:
-        while True:  # the jobs are found a poll after the GPUs
-            snapshot = feed.snapshot(config)
-            answers += snapshot.driver.state != "starting"
-            if answers > 2 or time.monotonic() > deadline:
-                return snapshot
-            time.sleep(0.1)
-    finally:
-        feed.close()
-
-
-def _chosen(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job]:
-    jobs = snapshot.jobs
-    if wanted is not None:
-        pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
-        family_pids = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
-        jobs = tuple(
-            job
-            for job in jobs
-            if wanted in (job.job_id, job.name, job.job_id.removeprefix("slurm-").partition(".")[0])
-        ) or tuple(job for job in jobs if any(worker.pid in family_pids for worker in job.workers))
-        if not jobs and pid and read_stat(procfs, pid):
-            return [Job("", "", "process", (Worker(pid, None, ()),))]
-    if jobs:
-        return jobs
-    known = ", ".join(job.job_id for job in snapshot.jobs) or "none"
-    problem = snapshot.driver.problem and f"{snapshot.driver.problem}; give a PID"
-    if wanted is None:
-        raise UserError(problem or _NO_JOB)
-    raise UserError(f"no job or process '{printable(wanted, 80)}'; the jobs on the GPUs: {known}")
 
 
 def _analysed(jobs: Sequence[Job], snapshot: Snapshot, config: Config) -> list[JobAnalysis]:

@@ -34,9 +34,11 @@ findings:
     severities: [warning]
     traits: [slowness, wait_symptom, slows_node]
     raised_when: A job's GPUs compute in short bursts, and mostly wait.
-    quiet_when: A hang or a brief pause; a job that is still starting; notebooks and servers.
+    quiet_when: >-
+      A hang or a brief pause; a job that is still starting; notebooks and servers; work outside the
+      loader that the job has always done, such as rollouts.
     hides: [job_slowdown]
-    causes: [slow_input]
+    causes: [busy_host, slow_input]
 
   job_slowdown:
     title: A job has slowed down
@@ -47,16 +49,21 @@ findings:
       For a minute, steps take at least 25% longer than is usual for the job; or backward passes
       do, if it prints no steps.
     quiet_when: >-
-      Warm-up, evaluation, checkpoints, a new epoch; another finding explains the slowdown.
-    causes: [slow_rank, slower_input, slower_code, slower_on_gpu, slower_elsewhere, slower_steps]
+      Warm-up, evaluation, checkpoints, a new epoch or trial; steps that do more, at the same
+      throughput; another finding explains the slowdown.
+    causes:
+      [slow_rank, slower_input, slower_code, shared_gpu, slower_on_gpu, slower_elsewhere, slower_steps]
 
 causes:
+  busy_host:
+    blame: job
+    explanation: The GPU waits for work on the CPU, outside the data loader.
+    remedy: Run `sudo gpuwhy profile` to see what a change has gained.
+
   slow_input:
     blame: job
     explanation: The GPU probably waits for the data loader, the storage or other work on the CPU.
-    remedy: >-
-      Add data-loader workers and pin memory; move the data to a local disk. Run `sudo gpuwhy
-      stacks` a few times to see where the time goes.
+    remedy: Run `sudo gpuwhy profile` to see where the time goes, and what a change has gained.
 
   slow_rank:
     blame: job
@@ -88,8 +95,8 @@ causes:
       The time goes to work on the GPU or to the exchange between ranks, and gpuwhy sees no fault in
       either.
     remedy: >-
-      See whether the job has moved on to longer sequences or larger batches, and whether
-      `nvidia-smi` shows another process on its GPUs.
+      See whether the job has moved on to longer sequences or larger batches. `sudo gpuwhy
+      profile` tells the GPU's work from the exchange.
 
   slower_elsewhere:
     blame: unknown
@@ -97,13 +104,13 @@ causes:
       No rank on this node is busy on the CPU, so a rank on another node, or the network, is
       probably the slow part.
     remedy: >-
-      Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy stacks` on its
+      Look on the Job dashboard for the rank that waits least, and run `sudo gpuwhy profile` on its
       node.
 
   slower_steps:
     blame: unknown
     explanation: Nothing that the agent can see explains it.
-    remedy: Run `sudo gpuwhy stacks` a few times to see where a Python job's time goes.
+    remedy: Run `sudo gpuwhy profile` to see where the job's time goes.
 
   p2p_disabled:
     blame: job

@@ -1,6 +1,7 @@
-"""GPUs that wait for their data loader."""
+"""GPUs that mostly wait for their data loader, or for other work on the host."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated
 
@@ -8,12 +9,7 @@ from gpuwhy.diagnosis.history.gpu import Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.rules.hotspots import (
-    is_coming,
-    profile,
-    profile_request,
-    with_hotspot,
-)
+from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, is_coming, profile_request, with_line
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import duration, named
@@ -45,9 +41,23 @@ def input_starved(
         pause = min(max(own[-1] - 2 * own[-2], 0) for own in gaps)
         if use > busy_ratio * (1 - pause / span):
             continue
-        yield profile_request(view, job, found := profile(view, job))
-        if not is_coming(view, job, found):  # the profile may show that it is a server
-            yield with_hotspot(_starved(job, mean(uses) or 0, samples, span), found)
+        yield profile_request(view, job)
+        if not is_coming(view, job):  # the profile may show that it is a server
+            finding = _starved(job, mean(uses) or 0, samples, span)
+            yield from _explained(view, job, finding, busy_ratio)
+
+
+def _explained(view: View, job: JobTrack, finding: Finding, busy_ratio: float) -> Iterator[Finding]:
+    """Other work that a trainer has always done, such as rollouts, is advice and no finding."""
+    found = fresh_breakdown(view, job)
+    if not (found and found.lines):
+        yield finding
+    elif max(found.shares, key=lambda part: found.shares[part] * (part != "gpu")) == "input":
+        loading = [line for line in found.lines if line.part == "input"]
+        yield with_line(replace(finding, advice=found.advice.change), job, loading)
+    elif not job.stacks.seen_training or (job.profiles.first_busy or 0) > busy_ratio:
+        finding = replace(finding, cause="busy_host", advice=found.advice.change)
+        yield with_line(finding, job, found.lines)
 
 
 def _use(sample: Sample) -> float:

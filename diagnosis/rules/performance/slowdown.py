@@ -1,31 +1,31 @@
 """A job's steps, or its backward passes if it prints no steps, take longer than they did."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.diagnosis.harm import extra_time, harm_of
+from gpuwhy.diagnosis.history.breakdowns import neighbours_of
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
-from gpuwhy.diagnosis.job import frames
-from gpuwhy.diagnosis.rules.hotspots import (
-    Hotspot,
-    Profile,
+from gpuwhy.diagnosis.job.advice import sharing
+from gpuwhy.diagnosis.rules.profiled import (
+    fresh_breakdown,
     groups,
     is_coming,
-    profile,
     profile_request,
     sentence,
 )
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits.evidence import why_unread
+from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.progress import Slowdown
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
-_SAMPLING_SLACK = 0.7  # of a true share, as little as a profile may show
+_EXPLAINS = 0.3  # of the added time, by which a line must have grown to be named
 _NO_STEPS = ("job_failed", *findings_with("stops_steps"))
 
 
@@ -33,8 +33,8 @@ def job_slowdown(view: View) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
         if (slowdown := job.slowdown) is None or job.job.on_demand:
             continue
-        yield profile_request(view, job, found := profile(view, job))
-        if is_coming(view, job, found):
+        yield profile_request(view, job)
+        if is_coming(view, job):
             continue
         finding = Finding(
             "job_slowdown",
@@ -48,7 +48,7 @@ def job_slowdown(view: View) -> Iterator[Finding | StackRequest]:
             lost_share=1 - slowdown.before / slowdown.now,
             began_at=slowdown.since,
         )
-        yield _explained(finding, job, found)
+        yield _explained(view, job, finding)
 
 
 @still_holds("job_slowdown")
@@ -90,43 +90,50 @@ def _predates(view: View, finding: Finding, job: JobTrack, slowdown: Slowdown) -
     return finding.code in findings_with("steady_cost") and finding.since < began - margin
 
 
-def _explained(finding: Finding, job: JobTrack, found: Profile | None) -> Finding:
-    if not found or not found.readable:
-        stacks = [stack for own in found.stacks.values() for stack in own] if found else []
-        return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
-    if not found.hotspots:
-        cause, where = (
-            "slower_on_gpu",
-            "its GPUs" if job.job.size == 1 else "their GPUs or for one another",
+def _explained(view: View, job: JobTrack, finding: Finding) -> Finding:
+    found, profile = fresh_breakdown(view, job), job.stacks.profile
+    line = found and _grown_line(job, found, finding.lost_share)
+    if line:
+        slow = [worker for worker in job.job.workers if worker.rank in line.ranks]
+        cause = "slow_rank" if slow else "slower_code"
+        others = f"; the others wait for {'them' if slow[1:] else 'it'}" if slow else ""
+        return replace(
+            finding,
+            summary=f"{finding.summary}. {capitalized(sentence(job, line))}{others}",
+            cause="slower_input" if line.part == "input" or line.cause == "files" else cause,
+            culprits=culprits_of(slow),
+            pids=(line.stacks[-1].pid,),
+            location=line.location,
+            stacks=groups(job, line),
         )
-        if not job.all_ranks_local:
-            cause, where = "slower_elsewhere", "their GPUs or for other nodes"
-        who = "It waits" if job.job.size == 1 else "Its ranks on this node wait"
-        return replace(finding, cause=cause, summary=f"{finding.summary}. {who} for {where}")
-    spot = found.odd[0] if found.odd else _likeliest(found.hotspots, finding.lost_share)
-    rest = [s for s in found.hotspots if s.worker is spot.worker and s is not spot]
-    also = f", and {rest[0].share:.0%} {rest[0].where}" if rest and not found.odd else ""
-    slow = [other.worker for other in found.odd if other.location == spot.location]
-    cause = "slow_rank" if slow else "slower_code"
-    if frames.in_loader(spot.stack) or spot.stack.sleep == "file":
-        cause = "slower_input"
-    others = "; the others wait for it" if slow else ""
-    return replace(
-        finding,
-        summary=f"{finding.summary}. {capitalized(sentence(found, spot))}{also}{others}",
-        cause=cause,
-        culprits=culprits_of(slow),
-        pids=(spot.worker.pid,),
-        location=spot.location,
-        stacks=groups(found, spot),
-    )
+    if neighbours := neighbours_of(view, job):
+        summary = f"{finding.summary}. {capitalized(sharing(neighbours))}"
+        return replace(finding, cause="shared_gpu", summary=summary)
+    stacks = profile.processes if found and profile else ()
+    if not any(stack.frames for stack in stacks):
+        return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
+    cause, where = "slower_on_gpu", "its GPUs"
+    if job.job.size > 1:
+        where = "their GPUs or for one another"
+    if not job.all_ranks_local:
+        cause, where = "slower_elsewhere", "their GPUs or for other nodes"
+    who = "It waits" if job.job.size == 1 else "Its ranks on this node wait"
+    return replace(finding, cause=cause, summary=f"{finding.summary}. {who} for {where}")
 
 
-def _likeliest(hotspots: Sequence[Hotspot], added: float) -> Hotspot:
-    """Of the busiest rank's, the one that takes about the share of a step that was added."""
-    own = [spot for spot in hotspots if spot.worker is hotspots[0].worker]
-    enough = [spot for spot in own if spot.share >= _SAMPLING_SLACK * added]
-    return min(enough, key=lambda spot: abs(spot.share - added), default=hotspots[0])
+def _grown_line(job: JobTrack, found: Breakdown, added: float) -> LostLine | None:
+    """The one that has gained most time; with no earlier profile, the nearest to what was added."""
+    if usual := job.profiles.usual:
+        before = {line.location: line.share * (1 - added) for line in usual.breakdown.lines}
+        growth = {line: line.share - before.get(line.location, 0) for line in found.lines}
+    else:
+        growth = {
+            line: min(line.share, max(2 * added - line.share, added / 2)) for line in found.lines
+        }
+    line = max(growth, key=growth.__getitem__, default=None)
+    # A loader's time is spread over its workers' lines.
+    alike = (grown for other, grown in growth.items() if line and other.cause == line.cause)
+    return line if sum(alike) >= _EXPLAINS * added else None
 
 
 def _steps(view: View, slowdown: Slowdown) -> str:

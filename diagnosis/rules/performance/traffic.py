@@ -1,23 +1,15 @@
 """How a job's data travels between its GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
-from gpuwhy.diagnosis.history.exchange import exchange_of
 from gpuwhy.diagnosis.history.exchange_route import detour
-from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.job import frames
-from gpuwhy.diagnosis.rules.hotspots import (
-    Profile,
-    commonest_wait,
-    groups,
-    is_coming,
-    profile,
-    profile_request,
-)
+from gpuwhy.diagnosis.job.frames import grouped
+from gpuwhy.diagnosis.job.lost_time import Sampled, read_samples
+from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, is_coming, profile_request
 from gpuwhy.diagnosis.topology import nvlinked
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
@@ -101,10 +93,13 @@ def communication_bound(
         # With one GPU that computes on, the rest are waiting for it: that is a straggler.
         if not shares or min(shares) < exchanging_share:
             continue
-        yield profile_request(view, job, found := profile(view, job))
-        if is_coming(view, job, found) or _saves(job, found):
+        yield profile_request(view, job)
+        found = fresh_breakdown(view, job)
+        stacks = job.stacks.profile.processes if found and job.stacks.profile else ()
+        ranks = [read_samples(stacks, worker.pid) for worker in job.job.workers]
+        if is_coming(view, job) or any(map(_saves, ranks)):
             continue
-        exchange = exchange_of(view, job, windows * view.window, (), 0, 0)
+        exchange = found and found.exchange
         # A light model reads as exchanging too, as soon as any bytes move.
         if not exchange or exchange.share < _LEAST_SHARE:
             continue
@@ -112,7 +107,8 @@ def communication_bound(
         memory = mean(reading.memory_utilization for _, reading in pairs) or 0
         power = mean(power_ratio(card, reading) for card, reading in pairs) or 0
         exchanges = [s.time for own in samples.values() for s in own if s.activity == "exchanging"]
-        waiting, advice = found and commonest_wait(found), exchange.advice
+        waits = (one for one in ranks[0] if one.kind != "host")
+        waiting, advice = max(waits, key=lambda one: one.share, default=None), exchange.advice
         most = "most" if exchange.share > 0.5 else "much"
         evidence = (
             advice.problem[0].lower() + advice.problem[1:-1],
@@ -130,12 +126,12 @@ def communication_bound(
             affected_gpus=job.job.gpus,
             advice=advice.change if advice.cause in _NO_DETOUR else "",
             location=waiting.location if waiting else None,
-            stacks=groups(found, waiting) if found and waiting else (),
+            stacks=grouped([(job.job.workers[0].rank, waiting.stack, True)] if waiting else []),
             lost_share=exchange.share,
             began_at=min(exchanges, default=None),
             last_seen_at=max(exchanges, default=None),
         )
 
 
-def _saves(job: JobTrack, found: Profile | None) -> bool:
-    return bool(found and any(found.share(w, frames.saves) > 0.3 for w in job.job.workers))
+def _saves(samples: Sequence[Sampled]) -> bool:
+    return sum(one.share for one in samples if one.cause == "checkpoints") > 0.3

@@ -103,7 +103,7 @@ findings:
     traits: [slowness, wait_symptom, slows_node]
     raised_when: >-
       One GPU is much slower than the job's others, or they wait while its rank works, sleeps or
-      retries.
+      retries, or is late for half of every step.
     quiet_when: All of the job's GPUs are equally slow; the job has paused like this before.
     hides: [job_slowdown, clocks_limited, communication_bound, input_starved, nvlink_unused]
     causes:
@@ -113,6 +113,7 @@ findings:
       - shared_gpu
       - rank_working
       - uneven_work
+      - slow_rank
       - endless_loop
       - blockage
 
@@ -291,7 +292,7 @@ causes:
       WORLD_SIZE, and that no firewall blocks the port.
 
   shared_gpu:
-    blame: unknown
+    blame: scheduler
     explanation: Another process is using the same GPU.
     remedy: Find it with `nvidia-smi`, and move it or the job to a free GPU.
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
-from gpuwhy.diagnosis.history.activity import is_asleep
+from gpuwhy.diagnosis.history.breakdowns import neighbours_of
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.series import mean, quantile
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job.advice import sharing
 from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.rules.hardware.clocks import (
     clock_limit,
@@ -17,7 +18,7 @@ from gpuwhy.diagnosis.rules.hardware.clocks import (
     megahertz,
     steadily_loaded,
 )
-from gpuwhy.diagnosis.rules.hotspots import profile, profile_request, with_hotspot
+from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, profile_request, with_line
 from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
 from gpuwhy.diagnosis.rules.waits.table import is_held_up, stands_alone, warns
 from gpuwhy.diagnosis.rules.waits.wording import (
@@ -28,11 +29,12 @@ from gpuwhy.diagnosis.rules.waits.wording import (
     stack_groups,
     under,
 )
+from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import PAUSES, JobAnalysis
 from gpuwhy.model.stacks import StackRequest
-from gpuwhy.text import agreeing, capitalized, duration, printable
+from gpuwhy.text import agreeing, capitalized, duration, exact_time
 
 Samples = Mapping[GpuTrack, Sequence[Sample]]
 _MAY_USE_MPI = ("slurm", "mpirun", "horovodrun")  # whose groups PyTorch knows nothing of
@@ -61,6 +63,7 @@ def straggler(
         float, "most work that the others do, as a share of the slow GPU's"
     ] = 0.35,
     shared_effort_ratio: Annotated[float, "the same, when another job shares that GPU"] = 0.75,
+    late_share: Annotated[float, "least share of each step that they wait for a late rank"] = 0.5,
 ) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
         found, span = job.analysis, windows * view.window
@@ -83,9 +86,35 @@ def straggler(
         if lag:
             finding = replace(_finding(job, lag), began_at=view.now - waiting_share * span)
             if lag.cause in ("rank_working", "uneven_work"):
-                yield profile_request(view, job, profiled := profile(view, job))
-                finding = with_hotspot(finding, profiled, lag.workers)
+                yield profile_request(view, job)
+                finding = with_line(finding, job, _lines_of(fresh_breakdown(view, job), lag))
             yield finding
+        elif lag := _late(view, job, span, late_share):
+            finding = replace(_finding(job, lag), began_at=min(job.profiles.late_since.values()))
+            yield with_line(finding, job, _lines_of(job.breakdown, lag))
+
+
+def _lines_of(found: Breakdown | None, lag: Lag) -> list[LostLine]:
+    ranks = {worker.rank for worker in lag.workers}
+    return [line for line in found.lines if ranks.intersection(line.ranks)] if found else []
+
+
+def _late(view: View, job: JobTrack, span: float, late_share: float) -> Lag | None:
+    """A late host alone proves nothing: it may be the only one that waits for its GPU."""
+    latest, late_since = job.profiles.latest, job.profiles.late_since
+    late = {pid for pid, since in late_since.items() if since <= view.now - span}
+    if not latest or not late or min(late_since[pid] for pid in late) > latest.time + view.window:
+        return None
+    ranks = latest.breakdown.ranks
+    waited = max(rank.shares["waiting"] for rank in ranks)
+    slow = [rank for rank in ranks if rank.pid in late and rank.shares["waiting"] < waited / 4]
+    if waited < late_share or not slow:
+        return None
+    workers = [worker for worker in job.job.workers if any(worker.pid == r.pid for r in slow)]
+    seconds = exact_time(max(rank.late_seconds or 0 for rank in slow))
+    evidence = [f"by PyTorch's records, {seconds} after the first rank at its collectives"]
+    summary = f"is late in every step, and the other ranks wait {waited:.0%} of the time"
+    return Lag(workers, "slow_rank", summary, evidence, waited)
 
 
 def _finding(job: JobTrack, lag: Lag) -> Finding:
@@ -238,15 +267,9 @@ def _overworked(
 
 
 def _intruders(view: View, job: JobTrack, gpus: Sequence[GpuTrack]) -> list[str]:
-    """Other jobs on these GPUs, but not a forgotten notebook, which only holds memory."""
-    cpu_tells = not all(map(is_asleep, job.job.workers))
-    return [
-        f"GPU {gpu.index} also runs another process: job {other.job.job_id} of "
-        f"{printable(other.job.user, 40)}"
-        for gpu in gpus
-        for other in view.jobs_on(gpu)
-        if other is not job and not (cpu_tells and all(map(is_asleep, other.job.workers)))
-    ][:4]
+    indexes = [gpu.index for gpu in gpus]
+    neighbours = [one for one in neighbours_of(view, job) if one.gpu in indexes]
+    return [sharing(neighbours)] if neighbours else []
 
 
 def _on(job: JobTrack, gpus: Sequence[GpuTrack]) -> list[Worker]:

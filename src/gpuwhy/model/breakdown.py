@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from gpuwhy.model.progress import UnitTime
-from gpuwhy.model.stacks import Frame
+from gpuwhy.model.stacks import Frame, ProcessStack
 
 # `gpu` is the time in which a rank's GPU computes. In each of the others it does not.
 Part = Literal["gpu", "input", "exchange", "waiting", "checkpoint", "host"]
@@ -32,6 +32,8 @@ class LostLine:
     part: Part = "host"
     cause: str = "host_code"  # what the time goes to there
     ranks: tuple[int, ...] = ()  # that lose time there; empty where all do
+    # The commonest there: a worker's first, if the rank waits for one, and then the rank's.
+    stacks: tuple[ProcessStack, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,6 +114,7 @@ class Reading:
     pcie_transmit_rate: float | None = None
     nvlink_receive_rate: float | None = None  # over all links
     nvlink_transmit_rate: float | None = None
+    mean_utilization: float | None = None  # since the last poll; read only during a profile
 
 
 @dataclass(frozen=True, slots=True)

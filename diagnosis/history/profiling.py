@@ -1,0 +1,136 @@
+"""Keeps each job's breakdown up to date: a profile once it is steady, and when that changes."""
+
+from math import inf
+
+from gpuwhy.diagnosis.history.activity import power_ratio
+from gpuwhy.diagnosis.history.breakdowns import break_down, busy_share, lateness, neighbours_of
+from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.profiles import STEADY, Profiled, Regime, profile_seconds
+from gpuwhy.diagnosis.history.series import mean
+from gpuwhy.diagnosis.history.view import View
+from gpuwhy.model.progress import Slowdown
+from gpuwhy.model.stacks import JobStacks, StackRequest
+from gpuwhy.text import duration
+
+_LATE, _STILL_LATE = 0.4, 0.25  # of a step
+_SAME_POWER = 0.1  # of the limit
+_SAME_SHARE = 0.05
+
+
+def follow_profiles(view: View) -> list[StackRequest]:
+    """Reads the profiles that have come. Returns the requests for those that are due."""
+    requests = []
+    for job in view.jobs:
+        _follow_steadiness(view, job)
+        regime = _regime(view, job)
+        if profile := job.stacks.profile:
+            _read(view, job, profile, regime)
+        job.profiles.unprofiled = _why_unprofiled(view, job)
+        if (due := _due(view, job, regime)) > view.now:
+            continue
+        if job.stacks.enabled:
+            seconds = profile_seconds(job.unit_seconds, view.window)
+            due = max(due, job.profiles.affordable_at(seconds, view.window))
+            requests.append(StackRequest(job.job.job_id, due, (), seconds, routine=True))
+        else:  # the counters alone still say how much is lost
+            _read(view, job, JobStacks(view.now - view.window, ()), regime)
+    return requests
+
+
+def _follow_steadiness(view: View, job: JobTrack) -> None:
+    history, now = job.profiles, view.now
+    worked = max(job.last_computed or -inf, job.last_advance or -inf)
+    works = job.job.had_gpu and now - worked < max(view.window, 2 * job.unit_seconds)
+    if not works or job.serves or history.run != job.run:
+        history.steady_since, history.run = None, job.run
+    elif history.steady_since is None:
+        history.steady_since = now
+    elif history.first_busy is None and now - history.steady_since >= view.window / 2:
+        spans = (gpu.samples.since(history.steady_since) for gpu in view.gpus_of(job))
+        history.first_busy = mean(map(busy_share, spans))
+    since = history.late_since
+    history.late_since = {
+        worker.pid: since.get(worker.pid, now)
+        for worker in job.job.workers
+        if (lateness(job, worker)[1] or 0) >= (_STILL_LATE if worker.pid in since else _LATE)
+    }
+
+
+def _regime(view: View, job: JobTrack) -> Regime:
+    """The counters are read only where nothing else gives the job's pace, as that costs."""
+    unit_time, busy = job.unit_time, None
+    if unit_time is None and job.profiles.steady_since is not None:
+        since = view.now - STEADY * view.window
+        busy = mean(busy_share(gpu.samples.since(since)) for gpu in view.gpus_of(job))
+    others = neighbours_of(view, job) if len(view.snapshot.jobs) > 1 else ()
+    neighbours = frozenset(one.job_id for one in others)
+    return Regime(job.run, unit_time, busy, frozenset(job.profiles.late_since), neighbours)
+
+
+def _due(view: View, job: JobTrack, regime: Regime) -> float:
+    history, latest = job.profiles, job.profiles.latest
+    if latest is None or not regime.differs(latest.regime):
+        history.changed_since = None
+    elif history.changed_since is None:
+        history.changed_since = view.now
+    if history.steady_since is None or job.analysis.root != "moving":
+        return inf
+    if job.interruptions.since(view.now - view.window / 10):
+        return inf
+    due = history.steady_since + STEADY * view.window
+    if latest:
+        due = (
+            inf if history.changed_since is None else max(due, history.changed_since + view.window)
+        )
+    # The last may have fallen in an evaluation, and been of no use.
+    return max(due, history.read[0] + view.window) if history.read else due
+
+
+def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None:
+    """Once; and again if it turns out to have been taken during a slowdown."""
+    history, slowdown = job.profiles, job.slowdown
+    if slowdown and profile.time < slowdown.since:
+        slowdown = None
+    history.spend(profile.time, profile.seconds)
+    if history.read and history.read[0] == profile.time and (history.read[1] or not slowdown):
+        return
+    span = max(min(view.now - profile.time, profile.seconds + view.window), view.window / 6)
+    if view.now - job.first_seen < span:  # a recording may begin after its profile
+        return
+    history.read = profile.time, bool(slowdown)
+    added = 1 - slowdown.before / slowdown.now if slowdown else 0.0
+    if not (found := break_down(view, job, profile, span, added)):
+        return
+    breakdown, host = found
+    if breakdown.advice.cause == "not_stepping" and job.passes.total:
+        return
+    readings = ((g, s) for g in view.gpus_of(job) for s in g.samples.since(view.now - span))
+    power = mean(power_ratio(gpu.card, sample.reading) for gpu, sample in readings)
+    old, history.latest = history.latest, Profiled(profile.time, breakdown, regime, host, power)
+    history.changed_since = None
+    if not slowdown:
+        history.usual, history.earlier = history.latest, old
+    elif history.usual and history.usual.time >= slowdown.since:
+        history.usual = history.earlier
+    if slowdown and history.usual and _only_does_more(slowdown, history.usual, history.latest):
+        job.accept_pace()
+
+
+def _only_does_more(slowdown: Slowdown, usual: Profiled, latest: Profiled) -> bool:
+    """Nothing says what a backward pass holds. If the GPU works as hard as ever, it holds more."""
+    before, now = usual.breakdown, latest.breakdown
+    if slowdown.unit == "step" or now.neighbours or usual.power is None or latest.power is None:
+        return False
+    as_busy = now.shares["gpu"] >= before.shares["gpu"] - _SAME_SHARE
+    return as_busy and latest.power >= usual.power - _SAME_POWER
+
+
+def _why_unprofiled(view: View, job: JobTrack) -> str:
+    history = job.profiles
+    if history.latest:
+        return ""
+    if job.serves:
+        return "it is a notebook or a server, which idles by design"
+    if history.read:
+        return "its GPU's use and its stacks could not be read while it made steps"
+    return f"it has not worked on its GPUs for {duration(STEADY * view.window)} without a break"

@@ -1,0 +1,175 @@
+"""On which lines a rank leaves its GPU idle.
+
+The GPU's counters say how much of a step is lost, and the stacks where the host was. The host runs
+ahead of the GPU, so a line that takes long may only be waiting for it, or be hidden behind it. But
+the GPU runs dry towards the end of each gap between launches, so that is what is charged first.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
+
+# `native` code may be a wait for the GPU, or work on the CPU. `host` is certainly not that wait.
+Kind = Literal["launch", "native", "host", "collective"]
+
+_NOTABLE = 0.08  # of a step: more than a launch takes, or than a wait that found the GPU done
+_FITS = 0.3  # how nearly a gap must equal the lost time to be taken for it
+_INLINE = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>", "<lambda>")
+_CAUSES_BY_SLEEP = {
+    "timer": "sleeps",
+    **dict.fromkeys(("file", "flush", "file_lock"), "files"),
+    **dict.fromkeys(
+        ("pipe", "socket", "child", "poll", "accept", "terminal", "lock"), "other_process"
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Sampled:
+    """The samples of a rank that had one stack."""
+
+    stack: ProcessStack
+    share: float  # of all the rank's
+    kind: Kind
+    cause: str
+    location: Frame | None
+    child: ProcessStack | None = None  # the loader's worker that it waits for
+
+
+def read_samples(stacks: Sequence[ProcessStack], pid: int) -> list[Sampled]:
+    """One rank's, in the order in which its code is written."""
+    own = sorted((s for s in stacks if s.pid == pid and s.frames), key=_place_in_code)
+    total = sum(stack.count for stack in own)
+    # The line that starts a framework's loop is under everything, so it says nothing.
+    starters = {own_frame(s.frames) for s in own if frames.in_frameworks_backward(s)}
+    lines = [_location(stack, starters) for stack in own]
+    by_line = Counter[Frame | None]()
+    for stack, line in zip(own, lines, strict=True):
+        by_line[line] += 0 if frames.in_torch(stack) else stack.count
+    return [
+        Sampled(stack, stack.count / total, *_kind(stack, by_line[line] >= _NOTABLE * total), line)
+        for stack, line in zip(own, lines, strict=True)
+    ]
+
+
+def _location(stack: ProcessStack, starters: Iterable[Frame | None] = ()) -> Frame | None:
+    """The user's deepest line. A comprehension goes by the function that it is in."""
+    line = own_frame(stack.frames)
+    if line in starters:
+        return next((f for f in stack.frames if f.package not in ("stdlib", "torch")), line)
+    if line and line.function in _INLINE:
+        outer = stack.frames[stack.frames.index(line) :]
+        name = next(
+            (f.function for f in outer if f.file == line.file and f.function not in _INLINE), ""
+        )
+        return replace(line, function=name or line.function)
+    return line
+
+
+def share_of(samples: Iterable[Sampled], *kinds: Kind) -> float:
+    return sum(one.share for one in samples if one.kind in kinds)
+
+
+def charge(samples: Sequence[Sampled], idle: float, whole_steps: bool = True) -> list[Sampled]:
+    """Those that `idle`, a share of the step, is lost in, each with its part of that as its share.
+
+    Without `whole_steps` the time may have gone where no sample was taken, so only what is
+    certainly the host's is charged.
+    """
+    charged: list[Sampled] = []
+    left = idle
+    for suspects in _in_order_of_blame(samples, idle):
+        group = [one for one in suspects if whole_steps or one.kind in ("host", "collective")]
+        if (time := sum(one.share for one in group)) and left > 0:
+            charged += (replace(one, share=one.share * min(left / time, 1)) for one in group)
+            left -= time
+    return charged
+
+
+def in_workers(lost: Iterable[Sampled], workers: Sequence[ProcessStack]) -> Iterator[Sampled]:
+    """A wait for a loader's workers, or a pool's, is shared out among those workers' lines."""
+    busy = [stack for stack in workers if frames.has_a_task(stack)]
+    at_work, seen = sum(s.count for s in busy), sum(s.count for s in workers if s.frames)
+    for one in lost:
+        loads = one.cause == "loader_workers"
+        theirs = [stack for stack in busy if frames.is_loader_worker(stack) == loads]
+        if not (theirs and frames.awaits_workers(one.stack)) or one.cause == "loader":
+            yield one
+        elif loads and at_work < _FITS * seen:
+            yield replace(one, cause="loader_handover")
+        else:
+            for stack in theirs:
+                reads = loads and stack.sleep not in ("", "lock")
+                yield replace(
+                    one,
+                    share=one.share * stack.count / sum(s.count for s in theirs),
+                    cause="storage" if reads else one.cause,
+                    location=_location(stack) or one.location,
+                    child=stack,
+                )
+
+
+def _place_in_code(stack: ProcessStack) -> tuple[int, list[int]]:
+    return stack.position, [frame.line for frame in reversed(stack.frames) if not frame.package]
+
+
+def _kind(stack: ProcessStack, notable: bool) -> tuple[Kind, str]:
+    """`notable` says that its line takes much time outside PyTorch's own code."""
+    if frames.is_loader_worker(stack):  # it is the rank itself, so no workers, or a wait for them
+        return "host", "loader_workers" if frames.awaits_loader_workers(stack) else "loader"
+    if frames.saves(stack):
+        return "host", "checkpoints"
+    if frames.compiles(stack):
+        return "host", "compiles"
+    if frames.collective_call(stack) or stack.gloo_waits or frames.copies_between_gpus(stack):
+        return "collective", "collective"
+    if frames.launches(stack) and (frames.in_torch(stack) or not notable):
+        return "launch", "launches"
+    # CUDA sleeps in these too, where it is told not to spin.
+    vague = stack.sleep in ("lock", "poll") and not frames.in_cpu_library(stack)
+    if stack.sleep and not vague:
+        return "host", _CAUSES_BY_SLEEP[stack.sleep]
+    if stack.holds_gil or frames.in_cpu_library(stack):
+        return "host", "host_code"
+    return "native", "native_code"
+
+
+def _in_order_of_blame(samples: Sequence[Sampled], idle: float) -> Iterator[list[Sampled]]:
+    """Groups of samples, each charged in full before the next is charged at all."""
+    drained: list[Sampled] = []  # host work after a wait, when nothing is queued
+    exposed: list[Sampled] = []  # host work that no wait follows
+    late: list[Sampled] = []  # native code after a wait
+    heads = []  # of each gap: up to its first wait
+    for gap in _gaps(samples):
+        lines = [list(line) for _, line in groupby(gap, lambda one: one.location)]
+        waits = (n for n, line in enumerate(lines) if share_of(line, "native") >= _NOTABLE)
+        cut = next(waits, -1) + 1
+        rest = [one for line in lines[cut:] for one in line]
+        (drained if cut else exposed).extend(one for one in rest if one.kind == "host")
+        late += (one for one in rest if one.kind == "native")
+        heads.append(lines[:cut])
+    yield from (drained, exposed, [one for one in samples if one.kind == "collective"], late)
+    left = idle - share_of([*drained, *exposed, *late], "host", "native")
+
+    def promise(head: list[list[Sampled]]) -> tuple[bool, float]:
+        time = sum(one.share for line in head for one in line)
+        return abs(time - left) <= _FITS * left, time
+
+    for head in sorted(heads, key=promise, reverse=True):
+        yield from reversed(head)
+    yield [one for one in samples if one.kind == "launch"]
+
+
+def _gaps(samples: Sequence[Sampled]) -> list[list[Sampled]]:
+    """The runs of code between launches. The loop's end and its beginning are one."""
+    steps = [s for s in samples if s.kind != "collective" and not frames.clears_gradients(s.stack)]
+    first = next((n for n, one in enumerate(steps) if one.kind == "launch"), None)
+    if first is None:  # as in JAX, whose launches have no frame: nothing is known of the order
+        return [[one] for one in steps]
+    runs = groupby(steps[first:] + steps[:first], lambda one: one.kind == "launch")
+    return [list(run) for launches, run in runs if not launches]
