@@ -7,7 +7,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
+
+import psutil
 
 from benchmarks import measure
 from benchmarks.training_log import ordinary_output, progress_bars
@@ -17,6 +20,7 @@ from tests.rig.node import H100, NODE, TRAINING, Node, append, until
 TORCH_PYTHON = os.environ.get("TORCH_PYTHON", ".tools/torch/bin/python")
 SECONDS = 60
 SCRAPE_EVERY = 5
+MOST_PROFILED = 10 / 600  # of the time, for a healthy job
 LOG_RATE = 100_000  # bytes a second, of one job
 FRAME_RATE = 80  # a second: eight ranks, each redrawing as often as tqdm does
 STALL = b"Missing ranks:\n3: [allreduce.fc.bias]\n"
@@ -45,10 +49,16 @@ def beside_nvitop_exporter() -> bool:
         agent = node.agent(interval="1s", window="30s")
         time.sleep(2)
         pids, ports = (agent.process.pid, peer.pid), (agent.port, peer_port)
+        frames = count(FRAME_RATE, FRAME_RATE)
+
+        def train_for_a_second() -> None:
+            append(log, progress_bars(FRAME_RATE, next(frames)))
+            time.sleep(1)
+
+        profiling, seconds = first_profile(agent.process.pid, train_for_a_second)
         start, scrapes = [measure.cpu_seconds(pid) for pid in pids], []
         for second in range(1, SECONDS + 1):
-            append(log, progress_bars(FRAME_RATE, second * FRAME_RATE))
-            time.sleep(1)
+            train_for_a_second()
             if second % SCRAPE_EVERY == 0:
                 scrapes.append([measure.scrape_ms(port) for port in ports])
         used = [measure.cpu_seconds(pid) - first for pid, first in zip(pids, start, strict=True)]
@@ -56,7 +66,12 @@ def beside_nvitop_exporter() -> bool:
         memory = [measure.resident_mib(pid) for pid in pids]
         assert agent.value("job_step_seconds"), "the bars were not read"
         snapshots = read_recording(measure.get(agent.port, "/api/v1/recording")).snapshots
-        assert not any(s.stacks or s.profiles for s in snapshots), "a healthy job was sampled"
+        assert not any(s.stacks for s in snapshots), "a healthy job was sampled for a hang"
+        (profile,) = {one for s in snapshots for one in s.profiles.values()}
+        assert len({s.pid for s in profile.processes if s.frames}) == 8, "not every rank was read"
+        profiling -= used[0] / SECONDS * seconds
+        print(f"A profile of {profile.seconds:.0f} s took {profiling:.2f} s of CPU, with py-spy's")
+        used[0] += profiling / profile.seconds * MOST_PROFILED * SECONDS
         (records,) = snapshots[-1].records.values()
         assert sum(r.late_seconds is not None for r in records) == 8, "the ranks were not compared"
         ours, theirs = (measure.series_in(measure.get(port)) for port in ports)
@@ -70,6 +85,21 @@ def beside_nvitop_exporter() -> bool:
                 measure.report("Scrape, ms", *scrape, 4),
             ]
         )
+
+
+def first_profile(pid: int, train_for_a_second: Callable[[], None]) -> tuple[float, float]:
+    """The CPU seconds that an agent and its py-spy take over it, and the seconds that covers."""
+    agent, marks = psutil.Process(pid), []
+    for _ in range(300):
+        mark = (measure.cpu_seconds(pid), time.monotonic())
+        recording = any("speedscope" in command for command in measure.commands_below(agent))
+        if not recording and len(marks) > 2:
+            train_for_a_second()  # in which the diagnosis reads it
+            train_for_a_second()
+            return measure.cpu_seconds(pid) - marks[0][0], time.monotonic() - marks[0][1]
+        marks = [*marks, mark] if recording else [mark]
+        train_for_a_second()
+    raise AssertionError("the job was not profiled")
 
 
 def tail_beside_grep(kind: str, output: Callable[[], bytes]) -> bool:

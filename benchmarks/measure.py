@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -49,6 +51,12 @@ def series_in(exposition: bytes) -> int:
 def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return times.user + times.system + times.children_user + times.children_system
+
+
+def commands_below(process: psutil.Process) -> Iterator[list[str]]:
+    for child in process.children():
+        with suppress(psutil.NoSuchProcess):
+            yield child.cmdline()
 
 
 def resident_mib(pid: int) -> float:

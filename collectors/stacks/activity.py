@@ -39,18 +39,20 @@ class ActivityLog:
         self._searches = 0
         self._seen: dict[tuple[str, str], list[Activity]] = defaultdict(list)
         self._sleeps: dict[tuple[object, ...], list[Activity]] = defaultdict(list)
-        self.looks = self.awaiting = 0  # of them, asleep in the standard library, as on a queue
+        self._gil: set[int] = set()  # its futexes
+        self.looks = 0
+        self.awaiting = 0  # looks that found it asleep in the standard library, as on a queue
 
     def on(self, line: Frame) -> list[Activity]:
         return self._seen.get((line.place, line.function), [])
 
     def look(self) -> Activity:
         self._memory.renew()
-        if self._state is None and self._searches < _SEARCHES:
-            self._searches += 1
-            self._state = find_thread_state(self._memory, self._thread.address)
-        if self._state:
-            with suppress(Garbled, struct.error):
+        with suppress(Garbled, struct.error):
+            if self._state is None and self._searches < _SEARCHES:
+                self._searches += 1
+                self._state = find_thread_state(self._memory, self._maps, self._thread.address)
+            if self._state:
                 return self._look(self._state)
         return Activity()
 
@@ -67,12 +69,16 @@ class ActivityLog:
         return activity
 
     def _asleep(self, thread: Thread, place: Place) -> Activity:
-        earlier = self._sleeps[place, thread.state, thread.call.name, thread.call.stack_pointer]
+        call = thread.call
+        futex = call.arguments[0] if call.name == "futex" else None
+        if futex in self._gil:  # which it may await on any line, and which is dear to tell
+            return Activity(state=thread.state)
+        earlier = self._sleeps[place, thread.state, call.name, call.stack_pointer]
         if len(earlier) < _CLOSE_LOOKS:
-            wait = thread.wait
-            gloo = any(one.gloo_waits for one in earlier) or awaits_ranks(
-                Threads(self._folder, thread.host_id), thread, self._maps
-            )
+            wait, threads = thread.wait, Threads(self._folder, thread.host_id)
+            if futex and not wait.sleep:
+                self._gil.add(futex)
+            gloo = bool(wait.sleep) and awaits_ranks(threads, thread, self._maps)
             earlier.append(
                 Activity(place.holds_gil, thread.state, wait.sleep, gloo, wait.file, wait.mount)
             )

@@ -16,6 +16,7 @@ class Helpers:
     def __init__(self, procfs: str, pid: int, ranks: Collection[int]) -> None:
         self._procfs, self._pid, self._ranks = procfs, pid, ranks
         self._ticks: dict[int, int] | None = None
+        self._has_loader = False  # one that has been seen at work
 
     def busiest(self, tasks: Iterable[int]) -> list[Stat]:
         """Those that work, or have since the last call; the likeliest first.
@@ -27,14 +28,17 @@ class Helpers:
         stats = (read_stat(self._procfs, pid) for pid in children[:_MOST_CHILDREN])
         living = [stat for stat in stats if stat and not stat.dead]
         before, self._ticks = self._ticks, {stat.pid: stat.own_ticks for stat in living}
-        if before is None:  # without a measure, only a loader's worker is certain
+        # A logger must not take the place of a loader's worker: at first, or between two epochs.
+        if before is None or self._has_loader:
             living = [stat for stat in living if stat.name == _LOADERS_NAME]
-            before = self._ticks
+        before = self._ticks if before is None else before
         used = {stat.pid: stat.own_ticks - before.get(stat.pid, 0) for stat in living}
         busy = [stat for stat in living if used[stat.pid] or not self._is_idle(stat)]
+        if loaders := [stat for stat in busy if stat.name == _LOADERS_NAME]:
+            busy, self._has_loader = loaders, True
         rank, table = read_stat(self._procfs, self._pid), ProcessTable(self._procfs)
         image = rank.image if rank else 0  # which a forked child shares
-        busy.sort(key=lambda s: (s.name != _LOADERS_NAME, s.image != image, -used[s.pid]))
+        busy.sort(key=lambda stat: (stat.image != image, -used[stat.pid]))
         return [stat for stat in busy if table.same_user(self._pid, stat.pid)]
 
     def _children(self, pid: int, tasks: Iterable[int]) -> list[int]:
@@ -49,4 +53,6 @@ class Helpers:
             return False
         call = Thread(f"{self._procfs}/{stat.pid}", stat.pid).call
         targets = [link(f"{call.task}/fd/{one}") or "" for one in call.descriptors()]
-        return call.name == "futex" or any(target.startswith("pipe:") for target in targets)
+        waits = call.name == "futex" or any(target.startswith("pipe:") for target in targets)
+        # One that has a program decode for it waits on a pipe as well.
+        return waits and not (stat.name == _LOADERS_NAME and self._children(stat.pid, [stat.pid]))

@@ -4,6 +4,7 @@ That is quick enough to be read together with the thread's state, which a run of
 The layouts are those of CPython 3.10 to 3.14. With any other, no thread is found.
 """
 
+import re
 import struct
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from gpuwhy.collectors.torch.locations import Locations
 from gpuwhy.collectors.torch.memory import Garbled, Memory, word
 from gpuwhy.model.stacks import Frame
 
+# In the paths of its program, its library and its modules. A `t` marks a build without the GIL.
+_VERSION = re.compile(rb"python(3\.\d+t?)")
 _PTHREAD_BYTES = 1536  # of the C library's `struct pthread`, with the first thread-specific values
 _STATE_BYTES = 184
 _INTERPRETER = 16  # in a thread's state
@@ -34,12 +37,13 @@ class _Layout(NamedTuple):
     gil: int = 0  # in the runtime
 
 
-_LAYOUTS = (
-    _Layout(176, (24,), 32, 96, 4, runtime=16, gil=360),  # 3.10
-    _Layout(152, (56, 8), 32, 56, runtime=40, gil=368),  # 3.11
-    _Layout(136, (56, 0), 0, 56, status=24),  # 3.12
-    _Layout(152, (72,), 0, 56, status=32),  # 3.13 and 3.14
-)
+_LAYOUTS = {
+    b"3.10": _Layout(176, (24,), 32, 96, 4, runtime=16, gil=360),
+    b"3.11": _Layout(152, (56, 8), 32, 56, runtime=40, gil=368),
+    b"3.12": _Layout(136, (56, 0), 0, 56, status=24),
+    b"3.13": _Layout(152, (72,), 0, 56, status=32),
+    b"3.14": _Layout(152, (72,), 0, 56, status=32),
+}
 
 
 class Place(NamedTuple):
@@ -82,15 +86,15 @@ class ThreadState:
         return self._lines[key]
 
 
-def find_thread_state(memory: Memory, pthread: int) -> ThreadState | None:
+def find_thread_state(memory: Memory, maps: bytes, pthread: int) -> ThreadState | None:
     """Python keeps its address as a thread-specific value, and it holds the pthread's own."""
-    with suppress(Garbled):
-        words = memoryview(memory.read(pthread, _PTHREAD_BYTES)).cast("Q")
-        for address in {one for one in words if one in _POINTERS}:
-            for layout in _LAYOUTS:
-                with suppress(Garbled, struct.error):
-                    if memory.word(address + layout.thread_id) == pthread:
-                        state = ThreadState(memory, address, layout)
-                        if state.line(state.place()):
-                            return state
+    version = _VERSION.search(maps)
+    if (layout := version and _LAYOUTS.get(version[1])) is None:
+        return None
+    for address in set(memoryview(memory.read(pthread, _PTHREAD_BYTES)).cast("Q")):
+        with suppress(Garbled, struct.error):
+            if address in _POINTERS and memory.word(address + layout.thread_id) == pthread:
+                state = ThreadState(memory, address, layout)
+                if state.line(state.place()):
+                    return state
     return None

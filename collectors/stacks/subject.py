@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -14,7 +14,7 @@ from gpuwhy.collectors.stacks.activity import ActivityLog
 from gpuwhy.collectors.stacks.folding import Path, Sample, with_activities, with_torn
 from gpuwhy.collectors.stacks.memory_map import read_maps
 from gpuwhy.collectors.stacks.process import ran_backward, why_unreadable
-from gpuwhy.collectors.stacks.pyspy import Recorded, Recording, Unreadable, dump
+from gpuwhy.collectors.stacks.pyspy import PythonThread, Recorded, Recording, Unreadable, dump
 from gpuwhy.collectors.stacks.roles import idle_mains_trainer
 from gpuwhy.collectors.stacks.threads import Thread, Threads
 from gpuwhy.collectors.torch.memory import Gone, Memory
@@ -29,22 +29,17 @@ _STRAY_SHARE = 0.02
 
 
 class Subject:
-    """It is recorded from when it is made. `stack` closes what it opens."""
+    """`opened` closes what it opens."""
 
-    def __init__(
-        self, procfs: str, process: Stat, worker: int, rate: int, seconds: float, stack: ExitStack
-    ) -> None:
-        self.pid, self._folder, self._stack = process.pid, f"{procfs}/{process.pid}", stack
+    def __init__(self, procfs: str, process: Stat, worker: int, opened: ExitStack) -> None:
+        self.pid, self._folder, self._opened = process.pid, f"{procfs}/{process.pid}", opened
         self._maps = read_maps(self._folder)
         unread = why_unreadable(self._folder, process, self._maps)
-        self.recording: Recording | None = None
-        try:
-            if not unread:
-                self.recording = stack.enter_context(closing(Recording(self.pid, rate, seconds)))
-        except Unreadable as error:
-            unread = error.reason
         program = printable(process.name) if unread == "not_python" else ""
+        # What is the same in all its stacks.
         self.like = ProcessStack(self.pid, worker, unread=unread, program=program)
+        self.recording: Recording | None = None
+        self._dump: Future[list[PythonThread]] | None = None
         self._logs: dict[int, ActivityLog] = {}  # as `Recorded.threads`; the main thread's first
         self._likeliest = 0  # to train, if the main thread only waits
         self.tasks = [self.pid]  # the threads that may have started children
@@ -59,16 +54,22 @@ class Subject:
         log = self._logs.get(self._likeliest)
         return (log.awaiting, log.looks) if log else (0, 0)
 
-    def meet(self, pool: Executor) -> None:
-        """Learns its threads from one dump, which must not hold up the looks at others."""
-        self._dump = pool.submit(dump, self.pid) if self.recording else None
+    def record(self, rate: int, seconds: float, pool: Executor) -> None:
+        """One dump tells its threads. It runs in `pool`, so as not to hold up the looks."""
+        if self.like.unread:
+            return
+        try:
+            self.recording = self._opened.enter_context(closing(Recording(self.pid, rate, seconds)))
+            self._dump = pool.submit(dump, self.pid)
+        except Unreadable as error:
+            self.like = replace(self.like, unread=error.reason)
 
     def look(self) -> None:
         if self.recording:
             self.recording.read()
         if self._dump and self._dump.done():
             with suppress(Unreadable, OSError):
-                self._learn()
+                self._learn(self._dump.result())
             self._dump = None
         with suppress(Gone):
             for log in self._logs.values() if self.running else ():
@@ -92,9 +93,8 @@ class Subject:
         samples = with_activities(paths, log.on if log else lambda _: [])
         return with_torn(samples, torn + len(threads[key]) - len(paths))
 
-    def _learn(self) -> None:
-        assert self._dump
-        if not (dumped := self._dump.result()):
+    def _learn(self, dumped: Sequence[PythonThread]) -> None:
+        if not dumped:
             return
         threads = Threads(self._folder, self.pid, dumped)
         keys = {thread.address: thread.id or thread.address for thread in dumped}
@@ -105,12 +105,16 @@ class Subject:
         listens = any(thread.listens for thread in threads.python if thread is not likeliest)
         self.like = replace(self.like, ran_backward=ran_backward(threads), others_listen=listens)
         descriptor = os.open(f"{self._folder}/mem", os.O_RDONLY)
-        self._stack.callback(os.close, descriptor)
+        self._opened.callback(os.close, descriptor)
         for thread in [threads.main, *(_candidates(threads, likeliest) if is_worker else ())]:
             log = ActivityLog(self._folder, thread, Memory.of(descriptor), self._maps)
             self._logs[keys[thread.address]] = log
 
     def _trainer(self, threads: dict[int, list[Path]]) -> int:
+        """The thread that makes the backward passes; else the main one, unless it only waits.
+
+        Autograd's own thread does not begin in `threading`, and DataParallel's do not last.
+        """
         most = max(map(len, threads.values()))
         lasting = [key for key, paths in threads.items() if 2 * len(paths) >= most]
         started = [key for key in lasting if threads[key][-1][0].file.endswith("/threading.py")]
@@ -129,7 +133,6 @@ class Subject:
 
 
 def _candidates(threads: Threads, likeliest: Thread) -> list[Thread]:
-    """Autograd's thread has frames only now and then, and none of `threading`."""
     working = [
         thread
         for thread in threads.others
