@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpuwhy.collectors.stacks.interpreter import Place, ThreadState, find_thread_state
 from gpuwhy.collectors.stacks.process import awaits_ranks
+from gpuwhy.collectors.stacks.syscalls import Call
 from gpuwhy.collectors.stacks.threads import Thread, Threads
 from gpuwhy.collectors.torch.memory import Garbled, Memory
 from gpuwhy.model.stacks import Frame, Sleep
@@ -59,17 +60,17 @@ class ActivityLog:
     def _look(self, state: ThreadState) -> Activity:
         place, thread = state.place(), Thread(self._folder, self._thread.host_id)
         activity = Activity(place.holds_gil, "R")
-        # One that has moved meanwhile was running.
-        if thread.state != "R" and thread.call and state.place() == place:
-            activity = self._asleep(thread, place)
+        if thread.state != "R":
+            call = thread.call
+            if state.place() == place:  # or it has run meanwhile
+                activity = self._asleep(thread, call, place)
         if line := state.line(place):
             self._seen[line.place, line.function].append(activity)
             self.looks += 1
             self.awaiting += activity.sleep in ("poll", "lock") and line.package == "stdlib"
         return activity
 
-    def _asleep(self, thread: Thread, place: Place) -> Activity:
-        call = thread.call
+    def _asleep(self, thread: Thread, call: Call, place: Place) -> Activity:
         futex = call.arguments[0] if call.name == "futex" else None
         if futex in self._gil:  # which it may await on any line, and which is dear to tell
             return Activity(state=thread.state)

@@ -64,13 +64,13 @@ def folded(samples: Sequence[Sample], like: ProcessStack) -> list[ProcessStack]:
     for stack in sorted(counts.values(), key=lambda stack: _order(stack.path)):
         kinds[stack.activity[:4]].append(stack)
     stacks = _merged(list(kinds.values()))
-    order = sorted({_order(stack.path) for stack in stacks})
+    positions = {key: at for at, key in enumerate(sorted({_order(s.path) for s in stacks}))}
     return [
         replace(
             like,
             frames=trimmed(stack.path),
             count=stack.count,
-            position=order.index(_order(stack.path)),
+            position=positions[_order(stack.path)],
             **stack.activity._asdict(),
         )
         for stack in stacks
@@ -123,7 +123,7 @@ def _loss(pair: tuple[_Stack, _Stack]) -> tuple[int, int]:
     shared = next(differs, min(len(first), len(second)))
     same_line = all(frame.package for frame in first[shared:] + second[shared:])
     same_phase = any(_PHASES.search(frame.file) for frame in first[:shared])
-    weight = (1 if same_line else 4) * (1 if same_phase else 6)
+    weight = (1 if same_line else 3) * (1 if same_phase else 12)
     return weight * min(stack.count for stack in pair), -shared
 
 
@@ -131,5 +131,6 @@ def _own_line(path: Path) -> Frame | None:
     return next((frame for frame in reversed(path) if frame.package is None), None)
 
 
-def _order(path: Path) -> tuple[tuple[str, str, int], ...]:
-    return tuple((frame.file, frame.function, frame.line) for frame in path)
+def _order(path: Path) -> tuple[tuple[bool, str, str, int], ...]:
+    """Of one line's calls, `backward` is the last, as in `loss(model(x), y).backward()`."""
+    return tuple((f.function == "backward", f.file, f.function, f.line) for f in path)

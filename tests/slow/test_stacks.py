@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from gpuwhy.collectors.stacks.profile import profile_job
 from gpuwhy.collectors.stacks.sampling import sample_job
+from gpuwhy.diagnosis.job.frames import in_loader, runs_native_code
 from gpuwhy.model.stacks import own_frame
 from tests.rig.agent import until
 from tests.rig.node import free_port
-from tests.stacks.sampled import functions, playing, settled
+from tests.stacks.sampled import functions, playing, settled, share
 
 pytestmark = pytest.mark.slow
 
@@ -118,3 +120,80 @@ def test_a_notebooks_deadlocked_cell(tmp_path, version, subshell):
         stack, _ = settled(pid, lambda s, _: s.sleep == "lock" and s.frames[0].package is None)
         assert own_frame(stack.frames).line == 4
         assert (stack.thread, stack.deadline, stack.timeout) == (None, None, None)
+
+
+TRAINER = """
+import torch, torch.distributed as dist
+torch.set_num_threads(1)
+class Images(torch.utils.data.Dataset):
+    def __init__(self, size, seconds): self.size, self.seconds = size, seconds
+    def __len__(self): return self.size
+    def __getitem__(self, index):
+        time.sleep(self.seconds)
+        return torch.ones(256)
+def loader(size, seconds, **options):
+    return torch.utils.data.DataLoader(Images(size, seconds), 4, num_workers=3, **options)
+model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8)))
+def train(batches, model=model, pause=0):
+    optimizer = torch.optim.SGD(model.parameters(), 0.001)
+    while True:
+        for batch in batches:
+            model(batch).sum().backward()
+            optimizer.step()
+            time.sleep(pause)
+            open(f"ready-{os.getpid()}", "w").close()
+"""
+
+
+def profiled(folder, *codes):
+    """Each rank's PID, and the profile."""
+    with ExitStack() as ranks:
+        pids = [
+            ranks.enter_context(playing(folder, TRAINER + code, (), TORCH, f"{n}.py"))
+            for n, code in enumerate(codes)
+        ]
+        until("they train", lambda: len(list(folder.glob("ready-*"))) == len(codes), 120)
+        return pids, profile_job("/proc", pids, 4, thorough=True)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "train(loader(10**6, 0.05))",
+        "train(loader(48, 0.05))",
+        "idle = loader(8, 0, persistent_workers=True); list(idle); train(loader(10**6, 0.05))",
+        "if __name__ == '__main__': train(loader(999, 0.05, multiprocessing_context='forkserver'))",
+        "threading.Thread(target=train, args=[loader(10**6, 0.05)]).start()",
+    ],
+)
+def test_a_profile_names_the_line_of_a_loaders_workers(tmp_path, code):
+    (pid,), stacks = profiled(tmp_path, code)
+    own, theirs = ([s for s in stacks if (s.pid == pid) is mine] for mine in (True, False))
+    assert share(own, lambda s: in_loader(s) and s.sleep in ("poll", "lock")) > 0.5
+    assert share(theirs, lambda s: functions(s)[0] == "__getitem__" and s.sleep == "timer") > 0.6
+    assert {stack.worker for stack in stacks} == {pid}
+
+
+def test_a_profile_of_training_in_a_thread_is_in_the_order_of_a_step(tmp_path):
+    code = "t = threading.Thread(target=train, args=[[torch.ones(64, 256)]]); t.start(); t.join()"
+    _, stacks = profiled(tmp_path, code)
+    assert all("train" in functions(stack) for stack in stacks)
+    parts = [
+        [s.position for s in stacks if any(file in frame.file for frame in s.frames)]
+        for file in ("/nn/modules/module.py", "/autograd/graph.py", "/optim/sgd.py")
+    ]
+    assert max(parts[0]) < min(parts[1]) and max(parts[1]) < min(parts[2])
+    assert share(stacks, runs_native_code) > 0.5
+
+
+def test_a_profile_tells_a_wait_in_gloo_from_the_late_ranks_sleep(tmp_path):
+    code = """
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+dist.init_process_group("gloo", init_method="tcp://127.0.0.1:{port}", rank={rank}, world_size=2)
+train([torch.ones(4, 256)], torch.nn.parallel.DistributedDataParallel(model), {rank} / 10)
+"""
+    port = free_port()
+    pids, stacks = profiled(tmp_path, *(code.format(port=port, rank=rank) for rank in (0, 1)))
+    early, late = ([stack for stack in stacks if stack.pid == pid] for pid in pids)
+    assert share(early, lambda stack: stack.gloo_waits) > 0.6
+    assert share(late, lambda stack: stack.sleep == "timer" and not stack.gloo_waits) > 0.6

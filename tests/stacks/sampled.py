@@ -56,6 +56,11 @@ def functions(stack):
     return [frame.function for frame in stack.frames]
 
 
+def share(stacks, holds):
+    """Of a profile's samples."""
+    return sum(stack.count for stack in stacks if holds(stack)) / sum(s.count for s in stacks)
+
+
 def unshared(*options):
     """A wrapper that gives the worker namespaces of its own."""
     if subprocess.run(["unshare", *options, "true"], check=False).returncode:

@@ -13,7 +13,7 @@ import pytest
 from gpuwhy.collectors.stacks import pyspy
 from gpuwhy.collectors.stacks.profile import profile_job
 from tests.rig.agent import until
-from tests.stacks.sampled import as_root, functions, install, playing, unshared
+from tests.stacks.sampled import as_root, functions, install, playing, share, unshared
 
 PRELUDE = """
 import hashlib
@@ -61,10 +61,6 @@ def job(folder, code, wrapper=(), name="train.py"):
 
 def profile(*pids, seconds=1.0):
     return profile_job("/proc", pids, seconds, thorough=True)
-
-
-def share(stacks, holds):
-    return sum(stack.count for stack in stacks if holds(stack)) / sum(s.count for s in stacks)
 
 
 def inside(stacks, function):
