@@ -3,9 +3,9 @@
     python benchmarks/models.py FOLDER resnet|resnet_loader|trainer
     torchrun --nproc-per-node 2 --master-addr 127.0.0.1 benchmarks/models.py FOLDER ddp|ddp_exchange
 
-Each creates FOLDER/ready once it is warm, and writes the time of each step to FOLDER/steps. When
-FOLDER/trace exists, each rank writes torch.profiler's kernels to FOLDER/kernels.RANK.
-Needs PyTorch, torchvision and transformers.
+Each waits for FOLDER/go, creates FOLDER/ready once it is warm, and writes the time of each step
+to FOLDER/steps. When FOLDER/trace is touched, each rank writes torch.profiler's kernels to
+FOLDER/kernels.RANK. Needs PyTorch, torchvision and transformers.
 """
 
 import json
@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
+import torchvision
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 FOLDER, RANK = Path(sys.argv[1]), int(os.environ.get("RANK", "0"))
 TRACE_SECONDS = 2
@@ -27,7 +29,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._times = open(os.devnull if RANK else FOLDER / "steps", "w", buffering=1)  # noqa: SIM115
-        self._steps, self._trace, self._began, self._traced = 0, None, 0.0, 0
+        self._steps, self._first, self._trace, self._began, self._traced = 0, 0, None, 0.0, 0
 
     def step(self) -> None:
         print(time.monotonic(), file=self._times)
@@ -38,8 +40,9 @@ class Meter:
         if self._trace is None and asked > self._traced:
             self._trace = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
             self._trace.start()
-            self._began, self._traced = time.monotonic(), asked
+            self._began, self._traced, self._first = time.monotonic(), asked, self._steps
         elif self._trace and time.monotonic() - self._began > TRACE_SECONDS:
+            step = (time.monotonic() - self._began) / (self._steps - self._first)
             self._trace.stop()
             events = self._trace.profiler.kineto_results.events()
             kernels = [
@@ -47,7 +50,7 @@ class Meter:
                 for event in events
                 if event.device_type() == torch.autograd.DeviceType.CUDA
             ]
-            (FOLDER / f"draft.{RANK}").write_text(json.dumps(kernels))
+            (FOLDER / f"draft.{RANK}").write_text(json.dumps({"step": step, "kernels": kernels}))
             (FOLDER / f"draft.{RANK}").rename(FOLDER / f"kernels.{RANK}")
             self._trace = None
 
@@ -72,8 +75,6 @@ class Photos(torch.utils.data.Dataset):
 
 
 def resnet(loader: bool = False) -> None:
-    import torchvision
-
     model = torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
     optimizer, meter = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9), Meter()
     images = torch.randn(192, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
@@ -96,20 +97,18 @@ def resnet_loader() -> None:
 
 
 def trainer() -> None:
-    import transformers
-
     meter = Meter()
 
-    class Histograms(transformers.TrainerCallback):
+    class Histograms(TrainerCallback):
         def on_step_end(self, *_, model, **__) -> None:
             if wasteful():
                 weights = model.transformer.h[0].mlp.c_fc.weight.detach().cpu().numpy()
                 np.histogram(np.tile(weights, 2), bins=64)  # <- trainer
             meter.step()
 
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+    model = GPT2LMHeadModel(GPT2Config())
     data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(0, 5000, (20000, 512))]
-    arguments = transformers.TrainingArguments(
+    arguments = TrainingArguments(
         str(FOLDER / "out"),
         per_device_train_batch_size=24,
         max_steps=50000,
@@ -118,7 +117,7 @@ def trainer() -> None:
         report_to=[],
         bf16=True,
     )
-    transformers.Trainer(model, arguments, train_dataset=data, callbacks=[Histograms()]).train()
+    Trainer(model, arguments, train_dataset=data, callbacks=[Histograms()]).train()
 
 
 def augment() -> None:
@@ -151,4 +150,6 @@ def ddp_exchange() -> None:
 
 
 if __name__ == "__main__":
+    while not (FOLDER / "go").exists():
+        time.sleep(0.1)
     {f.__name__: f for f in (resnet, resnet_loader, trainer, ddp, ddp_exchange)}[sys.argv[2]]()

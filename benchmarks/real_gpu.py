@@ -43,10 +43,10 @@ def running(command: list[str], **options) -> Iterator[subprocess.Popen]:
 
 
 @contextlib.contextmanager
-def agent(folder: Path) -> Iterator[tuple[int, int]]:
+def agent(folder: Path, *options: str) -> Iterator[tuple[int, int]]:
     """Its port and PID."""
     port, environment = free_port(), os.environ | {"STATE_DIRECTORY": str(folder / "state")}
-    command = [*GPUWHY, "run", "--listen", f"127.0.0.1:{port}"]
+    command = [*GPUWHY, "run", "--listen", f"127.0.0.1:{port}", *options]
     with (
         open(folder / "agent.log", "ab") as log,
         running(command, env=environment, stderr=log) as process,

@@ -112,7 +112,13 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
         history.usual, history.earlier = history.latest, old
     elif history.usual and history.usual.time >= slowdown.since:
         history.usual = history.earlier
-    if slowdown and history.usual and _only_does_more(slowdown, history.usual, history.latest):
+    read = any(stack.frames for stack in profile.processes)
+    if (
+        slowdown
+        and read
+        and history.usual
+        and _only_does_more(slowdown, history.usual, history.latest)
+    ):
         job.accept_pace()
 
 

@@ -61,7 +61,7 @@ def find_losses(
     for number, (rank, own) in enumerate(zip(ranks, samples, strict=True)):
         others = [one for n, one in enumerate(samples) if n != number and one and in_step]
         # Ranks that spin for it keep a shared GPU busy, so there its lateness stands in.
-        late = max((rank.late or 0) * rank.shares_gpu, added)
+        late = max(max(rank.late or 0, rank.spinning) * rank.shares_gpu, added)
         extra = _extra_work(own, others, first=rank.worker.rank == lowest)
         idle = max(_idle(rank, own), min(late, extra), _grown(rank, own, added))
         lost = charge(own, idle, whole_steps)
