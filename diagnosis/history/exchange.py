@@ -10,9 +10,10 @@ from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.job.exchange import Effort, Route, Waits, covers, exposure
+from gpuwhy.diagnosis.job.exchange import Effort, Route, Waits, covers, exposure, working_memory
 from gpuwhy.diagnosis.job.exchange_advice import USE_DDP, Training, advice
-from gpuwhy.diagnosis.job.frames import collective_call, in_data_parallel, in_sync
+from gpuwhy.diagnosis.job.frames import in_data_parallel
+from gpuwhy.diagnosis.job.lost_time import read_samples, share_of
 from gpuwhy.model.breakdown import Advice, Exchange
 from gpuwhy.model.collectives import Backend, Traffic
 from gpuwhy.model.stacks import ProcessStack
@@ -60,8 +61,8 @@ def exchange_of(
         traffic = None
     if not rate and not on_host:
         return None
-    efforts = [own for gpu in samples if (own := list(_efforts(gpu, samples[gpu])))]
-    waits = Waits(waiting, on_host, _blocked(stacks))
+    efforts = [own for gpu in samples if (own := list(_efforts(job, gpu, samples[gpu])))]
+    waits = Waits(waiting, on_host, _blocked(job, stacks))
     exposed = exposure(efforts, route, rate, backend, waits)
     training = Training(
         job.unit_time,
@@ -142,27 +143,24 @@ def _counted(view: View, route: Route, links: Links) -> float:
     return links.nvlink or 0 if route.path == "nvlink" else links.pcie
 
 
-def _blocked(stacks: Sequence[ProcessStack]) -> float:
-    """The least share, over ranks, of standing where Gloo could be waited for. 1 if unknown."""
-    seen, blocked = Counter[int](), Counter[int]()
-    for stack in (stack for stack in stacks if stack.pid == stack.worker and stack.frames):
-        seen[stack.pid] += stack.count
-        waits = stack.gloo_waits or in_sync(stack) or collective_call(stack)
-        blocked[stack.pid] += stack.count * bool(waits)
-    return min((blocked[pid] / count for pid, count in seen.items() if count), default=1.0)
+def _blocked(job: JobTrack, stacks: Sequence[ProcessStack]) -> float:
+    """The least share, over ranks, in which the host does no work of its own."""
+    ranks = (read_samples(stacks, worker.pid) for worker in job.job.workers)
+    return 1 - max((share_of(samples, "host") for samples in ranks), default=0)
 
 
-def _efforts(gpu: GpuTrack, samples: Sequence[Sample]) -> Iterator[Effort]:
-    for sample in samples:
-        reading = sample.reading
-        if reading.utilization is not None:
-            yield Effort(
-                reading.utilization,
-                reading.sm_active,
-                reading.memory_utilization,
-                power_ratio(gpu.card, reading),
-                sample.activity == "exchanging",
-            )
+def _efforts(job: JobTrack, gpu: GpuTrack, samples: Sequence[Sample]) -> Iterator[Effort]:
+    past = gpu.samples.since(job.first_seen)
+    computing, exchanging = (
+        [one.reading.memory_utilization or 0 for one in past if one.activity == activity]
+        for activity in ("computing", "exchanging")
+    )
+    working = working_memory(computing, exchanging)
+    for reading in (sample.reading for sample in samples):
+        used = reading.utilization if reading.mean_utilization is None else reading.mean_utilization
+        if used is not None:
+            memory = reading.memory_utilization and reading.memory_utilization / working
+            yield Effort(used, reading.sm_active, memory, power_ratio(gpu.card, reading))
 
 
 def _memory_used(samples: Samples) -> float | None:
@@ -176,14 +174,14 @@ def _memory_used(samples: Samples) -> float | None:
 
 
 def _library(job: JobTrack, stacks: Sequence[ProcessStack]) -> str:
-    frames = [frame for stack in stacks for frame in stack.frames if frame.package]
-    # On one GPU, nn.DataParallel only calls its module.
-    if any(len(worker.gpus) > 1 for worker in job.job.workers) and any(
-        map(in_data_parallel, stacks)
-    ):
-        return "data_parallel"
-    horovod = job.job.launcher == "horovodrun" or any(f.package == "horovod" for f in frames)
-    return "horovod" if horovod else ""
+    if job.job.size < 2:
+        # On one GPU, nn.DataParallel only calls its module.
+        several = len(job.job.gpus) > 1 and any(map(in_data_parallel, stacks))
+        return "data_parallel" if several else ""
+    packages = {frame.package for stack in stacks for frame in stack.frames}
+    if job.job.launcher == "horovodrun" or "horovod" in packages:
+        return "horovod"
+    return "torch" if job.records or job.job.launcher == "torchrun" else ""
 
 
 def _data_parallel(job: JobTrack, stacks: Sequence[ProcessStack]) -> Advice | None:

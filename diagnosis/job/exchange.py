@@ -43,9 +43,8 @@ class Effort(NamedTuple):
 
     utilization: float
     sm_active: float | None
-    memory: float | None
+    memory: float | None  # its utilisation, of the `working_memory`
     power: float | None
-    exchanging: bool
 
 
 class Exposure(NamedTuple):
@@ -95,24 +94,24 @@ def _least_rate(route: Route, work: float) -> float:
     return usual * min(max(work / _LIGHT_WORK, 0.1), 1)
 
 
+def working_memory(computing: Sequence[float], exchanging: Sequence[float]) -> float:
+    """A job's memory utilisation while it computes: its own, if readings catch its two phases."""
+    apart = exchanging and computing and fmean(computing) > 2 * fmean(exchanging)
+    return fmean(computing) if apart else _WORKING_MEMORY
+
+
 def _slack(efforts: Sequence[Effort]) -> float:
     """The share of the time in which a GPU runs kernels that compute next to nothing."""
-    exchanging = [e.memory or 0 for e in efforts if e.exchanging]
-    computing = [e.memory or 0 for e in efforts if not e.exchanging]
-    # Where a step is long enough for readings to catch its phases, they show how this job works.
-    apart = exchanging and computing and fmean(computing) > 2 * fmean(exchanging)
-    memory = fmean(computing) if apart else _WORKING_MEMORY
-    used = fmean(e.utilization for e in efforts)
-    return max(used - fmean(min(_work(e, memory), 1) for e in efforts), 0)
+    return max(fmean(e.utilization - min(_work(e), 1) for e in efforts), 0)
 
 
-def _work(effort: Effort, working_memory: float) -> float:
+def _work(effort: Effort) -> float:
     if effort.sm_active is not None:
         return effort.sm_active / _WORKING_SM
     if effort.memory is None:
         return effort.utilization
     by_power = ((effort.power or 0) - _WAITING_POWER) / (_WORKING_POWER - _WAITING_POWER)
-    return max(effort.memory / working_memory, by_power)
+    return max(effort.memory, by_power)
 
 
 def covers(traffic: Traffic, step_seconds: float) -> bool:

@@ -9,6 +9,10 @@ from gpuwhy.model.progress import UnitTime
 from gpuwhy.text import byte_rate, byte_size
 
 USE_DDP = "Use DistributedDataParallel, with a process for each GPU (torchrun)."
+_ACCUMULATION = {
+    "torch": ", all but the last under `model.no_sync()`",
+    "horovod": ", with Horovod's `backward_passes_per_step`",
+}
 _ROOMY = 0.6  # of a GPU's memory: up to here, a much larger batch fits
 _SLIGHT = 0.01  # of a step
 
@@ -21,7 +25,7 @@ class Training:
     pass_seconds: float | None
     traffic: Traffic | None
     memory_used: float | None  # of its fullest GPU
-    library: str = ""  # `horovod` or `data_parallel`, where it exchanges through one of these
+    library: str = ""  # that it exchanges through, if known: torch, horovod or data_parallel
     serves: bool = False
 
     @property
@@ -114,7 +118,5 @@ def _fewer_gradients(training: Training) -> str:
         )
     if (passes := training.passes_a_round or 1) > 1:
         return f"Exchange less often: accumulate gradients over more than {passes} backward passes."
-    how = "all but the last under `model.no_sync()`"
-    if training.library == "horovod":
-        how = "with Horovod's `backward_passes_per_step`"
-    return f"Exchange less often: accumulate gradients over several backward passes, {how}."
+    how = _ACCUMULATION.get(training.library, "")
+    return f"Exchange less often: accumulate gradients over several backward passes{how}."

@@ -179,6 +179,20 @@ def test_the_change_fits_the_job(memory, step, traffic, says):
     assert says in found.advice.change and found.step_bytes == MIB * step / traffic.seconds
 
 
+def test_pytorchs_calls_are_not_advised_to_a_job_that_may_not_use_it():
+    found = node(RTX3080, job={"launcher": "slurm"}, **HALF_AND_HALF).exchange()
+    assert found.advice.change.endswith("several backward passes.")
+
+
+def test_the_warning_comes_even_if_no_profile_does():
+    class Unanswered(Scene):
+        def snapshot(self):
+            return replace(super().snapshot(), stacks={})
+
+    scene = Unanswered(RTX3080, 2).job().load([0, 1], TRAINING, **THROUGH_THE_HOST)
+    assert "3.0 GB/s" in scene.raises_only("communication_bound", 6).evidence[0]
+
+
 def test_horovod_is_advised_in_its_own_terms():
     found = node(RTX3080, **HALF_AND_HALF).exchange(stacks=standing_in("horovod/torch/mpi_ops.py"))
     assert "backward_passes_per_step" in found.advice.change
@@ -262,7 +276,7 @@ def test_two_ranks_on_a_real_h100_against_torch_profiler(backend, megabytes, ste
 def test_gloo_is_not_blamed_for_time_in_the_jobs_own_code():
     scene, gloo = node(H100, util=20).passes(0.2), rounds(90 * MIB, 0.2, backend="gloo")
     (backward,) = standing_in("torch/autograd/graph.py")
-    stacks = [backward, replace(backward, frames=backward.frames[1:], count=3)]
+    stacks = [backward, replace(backward, frames=backward.frames[1:], holds_gil=True, count=3)]
     assert scene.exchange(gloo, stacks=stacks).share == 0.25
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_ratio
+from gpuwhy.diagnosis.history.exchange import exchange_of
 from gpuwhy.diagnosis.history.exchange_route import detour
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
@@ -99,7 +100,9 @@ def communication_bound(
         ranks = [read_samples(stacks, worker.pid) for worker in job.job.workers]
         if is_coming(view, job) or any(map(_saves, ranks)):
             continue
-        exchange = found and found.exchange
+        # Where no profile comes, the counters alone must do.
+        span = windows * view.window
+        exchange = found.exchange if found else exchange_of(view, job, span, (), 0, 0)
         # A light model reads as exchanging too, as soon as any bytes move.
         if not exchange or exchange.share < _LEAST_SHARE:
             continue
