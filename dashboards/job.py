@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
-from gpuwhy.dashboards import lost_time, mig, network, progress
+from gpuwhy.dashboards import lost_time, mig, network, profile, progress
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.panels import (
@@ -38,7 +38,7 @@ def build() -> Dashboard:
     nodes = variable("nodes", "Nodes", _job("job_info"), "instance")
     return assemble(
         "Job",
-        "One job across its nodes: its pace, what each rank does, who is waited for.",
+        "One job across its nodes: its pace, where a step goes, what each rank does, who is waited for.",
         since="1h",
         variables=[
             variable("job_id", "Job", "gpuwhy_job_info", "job_id"),
@@ -53,6 +53,7 @@ def build() -> Dashboard:
             active_findings(NODE, scope=_IN_JOB, nodes=_ON_NODES),
         ],
         rows={
+            "Where a step goes": profile.of_job(_IN_JOB),
             "Progress": [
                 *progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
                 progress.backward_passes(_IN_JOB),

@@ -9,6 +9,7 @@ from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
+from gpuwhy.model.breakdown import Advice
 from gpuwhy.model.events import Event
 from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.mig import MigInstance
@@ -17,6 +18,7 @@ from gpuwhy.model.settings import Settings
 from tests.dashboards.boards import RULES
 from tests.dashboards.grafana import STEP
 from tests.rig.servers import prometheus, run_tool
+from tests.web.profiles import SLOW, profiled, shares
 
 START = 1_750_000_200
 END = START + 600
@@ -26,6 +28,28 @@ DEATH = START + 300
 FLAGS = ["--query.lookback-delta=35s"]
 PROXY = "https://gpus.example.org/nvlink"  # the external_url of that story's node
 _TRAINING = replace(find_story("thermal"), trouble=lambda *_: Scene(loads.TRAINING))
+# One job on three nodes: its ranks there, and their profile. The second node's loader is slow.
+_PROFILES = {
+    "uneven-a": (
+        range(3),
+        replace(
+            SLOW,
+            shares=shares(gpu=0.4, waiting=0.5, exchange=0.1),
+            best_speedup=2.5,
+            advice=Advice("no_p2p", "", ""),
+        ),
+    ),
+    "uneven-b": (
+        range(3, 4),
+        replace(
+            SLOW,
+            shares=shares(gpu=0.5, input=0.4, exchange=0.1),
+            best_speedup=2,
+            advice=Advice("no_p2p", "", ""),
+        ),
+    ),
+    "uneven-c": (range(4, 8), None),
+}
 _TIMES = range(START, END + 1, 5)
 
 
@@ -116,6 +140,7 @@ def _nodes():
     return {
         **{story.name: _play(story, story.name) for story in STORIES},
         **{name: _half_of_a_job(name, *half) for name, half in halves.items()},
+        **{name: _play(_TRAINING, name, "uneven") for name in _PROFILES},
         "faulty": _faulty(),
         "cabled": _cabled(),
         "split": _split(),
@@ -131,6 +156,14 @@ def _seen_waiting(state):
     return replace(state, diagnosis=diagnosis)
 
 
+def _with_profile(state, ranks, breakdown):
+    """It is taken as the others' trouble begins."""
+    job, age = state.diagnosis.jobs[0].job, state.snapshot.wall_time - TROUBLE
+    workers = tuple(replace(w, rank=rank) for w, rank in zip(job.workers, ranks, strict=False))
+    job = replace(job, workers=workers, world_size=8)
+    return profiled(state, breakdown if age >= 0 else None, age, job=job)
+
+
 def _scrapes(name, snapshots):
     pipeline, metrics = Pipeline(Settings()), MetricsOutput()
     config = Config(external_url=PROXY if name == "nvlink" else None)
@@ -138,6 +171,8 @@ def _scrapes(name, snapshots):
         state, time = pipeline.step(snapshot), int(snapshot.time)
         if name == "asleep-b" and time > TROUBLE + 60:
             state = _seen_waiting(state)
+        if name in _PROFILES:
+            state = _with_profile(state, *_PROFILES[name])
         if name == "dead" and time > DEATH:
             yield time, "up 0\n"
         elif (time - START) % STEP == 0:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 WRONG = "What is wrong now"
 NODES = ("loader", "faulty", "cabled", "split")
-JOBS = ("demo-stall", "two-late", "demo-thermal", "cabled", "on-mig")
+JOBS = ("demo-stall", "two-late", "demo-thermal", "cabled", "on-mig", "uneven")
 
 
 def problems(board, seen):

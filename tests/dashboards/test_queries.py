@@ -81,6 +81,30 @@ def test_a_job_on_two_nodes_has_one_step_time_and_one_loss_above_its_ranks(view)
     assert tops[0] < tops[1]
 
 
+def test_a_step_is_shared_out_by_ranks_over_the_nodes_that_have_a_profile(view):
+    job = view("job", job_id="uneven")
+    expected = {"GPU computes": 0.425, "Waits for ranks": 0.375, "Waits for data": 0.1}
+    expected |= {"Exchanges data": 0.1, "Saves checkpoints": 0, "Other CPU work": 0}
+    assert dict(cells(job.rows("Where a step goes"), "Part", "Share")) == pytest.approx(expected)
+    latest = {part: values[-1] for part, values in job.lines("Where a step went").items()}
+    assert latest == pytest.approx(expected)
+    figures = ("Times faster, at best", "Exchanged in a step", "Age of the profile")
+    assert list(map(job.number, figures)) == [2, 100 << 20, END - TROUBLE]
+    early = view("job", job_id="uneven", end=TROUBLE - 15)
+    assert early.number("Times faster, at best") == "Not profiled" and not early.rows(
+        "Where a step goes"
+    )
+
+
+def test_the_node_that_holds_the_others_back_has_its_cause_told_first(view):
+    rows = view("job", job_id="uneven").rows("Most worth changing")
+    assert cells(rows, "Node", "GPU computes", "Exchange path") == [
+        (instance("uneven-b"), 0.5, "through the host"),
+        (instance("uneven-a"), 0.4, "through the host"),
+    ]
+    assert rows[1]["Cause"] == CAUSES["no_p2p"].explanation
+
+
 def test_variables_offer_what_exists(view):
     assert {instance(story.name) for story in STORIES} < set(view("node").options["instance"])
     assert node(view, "thermal").options["gpu"] == ["0", "1", "2", "3"]

@@ -1,0 +1,135 @@
+"""Where a job's step goes, from the latest profile that each of its nodes has taken."""
+
+from grafana_foundation_sdk.models import units
+
+from gpuwhy.daemon.outputs.breakdown_text import LABELS
+from gpuwhy.dashboards.findings import next_step
+from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, in_thirds, number
+from gpuwhy.dashboards.tables import NODE, Column, table
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.model.breakdown import PARTS
+
+_COLORS = {
+    "gpu": "green",
+    "input": "orange",
+    "exchange": "blue",
+    "waiting": "#808080",
+    "checkpoint": "yellow",
+    "host": "purple",
+}
+_PATHS = {"nvlink": "NVLink", "pcie": "PCIe", "host": "through the host", "network": "network"}
+_NONE = "Not profiled"
+_WHY_NONE = f"{_NONE}, or ended: the node's status page says why"
+
+
+def of_job(scope: str) -> list[Panel]:
+    return [*_figures(scope), *_shares(scope), _causes(scope)]
+
+
+def _by_node(name: str, *matchers: str, also: str = "") -> str:
+    return f"max by (instance{also}) (gpuwhy_job_profile_{name}{{{', '.join(matchers)}}})"
+
+
+def _age(scope: str) -> str:
+    return f"clamp_min(time() - {_by_node('timestamp_seconds', scope)}, 0)"
+
+
+def _figures(scope: str) -> list[Panel]:
+    return in_thirds(
+        number(
+            "Times faster, at best",
+            "How many times faster the job would be if nothing were lost. Its nodes keep step, so "
+            "this is the least of theirs. It is advice, and raises no alert.",
+            f"min({_by_node('best_speedup_ratio', scope)})",
+            absent=_NONE,
+        ).decimals(1),
+        number(
+            "Exchanged in a step",
+            "What a rank passes to collectives in a step, by PyTorch's own record.",
+            f"max({_by_node('exchanged_bytes', scope)})",
+            unit=units.BytesIEC,
+            absent="None seen",
+        ),
+        number(
+            "Age of the profile",
+            "The age of the oldest of its nodes' profiles. The agent takes one once the job is "
+            "steady, and another when its pace changes. A profile says nothing of a later hang.",
+            f"max({_age(scope)})",
+            unit=units.Seconds,
+            absent=_NONE,
+        ).decimals(0),
+    )
+
+
+def _shares(scope: str) -> list[Panel]:
+    """A node's shares are the mean of its ranks', so it counts once for each of them."""
+    ranks = f"count by (instance) (group by (instance, rank, gpu) (gpuwhy_rank_info{{{scope}}}))"
+
+    def mean(*part: str) -> str:
+        own = _by_node("step_ratio", scope, *part, also=", part")
+        return (
+            f"sum by (part) ({own} * on (instance) group_left () {ranks})\n"
+            f"/ on () group_left () sum({ranks} and on (instance) {own})"
+        )
+
+    reading = "The mean of the ranks on the nodes that have a profile. All but the GPU's is lost."
+    return [
+        table(
+            "Where a step goes",
+            f"At the end of the time range. {reading}",
+            Column("Part", "part", looks={p: ValueLabel(LABELS[p]) for p in PARTS}, width=160),
+            Column("Share", expr=mean(), unit=units.PercentUnit, decimals=0, bar=True),
+            sort="Share",
+            descending=True,
+            absent=_WHY_NONE,
+            size=(8, 8),
+        ),
+        chart(
+            "Where a step went",
+            f"{reading} It changes only when a new profile is taken.",
+            units.PercentUnit,
+            *(Line(mean(f'part="{part}"'), LABELS[part], color=_COLORS[part]) for part in PARTS),
+            absent=_NONE,
+            stacked=True,
+            steps=True,
+            size=(16, 8),
+        ),
+    ]
+
+
+def _causes(scope: str) -> Panel:
+    info = f"topk by (instance) (1, {_by_node('info', scope, also=', cause, path')})"
+    info = f'label_join({info}, "change", "", "cause")'
+
+    def column(title: str, expr: str, unit: str) -> Column:
+        joined = f"{expr}\n* on (instance) group_left (cause, change, path) {info}"
+        return Column(title, expr=joined, unit=unit, width=110, decimals=0)
+
+    def share(parts: str) -> str:
+        own = _by_node("step_ratio", scope, f'part=~"{parts}"', also=", part")
+        return f"sum by (instance) ({own})"
+
+    problems, changes = ({c: ValueLabel(words[n]) for c, words in _words().items()} for n in (0, 1))
+    return table(
+        "Most worth changing",
+        "A row for each node. The first spends least time on other ranks, so it is the likeliest "
+        "to hold the rest back. For the line of code, run `gpuwhy profile` on that node, or open "
+        "its status page.",
+        NODE,
+        column("GPU computes", share("gpu"), units.PercentUnit),
+        column("On other ranks", share("exchange|waiting"), units.PercentUnit),
+        Column(
+            "Exchange path", "path", looks={p: ValueLabel(t) for p, t in _PATHS.items()}, width=130
+        ),
+        Column("Cause", "cause", looks=problems, prose=True),
+        Column("What to try", "change", looks=changes, prose=True),
+        sort="On other ranks",
+        absent=_WHY_NONE,
+        size=(24, 5),
+    )
+
+
+def _words() -> dict[str, tuple[str, str]]:
+    """Each cause, and what to try."""
+    of_exchange = FINDINGS["communication_bound"].causes
+    return {code: (CAUSES[code].explanation, next_step(code)) for code in of_exchange}
