@@ -5,6 +5,8 @@ from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.text import duration
 
 _FRESH_SECONDS = 120
+_NO_GAIN = {"already_fast": "already fast", "not_stepping": "not training when profiled"}
+_LEAST_TIMES = 1.1  # up to here the gain lies within the GPU's own work, which has no figure
 
 
 def is_stepping(status: Json, job: Json) -> bool:
@@ -34,15 +36,15 @@ def unprofiled(status: Json) -> list[tuple[str, str]]:
 
 
 def can_gain(profile: Json) -> bool:
-    return bool(profile["cause"] != "already_fast")
+    return profile["cause"] not in _NO_GAIN
 
 
 def gain(profile: Json) -> str:
-    """`could be up to 2.1 times faster`. Some changes, such as to bf16, have no figure."""
+    """`could be up to 2.1 times faster`, or why not."""
     if not can_gain(profile):
-        return "already fast"
+        return _NO_GAIN[profile["cause"]]
     times = round(profile["best_speedup"] or 1, 1)
-    return f"could be up to {times:.1f} times faster" if times > 1 else "could be faster"
+    return f"could be up to {times:.1f} times faster" if times > _LEAST_TIMES else "could be faster"
 
 
 def best_gain(status: Json) -> str:

@@ -12,7 +12,7 @@ from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import visible_to
-from gpuwhy.model.breakdown import LostLine
+from gpuwhy.model.breakdown import Advice, LostLine
 from gpuwhy.model.stacks import Frame
 from tests.top.test_frame import AWKWARD, drawn, words
 from tests.web.profiles import FAST, SLOW, profiled, side_by_side
@@ -77,9 +77,22 @@ def test_another_users_job_shows_its_gain_alone(screen):
 @pytest.mark.parametrize("screen", [top, doctor])
 def test_a_profiles_words_stay_text(screen):
     lines = (LostLine(Frame(AWKWARD, 1, AWKWARD), 0.5),)
-    text = screen(profiled(story("healthy"), replace(SLOW, verdict=AWKWARD, lines=lines)))
-    assert "[bold]訓練[/" in text or "]?[2J:smile:?:1 loses" in text
-    assert "\x1b" not in text
+    advice = Advice("host_code", f"{AWKWARD}:1", AWKWARD)
+    awkward = replace(SLOW, verdict=AWKWARD, lines=lines, advice=advice)
+    text = screen(profiled(story("healthy"), awkward))
+    assert "]?[2J:smile:?" in text and "\x1b" not in text
+
+
+@pytest.mark.parametrize("screen", [top, doctor])
+def test_no_figure_or_line_is_given_for_a_loss_that_has_none(screen):
+    def told(cause, best_speedup):
+        problem = "It lies elsewhere."
+        one = replace(SLOW, verdict=problem, advice=Advice(cause, problem, "Look."))
+        return words(screen(profiled(story("healthy"), replace(one, best_speedup=best_speedup))))
+
+    for text in (told("shared_gpu", None), told("small_kernels", 1.08)):
+        assert "could be faster" in text and "It lies elsewhere." in text and "secret" not in text
+    assert "faster" not in told("not_stepping", None)
 
 
 @pytest.mark.parametrize("size", [(40, 12), (60, 16), (80, 24), (200, 50)])

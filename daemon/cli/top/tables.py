@@ -219,11 +219,14 @@ def _loss(status: Json, profile: Json) -> Text:
     """The line under a job's row. A narrow terminal cuts its end, so the line of code is first."""
     age = gains.age(status, profile)
     rest = f"GPU computes {profile['shares']['gpu']:.0%} of a step" + f", {age}" * bool(age)
-    if not profile["lines"]:
-        return plain(f"  {rest}. {profile['problem'] or ''}".rstrip())
-    line = profile["lines"][0]
-    place = plain(f"{line['file'].rpartition('/')[2]}:{line['line']}", "bold cyan")
-    return Text.assemble("  ", place, f" loses {line['share']:.0%}; {rest}")
+    for line in profile["lines"]:
+        place = f"{line['file'].rpartition('/')[2]}:{line['line']}"
+        if (
+            place in profile["problem"]
+        ):  # or else the time goes to the exchange, say, or a neighbour
+            loses = f" loses {line['share']:.0%}; {rest}"
+            return Text.assemble("  ", plain(place, "bold cyan"), loses)
+    return plain(f"  {profile['problem']} {rest}" if profile["problem"] else f"  {rest}")
 
 
 def _job_row(view: View, job: Json) -> Row:

@@ -16,7 +16,10 @@ const PATHS = { nvlink: "over NVLink", pcie: "over PCIe", host: "through the hos
 // Shares of a step. On a phone, a narrower part of the bar has no room for its figure or its name.
 const [LEAST_SHOWN, LEAST_WITH_FIGURE, LEAST_WITH_NAME] = [0.005, 0.11, 0.33];
 
-const canGain = ({ cause }) => cause !== "already_fast";
+const NO_GAIN = { already_fast: "is already fast", not_stepping: "was not training" };
+const LEAST_TIMES = 1.1; // up to here the gain lies within the GPU's own work, which has no figure
+
+const canGain = ({ cause }) => !(cause in NO_GAIN);
 
 /** It runs, and has no graver trouble, from which advice on its pace would distract. */
 function isStepping(job, { findings }) {
@@ -27,7 +30,7 @@ function isStepping(job, { findings }) {
 
 function gain(profile) {
   const times = (profile.best_speedup ?? 1).toFixed(1);
-  return !canGain(profile) ? "is already fast" : times > 1 ? `could be up to ${times} times faster` : "could be faster";
+  return NO_GAIN[profile.cause] ?? (times > LEAST_TIMES ? `could be up to ${times} times faster` : "could be faster");
 }
 
 /** For beside an all-clear, which must not read as "nothing to improve". */
