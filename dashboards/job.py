@@ -38,7 +38,7 @@ def build() -> Dashboard:
     nodes = variable("nodes", "Nodes", _job("job_info"), "instance")
     return assemble(
         "Job",
-        "One job across its nodes: its pace, where a step goes, what each rank does, who is waited for.",
+        "One job across its nodes: where a step goes, what each rank does, who is waited for.",
         since="1h",
         variables=[
             variable("job_id", "Job", "gpuwhy_job_info", "job_id"),

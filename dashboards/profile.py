@@ -7,6 +7,8 @@ from gpuwhy.dashboards.findings import next_step
 from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, in_thirds, number
 from gpuwhy.dashboards.tables import NODE, Column, table
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.job.advice import CHANGES
+from gpuwhy.diagnosis.job.exchange_advice import USE_DDP
 from gpuwhy.model.breakdown import PARTS
 
 _COLORS = {
@@ -18,7 +20,34 @@ _COLORS = {
     "host": "purple",
 }
 _PATHS = {"nvlink": "NVLink", "pcie": "PCIe", "host": "through the host", "network": "network"}
+# A profile's own sentences name lines and figures, which no label may hold.
+_PROBLEMS = {
+    "loader": "The GPU waits for data to be prepared.",
+    "loader_workers": "The GPU waits for the data loader's workers.",
+    "loader_handover": "The GPU waits for the data loader to hand batches over.",
+    "storage": "The GPU waits for data to be read.",
+    "checkpoints": "The GPU waits while checkpoints are saved.",
+    "compiles": "The GPU waits while the model is compiled.",
+    "files": "The GPU waits for a line that uses a file.",
+    "sleeps": "The GPU waits for a line that sleeps.",
+    "other_process": "The GPU waits for a line that is blocked.",
+    "host_code": "The GPU waits for a line of Python.",
+    "native_code": "The GPU waits for a line that calls native code.",
+    "launches": "The GPU waits for kernels to be launched.",
+    "uneven_work": "Its ranks wait for one another.",
+    "shared_gpu": "Another process shares its GPU.",
+    "small_kernels": "Its kernels fill few of the GPU's cores.",
+    "unseen": "Time is lost outside the GPU, on no line that could be seen.",
+    "not_stepping": "It was not training when it was profiled.",
+    "already_fast": "It is already fast.",
+}
+_OF_SETUP = {
+    "data_parallel": ("It uses nn.DataParallel.", USE_DDP),
+    "crowded_gpu": ("Ranks share a GPU while another is empty.", "Give each rank its own GPU."),
+    "idle_tensor_cores": ("Its tensor cores are idle, as with float32.", "Use bfloat16 or TF32."),
+}
 _NONE = "Not profiled"
+_WHICH_LINE = " `gpuwhy profile` on the node names the line."
 _WHY_NONE = f"{_NONE}, or ended: the node's status page says why"
 
 
@@ -109,7 +138,12 @@ def _causes(scope: str) -> Panel:
         own = _by_node("step_ratio", scope, f'part=~"{parts}"', also=", part")
         return f"sum by (instance) ({own})"
 
-    problems, changes = ({c: ValueLabel(words[n]) for c, words in _words().items()} for n in (0, 1))
+    problems = {code: ValueLabel(problem) for code, (problem, _) in _words().items()}
+    changes = {
+        # A cell cannot name the line that the advice speaks of.
+        code: ValueLabel(change + _WHICH_LINE * ("that line" in change.lower()))
+        for code, (_, change) in _words().items()
+    }
     return table(
         "Most worth changing",
         "A row for each node. The first spends least time on other ranks, so it is the likeliest "
@@ -132,4 +166,8 @@ def _causes(scope: str) -> Panel:
 def _words() -> dict[str, tuple[str, str]]:
     """Each cause, and what to try."""
     of_exchange = FINDINGS["communication_bound"].causes
-    return {code: (CAUSES[code].explanation, next_step(code)) for code in of_exchange}
+    return {
+        **{code: (_PROBLEMS[code], change) for code, change in CHANGES.items()},
+        **{code: (CAUSES[code].explanation, next_step(code)) for code in of_exchange},
+        **_OF_SETUP,
+    }

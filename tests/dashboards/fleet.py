@@ -45,7 +45,7 @@ _PROFILES = {
             SLOW,
             shares=shares(gpu=0.5, input=0.4, exchange=0.1),
             best_speedup=2,
-            advice=Advice("no_p2p", "", ""),
+            advice=Advice("loader_workers", "", ""),
         ),
     ),
     "uneven-c": (range(4, 8), None),

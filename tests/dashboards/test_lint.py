@@ -10,6 +10,7 @@ import yaml
 
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.job.advice import CHANGES
 from gpuwhy.model.findings import RANK_STATES
 from gpuwhy.model.gpus import THROTTLE_REASONS
 from tests.dashboards.boards import BOARDS, ROOT, RULES, expressions, overrides, panels
@@ -146,6 +147,15 @@ def test_every_finding_and_cause_is_put_in_words(board):
         # Cut short, a command would act on every GPU.
         assert all(c in remedy or c == "`sudo gpuwhy stacks`" for c in commands), code
         assert not any(PLACEHOLDER.search(command) for command in commands), code
+
+
+def test_every_cause_that_a_profile_can_have_is_put_in_words():
+    (table,) = (one for one in panels(BOARDS["job"]) if one["title"] == "Most worth changing")
+    source = "".join(file.read_text() for file in (ROOT / "diagnosis").rglob("*.py"))
+    worded_in_place = re.findall(r'\bAdvice\(\s*"(\w+)"', source)
+    causes = {*CHANGES, *FINDINGS["communication_bound"].causes, *worded_in_place}
+    for column in ("Cause", "What to try"):
+        assert overrides(table)[column]["mappings"][0]["options"].keys() == causes
 
 
 def test_panels_speak_in_plain_words(board):

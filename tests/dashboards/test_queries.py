@@ -8,6 +8,7 @@ import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.job.advice import CHANGES
 from tests.dashboards.boards import BOARDS, overrides
 from tests.dashboards.fleet import DEATH, END, START, TROUBLE, instance
 
@@ -102,6 +103,8 @@ def test_the_node_that_holds_the_others_back_has_its_cause_told_first(view):
         (instance("uneven-b"), 0.5, "through the host"),
         (instance("uneven-a"), 0.4, "through the host"),
     ]
+    assert rows[0]["Cause"] == "The GPU waits for the data loader's workers."
+    assert rows[0]["What to try"].startswith(CHANGES["loader_workers"] + " `gpuwhy profile`")
     assert rows[1]["Cause"] == CAUSES["no_p2p"].explanation
 
 

@@ -112,3 +112,15 @@ def test_a_slow_driver_shortens_the_watch_and_not_the_verdict():
 def test_a_driver_that_never_starts_is_not_called_healthy():
     feed = Clocked("healthy", waking=1000)
     assert feed.examine() == [] and "No GPU could be read" in feed.page
+
+
+def test_the_profile_that_it_takes_while_it_watches_reaches_the_page():
+    feed = Clocked("healthy")
+    feed.examine()
+    assert "the GPU computes for" in feed.page and "`gpuwhy profile demo-healthy`" in feed.page
+
+
+def test_advice_that_a_finding_gives_is_not_given_twice():
+    feed = Clocked("communication")
+    feed.examine()
+    assert "times faster" in feed.page and feed.page.count("Exchange less often") == 1

@@ -9,8 +9,10 @@ import pytest
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import only_jobs, visible_to
+from gpuwhy.diagnosis.job.advice import sharing
 from gpuwhy.model.breakdown import Advice, Neighbour
 from gpuwhy.model.collectives import TorchRecords
+from gpuwhy.text import capitalized
 from tests.daemon.test_metrics import rendered, samples
 from tests.web.profiles import FAST, SLOW, profiled
 from tests.web.site import played
@@ -86,6 +88,17 @@ def test_an_owner_who_may_not_read_the_metrics_is_not_told_who_shares_the_gpu():
     assert "bob" not in json.dumps(profile) and "Job 7" not in json.dumps(profile)
     assert "2.7 times" in profile["verdict"] and profile["lines"]
     assert [one["job_id"] for one in profile["neighbours"]] == ["", "mine"]
+
+
+def test_nor_does_a_finding_tell_them():
+    state, said = played("hang"), sharing([Neighbour(0, "7", "bob"), Neighbour(1, "8", "bob")])
+    finding = state.diagnosis.findings[0]
+    finding = replace(finding, summary=f"Slower. {capitalized(said)}", evidence=(said,))
+    state = replace(state, diagnosis=replace(state.diagnosis, findings=(finding,)))
+    assert "bob" in json.dumps(visible_to(Caller("demo"), state, report(state)))
+    shown = visible_to(Caller("demo", refused_metrics=True), state, report(state))
+    assert shown["findings"][0]["summary"] == "Slower. Another process shares GPUs 0, 1"
+    assert "bob" not in json.dumps(shown)
 
 
 def test_an_owners_recording_keeps_the_records_of_their_job_alone():

@@ -113,7 +113,8 @@ def _jobs(examination: Examination) -> list[str]:
 def _profile(job_id: str, profile: Json, report: Json) -> str:
     age = gains.age(report, profile)
     texts = [f"Profiled {age}: " * bool(age) + profile["verdict"]]
-    if gains.can_gain(profile):
+    told = any(profile["advice"] in finding["remedy"] for finding in report["findings"])
+    if gains.can_gain(profile) and not told:
         texts.append(f"Try: {profile['advice']}")
     texts[-1] += f" More: `gpuwhy profile {shlex.quote(job_id)}`"
     return "\n".join(paragraph(text, "    ", "      ") for text in texts)

@@ -56,6 +56,7 @@ _HARDWARE_FINDINGS = {"xid_error"} | {
 }
 _FOR_OWNER = "the details are shown only to the job's owner and to operators"
 _FOR_OPERATORS = "the details are shown only to operators, as with `sudo gpuwhy doctor`"
+_WHO_SHARES = re.compile(r"(another process shares [^:]*): job .*", re.IGNORECASE)
 _SHARED = "Another user's job computes on the same GPU."
 
 
@@ -117,7 +118,7 @@ class _View:
     def _findings(self, findings: Sequence[Json]) -> list[Json]:
         if self._caller.refused_metrics:  # a broken GPU is still everybody's business
             findings = [
-                one if self._caller.owns(one["user"]) else _jobless(one) for one in findings
+                _alone(one) if self._caller.owns(one["user"]) else _jobless(one) for one in findings
             ]
         return self._each(findings, _public_finding)
 
@@ -202,6 +203,14 @@ def _public_finding(finding: Json) -> Json:
     evidence = [_FOR_OWNER if finding["user"] else _FOR_OPERATORS]
     told = {"summary": summary, "evidence": evidence, "remedy": remedy, "location": location}
     return _public("finding", finding) | told
+
+
+def _alone(finding: Json) -> Json:
+    """It still says that another process shares the job's GPU, but not whose."""
+    summary, *evidence = (
+        _WHO_SHARES.sub(r"\1", t) for t in (finding["summary"], *finding["evidence"])
+    )
+    return finding | {"summary": summary, "evidence": evidence}
 
 
 def _jobless(finding: Json) -> Json:
