@@ -2,14 +2,13 @@
 
 from grafana_foundation_sdk.models import units
 
-from gpuwhy.daemon.outputs.breakdown_text import LABELS
 from gpuwhy.dashboards.findings import next_step
 from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, in_thirds, number
 from gpuwhy.dashboards.tables import NODE, Column, table
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.job.advice import CHANGES
 from gpuwhy.diagnosis.job.exchange_advice import USE_DDP
-from gpuwhy.model.breakdown import PARTS
+from gpuwhy.model.breakdown import LABELS, PARTS
 
 _COLORS = {
     "gpu": "green",

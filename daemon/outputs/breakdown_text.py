@@ -4,18 +4,10 @@ from collections.abc import Callable, Iterator
 
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
-from gpuwhy.model.breakdown import PARTS
+from gpuwhy.model.breakdown import LABELS, PARTS
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import exact_time, named, printable
 
-LABELS = {
-    "gpu": "GPU computes",
-    "input": "Waits for data",
-    "exchange": "Exchanges data",
-    "waiting": "Waits for ranks",
-    "checkpoint": "Saves checkpoints",
-    "host": "Other CPU work",
-}
 _BAR = 30  # characters for a whole step
 _LEAST_SHOWN = 0.005
 

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuwhy.daemon.outputs.breakdown_text import LABELS
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.model.breakdown import PARTS
+from gpuwhy.model.breakdown import LABELS, PARTS
 from gpuwhy.model.progress import Unit
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import byte_size, capitalized, long_duration, step_time

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuwhy.daemon.outputs.breakdown_text import LABELS
 from gpuwhy.daemon.outputs.incidents.comparison import PATHS, pace
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
 from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
-from gpuwhy.model.breakdown import PARTS, Part
+from gpuwhy.model.breakdown import LABELS, PARTS, Part
 from gpuwhy.model.progress import Unit
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import byte_size, long_duration, printable, step_time

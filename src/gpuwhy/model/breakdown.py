@@ -10,6 +10,14 @@ from gpuwhy.model.stacks import Frame, ProcessStack
 # `gpu` is the time in which a rank's GPU computes. In each of the others it does not.
 Part = Literal["gpu", "input", "exchange", "waiting", "checkpoint", "host"]
 PARTS: tuple[Part, ...] = get_args(Part)
+LABELS: Mapping[Part, str] = {
+    "gpu": "GPU computes",
+    "input": "Waits for data",
+    "exchange": "Exchanges data",
+    "waiting": "Waits for ranks",
+    "checkpoint": "Saves checkpoints",
+    "host": "Other CPU work",
+}
 Shares = Mapping[Part, float]  # of a step: every part, adding up to 1
 ExchangePath = Literal["nvlink", "pcie", "host", "network"]
 

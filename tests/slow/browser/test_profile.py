@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.daemon.outputs.breakdown_text import LABELS
-from gpuwhy.model.breakdown import PARTS, Advice, LostLine
+from gpuwhy.model.breakdown import LABELS, PARTS, Advice, LostLine
 from gpuwhy.model.stacks import Frame
 from tests.slow.browser.screens import DESK, PHONE
 from tests.slow.browser.test_content import JOB, USER
