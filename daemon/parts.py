@@ -3,6 +3,7 @@
 # ruff: noqa: E501 (one row of a table a line)
 
 from gpuwhy.collectors.host.collector import HostCollector
+from gpuwhy.collectors.host.memory import MemoryCollector
 from gpuwhy.collectors.host.ports import PortCollector, stale_ports
 from gpuwhy.collectors.host.pressure import PressureCollector
 from gpuwhy.collectors.jobs.collector import JobCollector, stale_jobs
@@ -30,6 +31,8 @@ COLLECTORS = (
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
     CollectorRow("pressure", PressureCollector, lambda c: (c.host.procfs, c.host.sysfs, c.interval, c.slow_interval)),
+    # A process's pages can't be read while it waits for a file server with its memory map locked.
+    CollectorRow("memory", MemoryCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), longest_seconds=90),
     CollectorRow("host", HostCollector, lambda c: (c.host.procfs, c.host.sysfs, c.slow_interval), lambda last, _: {"host": last.host}),
     # Finding PyTorch's symbols reads about 100 MB, perhaps from a file server.
     CollectorRow("torch", TorchCollector, lambda c: (c.host.procfs, c.interval) if c.stacks.enabled else None, longest_seconds=30),

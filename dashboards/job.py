@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
-from gpuwhy.dashboards import lost_time, mig, network, profile, progress
+from gpuwhy.dashboards import lost_time, memory, mig, network, profile, progress
 from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
 from gpuwhy.dashboards.frame import assemble, several, variable
 from gpuwhy.dashboards.panels import (
@@ -65,6 +65,7 @@ def build() -> Dashboard:
             "Ranks": _ranks(),
             "Stalls": _stalls(),
             "The slowest GPU": _speed(),
+            "Memory": memory.of_job(_IN_JOB),
             "Network": network.of_job(_ON_NODES),
             "MIG": [mig.of_job(_IN_JOB, _ON_NODES)],
         },

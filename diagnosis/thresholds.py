@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.history.memory import GrowthLimits
 from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.diagnosis.rules.registry import rules
 
@@ -47,5 +48,6 @@ _OWNERS: dict[str, Callable[..., object]] = {
     "activity": Classifier,
     **rules(),
     "collective_hang": HangLimits,
+    "memory_growth": GrowthLimits,
 }
 THRESHOLDS = {name: found for name, owner in _OWNERS.items() if (found := _thresholds(owner))}

@@ -9,6 +9,7 @@ from gpuwhy.collectors.host.mounts import read_mounts
 from gpuwhy.collectors.jobs.procfs import read
 
 _NO_LIMIT = 2**62  # version 1 spells it as a huge number
+_RECLAIMABLE = (b"active_file", b"inactive_file", b"slab_reclaimable")
 _STALL = re.compile(rb"some .* total=(\d+)")
 
 
@@ -25,6 +26,14 @@ class MemoryLimit(NamedTuple):
 
     size: int
     hits: int
+
+
+class MemoryRoom(NamedTuple):
+    """A group's memory limit, or the node's memory. In bytes."""
+
+    size: int
+    free: int  # with what the kernel can take back
+    shared: int  # the shared memory that is charged to it
 
 
 def cgroup_folders(procfs: str, sysfs: str, pid: int, controller: str) -> list[str]:
@@ -72,6 +81,21 @@ def read_memory_limit(folder: str) -> MemoryLimit | None:
     events = _counts(f"{folder}/memory.events")
     hits = [events.get(b"high", 0), events.get(b"max", 0), *_numbers(f"{folder}/memory.failcnt")]
     return MemoryLimit(size, sum(hits))
+
+
+def read_memory_room(folder: str) -> MemoryRoom | None:
+    """For all that is in the group, which may be several jobs. None if it has no limit."""
+    if (limit := read_memory_limit(folder)) is None:
+        return None
+    usage = _numbers(f"{folder}/memory.current") + _numbers(f"{folder}/memory.usage_in_bytes")
+    if not usage:
+        return None
+    counts = _counts(f"{folder}/memory.stat")
+    # In version 1 only the totals take in the groups below, and the kernel's caches are apart.
+    prefix = b"total_" * (b"total_cache" in counts)
+    caches = [counts.get(prefix + name, 0) for name in _RECLAIMABLE]
+    held = usage[0] - sum(caches) - sum(_numbers(f"{folder}/memory.kmem.usage_in_bytes"))
+    return MemoryRoom(limit.size, max(limit.size - held, 0), counts.get(prefix + b"shmem", 0))
 
 
 def read_stall_seconds(path: str) -> float | None:

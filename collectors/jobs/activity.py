@@ -52,7 +52,7 @@ class Activity:
     def sample(self, now: float, stat: Stat, table: ProcessTable, others: Container[int]) -> float:
         """Returns the CPU seconds used since the last sample. `others` are counted elsewhere."""
         procfs = table.procfs
-        descendants = list(_descendants(table, stat.pid, others))
+        descendants = list(descendants_of(table, stat.pid, others))
         # When a child ends, its time and its bytes move to its parent, so the sums carry on.
         ticks = stat.reaped_ticks + sum(d.own_ticks + d.reaped_ticks for d in descendants)
         io = _read_io(self._process)
@@ -90,7 +90,8 @@ class Activity:
         return written if large and _writes_a_file(self._process.folder) else 0
 
 
-def _descendants(table: ProcessTable, pid: int, others: Container[int]) -> Iterator[Stat]:
+def descendants_of(table: ProcessTable, pid: int, others: Container[int]) -> Iterator[Stat]:
+    """Without `others`, and without what those have started."""
     parents, room = [pid], MAX_DESCENDANTS
     while parents:
         parent = parents.pop()

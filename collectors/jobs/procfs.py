@@ -16,6 +16,7 @@ import psutil
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 MAX_DESCRIPTORS = 4096  # that are looked at in one process
 _PAGE = 4096
+_FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
 # psutil raises the last three where a kernel or a sandbox leaves a file of /proc out, or empty.
 UNREADABLE = (psutil.Error, OSError, ValueError, AttributeError, RuntimeError)
 
@@ -33,6 +34,8 @@ class Stat(NamedTuple):
     threads: int
     started: int  # ticks since boot
     image: int  # the address of its stack: fork keeps it, exec changes it, 0 is unknown
+    minor_faults: int
+    forked: bool  # and has not run another program since
 
     @property
     def dead(self) -> bool:
@@ -133,6 +136,8 @@ def read_stat(procfs: str, pid: int) -> Stat | None:
             int(words[17]),
             int(words[19]),
             int(words[25]),
+            int(words[7]),
+            bool(int(words[6]) & _FORKED_WITHOUT_EXEC),
         )
     except (IndexError, ValueError):
         return None

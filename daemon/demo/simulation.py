@@ -21,6 +21,7 @@ from gpuwhy.daemon.demo.job import SimulatedJob
 from gpuwhy.daemon.demo.loads import UNUSED
 from gpuwhy.daemon.demo.stories import Scene, Story
 from gpuwhy.model.gpus import Driver, GpuProcess
+from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
 from gpuwhy.model.stacks import JobStacks
 
@@ -110,7 +111,8 @@ class Simulation:
         if scene.load.step_seconds:
             snapshot = replace(snapshot, records={job.job_id: self._job.records()})
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
-        return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned)
+        memory = {job.job_id: HostMemory(0, len(workers) * 11 << 30, 150 << 30, 256 << 30)}
+        return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned, memory=memory)
 
     def _scene(self) -> Scene | None:
         if self.age < 0:

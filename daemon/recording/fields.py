@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
-        pressure records
+        pressure records memory
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
@@ -53,6 +53,7 @@ _KEPT = {
     "Divergence": "first last_good reports masked",
     "Pressure": "memory cpu mounts",
     "Memory": "own_stall host_stall limit_bytes host_available swapped_bytes major_faults",
+    "HostMemory": "time used_bytes free_bytes limit_bytes in_cgroup shared_bytes ranks",
     "CpuLimit": "cores throttled",
     "Mount": "device kind shared_memory written blocked free_bytes total_bytes",
     "Point": "step epoch",

@@ -97,6 +97,9 @@ _FACTS: dict[str, tuple[str, ...]] = {
     "collective_hang": _WAIT,
     "nvlink_unused": (*_TRAFFIC, *_PACE),
     "communication_bound": (*_TRAFFIC, *_PACE),
+    "memory_growth": (
+        number("gpuwhy_job_memory_left_seconds{JOB_HERE} / 60", " It runs out in about # min."),
+    ),
     "host_pressure": (
         when(
             "group by (rank) (gpuwhy_rank_info{JOB_HERE,rank!=''})",

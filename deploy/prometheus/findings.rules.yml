@@ -960,6 +960,64 @@ groups:
           runbook_url: >-
             {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_unused
 
+      - alert: GpuwhyMemoryGrowth
+        expr: |-
+          (
+            instance:gpuwhy_finding_active:steady{code="memory_growth"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="memory_growth"}
+          )
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "host_leak" "loader_leak" "shared_memory_leak" "gpu_leak" "leak_at_limit" }}job
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job will run out of memory:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_growth'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_growth'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_job_memory_left_seconds{instance=%q,job_id=%q} / 60" $labels.instance $labels.job_id | query }} It runs out in about {{ . | first | value | printf "%.0f" }} min.{{ end }}
+            {{- if eq $labels.cause "host_leak" }}
+            Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
+            Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container's limit) buys time.
+            {{- else if eq $labels.cause "loader_leak" }}
+            Likely cause: The data-loader workers keep more and more host memory (RAM), and the job will be killed once none is left. Most often the dataset is a large Python list or dict: reading an item changes its reference count, so each forked worker ends up with its own copy.
+            Next step: Make sure that it saves a checkpoint before then. Keep the dataset's items in a NumPy array, a tensor or an Arrow table, and bound any cache in it. Fewer workers, or `persistent_workers=False`, buy time.
+            {{- else if eq $labels.cause "shared_memory_leak" }}
+            Likely cause: The job keeps more and more shared or pinned memory, and will be killed once none is left. Most often it keeps tensors from the loader's batches, which arrive in such memory.
+            Next step: Make sure that it saves a checkpoint before then. Keep a copy (`.clone()` or `.tolist()`) of only what is needed from a batch, and not the batch's own tensors.
+            {{- else if eq $labels.cause "gpu_leak" }}
+            Likely cause: The job holds more and more GPU memory, and will fail with an out-of-memory error once none is left. Most often it keeps tensors that are still attached to their autograd graph.
+            Next step: Make sure that it saves a checkpoint before then. Store `loss.item()` or `.detach().cpu()`, and evaluate under `torch.no_grad()`. If `torch.cuda.memory_allocated()` stays level, it is only the allocator's cache: set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.
+            {{- else if eq $labels.cause "leak_at_limit" }}
+            Likely cause: The job has kept more and more host memory (RAM), and so little is left that it waits while the kernel swaps or drops cached files. It may be killed at any moment.
+            Next step: Save a checkpoint and restart it from there. Then look for what it keeps from each step, in the process that the finding names.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
+            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/memory_growth
+
       - alert: GpuwhyHostPressure
         expr: |-
           (

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuwhy.diagnosis.history.activity import Activity, Classifier, is_asleep, nvlink_rate
 from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
+from gpuwhy.diagnosis.history.memory import MemoryHistory
 from gpuwhy.diagnosis.history.passes import PassHistory
 from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.profiles import ProfileHistory
@@ -45,6 +46,7 @@ class JobTrack:
         self.stage_since = now
         self._stage_read: Stage | None = None  # perhaps of an earlier run with the same id
         self.pressure: Series[Pressure] = Series()
+        self.memory = MemoryHistory()
         self.running = True
         self.first_seen = self.last_seen = self.last_progress = now
         self.last_computed: float | None = None
@@ -177,6 +179,7 @@ class JobTrack:
             self.run, self.stage, self.curve = self.run + 1, None, Curve()
             self.progress.begin_run()
             self.passes.begin_run()
+            self.memory = MemoryHistory()
         if log and log.progress_bytes != self._progress_bytes:
             self.last_progress, self._progress_bytes = now, log.progress_bytes
         if log and log != self.log:
@@ -261,6 +264,7 @@ class JobTrack:
             used_nvlink=self.used_nvlink,
             finished=finished,
             finished_at=self.stage_since if finished else 0.0,
+            memory=self.memory.save(),
         )
 
     def restore(self, saved: SavedJob) -> None:
@@ -274,6 +278,7 @@ class JobTrack:
         self.passes.restore(self.first_seen, saved.passes)
         self.pauses.restore(saved.pauses, saved.has_moved)
         self.curve = replace(saved.curve, shown_at=None)
+        self.memory = MemoryHistory(saved.memory)
         self.last_computed, self.used_nvlink = saved.last_computed, saved.used_nvlink
         self.made_steps_before, self.made_backward_pass = saved.made_steps, saved.made_backward_pass
         self.stacks.seen_training = saved.seen_training

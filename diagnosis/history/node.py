@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.history.failure_messages import FailureMessages
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
+from gpuwhy.diagnosis.history.memory import GrowthLimits
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
@@ -48,6 +49,8 @@ class NodeHistory:
         self._window = settings.window
         self._classifier = Classifier(**settings.thresholds.get("activity", {}))
         self._limits = HangLimits(**settings.thresholds.get("collective_hang", {}))
+        growth = GrowthLimits(**settings.thresholds.get("memory_growth", {}))
+        self._growth_limits = None if "memory_growth" in settings.disable else growth
         spans = [thresholds.get("windows", 0) for thresholds in settings.thresholds.values()]
         self._keep = max([_LONGEST_DEFAULT_SPAN, *spans]) * settings.window
 
@@ -85,7 +88,11 @@ class NodeHistory:
         for event in snapshot.events:
             self._take_event(now, event)
         for job in snapshot.jobs:
-            self.jobs[job.job_id].follow(snapshot, self._window, self._keep)
+            job_track = self.jobs[job.job_id]
+            job_track.follow(snapshot, self._window, self._keep)
+            at_work = job_track.has_computed or job_track.seen_working  # before that, it loads
+            limits = self._growth_limits if at_work else None
+            job_track.memory.update(snapshot, job, job_track.pace, limits, self._window)
         self._note_ends()
         self._forget(now, to_judge)
         self._save(now, to_judge)

@@ -45,6 +45,8 @@ def job_status(track: JobTrack, seconds: float, finish: Finish | None) -> JobSta
         *best_source(track.records.values(), track.stacks.enabled, track.stacks.latest),
         breakdown=track.breakdown,
         unprofiled=track.profiles.unprofiled,
+        host_memory=track.memory.host if track.running else None,
+        memory_seconds_left=track.memory.seconds_left if track.running else None,
     )
 
 

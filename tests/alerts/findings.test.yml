@@ -342,6 +342,32 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyNvlinkUnused
     exp_alerts: []
+- name: memory_growth is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_growth", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="host_leak"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_growth", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="host_leak"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_growth", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="host_leak", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyMemoryGrowth
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyMemoryGrowth
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: memory_growth, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: host_leak, blame: job, user: ada, job_name: llama}
+      exp_annotations: {summary: 'A job will run out of memory: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
+
+          Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container''s limit) buys time.
+
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_growth'}
+  - eval_time: 4m
+    alertname: GpuwhyMemoryGrowth
+    exp_alerts: []
 - name: host_pressure is quiet, fires, and resolves
   interval: 1m
   input_series:

@@ -155,7 +155,7 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         Event.exception Event.raised_as
         MigInstance.profile Health.recovery Health.fabric_faults Host.pci_gpus
         Snapshot.records TorchRecords.version Collective.operation Collective.dtype
-        Snapshot.pressure Mount.device Mount.kind Traffic.operation Traffic.dtype
+        Snapshot.pressure Snapshot.memory Mount.device Mount.kind Traffic.operation Traffic.dtype
         Snapshot.stacks Snapshot.profiles Frame.function ProcessStack.program ProcessStack.state
     """
     assert set(text_fields(Snapshot)) == {*replaced.split(), *harmless.split()}

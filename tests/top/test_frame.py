@@ -162,3 +162,13 @@ def test_a_frame_fits_any_terminal(width, height, spell, late):
     lines = drawn(crowded(), width, height, spell, age=99 * late).split("\n")
     assert len(lines) == height and max(map(cell_len, lines)) <= width
     assert all(line.isprintable() and (spell is list or line.isascii()) for line in lines)
+
+
+def test_a_job_that_will_run_out_of_memory_shows_that_and_not_its_time_left():
+    node = status("loader") | {"findings": []}
+    (job,) = node["jobs"]
+    job["progress"] |= {"step": 1, "total": 9, "seconds_left": 14 * 3600}
+    assert "14.0 h 88.0 GiB" in words(drawn(node, 160))
+    job["memory_seconds_left"] = 3000
+    assert "OOM in 50 min 88.0 GiB" in words(drawn(node, 160))
+    assert "14.0 h" not in drawn(node, 160)

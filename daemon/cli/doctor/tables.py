@@ -9,7 +9,7 @@ from gpuwhy.diagnosis.topology import has_nvswitch
 from gpuwhy.model.gpus import Gpu, Health, Peer
 from gpuwhy.model.network import Port
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.text import duration, named, printable, ranges, step_time
+from gpuwhy.text import byte_size, duration, named, printable, ranges, step_time
 
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
@@ -152,6 +152,10 @@ def _job_line(job: Json, stopped: bool) -> str:
     where = f" on {named('GPU', gpus)}" if gpus else ""
     if job["progress"]:
         states.append(progress_text(job["progress"], stopped))
+    if (left := job.get("memory_seconds_left")) is not None:
+        states[-1] += f", but memory runs out in {duration(left)}"
+    if held := job.get("host_memory_bytes"):
+        where += f", {byte_size(held)} RAM"
     return f"{job['job_id']} ({about}){size}{where}: {'; '.join(states)}"
 
 

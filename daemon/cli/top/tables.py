@@ -12,7 +12,7 @@ from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Line, Need, Part, lin
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import findings_with
-from gpuwhy.text import byte_rate, duration, ranges, step_time
+from gpuwhy.text import byte_rate, byte_size, duration, ranges, step_time
 
 Row = dict[str, Text]
 
@@ -67,6 +67,7 @@ _JOB_COLUMNS = (
     _Column("Gain", 0, "right"),
     _Column("Loss", 5, "right"),
     _Column("Left", 6, "right"),
+    _Column("RAM", 7, "right"),
     _Column("State", 1, least=10),
     _Column("Log", 10, least=20),
 )
@@ -248,6 +249,10 @@ def _job_row(view: View, job: Json) -> Row:
         row["State"] = plain("hung", f"bold {mark}")
     elif not job["running"] and "job_failed" in codes:
         row["State"] = plain("failed", f"bold {mark}")
+    if held := job.get("host_memory_bytes"):
+        row["RAM"] = plain(byte_size(held))
+    if (left := job.get("memory_seconds_left")) is not None:
+        row["Left"] = plain(f"OOM in {duration(left)}", "bold yellow")
     if not (progress := job["progress"]):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
@@ -265,7 +270,7 @@ def _job_row(view: View, job: Json) -> Row:
     elif progress["loss"] is not None:
         row["Loss"] = plain(f"{progress['loss']:.4g}")
     if progress["seconds_left"] and not past:
-        row["Left"] = plain(duration(progress["seconds_left"]))
+        row.setdefault("Left", plain(duration(progress["seconds_left"])))
     return row
 
 

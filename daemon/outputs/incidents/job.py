@@ -38,6 +38,7 @@ def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
         "gpus": [],
         "gpu_hours": 0.0,
         "peak_memory_ratio": None,
+        "peak_host_memory_bytes": None,
         "rank_seconds": {},
         "period_seconds": state.settings.window,
         "periods": [],
@@ -90,6 +91,9 @@ def follow_job(record: Json, state: State, status: JobStatus) -> None:
         return
     seconds = max(now - record["last_seen"], 0)
     record["last_seen"] = now
+    if memory := status.host_memory:
+        peak = record.get("peak_host_memory_bytes") or 0
+        record["peak_host_memory_bytes"] = max(memory.used_bytes, peak)
     record["gpu_hours"] += len(job.gpus) * seconds / 3600
     if seconds > state.settings.window:  # nothing is known of a longer absence
         seconds = 0

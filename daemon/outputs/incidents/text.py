@@ -9,7 +9,7 @@ from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, paragraph
 from gpuwhy.model.progress import Unit
-from gpuwhy.text import capitalized, duration, named, printable, step_time
+from gpuwhy.text import byte_size, capitalized, duration, named, printable, step_time
 
 _ROWS = 10  # of a table in the node's report
 _INCIDENTS = 20  # of a job
@@ -112,6 +112,8 @@ def _use(job: Json) -> list[str]:
         lines.append(f"Mean utilisation {job['utilization']:.0%}")
     if job["peak_memory_ratio"] is not None:
         lines.append(f"At most {job['peak_memory_ratio']:.0%} of a GPU's memory")
+    if peak := job.get("peak_host_memory_bytes"):
+        lines.append(f"At most {byte_size(peak)} of host memory")
     shares = ((job["rank_time"].get(name, 0), words) for name, words in _RANK_TIME.items())
     spent = [f"{share:.0%} {words}" for share, words in shares if share >= 0.005]
     if spent and not job["profile"]:  # which tells it better

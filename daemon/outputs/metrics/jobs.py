@@ -52,6 +52,21 @@ JOBS: tuple[Metric[JobStatus], ...] = (
     Metric("job_ranks", "The job's ranks on all nodes, as far as known.", lambda s: s.job.size),
     Metric("job_log_in_view", "Whether its output is being read.", lambda s: bool(s.log_files)),
     Metric("job_gpu_memory_bytes", "GPU memory that it holds on this node.", _memory),
+    Metric(
+        "job_host_memory_bytes",
+        "RAM that its ranks and their children hold on this node, without the page cache.",
+        lambda status: status.host_memory.used_bytes if status.host_memory else None,
+    ),
+    Metric(
+        "job_host_memory_free_bytes",
+        "How much more it can take, below its cgroup's limit and of the node's available memory.",
+        lambda status: status.host_memory.free_bytes if status.host_memory else None,
+    ),
+    Metric(
+        "job_memory_left_seconds",
+        "Until its host or GPU memory runs out. Only while it has `memory_growth`.",
+        lambda status: status.memory_seconds_left,
+    ),
     Metric("job_cpu_seconds_total", "CPU time on this node.", lambda s: s.job.cpu_seconds),
     Metric("job_step", "The last training step that it printed.", lambda s: _pace(s).step),
     Metric("job_step_seconds", "The recent time a step.", lambda s: _pace(s).step_seconds),

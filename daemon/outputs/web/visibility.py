@@ -38,6 +38,7 @@ _PUBLIC = {
         job_id name user launcher labels size running progress idle_since_start since until
         last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
+        host_memory_bytes host_memory_free_bytes memory_seconds_left peak_host_memory_bytes
     """,
     "rank": "rank gpus state waiting mig_instances",
     # Its sentences can name files and functions, and so can the reason for having none.
@@ -337,4 +338,5 @@ def _only_jobs(snapshot: Snapshot, job_ids: Collection[str], pids: Collection[in
         profiles=own(snapshot.profiles),
         pressure=own(snapshot.pressure),
         records=own(snapshot.records),
+        memory=own(snapshot.memory),
     )

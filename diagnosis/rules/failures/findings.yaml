@@ -14,7 +14,7 @@ findings:
     quiet_when: >-
       The job finished, or caught the error and went on; a server or notebook was stopped. Ctrl-C
       and cancellation are `info`.
-    hides: [wait_symptom, collective_hang, collective_stall, job_error]
+    hides: [wait_symptom, collective_hang, collective_stall, job_error, memory_growth]
     causes:
       - exception
       - crash
@@ -62,6 +62,7 @@ findings:
       A job's log shows that GPU memory ran out, or a CUDA, NCCL or network error. Stays 5 minutes.
     quiet_when: >-
       Harmless warnings; errors that follow a timeout; an out-of-memory error that the job catches.
+    hides: [memory_growth]
     causes:
       - out_of_memory
       - cuda_error

@@ -14,6 +14,19 @@ findings:
     hides: [job_slowdown, input_starved, straggler, job_stuck]
     causes: [memory_limit, node_memory, cpu_limit, blocked_mount, disk_full, shm_full]
 
+  memory_growth:
+    title: A job will run out of memory
+    order: 90
+    severities: [warning]
+    raised_when: >-
+      A job's host or GPU memory has grown steadily for 6 minutes, and at that rate runs out before
+      the job ends.
+    quiet_when: >-
+      Start-up; a cache that levels off; memory that is given back each epoch; the page cache; a job
+      that ends first.
+    hides: [job_slowdown, input_starved]
+    causes: [host_leak, loader_leak, shared_memory_leak, gpu_leak, leak_at_limit]
+
   iommu_translation:
     title: The IOMMU translates GPU peer-to-peer traffic
     order: 160
@@ -64,6 +77,60 @@ causes:
     remedy: >-
       Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and
       less prefetching.
+
+  host_leak:
+    blame: job
+    risk: true
+    explanation: >-
+      The training process keeps more and more host memory (RAM), and will be killed once none is
+      left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a
+      bound.
+    remedy: >-
+      Make sure that it saves a checkpoint before then. Look for what it keeps from each step:
+      store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the
+      container's limit) buys time.
+
+  loader_leak:
+    blame: job
+    risk: true
+    explanation: >-
+      The data-loader workers keep more and more host memory (RAM), and the job will be killed once
+      none is left. Most often the dataset is a large Python list or dict: reading an item changes
+      its reference count, so each forked worker ends up with its own copy.
+    remedy: >-
+      Make sure that it saves a checkpoint before then. Keep the dataset's items in a NumPy array,
+      a tensor or an Arrow table, and bound any cache in it. Fewer workers, or
+      `persistent_workers=False`, buy time.
+
+  shared_memory_leak:
+    blame: job
+    risk: true
+    explanation: >-
+      The job keeps more and more shared or pinned memory, and will be killed once none is left.
+      Most often it keeps tensors from the loader's batches, which arrive in such memory.
+    remedy: >-
+      Make sure that it saves a checkpoint before then. Keep a copy (`.clone()` or `.tolist()`) of
+      only what is needed from a batch, and not the batch's own tensors.
+
+  gpu_leak:
+    blame: job
+    risk: true
+    explanation: >-
+      The job holds more and more GPU memory, and will fail with an out-of-memory error once none is
+      left. Most often it keeps tensors that are still attached to their autograd graph.
+    remedy: >-
+      Make sure that it saves a checkpoint before then. Store `loss.item()` or `.detach().cpu()`,
+      and evaluate under `torch.no_grad()`. If `torch.cuda.memory_allocated()` stays level, it is
+      only the allocator's cache: set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.
+
+  leak_at_limit:
+    blame: job
+    explanation: >-
+      The job has kept more and more host memory (RAM), and so little is left that it waits while
+      the kernel swaps or drops cached files. It may be killed at any moment.
+    remedy: >-
+      Save a checkpoint and restart it from there. Then look for what it keeps from each step, in
+      the process that the finding names.
 
   disk_full:
     blame: storage

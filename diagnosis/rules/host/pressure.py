@@ -11,6 +11,8 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.model.pressure import Memory, Mount, Pressure
 from gpuwhy.text import byte_size, duration, step_time
 
+_LASTING = 1.5  # windows
+_STALLED = 0.2  # share of the time
 _MOSTLY = 0.8  # of the samples
 _HOST_NEARLY_FULL = 0.1  # share of its memory that is available
 _THRASHING_FAULTS = 100  # a second
@@ -32,9 +34,9 @@ class _Trouble(NamedTuple):
 def host_pressure(
     view: View,
     *,
-    windows: Annotated[float, "how long the shortage lasts"] = 1.5,
+    windows: Annotated[float, "how long the shortage lasts"] = _LASTING,
     busy_ratio: Annotated[float, "highest mean utilisation of a waiting GPU"] = 0.6,
-    memory_share: Annotated[float, "least share of the time spent waiting for memory"] = 0.2,
+    memory_share: Annotated[float, "least share of the time spent waiting for memory"] = _STALLED,
     throttled_share: Annotated[float, "least share of CPU periods that are throttled"] = 0.5,
     free_ratio: Annotated[float, "a disk is nearly full below this free share and 1 GiB"] = 0.05,
 ) -> Iterator[Finding]:
@@ -45,7 +47,8 @@ def host_pressure(
             continue
         trouble = _blocked_mount(samples, span)
         if job.last_computed is not None:  # before that, it loads and compiles as fast as it can
-            trouble = trouble or _memory(samples, memory_share)
+            leaks = any(one.gpu is None for one in job.memory.forecasts)  # `memory_growth` says so
+            trouble = trouble or (None if leaks else _memory(samples, memory_share))
             trouble = trouble or _throttling(job, samples, throttled_share)
             yield from _filling(view, job, samples, free_ratio)
         if trouble and (effect := _effect(view, job, windows, busy_ratio)):
@@ -61,6 +64,13 @@ def host_pressure(
                 pids=tuple(worker.pid for worker in job.job.workers),
                 lost_share=lost_share,
             )
+
+
+def memory_shortage(view: View, job: JobTrack) -> tuple[str, ...]:
+    """The evidence that the job waits for memory, if it does."""
+    samples = job.pressure.covering(view.now - _LASTING * view.window, view.now)
+    trouble = _memory(samples, _STALLED) if samples else None
+    return trouble.evidence if trouble else ()
 
 
 def _effect(

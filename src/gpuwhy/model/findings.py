@@ -7,6 +7,7 @@ from typing import Literal
 from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.progress import Curve, Pace
 from gpuwhy.model.ranks import Source
 from gpuwhy.model.saved import SavedJob
@@ -158,6 +159,8 @@ class JobStatus:
     source_remedy: str = ""  # what would give a better one
     breakdown: Breakdown | None = None  # of its latest profile
     unprofiled: str = ""  # why it has none, as a clause: "it has not yet run steadily for a minute"
+    host_memory: HostMemory | None = None
+    memory_seconds_left: float | None = None  # while `memory_growth` stands
 
 
 @dataclass(frozen=True, slots=True)

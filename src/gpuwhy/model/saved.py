@@ -5,6 +5,7 @@ Times are monotonic, so they hold until the node reboots.
 
 from dataclasses import dataclass, field, replace
 
+from gpuwhy.model.memory import SavedMemory
 from gpuwhy.model.progress import Curve, Divergence, Progress, Slowdown, Span, Stage
 from gpuwhy.model.stacks import Frame
 
@@ -62,6 +63,7 @@ class SavedJob:
     used_nvlink: bool = False
     finished: Stage | None = None  # what its output said of its end
     finished_at: float = 0.0
+    memory: SavedMemory = field(default_factory=SavedMemory)
 
     def outdated(self) -> "SavedJob":
         """After a long absence: with what is usual for the job, but not how it was doing then."""

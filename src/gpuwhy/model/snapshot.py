@@ -12,6 +12,7 @@ from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
+from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.mutes import Mute
 from gpuwhy.model.network import Port
 from gpuwhy.model.pressure import Pressure
@@ -65,6 +66,7 @@ class Snapshot:
     records: Mapping[str, tuple[TorchRecords, ...]] = field(default_factory=dict)
     job_files: tuple[JobFile, ...] = ()
     pressure: Mapping[str, Pressure] = field(default_factory=dict)  # by job_id
+    memory: Mapping[str, HostMemory] = field(default_factory=dict)  # by job_id
     release_requested: bool = False  # an operator wants NVML let go of
     mutes: tuple[Mute, ...] = ()  # in force
     clear_requests: tuple[ClearRequest, ...] = ()

@@ -1,7 +1,7 @@
 // Jobs, and what each of their ranks on this node is doing.
 
 import { h, section } from "./dom.js";
-import { count, named } from "./format.js";
+import { byteSize, count, named } from "./format.js";
 import { profileOf } from "./profile.js";
 import { progressOf } from "./progress.js";
 
@@ -44,6 +44,7 @@ function jobRow(job, view) {
     job.user && `user ${job.user}`,
     job.launcher,
     job.size > here ? `${here} of ${job.size} ranks here` : count(here, "rank"),
+    job.host_memory_bytes && `${byteSize(job.host_memory_bytes)} of host memory`,
   ];
   const [log, ...others] = job.log_files;
   const more = others.length ? ` and ${others.length} more` : "";

@@ -1,0 +1,188 @@
+"""The host memory that each job holds, and how much more it can take. All in the slow tier.
+
+Only anonymous and shared memory count. The kernel drops a file's pages, mapped or not, as needed.
+"""
+
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from gpuwhy.collectors.host.cgroups import MemoryRoom, cgroup_folders, read_memory_room
+from gpuwhy.collectors.host.forks import PAGE_BYTES, PageSample
+from gpuwhy.collectors.jobs.activity import descendants_of
+from gpuwhy.collectors.jobs.processes import ProcessTable
+from gpuwhy.collectors.jobs.procfs import Stat, number, read, read_stat
+from gpuwhy.collectors.protocol import Context, Poll
+from gpuwhy.model.jobs import Job
+from gpuwhy.model.memory import HostMemory, RankMemory
+
+_SAMPLED_FORKS = 8  # on the node, or else one for each process that has forked
+_SMALL_FORK_BYTES = 32 << 20  # one that inherits less is not worth a sample
+_STATUS_BYTES = 16 << 10
+
+
+class _Resident(NamedTuple):
+    """The kernel's running counts for one process, which cost nothing to read."""
+
+    stat: Stat
+    anonymous: int  # with what is in swap, and with what it shares with a parent or a fork
+    shared: int
+
+
+@dataclass
+class _Fork:
+    """A process that runs on in a copy of its parent, as a loader worker does."""
+
+    inherited: int
+    copied: int = 0  # of that
+    sample: PageSample | None = None
+
+
+class MemoryCollector:
+    """Gives each job's `HostMemory`."""
+
+    def __init__(self, procfs: str, sysfs: str, slow_interval: float) -> None:
+        self._procfs, self._sysfs, self._slow_interval = procfs, sysfs, slow_interval
+        self._table = ProcessTable(procfs)
+        self._forks: dict[tuple[int, int], _Fork] = {}  # by PID and start
+        self._shared: dict[str, _SharedMemory] = {}  # by job_id
+        self._next_look = float("-inf")
+        self._last = Poll()
+
+    def poll(self, context: Context) -> Poll:
+        now, jobs = context.now, context.snapshot.jobs
+        if now < self._next_look or not (jobs or self._shared):
+            return self._last
+        self._next_look = now + self._slow_interval
+        workers = {worker.pid for job in jobs for worker in job.workers}
+        try:
+            families = {pid: one for pid in workers if (one := self._family(pid, workers))}
+        finally:
+            self._table.end_poll(keep_tree=bool(jobs))
+        processes = {one.stat.pid: one for family in families.values() for one in family}
+        origins = {pid: self._origin(family[0], processes) for pid, family in families.items()}
+        processes |= {one.stat.pid: one for one in origins.values() if one}
+        self._follow_forks(processes)
+        self._shared = {j.job_id: self._shared.get(j.job_id) or _SharedMemory() for j in jobs}
+        node, room_in = self._node_room(), cache(read_memory_room)
+        found = {
+            job.job_id: self._measure(now, job, own, map(origins.get, _pids(job)), node, room_in)
+            for job in jobs
+            if node and (own := [families[pid] for pid in _pids(job) if pid in families])
+        }
+        self._last = Poll({"memory": found})
+        return self._last
+
+    def _measure(
+        self,
+        now: float,
+        job: Job,
+        families: Sequence[Sequence[_Resident]],
+        origins: Iterable[_Resident | None],
+        node: MemoryRoom,
+        room_in: Callable[[str], MemoryRoom | None],
+    ) -> HostMemory:
+        ranks = tuple(
+            RankMemory(rank.stat.pid, self._own(rank), sum(map(self._own, children)))
+            for rank, *children in families
+        )
+        folders = cgroup_folders(self._procfs, self._sysfs, ranks[0].pid, "memory")
+        rooms = [*filter(None, map(room_in, folders)), node]
+        mapped = [max(one.shared for one in family) for family in families]
+        shared = self._shared[job.job_id].update(mapped, rooms[0].shared)
+        used = sum(rank.own + rank.children for rank in ranks) + shared
+        used += sum(map(self._own, set(filter(None, origins))))
+        room = min(rooms, key=lambda room: room.free)
+        return HostMemory(now, used, room.free, room.size, room is not node, shared, ranks)
+
+    def _node_room(self) -> MemoryRoom | None:
+        text = read(f"{self._procfs}/meminfo")
+        total, available = number(text, b"MemTotal"), number(text, b"MemAvailable")
+        if total is None or available is None:
+            return None
+        return MemoryRoom(total << 10, available << 10, (number(text, b"Shmem") or 0) << 10)
+
+    def _resident(self, stat: Stat | None) -> _Resident | None:
+        text = stat and read(f"{self._procfs}/{stat.pid}/status", _STATUS_BYTES)
+        if stat is None or (anonymous := number(text, b"RssAnon")) is None:
+            return None
+        swapped, shared = number(text, b"VmSwap") or 0, number(text, b"RssShmem") or 0
+        return _Resident(stat, (anonymous + swapped) << 10, shared << 10)
+
+    def _family(self, pid: int, workers: Container[int]) -> list[_Resident]:
+        """A worker, and then its descendants that are no workers themselves."""
+        if (worker := self._resident(read_stat(self._procfs, pid))) is None:
+            return []
+        descendants = map(self._resident, descendants_of(self._table, pid, workers))
+        return [worker, *filter(None, descendants)]
+
+    def _origin(self, worker: _Resident, counted: Container[int]) -> _Resident | None:
+        """The script that forked a worker holds the pages that it shares, though it has no GPU."""
+        if not worker.stat.forked or worker.stat.parent in counted:
+            return None
+        parent = self._resident(read_stat(self._procfs, worker.stat.parent))
+        return parent if parent and parent.stat.image == worker.stat.image else None
+
+    def _follow_forks(self, processes: dict[int, _Resident]) -> None:
+        known, self._forks = self._forks, {}
+        siblings: dict[int, list[_Resident]] = {}
+        for one in processes.values():
+            if one.stat.forked and (parent := processes.get(one.stat.parent)):
+                fork = known.get(_key(one)) or _Fork(min(one.anonymous, parent.anonymous))
+                self._forks[_key(one)] = fork
+                if fork.inherited >= _SMALL_FORK_BYTES:
+                    siblings.setdefault(one.stat.parent, []).append(one)
+        for group in siblings.values():
+            self._estimate_copies(group, max(_SAMPLED_FORKS // len(siblings), 1))
+
+    def _estimate_copies(self, siblings: Collection[_Resident], samples: int) -> None:
+        """Each copy takes a page fault. Those with the most are sampled, and stand for the rest."""
+        forks = {one: self._forks[_key(one)] for one in siblings}
+        busiest = sorted(
+            forks, key=lambda one: -one.stat.minor_faults * (2 if forks[one].sample else 1)
+        )
+        copies = {}
+        for one in busiest[:samples]:
+            fork = forks[one]
+            fork.sample = fork.sample or PageSample(f"{self._procfs}/{one.stat.pid}", one.anonymous)
+            if (shared := fork.sample.shared_bytes()) is not None:
+                copies[one] = max(fork.inherited - shared, 0)
+        usual = sum(copies.values()) // (len(copies) or 1)
+        for one, fork in forks.items():
+            fork.copied = min(copies.get(one, usual), one.stat.minor_faults * PAGE_BYTES)
+        for one in busiest[samples:]:
+            forks[one].sample = None
+
+    def _own(self, process: _Resident) -> int:
+        if (fork := self._forks.get(_key(process))) is None:
+            return process.anonymous
+        return max(process.anonymous - fork.inherited + fork.copied, 0)
+
+
+class _SharedMemory:
+    """A job's: what its ranks have mapped, but no more than exists.
+
+    Ranks may each have their own, as with batches, or all map the same dataset. What was there
+    before the job mapped it is not the job's, so reading through it is no growth.
+    """
+
+    def __init__(self) -> None:
+        self._others: int | None = None
+        self._counted_twice = 0
+
+    def update(self, mapped: Sequence[int], existing: int) -> int:
+        total = sum(mapped)
+        before = max(existing - total, 0) if self._others is None else self._others
+        self._others = min(before, existing)
+        twice = max(self._counted_twice, total - (existing - self._others))
+        self._counted_twice = min(twice, total - max(mapped))
+        return min(total - self._counted_twice, existing - self._others)
+
+
+def _key(process: _Resident) -> tuple[int, int]:
+    return process.stat.pid, process.stat.started
+
+
+def _pids(job: Job) -> list[int]:
+    return [worker.pid for worker in job.workers]
