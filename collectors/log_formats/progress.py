@@ -50,7 +50,7 @@ class ProgressLine(NamedTuple):
 # All of these see the line in lower case.
 _WHOLE = r"(\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12})"
 _FLOAT = r"([-+]?(?:nan|inf(?:inity)?|(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?))"
-_IS = r"""["']?(?:\s{0,20}(?:[:=#]|->))?\s{0,20}(?:["'\[(]\s{0,20})?"""
+IS = r"""["']?(?:\s{0,20}(?:[:=#]|->))?\s{0,20}(?:["'\[(]\s{0,20})?"""
 _OF_TOTAL = rf"(?:\s{{0,20}}(?:/|of)\s{{0,20}}{_WHOLE})?"
 _NO_UNIT = r"(?![\w%]|\.\d|:\d\d| ?m?s\b)"
 _SCALED = r"(\d{1,12}(?:\.\d{1,3})?[kmgt]?)"
@@ -68,7 +68,7 @@ _YOLO_ROW = re.compile(rf"(?<!\S)(\d{{1,6}})/\d{{1,6}} +[\d.]{{1,8}}g +{_FLOAT} 
 _NAMED_COUNTER = re.compile(
     r"(?<![a-z_])(?<![a-z]/)(?<!per )(?<!micro )(?:train(?:er|ing)?[_/]|num_|cur(?:rent)?_)?"
     r"(global[_ ]?steps?|steps?|iter(?:ation)?s?|itr?|(?:mini)?batch|updates?)"
-    rf"(?:_(?:idx|id|num)|/max_steps|\((?:train|val|test)\))?{_IS}{_WHOLE}{_OF_TOTAL}{_NO_UNIT}"
+    rf"(?:_(?:idx|id|num)|/max_steps|\((?:train|val|test)\))?{IS}{_WHOLE}{_OF_TOTAL}{_NO_UNIT}"
 )
 _EPOCH_AND_BATCH = re.compile(r"\[(\d{1,6}), +(\d{1,12})\] loss")
 # Beside a loss: `120 steps`, ESPnet's `101-120batch`, `step_120`, and Flax's `writer.py:48] [120]`.
@@ -80,7 +80,7 @@ _FRACTION = re.compile(
     r"(\[ *)?(?<![\w./:-])(\d{1,12}) */ *(\d{1,12})(?![\w/]|\.\d| \d\d:\d\d:\d\d| ?[gm]i?b)"
 )
 _EPOCH = re.compile(
-    rf"(?<![a-z_])epoch(?:\([a-z]+\))?{_IS}(\d{{1,9}}(?:\.\d{{1,20}})?)(?:/(\d{{1,9}}))?"
+    rf"(?<![a-z_])epoch(?:\([a-z]+\))?{IS}(\d{{1,9}}(?:\.\d{{1,20}})?)(?:/(\d{{1,9}}))?"
 )
 _WHEN = (
     r"(?: is| (?:at|after|for) [a-z]{0,10} ?[\d,/]{1,25}(?: [a-z]{1,10})?(?= ?[:=]| is)(?: is)?)?"
@@ -88,10 +88,10 @@ _WHEN = (
 _WRAPPER = r"(?:(?:[a-z]{2,5}\.)?(?:tensor|array|float\d\d)\(\[?)?"
 _LOSS = re.compile(
     rf"loss([a-z_/]{{0,30}}| train|\.item\(\)| ?\([a-z ]{{1,16}}\))"
-    rf"{_WHEN}{_IS}{_WRAPPER}{_FLOAT}(?![\w%])"
+    rf"{_WHEN}{IS}{_WRAPPER}{_FLOAT}(?![\w%])"
 )
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
-_NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{_IS}-?(?:nan|inf)")
+_NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{IS}-?(?:nan|inf)")
 _NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron then omits the loss
 
 _MAIN_LOSS = re.compile(
@@ -106,7 +106,7 @@ _EVALUATING = r"val|valid(?:at[a-z]+)?|eval(?:uat[a-z]+)?|test(?:ing)?|sanity|pr
 _EVALUATION = re.compile(_WORD.format(rf"(?:{_EVALUATING})(?:_(?:step|iter|batch|epoch))?"))
 # These say so wherever they stand in the line.
 _EVALUATION_TAG = re.compile(
-    rf"[(\[](?:{_EVALUATING})[)\]]|(?<![\w/])(?:split|phase|mode|stage){_IS}(?:{_EVALUATING})\b"
+    rf"[(\[](?:{_EVALUATING})[)\]]|(?<![\w/])(?:split|phase|mode|stage){IS}(?:{_EVALUATING})\b"
 )
 _EVALUATION_FIGURE = re.compile(rf"(?:{_EVALUATING}) (?:loss|acc)")
 _OTHER_LOSS = re.compile(r"quantizing|calibrating|^\W*(?:dev|inference): ")  # not training's
@@ -133,8 +133,17 @@ _SCALES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _CURSOR_UP = "\x1b[A"  # ends each frame of a bar that is drawn inside another
 
 
+def plain(line: str) -> str:
+    """As the patterns see it."""
+    return without_colours(line[:MAX_TEXT]).lower()
+
+
+def is_about_other_work(text: str) -> bool:
+    return bool(_EVALUATION.search(text) or _OTHER_WORK.search(text) or "train_runtime" in text)
+
+
 def read_progress(line: str) -> ProgressLine | None:
-    text = without_colours(line[:MAX_TEXT]).lower()
+    text = plain(line)
     if not _WORTH_READING.search(text):
         return None
     loss = _loss(text)
@@ -148,9 +157,9 @@ def read_progress(line: str) -> ProgressLine | None:
         count = _line_count(text, named_epoch, loss)
     if count is None:
         # With no step beside it, a loss must be plainly the training loss, and not a setting.
-        plain = loss and (not loss.name or "train" in loss.name) and "train_runtime" not in text
+        surely = loss and (not loss.name or "train" in loss.name) and "train_runtime" not in text
         evaluation = _EVALUATION.search(text, 0, max(text.find("loss"), 0))
-        return ProgressLine(None, loss, epoch) if plain and not evaluation else None
+        return ProgressLine(None, loss, epoch) if surely and not evaluation else None
     epochs = int(named_epoch[2]) if named_epoch and named_epoch[2] else None
     return ProgressLine(count, loss if count.work == "training" else None, epoch, epochs)
 

@@ -8,8 +8,11 @@ from typing import Literal
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats.custom import read_custom_progress
 from gpuwhy.collectors.log_formats.framing import Unframer
-from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, read_progress
+from gpuwhy.collectors.log_formats.lines import line_end, line_start
+from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, plain, read_progress
 from gpuwhy.collectors.log_formats.stage import Run, StageReader
+from gpuwhy.collectors.log_formats.throughput import ThroughputReader
+from gpuwhy.collectors.log_formats.trials import HINTS, Position, Trials
 from gpuwhy.model.events import UserPattern
 from gpuwhy.model.progress import Divergence, Point, Progress, Stage
 
@@ -18,6 +21,7 @@ TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
 TAIL_LINES = 48
 MAX_COUNTERS = 256
 MOVES_TO_TAKE_OVER = 3
+_SAME_TOTAL = 0.1  # by how much the lengths of two epochs may differ, as with a bucketing sampler
 
 # Of a job that has ended: its last lines were lost among another's, or more may be its own.
 Doubt = Literal["end_unseen", "may_have_gone_on"]
@@ -30,14 +34,23 @@ class _Counter:
     count: Count
     epoch: float | None
     training: bool
+    identity: int
+    trial: int  # the count of the job's trials when it was last read
     moves: int = 0
     lead: int = 0  # its moves since the training counter's last
     wraps: bool = False  # it has been seen to start again with a new epoch
+    first_epoch: float | None = None  # the job's, when it first rose in a known one
+    whole_run: bool = False  # it has risen through several epochs that other lines name
     seen_since_loss: bool = True
     run: Run = field(default_factory=Run)
 
     def is_before(self, epoch: float | None) -> bool:
         return (epoch or 0) > (self.epoch or 0)
+
+    def rise_in(self, epoch: float | None) -> None:
+        if epoch is not None and not self.run.fell:
+            self.first_epoch = epoch if self.first_epoch is None else self.first_epoch
+            self.whole_run = epoch >= self.first_epoch + 2
 
     def lags(self, step: int, again: bool) -> bool:
         """Whether a lower step is another rank's. `again`: it has been read in this poll."""
@@ -58,6 +71,8 @@ class ProgressTracker:
         self._losses = _Losses()
         self._progress: Progress | None = None
         self._stage = StageReader()
+        self._trials = Trials()
+        self._throughput = ThroughputReader()
         self.doubts: dict[str, Doubt] = {}  # by file
 
     @property
@@ -73,6 +88,10 @@ class ProgressTracker:
     def feed(self, file: str, tail: bytes) -> None:
         """A `tail` of TAIL_BYTES or more is taken to begin in the middle of a line."""
         lines, redrawn = self._split(file, tail)
+        # A new trial may print its whole model after its name.
+        named = _with_any(HINTS, b"".join(lines[: -TAIL_LINES - redrawn]))
+        for text in _texts(named):
+            self._trials.read(plain(text), self.read(text))
         self.read_lines(file, lines[-TAIL_LINES - redrawn :])
 
     def feed_to_next_run(self, file: str, tail: bytes) -> bytes | None:
@@ -111,12 +130,21 @@ class ProgressTracker:
 
     def read_lines(self, file: str, lines: Sequence[bytes]) -> None:
         for text in _texts(lines):
-            if line := self.read(text):
-                if line.counter:
-                    self._count(file, line.counter, line)
-                if line.loss:
-                    self._loss(line, line.loss)
-            self._stage.read(text, line)
+            line, words = self.read(text), plain(text)
+            self._trials.read(words, line)
+            if line:
+                self._take(file, line, "best" in words)
+            self._stage.read(words, line)
+            self._throughput.read(words, line)
+
+    def _take(self, file: str, line: ProgressLine, looks_back: bool) -> None:
+        if line.counter:
+            self._count(file, line.counter, line, looks_back)
+        trains = line.loss or (line.counter and line.counter.work == "training")
+        if trains and self._losses.trial != self._trials.count:
+            self._losses = _Losses(self._trials.count)
+        if line.loss:
+            self._loss(line, line.loss)
 
     def read(self, text: str) -> ProgressLine | None:
         for pattern in self._patterns:
@@ -125,9 +153,10 @@ class ProgressTracker:
         return read_progress(text)
 
     def progress(self) -> Progress | None:
-        """Ends the poll. None until the output has shown any counter or loss."""
+        """Ends the poll. None until the output has shown anything of its training."""
         losses, old = self._losses, self._progress or Progress()
-        if not self._before and not losses.reported:
+        news = losses.reported or self._throughput.has_news or self._trials.count != old.trials
+        if not (self._before or news):
             return self._progress
         moved = {
             counter: before
@@ -142,39 +171,72 @@ class ProgressTracker:
             divergence=losses.divergence,
             moves=old.moves + bool(moved or new_loss),
             interruptions=old.interruptions + any(not counter.training for counter in moved),
+            throughput=self._throughput.throughput(),
+            trials=self._trials.count,
         )
         if training := self._training:
-            name, step, total, _ = training.count
-            identity = zlib.crc32(f"{name} {total}".encode())
-            new = replace(new, step=step, total=total, counter=identity)
+            _, step, total, _ = training.count
+            new = replace(new, step=step, total=total, counter=training.identity)
             if training in moved:
                 new = self._advanced(new, training, *moved[training])
         self._before, self._fallen, losses.reported, self._progress = {}, set(), False, new
         return new
 
-    def _count(self, file: str, count: Count, line: ProgressLine) -> None:
+    def _count(self, file: str, count: Count, line: ProgressLine, looks_back: bool) -> None:
+        """`looks_back`: the line may name an earlier step, such as the best so far."""
         key, epoch = (file, count.name, count.total), line.epoch
         counter = self._counters.pop(key, None)
+        earlier = counter or self._with_another_total(file, count)
+        if earlier and not counter and _is_near(earlier.count.total, count.total):
+            counter = self._counters.pop((file, count.name, earlier.count.total))
+            counter.count = counter.count._replace(total=count.total)
+        if earlier and not (looks_back and count.name == "epoch"):
+            self._trials.count += self._starts_a_trial(earlier, count, epoch)
         moved = counter is None or count.step != counter.count.step
         if counter is None:
-            counter = _Counter(count, epoch, training=False)
+            identity = zlib.crc32(f"{count.name} {count.total}".encode())
+            counter = _Counter(count, epoch, False, identity, self._trials.count)
             self._before[counter] = None
         remember(self._counters, key, counter, MAX_COUNTERS)
         step, again = counter.count.step, counter in self._before
         self._before.setdefault(counter, (step, counter.epoch))
         counter.training |= count.work == "training"
-        counter.seen_since_loss = True
+        counter.seen_since_loss, counter.trial = True, self._trials.count
         new_epoch = counter.is_before(epoch)
         if count.step < step:
             if not new_epoch and counter.lags(count.step, again):
                 return
             counter.wraps |= new_epoch
             self._fallen.add(counter)
+        elif count.step > step:
+            counter.rise_in(self._trials.epoch)
         counter.run.move(count.step - step, new_epoch)
         self._stage.count(count, line, counter.run, counter.training, moved)
         counter.count, counter.epoch = count, counter.epoch if epoch is None else epoch
         if counter.training and self._training is None:
             self._training = counter
+
+    def _with_another_total(self, file: str, count: Count) -> _Counter | None:
+        """The training counter, if this is the same kind of line starting again."""
+        known = self._training
+        if not known or count.work != "training" or count.step >= known.count.step:
+            return None
+        return known if self._counters.get((file, count.name, known.count.total)) is known else None
+
+    def _starts_a_trial(self, counter: _Counter, count: Count, epoch: float | None) -> bool:
+        trial, was = self._trials.count, counter.count
+        goes_on = count.step >= was.step and (epoch or 0) >= (counter.epoch or 0)
+        if goes_on or counter.trial != trial or not counter.training:
+            return False
+        before = Position(was.step, was.total, counter.epoch)
+        now = Position(count.step, count.total, epoch)
+        whole_run = counter.whole_run or self._stage.stage == "own_word"
+        # While a slower counter goes on, this one is an inner loop's.
+        return self._trials.starts_again(count.name, before, now, whole_run) and not any(
+            one.training and 0 < one.moves <= counter.moves and not one.run.fell
+            for one in self._counters.values()
+            if one.trial == trial and one.count.name not in ("epoch", count.name)
+        )
 
     def _loss(self, line: ProgressLine, loss: Loss) -> None:
         if line.counter and line.counter.name != "epoch":
@@ -221,7 +283,8 @@ class ProgressTracker:
 class _Losses:
     """The last loss, and since when none has been finite."""
 
-    def __init__(self) -> None:
+    def __init__(self, trial: int = 0) -> None:
+        self.trial = trial
         self.value: float | None = None
         self.divergence: Divergence | None = None
         self.reported = False
@@ -255,6 +318,16 @@ class _Losses:
             if self.divergence and self.divergence.first == last:
                 self.divergence = replace(self.divergence, first=early)
         self.add(loss, point)
+
+
+def _is_near(total: int | None, other: int | None) -> bool:
+    return bool(total and other and abs(total - other) <= _SAME_TOTAL * total)
+
+
+def _with_any(hints: Sequence[bytes], text: bytes) -> list[bytes]:
+    """The last line that holds each."""
+    starts = {line_start(text, 0, at) for hint in hints if (at := text.rfind(hint)) >= 0}
+    return [text[start : line_end(text, start)] for start in sorted(starts)]
 
 
 def _texts(lines: Sequence[bytes]) -> Iterator[str]:

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpuwhy.collectors.log_formats.prefixes import without_colours
-from gpuwhy.collectors.log_formats.progress import MAX_TEXT, Count, ProgressLine
+from gpuwhy.collectors.log_formats.progress import Count, ProgressLine
 from gpuwhy.model.progress import Stage
 
 # A bare "done" may be of anything, such as a checkpoint.
@@ -23,7 +22,7 @@ _PART = re.compile(
 # Hugging Face's Trainer, Lightning, and MLPerf's log.
 _TRAINER_ENDS = re.compile(r"train_runtime|trainer\.fit` stopped|\"run_stop\".*\"success\"")
 _HINTS = ("complete", "finished", "done", "train_runtime", "` stopped", "run_stop")
-_WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
+WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
 
 
@@ -56,13 +55,11 @@ class StageReader:
         return "mid_training" if self._mid_training else None
 
     def read(self, text: str, line: ProgressLine | None) -> None:
-        """Any line, after `count` if it has a counter."""
+        """Any line, in lower case and without colours, after `count` if it has a counter."""
         self._mid_training &= line is not None
-        text = text[:MAX_TEXT].lower()
         if (found := _PART.search(text)) and (part := (int(found[1]), int(found[2]))) != self._part:
             self._part, self._last_step, self._said_so = part, False, False
         if any(hint in text for hint in _HINTS):
-            text = without_colours(text)
             whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)
             self._said_so |= bool(whole or _TRAINER_ENDS.search(text))
 
@@ -92,4 +89,4 @@ class StageReader:
             return epoch >= epochs or (run.spans_epochs and not run.fell)
         if run.fell:
             return False
-        return count.name.startswith(_WHOLE_RUN) if epoch is None else run.spans_epochs
+        return count.name.startswith(WHOLE_RUN) if epoch is None else run.spans_epochs

@@ -49,7 +49,10 @@ _KEPT = {
     """,
     "JobSetup": "nccl_settings shm_bytes memlock_bytes",
     "JobLog": "files progress_bytes stderr_of progress stage",
-    "Progress": "step total divergence counter steps_made jumps interruptions moves",
+    "Progress": """
+        step total divergence counter steps_made jumps interruptions moves throughput trials
+    """,
+    "Throughput": "kind value resolution reports",
     "Divergence": "first last_good reports masked",
     "Pressure": "memory cpu mounts",
     "Memory": "own_stall host_stall limit_bytes host_available swapped_bytes major_faults",

@@ -13,13 +13,14 @@ from gpuwhy.diagnosis.history.profiles import ProfileHistory
 from gpuwhy.diagnosis.history.progress import ProgressHistory
 from gpuwhy.diagnosis.history.series import Series, share
 from gpuwhy.diagnosis.history.stacks import StackHistory
-from gpuwhy.diagnosis.history.timing import is_pause
+from gpuwhy.diagnosis.history.throughput import ThroughputHistory
+from gpuwhy.diagnosis.history.timing import is_pause, unit_time
 from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.pressure import Pressure
-from gpuwhy.model.progress import Curve, Pace, Slowdown, Stage, UnitTime
+from gpuwhy.model.progress import Curve, Pace, Progress, Slowdown, Stage, UnitTime
 from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.snapshot import Snapshot
@@ -40,6 +41,9 @@ class JobTrack:
         self.log: JobLog | None = None
         self.progress = ProgressHistory()
         self.passes = PassHistory()
+        self._throughput = ThroughputHistory()
+        self._utilization: float | None = None  # of its GPUs
+        self._poll_seconds = 0.0
         self.made_backward_pass = False  # ever, by PyTorch's count
         self.curve = Curve()
         self.stage: Stage | None = None
@@ -100,10 +104,7 @@ class JobTrack:
     @property
     def unit_time(self) -> UnitTime | None:
         """What a step has taken of late, or else a backward pass."""
-        if seconds := self.progress.step_seconds:
-            return UnitTime(seconds, "step")
-        seconds = self.passes.timing.seconds
-        return UnitTime(seconds, "backward pass") if seconds else None
+        return unit_time(self.progress.timing, self.passes.timing, self._poll_seconds)
 
     @property
     def unit_seconds(self) -> float:
@@ -115,7 +116,7 @@ class JobTrack:
         passes = self.passes.slowdown
         if passes and self.progress.timing.knew_usual_by(passes.since):
             passes = None
-        return self.progress.slowdown or passes
+        return None if self._throughput.is_awaited else self.progress.slowdown or passes
 
     def accept_pace(self) -> None:
         """Ends the present slowdown, and takes the present pace for the usual one."""
@@ -185,6 +186,7 @@ class JobTrack:
         if log and log != self.log:
             pids = {worker.pid for worker in job.workers}
             self.stderr_in_view = pids & {*self.stderr_in_view, *log.stderr_of}
+        self._poll_seconds, self._utilization = now - self.last_seen, _utilization(job, gpus)
         self.job, self.log, self.running, self.last_seen = job, log, True, now
 
         for track in (gpus.get(index) for index in job.gpus):
@@ -217,6 +219,7 @@ class JobTrack:
         self.profiles.count(now, passes.total, keep)
         if passes.risen:
             self.last_progress = now
+        self._follow_pace(now, window)
         stepped = self.progress.last_advance == now
         self.pauses.update(now, self._watched(), stepped, passes.risen, self.stacks, window)
         rates = sorted(w.io_rate or 0 for w in self.job.workers)
@@ -224,6 +227,21 @@ class JobTrack:
         self._overdue = is_pause(now - (self.last_advance or now), self.usual_gap, window)
         if one_saves or self._overdue:
             self.interruptions.append(now, now, keep)
+
+    def _follow_pace(self, now: float, window: float) -> None:
+        """Longer steps are no slowdown in a new trial, or while the job's throughput holds."""
+        progress, passes = self.progress, self.passes
+        # The last trial's figures stay, so they are given up only once another trains.
+        trains = passes.risen or progress.timing.last_arrival == now
+        if trains and progress.trial_ended_at not in (None, now):
+            self.run, self._throughput = self.run + 1, ThroughputHistory()
+            progress.begin_trial()
+            passes.begin_trial()
+        latest = progress.latest or Progress()
+        self._throughput.update(now, latest.throughput, self._utilization, window)
+        stepped_for = (latest.step or 0) * (progress.usual_step_seconds or 0)
+        age = max(now - self.first_seen, stepped_for)
+        self._throughput.review((progress.timing, passes.timing), now, age, window)
 
     def _watched(self) -> dict[int, RankState | None]:
         """The ranks that would be seen to move, each with its state if its GPU gives one."""
@@ -326,6 +344,12 @@ def _rank_states(
             elif state := classifier.rank_state(worker, activities, neighbours):
                 states[worker.pid] = state
     return states
+
+
+def _utilization(job: Job, gpus: Mapping[int, GpuTrack]) -> float | None:
+    readings = (gpus[index].gpu.reading for index in job.gpus if index in gpus)
+    known = [one.utilization for one in readings if one and one.utilization is not None]
+    return sum(known) / len(known) if known else None
 
 
 def _activity(gpu: GpuTrack, overdue: bool) -> Activity | None:

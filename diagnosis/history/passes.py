@@ -36,6 +36,9 @@ class PassHistory:
         """New processes may train another model, or accumulate otherwise."""
         self.timing, self.total = Timing("backward pass"), None
 
+    def begin_trial(self) -> None:
+        self.timing, self._anchor = Timing("backward pass"), None
+
     def update(
         self, now: float, pids: Collection[int], records: Mapping[int, TorchRecords], window: float
     ) -> None:

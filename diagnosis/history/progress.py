@@ -19,6 +19,7 @@ class ProgressHistory:
         self.last_advance: float | None = None  # of training, or of any other real work
         self.diverged_since: float | None = None
         self.timing = Timing("step")
+        self.trial_ended_at: float | None = None  # until the next one is seen to train
         self._now = self._window = self._resumed_at = 0.0
         self._read: Progress | None = None  # `latest`, with nothing carried over
         self._anchor: tuple[float, Progress] | None = None  # the arrival that the next is timed by
@@ -68,6 +69,12 @@ class ProgressHistory:
         if self._read is None:
             self.latest = self.diverged_since = None
 
+    def begin_trial(self) -> None:
+        """Its steps may be of another model, or of another batch size."""
+        self.timing, self._carried_timing, self.trial_ended_at = Timing("step"), {}, None
+        self._anchor = self._carried_divergence = None
+        self.diverged_since = self.diverged_since and self._now
+
     def update(self, now: float, progress: Progress | None, window: float) -> None:
         self._now, self._window, old = now, window, self._read
         if progress is None or progress is old:
@@ -77,6 +84,8 @@ class ProgressHistory:
             old = self._anchor = self.timing.last_arrival = None
             self._carried_divergence = self._divergence
             self._carried_timing = {self._counter: self.timing}
+        if progress.trials != (old.trials if old else 0):
+            self.trial_ended_at = now
         self._follow_loss(now, progress, old)
         if progress.step is not None and progress.counter != self._counter:
             self._counter = progress.counter

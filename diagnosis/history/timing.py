@@ -4,9 +4,10 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from statistics import median
 
-from gpuwhy.model.progress import Slowdown, Span, Unit
+from gpuwhy.model.progress import Load, Slowdown, Span, Unit, UnitTime
 from gpuwhy.model.saved import SavedTiming
 
 SLOWER = 1.25  # times the usual time
@@ -18,6 +19,9 @@ _RECENT = 2  # what the recent time is taken over
 _STRETCH = 0.5  # at least; a slowdown must last for several
 _STOPPED = 4  # of silence, and as many of the job's recent gaps
 _BECOMES_USUAL = 480
+
+_BRIEF_SECONDS, _WELL_TIMED_SECONDS = 12, 60
+_EXACT, _ROUGH = 0.025, 0.05  # errors
 
 _SEVERAL = 4
 _GAPS_KEPT = 32
@@ -38,11 +42,13 @@ class Timing:
     def __init__(self, unit: Unit, saved: SavedTiming | None = None) -> None:
         saved = saved or SavedTiming()
         self.last_arrival: float | None = None
+        self.load: Load | None = None  # the job's present one, which is kept with its pace
         self._gaps = deque(saved.gaps, maxlen=_GAPS_KEPT)
         self._interrupted_in_a_row = 0
         self._arrivals = deque(saved.arrivals, maxlen=_ARRIVALS_KEPT)
         self._stretches = _Stretches(unit, saved)
         self._window = 0.0
+        self._timed = _WELL_TIMED_SECONDS if saved.normal else 0.0
         self._saved: SavedTiming | None = saved  # None once it is out of date
 
     @property
@@ -59,9 +65,35 @@ class Timing:
     def usual_seconds(self) -> float | None:
         return self._stretches.usual
 
+    @property
+    def usual_load(self) -> Load | None:
+        """At the usual pace, if the job printed its throughput then as it does now."""
+        return self.load and _median_load(self._stretches.loads(self.load.kind))
+
     def knew_usual_by(self, time: float) -> bool:
         since = self._stretches.usual_since
         return since is not None and since <= time
+
+    def estimate(self, poll_seconds: float) -> tuple[float, float] | None:
+        """The recent time, and by what share it may be wrong: arrivals are seen late, in bursts."""
+        recent = list(self._arrivals) if self._timed < _BRIEF_SECONDS else self._recent()
+        if not recent:
+            return None
+        spans = _but_a_pause(recent, poll_seconds)
+        whole = _joined(spans)
+        seconds = whole.unit_seconds
+        if self._timed >= _WELL_TIMED_SECONDS:
+            return seconds, 0.0
+        if len(spans) == 1 and whole.units > 1:  # a buffer may have held any number back
+            return seconds, math.inf
+        lateness = [0.0, *accumulate(_lost([span], seconds) for span in spans)]
+        return seconds, max(max(lateness) - min(lateness), poll_seconds) / whole.seconds
+
+    def is_prompt(self, poll_seconds: float) -> bool:
+        """Whether each is seen about as soon as it is made, and not in bursts."""
+        spans = self._recent()
+        prompt = sum(span.units == 1 or span.seconds < 2.5 * poll_seconds for span in spans)
+        return prompt >= max(0.75 * len(spans), 1) and (prompt > 1 or spans[0].units == 1)
 
     def slowdown(self, silence: float, window: float) -> Slowdown | None:
         """None too once the job has stopped, which is not slowness."""
@@ -85,9 +117,9 @@ class Timing:
         self._interrupted_in_a_row = self._interrupted_in_a_row + 1 if interrupted else 0
         # Work that comes with every arrival can't be told from the training.
         if not interrupted or self._interrupted_in_a_row > _SEVERAL:
-            self._window = window
+            self._window, self._timed = window, self._timed + span.seconds
             self._arrivals.append(span)
-            if self._stretches.add(span, window) or len(self._arrivals) == 1:
+            if self._stretches.add(span, self.load, window) or len(self._arrivals) == 1:
                 self._saved = None
 
     def save(self) -> SavedTiming:
@@ -104,6 +136,19 @@ class Timing:
         if not self._window:  # there is only what was saved
             return list(self._arrivals)
         return _last(self._arrivals, _RECENT * self._window)
+
+
+def unit_time(steps: Timing, passes: Timing, poll_seconds: float) -> UnitTime | None:
+    """A step's time; or a backward pass's, where the log has shown too little to be sure of it."""
+    step, error = steps.estimate(poll_seconds) or (0.0, math.inf)
+    if error <= _EXACT:
+        return UnitTime(step, "step")
+    if not (timed := passes.estimate(poll_seconds)):
+        return UnitTime(step, "step") if error <= _ROUGH or steps.is_prompt(poll_seconds) else None
+    ratio = step / timed[0]  # a rough time may still tell how many passes a step has
+    if (count := round(ratio)) and abs(ratio - count) <= error * ratio <= 0.4:
+        return UnitTime(count * timed[0], "step")
+    return UnitTime(timed[0], "backward pass")
 
 
 class _Stretches:
@@ -134,7 +179,10 @@ class _Stretches:
             window=self._longest_window,
         )
 
-    def add(self, span: Span, window: float) -> bool:
+    def loads(self, kind: int) -> list[Load]:
+        return [one.load for one in self._normal if one.load and one.load.kind == kind]
+
+    def add(self, span: Span, load: Load | None, window: float) -> bool:
         """Returns whether it completed a stretch."""
         self._longest_window = max(self._longest_window, window)
         self._open.append(span)
@@ -142,6 +190,7 @@ class _Stretches:
         self._open = [stretch] if stretch.seconds < _STRETCH * window else []
         if self._open:
             return False
+        stretch = stretch._replace(load=load)
         if not self._warm:
             self._warm = True
         elif self.slowdown:
@@ -220,8 +269,21 @@ def _median(spans: Iterable[Span]) -> float:
     return median(span.unit_seconds for span in spans)
 
 
-def _without_a_pause(spans: Sequence[Span]) -> float:
-    """The mean time of one, leaving out a span that is far slower than every other."""
+def _median_load(loads: Sequence[Load]) -> Load | None:
+    if not loads:
+        return None
+    used = [one.utilization for one in loads if one.utilization is not None]
+    throughput = median(one.throughput for one in loads)
+    return Load(loads[0].kind, throughput, median(used) if used else None)
+
+
+def _but_a_pause(spans: Sequence[Span], poll_seconds: float = 0) -> Sequence[Span]:
+    """Leaves out a span that is far slower than every other, even if it was seen a poll late."""
     *rest, slowest = sorted(spans, key=lambda span: span.unit_seconds)
-    lone = rest and slowest.unit_seconds > _PAUSE * rest[-1].unit_seconds
-    return _joined(rest if lone else spans).unit_seconds
+    least = (slowest.seconds - poll_seconds) / slowest.units
+    lone = rest and least > _PAUSE * rest[-1].unit_seconds
+    return [span for span in spans if span is not slowest] if lone else spans
+
+
+def _without_a_pause(spans: Sequence[Span]) -> float:
+    return _joined(_but_a_pause(spans)).unit_seconds

@@ -129,8 +129,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_is_tried_again(tmp_path):
         (lambda text: text.replace('"logs":', '"kernel":{"ring":{}},"logs":'), "is corrupt"),
         (lambda text: text.replace('"line":88', '"line":null'), "is corrupt"),
         (lambda text: text.replace('"since":1.5', '"since":NaN'), "is corrupt"),
-        (lambda text: text.replace('"version":3', '"version":"3"'), "is corrupt"),
-        (lambda text: text.replace('"version":3', '"version":4'), "is from a newer gpuwhy"),
+        (lambda text: text.replace('"version":4', '"version":"4"'), "is corrupt"),
+        (lambda text: text.replace('"version":4', '"version":5'), "is from a newer gpuwhy"),
         (lambda text: text + " " * checkpoint.MAX_BYTES, "is larger than 32 MiB"),
     ],
 )
@@ -263,6 +263,20 @@ def test_a_checkpoint_of_version_2_opens_whole(tmp_path):
     for finding, before in zip(loaded.findings, stored["findings"], strict=True):
         kept = json.loads(json.dumps(encode(replace(finding, age_seconds=before["age_seconds"]))))
         assert {name: kept[name] for name in before} == before
+
+
+def test_a_checkpoint_of_version_3_opens_with_its_jobs_pace(tmp_path):
+    """As commit ad5c2dd wrote it, but for the boot and the time."""
+    stored = json.loads((VERSION_1.parent / "checkpoint-version-3.json").read_text())
+    today = {"boot_id": boot_id(), "time": time.monotonic()}
+    (tmp_path / checkpoint.FILE).write_text(json.dumps(stored | today))
+    loaded = load(tmp_path)
+    assert loaded.positions == stored["positions"]
+    assert [finding.id for finding in loaded.findings] == [one["id"] for one in stored["findings"]]
+    (job,), (before,) = loaded.jobs, stored["jobs"]
+    assert [list(span[:3]) for span in job.passes.normal] == before["passes"]["normal"]
+    assert encode(job.progress.timing.slowdown) == before["progress"]["timing"]["slowdown"]
+    assert (job.progress.latest.step, job.progress.divergence.reports) == (560, 80)
 
 
 @pytest.fixture(scope="module")

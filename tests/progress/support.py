@@ -5,6 +5,8 @@ from pathlib import Path
 
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.diagnosis.history.progress import ProgressHistory
+from tests.diagnosis.scene import SAMPLES_A_WINDOW, Scene
+from tests.rig.cards import H100, TRAINING
 
 CASES = json.loads((Path(__file__).parents[1] / "data/progress-cases.json").read_text())
 WINDOW = 30
@@ -58,4 +60,30 @@ class Job:
             self.waits(seconds(self.step) if callable(seconds) else seconds)
             if self.step % every == 0:
                 self.prints(f"step {self.step} loss 2.5\n", 0)
+        return self
+
+
+class Trainer:
+    """A job on a node, which makes one backward pass a step and prints what `line` gives for it."""
+
+    def __init__(self, line, step=0):
+        self.scene = Scene(H100, 1).job().load([0], TRAINING)
+        self.line, self.step = line, step
+        self.time = self.done = self._owed = 0.0
+
+    @property
+    def track(self):
+        return self.scene.engine._history.jobs["train"]
+
+    def trains(self, windows, seconds, work=1):
+        """`work` is that of a step, such as its tokens."""
+        self.seconds, self.work = seconds, work
+        self.scene.passes(seconds)
+        for _ in range(round(windows * SAMPLES_A_WINDOW)):
+            self._owed += WINDOW / SAMPLES_A_WINDOW
+            while self._owed >= seconds:
+                self._owed, self.time = self._owed - seconds, self.time + seconds
+                self.step, self.done = self.step + 1, self.done + work
+                self.scene.prints(self.line(self))
+            self.scene.run(0)
         return self

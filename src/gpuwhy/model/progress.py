@@ -1,7 +1,9 @@
 """How far a job has come, by what it prints and by its count of backward passes."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
 
 # Where its output stops: at a step well before the last, after the last, or after it says so.
 Stage = Literal["mid_training", "last_step", "own_word"]
@@ -28,6 +30,16 @@ class Divergence:
 
 
 @dataclass(frozen=True, slots=True)
+class Throughput:
+    """The rate of work that a job prints, such as its tokens a second."""
+
+    kind: int  # changes when another of its figures is read
+    value: Annotated[float, Meta(gt=0)]
+    resolution: float  # what its last printed digit stands for
+    reports: int = 1  # polls in which it was printed
+
+
+@dataclass(frozen=True, slots=True)
 class Progress:
     """What a job's output says of its training. The counts rise while the output is followed."""
 
@@ -40,6 +52,8 @@ class Progress:
     jumps: int = 0  # the step moved by an unknown amount: a restart, or a new epoch
     interruptions: int = 0  # other work came between steps, such as an evaluation
     moves: int = 0  # polls in which any real work was reported
+    throughput: Throughput | None = None
+    trials: int = 0  # rises when a trial ends or another begins, in the same processes
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +82,21 @@ class UnitTime(NamedTuple):
     unit: Unit
 
 
+class Load(NamedTuple):
+    """How much work a job was doing: its printed throughput, and the use of its GPUs."""
+
+    kind: int  # of the throughput
+    throughput: float
+    utilization: float | None
+
+
 class Span(NamedTuple):
     """Some steps or backward passes, and the time that they took."""
 
     start: float
     seconds: float
     units: int
+    load: Load | None = None  # at its end
 
     @property
     def unit_seconds(self) -> float:
