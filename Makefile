@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards test-records test-ray test-stacks
+	test-dashboards test-records test-ray test-stacks test-tensorboard
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -81,6 +81,11 @@ test-trainers: $(DEV_READY)
 	test -x .tools/trainers/bin/python || $(PYTHON) -m venv .tools/trainers
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
+
+test-tensorboard: $(DEV_READY)
+	test -x .tools/tensorboard/bin/python || $(PYTHON) -m venv .tools/tensorboard
+	.tools/tensorboard/bin/pip install -q torch==2.13.0 tensorboard tensorboardX tensorflow-cpu pillow
+	$(SLOW) tests/slow/test_tensorboard.py
 
 # Installs each PyTorch that the table of layouts names: 30 GB. For some: ARGS="-k 2.14"
 test-records: $(DEV_READY)

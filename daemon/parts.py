@@ -13,6 +13,7 @@ from gpuwhy.collectors.nvml.collector import NvmlCollector, stale_gpus
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.collectors.stacks.collector import ProfileCollector, StackCollector
 from gpuwhy.collectors.stacks.pools import is_pool_worker
+from gpuwhy.collectors.tensorboard.collector import TensorBoardCollector
 from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.daemon.live import CollectorRow
 from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
@@ -28,6 +29,7 @@ COLLECTORS = (
     CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
     CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs, is_pool_worker if c.stacks.enabled else None), stale_jobs),
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
+    CollectorRow("tensorboard", TensorBoardCollector, lambda c: (c.host.procfs, c.interval, c.slow_interval) if c.logs.discover else None),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),
     CollectorRow("pressure", PressureCollector, lambda c: (c.host.procfs, c.host.sysfs, c.interval, c.slow_interval)),

@@ -12,14 +12,17 @@ import errno
 import os
 import re
 import stat
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from gpuwhy.collectors.jobs.containers import CGROUP_BYTES, parse_container
-from gpuwhy.collectors.jobs.procfs import read, read_descriptor_info
+from gpuwhy.collectors.jobs.procfs import field, read, read_descriptor_info
 from gpuwhy.model.jobs import JobFile
 
 _BEHIND_ROOT = re.compile(r"(.*?)/(1|self)/root(/.*)")
 _MAX_LINKS = 40
+_STATUS_BYTES = 64 << 10
+_LISTABLE = os.R_OK | os.X_OK
 _CLOCK_SLACK_SECONDS = 60  # a file server stamps files by its own clock
 
 
@@ -35,6 +38,20 @@ def open_output(output: JobFile) -> int:
         if status.st_blocks == 0 and os.fstatvfs(pinned).f_blocks == 0:
             raise _refusal("not a stored file")
         return os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+
+
+@contextmanager
+def list_folder(named: JobFile) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """The entries of a folder that its mode lets the job list. Raises OSError otherwise."""
+    with ExitStack() as pins:
+        process, pinned = _pin_as_seen(named, pins, True)
+        status = os.fstat(pinned)
+        identity = read("status", _STATUS_BYTES, process)
+        groups = (*field(identity, b"Gid")[-1:], *field(identity, b"Groups"))
+        shift = 6 if status.st_uid == named.uid else 3 if b"%d" % status.st_gid in groups else 0
+        if named.uid != 0 and status.st_mode >> shift & _LISTABLE != _LISTABLE:
+            raise _refusal("the job's user may not list it")
+        yield pins.enter_context(os.scandir(f"/proc/self/fd/{pinned}"))
 
 
 def _refusal(reason: str) -> OSError:
@@ -76,12 +93,18 @@ def _pin_descriptor(output: JobFile, pins: ExitStack) -> int:
     return pinned
 
 
+def _pin_as_seen(named: JobFile, pins: ExitStack, follow_last: bool) -> tuple[int, int]:
+    """The process, and what a name means to it."""
+    procfs, _, rest = named.path.partition(f"/{named.pid}/")
+    start, _, path = rest.partition("/")
+    process = _pin(pins, f"{procfs}/{named.pid}")
+    root = _pin(pins, "root", process)
+    return process, _walk(pins, root, _pin(pins, start, process), path, follow_last)
+
+
 def _pin_named(output: JobFile, pins: ExitStack) -> int:
     """A file that the job's user owns, written during the job, as the process sees the name."""
-    procfs, _, rest = output.path.partition(f"/{output.pid}/")
-    start, _, path = rest.partition("/")
-    process = _pin(pins, f"{procfs}/{output.pid}")
-    pinned = _walk(pins, _pin(pins, "root", process), _pin(pins, start, process), path, False)
+    _, pinned = _pin_as_seen(output, pins, False)
     status = os.fstat(pinned)
     if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1):
         raise _refusal("it is a link")

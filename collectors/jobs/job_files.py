@@ -134,7 +134,7 @@ def _nccl_debug_file(blank: JobFile, worker: Process) -> JobFile | None:
     pattern = worker.env.get("NCCL_DEBUG_FILE")
     if not pattern or (pattern.startswith("/dev/") and not pattern.startswith("/dev/shm/")):
         return None
-    values = {"%%": "%", "%h": _host_name(worker).partition(".")[0], "%p": str(worker.own_pid)}
+    values = {"%%": "%", "%h": host_name(worker).partition(".")[0], "%p": str(worker.own_pid)}
     path = _PLACEHOLDER.sub(lambda found: values[found[0]], pattern)
     if path.startswith("/"):
         return replace(blank, kind="named", path=f"{worker.folder}/root{path}", name=path)
@@ -142,7 +142,7 @@ def _nccl_debug_file(blank: JobFile, worker: Process) -> JobFile | None:
     return replace(blank, kind="named", path=f"{worker.folder}/cwd/{path}", name=name)
 
 
-def _host_name(worker: Process) -> str:
+def host_name(worker: Process) -> str:
     """Another UTS namespace cannot be asked, but runtimes tell their containers the name."""
     if link(f"{worker.folder}/ns/uts") in (None, link("/proc/self/ns/uts")):
         return os.uname().nodename

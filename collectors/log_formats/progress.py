@@ -97,8 +97,8 @@ _NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron th
 _MAIN_LOSS = re.compile(
     r"(?:(?:train|training|total|lm|avg|mean|reduced|step|loss|\.item\(\))?[_/ ]?)*"
 )
-_AUXILIARY_LOSS = re.compile(r"(?<![a-z])(?<!cross.)(?:z|aux|kl|entropy|balancing|reg)(?![a-z])")
-_NO_TRAINING_LOSS = re.compile(
+AUXILIARY_LOSS = re.compile(r"(?<![a-z])(?<!cross.)(?:z|aux|kl|entropy|balancing|reg)(?![a-z])")
+NO_TRAINING_LOSS = re.compile(
     r"(?<![a-z])(?:e?val(?!ue)|test|dev(?![a-z])|best|min(?![a-z])|packet|scal|weight|coef)"
 )
 _WORD = r"(?<![\w/.-])(?:{})(?![\w/-]|\.\w)"
@@ -171,9 +171,9 @@ def _loss(text: str) -> Loss | None:
         before = _LOSS_PREFIX.search(text, max(match.start() - 40, 0), match.start())
         word, prefix = before.groups("") if before else ("", "")
         name = prefix + match[1]
-        if _NO_TRAINING_LOSS.search(name if prefix else f"{word} {name}"):
+        if NO_TRAINING_LOSS.search(name if prefix else f"{word} {name}"):
             continue
-        if not prefix and _AUXILIARY_LOSS.fullmatch(word) and "cross" not in text:
+        if not prefix and AUXILIARY_LOSS.fullmatch(word) and "cross" not in text:
             name = word + name
         if not _MAIN_LOSS.sub("", name):
             parts = [("", match[2])]
@@ -181,7 +181,7 @@ def _loss(text: str) -> Loss | None:
         parts.append((name, match[2]))
     if not parts:
         return Loss("", math.nan) if _NAN_ITERATIONS.search(text) else None
-    name, value = min(parts, key=lambda part: bool(_AUXILIARY_LOSS.search(part[0])))
+    name, value = min(parts, key=lambda part: bool(AUXILIARY_LOSS.search(part[0])))
     return Loss(name, float(value), bool(_NAN_GRADIENTS.search(text)))
 
 

@@ -9,12 +9,13 @@ from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats.custom import read_custom_progress
 from gpuwhy.collectors.log_formats.framing import Unframer
 from gpuwhy.collectors.log_formats.lines import line_end, line_start
+from gpuwhy.collectors.log_formats.losses import Losses
 from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, plain, read_progress
 from gpuwhy.collectors.log_formats.stage import Run, StageReader
 from gpuwhy.collectors.log_formats.throughput import ThroughputReader
 from gpuwhy.collectors.log_formats.trials import HINTS, Position, Trials
 from gpuwhy.model.events import UserPattern
-from gpuwhy.model.progress import Divergence, Point, Progress, Stage
+from gpuwhy.model.progress import Point, Progress, Stage
 
 # Of each poll, only the end is read: matching every line is hundreds of times slower than tailing.
 TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
@@ -68,7 +69,7 @@ class ProgressTracker:
         # The counters read in this poll, each as it stood before; None for a new one.
         self._before: dict[_Counter, tuple[int, float | None] | None] = {}
         self._fallen: set[_Counter] = set()
-        self._losses = _Losses()
+        self._losses, self._has_new_loss = Losses(), False
         self._progress: Progress | None = None
         self._stage = StageReader()
         self._trials = Trials()
@@ -142,8 +143,9 @@ class ProgressTracker:
             self._count(file, line.counter, line, looks_back)
         trains = line.loss or (line.counter and line.counter.work == "training")
         if trains and self._losses.trial != self._trials.count:
-            self._losses = _Losses(self._trials.count)
+            self._losses = Losses(self._trials.count)
         if line.loss:
+            self._has_new_loss = True
             self._loss(line, line.loss)
 
     def read(self, text: str) -> ProgressLine | None:
@@ -155,7 +157,7 @@ class ProgressTracker:
     def progress(self) -> Progress | None:
         """Ends the poll. None until the output has shown anything of its training."""
         losses, old = self._losses, self._progress or Progress()
-        news = losses.reported or self._throughput.has_news or self._trials.count != old.trials
+        news = self._has_new_loss or self._throughput.has_news or self._trials.count != old.trials
         if not (self._before or news):
             return self._progress
         moved = {
@@ -179,7 +181,7 @@ class ProgressTracker:
             new = replace(new, step=step, total=total, counter=training.identity)
             if training in moved:
                 new = self._advanced(new, training, *moved[training])
-        self._before, self._fallen, losses.reported, self._progress = {}, set(), False, new
+        self._before, self._fallen, self._has_new_loss, self._progress = {}, set(), False, new
         return new
 
     def _count(self, file: str, count: Count, line: ProgressLine, looks_back: bool) -> None:
@@ -278,46 +280,6 @@ class ProgressTracker:
         elif epochs or counter in self._fallen or step == 0:  # from 0, it may be a resumption
             return replace(progress, jumps=progress.jumps + 1)
         return replace(progress, steps_made=(progress.steps_made + max(made, 0)) % 2**62)
-
-
-class _Losses:
-    """The last loss, and since when none has been finite."""
-
-    def __init__(self, trial: int = 0) -> None:
-        self.trial = trial
-        self.value: float | None = None
-        self.divergence: Divergence | None = None
-        self.reported = False
-        self._name: str | None = None  # of the loss that is printed apart from the step
-        self._last: Point | None = None
-        self._last_good: Point | None = None
-
-    def add(self, loss: Loss, point: Point) -> None:
-        repeated = point == self._last and point.step is not None  # a redraw, or another rank
-        self._last, self.reported = point, True
-        if not loss.diverged:
-            self.value, self.divergence = loss.value, None
-            if not loss.nan_gradients:
-                self._last_good = point
-        elif self.divergence is None:
-            self.value, self.divergence = None, Divergence(point, self._last_good, 1, loss.masked)
-        elif not repeated:
-            self.divergence = replace(self.divergence, reports=self.divergence.reports + 1)
-
-    def add_apart(self, loss: Loss, point: Point) -> None:
-        if self._name is None or not loss.name:
-            self._name = loss.name
-        if loss.name != self._name:
-            return
-        last = self._last
-        if point.step is None and last and last.step is not None and last.epoch != point.epoch:
-            # Two losses with no step between them were held in a buffer, so the step is too late.
-            early = replace(last, step=None)
-            if self._last_good == last:
-                self._last_good = early
-            if self.divergence and self.divergence.first == last:
-                self.divergence = replace(self.divergence, first=early)
-        self.add(loss, point)
 
 
 def _is_near(total: int | None, other: int | None) -> bool:

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
-        pressure records memory
+        pressure records memory losses
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
@@ -53,6 +53,7 @@ _KEPT = {
         step total divergence counter steps_made jumps interruptions moves throughput trials
     """,
     "Throughput": "kind value resolution reports",
+    "StoredLoss": "divergence",
     "Divergence": "first last_good reports masked",
     "Pressure": "memory cpu mounts",
     "Memory": "own_stall host_stall limit_bytes host_available swapped_bytes major_faults",

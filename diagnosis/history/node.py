@@ -83,6 +83,7 @@ class NodeHistory:
             if pressure := snapshot.pressure.get(job.job_id):
                 job_track.pressure.append(now, pressure, self._keep)
         for job_id, job_track in self.jobs.items():
+            job_track.progress.take_stored(snapshot.losses.get(job_id))
             job_track.read_log(now, snapshot.logs.get(job_id), self._window)
         self.network.update(now, snapshot.ports, self._classifier.moving_network_rate, self._keep)
         for event in snapshot.events:

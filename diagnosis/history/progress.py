@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.timing import Timing
-from gpuwhy.model.progress import Divergence, Pace, Progress, Slowdown, Span
+from gpuwhy.model.progress import Divergence, Pace, Progress, Slowdown, Span, StoredLoss
 from gpuwhy.model.saved import SavedProgress
 
 
@@ -22,6 +22,8 @@ class ProgressHistory:
         self.trial_ended_at: float | None = None  # until the next one is seen to train
         self._now = self._window = self._resumed_at = 0.0
         self._read: Progress | None = None  # `latest`, with nothing carried over
+        self._printed: Progress | None = None  # the same, without a stored loss
+        self._stored: StoredLoss | None = None
         self._anchor: tuple[float, Progress] | None = None  # the arrival that the next is timed by
         self._counter: int | None = None  # whose steps are timed
         self._divergence: Divergence | None = None  # of the present run
@@ -65,7 +67,7 @@ class ProgressHistory:
 
     def begin_run(self) -> None:
         """All its processes are new, so where the last ones diverged is not to be carried over."""
-        self._divergence = self._carried_divergence = None
+        self._divergence = self._carried_divergence = self._stored = None
         if self._read is None:
             self.latest = self.diverged_since = None
 
@@ -75,8 +77,21 @@ class ProgressHistory:
         self._anchor = self._carried_divergence = None
         self.diverged_since = self.diverged_since and self._now
 
+    def take_stored(self, loss: StoredLoss | None) -> None:
+        """It stands in for a printed loss. It comes late, so it is no sign of life."""
+        self._stored = loss or self._stored
+
     def update(self, now: float, progress: Progress | None, window: float) -> None:
         self._now, self._window, old = now, window, self._read
+        progress = self._printed = progress or self._printed
+        if progress and progress.has_loss:
+            self._stored = None
+        if stored := self._stored:
+            progress = replace(
+                progress or Progress(), loss=stored.value, divergence=stored.divergence
+            )
+        elif old and not progress:  # the stored loss was of the run before
+            progress = Progress()
         if progress is None or progress is old:
             return
         self._read = progress

@@ -148,7 +148,8 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors
-        Job.job_id Job.launcher JobSetup.nccl_settings Snapshot.logs Event.incident Event.detail
+        Job.job_id Job.launcher JobSetup.nccl_settings Snapshot.logs Snapshot.losses
+        Event.incident Event.detail
         Event.operation Event.pci_bus_id Event.timestamp Event.job_id Host.kernel Host.slots
         Slot.iommu_unknown Slot.acs_bridges Slot.acs_unknown CollectorStatus.name
         CollectorStatus.dropped Port.device Port.kind Port.physical_state Port.errors Port.saturated

@@ -337,6 +337,7 @@ def _only_jobs(snapshot: Snapshot, job_ids: Collection[str], pids: Collection[in
         stacks=own(snapshot.stacks),
         profiles=own(snapshot.profiles),
         pressure=own(snapshot.pressure),
+        losses=own(snapshot.losses),
         records=own(snapshot.records),
         memory=own(snapshot.memory),
     )

@@ -44,6 +44,8 @@ def divergence_findings(
         evidence.append("they print as 0 beside a NaN gradient norm: the trainer leaves NaN out")
     if good:
         evidence.append(f"the last good loss seen was at {good}")
+    if divergence.source:
+        evidence.append(f"read from {divergence.source}")
     summary = "The loss has been NaN or infinite"
     if first:
         summary += f" since {first}" + ("" if divergence.last_good else " or earlier")

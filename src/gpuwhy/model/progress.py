@@ -27,6 +27,15 @@ class Divergence:
     last_good: Point | None = None
     reports: int = 1
     masked: bool = False  # printed as 0 beside a NaN gradient norm, as Hugging Face's Trainer does
+    source: str = ""  # where they were read, if not in the job's output
+
+
+@dataclass(frozen=True, slots=True)
+class StoredLoss:
+    """The loss that a job writes to a file of its metrics, such as TensorBoard's."""
+
+    value: float | None = None  # the last one; None during a divergence
+    divergence: Divergence | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +63,10 @@ class Progress:
     moves: int = 0  # polls in which any real work was reported
     throughput: Throughput | None = None
     trials: int = 0  # rises when a trial ends or another begins, in the same processes
+
+    @property
+    def has_loss(self) -> bool:
+        return self.loss is not None or self.divergence is not None
 
 
 @dataclass(frozen=True, slots=True)

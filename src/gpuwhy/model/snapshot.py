@@ -16,6 +16,7 @@ from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.mutes import Mute
 from gpuwhy.model.network import Port
 from gpuwhy.model.pressure import Pressure
+from gpuwhy.model.progress import StoredLoss
 from gpuwhy.model.stacks import JobStacks
 
 
@@ -70,3 +71,4 @@ class Snapshot:
     release_requested: bool = False  # an operator wants NVML let go of
     mutes: tuple[Mute, ...] = ()  # in force
     clear_requests: tuple[ClearRequest, ...] = ()
+    losses: Mapping[str, StoredLoss] = field(default_factory=dict)  # of jobs that print none

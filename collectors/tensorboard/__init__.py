@@ -1,0 +1,1 @@
+"""The loss from TensorBoard's event files, for a job that prints none."""
