@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, pairwise
+from itertools import chain, compress, count, cycle, pairwise
+from operator import ne
 
 from gpuwhy.collectors.stacks.activity import Activity
 from gpuwhy.collectors.stacks.pyspy import MAX_FRAMES
@@ -23,8 +24,36 @@ Sample = tuple[Path, Activity]
 @dataclass
 class _Stack:
     path: Path
+    order: tuple[int, ...]  # its frames' numbers
     activity: Activity
-    count: int
+    count: int = 0
+
+
+class _Numbering:
+    """Numbers frames in program order, as a profile has too many to compare them one by one."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        every = list(chain.from_iterable(paths))
+        objects = dict(zip(map(id, every), every, strict=True))
+        numbers = {frame: n for n, frame in enumerate(sorted(set(objects.values()), key=_order))}
+        self._numbers = {key: numbers[frame] for key, frame in objects.items()}
+        self._own = {number for frame, number in numbers.items() if frame.package is None}
+        self._phases = {number for frame, number in numbers.items() if _PHASES.search(frame.file)}
+
+    def of(self, path: Path) -> tuple[int, ...]:
+        return tuple(map(self._numbers.__getitem__, map(id, path)))
+
+    def own_line(self, path: Path) -> int | None:
+        return next(filter(self._own.__contains__, reversed(self.of(path))), None)
+
+    def loss(self, pair: tuple[_Stack, _Stack]) -> tuple[int, int]:
+        """How much merging them would mislead: the samples that move, by how far."""
+        first, second = pair[0].order, pair[1].order
+        shared = next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+        same_line = self._own.isdisjoint(first[shared:] + second[shared:])
+        same_phase = not self._phases.isdisjoint(first[:shared])
+        weight = (1 if same_line else 3) * (1 if same_phase else 12)
+        return weight * min(pair[0].count, pair[1].count), -shared
 
 
 def with_activities(paths: Sequence[Path], on: Callable[[Frame], list[Activity]]) -> list[Sample]:
@@ -32,8 +61,8 @@ def with_activities(paths: Sequence[Path], on: Callable[[Frame], list[Activity]]
 
     A line too rare to have been seen runs as others do that the same line of the user's calls.
     """
-    below: dict[Frame | None, dict[Frame, list[Activity]]] = defaultdict(dict)
-    callers = [_own_line(path) for path in paths]
+    below: dict[int | None, dict[Frame, list[Activity]]] = defaultdict(dict)
+    callers = list(map(_Numbering(paths).own_line, paths))
     for path, caller in zip(paths, callers, strict=True):
         below[caller][path[-1]] = on(path[-1])
     hands: dict[Frame, Iterator[Activity]] = {}
@@ -57,20 +86,22 @@ def with_torn(samples: Sequence[Sample], torn: int) -> list[Sample]:
 
 def folded(samples: Sequence[Sample], like: ProcessStack) -> list[ProcessStack]:
     """`like` has what is the same in all."""
-    counts: dict[tuple[int, Activity], _Stack] = {}
-    for path, activity in samples:  # equal paths are mostly one object, and slow to compare
-        counts.setdefault((id(path), activity), _Stack(path, activity, 0)).count += 1
-    kinds: dict[tuple[object, ...], list[_Stack]] = defaultdict(list)
-    for stack in sorted(counts.values(), key=lambda stack: _order(stack.path)):
-        kinds[stack.activity[:4]].append(stack)
-    stacks = _merged(list(kinds.values()))
-    positions = {key: at for at, key in enumerate(sorted({_order(s.path) for s in stacks}))}
+    numbering = _Numbering(path for path, _ in samples)
+    counted: dict[tuple[tuple[int, ...], Activity], _Stack] = {}
+    for path, activity in samples:
+        order = numbering.of(path)
+        counted.setdefault((order, activity), _Stack(path, order, activity)).count += 1
+    kinds: dict[Activity, list[_Stack]] = defaultdict(list)
+    for stack in sorted(counted.values(), key=lambda stack: stack.order):
+        kinds[stack.activity._replace(file="", mount="")].append(stack)
+    stacks = _merged(list(kinds.values()), numbering)
+    positions = {order: at for at, order in enumerate(sorted({stack.order for stack in stacks}))}
     return [
         replace(
             like,
             frames=trimmed(stack.path),
             count=stack.count,
-            position=positions[_order(stack.path)],
+            position=positions[stack.order],
             **stack.activity._asdict(),
         )
         for stack in stacks
@@ -98,39 +129,19 @@ def trimmed(path: Path) -> tuple[Frame, ...]:
     return tuple(path[index] for index in sorted(kept, reverse=True))
 
 
-def _merged(kinds: list[list[_Stack]]) -> list[_Stack]:
+def _merged(kinds: list[list[_Stack]], numbering: _Numbering) -> list[_Stack]:
     """Each kind is the stacks of one activity, in order. Only neighbours in it are merged."""
-    while True:
-        pairs = sorted((pair for kind in kinds for pair in pairwise(kind)), key=_loss)
-        total = sum(map(len, kinds))
-        wanted = min(total - MAX_STACKS, len(pairs) // 3 + 1, len(pairs))
-        wanted = max(wanted, sum(first.path == second.path for first, second in pairs))
-        if wanted <= 0:
-            return [stack for kind in kinds for stack in kind]
-        for first, second in pairs[:wanted]:
-            if first.count and second.count:
-                lesser, greater = sorted((first, second), key=lambda stack: stack.count)
+    while sum(map(len, kinds)) > max(MAX_STACKS, len(kinds)):
+        pairs = sorted((pair for kind in kinds for pair in pairwise(kind)), key=numbering.loss)
+        excess = sum(map(len, kinds)) - MAX_STACKS
+        for pair in pairs[: min(excess, len(pairs) // 2 + 1)]:
+            lesser, greater = sorted(pair, key=lambda stack: stack.count)
+            if lesser.count:  # or one of them has just been merged
                 greater.count, lesser.count = greater.count + lesser.count, 0
         kinds = [[stack for stack in kind if stack.count] for kind in kinds]
+    return list(chain.from_iterable(kinds))
 
 
-def _loss(pair: tuple[_Stack, _Stack]) -> tuple[int, int]:
-    """How much merging them would mislead: the samples that move, by how far."""
-    first, second = (stack.path for stack in pair)
-    if first == second:
-        return 0, 0
-    differs = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    shared = next(differs, min(len(first), len(second)))
-    same_line = all(frame.package for frame in first[shared:] + second[shared:])
-    same_phase = any(_PHASES.search(frame.file) for frame in first[:shared])
-    weight = (1 if same_line else 3) * (1 if same_phase else 12)
-    return weight * min(stack.count for stack in pair), -shared
-
-
-def _own_line(path: Path) -> Frame | None:
-    return next((frame for frame in reversed(path) if frame.package is None), None)
-
-
-def _order(path: Path) -> tuple[tuple[bool, str, str, int], ...]:
+def _order(frame: Frame) -> tuple[bool, str, str, int]:
     """Of one line's calls, `backward` is the last, as in `loss(model(x), y).backward()`."""
-    return tuple((f.function == "backward", f.file, f.function, f.line) for f in path)
+    return frame.function == "backward", frame.file, frame.function, frame.line

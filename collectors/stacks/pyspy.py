@@ -127,11 +127,13 @@ class Recording(_Run):
             ((text, torn),) = _RECORDED.findall(self.output)
             given = json.loads(text)
             frames = [_frame(f["file"], f["line"], f["name"]) for f in given["shared"]["frames"]]
+            is_child = any(_starts_a_child(frame) or frame.file == "<string>" for frame in frames)
             threads = {}
             for thread in given["profiles"]:
-                samples = list(map(tuple, thread["samples"]))
-                paths = {s: tuple(_its_own(frames[i] for i in s[::-1])[::-1]) for s in set(samples)}
-                threads[int(_THREAD_ID.findall(thread["name"])[0], 0)] = [paths[s] for s in samples]
+                paths = [tuple(map(frames.__getitem__, sample)) for sample in thread["samples"]]
+                if is_child:
+                    paths = [tuple(_its_own(path[::-1])[::-1]) for path in paths]
+                threads[int(_THREAD_ID.findall(thread["name"])[0], 0)] = paths
         except (ValueError, LookupError, TypeError):
             raise Unreadable(self.reason()) from None
         return Recorded(threads, int(torn))

@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
 
 from gpuwhy.collectors.jobs.procfs import Stat
 from gpuwhy.collectors.stacks.activity import ActivityLog
@@ -115,6 +116,8 @@ class Subject:
 
         Autograd's own thread does not begin in `threading`, and DataParallel's do not last.
         """
+        if len(threads) == 1:
+            return next(iter(threads))
         most = max(map(len, threads.values()))
         lasting = [key for key, paths in threads.items() if 2 * len(paths) >= most]
         started = [key for key in lasting if threads[key][-1][0].file.endswith("/threading.py")]
@@ -143,8 +146,9 @@ def _candidates(threads: Threads, likeliest: Thread) -> list[Thread]:
 
 
 def _count(paths: Sequence[Path], files: re.Pattern[str]) -> int:
-    fitting = {file for file in {f.file for path in paths for f in path} if files.search(file)}
-    return sum(any(frame.file in fitting for frame in path) for path in paths) if fitting else 0
+    named = [set(map(attrgetter("file"), path)) for path in paths]
+    fitting = set(filter(files.search, set().union(*named)))
+    return sum(not fitting.isdisjoint(one) for one in named)
 
 
 def _rooted(paths: Sequence[Path]) -> list[Path]:
