@@ -20,7 +20,7 @@ from tests.rig.node import H100, NODE, TRAINING, Node, append, until
 TORCH_PYTHON = os.environ.get("TORCH_PYTHON", ".tools/torch/bin/python")
 SECONDS = 60
 SCRAPE_EVERY = 5
-MOST_PROFILED = 10 / 600  # of the time, for a healthy job
+PROFILED_SECONDS, PROFILED_IN = 10, 600  # at most, for a healthy job
 LOG_RATE = 100_000  # bytes a second, of one job
 FRAME_RATE = 80  # a second: eight ranks, each redrawing as often as tqdm does
 STALL = b"Missing ranks:\n3: [allreduce.fc.bias]\n"
@@ -67,11 +67,13 @@ def beside_nvitop_exporter() -> bool:
         assert agent.value("job_step_seconds"), "the bars were not read"
         snapshots = read_recording(measure.get(agent.port, "/api/v1/recording")).snapshots
         assert not any(s.stacks for s in snapshots), "a healthy job was sampled for a hang"
-        (profile,) = {one for s in snapshots for one in s.profiles.values()}
+        profile, *later = dict.fromkeys(one for s in snapshots for one in s.profiles.values())
+        profiled = sum(one.seconds for one in (profile, *later))
+        assert profiled <= PROFILED_SECONDS, f"a healthy job was profiled for {profiled} s"
         assert len({s.pid for s in profile.processes if s.frames}) == 8, "not every rank was read"
         profiling -= used[0] / SECONDS * seconds
         print(f"A profile of {profile.seconds:.0f} s took {profiling:.2f} s of CPU, with py-spy's")
-        used[0] += profiling / profile.seconds * MOST_PROFILED * SECONDS
+        used[0] += profiling / profile.seconds * PROFILED_SECONDS * SECONDS / PROFILED_IN
         (records,) = snapshots[-1].records.values()
         assert sum(r.late_seconds is not None for r in records) == 8, "the ranks were not compared"
         ours, theirs = (measure.series_in(measure.get(port)) for port in ports)

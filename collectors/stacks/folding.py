@@ -1,7 +1,7 @@
 """Folds one thread's samples into a few short stacks, in program order, and drops none."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress, count, cycle, pairwise
@@ -14,6 +14,7 @@ from gpuwhy.model.stacks import Frame, ProcessStack
 MAX_STACKS = 64  # of one process
 _INNERMOST = 6  # frames that are always kept
 _OWN_AT_EACH_END = 5
+_STRAY_SHARE = 0.02  # of samples, that begin in one function
 # Within one of these, where exactly a sample stood matters little.
 _PHASES = re.compile(r"/torch/(nn/modules/module\.py|autograd/|optim/)")
 
@@ -54,6 +55,20 @@ class _Numbering:
         same_phase = not self._phases.isdisjoint(first[:shared])
         weight = (1 if same_line else 3) * (1 if same_phase else 12)
         return weight * min(pair[0].count, pair[1].count), -shared
+
+
+def untorn(paths: Sequence[Path]) -> list[Path]:
+    """Without those that a torn read has cut short: they begin with what others show is called."""
+    roots = Counter((path[0].file, path[0].function) for path in paths)
+    fewest = min(_STRAY_SHARE * len(paths), max(roots.values()))
+    called = {
+        (frame.file, frame.function)
+        for path in (paths if len(roots) > 1 else ())
+        for frame in path
+        if frame.function != path[0].function
+    }
+    whole = {root for root, count in roots.items() if count >= fewest and root not in called}
+    return [path for path in paths if (path[0].file, path[0].function) in (whole or roots)]
 
 
 def with_activities(paths: Sequence[Path], on: Callable[[Frame], list[Activity]]) -> list[Sample]:

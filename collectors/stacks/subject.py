@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from gpuwhy.collectors.jobs.procfs import Stat
 from gpuwhy.collectors.stacks.activity import ActivityLog
-from gpuwhy.collectors.stacks.folding import Path, Sample, with_activities, with_torn
+from gpuwhy.collectors.stacks.folding import Path, Sample, untorn, with_activities, with_torn
 from gpuwhy.collectors.stacks.memory_map import read_maps
 from gpuwhy.collectors.stacks.process import ran_backward, why_unreadable
 from gpuwhy.collectors.stacks.pyspy import PythonThread, Recorded, Recording, Unreadable, dump
@@ -26,7 +26,6 @@ _MOST_CANDIDATES = 3  # threads that may train, beside the main one
 _STEPS = re.compile(r"/torch/(autograd/__init__\.py|optim/)")  # `backward`, and an optimizer's step
 _TORCHS_WORK = re.compile(r"/torch/(autograd|nn|optim|utils/data)/")
 _IDLE_SHARE = 0.9  # of a thread's samples, on one line
-_STRAY_SHARE = 0.02
 
 
 class Subject:
@@ -88,7 +87,7 @@ class Subject:
             self.like = replace(self.like, unread=self.like.unread or "failed")
             return []
         key = self._trainer(threads)
-        paths, log = _rooted(threads[key]), self._logs.get(key)
+        paths, log = untorn(threads[key]), self._logs.get(key)
         moves = {key: sum(a != b for a, b in pairwise(one)) for key, one in threads.items()}
         torn = recorded.torn * moves[key] // max(sum(moves.values()), 1)
         samples = with_activities(paths, log.on if log else lambda _: [])
@@ -149,17 +148,3 @@ def _count(paths: Sequence[Path], files: re.Pattern[str]) -> int:
     named = [set(map(attrgetter("file"), path)) for path in paths]
     fitting = set(filter(files.search, set().union(*named)))
     return sum(not fitting.isdisjoint(one) for one in named)
-
-
-def _rooted(paths: Sequence[Path]) -> list[Path]:
-    """Without those that a torn read has cut short: they begin with what others show is called."""
-    roots = Counter((path[0].file, path[0].function) for path in paths)
-    fewest = min(_STRAY_SHARE * len(paths), max(roots.values()))
-    called = {
-        (frame.file, frame.function)
-        for path in (paths if len(roots) > 1 else ())
-        for frame in path
-        if frame.function != path[0].function
-    }
-    whole = {root for root, count in roots.items() if count >= fewest and root not in called}
-    return [path for path in paths if (path[0].file, path[0].function) in (whole or roots)]

@@ -8,7 +8,7 @@ import pytest
 from gpuwhy.collectors.protocol import Context
 from gpuwhy.collectors.stacks import collector
 from gpuwhy.collectors.stacks.activity import Activity
-from gpuwhy.collectors.stacks.folding import folded, trimmed, with_activities, with_torn
+from gpuwhy.collectors.stacks.folding import folded, trimmed, untorn, with_activities, with_torn
 from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.jobs import Job, Worker
 from gpuwhy.model.snapshot import Snapshot
@@ -82,6 +82,11 @@ def test_a_line_never_seen_borrows_no_sleep_and_nothing_from_another_line_of_the
 def test_torn_samples_go_to_the_lines_that_run_python():
     samples = [((own(1),), PYTHON)] * 30 + [((own(2),), ASLEEP)] * 50
     assert Counter(path[0].line for path, _ in with_torn(samples, 20)) == {1: 50, 2: 50}
+
+
+def test_a_stack_that_has_lost_its_outer_frames_is_torn():
+    whole = [(own(1), own(5, "tokenize"))] * 40 + [(own(2),)] * 40
+    assert untorn([*whole, *[(own(6, "tokenize"),)] * 20, (own(9, "stray"),)]) == whole
 
 
 def test_profiles_are_taken_one_at_a_time_and_a_healthy_jobs_yield(monkeypatch):
