@@ -18,10 +18,12 @@ class DemoConsole:
 
     def __init__(self, tour: Tour) -> None:
         self._tour = tour
+        self._address = ""  # for another command to find it by
         self._playing: Simulation | None = None
         self._said: set[str] = set()  # in this story
 
     def welcome(self, url: str, speed: float, only: Story | None) -> None:
+        self._address = url.partition("//")[2].rstrip("/")
         pace = f" Its clock runs up to {speed:g} times faster than yours." if speed > 1 else ""
         pick = "" if only else " It plays each story in turn; `gpuwhy demo --list` names them."
         _say(
@@ -50,6 +52,12 @@ class DemoConsole:
             _say(f"  {finding.code} has cleared.")
         if playing.age >= story.told and not (story.finding or state.diagnosis.findings):
             self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
+        if (one := story.on_one_gpu) and playing.age >= story.told:
+            self._once(
+                "The same script was tried on one GPU. To see the two simulated runs side by side, "
+                f"run this in another terminal: `gpuwhy report {story.job_id} --against "
+                f"{one.job_id} --agent {self._address}`"
+            )
         if self._tour.holding:
             self._once("The problem continues, now at normal speed, so that Prometheus can see it.")
 

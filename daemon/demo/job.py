@@ -6,7 +6,7 @@ from random import Random
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.daemon.demo.stories import Scene, Story
-from gpuwhy.model.collectives import TorchRecords
+from gpuwhy.model.collectives import TorchRecords, Traffic
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
 from gpuwhy.model.settings import Settings
@@ -55,7 +55,7 @@ class SimulatedJob:
             before = int(self._steps)
             self._steps += seconds / scene.load.step_seconds * Settings().window / window
             if (step := int(self._steps)) > before:
-                text += f"step {step}/100000 loss {7 / step**0.2:.4f}\n"
+                text += f"step {step}/{self._story.steps} loss {7 / step**0.2:.4f}\n"
         # Horovod's check runs once a window here; it is 60 s unless configured.
         earlier, self._warnings = self._warnings, int(scene.horovod_waited)
         if self._warnings > earlier:
@@ -66,9 +66,9 @@ class SimulatedJob:
         pids = tuple(range(self._first_pid, self._first_pid + self._story.ranks))
         return JobLog((_LOG,), self._parser.ordinary_bytes, pids, self._tracker.progress()), events
 
-    def records(self) -> tuple[TorchRecords, ...]:
+    def records(self, step_seconds: float, window: float) -> tuple[TorchRecords, ...]:
         """Of a job that trains. Only ranks that PyTorch itself joins have collectives in them."""
-        ring = self._story.launcher == "torchrun"
+        ring = self._story.launcher == "torchrun" and self._story.ranks > 1
         return tuple(
             TorchRecords(
                 self._first_pid + rank,
@@ -76,6 +76,7 @@ class SimulatedJob:
                 int(self._steps),
                 "" if ring else "ring_off",
                 late_seconds=(rank * 3 % 8) / 4000 if ring else None,
+                traffic=self._traffic(step_seconds, window) if rank == 0 else None,
             )
             for rank in range(self._story.ranks)
         )
@@ -88,6 +89,15 @@ class SimulatedJob:
             if load.loader_stack:
                 found.append(replace(load.loader_stack, pid=pid + 100, worker=pid))
         return tuple(found)
+
+    def _traffic(self, step_seconds: float, window: float) -> Traffic | None:
+        """A shorter window has shorter steps, with as much less in each."""
+        ranks, scale = self._story.ranks, window / Settings().window
+        if not (passed := self._story.gradient_bytes * scale):
+            return None
+        seconds, sent = step_seconds * scale, 2 * passed * (ranks - 1) / ranks
+        span = seconds * self._steps
+        return Traffic(seconds, passed, sent, True, span, "nccl", "all_reduce", "float32", ranks)
 
     def _worker(self, rank: int, scene: Scene) -> Worker:
         load, effort = scene.exceptions.get(rank, scene.load), self._random.uniform(0.93, 1.07)

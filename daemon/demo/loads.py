@@ -44,6 +44,7 @@ TRAINING = Load(
     cpu_cores=1.1,
     loader_cores=2.5,
     step_seconds=0.6,
+    stacks=(stacks.IN_BACKWARD, stacks.IN_FORWARD),
 )
 EVALUATING = replace(
     TRAINING,
@@ -54,19 +55,15 @@ EVALUATING = replace(
     step_seconds=None,
     stacks=(stacks.IN_EVALUATE,),
 )
+# 100,000 steps take 4.5 days on one V100, and 5.5 on eight.
+ONE_V100 = replace(TRAINING, link_rate=0, step_seconds=3.888)
 TRAINING_OVER_PCIE = replace(
-    TRAINING,
-    memory_utilization=0.27,
-    power=0.53,
-    celsius=55,
-    pcie_rate=4e9,
-    link_rate=0,
-    step_seconds=4,
+    ONE_V100, memory_utilization=0.48, power=0.68, celsius=59, pcie_rate=6e8, step_seconds=4.752
 )
-EXCHANGING = replace(TRAINING_OVER_PCIE, memory_utilization=0.09, power=0.4, pcie_rate=2.6e9)
-_STEP = stacks.IN_BACKWARD, stacks.IN_FORWARD
-PROFILED_TRAINING = replace(TRAINING_OVER_PCIE, stacks=_STEP)
-PROFILED_EXCHANGING = replace(EXCHANGING, stacks=_STEP)
+ONE_3080 = replace(TRAINING, link_rate=0, step_seconds=2)
+EXCHANGING = replace(
+    ONE_3080, memory_utilization=0.17, power=0.46, celsius=55, pcie_rate=4.4e8, step_seconds=4
+)
 WAITING_IN_HOROVOD = replace(POLLING_ON_CPU, stacks=(stacks.IN_HOROVOD,))
 WAITING_IN_BACKWARD = replace(SPINNING, stacks=(stacks.IN_BACKWARD,))
 LOADER_LOCKED = replace(ASLEEP, stacks=(stacks.IN_LOADER,), loader_stack=stacks.LOCKED_WORKER)

@@ -20,11 +20,13 @@ from gpuwhy.daemon.demo.gpu import SimulatedGpu
 from gpuwhy.daemon.demo.job import SimulatedJob
 from gpuwhy.daemon.demo.loads import UNUSED
 from gpuwhy.daemon.demo.stories import Scene, Story
+from gpuwhy.diagnosis.history.profiles import STEADY
 from gpuwhy.model.gpus import Driver, GpuProcess
 from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
 from gpuwhy.model.stacks import JobStacks
 
+_PROFILED = 1 / 6  # of a window
 _COLLECTORS = ("nvml", "jobs", "logs", "host", "kernel")
 
 
@@ -62,11 +64,13 @@ class Simulation:
         machine, serial = story.machine, f"{node}/{story.name}"
         self._random = random = Random(f"{serial}/{seed}")
         self._gpus = [SimulatedGpu(machine, index, serial, random) for index in range(machine.gpus)]
-        self._job = SimulatedJob(story, job_id or f"demo-{story.name}", random)
+        self._job = SimulatedJob(story, job_id or story.job_id, random)
         self._driver = Driver("ok", machine.driver, machine.cuda)
         self._hosts = machine.host(story.iommu_translates), machine.host(iommu_translates=False)
         self._previous: tuple[float, float] | None = None
         self._slow_read_at = -math.inf
+        self._steady: tuple[Scene | None, float] = None, 0.0  # the scene, and since when
+        self._profile: JobStacks | None = None
 
     @property
     def over(self) -> bool:
@@ -80,6 +84,8 @@ class Simulation:
         if slow := time - self._slow_read_at >= window / 2:
             self._slow_read_at = time
         scene = self._scene()
+        if scene != self._steady[0]:
+            self._steady = scene, time
         job = self._job.job(scene, scraped) if scene else None
         workers = {worker.rank: worker for worker in job.workers} if job else {}
         gpus, counters = [], {}
@@ -103,16 +109,26 @@ class Simulation:
         if not (scene and job):
             return snapshot
         log, events = self._job.write_log(scene, elapsed, window)
-        if processes := self._job.stacks(scene):
-            # A job that makes steps is profiled, and one that has stopped is looked at.
-            answer = {job.job_id: JobStacks(time, processes)}
-            looks, profiles = ({}, answer) if scene.load.step_seconds else (answer, {})
-            snapshot = replace(snapshot, stacks=looks, profiles=profiles)
-        if scene.load.step_seconds:
-            snapshot = replace(snapshot, records={job.job_id: self._job.records()})
+        if step_seconds := scene.load.step_seconds:
+            profile = self._profiled(scene, time, window)
+            snapshot = replace(
+                snapshot,
+                stacks={},
+                profiles={job.job_id: profile} if profile else {},
+                records={job.job_id: self._job.records(step_seconds, window)},
+            )
+        elif processes := self._job.stacks(scene):  # a job that has stopped is looked at
+            snapshot = replace(snapshot, stacks={job.job_id: JobStacks(time, processes)})
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
         memory = {job.job_id: HostMemory(0, len(workers) * 11 << 30, 150 << 30, 256 << 30)}
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned, memory=memory)
+
+    def _profiled(self, scene: Scene, time: float, window: float) -> JobStacks | None:
+        """One for each window of steady steps, so that the diagnosis has any that it asks for."""
+        last = self._profile.time + window if self._profile else -math.inf
+        if time >= max(self._steady[1] + STEADY * window, last + window):
+            self._profile = JobStacks(time - window, self._job.stacks(scene), _PROFILED * window)
+        return self._profile
 
     def _scene(self) -> Scene | None:
         if self.age < 0:

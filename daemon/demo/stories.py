@@ -1,7 +1,7 @@
 """What the demo can play. Times are in windows, so a story keeps its shape at any window."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from gpuwhy.daemon.demo import hardware, loads
@@ -40,9 +40,34 @@ class Story:
     lead: float = 0  # windows before the trouble
     told: float  # windows into the trouble by which its finding stands
     finding: str
+    steps: int = 100_000  # that the job is to make
+    gradient_bytes: float = 0  # that each rank passes to an all-reduce in a step; 0 if unrecorded
+    alone: tuple[Load, int] | None = None  # the same script on one GPU, and its `steps` there
+
+    @property
+    def job_id(self) -> str:
+        return f"demo-{self.name}"
+
+    @property
+    def on_one_gpu(self) -> "Story | None":
+        """The run that people compared this one with."""
+        if not self.alone:
+            return None
+        load, steps = self.alone
+        return replace(
+            self,
+            name=f"{self.name}-1gpu",
+            ranks=1,
+            nccl_settings={},
+            trouble=lambda *_: Scene(load),
+            steps=steps,
+            gradient_bytes=0,
+            alone=None,
+        )
 
 
 _TRAINING = Scene(loads.TRAINING)
+_GRADIENTS = 4 * 400e6  # 400 million parameters, in float32
 _SHORT_WAIT, _SHORT_RUN = 1.6, 2.2
 _LONG_WAIT, _LONG_RUN = 19, 10  # the wait stays under the 20 windows after which it would page
 _THIRD_WAIT = 2 * (_SHORT_WAIT + _SHORT_RUN)
@@ -56,10 +81,6 @@ def _rank_0_evaluates(age: float, _: Random) -> Scene:
     if waited >= length:
         return _TRAINING
     return Scene(loads.WAITING_IN_HOROVOD, {0: loads.EVALUATING}, waited)
-
-
-def _mostly_exchanging(_: float, random: Random) -> Scene:
-    return Scene(loads.PROFILED_EXCHANGING if random.random() < 0.9 else loads.PROFILED_TRAINING)
 
 
 STORIES = (
@@ -91,6 +112,8 @@ STORIES = (
         ending="The job is stopped, to be run again without NCCL_P2P_DISABLE.",
         told=2.5,
         finding="nvlink_unused",
+        gradient_bytes=_GRADIENTS,
+        alone=(loads.ONE_V100, 100_000),  # as many: the script has no distributed sampler
     ),
     Story(
         name="communication",
@@ -98,10 +121,13 @@ STORIES = (
         seen="A step takes 2 s on one RTX 3080 and 4 s on two. There is no warning.",
         machine=hardware.TWO_3080,
         ranks=2,
-        trouble=_mostly_exchanging,
+        trouble=lambda *_: Scene(loads.EXCHANGING),
         ending="The job is stopped.",
         told=3.5,
         finding="communication_bound",
+        steps=20_000,
+        gradient_bytes=_GRADIENTS,
+        alone=(loads.ONE_3080, 40_000),
     ),
     Story(
         name="iommu",

@@ -14,6 +14,7 @@ from gpuwhy.daemon.cli.options import add_server_options, flag, with_server_opti
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.demo.console import DemoConsole
+from gpuwhy.daemon.demo.history import DemoHistory
 from gpuwhy.daemon.demo.stories import STORIES, find_story
 from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.outputs.log import LogOutput
@@ -64,7 +65,9 @@ def main(arguments: argparse.Namespace) -> int:
         hide_events("finding", "started")  # the console tells these, on the same screen
     console.welcome(agent.url, speed, only)
     told = OutputRow("demo", lambda: console, stops_on=(BrokenPipeError,))  # its reader has gone
-    return agent.run(DemoFeed(tour, speed), [OutputRow("log", LogOutput), told])
+    history = DemoHistory([only] if only else STORIES, agent.config.settings)
+    outputs = [OutputRow("log", LogOutput), OutputRow("incidents", lambda: history), told]
+    return agent.run(DemoFeed(tour, speed), outputs)
 
 
 class DemoFeed:

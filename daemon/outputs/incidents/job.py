@@ -9,10 +9,12 @@ from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
 from gpuwhy.daemon.outputs.incidents.profiles import with_profile
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.history.profiles import STEADY
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Pace, Unit
+from gpuwhy.text import duration
 
 MAX_PERIODS = 16  # past this, neighbours are joined, so a long job takes no more room
 # How many it had made by a period's end, and the time that each took.
@@ -88,6 +90,9 @@ def follow_job(record: Json, state: State, status: JobStatus) -> None:
         _follow_progress(record, pace)
     if not status.running:
         record["until"] = record["last_seen"]
+        ran = record["until"] - record["since"]
+        if ran < (STEADY + 1) * state.settings.window and not record["profiles"]:
+            record["unprofiled"] = f"it ran for {duration(ran)}, which is too short to be profiled"
         return
     seconds = max(now - record["last_seen"], 0)
     record["last_seen"] = now

@@ -29,9 +29,9 @@ _LINKED_AT_START = 100  # incidents
 class IncidentOutput:
     """Writes at once when an incident or a job begins or ends, and else every few windows."""
 
-    def __init__(self, in_memory: bool = False) -> None:
-        """`in_memory`, it writes nothing, and `unsaved` has all of its history."""
-        self._in_memory = in_memory
+    def __init__(self, in_memory: bool = False, most: int = MAX_UNSAVED) -> None:
+        """`in_memory`, it writes nothing, and `unsaved` has its last `most` of each kind."""
+        self._in_memory, self._most = in_memory, most
         self.unsaved: Unsaved | None = None  # read by other threads, so only ever replaced
         self._folder: Path | None = None  # the last that it was given
         self._path: Path | None = None  # once what it held open has been taken over
@@ -86,7 +86,7 @@ class IncidentOutput:
         if incidents or jobs:
             mark_waiting(path)
         for unsaved in (self._unsaved_incidents, self._unsaved_jobs):
-            for oldest in list(islice(unsaved, max(len(unsaved) - MAX_UNSAVED, 0))):
+            for oldest in list(islice(unsaved, max(len(unsaved) - self._most, 0))):
                 del unsaved[oldest]
                 mark_lost(path)
         incidents, jobs = (

@@ -156,4 +156,4 @@ def _why_no_advice(job: Json, profile: Json | None) -> str:
     why = job["unprofiled"]
     if job["until"] is None:
         return f"Not known yet, as {why}. `gpuwhy profile {job['job_id']}` looks at it now."
-    return f"Not known, as it ended with no profile: {why}."
+    return f"Not known, as it has no profile: {why}."
