@@ -5,6 +5,7 @@ from random import Random
 
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
+from gpuwhy.daemon.demo.stacks import IN_A_STEP
 from gpuwhy.daemon.demo.stories import Scene, Story
 from gpuwhy.model.collectives import TorchRecords, Traffic
 from gpuwhy.model.events import Event
@@ -73,13 +74,18 @@ class SimulatedJob:
             TorchRecords(
                 self._first_pid + rank,
                 "2.11",
-                int(self._steps),
+                int(self._steps * self._story.accumulation),
                 "" if ring else "ring_off",
                 late_seconds=(rank * 3 % 8) / 4000 if ring else None,
                 traffic=self._traffic(step_seconds, window) if rank == 0 else None,
             )
             for rank in range(self._story.ranks)
         )
+
+    def profile(self) -> tuple[ProcessStack, ...]:
+        """Of a job that trains."""
+        pids = range(self._first_pid, self._first_pid + self._story.ranks)
+        return tuple(replace(stack, pid=pid, worker=pid) for pid in pids for stack in IN_A_STEP)
 
     def stacks(self, scene: Scene) -> tuple[ProcessStack, ...]:
         found = []
@@ -95,8 +101,8 @@ class SimulatedJob:
         ranks, scale = self._story.ranks, window / Settings().window
         if not (passed := self._story.gradient_bytes * scale):
             return None
-        seconds, sent = step_seconds * scale, 2 * passed * (ranks - 1) / ranks
-        span = seconds * self._steps
+        seconds = step_seconds * scale / self._story.accumulation
+        sent, span = 2 * passed * (ranks - 1) / ranks, step_seconds * scale * self._steps
         return Traffic(seconds, passed, sent, True, span, "nccl", "all_reduce", "float32", ranks)
 
     def _worker(self, rank: int, scene: Scene) -> Worker:

@@ -25,7 +25,7 @@ class Load:
     cpu_cores: float = 0
     loader_cores: float = 0
     step_seconds: float | None = None  # at the default window; None prints no steps
-    stacks: tuple[ProcessStack, ...] = ()  # the commonest first; without any, none is read
+    stacks: tuple[ProcessStack, ...] = ()  # where it has stopped; without any, none is read
     loader_stack: ProcessStack | None = None  # of a data-loader worker
 
 
@@ -44,7 +44,6 @@ TRAINING = Load(
     cpu_cores=1.1,
     loader_cores=2.5,
     step_seconds=0.6,
-    stacks=(stacks.IN_BACKWARD, stacks.IN_FORWARD),
 )
 EVALUATING = replace(
     TRAINING,
@@ -55,14 +54,14 @@ EVALUATING = replace(
     step_seconds=None,
     stacks=(stacks.IN_EVALUATE,),
 )
-# 100,000 steps take 4.5 days on one V100, and 5.5 on eight.
-ONE_V100 = replace(TRAINING, link_rate=0, step_seconds=3.888)
+# A million steps take 4.5 days on one V100, and 5.5 on eight.
+ONE_V100 = replace(TRAINING, link_rate=0, step_seconds=0.3888)
 TRAINING_OVER_PCIE = replace(
-    ONE_V100, memory_utilization=0.48, power=0.68, celsius=59, pcie_rate=6e8, step_seconds=4.752
+    ONE_V100, memory_utilization=0.48, power=0.68, celsius=59, pcie_rate=6e8, step_seconds=0.4752
 )
 ONE_3080 = replace(TRAINING, link_rate=0, step_seconds=2)
 EXCHANGING = replace(
-    ONE_3080, memory_utilization=0.17, power=0.46, celsius=55, pcie_rate=4.4e8, step_seconds=4
+    ONE_3080, memory_utilization=0.17, power=0.46, celsius=55, pcie_rate=8.8e8, step_seconds=4
 )
 WAITING_IN_HOROVOD = replace(POLLING_ON_CPU, stacks=(stacks.IN_HOROVOD,))
 WAITING_IN_BACKWARD = replace(SPINNING, stacks=(stacks.IN_BACKWARD,))

@@ -110,7 +110,7 @@ class Simulation:
             return snapshot
         log, events = self._job.write_log(scene, elapsed, window)
         if step_seconds := scene.load.step_seconds:
-            profile = self._profiled(scene, time, window)
+            profile = self._profiled(time, window)
             snapshot = replace(
                 snapshot,
                 stacks={},
@@ -123,11 +123,11 @@ class Simulation:
         memory = {job.job_id: HostMemory(0, len(workers) * 11 << 30, 150 << 30, 256 << 30)}
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned, memory=memory)
 
-    def _profiled(self, scene: Scene, time: float, window: float) -> JobStacks | None:
-        """One for each window of steady steps, so that the diagnosis has any that it asks for."""
-        last = self._profile.time + window if self._profile else -math.inf
-        if time >= max(self._steady[1] + STEADY * window, last + window):
-            self._profile = JobStacks(time - window, self._job.stacks(scene), _PROFILED * window)
+    def _profiled(self, time: float, window: float) -> JobStacks | None:
+        """A fresh one for each window of steady steps, as often as a rule may ask."""
+        last = self._profile.time if self._profile else -math.inf
+        if time >= max(self._steady[1], last) + STEADY * window:
+            self._profile = JobStacks(time - window, self._job.profile(), _PROFILED * window)
         return self._profile
 
     def _scene(self) -> Scene | None:

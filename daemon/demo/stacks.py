@@ -54,6 +54,7 @@ IN_BACKWARD = ProcessStack(0, 0, _BACKWARD, state="S", sleep="lock", count=34)
 IN_FORWARD = ProcessStack(
     0, 0, (_own("model.py", 74, "forward"), *_training(55)), state="R", holds_gil=True, count=6
 )
+IN_A_STEP = IN_BACKWARD, IN_FORWARD
 IN_HOROVOD = ProcessStack(0, 0, _HOROVOD, state="S", sleep="timer")
 IN_EVALUATE = ProcessStack(0, 0, _EVALUATE, state="R")
 IN_LOADER = ProcessStack(0, 0, _LOADER, state="S", sleep="poll")

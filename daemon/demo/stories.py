@@ -41,7 +41,8 @@ class Story:
     told: float  # windows into the trouble by which its finding stands
     finding: str
     steps: int = 100_000  # that the job is to make
-    gradient_bytes: float = 0  # that each rank passes to an all-reduce in a step; 0 if unrecorded
+    gradient_bytes: float = 0  # that each rank passes to an all-reduce in a pass; 0 if unrecorded
+    accumulation: int = 1  # backward passes in a step
     alone: tuple[Load, int] | None = None  # the same script on one GPU, and its `steps` there
 
     @property
@@ -67,7 +68,6 @@ class Story:
 
 
 _TRAINING = Scene(loads.TRAINING)
-_GRADIENTS = 4 * 400e6  # 400 million parameters, in float32
 _SHORT_WAIT, _SHORT_RUN = 1.6, 2.2
 _LONG_WAIT, _LONG_RUN = 19, 10  # the wait stays under the 20 windows after which it would page
 _THIRD_WAIT = 2 * (_SHORT_WAIT + _SHORT_RUN)
@@ -112,8 +112,9 @@ STORIES = (
         ending="The job is stopped, to be run again without NCCL_P2P_DISABLE.",
         told=2.5,
         finding="nvlink_unused",
-        gradient_bytes=_GRADIENTS,
-        alone=(loads.ONE_V100, 100_000),  # as many: the script has no distributed sampler
+        steps=1_000_000,
+        gradient_bytes=4 * 40e6,  # in float32
+        alone=(loads.ONE_V100, 1_000_000),  # as many: the script has no distributed sampler
     ),
     Story(
         name="communication",
@@ -126,7 +127,8 @@ STORIES = (
         told=3.5,
         finding="communication_bound",
         steps=20_000,
-        gradient_bytes=_GRADIENTS,
+        accumulation=2,  # with no `no_sync`, so each pass exchanges
+        gradient_bytes=4 * 400e6,
         alone=(loads.ONE_3080, 40_000),
     ),
     Story(

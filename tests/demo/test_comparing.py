@@ -38,7 +38,7 @@ def test_eight_v100s_take_a_day_longer_than_one(step):
     found = compared("nvlink", step)
     eight, one = found["runs"]
     days = [run["finish_seconds"] / DAY for run in (eight, one)]
-    assert days == approx([5.5, 4.5], rel=0.06) and found["same_steps_on_more_gpus"]
+    assert days == approx([5.5, 4.5], rel=0.015) and found["same_steps_on_more_gpus"]
     assert eight["shares"]["exchange"] == approx(1 / 5.5, abs=0.04) and one["shares"]["gpu"] > 0.95
     assert "NCCL_P2P_DISABLE: 1 against not set" in comparison_text(found)
 
@@ -48,7 +48,7 @@ def test_a_second_3080_gains_nothing_as_half_a_step_is_exchange(step):
     found = compared("communication", step)
     two, one = found["runs"]
     assert (two["step_seconds"], one["step_seconds"]) == approx((4, 2), rel=0.05)
-    assert (two["exchanged_bytes"], two["exchange_path"]) == (1.6e9, "host")
+    assert (two["exchanged_bytes"], two["exchange_path"]) == (3.2e9, "host")
     assert two["shares"]["exchange"] == approx(0.5, abs=0.05)
     assert "is no faster than" in found["verdict"] and not found["same_steps_on_more_gpus"]
 

@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.incidents.profiles import with_profile
 from gpuwhy.model.breakdown import Advice, Exchange
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.progress import Pace
 from tests.incidents.support import Kept, breakdown
 from tests.rig.node import free_port
 
@@ -172,6 +173,27 @@ def test_an_epochs_total_is_not_taken_for_the_runs(command):
     )
 
 
+@pytest.mark.parametrize(
+    ("printed", "restarts"),
+    [
+        ([(5, 90), (80, 90), (3, 90), (85, 90), (1, 90)], 2),
+        ([(90, 90), (2, 90), (50, 90)], 0),  # the run before had come to its end
+        ([(1, 4), (4, 4), (2, 90), (50, 90)], 0),  # it loaded four shards first
+    ],
+)
+def test_epochs_are_told_by_steps_that_begin_again(tmp_path, printed, restarts):
+    scene = Kept(tmp_path).job()
+    for step, total in printed:
+        scene.told["pace"] = Pace(step, total)
+        scene.run(0.2).output.close()
+    assert scene.job_report()["jobs"][0]["step_restarts"] == restarts
+
+
+def test_a_run_that_failed_is_not_just_called_faster(command):
+    died = {"at": 5, "step": 0.5, "until": 1.9e9, "exits": [{"rank": 0, "status": 1}]}
+    assert command.compare(died, {})["verdict"].startswith("A failed. A is 2.0 times faster")
+
+
 def test_gpus_on_other_nodes_count(command):
     a, _ = command.compare({"gpus": 8, "size": 32}, {"gpus": 8})["runs"]
     assert (a["gpu_count"], a["gpu_hours"]) == (32, approx(32 * 1000 / 3600))
@@ -201,7 +223,7 @@ def test_two_runs_with_one_id_and_the_incident_that_only_one_had(command, tmp_pa
         assert (a["gpu_models"], a["torch_version"]) == ([scene.card.name], "2.11")
         changes = [change["text"] for change in result["changes"]]
         assert changes[0] == "NCCL_ALGO: Tree against not set."
-        assert changes[1].startswith("Only A had thermal_throttle: GPU 1")
+        assert changes[-1].startswith("Only A had thermal_throttle: GPU 1")
     assert command.json("train~1")["incidents"] == []
 
 

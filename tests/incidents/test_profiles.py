@@ -12,7 +12,7 @@ from gpuwhy.model.breakdown import Advice, Neighbour, RankTime
 from tests.incidents.support import Kept, breakdown
 from tests.log_formats.failures import failure_case
 from tests.log_formats.support import parse
-from tests.rig.cards import H100, IDLE, SPINNING, WAITING
+from tests.rig.cards import H100, IDLE, SPINNING, TRAINING, WAITING
 
 
 def job_of(scene):
@@ -99,6 +99,13 @@ def test_with_no_advice_it_says_why(tmp_path, found, why_not, words):
     scene.told["finish"] = "own_word"
     scene.jobs.clear()
     assert words in worth_changing(scene.run(1)) and job_of(scene)["advice"] is None
+
+
+def test_a_short_job_is_told_that_it_was(tmp_path):
+    scene = Kept(tmp_path).job().steps(1.0).load([0, 1], TRAINING).run(1)
+    assert "Not known yet, as it has not worked" in worth_changing(scene)
+    scene.jobs.clear()
+    assert "it ran for 28 s, which is too short to be profiled" in worth_changing(scene.run(1))
 
 
 def test_work_on_the_cpu_is_not_taken_for_the_loader(tmp_path):

@@ -38,7 +38,8 @@ def compare(a: Json, b: Json) -> Json:
     unit, count = common_unit(a, b), _count(a, b)
     repeated = _repeated_work(a, b, unit, count)
     time = _by_time_to_finish(a, b)
-    verdict = [time, _by_step(a, b, unit, count, alone=not time), repeated]
+    failed = [f"{run['label']} failed." for run in (a, b) if run["outcome"] == "failed"]
+    verdict = [*failed, time, _by_step(a, b, unit, count, alone=not time), repeated]
     changes = (*_setup(a, b, count), *_time_spent(a, b, unit), *_incidents(a, b), *_incidents(b, a))
     return {
         "verdict": " ".join(filter(None, verdict)),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from gpuwhy.daemon.outputs.incidents.comparison import PATHS, pace
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
 from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
+from gpuwhy.daemon.outputs.incidents.text import last_advice
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.model.breakdown import LABELS, PARTS, Part
@@ -30,7 +31,7 @@ def comparison_text(report: Json) -> str:
         if not run["shares"]
     ]
     changes = [paragraph(one["text"], "  - ", "    ") for one in report["changes"]]
-    advice = a["advice"] and [a["advice"]["problem"], a["advice"]["change"]]
+    most = "Also" if report["same_steps_on_more_gpus"] and a["advice"] else "Most"
     return sections(
         [paragraph(report["verdict"])],
         [*table(("", *heads), rows), *unseen],
@@ -38,7 +39,7 @@ def comparison_text(report: Json) -> str:
             f"What changed: {a['label']} against {b['label']}",
             *(changes or [line("Nothing that is recorded of both.")]),
         ],
-        [f"Most worth changing in {a['label']}", *map(line, advice or [a["why_no_advice"]])],
+        [f"{most} worth changing in {a['label']}", *map(line, last_advice(a))],
     )
 
 

@@ -62,6 +62,7 @@ def _since_version_3() -> Json:
         "nccl_settings": None,  # unknown
         "torch_version": "",
         "backward_passes": None,
+        "first_step": None,
         "step_restarts": 0,  # its steps were counted afresh, as in each epoch
         "profiles": [],
         "unprofiled": "",  # why it has none
@@ -110,11 +111,14 @@ def follow_job(record: Json, state: State, status: JobStatus) -> None:
 
 
 def _follow_progress(record: Json, pace: Pace) -> None:
-    before = record["progress"] or {}
-    if pace.step is not None and pace.step < (before.get("step") or 0):
-        record["step_restarts"] += 1
+    step, total = map((record["progress"] or {}).get, ("step", "total"))
+    if record["first_step"] is None:
+        record["first_step"] = pace.step
+    # The first may be an earlier run's last, and another total is of other work, such as loading.
+    elif step not in (None, record["first_step"]) and pace.step is not None and pace.total == total:
+        record["step_restarts"] += pace.step < step
     record["progress"] = {"step": pace.step, "total": pace.total}
-    record["backward_passes"] = pace.backward_passes
+    record["backward_passes"] = pace.backward_passes or record["backward_passes"]
 
 
 def _follow_setup(record: Json, state: State, job: Job) -> None:

@@ -55,10 +55,6 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
         line(_span(job)),
         line(f"{job['outcome'].upper()}. {job['ending']}"),
     ]
-    if advice := job["advice"]:
-        change = [line(advice["problem"]), line(advice["change"])]
-    else:
-        change = [line(job["why_no_advice"])]
     told = [text for incident in reversed(incidents[:_INCIDENTS]) for text in _incident(incident)]
     if len(incidents) > _INCIDENTS:
         told.insert(0, line(f"{len(incidents) - _INCIDENTS} earlier ones are in --json."))
@@ -69,16 +65,25 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
         _profile("Where it went of late", job["latest_profile"], job),
         ["Use of its GPUs", *_use(job)],
         ["Incidents", *(told or [line("None.")])],
-        ["Most worth changing", *change],
+        ["Most worth changing", *map(line, last_advice(job))],
     )
 
 
+def last_advice(job: Json) -> list[str]:
+    """The problem most worth mending and the change, or why there is none."""
+    advice = job["advice"]
+    return [advice["problem"], advice["change"]] if advice else [job["why_no_advice"]]
+
+
 def _profile(title: str, profile: Json | None, job: Json) -> list[str]:
-    """Without its advice, where the report ends on that."""
+    """Without what the report says at its end."""
     if not profile or job.get("hidden"):
         return []
-    last_words = job["advice"]["change"] if job["advice"] else job["why_no_advice"]
-    shown = profile | {"advice": ""} if profile["advice"] in last_words else profile
+    last_words, shown = " ".join(last_advice(job)), dict(profile)
+    if profile["advice"] in last_words:
+        shown["advice"] = ""
+    if profile["exchange"] and profile["exchange"]["summary"] in last_words:
+        shown["exchange"] = None
     return [f"{title} ({duration(profile['held_seconds'])})", breakdown_text(shown, indent="  ")]
 
 
