@@ -54,7 +54,7 @@ def test_a_record_stays_small_whatever_the_job_does(tmp_path):
     scene = Kept(tmp_path).profiled(breakdown(function="first", host=0.5)).train()
     for number in range(40):
         found = breakdown(2 * 1.3**number, host=0.5)
-        ranks = tuple(RankTime(n, n, (0,), found.shares, n / 100) for n in range(500))
+        ranks = tuple(RankTime(1000 + n, n, (0,), found.shares, n / 100) for n in range(500))
         scene.profiled(replace(found, lines=found.lines * 500, ranks=ranks)).run(0.1)
     job = job_of(scene)
     with store.opened(scene.path) as database:
@@ -106,6 +106,13 @@ def test_a_short_job_is_told_that_it_was(tmp_path):
     assert "Not known yet, as it has not worked" in worth_changing(scene)
     scene.jobs.clear()
     assert "it ran for 28 s, which is too short to be profiled" in worth_changing(scene.run(1))
+
+
+def test_a_job_launched_again_does_not_inherit_the_last_runs_profile(tmp_path):
+    scene = Kept(tmp_path).train()
+    assert job_of(scene)["profile"]["shares"]["gpu"] == approx(0.99)
+    scene.job([0], name="other").job().run(0.5)
+    assert job_of(scene)["profile"] is None
 
 
 def test_work_on_the_cpu_is_not_taken_for_the_loader(tmp_path):

@@ -25,7 +25,9 @@ def with_profile(
     profiles: Sequence[Json], status: JobStatus, findings: Sequence[Finding], seconds: float
 ) -> list[Json]:
     """Once the job's present breakdown has held for `seconds` more."""
-    if not (found := status.breakdown):
+    found, pids = status.breakdown, {worker.pid for worker in status.job.workers}
+    # One that has none of these processes is of an earlier run with the same id.
+    if not found or (found.ranks and pids.isdisjoint(rank.pid for rank in found.ranks)):
         return list(profiles)
     like = next((one for one in reversed(profiles) if _is_like(one, found)), None)
     others = [one for one in profiles if one is not like]
