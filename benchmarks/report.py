@@ -9,10 +9,23 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpuwhy.daemon.demo.history import tried_yesterday
+from gpuwhy.daemon.demo.stories import find_story
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.job import migrated
+from gpuwhy.daemon.outputs.incidents.profiles import MAX_PROFILES
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.model.settings import Settings
 
 INCIDENTS, JOBS, DAYS, BAR_SECONDS = 100_000, 20_000, 90, 1.0
+COMMANDS = (
+    "--since 91d",
+    "--since 91d --json",
+    "12345",
+    "last",
+    "12345 --against 345",
+    "last --against last~99",
+)
 SAMPLE = Path(__file__).parents[1] / "tests/data/incidents-version-1.sqlite"
 
 
@@ -22,6 +35,9 @@ def fill(path: Path) -> None:
             json.loads(database.execute(f"SELECT document FROM {table}").fetchone()[0])
             for table in ("incidents", "jobs")
         )
+    # Its jobs are of today's version, with as many profiles as a record holds.
+    (profiled,) = tried_yesterday(find_story("nvlink"), Settings())
+    job = migrated(job) | {"profiles": profiled["profiles"][:1] * MAX_PROFILES}
     chance, start, span = random.Random(1), time.time() - DAYS * 86400, DAYS * 86400
 
     def common(number: int) -> dict[str, object]:
@@ -54,7 +70,7 @@ def main() -> int:
         count = queries.node_report(path, 0)["incident_count"]
         seconds = time.perf_counter() - started
         print(f"{count} incidents, {path.stat().st_size >> 20} MiB; the queries: {seconds:.2f} s")
-        for words in (["--since", "91d"], ["--since", "91d", "--json"], ["12345"], ["last"]):
+        for words in map(str.split, COMMANDS):
             command, runs = [sys.executable, "-m", "gpuwhy", "report", "--config", str(config)], []
             for _ in range(5):
                 started = time.perf_counter()

@@ -24,7 +24,7 @@ class DemoHistory:
         self.unsaved: Unsaved | None = None
         self._played = IncidentOutput(in_memory=True, most=_MOST_KEPT)
         earlier = filter(None, (story.on_one_gpu for story in stories))
-        self._earlier = [job for story in earlier for job in _tried_yesterday(story, settings)]
+        self._earlier = [job for story in earlier for job in tried_yesterday(story, settings)]
 
     def publish(self, state: State) -> None:
         self._played.publish(state)
@@ -32,7 +32,7 @@ class DemoHistory:
             self.unsaved = Unsaved("", played.incidents, [*self._earlier, *played.jobs])
 
 
-def _tried_yesterday(story: Story, settings: Settings) -> list[Json]:
+def tried_yesterday(story: Story, settings: Settings) -> list[Json]:
     """Its record, from the same diagnosis as any other job's."""
     pipeline, kept, window = Pipeline(settings), IncidentOutput(in_memory=True), settings.window
     start, polls = time.time() - _DAY, range((_TRIAL_WINDOWS + 1) * _POLLS_A_WINDOW)

@@ -57,7 +57,7 @@ EVALUATING = replace(
 # A million steps take 4.5 days on one V100, and 5.5 on eight.
 ONE_V100 = replace(TRAINING, link_rate=0, step_seconds=0.3888)
 TRAINING_OVER_PCIE = replace(
-    ONE_V100, memory_utilization=0.48, power=0.68, celsius=59, pcie_rate=6e8, step_seconds=0.4752
+    ONE_V100, memory_utilization=0.48, power=0.68, celsius=59, pcie_rate=1.35e9, step_seconds=0.4752
 )
 ONE_3080 = replace(TRAINING, link_rate=0, step_seconds=2)
 EXCHANGING = replace(

@@ -113,7 +113,7 @@ STORIES = (
         told=2.5,
         finding="nvlink_unused",
         steps=1_000_000,
-        gradient_bytes=4 * 40e6,  # in float32
+        gradient_bytes=4 * 90e6,  # in float32
         alone=(loads.ONE_V100, 1_000_000),  # as many: the script has no distributed sampler
     ),
     Story(

@@ -13,9 +13,9 @@ WINDOW = 30
 VERSION_1 = Path(__file__).parent.parent / "data/recordings/version-1.jsonl.gz"
 
 
-def play(story, windows, step=5, lasts=math.inf, **options):
+def play(story, windows, step=5, lasts=math.inf, start=START, **options):
     story = find_story(story) if isinstance(story, str) else story
-    times = [float(time) for time in range(START, START + round(windows * WINDOW) + 1, step)]
+    times = [float(time) for time in range(start, start + round(windows * WINDOW) + 1, step)]
     return list(simulate(story, times, lasts=lasts * WINDOW, **options))
 
 

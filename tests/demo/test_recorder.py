@@ -10,7 +10,7 @@ from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.stories import Scene, find_story
 from gpuwhy.daemon.outputs.recorder import RecorderOutput
 from gpuwhy.daemon.recording import load_recording
-from tests.demo.support import WINDOW, play, states
+from tests.demo.support import START, WINDOW, play, states
 
 
 def flapping(age, _):
@@ -31,8 +31,7 @@ def of_another_job(number):
 
 
 def warned(number):
-    snapshots, later = play("communication", 8, step=10), number * 1000
-    return states(replace(s, time=s.time + later, wall_time=s.wall_time + later) for s in snapshots)
+    return states(play("communication", 8, step=10, start=START + number * 1000))
 
 
 class Run:

@@ -67,7 +67,7 @@ def test_the_stall_comes_from_a_log_and_recurs_without_ever_paging():
         ("stall", r"rank 0 is working in train.py:96 \(`evaluate`\)", "train.py:96"),
         (
             "communication",
-            r"GiB a step .*no P2P.*Gen3 x4.* about (4[5-9]|5[0-5])% of the time.*a step takes [34]",
+            r"GiB a step.*no P2P.*Gen3 x4.* about (4[5-9]|5[0-5])% of the time.*a step takes [34]",
             "train.py:57",
         ),
         ("thermal", r"steps take 4(\.\d)? s, up from 0\.6\d? s", None),
