@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import replace
+from itertools import chain, islice
 from statistics import harmonic_mean
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from gpuwhy.collectors.log_formats.progress import IS, ProgressLine, is_about_ot
 from gpuwhy.model.progress import Throughput
 
 # All of these see the line in lower case.
-_HINTS = ("/s", "per", "ps", "mfu", "flop", "throughput", "_s")
+_HINT = re.compile(r"/(?<!it/) ?s|per[ _-]?[sgd]|ps(?<!teps)|fu\b|flop|throughput|tgs|_s(?:ec)?\b")
 _NUMBER = r"(?P<number>\d{1,12}(?:,\d{3}){0,4}(?:\.\d{1,20})?(?:e[-+]?\d{1,2})?)"
 _THINGS = (
     r"(?:tok(?:en)?|sample|example|im(?:g|age)?|frame|word|seq(?:uence)?|sent(?:ence)?|clip"
@@ -40,6 +41,7 @@ _NOT_TRAININGS = re.compile(
     r"|infer|decod|prefill|output|input(?!.tok)|video|render|[^a-z]e(?:ps)?$"
 )
 _MEAN = re.compile(r"avg|average|mean|running|overall|cumul|smooth")
+_READ = 8  # lines of a poll, and figures of a line
 _SCALES = {"k": 1e3, "m": 1e6}
 
 
@@ -67,7 +69,11 @@ class ThroughputReader:
     def read(self, text: str, line: ProgressLine | None) -> None:
         """`text` is in lower case, without colours."""
         count = line.counter if line else None
-        if (count and count.work == "other") or not any(hint in text for hint in _HINTS):
+        if (
+            len(self._values) >= _READ
+            or (count and count.work == "other")
+            or not _HINT.search(text)
+        ):
             return
         rate, latest = min(_rates(text), default=None, key=lambda one: one[:2]), self._latest
         if rate is None or (latest and rate[:2] > latest[:2]):
@@ -95,7 +101,7 @@ class ThroughputReader:
 
 def _rates(text: str) -> list[_Rate]:
     rates = []
-    for match in (*_NAME_FIRST.finditer(text), *_NUMBER_FIRST.finditer(text)):
+    for match in islice(chain(_NAME_FIRST.finditer(text), _NUMBER_FIRST.finditer(text)), _READ):
         found = _WORDS_BEFORE.search(text, max(match.start() - 32, 0), match.start())
         before = found[0] if found else ""
         digits, _, exponent = match["number"].replace(",", "").partition("e")

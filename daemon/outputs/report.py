@@ -8,6 +8,7 @@ from typing import Any
 from gpuwhy import __version__
 from gpuwhy.daemon.outputs.breakdown import breakdown_json
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.unwatched import unwatched
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.hostname import own_hostname
@@ -96,12 +97,17 @@ def report(state: State) -> Json:
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
         "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
         "checks": [asdict(check) for check in host_checks(snapshot)],
-        "unchecked": [
-            asdict(one)
-            for one in (*_maybe_stuck(diagnosis, state.settings.window), *snapshot.unchecked)
-        ],
+        "unchecked": [asdict(one) for one in _unchecked(state)],
         "collectors": [asdict(collector) for collector in snapshot.collectors],
     }
+
+
+def _unchecked(state: State) -> Iterator[Unchecked]:
+    """The most pressing first, as a screen shows only so many."""
+    window = state.settings.window
+    yield from _maybe_stuck(state.diagnosis, window)
+    yield from state.snapshot.unchecked
+    yield from unwatched(state.diagnosis.jobs, window, state.config.logs.discover)
 
 
 def _maybe_stuck(diagnosis: Diagnosis, window: float) -> Iterator[Unchecked]:

@@ -1,5 +1,6 @@
 """What is remembered of one job and its ranks."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -44,6 +45,7 @@ class JobTrack:
         self._throughput = ThroughputHistory()
         self._utilization: float | None = None  # of its GPUs
         self._poll_seconds = 0.0
+        self._rested_at = now  # when it last had gone a while without work
         self.made_backward_pass = False  # ever, by PyTorch's count
         self.curve = Curve()
         self.stage: Stage | None = None
@@ -143,8 +145,19 @@ class JobTrack:
     @property
     def serves(self) -> bool:
         """It waits for requests by design: known by what it runs, or by what it does."""
-        trains = self.stacks.seen_training or self.made_backward_pass or self.unit_time is not None
-        return self.job.on_demand or (not trains and (self.job.listens or self.stacks.seen_serving))
+        answers = self.job.listens or self.stacks.seen_serving
+        return self.job.on_demand or (answers and not self._is_known_to_train)
+
+    @property
+    def _is_known_to_train(self) -> bool:
+        return self.stacks.seen_training or self.made_backward_pass or self.unit_time is not None
+
+    @property
+    def training_seconds(self) -> float:
+        """Since its last rest. A job of which nothing else is known is taken to train."""
+        only_infers = not self._is_known_to_train and (self.serves or self.passes.total == 0)
+        over = not self.running or self.stage in ("last_step", "own_word")
+        return 0.0 if only_infers or over else self.last_seen - self._rested_at
 
     def awaits_requests(self, waiting: Collection[int]) -> bool:
         """Between requests, some servers leave every rank but the first in a collective."""
@@ -220,6 +233,9 @@ class JobTrack:
         if passes.risen:
             self.last_progress = now
         self._follow_pace(now, window)
+        worked = max(self.last_computed or -math.inf, self.last_advance or -math.inf)
+        if now - worked > window + (self.usual_gap or 0):
+            self._rested_at = now
         stepped = self.progress.last_advance == now
         self.pauses.update(now, self._watched(), stepped, passes.risen, self.stacks, window)
         rates = sorted(w.io_rate or 0 for w in self.job.workers)

@@ -43,6 +43,7 @@ def job_status(track: JobTrack, seconds: float, finish: Finish | None) -> JobSta
         late,
         _stalled_at(track),
         *best_source(track.records.values(), track.stacks.enabled, track.stacks.latest),
+        training_seconds=track.training_seconds,
         breakdown=track.breakdown,
         unprofiled=track.profiles.unprofiled,
         host_memory=track.memory.host if track.running else None,

@@ -161,6 +161,7 @@ class JobStatus:
     unprofiled: str = ""  # why it has none, as a clause: "it has not yet run steadily for a minute"
     host_memory: HostMemory | None = None
     memory_seconds_left: float | None = None  # while `memory_growth` stands
+    training_seconds: float = 0.0  # for how long it has been seen to train, without a rest
 
 
 @dataclass(frozen=True, slots=True)
