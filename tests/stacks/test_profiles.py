@@ -147,7 +147,7 @@ def test_a_trainer_in_a_container(tmp_path):
 @pytest.mark.parametrize(
     "loop",
     [
-        "loader = Loader(decode); idle = Loader(native); ready()\nwhile True: loader.batch()",
+        "idle = Loader(native); loader = Loader(decode); ready()\nwhile True: loader.batch()",
         "ready()\nwhile one := Loader(decode): [one.batch() for _ in range(12)]; one.close()",
     ],
     ids=["beside an idle loader", "replaced each epoch"],
