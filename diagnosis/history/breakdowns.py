@@ -161,7 +161,7 @@ def _step(view: View, job: JobTrack, span: float) -> UnitTime | None:
         return usual
     seconds, passes = counts[-1][0] - counts[0][0], counts[-1][1] - counts[0][1]
     ratio = seconds / passes / each
-    return usual._replace(seconds=usual.seconds * ratio) if abs(ratio - 1) > 1 / passes else usual
+    return usual._replace(seconds=usual.seconds * ratio) if abs(ratio - 1) > 2 / passes else usual
 
 
 def _has_stopped(view: View, job: JobTrack, span: float) -> bool:

@@ -66,6 +66,7 @@ class ProfileHistory:
         self.first_busy: float | None = None  # its GPUs' use when it began to work
         self._spent: deque[tuple[float, float]] = deque(maxlen=16)  # when, and for how long
         self._wanted_since = self._wanted_at = -inf
+        self._slowed_at: float | None = None
 
     def count(self, now: float, passes: int | None, keep: float) -> None:
         if passes and (not self.passes.last or passes != self.passes.last[1]):
@@ -78,8 +79,15 @@ class ProfileHistory:
     def want(self, now: float, window: float) -> None:
         self._wanted_since, self._wanted_at = self.wanted_since(now, window), now
 
+    def note_slowdown(self, since: float | None) -> None:
+        """A new one is a new trouble, even in a job that was slow before."""
+        if since is not None and since != self._slowed_at:
+            self._wanted_at = -inf
+        self._slowed_at = since
+
     def fresh_from(self, now: float, window: float) -> float:
-        return self.wanted_since(now, window) - _FRESH * window
+        """From when a profile shows the trouble that the rules ask about."""
+        return max(self.wanted_since(now, window) - _FRESH * window, self._slowed_at or -inf)
 
     def spend(self, time: float, seconds: float) -> None:
         if not self._spent or self._spent[-1][0] != time:

@@ -22,6 +22,7 @@ def follow_profiles(view: View) -> list[StackRequest]:
     requests = []
     for job in view.jobs:
         _follow_steadiness(view, job)
+        job.profiles.note_slowdown(slowdown.since if (slowdown := job.slowdown) else None)
         regime = _regime(view, job)
         if profile := job.stacks.profile:
             _read(view, job, profile, regime)
@@ -77,11 +78,9 @@ def _due(view: View, job: JobTrack, regime: Regime) -> float:
         return inf
     if job.interruptions.since(view.now - view.window / 10):
         return inf
-    due = history.steady_since + STEADY * view.window
-    if latest:
-        due = (
-            inf if history.changed_since is None else max(due, history.changed_since + view.window)
-        )
+    if latest and history.changed_since is None:
+        return inf
+    due = max(history.steady_since, history.changed_since or -inf) + STEADY * view.window
     # The last may have fallen in an evaluation, and been of no use.
     return max(due, history.read[0] + view.window) if history.read else due
 
@@ -98,6 +97,8 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
     if view.now - job.first_seen < span:  # a recording may begin after its profile
         return
     history.read = profile.time, bool(slowdown)
+    if slowdown and history.usual and history.usual.time >= slowdown.since:
+        history.usual = history.earlier
     added = 1 - slowdown.before / slowdown.now if slowdown else 0.0
     if not (found := break_down(view, job, profile, span, added)):
         return
@@ -110,8 +111,6 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
     history.changed_since = None
     if not slowdown:
         history.usual, history.earlier = history.latest, old
-    elif history.usual and history.usual.time >= slowdown.since:
-        history.usual = history.earlier
     read = any(stack.frames for stack in profile.processes)
     if (
         slowdown
@@ -139,4 +138,4 @@ def _why_unprofiled(view: View, job: JobTrack) -> str:
         return "it is a notebook or a server, which idles by design"
     if history.read:
         return "its GPU's use and its stacks could not be read while it made steps"
-    return f"it has not worked on its GPUs for {duration(STEADY * view.window)} without a break"
+    return f"it has not yet been seen to work steadily for {duration(STEADY * view.window)}"

@@ -61,9 +61,9 @@ def find_losses(
     for number, (rank, own) in enumerate(zip(ranks, samples, strict=True)):
         others = [one for n, one in enumerate(samples) if n != number and one and in_step]
         # Ranks that spin for it keep a shared GPU busy, so there its lateness stands in.
-        late = max(max(rank.late or 0, rank.spinning) * rank.shares_gpu, added)
+        late = min(max(rank.late or 0, rank.spinning), 1 - (rank.effort or 0)) * rank.shares_gpu
         extra = _extra_work(own, others, first=rank.worker.rank == lowest)
-        idle = max(_idle(rank, own), min(late, extra), _grown(rank, own, added))
+        idle = max(_idle(rank, own), min(max(late, added), extra), _grown(rank, own, added))
         lost = charge(own, idle, whole_steps)
         children = [stack for stack in rank.stacks if stack.pid != rank.worker.pid]
         lines = list(in_workers((one for one in lost if one.kind != "collective"), children))

@@ -19,6 +19,7 @@ Kind = Literal["launch", "native", "host", "collective"]
 
 _NOTABLE = 0.08  # of a step: more than a launch takes, or than a wait that found the GPU done
 _FITS = 0.3  # how nearly a gap must equal the lost time to be taken for it
+_BUSY_WORKERS = 0.3  # of their time, below which a loader's workers are not what is slow
 _INLINE = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>", "<lambda>")
 _CAUSES_BY_SLEEP = {
     "timer": "sleeps",
@@ -98,10 +99,10 @@ def in_workers(lost: Iterable[Sampled], workers: Sequence[ProcessStack]) -> Iter
     for one in lost:
         loads = one.cause == "loader_workers"
         theirs = [stack for stack in busy if frames.is_loader_worker(stack) == loads]
-        if not (theirs and frames.awaits_workers(one.stack)) or one.cause == "loader":
-            yield one
-        elif loads and at_work < _FITS * seen:
+        if loads and at_work < _BUSY_WORKERS * seen:
             yield replace(one, cause="loader_handover")
+        elif not (theirs and frames.awaits_workers(one.stack)) or one.cause == "loader":
+            yield one
         else:
             for stack in theirs:
                 reads = loads and stack.sleep not in ("", "lock")

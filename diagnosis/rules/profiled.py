@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.profiles import profile_seconds
@@ -22,14 +21,18 @@ _PATIENCE = 1  # for a profile, beyond its own length
 def fresh_breakdown(view: View, job: JobTrack) -> Breakdown | None:
     """The latest, unless it is from before the job became slow."""
     latest = job.profiles.latest
-    return latest.breakdown if latest and latest.time >= _fresh_from(view, job) else None
+    return (
+        latest.breakdown
+        if latest and latest.time >= job.profiles.fresh_from(view.now, view.window)
+        else None
+    )
 
 
 def profile_request(view: View, job: JobTrack) -> StackRequest:
     """For a rule to yield. The first is due at once, and later ones ever more rarely."""
     history, seconds = job.profiles, profile_seconds(job.unit_seconds, view.window)
     due = history.wanted_since(view.now, view.window)
-    if (taken := job.stacks.profile) and taken.time >= _fresh_from(view, job):
+    if (taken := job.stacks.profile) and taken.time >= history.fresh_from(view.now, view.window):
         gap = min(max(taken.time - due, _SHORTEST_GAP * view.window), _LONGEST_GAP * view.window)
         due = max(taken.time + gap, history.affordable_at(seconds, view.window))
     return StackRequest(job.job.job_id, due, (), seconds)
@@ -69,8 +72,3 @@ def groups(job: JobTrack, line: LostLine) -> tuple[StackGroup, ...]:
         waits = bool(line.ranks) and rank not in line.ranks
         members += [(rank, stack, waits) for stack in own[:1]]
     return grouped(members)[:MAX_GROUPS]
-
-
-def _fresh_from(view: View, job: JobTrack) -> float:
-    slowed = job.slowdown.since if job.slowdown else -inf
-    return max(job.profiles.fresh_from(view.now, view.window), slowed)

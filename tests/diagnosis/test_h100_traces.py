@@ -17,6 +17,11 @@ DATA = Path(__file__).parents[1] / "data/h100"
 CARD = Card(0, "GPU-0", "H100", "", default_power_limit_watts=700, max_sm_clock_hertz=1980e6)
 
 
+def replayed(name):
+    recording = load_recording(DATA / f"{name}.recording")
+    return list(map(Engine(recording.settings).step, recording.snapshots))
+
+
 def snapshot(row, previous):
     reading = Reading(
         utilization=row["util"] / 100,
@@ -92,16 +97,38 @@ def test_the_agents_own_recording_of_a_real_hang_points_to_rank_1():
         ("ok-first-sleep", {("straggler", (0,))}),
         ("ok-rollouts", {("straggler", (0,))}),  # for a moment at its end, all are in one call
         ("ok-checkpoint", set()),
-        ("ok-lightning", {("input_starved", ())}),  # true of its tiny model
+        ("ok-lightning", set()),  # its tiny model has always been launch-bound, which is advice
         ("ok-requests", set()),
         ("endless-kernel", {("job_stuck", ())}),
     ],
 )
 def test_recordings_of_real_jobs(name, expected):
     """Three NCCL ranks that share the GPU; the last three are single processes."""
-    recording = load_recording(DATA / f"{name}.recording")
-    engine = Engine(recording.settings)
-    raised = (
-        finding for snapshot in recording.snapshots for finding in engine.step(snapshot).raised
-    )
+    raised = (finding for diagnosis in replayed(name) for finding in diagnosis.raised)
     assert {(f.code, tuple(f.ranks)) for f in raised if f.severity != "info"} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "line", "gpu"),
+    [
+        ("gradient-norms", "native_code", "gradient_norms", 0.80),
+        ("slow-workers", "loader_workers", "__getitem__", 0.26),
+        ("trainer-callback", "host_code", "on_step_end", 0.70),
+        ("heavy-exchange", "heavy_exchange", None, 0.27),
+    ],
+)
+def test_profiles_of_real_jobs_agree_with_torch_profiler(name, cause, line, gpu):
+    """These are of benchmarks/models.py, and `gpu` is the share that torch.profiler gave."""
+    *_, last = replayed(name)
+    (found,) = [job.breakdown for job in last.jobs if job.running and job.job.gpus]
+    assert found.advice.cause == cause and found.shares["gpu"] == pytest.approx(gpu, abs=0.05)
+    assert [one.location.function for one in found.lines[:1]] == [line] * bool(line)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "cause", "ranks"),
+    [("neighbour", "job_slowdown", "shared_gpu", []), ("late-rank", "straggler", "slow_rank", [2])],
+)
+def test_real_jobs_that_slow_down(name, code, cause, ranks):
+    raised = [finding for diagnosis in replayed(name) for finding in diagnosis.raised]
+    assert [(f.code, f.cause, f.ranks) for f in raised] == [(code, cause, ranks)]

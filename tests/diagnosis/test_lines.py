@@ -360,7 +360,7 @@ def test_a_server_under_any_name_is_no_hang_and_is_not_starved():
 
 
 @pytest.mark.parametrize("load", [TRAINING, WAITING])
-def test_a_job_that_prints_its_steps_is_never_sampled(load):
+def test_a_job_that_prints_its_steps_is_not_sampled_for_a_hang(load):
     scene = training(2).load(range(2), load).run(22)
     assert scene.asked == 0
 

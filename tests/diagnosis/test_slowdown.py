@@ -33,6 +33,8 @@ def test_the_slow_rank_its_function_and_its_share(count, waiting):
         slowed(count)
         .stand(range(count), waiting)
         .stand([1], replace(AUGMENT, count=17), replace(waiting, count=8))
+        .load(range(count), TRAINING, sm_active=35)
+        .load([1], TRAINING, util=32, sm_active=30)
     )
     finding = scene.raises_only("job_slowdown")
     assert (finding.ranks, finding.cause, finding.location.place) == (
@@ -42,10 +44,10 @@ def test_the_slow_rank_its_function_and_its_share(count, waiting):
     )
     assert "up from 0.5 s since" in finding.summary
     assert finding.summary.endswith(
-        "Rank 1 spends 68% of its time in augment.py:31 (`blur`); the others wait for it"
+        "Rank 1 loses 68% of the time in augment.py:31 (`blur`); the others wait for it"
     )
     assert [group.waiting for group in finding.stacks] == [False, True]
-    scene.steps(0.5).clears(6)
+    scene.steps(0.5).load(range(count), TRAINING).clears(6)
 
 
 def test_native_code_is_told_from_a_wait_by_the_ranks_gpu():
@@ -75,16 +77,49 @@ def test_a_slow_loader_is_first_reported_with_its_workers_line():
 @pytest.mark.parametrize(("count", "named"), [(1, []), (3, [2])])
 def test_the_work_that_was_added_is_named_before_what_it_always_did(count, named):
     usual = at(own("collate", 9), own("main", 41), state="R", holds_gil=True, count=6)
-    scene = slowed(count).steps(0.83).stand(range(count), usual, replace(BACKWARD, count=4))
-    finding = scene.stand([count - 1], usual, replace(AUGMENT, count=4)).raises_only("job_slowdown")
+    scene, last = StackScene(H100, count).job().steps(0.5), [count - 1]
+    scene.stand(scene.all, usual, replace(BACKWARD, count=4))
+    scene.load(scene.all, TRAINING, util=40, sm_active=35).run(8).steps(0.7)
+    scene.stand(scene.all, usual, replace(BACKWARD, count=8))
+    scene.stand(last, usual, replace(AUGMENT, count=4), replace(BACKWARD, count=4))
+    scene.load(scene.all, TRAINING, util=57, sm_active=27).load(
+        last, TRAINING, util=29, sm_active=25
+    )
+    finding = scene.raises_only("job_slowdown")
     assert (finding.ranks, finding.location.place) == (named, "augment.py:31")
-    assert named or finding.summary.endswith("and 60% in train.py:9 (`collate`)")
+
+
+def test_work_that_a_slower_gpu_hides_is_not_blamed():
+    scene = StackScene(H100, 1).job().steps(0.5).load([0], TRAINING)
+    scene.stand([0], replace(AUGMENT, count=8), replace(ITEM, count=2)).run(8).steps(1)
+    scene.stand([0], replace(AUGMENT, count=4), replace(ITEM, count=6))
+    finding = scene.raises_only("job_slowdown")
+    assert (finding.cause, finding.location) == ("slower_on_gpu", None)
+
+
+@pytest.mark.parametrize(("cores", "cause"), [(1.0, "shared_gpu"), (0.0, "slower_on_gpu")])
+def test_another_process_on_its_gpu_is_named_unless_it_sleeps(cores, cause):
+    scene = slowed(1).job(name="other", log=False, launcher="process")
+    scene.jobs["other"] = replace(scene.jobs["other"], user="grace")
+    scene.rank(0, cpu_cores=1.0), scene.rank(0, "other", cpu_cores=cores)
+    finding = scene.raises_only("job_slowdown")
+    assert finding.cause == cause
+    assert ("Another process shares GPU 0: job other of grace" in finding.summary) == bool(cores)
+
+
+@pytest.mark.parametrize(("power", "alarms"), [(TRAINING.power, []), (0.5, ["job_slowdown"])])
+def test_fewer_passes_on_a_gpu_that_works_as_hard_are_larger_ones(power, alarms):
+    scene = StackScene(H100, 1).job(log=False).recording().load([0], TRAINING)
+    for passes in [20] * 120 + [8] * 90:
+        scene.record([0], backward_passes=scene.records[0].backward_passes + passes).run(0)
+        scene.load([0], TRAINING, power=power if passes < 20 else TRAINING.power)
+    assert [finding.code for finding in scene.raised] == alarms
 
 
 def test_ranks_that_are_all_slow_alike_have_no_culprit():
     finding = slowed().stand(range(4), AUGMENT, ITEM).raises_only("job_slowdown")
     assert (finding.ranks, finding.cause, finding.location.line) == ([], "slower_code", 31)
-    assert "Each rank spends 50%" in finding.summary
+    assert "Each rank loses 50%" in finding.summary
 
 
 @pytest.mark.parametrize(("world", "cause"), [(4, "slower_on_gpu"), (16, "slower_elsewhere")])
@@ -120,7 +155,7 @@ def test_only_the_time_that_is_really_lost_is_counted():
 
 
 def test_a_job_that_stays_slow_is_profiled_ever_more_rarely():
-    assert slowed().stand([1], AUGMENT).run(60).asked <= 7
+    assert slowed().stand([1], AUGMENT).run(60).profiled[8:] == []
 
 
 def test_a_starved_job_gains_its_function_and_share():
@@ -133,8 +168,20 @@ def test_a_starved_job_gains_its_function_and_share():
     for _ in range(16):
         scene.load([0], TRAINING).run(0).load([0], WAITING).run(0.25)
     finding = scene.finding("input_starved")
-    assert finding.location.place == "data.py:17" and "75% of its time" in words(finding)
+    assert finding.location.place == "data.py:17" and "waiting for its data loader" in words(
+        finding
+    )
     assert "a step takes" in words(finding)
+
+
+@pytest.mark.parametrize(("began_busy", "alarms"), [(False, []), (True, ["input_starved"])])
+def test_rollouts_get_no_loader_advice_and_alert_only_if_they_are_new(began_busy, alarms):
+    scene = StackScene(H100, 1).job().stand([0], replace(AUGMENT, count=4), BACKWARD)
+    scene.load([0], TRAINING, **{} if began_busy else {"util": 20, "sm_active": 15}).run(1)
+    assert scene.load([0], TRAINING, util=20, sm_active=15).run(6).alarms() == alarms
+    assert scene.diagnosis.jobs[0].breakdown.advice.cause == "host_code"
+    for finding in scene.diagnosis.findings:
+        assert finding.location.place == "augment.py:31" and "worker" not in words(finding)
 
 
 def test_an_exchange_gains_its_line_and_share():

@@ -10,6 +10,7 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, is_coming, profile_request, with_line
+from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import duration, named
@@ -41,23 +42,35 @@ def input_starved(
         pause = min(max(own[-1] - 2 * own[-2], 0) for own in gaps)
         if use > busy_ratio * (1 - pause / span):
             continue
+        if _always_worked_on_host(job, busy_ratio):
+            continue
         yield profile_request(view, job)
         if not is_coming(view, job):  # the profile may show that it is a server
-            finding = _starved(job, mean(uses) or 0, samples, span)
-            yield from _explained(view, job, finding, busy_ratio)
+            yield _explained(
+                job, _starved(job, mean(uses) or 0, samples, span), fresh_breakdown(view, job)
+            )
 
 
-def _explained(view: View, job: JobTrack, finding: Finding, busy_ratio: float) -> Iterator[Finding]:
-    """Other work that a trainer has always done, such as rollouts, is advice and no finding."""
-    found = fresh_breakdown(view, job)
+def _always_worked_on_host(job: JobTrack, busy_ratio: float) -> bool:
+    """Outside its loader, as in rollouts. That is advice, and no finding."""
+    found, began_busy = job.breakdown, (job.profiles.first_busy or 0) > busy_ratio
+    return bool(
+        found and found.lines and job.stacks.seen_training and not (began_busy or _loads(found))
+    )
+
+
+def _loads(found: Breakdown) -> bool:
+    return found.shares["input"] >= max(
+        share for part, share in found.shares.items() if part != "gpu"
+    )
+
+
+def _explained(job: JobTrack, finding: Finding, found: Breakdown | None) -> Finding:
     if not (found and found.lines):
-        yield finding
-    elif max(found.shares, key=lambda part: found.shares[part] * (part != "gpu")) == "input":
-        loading = [line for line in found.lines if line.part == "input"]
-        yield with_line(replace(finding, advice=found.advice.change), job, loading)
-    elif not job.stacks.seen_training or (job.profiles.first_busy or 0) > busy_ratio:
-        finding = replace(finding, cause="busy_host", advice=found.advice.change)
-        yield with_line(finding, job, found.lines)
+        return finding
+    lines = [line for line in found.lines if line.part == "input" or not _loads(found)]
+    cause = finding.cause if _loads(found) else "busy_host"
+    return with_line(replace(finding, cause=cause, advice=found.advice.change), job, lines)
 
 
 def _use(sample: Sample) -> float:
