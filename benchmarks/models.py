@@ -1,7 +1,9 @@
 """Models for a real GPU, each with one wasteful line that is skipped once FOLDER/fixed exists.
 
     python benchmarks/models.py FOLDER resnet|resnet_loader|trainer
-    torchrun --nproc-per-node 2 --master-addr 127.0.0.1 benchmarks/models.py FOLDER ddp|ddp_exchange
+    torchrun --nproc-per-node 2 --master-addr 127.0.0.1 benchmarks/models.py FOLDER ddp
+
+`ddp_exchange` and `ddp_gloo` have no such line, and much to exchange.
 
 Each waits for FOLDER/go, creates FOLDER/ready once it is warm, and writes the time of each step
 to FOLDER/steps. When FOLDER/trace is touched, each rank writes torch.profiler's kernels to
@@ -21,7 +23,7 @@ import torchvision
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 FOLDER, RANK = Path(sys.argv[1]), int(os.environ.get("RANK", "0"))
-TRACE_SECONDS = 2
+TRACE_SECONDS = 1.5
 
 
 class Meter:
@@ -92,10 +94,6 @@ def resnet(loader: bool = False) -> None:
         meter.step()
 
 
-def resnet_loader() -> None:
-    resnet(loader=True)
-
-
 def trainer() -> None:
     meter = Meter()
 
@@ -124,15 +122,14 @@ def augment() -> None:
     np.sort(np.random.rand(5_000_000))  # <- ddp
 
 
-def ddp(width: int = 512, layers: int = 8, rows: int = 1 << 18, exchange: bool = False) -> None:
+def ddp(exchange: bool = False) -> None:
     """NCCL refuses two ranks on one GPU unless it takes them for two hosts."""
     os.environ.update(NCCL_HOSTID=f"node{RANK}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
-    dist.init_process_group(os.environ.get("BACKEND", "nccl"))
-    blocks = ((torch.nn.Linear(width, width), torch.nn.GELU()) for _ in range(layers))
-    bare = torch.nn.Sequential(*(layer for block in blocks for layer in block)).cuda()
-    model, meter = torch.nn.parallel.DistributedDataParallel(bare), Meter()
+    dist.init_process_group("gloo" if sys.argv[2] == "ddp_gloo" else "nccl")
+    bare = torchvision.models.vit_b_16() if exchange else torchvision.models.resnet18()
+    model, meter = torch.nn.parallel.DistributedDataParallel(bare.cuda()), Meter()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    batch = torch.randn(rows, width, device="cuda")
+    batch = torch.randn(96 if exchange else 256, 3, 224, 224, device="cuda")
     while True:
         if wasteful() and not exchange:
             augment()
@@ -145,11 +142,16 @@ def ddp(width: int = 512, layers: int = 8, rows: int = 1 << 18, exchange: bool =
         meter.step()
 
 
-def ddp_exchange() -> None:
-    ddp(4096, 4, 1 << 15, exchange=True)
-
+MODELS = {
+    "resnet": resnet,
+    "resnet_loader": lambda: resnet(loader=True),
+    "trainer": trainer,
+    "ddp": ddp,
+    "ddp_exchange": lambda: ddp(exchange=True),
+    "ddp_gloo": lambda: ddp(exchange=True),
+}
 
 if __name__ == "__main__":
     while not (FOLDER / "go").exists():
         time.sleep(0.1)
-    {f.__name__: f for f in (resnet, resnet_loader, trainer, ddp, ddp_exchange)}[sys.argv[2]]()
+    MODELS[sys.argv[2]]()

@@ -20,7 +20,7 @@ from benchmarks.real_gpu import GPUWHY, agent, running
 from tests.rig.agent import free_port, until
 
 MODELS = Path(__file__).with_name("models.py")
-RANKS = {"resnet": 1, "resnet_loader": 1, "trainer": 1, "ddp": 2, "ddp_exchange": 2}
+RANKS = {"resnet": 1, "resnet_loader": 1, "trainer": 1, "ddp": 2, "ddp_exchange": 2, "ddp_gloo": 2}
 SHARE_POINTS, GAIN_MARGIN, LONGEST_SECONDS = 5, 0.25, 12
 
 

@@ -8,9 +8,11 @@ from gpuwhy.diagnosis.history.profiles import profile_seconds
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job.advice import spent_in
 from gpuwhy.diagnosis.job.frames import MAX_GROUPS, grouped
+from gpuwhy.diagnosis.job.lost_time import read_samples
 from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.findings import Finding
-from gpuwhy.model.stacks import StackGroup, StackRequest
+from gpuwhy.model.jobs import Worker
+from gpuwhy.model.stacks import ProcessStack, StackGroup, StackRequest
 from gpuwhy.text import agreeing, named
 
 # In windows.
@@ -25,6 +27,16 @@ def fresh_breakdown(view: View, job: JobTrack) -> Breakdown | None:
         latest.breakdown
         if latest and latest.time >= job.profiles.fresh_from(view.now, view.window)
         else None
+    )
+
+
+def fresh_stacks(view: View, job: JobTrack) -> Sequence[ProcessStack]:
+    """Those of its profile, on the same condition."""
+    taken = job.stacks.profile
+    return (
+        taken.processes
+        if taken and taken.time >= job.profiles.fresh_from(view.now, view.window)
+        else ()
     )
 
 
@@ -52,6 +64,16 @@ def with_line(finding: Finding, job: JobTrack, lines: Sequence[LostLine]) -> Fin
         evidence = (sentence(job, line), *finding.evidence)
         return replace(finding, evidence=evidence, location=line.location, stacks=groups(job, line))
     return finding
+
+
+def with_busiest_line(view: View, job: JobTrack, finding: Finding, worker: Worker) -> Finding:
+    """For a rank that keeps its GPU busy, and so loses time on no line: where it mostly is."""
+    samples = read_samples(fresh_stacks(view, job), worker.pid)
+    working = (one for one in samples if one.kind != "collective" and one.location)
+    if not (busiest := max(working, key=lambda one: one.share, default=None)):
+        return finding
+    stacks = grouped([(worker.rank, busiest.stack, False)])
+    return replace(finding, location=busiest.location, stacks=stacks)
 
 
 def sentence(job: JobTrack, line: LostLine) -> str:

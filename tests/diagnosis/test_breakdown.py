@@ -94,20 +94,24 @@ def test_the_line_that_leaves_the_gpu_idle_is_named_and_not_the_longest(step, li
     assert found.lines[0].share == pytest.approx(0.25, abs=0.02)
 
 
+WASTE = own("waste", 9), own("main", 58)
+IN_FORWARD = own("forward", 9), MODULE, own("main", 46)
+
+
 @pytest.mark.parametrize(
     ("stack", "cause", "part"),
     [
         (at(own("decode", 9), FETCH, own("main", 40), state="R"), "loader", "input"),
         (at(MODULE, own("decode", 9), FETCH, own("main", 40), state="R"), "loader", "input"),
-        (at(torch("serialization.py", "save"), own("keep", 9), own("main", 58)), "checkpoints", "checkpoint"),
-        (at(own("pause", 9), own("main", 58), sleep="timer"), "sleeps", "host"),
-        (at(own("note", 9), own("main", 58), sleep="flush"), "files", "host"),
-        (at(stdlib("socket.py", "readinto"), own("ask", 9), own("main", 58), sleep="poll"), "other_process", "host"),
-        (at(library("numpy/lib.py", "sort"), own("forward", 9), MODULE, own("main", 46), state="R"), "host_code", "host"),
-        (at(own("forward", 9), MODULE, own("main", 46), state="R"), "native_code", "host"),
-        (at(torch("_dynamo/convert_frame.py", "_compile"), own("run", 9), own("main", 46)), "compiles", "host"),
+        (at(torch("serialization.py", "save"), *WASTE), "checkpoints", "checkpoint"),
+        (at(*WASTE, sleep="timer"), "sleeps", "host"),
+        (at(*WASTE, sleep="flush"), "files", "host"),
+        (at(stdlib("socket.py", "readinto"), *WASTE, sleep="poll"), "other_process", "host"),
+        (at(library("numpy/lib.py", "sort"), *IN_FORWARD, state="R"), "host_code", "host"),
+        (at(*IN_FORWARD, state="R"), "native_code", "host"),
+        (at(torch("_dynamo/convert_frame.py", "_compile"), *WASTE), "compiles", "host"),
     ],
-)  # fmt: skip
+)
 def test_each_kind_of_waste_has_its_part_and_its_advice(stack, cause, part):
     found = profiled({FORWARD: 10, BACKWARD: 30, native(54): 15, stack: 45}, 55)
     assert (found.advice.cause, found.lines[0].location.line) == (cause, 9)

@@ -11,6 +11,7 @@ from gpuwhy.diagnosis.history.view import View, culprits_of
 from gpuwhy.diagnosis.job.advice import sharing
 from gpuwhy.diagnosis.rules.profiled import (
     fresh_breakdown,
+    fresh_stacks,
     groups,
     is_coming,
     profile_request,
@@ -91,7 +92,7 @@ def _predates(view: View, finding: Finding, job: JobTrack, slowdown: Slowdown) -
 
 
 def _explained(view: View, job: JobTrack, finding: Finding) -> Finding:
-    found, profile = fresh_breakdown(view, job), job.stacks.profile
+    found = fresh_breakdown(view, job)
     line = found and _grown_line(job, found, finding.lost_share)
     if line:
         slow = [worker for worker in job.job.workers if worker.rank in line.ranks]
@@ -109,7 +110,7 @@ def _explained(view: View, job: JobTrack, finding: Finding) -> Finding:
     if neighbours := neighbours_of(view, job):
         summary = f"{finding.summary}. {capitalized(sharing(neighbours))}"
         return replace(finding, cause="shared_gpu", summary=summary)
-    stacks = profile.processes if found and profile else ()
+    stacks = fresh_stacks(view, job)
     if not any(stack.frames for stack in stacks):
         return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
     cause, where = "slower_on_gpu", "its GPUs"

@@ -10,7 +10,12 @@ from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job.frames import grouped
 from gpuwhy.diagnosis.job.lost_time import Sampled, read_samples
-from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, is_coming, profile_request
+from gpuwhy.diagnosis.rules.profiled import (
+    fresh_breakdown,
+    fresh_stacks,
+    is_coming,
+    profile_request,
+)
 from gpuwhy.diagnosis.topology import nvlinked
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import StackRequest
@@ -96,7 +101,7 @@ def communication_bound(
             continue
         yield profile_request(view, job)
         found = fresh_breakdown(view, job)
-        stacks = job.stacks.profile.processes if found and job.stacks.profile else ()
+        stacks = fresh_stacks(view, job)
         ranks = [read_samples(stacks, worker.pid) for worker in job.job.workers]
         if is_coming(view, job) or any(map(_saves, ranks)):
             continue

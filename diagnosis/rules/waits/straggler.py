@@ -18,7 +18,12 @@ from gpuwhy.diagnosis.rules.hardware.clocks import (
     megahertz,
     steadily_loaded,
 )
-from gpuwhy.diagnosis.rules.profiled import fresh_breakdown, profile_request, with_line
+from gpuwhy.diagnosis.rules.profiled import (
+    fresh_breakdown,
+    profile_request,
+    with_busiest_line,
+    with_line,
+)
 from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
 from gpuwhy.diagnosis.rules.waits.table import is_held_up, stands_alone, warns
 from gpuwhy.diagnosis.rules.waits.wording import (
@@ -87,6 +92,7 @@ def straggler(
             finding = replace(_finding(job, lag), began_at=view.now - waiting_share * span)
             if lag.cause in ("rank_working", "uneven_work"):
                 yield profile_request(view, job)
+                finding = with_busiest_line(view, job, finding, lag.workers[0])
                 finding = with_line(finding, job, _lines_of(fresh_breakdown(view, job), lag))
             yield finding
         elif lag := _late(view, job, span, late_share):
