@@ -27,7 +27,7 @@
 #logs:
   # More files to follow, as globs, such as ["/var/log/slurm/*.out"].
   #paths: []
-  # Follow the files that GPU processes write to.
+  # Follow the files that GPU processes write to, and find their TensorBoard files.
   #discover: true
   # The kernel log: the device, a text file, or null for none.
   #kernel: /dev/kmsg
