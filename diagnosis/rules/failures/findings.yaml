@@ -79,7 +79,7 @@ findings:
     order: 75
     severities: [warning]
     traits: [bad_end]
-    raised_when: The printed loss is NaN or infinite three times in a row, over at least 30 seconds.
+    raised_when: The loss, as printed or written for TensorBoard, is NaN or infinite three times in a row, over at least 30 seconds.
     quiet_when: One skipped step; a NaN gradient norm with a finite loss; loss scaling.
     causes: [nan_loss]
 
