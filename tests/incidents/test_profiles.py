@@ -50,6 +50,15 @@ def test_the_profile_that_held_longest_stands_for_the_run_even_if_it_held_in_spe
     assert "train.py:117 c" in job_text(scene.job_report()).partition("of late")[2]
 
 
+def test_a_profile_that_saw_the_line_stands_in_for_those_that_did_not(tmp_path):
+    seen = breakdown(host=0.5)
+    blind = replace(seen, lines=(), advice=Advice("unseen", "No line was seen.", "Look again."))
+    scene = Kept(tmp_path).profiled(blind).train().profiled(seen).run(1).profiled(blind).run(1)
+    job = job_of(scene)
+    assert (job["profile"]["lines"][0]["line"], job["latest_profile"]) == (117, None)
+    assert job["profile"]["held_seconds"] == approx(180, abs=2)
+
+
 def test_a_record_stays_small_whatever_the_job_does(tmp_path):
     scene = Kept(tmp_path).profiled(breakdown(function="first", host=0.5)).train()
     for number in range(40):

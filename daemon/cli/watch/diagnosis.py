@@ -8,6 +8,7 @@ import glob
 import json
 import os
 import select
+import signal
 import sqlite3
 import sys
 import time
@@ -64,6 +65,9 @@ def main(
 ) -> None:
     """The job writes to `files`, and to the pipes or terminals whose rings are in `copies`."""
     hide_events("")
+    # A profile ends on a SIGINT to py-spy, which can undo an inherited "ignore" but not a block.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     try:
         given = load_config(config_file)
     except UserError as error:
@@ -78,12 +82,17 @@ def main(
         _watch(config, answer, name, rings, given.state_dir)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
-    # The only other children take stack samples, and end sooner.
-    senders = psutil.Process().children()
+    senders = list(filter(_is_python, psutil.Process().children()))  # py-spy ends when we do
     for sender in psutil.wait_procs(senders, _GRACE_SECONDS)[1]:
         with suppress(psutil.Error):
             sender.kill()
             _say("a destination has not answered in time, so its message may not have arrived")
+
+
+def _is_python(child: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return child.cmdline()[:1] == [sys.executable]
+    return False
 
 
 def _watch(

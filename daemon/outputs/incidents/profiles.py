@@ -16,6 +16,8 @@ from gpuwhy.model.findings import Finding, JobStatus
 MAX_PROFILES = 3
 _MAX_LINES, _MAX_RANKS, _MAX_NOTES, _MAX_NEIGHBOURS = 5, 8, 3, 16
 _LONGEST_TEXT = 600
+_SUMS = ("held_seconds", "wasted_gpu_hours")
+_UNSEEN = "unseen"  # the cause where no stack was read, which a later profile may tell
 # Within these, two profiles are of the same spell of work.
 _LIKE_STEP = 0.15  # of the longer
 _LIKE_SHARE = 0.1
@@ -33,13 +35,15 @@ def with_profile(
     others = [one for one in profiles if one is not like]
     if len(others) >= MAX_PROFILES:
         others.remove(min(others, key=_held))
-    present, gpus = like or _bounded(found), set(status.job.gpus)
+    present, gpus = like or _bounded(found) | dict.fromkeys(_SUMS, 0.0), set(status.job.gpus)
+    if present["cause"] == _UNSEEN != found.advice.cause:
+        present = present | _bounded(found)
     lost = max((one.lost_share for one in findings if gpus & set(one.affected_gpus)), default=0)
     if lost >= 1:  # it hangs, or its work is useless
         return [*others, present]
     waste = max(1 - 1 / (found.best_speedup or 1) - lost, 0) * len(gpus) * seconds / 3600
-    sums = {"held_seconds": seconds, "wasted_gpu_hours": waste}
-    return [*others, present | {name: present[name] + more for name, more in sums.items()}]
+    sums = {name: present[name] + more for name, more in zip(_SUMS, (seconds, waste), strict=True)}
+    return [*others, present | sums]
 
 
 def chosen(profiles: Sequence[Json]) -> tuple[Json | None, Json | None]:
@@ -55,7 +59,8 @@ def _held(profile: Json) -> float:
 def _is_like(kept: Json, found: Breakdown) -> bool:
     seconds, unit = found.step or (0, None)
     return (
-        (kept["cause"], kept["unit"]) == (found.advice.cause, unit)
+        kept["unit"] == unit
+        and len({kept["cause"], found.advice.cause} - {_UNSEEN}) <= 1
         and math.isclose(kept["step_seconds"] or 0, seconds, rel_tol=_LIKE_STEP)
         and all(abs(kept["shares"][p] - share) <= _LIKE_SHARE for p, share in found.shares.items())
     )
@@ -75,4 +80,4 @@ def _bounded(found: Breakdown) -> Json:
     kept = breakdown_json(few)
     for line in kept["lines"]:  # a job chooses these
         line.update(file=line["file"][-_LONGEST_TEXT:], function=line["function"][:_LONGEST_TEXT])
-    return kept | {"held_seconds": 0.0, "wasted_gpu_hours": 0.0}
+    return kept
