@@ -36,7 +36,7 @@ class Records:
 
     def __init__(self, config_file: str | None, agent: Address | None) -> None:
         self._config = agent_config(config_file)
-        self._agent = agent or self._config.listen
+        self._agent, self._agent_named = agent or self._config.listen, agent is not None
         self._watch_folder = load_config(config_file).state_dir / store.WATCH_FOLDER
         self._user = (os.geteuid() == 0 and os.environ.get("SUDO_USER")) or user_name()
         self._problems: list[str] = []  # of the latest question
@@ -122,6 +122,8 @@ class Records:
         query = {"job": question.job, "user": self._user, "runs": str(question.runs)}
         query = query if question.job else {"since": str(question.since)}
         report = ask_json(self._agent, f"/api/v1/report?{urlencode(query, errors='replace')}")
+        if report is None and self._agent_named:
+            raise UserError(f"nothing listens at {self._agent}")
         if report and "simulated" not in report:
             raise Unusable("it runs another version of gpuwhy; restart it")
         return report and report | {"source": "agent"}

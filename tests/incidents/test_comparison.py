@@ -253,6 +253,7 @@ def test_a_slurm_job_is_its_main_step(command):
         (["--against", "a"], "give two jobs"),
         (["a", "--against", ""], "give two jobs"),
         (["a", "--agent", "nowhere"], "--agent: "),
+        (["a", "--agent", f"127.0.0.1:{free_port()}"], "nothing listens at 127.0.0.1:"),
     ],
 )
 def test_what_cannot_be_compared_gets_its_cause(command, words, error):
