@@ -52,7 +52,7 @@
   #thresholds: {}
 
 #stacks:
-  # Read jobs' memory: PyTorch's records, and Python stacks once a job stops or slows.
+  # Read jobs' memory: PyTorch's records, and Python stacks for a short profile or a hang.
   #enabled: true
 
 #recordings:

@@ -3,6 +3,7 @@
 import getpass
 import gzip
 import shutil
+import sys
 from dataclasses import replace
 
 from tests.manual.terminal import Terminal
@@ -33,6 +34,17 @@ def train():
     dist.all_reduce()
 
 train()
+"""
+WASTEFUL = """\
+import itertools, time
+
+
+def log_statistics():
+    time.sleep(0.06)
+
+for step in itertools.count():
+    log_statistics()
+    print(f"step {step}/100000 loss 0.5", flush=True)
 """
 
 
@@ -78,7 +90,24 @@ def test_a_dead_job():
 
 
 @follows(
-    "README#it-is-slow",
+    "README#it-is-slow", "slow-job#see-where-a-step-goes", "slow-job#if-more-gpus-are-no-faster"
+)
+def test_a_job_that_never_was_fast(tmp_path):
+    (script := tmp_path / "train.py").write_text(WASTEFUL)
+    with Node(H100, 2) as node:
+        agent, terminal = agent_on(node), Terminal(node)
+        node.load(range(2), replace(TRAINING, util=40, sm_active=35))
+        node.job([1], name="before", command=(sys.executable, script))
+        until("it is profiled", lambda: agent.value("job_profile_info"))
+        node.children[-1].terminate()
+        node.set(1, pid0=None)
+        node.job([0], command=(sys.executable, script))
+        assert "train.py:5" in follow("README#it-is-slow", Terminal(node, installed=False))
+        follow("slow-job#see-where-a-step-goes", terminal)
+        assert "train.py:5" in follow("slow-job#if-more-gpus-are-no-faster", terminal)
+
+
+@follows(
     "slow-job#find-what-holds-it-back",
     "slow-job#watch-it-live",
     "slow-job#see-what-it-has-cost",
@@ -92,8 +121,6 @@ def test_a_slow_job_and_an_operator_who_does_not_mind():
         node.load([2], HOT)
         agent, terminal = agent_on(node), Terminal(node)
         agent.expect("thermal_throttle", severity="critical")
-        checkout = Terminal(node, installed=False)
-        assert "CRITICAL thermal_throttle" in follow("README#it-is-slow", checkout, [1])
         follow("slow-job#find-what-holds-it-back", terminal, [1])
         assert "throttled by heat" in follow("slow-job#watch-it-live", terminal)
         follow("false-alarm#silence-it-for-now", terminal)
