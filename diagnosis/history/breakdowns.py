@@ -95,14 +95,13 @@ def neighbours_of(view: View, job: JobTrack) -> list[Neighbour]:
     ][:_MOST_NEIGHBOURS]
 
 
-def lateness(job: JobTrack, worker: Worker) -> tuple[float | None, float | None]:
-    """How long after its group's first rank it joins: in seconds, and as a share of a step."""
-    records = job.records.get(worker.pid)
-    late, period = (
-        records.late_seconds if records else None,
-        job.passes.timing.seconds or job.unit_seconds,
-    )
-    return late, None if late is None or not period else min(late / period, 1.0)
+def lateness(job: JobTrack) -> dict[int, float]:
+    """By PID, as a share of a step: how long after its group's first rank each one joins."""
+    late = {
+        pid: one.late_seconds for pid, one in job.records.items() if one.late_seconds is not None
+    }
+    period = late and (job.passes.timing.seconds or job.unit_seconds)
+    return {pid: min(seconds / period, 1.0) for pid, seconds in late.items()} if period else {}
 
 
 def busy_share(samples: Sequence[Sample]) -> float | None:
@@ -148,7 +147,8 @@ def _watched(
         any(set(other.gpus) & set(worker.gpus) for other in others),
         mean(sample.reading.memory_utilization for sample in samples) if effort is None else effort,
         share(samples, lambda sample: sample.activity == "spinning"),
-        *lateness(job, worker),
+        job.records[worker.pid].late_seconds if worker.pid in job.records else None,
+        lateness(job).get(worker.pid),
         usual and usual.host.get(worker.pid),
     )
 

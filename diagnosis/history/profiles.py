@@ -59,7 +59,7 @@ class ProfileHistory:
         self.unprofiled = ""  # why there is none
         self.read: tuple[float, bool] | None = None  # the last profile's time; was it slowed?
         self.passes: Series[tuple[float, int]] = Series()  # each new count, with its time
-        self.run = 0
+        self._run, self._pids = 0, set[int]()
         self.steady_since: float | None = None
         self.changed_since: float | None = None  # since when the latest has not held
         self.late_since: dict[int, float] = {}  # by PID
@@ -67,6 +67,14 @@ class ProfileHistory:
         self._spent: deque[tuple[float, float]] = deque(maxlen=16)  # when, and for how long
         self._wanted_since = self._wanted_at = -inf
         self._slowed_at: float | None = None
+
+    def follow_run(self, run: int, pids: set[int]) -> None:
+        """A new trial is not compared with the last, and new processes begin with no profile."""
+        if run != self._run:
+            self.usual = self.earlier = self.first_busy = None
+        if self._pids.isdisjoint(pids):
+            self.latest = self.steady_since = None
+        self._run, self._pids = run, pids
 
     def count(self, now: float, passes: int | None, keep: float) -> None:
         if passes and (not self.passes.last or passes != self.passes.last[1]):

@@ -41,9 +41,10 @@ def follow_profiles(view: View) -> list[StackRequest]:
 def _follow_steadiness(view: View, job: JobTrack) -> None:
     history, now = job.profiles, view.now
     worked = max(job.last_computed or -inf, job.last_advance or -inf)
-    works = job.job.had_gpu and now - worked < max(view.window, 2 * job.unit_seconds)
-    if not works or job.serves or history.run != job.run:
-        history.steady_since, history.run = None, job.run
+    works = job.job.had_gpu and (now - worked < view.window or now - worked < 2 * job.unit_seconds)
+    history.follow_run(job.run, {worker.pid for worker in job.job.workers})
+    if not works or job.serves:
+        history.steady_since = None
     elif history.steady_since is None:
         history.steady_since = now
     elif history.first_busy is None and now - history.steady_since >= view.window / 2:
@@ -51,9 +52,9 @@ def _follow_steadiness(view: View, job: JobTrack) -> None:
         history.first_busy = mean(map(busy_share, spans))
     since = history.late_since
     history.late_since = {
-        worker.pid: since.get(worker.pid, now)
-        for worker in job.job.workers
-        if (lateness(job, worker)[1] or 0) >= (_STILL_LATE if worker.pid in since else _LATE)
+        pid: since.get(pid, now)
+        for pid, late in lateness(job).items()
+        if late >= (_STILL_LATE if pid in since else _LATE)
     }
 
 
@@ -136,6 +137,6 @@ def _why_unprofiled(view: View, job: JobTrack) -> str:
         return ""
     if job.serves:
         return "it is a notebook or a server, which idles by design"
-    if history.read:
+    if history.read and history.read[0] > (history.steady_since or inf):
         return "its GPU's use and its stacks could not be read while it made steps"
     return f"it has not yet been seen to work steadily for {duration(STEADY * view.window)}"

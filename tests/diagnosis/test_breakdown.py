@@ -219,6 +219,14 @@ def test_a_job_whose_pace_keeps_changing_is_profiled_for_10_s_in_10_minutes_at_m
     )
 
 
+def test_new_processes_under_the_same_id_begin_with_no_profile():
+    scene = training()
+    assert breakdown(scene)
+    scene.rank(0, pid=4242)
+    assert scene.run(1).diagnosis.jobs[0].breakdown is None
+    assert breakdown(scene).ranks[0].pid == 4242
+
+
 def test_a_server_and_a_hung_job_are_not_told_that_they_are_fast():
     server = StackScene(H100, 1).job(on_demand=True).load([0], TRAINING).run(6)
     assert "server" in server.diagnosis.jobs[0].unprofiled and not server.profiled
