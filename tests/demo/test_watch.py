@@ -123,4 +123,4 @@ def test_the_profile_that_it_takes_while_it_watches_reaches_the_page():
 def test_advice_that_a_finding_gives_is_not_given_twice():
     feed = Clocked("communication")
     feed.examine()
-    assert "times faster" in feed.page and feed.page.count("Exchange less often") == 1
+    assert "times faster" in feed.page and feed.page.count("no_sync") == 1
