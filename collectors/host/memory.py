@@ -3,6 +3,7 @@
 Only anonymous and shared memory count. The kernel drops a file's pages, mapped or not, as needed.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -55,6 +56,9 @@ class MemoryCollector:
         if now < self._next_look or not (jobs or self._shared):
             return self._last
         self._next_look = now + self._slow_interval
+        if (node := self._node_room()) is None:
+            self._last = Poll()
+            return self._last
         workers = {worker.pid for job in jobs for worker in job.workers}
         try:
             families = {pid: one for pid in workers if (one := self._family(pid, workers))}
@@ -65,36 +69,47 @@ class MemoryCollector:
         processes |= {one.stat.pid: one for one in origins.values() if one}
         self._follow_forks(processes)
         self._shared = {j.job_id: self._shared.get(j.job_id) or _SharedMemory() for j in jobs}
-        node, room_in = self._node_room(), cache(read_memory_room)
-        found = {
-            job.job_id: self._measure(now, job, own, map(origins.get, _pids(job)), node, room_in)
-            for job in jobs
-            if node and (own := [families[pid] for pid in _pids(job) if pid in families])
-        }
+        room_in, found = cache(read_memory_room), {}
+        members = {j.job_id: [families[pid] for pid in _pids(j) if pid in families] for j in jobs}
+        groups = {name: self._cgroups(own[0][0], room_in) for name, own in members.items() if own}
+        tenants = Counter(folder for rooms in groups.values() for folder in rooms)
+        for job_id, rooms in groups.items():
+            own = members[job_id]
+            scripts = {origin for family in own if (origin := origins[family[0].stat.pid])}
+            alone = any(tenants[folder] == 1 for folder in rooms)
+            found[job_id] = self._measure(now, job_id, own, scripts, [*rooms.values(), node], alone)
         self._last = Poll({"memory": found})
         return self._last
 
     def _measure(
         self,
         now: float,
-        job: Job,
+        job_id: str,
         families: Sequence[Sequence[_Resident]],
-        origins: Iterable[_Resident | None],
-        node: MemoryRoom,
-        room_in: Callable[[str], MemoryRoom | None],
+        scripts: Iterable[_Resident],
+        rooms: Sequence[MemoryRoom],
+        alone: bool,
     ) -> HostMemory:
+        """`rooms` go from its own cgroup out to the node. `alone`: the first holds no other job."""
         ranks = tuple(
             RankMemory(rank.stat.pid, self._own(rank), sum(map(self._own, children)))
             for rank, *children in families
         )
-        folders = cgroup_folders(self._procfs, self._sysfs, ranks[0].pid, "memory")
-        rooms = [*filter(None, map(room_in, folders)), node]
         mapped = [max(one.shared for one in family) for family in families]
-        shared = self._shared[job.job_id].update(mapped, rooms[0].shared)
-        used = sum(rank.own + rank.children for rank in ranks) + shared
-        used += sum(map(self._own, set(filter(None, origins))))
+        shared = self._shared[job_id].update(mapped, rooms[0].shared)
+        if alone:  # which also tells of what it has not touched, such as files in /dev/shm
+            shared = rooms[0].shared
+        used = sum(rank.own + rank.children for rank in ranks) + sum(map(self._own, scripts))
         room = min(rooms, key=lambda room: room.free)
-        return HostMemory(now, used, room.free, room.size, room is not node, shared, ranks)
+        in_cgroup = room is not rooms[-1]
+        return HostMemory(now, used + shared, room.free, room.size, in_cgroup, shared, ranks)
+
+    def _cgroups(
+        self, worker: _Resident, room_in: Callable[[str], MemoryRoom | None]
+    ) -> dict[str, MemoryRoom]:
+        """Those with a limit, by folder, the innermost first."""
+        folders = cgroup_folders(self._procfs, self._sysfs, worker.stat.pid, "memory")
+        return {folder: room for folder in folders if (room := room_in(folder))}
 
     def _node_room(self) -> MemoryRoom | None:
         text = read(f"{self._procfs}/meminfo")

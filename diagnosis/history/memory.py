@@ -73,8 +73,8 @@ class MemoryHistory:
     ) -> None:
         """Without `limits` it only notes what the job holds, as during its start-up."""
         now, levels = snapshot.time, list(self._new_levels(snapshot, job, window))
-        if limits is None:
-            self._forecasts = {}
+        fresh = now - _STALE * window if limits else now
+        self._forecasts = {name: one for name, one in self._forecasts.items() if one[0] > fresh}
         if limits is None or not levels:
             return
         self._follow_pace(now, pace() or Pace())
@@ -88,8 +88,6 @@ class MemoryHistory:
             self._forecasts.pop(name, None)
             if forecast:
                 self._forecasts[name] = now, forecast
-        fresh = now - _STALE * window
-        self._forecasts = {name: one for name, one in self._forecasts.items() if one[0] > fresh}
 
     def save(self) -> SavedMemory:
         return SavedMemory(tuple(self._trends.items()), self._counts_epochs)

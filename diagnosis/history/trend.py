@@ -8,17 +8,18 @@ come in many lengths, so that one of them holds a whole epoch, whatever that tak
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from statistics import median
+from statistics import mean, median
 
 from gpuwhy.model.memory import Growth, Level, Stretch, Trend
 
-SHORTEST = 2  # windows in a stretch of the first scale
+_SHORTEST = 2  # windows in a stretch of the first scale
 _SCALES = 9
 _STRETCHES = 6  # kept at each scale
 _LEAST_RISE_BYTES = 16 << 20  # over all of them
 _EVEN = 0.35  # the smallest rise, against the usual one
 _UNEVEN = 1.4  # the mean rise at most, against the same
 _SLOWING = 0.8  # the last rises against the first, below which it may be levelling off
+_SLOWEST = 0.1  # of its rate; growth that falls below this at once has stopped
 _SWING = 0.75  # the least whole rise, against the swing within a stretch
 _OWN_PART = 0.1  # of the fall in free memory; with less, it is others who use it up
 _ABOVE_A_TOOTH = 1.5  # how much higher a rise must be, to be no tooth
@@ -30,8 +31,8 @@ _LONGEST_REST = 30  # stretches of the first scale
 
 def extended(trend: Trend, time: float, level: Level, window: float) -> Trend:
     """With one more reading."""
-    reading, current, length = Stretch(time, level, level.used), trend.current, SHORTEST * window
-    if current and time // length == current.start // length:
+    reading, current, length = Stretch(time, level, level.used), trend.current, _SHORTEST * window
+    if current and time // length <= current.start // length:
         return replace(trend, current=_joined(current, reading))
     if current is None:
         return replace(trend, current=reading)
@@ -88,13 +89,13 @@ def _judged(trend: Trend, level: Level, length: float) -> Trend:
 
 
 def _followed(trend: Trend, growth: Growth, found: Growth | None, length: float) -> Trend:
+    """Carries growth on, or ends it. Keeping it takes less than beginning, so nothing flaps."""
     if found and found.scale == growth.scale:
         growth = replace(found, first=growth.first)
     *_, earlier, before, latest = trend.scales[growth.scale]
+    growth = _slowed(growth, earlier, before, latest)
     # After a step up or down, two rises in a row show that it goes on.
-    in_a_row = _goes_on(growth, earlier, before, length) and _goes_on(
-        growth, before, latest, length
-    )
+    in_a_row = all(_goes_on(growth, *two, length) for two in pairwise((earlier, before, latest)))
     if in_a_row or _goes_on(growth, growth.last, latest, length):
         growth = replace(found or growth, first=growth.first, last=latest, scale=growth.scale)
     # Under the teeth of a saw, the troughs rise less evenly.
@@ -110,6 +111,19 @@ def _followed(trend: Trend, growth: Growth, found: Growth | None, length: float)
     return replace(trend, growth=growth)
 
 
+def _slowed(growth: Growth, *stretches: Stretch) -> Growth:
+    """With its new rate, if it goes on much more slowly."""
+    rates = _rates(stretches)
+    if not _SLOWEST * growth.rate <= min(rates) <= max(rates) < _SLOWING * growth.rate:
+        return growth
+    rate = mean(rates)
+    return replace(growth, rate=rate, drain=rate + growth.drain - growth.rate)
+
+
+def _rates(stretches: Sequence[Stretch]) -> list[float]:
+    return [(b.low.used - a.low.used) / (b.start - a.start) for a, b in pairwise(stretches)]
+
+
 def _begun(trend: Trend, growth: Growth) -> Trend:
     """Growth that comes in bursts is one leak, and is not ended by each gap between them."""
     stopped, pause = trend.stopped, trend.pause
@@ -119,13 +133,14 @@ def _begun(trend: Trend, growth: Growth) -> Trend:
 
 
 def _steady(stretches: Sequence[Stretch], scale: int, now: Level) -> Growth | None:
+    """The growth in these stretches, if each rises about as much as the others, up to now."""
     if len(stretches) < _STRETCHES:
         return None
     pairs, first, last = list(pairwise(stretches)), stretches[0], stretches[-1]
     rise, seconds = last.low.used - first.low.used, last.start - first.start
-    if rise <= 0 or any(a.start >= b.start for a, b in pairs):
+    if rise <= 0:
         return None
-    rates = [(b.low.used - a.low.used) / (b.start - a.start) for a, b in pairs]
+    rates = _rates(stretches)
     usual, length = median(rates), seconds / len(pairs)
     if usual * seconds < _LEAST_RISE_BYTES:
         return None
@@ -145,9 +160,8 @@ def _steady(stretches: Sequence[Stretch], scale: int, now: Level) -> Growth | No
     if usual < _OWN_PART * fall:
         return None
     rate = min(rise / seconds, _UNEVEN * usual)  # right for a staircase, and for one step on top
-    return Growth(
-        first, last, scale, rate, max(rate, min(fall, (first.low.free - last.low.free) / seconds))
-    )
+    drain = min(fall, (first.low.free - last.low.free) / seconds)
+    return Growth(first, last, scale, rate, max(rate, drain))
 
 
 def _is_news(trend: Trend, growth: Growth, length: float) -> bool:
@@ -165,10 +179,8 @@ def _rose(growth: Growth, rise: int, length: float) -> bool:
 
 
 def _goes_on(growth: Growth, before: Stretch, after: Stretch, length: float) -> bool:
-    rise = after.low.used - before.low.used
-    return _rose(growth, rise, length) and _EVEN * rise <= growth.rate * (
-        after.start - before.start
-    )
+    rise, seconds = after.low.used - before.low.used, after.start - before.start
+    return _rose(growth, rise, length) and _EVEN * rise <= growth.rate * seconds
 
 
 def _is_given_back(growth: Growth, used: int) -> bool:

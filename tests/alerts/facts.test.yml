@@ -208,3 +208,27 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/memory_errors
+
+  - name: memory_growth
+    interval: 1m
+    input_series:
+      - series: gpuwhy_finding_active{instance="a:1", node="dgx", job_id="j", code="memory_growth", severity="warning", cause="new"}
+        values: 1x3
+      - series: gpuwhy_finding_id_info{instance="a:1", node="dgx", job_id="j", code="memory_growth", severity="warning", cause="new", id="5f0c"}
+        values: 1x3
+      - {series: 'gpuwhy_job_memory_left_seconds{instance="a:1", job_id="j"}', values: 3120x3}
+      - {series: 'gpuwhy_job_memory_left_seconds{instance="b:1", job_id="j"}', values: 60x3}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GpuwhyMemoryGrowth
+        exp_alerts:
+          - exp_labels: {blame: unknown, instance: "a:1", node: dgx, job_id: j, code: memory_growth, severity: warning, cause: new}
+            exp_annotations:
+              summary: "A job will run out of memory: node dgx, job j"
+              description: |-
+                On node dgx. It runs out in about 52 min.
+                Likely cause: new, which these rules are too old to explain.
+                Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+                Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
+              finding_url: http://a:1/#5f0c
+              runbook_url: http://a:1/runbooks/memory_growth

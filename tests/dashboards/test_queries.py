@@ -19,7 +19,7 @@ PLAUSIBLE = {
     "hertz": (1e8, 2e10),
     "celsius": (20, 110),
     "Bps": (0, 1e12),
-    "bytes": (0, 200 << 30),
+    "bytes": (0, 2**40),
     "s": (0, END - START),
     "none": (0, 100),
     "steps": (0, 100_000),

@@ -8,7 +8,7 @@ from gpuwhy.daemon.recording import encode_recording, read_recording
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.pressure import Memory, Pressure
-from tests.diagnosis.scene import fault, words
+from tests.diagnosis.scene import Scene, fault, words
 from tests.memory.scene import GIB, HOUR, MemoryScene, leaking
 from tests.rig.cards import IDLE, TRAINING
 
@@ -126,6 +126,14 @@ def test_running_out_of_gpu_memory_takes_its_place():
     scene.say(fault("out_of_memory", 1))
     scene.load(scene.all, IDLE).run(2)
     assert scene.alarms() == ["job_error"]
+
+
+def test_a_forecast_does_not_outlast_its_readings():
+    scene = leaking()
+    unread = scene.snapshot
+    scene.snapshot = lambda: replace(unread(), memory={}, gpus=Scene.snapshot(scene).gpus)
+    scene.clears(7)
+    assert scene.diagnosis.jobs[0].memory_seconds_left is None
 
 
 def test_disabled_it_leaves_no_trace():

@@ -100,6 +100,11 @@ def leak_after_creep(rng):
     return lambda t: t / creep + grows(t)
 
 
+def leak_that_slows(rng):
+    grows, after, slower = leak(rng), rng.uniform(0.3, 0.6), rng.uniform(0.15, 0.8)
+    return lambda t: min(grows(t), after + (grows(t) - after) * slower)
+
+
 def copy_on_write(rng):
     """Ever fewer of the pages that are touched are still shared."""
     size, seconds = rng.uniform(1.5, 6), between(rng, 30 * MINUTE, 3 * HOUR)
@@ -135,7 +140,7 @@ HARMLESS += (allocator, wandering)
 # These are a leak to anyone who does not know the future.
 LEAK_AT_FIRST = (long_sawtooth, large_slow_cache)
 LEAKS = (leak, late_leak, copy_on_write, staircase, rising_floor, leak_with_evaluations)
-LEAKS += (leak_with_checkpoints, leak_after_creep)
+LEAKS += (leak_with_checkpoints, leak_after_creep, leak_that_slows)
 
 
 class Outcome(NamedTuple):
@@ -167,7 +172,7 @@ def play(shape, seed, hours):
 
 def figures(runs):
     for shape in (*HARMLESS, *LEAK_AT_FIRST, *LEAKS):
-        outcomes = [play(shape, seed, 12 if shape in LEAKS else 4) for seed in range(runs)]
+        outcomes = [play(shape, seed, 24 if shape in LEAKS else 4) for seed in range(runs)]
         warned = [one for one in outcomes if one.warnings]
         line = f"{shape.__name__:22} warned {len(warned):4}/{runs}"
         line += f"  twice {sum(len(one.warnings) > 1 for one in outcomes):3}"

@@ -140,16 +140,16 @@ def cgroup():
     limits = [
         f for name in ("memory.max", "memory.limit_in_bytes") if (f := folder / name).exists()
     ]
-    for limit in limits:
-        limit.write_text(str(300 * MIB))
-    yield folder if limits else None
+    if not limits:
+        folder.rmdir()
+        pytest.skip("it needs a cgroup with the memory controller")
+    limits[0].write_text(str(300 * MIB))
+    yield folder
     until("the cgroup is empty", lambda: not (folder / "cgroup.procs").read_text())
     folder.rmdir()
 
 
 def test_a_real_cgroup_with_page_cache_and_another_job(cgroup, start, collector):
-    if cgroup is None:
-        pytest.skip("it needs a cgroup with the memory controller")
     rank, other = start(), start()
     for holder in (rank, other):
         (cgroup / "cgroup.procs").write_text(str(holder.pid))
@@ -160,6 +160,14 @@ def test_a_real_cgroup_with_page_cache_and_another_job(cgroup, start, collector)
         memory = look(collector, rank.pid)
     assert (memory.in_cgroup, memory.limit_bytes) == (True, 300 * MIB)
     assert (memory.used_bytes, memory.free_bytes) == (mib(60), mib(300 - 60 - 50))
+
+
+def test_a_job_alone_in_its_cgroup_has_its_files_in_dev_shm_counted(cgroup, start, collector):
+    rank = start()
+    (cgroup / "cgroup.procs").write_text(str(rank.pid))
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        rank.do(f"open({file.name!r}, 'wb').write(bytes(40 * MIB))")
+        until("it is counted", lambda: look(collector, rank.pid).shared_bytes == mib(40, 4))
 
 
 VERSION_2 = {
@@ -196,5 +204,5 @@ def test_what_it_would_run_out_of_first(tmp_path, files, available, room):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")
     memory = look(MemoryCollector(f"{tmp_path}/proc", f"{tmp_path}/sys", 1), 7)
-    assert memory.used_bytes == 3 * GIB
+    assert memory.used_bytes - memory.shared_bytes == 3 * GIB
     assert (memory.free_bytes / GIB, memory.limit_bytes / GIB, memory.in_cgroup) == room
