@@ -93,7 +93,7 @@ def _followed(trend: Trend, growth: Growth, found: Growth | None, length: float)
     if found and found.scale == growth.scale:
         growth = replace(found, first=growth.first)
     *_, earlier, before, latest = trend.scales[growth.scale]
-    growth = _slowed(growth, earlier, before, latest)
+    growth = growth if trend.spurt else _at_new_rate(growth, earlier, before, latest)
     # After a step up or down, two rises in a row show that it goes on.
     in_a_row = all(_goes_on(growth, *two, length) for two in pairwise((earlier, before, latest)))
     if in_a_row or _goes_on(growth, growth.last, latest, length):
@@ -111,10 +111,11 @@ def _followed(trend: Trend, growth: Growth, found: Growth | None, length: float)
     return replace(trend, growth=growth)
 
 
-def _slowed(growth: Growth, *stretches: Stretch) -> Growth:
-    """With its new rate, if it goes on much more slowly."""
+def _at_new_rate(growth: Growth, *stretches: Stretch) -> Growth:
+    """If each of these rises is much slower than it was, or much faster."""
     rates = _rates(stretches)
-    if not _SLOWEST * growth.rate <= min(rates) <= max(rates) < _SLOWING * growth.rate:
+    least, most = min(rates) / growth.rate, max(rates) / growth.rate
+    if not (_SLOWEST <= least <= most < _SLOWING or _EVEN * least > 1):
         return growth
     rate = mean(rates)
     return replace(growth, rate=rate, drain=rate + growth.drain - growth.rate)
