@@ -8,7 +8,7 @@ come in many lengths, so that one of them holds a whole epoch, whatever that tak
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from statistics import mean, median
+from statistics import median
 
 from gpuwhy.model.memory import Growth, Level, Stretch, Trend
 
@@ -117,7 +117,7 @@ def _at_new_rate(growth: Growth, *stretches: Stretch) -> Growth:
     least, most = min(rates) / growth.rate, max(rates) / growth.rate
     if not (_SLOWEST <= least <= most < _SLOWING or _EVEN * least > 1):
         return growth
-    rate = mean(rates)
+    rate = rates[-1]  # the first may hold the moment of the change
     return replace(growth, rate=rate, drain=rate + growth.drain - growth.rate)
 
 
