@@ -114,3 +114,22 @@ def test_no_damage_gives_a_loss_that_was_not_written(gains, seed):
         data[chance.randrange(len(data))] = chance.randrange(256)
     losses = gains(data).losses
     assert losses.value in [round(3 - step / 10, 1) for step in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("other", "values", "diverged"),
+    [
+        ("Loss/G", [1, 1, *[math.nan] * 18], True),
+        ("Loss/G", [math.nan] * 20, True),
+        ("Loss/G_pixel", [1, 1, *[math.nan] * 18], True),
+        ("Loss/G_pixel", [math.nan] * 20, False),  # a term that is switched off
+        ("Loss/G", [1, *[math.nan] * 4], False),  # of a phase that is over
+        ("Loss/val", [1, 1, *[math.nan] * 18], False),
+    ],
+)
+def test_any_training_loss_that_turns_nan_counts(gains, other, values, diverged):
+    for step in range(20):
+        second = scalar(other, step, values[step]) if step < len(values) else b""
+        loss = gains(scalar("Loss/D", step, 0.75) + second)
+    assert (loss.tag, loss.losses.value) == ((other, None) if diverged else ("Loss/D", 0.75))
+    assert gains(scalar(other, 20, 3)).losses.value == 0.75
