@@ -192,7 +192,11 @@ def _outlived(
         return False
     # A rank that waits for a dead one may look busy on the host, so only its own work counts.
     own = [worker for worker in workers if worker.rank in message.ranks]
-    states = WORKING if own or len(workers) == 1 else ("computing",)
+    # And a trainer that has raised may work on the CPU as it exits, as when it uploads its logs.
+    stepless = job.last_advance is not None and now - job.last_advance >= window
+    may_be_exiting = message.is_fatal and stepless and not restarted
+    on_host = (own or len(workers) == 1) and not may_be_exiting
+    states = WORKING if on_host else ("computing",)
     shares = [job.share(worker, window, *states) for worker in own or workers]
     if shares and min(shares) >= _WORKING_SHARE:
         return True

@@ -80,6 +80,17 @@ def test_a_silent_job_that_computes_on_has_survived(exception, outermost):
     end(scene).stays_quiet()
 
 
+@pytest.mark.parametrize("trains_on", [False, True])
+def test_work_on_the_cpu_is_survival_only_with_steps(trains_on):
+    scene = training(1).steps(1.0).run(2).steps(1.0 if trains_on else None)
+    scene.say(*raised(0))
+    scene.load([0], IDLE).rank(0, cpu_cores=0.6)
+    scene.run(1.4)
+    end(scene).run(2)
+    said = [finding.summary for finding in scene.raised if finding.code == "job_failed"]
+    assert ["ValueError" in summary for summary in said] == [True] * (not trains_on)
+
+
 def test_an_idle_server_has_survived():
     scene = training(1, on_demand=True).load([0], IDLE)
     scene.say(*raised(0, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate", "serve"))
