@@ -86,6 +86,20 @@ def test_time_that_an_incident_lost_is_not_waste_as_well(tmp_path):
     assert job_of(scene.run(8))["profile"] == before
 
 
+def test_an_incidents_remedy_comes_with_its_line(tmp_path):
+    scene = Kept(tmp_path).train().heat()
+    scene.output.close()
+    location = {"file": "/home/ada/train.py", "line": 3, "function": "log"}
+    with store.opened(scene.path) as database:
+        (incident,) = scene.incidents()
+        store.save(database, [incident | {"location": location}], [])
+    report = scene.job_report()
+    listed, _, last = job_text(report).partition("Most worth changing")
+    assert "Line: train.py:3" in listed and "train.py:3 (`log`)" in " ".join(last.split())
+    others = visible_to(Caller("bob"), scene.state, report)
+    assert "`log`" not in job_text(others) and "``" not in job_text(others)
+
+
 def test_a_failure_comes_before_any_waste(tmp_path):
     scene = Kept(tmp_path).profiled(breakdown(host=0.9)).train()
     scene.say(*parse(failure_case("sig_terminated_from_outside")))
@@ -112,7 +126,7 @@ def test_with_no_advice_it_says_why(tmp_path, found, why_not, words):
 
 def test_a_short_job_is_told_that_it_was(tmp_path):
     scene = Kept(tmp_path).job().steps(1.0).load([0, 1], TRAINING).run(1)
-    assert "Not known yet, as it has not worked" in worth_changing(scene)
+    assert "Not known yet, as it has not yet been seen to work" in worth_changing(scene)
     scene.jobs.clear()
     assert "it ran for 28 s, which is too short to be profiled" in worth_changing(scene.run(1))
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from gpuwhy.daemon.config.destinations import Destination
+from gpuwhy.daemon.outputs.notifications.messages import _about, quoted
 from gpuwhy.daemon.outputs.notifications.outbox import FILE, load_outbox
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
 from gpuwhy.model.findings import PrivateText
+from gpuwhy.model.stacks import Frame
 from tests.notifications.receivers import DEATH, ENDED, HANG, JOB, hot, settle, state_of, webhook
 
 TEXT = "no record of Example Person"
@@ -30,6 +32,13 @@ def told(folder, hook, before, after, *steps, own_job=False):
     output.close()
     output.flush(60) if own_job else settle(output, state)
     return [TEXT in json.dumps(message) for message in hook.took]
+
+
+def test_a_remedy_comes_with_the_line_that_was_found_after_the_headline(tmp_path):
+    state = state_of(tmp_path, [], HANG)
+    located = replace(HANG, location=Frame("/home/ada/train.py", 3, "log"))
+    body = _about(state, "opened", "A hang", located, "ada").body
+    assert f"Line: {quoted('train.py:3')}\nNext: " in body
 
 
 ADA, BOB, ALL = {"users": ["ada"]}, {"users": ["bob"]}, {}

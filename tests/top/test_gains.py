@@ -38,6 +38,14 @@ def doctor(state, user="demo"):
     return page(examined(state, user))
 
 
+def test_a_repeated_remedy_points_to_the_job_that_has_it():
+    state = story("loader")
+    (finding,) = state.diagnosis.findings
+    findings = tuple(replace(finding, job_id=f"job {n}") for n in (1, 2))
+    shown = doctor(replace(state, diagnosis=replace(state.diagnosis, findings=findings)))
+    assert f"As for {finding.code} of job job 1, above" in words(shown)
+
+
 def several(count):
     """The last has most to gain."""
     each = (replace(SLOW, best_speedup=2 + n) for n in range(count))

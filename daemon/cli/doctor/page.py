@@ -154,7 +154,8 @@ def _without_repeats(findings: Sequence[Json], colour: bool) -> Iterator[str]:
     first: dict[tuple[str, str], Json] = {}
     for finding in findings:
         same = first.setdefault((finding["cause"], finding["remedy"]), finding)
-        above = {"cause": "", "remedy": f"As for {same['code']}, above, which has the same cause."}
+        name = same["code"] + (f" of job {same['job_id']}" if same["job_id"] else "")
+        above = {"cause": "", "remedy": f"As for {name}, above, which has the same cause."}
         yield format_finding_json(finding if same is finding else finding | above, colour)
 
 

@@ -9,6 +9,7 @@ from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, paragraph
 from gpuwhy.model.progress import Unit
+from gpuwhy.model.stacks import Frame
 from gpuwhy.text import byte_size, capitalized, duration, named, printable, step_time
 
 _ROWS = 10  # of a table in the node's report
@@ -133,6 +134,7 @@ def _incident(incident: Json) -> list[str]:
         incident["summary"],
         f"{_span(incident)}{cost}. Blame: {incident['blame']}",
         *(f"- {text}" for text in incident["evidence"]),
+        *([f"Line: {Frame(**incident['location']).place}"] if incident["location"] else []),
         f"Next: {incident['remedy']}",
         *([f"Recording: {incident['recording']}"] if incident["recording"] else []),
     ]

@@ -11,6 +11,7 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.rules.messages import how_it_ended
 from gpuwhy.model.findings import SEVERITIES
+from gpuwhy.model.stacks import Frame
 from gpuwhy.text import named
 
 _HANGS = findings_with("hang")
@@ -37,7 +38,7 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     shares = {name: seconds / total for name, seconds in job["rank_seconds"].items()}
     whole = reduce(joined, job["periods"]) if job["periods"] else {}
     if outcome == "failed" and last:
-        advice: Json | None = _advice(last["summary"], last["remedy"], last["id"])
+        advice: Json | None = _advice_on(last)
     else:
         judged = whole.get("seconds", 0) >= _SHORTEST_JUDGED_SECONDS
         profiles = [one for one in (latest, profile) if one]
@@ -131,7 +132,7 @@ def _costliest(incidents: Sequence[Json], profiles: Sequence[Json]) -> Json | No
     waste = max(wasteful, key=lambda one: one["wasted_gpu_hours"], default=None)
     if waste and not (worst and lost[worst["cause_code"]] >= waste["wasted_gpu_hours"]):
         return _advice(waste["problem"], waste["advice"])
-    return worst and _advice(worst["summary"], worst["remedy"], worst["id"])
+    return worst and _advice_on(worst)
 
 
 def _idleness(shares: dict[str, float]) -> Json | None:
@@ -142,6 +143,14 @@ def _idleness(shares: dict[str, float]) -> Json | None:
         f"It held its GPUs without using them {shares['idle']:.0%} of the time.",
         "Do what needs no GPU, such as downloads, in a job of its own.",
     )
+
+
+def _advice_on(incident: Json) -> Json:
+    """With its line of code, of which a remedy speaks as "that line"."""
+    problem = incident["summary"]
+    if incident["location"] and (frame := Frame(**incident["location"])).place not in problem:
+        problem += f". The line is {frame}"
+    return _advice(problem, incident["remedy"], incident["id"])
 
 
 def _advice(problem: str, change: str, incident_id: str | None = None) -> Json:

@@ -71,6 +71,7 @@ def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -
             f"{quoted(told.summary)}.",
             ", ".join(filter(None, facts)),
             link(state, told.id),
+            f"Line: {quoted(told.location.place, _NAME)}" if told.location else "",
             f"Next: {remedy(replace(told, advice=told.advice and quoted(told.advice, 600)))}",
             "Evidence:" * bool(told.evidence),
             *(f"- {quoted(line)}" for line in told.evidence),
