@@ -119,7 +119,8 @@ STORIES = (
     Story(
         name="communication",
         title="A second GPU doubles the step time",
-        seen="A step takes 2 s on one RTX 3080 and 4 s on two. There is no warning.",
+        seen="A step, which accumulates gradients over 2 backward passes, takes 2 s on one "
+        "RTX 3080 and 4 s on two. There is no warning.",
         machine=hardware.TWO_3080,
         ranks=2,
         trouble=lambda *_: Scene(loads.EXCHANGING),

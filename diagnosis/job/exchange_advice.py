@@ -6,7 +6,7 @@ from gpuwhy.diagnosis.job.exchange import Exposure, Route, rounds_in
 from gpuwhy.model.breakdown import Advice
 from gpuwhy.model.collectives import Traffic
 from gpuwhy.model.progress import UnitTime
-from gpuwhy.text import byte_rate, byte_size
+from gpuwhy.text import byte_rate, byte_size, exact_time
 
 USE_DDP = "Use DistributedDataParallel, with a process for each GPU (torchrun)."
 _ACCUMULATION = {
@@ -55,7 +55,7 @@ def advice(training: Training, route: Route, rate: float, exposure: Exposure) ->
     cost = f"which keeps the GPUs from computing for {share} of the time"
     if exposure.share < _SLIGHT:
         cost = "which costs next to no time"
-    problem = f"{_volume(training, rate)} {route.words}{_pace(route, rate)}, {cost}."
+    problem = f"{_volume(training, rate)} {route.words}{_pace(training, route, rate)}, {cost}."
     return Advice(route.cause, problem, _change(training, route))
 
 
@@ -64,21 +64,21 @@ def _volume(training: Training, rate: float) -> str:
     unit = step.unit if step else "step"
     if traffic and (size := training.step_bytes) is not None:
         kind = f"{traffic.dtype} by {traffic.operation}"
-        return f"Each rank exchanges {_size(size)} a {unit}, mostly {kind},"
+        return f"Each rank exchanges {byte_size(size)} a {unit}, mostly {kind},"
     if step and rate:
-        return f"Each GPU sends about {_size(rate * step.seconds)} a {unit}"
+        return f"Each GPU sends about {byte_size(rate * step.seconds)} a {unit}"
     return "The GPUs exchange data"
 
 
-def _size(size: float) -> str:
-    return byte_size(size) if size >= 2**20 else f"{size / 1024:.3g} KiB"
-
-
-def _pace(route: Route, rate: float) -> str:
+def _pace(training: Training, route: Route, rate: float) -> str:
+    """The rate is of what leaves a rank, and an all-reduce sends up to twice its tensor."""
     if rate < 1e5:
         return ""
     most = f"; {route.link} can carry {byte_rate(route.capacity)}" if route.capacity else ""
-    return f" (a mean of {byte_rate(rate)}{most})"
+    sent = ""
+    if (step := training.step) and training.traffic:
+        sent = f"for that it sends {byte_size(rate * step.seconds)} in {exact_time(step.seconds)}, "
+    return f" ({sent}a mean of {byte_rate(rate)}{most})"
 
 
 def _change(training: Training, route: Route) -> str:

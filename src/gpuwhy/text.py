@@ -73,4 +73,6 @@ def byte_rate(bytes_per_second: float) -> str:
 
 
 def byte_size(size: float) -> str:
+    if 0 < size < 2**20:
+        return f"{size / 1024:.0f} KiB" if size >= 1024 else f"{size:.0f} bytes"
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

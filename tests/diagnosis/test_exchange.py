@@ -1,5 +1,6 @@
 """What a job exchanges, which way, what that costs, and what else wastes its GPUs."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -88,6 +89,15 @@ def test_two_3080s_lose_half_a_step_by_their_counters_alone():
     assert found.share == pytest.approx(0.5, abs=0.06) and found.step_bytes is None
     assert "11.2 GiB a step" in found.advice.problem and "no P2P" in found.advice.problem
     assert "3.0 GB/s" in found.advice.problem and "PCIe Gen4 x16" in found.advice.problem
+
+
+def test_the_rate_follows_from_the_bytes_that_are_said_to_be_sent():
+    traffic = rounds(343 * MIB, 0.48, sent_bytes=600 * MIB)
+    scene = node(RTX3080, **HALF_AND_HALF).steps(0.48).passes(0.48)
+    problem = scene.exchange(traffic).advice.problem
+    assert "343 MiB a step" in problem
+    size, time = re.search(r"sends (\d+) MiB in (\d+) ms, a mean of 1.3 GB/s", problem).groups()
+    assert int(size) * MIB / int(time) == pytest.approx(1.31e6, rel=0.01)
 
 
 def test_readings_that_catch_each_phase_give_the_same_half():
