@@ -64,7 +64,7 @@ _DRAWN_BAR = re.compile(
     rf" (?:{_BAR_GLYPH}|\[[=>.]{{5}}|(?:- )?\d+s )"
 )
 _BEFORE_BAR = re.compile(r"\d%|\||" + _BAR_GLYPH)
-_YOLO_ROW = re.compile(rf"(?<!\S)(\d{{1,6}})/\d{{1,6}} +[\d.]{{1,8}}g +{_FLOAT} ")
+_YOLO_ROW = re.compile(rf"(?<!\S)(\d{{1,6}})/(\d{{1,6}}) +[\d.]{{1,8}}g +{_FLOAT} ")
 _NAMED_COUNTER = re.compile(
     r"(?<![a-z_])(?<![a-z]/)(?<!per )(?<!micro )(?:train(?:er|ing)?[_/]|num_|cur(?:rent)?_)?"
     r"(global[_ ]?steps?|steps?|iter(?:ation)?s?|itr?|(?:mini)?batch|updates?)"
@@ -149,9 +149,10 @@ def read_progress(line: str) -> ProgressLine | None:
     loss = _loss(text)
     named_epoch = _EPOCH.search(text)
     epoch = float(named_epoch[1]) if named_epoch else None
+    epochs = int(named_epoch[2]) if named_epoch and named_epoch[2] else None
     if bar := _TQDM.search(text) or _DRAWN_BAR.search(text):
         if row := _YOLO_ROW.search(text, 0, bar.start()):
-            epoch, loss = float(row[1]), Loss("", float(row[2]))
+            epoch, epochs, loss = float(row[1]), int(row[2]), Loss("", float(row[3]))
         count: Count | None = _bar_count(text, bar, loss, nested=_CURSOR_UP in line)
     else:
         count = _line_count(text, named_epoch, loss)
@@ -160,7 +161,6 @@ def read_progress(line: str) -> ProgressLine | None:
         surely = loss and (not loss.name or "train" in loss.name) and "train_runtime" not in text
         evaluation = _EVALUATION.search(text, 0, max(text.find("loss"), 0))
         return ProgressLine(None, loss, epoch) if surely and not evaluation else None
-    epochs = int(named_epoch[2]) if named_epoch and named_epoch[2] else None
     return ProgressLine(count, loss if count.work == "training" else None, epoch, epochs)
 
 

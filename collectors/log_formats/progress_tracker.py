@@ -11,6 +11,7 @@ from gpuwhy.collectors.log_formats.framing import Unframer
 from gpuwhy.collectors.log_formats.lines import line_end, line_start
 from gpuwhy.collectors.log_formats.losses import Losses
 from gpuwhy.collectors.log_formats.progress import Count, Loss, ProgressLine, plain, read_progress
+from gpuwhy.collectors.log_formats.run_end import Epochs, Reach
 from gpuwhy.collectors.log_formats.stage import Run, StageReader
 from gpuwhy.collectors.log_formats.throughput import ThroughputReader
 from gpuwhy.collectors.log_formats.trials import HINTS, Position, Trials
@@ -44,6 +45,7 @@ class _Counter:
     whole_run: bool = False  # it has risen through several epochs that other lines name
     seen_since_loss: bool = True
     run: Run = field(default_factory=Run)
+    reach: Reach = field(default_factory=Reach)
 
     def is_before(self, epoch: float | None) -> bool:
         return (epoch or 0) > (self.epoch or 0)
@@ -72,6 +74,7 @@ class ProgressTracker:
         self._losses, self._has_new_loss = Losses(), False
         self._progress: Progress | None = None
         self._stage = StageReader()
+        self._epochs = Epochs()
         self._trials = Trials()
         self._throughput = ThroughputReader()
         self.doubts: dict[str, Doubt] = {}  # by file
@@ -139,6 +142,8 @@ class ProgressTracker:
             self._throughput.read(words, line)
 
     def _take(self, file: str, line: ProgressLine, looks_back: bool) -> None:
+        if not looks_back or (line.counter and line.counter.name != "epoch"):
+            self._epochs.read(line)
         if line.counter:
             self._count(file, line.counter, line, looks_back)
         trains = line.loss or (line.counter and line.counter.work == "training")
@@ -178,7 +183,16 @@ class ProgressTracker:
         )
         if training := self._training:
             _, step, total, _ = training.count
-            new = replace(new, step=step, total=total, counter=training.identity)
+            place = training.reach.in_run(training.count, self._epochs)
+            run_step, run_total = (not self._stage.has_parts_to_come and place) or (None, None)
+            new = replace(
+                new,
+                step=step,
+                total=total,
+                run_step=run_step,
+                run_total=run_total,
+                counter=training.identity,
+            )
             if training in moved:
                 new = self._advanced(new, training, *moved[training])
         self._before, self._fallen, self._has_new_loss, self._progress = {}, set(), False, new
@@ -213,6 +227,7 @@ class ProgressTracker:
         elif count.step > step:
             counter.rise_in(self._trials.epoch)
         counter.run.move(count.step - step, new_epoch)
+        counter.reach.follow(count, self._epochs)
         self._stage.count(count, line, counter.run, counter.training, moved)
         counter.count, counter.epoch = count, counter.epoch if epoch is None else epoch
         if counter.training and self._training is None:

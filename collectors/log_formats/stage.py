@@ -50,9 +50,13 @@ class StageReader:
 
     @property
     def stage(self) -> Stage | None:
-        if self._part[0] >= self._part[1] and (self._said_so or self._last_step):
+        if not self.has_parts_to_come and (self._said_so or self._last_step):
             return "own_word" if self._said_so else "last_step"
         return "mid_training" if self._mid_training else None
+
+    @property
+    def has_parts_to_come(self) -> bool:
+        return self._part[0] < self._part[1]
 
     def read(self, text: str, line: ProgressLine | None) -> None:
         """Any line, in lower case and without colours, after `count` if it has a counter."""

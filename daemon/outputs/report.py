@@ -152,7 +152,8 @@ def _gpu_json(gpu: Gpu) -> Json:
 def _pace_json(pace: Pace) -> Json:
     diverged = pace.loss is not None and math.isnan(pace.loss)  # which JSON can't hold
     loss = None if diverged else pace.loss
-    return asdict(pace) | {"loss": loss, "diverged": diverged, "seconds_left": pace.seconds_left}
+    left = {"seconds_left": pace.seconds_left, "run_seconds_left": pace.run_seconds_left}
+    return asdict(pace) | {"loss": loss, "diverged": diverged} | left
 
 
 def _mig_instances(pid: int, gpus: Sequence[Gpu]) -> list[Json]:

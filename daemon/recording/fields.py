@@ -51,6 +51,7 @@ _KEPT = {
     "JobLog": "files progress_bytes stderr_of progress stage",
     "Progress": """
         step total divergence counter steps_made jumps interruptions moves throughput trials
+        run_step run_total
     """,
     "Throughput": "kind value resolution reports",
     "StoredLoss": "divergence",

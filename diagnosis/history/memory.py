@@ -110,8 +110,10 @@ class MemoryHistory:
             self._advanced_at = now
         if pace.step is not None and pace.total == before.total:
             self._counts_epochs |= pace.step < (before.step or 0)
-        if self._counts_epochs or pace.seconds_left is not None:
-            self.needs_seconds = None if self._counts_epochs else pace.seconds_left
+        if self._counts_epochs and pace.run_total == pace.total:
+            self.needs_seconds = None
+        elif pace.seconds_left is not None:
+            self.needs_seconds = pace.run_seconds_left
 
     def _forecast(
         self, trend: Trend, gpu: int | None, level: Level, limits: GrowthLimits, window: float
@@ -120,7 +122,8 @@ class MemoryHistory:
         if (growth := trend.spurt or trend.growth) is None:
             return None
         left = room_left(trend, growth, level) / growth.drain
-        needs = limits.hours * 3600 if self.needs_seconds is None else self.needs_seconds
+        if (needs := self.needs_seconds) is None:
+            needs = max(limits.hours * 3600, self._pace.seconds_left or 0)
         trusted = left <= max(_SHORT_NOTICE_SECONDS, _FORESIGHT * growth.seconds)
         lasted = growth.seconds >= (limits.windows - _READ_EVERY) * window
         begins, stands = left < needs and lasted and trusted, left < _MARGIN * needs

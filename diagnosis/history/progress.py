@@ -53,7 +53,14 @@ class ProgressHistory:
         if latest is None or (latest.step, latest.loss, latest.divergence) == (None, None, None):
             return None
         loss = math.nan if latest.divergence else latest.loss
-        return Pace(latest.step, latest.total, loss, self.step_seconds)
+        return Pace(
+            latest.step,
+            latest.total,
+            loss,
+            self.step_seconds,
+            run_step=latest.run_step,
+            run_total=latest.run_total,
+        )
 
     def save(self) -> SavedProgress:
         return SavedProgress(

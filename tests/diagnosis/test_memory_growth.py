@@ -61,6 +61,17 @@ def test_the_end_of_an_epoch_is_not_the_job_s_end():
     assert scene.alarms() == ["memory_growth"]
 
 
+@pytest.mark.parametrize(
+    ("epoch", "told"), [("1/100", "the job needs"), ("1", "does not say when it will end")]
+)
+def test_nor_is_the_end_of_the_first(epoch, told):
+    scene = MemoryScene(step_seconds=None).grow(("own", 0), 100 * GIB / HOUR)
+    for step in range(17 * 15):
+        scene.prints(f"Epoch {epoch} step {step + 1}/300 | loss 2.5\n").run(0)
+    finding = scene.finding("memory_growth")
+    assert told in finding.summary + words(finding)
+
+
 def test_a_forecast_that_hovers_around_the_job_s_end_warns_once():
     scene = MemoryScene(step_seconds=0.0037).grow(("own", 0), 100 * GIB / HOUR).run(14)
     for others in (10, -10) * 3:

@@ -34,6 +34,8 @@ def record(name, gpus=1, step=1.0, total=1000, at=None, passes=None, found=None,
         )
     if not fields.pop("prints_total", True):
         progress["total"] = None
+    if epochs := fields.pop("epochs", 1):  # it is in the first; 0 where its output does not say
+        progress |= {"run_step": made, "run_total": progress["total"] and total * epochs}
     status = JobStatus(Job(name, "", "", ()), True, {}, breakdown=found)
     return {
         "job_id": name,
@@ -166,8 +168,8 @@ def test_a_step_is_never_set_against_a_backward_pass(command):
 
 
 def test_an_epochs_total_is_not_taken_for_the_runs(command):
-    whole = {"total": 1000, "step_restarts": 9, "last_seen": 1.9e9, "until": 1.9e9}
-    result = command.compare({"gpus": 2, "step": 2, "total": 500, "at": 20}, whole)
+    whole = {"epochs": 0, "step_restarts": 9, "last_seen": 1.9e9, "until": 1.9e9}
+    result = command.compare({"gpus": 2, "step": 2, "total": 500, "at": 20, "epochs": 0}, whole)
     assert result["verdict"].startswith(
         "A (2 GPUs) is no faster than B (1 GPU): 17 min against 17 min for an epoch"
     )
@@ -191,7 +193,42 @@ def test_epochs_are_told_by_steps_that_begin_again(tmp_path, printed, restarts):
 
 def test_a_run_that_failed_is_not_just_called_faster(command):
     died = {"at": 5, "step": 0.5, "until": 1.9e9, "exits": [{"rank": 0, "status": 1}]}
-    assert command.compare(died, {})["verdict"].startswith("A failed. A is 2.0 times faster")
+    assert command.compare(died, {})["verdict"] == "A failed. A step takes 0.50 s against 1.0 s."
+
+
+def test_a_run_in_its_first_epoch_ends_with_its_last(command):
+    whole = {"total": 30_000, "at": 472}
+    result = command.compare({"total": 600, "at": 433, "epochs": 50}, whole)
+    assert result["verdict"].startswith("A is as fast as B: 8.3 h against 8.3 h to finish")
+    assert "433 of 600 an epoch, 30000 in all" in command.shown and not result["changes"]
+    result = command.compare({"total": 600, "at": 433, "epochs": 0}, whole)
+    assert result["verdict"] == "A is as fast as B: a step takes 1.0 s against 1.0 s."
+    assert result["runs"][0]["finish_seconds"] is None and not result["changes"]
+
+
+@pytest.mark.parametrize(
+    ("step", "lead"),
+    [(1, "A is as fast as B: a step takes 1.0 s"), (2, "A step takes 2.0 s")],
+)
+def test_a_shorter_run_is_not_a_faster_one(command, step, lead):
+    verdict = command.compare({"total": 300, "step": step}, {"total": 30_000})["verdict"]
+    assert verdict.startswith(f"{lead} against 1.0 s. The runs differ in length: 300 steps against")
+    assert "times" not in verdict
+
+
+def test_a_projection_is_at_the_step_time_that_is_shown(command):
+    run = record("a", step=4, total=20_000, at=100)
+    run["periods"].append(run["periods"][0] | {"seconds": 30, "step": 110, "step_seconds": 3})
+    command.keep(run, record("b"))
+    a, _ = command.json("a", "--against", "b")["runs"]
+    assert a["finish_seconds"] == approx(20_000 * a["step_seconds"])
+
+
+def test_noise_is_no_change_and_few_bytes_are_not_none(command):
+    exchange = Exchange("host", 0, True, Advice("no_p2p", "Slow.", "Mend it."), 288)
+    found = replace(breakdown(0.1), exchange=exchange)
+    result = command.compare({"step": 0.1, "found": found}, {"step": 0.11, "found": breakdown()})
+    assert result["changes"] == [] and "288 bytes a step" in command.shown
 
 
 def test_gpus_on_other_nodes_count(command):
@@ -207,7 +244,7 @@ def test_what_grew_is_told_by_its_time_and_a_line_that_only_moved_is_not(command
     assert [change["text"] for change in changes] == [
         "GPU model: A100 against V100.",
         "PyTorch: 2.12 against 2.11.",
-        '"Waits for data" grew: 1.0 s a step against none.',
+        '"Waits for data" is only in A: 1.0 s a step.',
     ]
 
 

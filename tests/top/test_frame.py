@@ -167,8 +167,8 @@ def test_a_frame_fits_any_terminal(width, height, spell, late):
 def test_a_job_that_will_run_out_of_memory_shows_that_and_not_its_time_left():
     node = status("loader") | {"findings": []}
     (job,) = node["jobs"]
-    job["progress"] |= {"step": 1, "total": 9, "seconds_left": 14 * 3600}
+    job["progress"] |= {"step": 1, "total": 9, "run_seconds_left": 14 * 3600}
     assert "14.0 h 88.0 GiB" in words(drawn(node, 160))
     job["memory_seconds_left"] = 3000
-    assert "OOM in 50 min 88.0 GiB" in words(drawn(node, 160))
+    assert all("OOM in 50 min" in words(drawn(node, width)) for width in (160, 80, 50))
     assert "14.0 h" not in drawn(node, 160)

@@ -171,6 +171,13 @@ def progress_text(progress: Json, stopped: bool) -> str:
         step is not None and f"step {step}" + (f"/{total}" if total else ""),
         seconds and f"{'was ' * stopped}{step_time(seconds)} a {unit}",
         "loss NaN" if progress["diverged"] else loss is not None and f"loss {loss:.4g}",
-        not stopped and progress["seconds_left"] and f"{duration(progress['seconds_left'])} left",
+        not stopped and _time_left(progress),
     ]
     return ", ".join(part for part in parts if part)
+
+
+def _time_left(progress: Json) -> str:
+    if left := progress.get("run_seconds_left"):
+        return f"{duration(left)} left"
+    left = progress["seconds_left"]
+    return f"{duration(left)} to step {progress['total']}" if left else ""

@@ -64,6 +64,7 @@ _JOB_COLUMNS = (
     _Column("_done", 8),
     _Column("Step time", 0, "right"),
     _Column("Backward pass", 0, "right"),
+    _Column("Memory", 0, "right"),  # a standing warning, so it gets room before advice does
     _Column("Gain", 0, "right"),
     _Column("Loss", 5, "right"),
     _Column("Left", 6, "right"),
@@ -252,7 +253,7 @@ def _job_row(view: View, job: Json) -> Row:
     if held := job.get("host_memory_bytes"):
         row["RAM"] = plain(byte_size(held))
     if (left := job.get("memory_seconds_left")) is not None:
-        row["Left"] = plain(f"OOM in {duration(left)}", "bold yellow")
+        row["Memory"] = plain(f"OOM in {duration(left)}", "bold yellow")
     if not (progress := job["progress"]):
         return row
     step, total, seconds = progress["step"], progress["total"], progress["step_seconds"]
@@ -269,8 +270,8 @@ def _job_row(view: View, job: Json) -> Row:
         row["Loss"] = plain("NaN", "bold red")
     elif progress["loss"] is not None:
         row["Loss"] = plain(f"{progress['loss']:.4g}")
-    if progress["seconds_left"] and not past:
-        row.setdefault("Left", plain(duration(progress["seconds_left"])))
+    if (left := progress.get("run_seconds_left")) and not past and "Memory" not in row:
+        row["Left"] = plain(duration(left))
     return row
 
 

@@ -20,6 +20,7 @@ PATHS = {
 }
 _SAME = 0.05  # figures within this of the larger count as equal
 _LEAST_CHANGE = 0.05  # of a step, for a part or a line to have grown or shrunk
+_NOISE = 0.15  # of a part or a line: two profiles of one job differ by up to this
 _SPLIT_BATCH = 0.8  # on more GPUs, a step that takes less than this of its time does less on each
 _MOST_LINES = 2
 
@@ -36,10 +37,9 @@ def compare(a: Json, b: Json) -> Json:
     """Of two `run_json`s, which are called A and B in its sentences."""
     a, b = a | {"label": "A"}, b | {"label": "B"}
     unit, count = common_unit(a, b), _count(a, b)
-    repeated = _repeated_work(a, b, unit, count)
-    time = _by_time_to_finish(a, b)
+    repeated = _repeated_work(a, b, unit, _printed_totals(a, b) or count)
     failed = [f"{run['label']} failed." for run in (a, b) if run["outcome"] == "failed"]
-    verdict = [*failed, time, _by_step(a, b, unit, count, alone=not time), repeated]
+    verdict = [*failed, *_speed(a, b, unit, count), repeated]
     changes = (*_setup(a, b, count), *_time_spent(a, b, unit), *_incidents(a, b), *_incidents(b, a))
     return {
         "verdict": " ".join(filter(None, verdict)),
@@ -77,21 +77,61 @@ def _times(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 1.1 else 1}f} times"
 
 
+def counts_by_epoch(run: Json) -> bool:
+    return bool(run["step_restarts"]) or run["run_steps"] not in (None, run["total_steps"])
+
+
+def _both(a: Json, b: Json, name: str, what: str = "steps") -> _Count | None:
+    return _Count(a[name], b[name], what) if a[name] and b[name] else None
+
+
+def _printed_totals(a: Json, b: Json) -> _Count | None:
+    """Not where only one is known to be of a whole run, as the other may be an epoch's."""
+    first, second = (run["run_steps"] == run["total_steps"] for run in (a, b))
+    return _both(a, b, "total_steps") if first == second else None
+
+
 def _count(a: Json, b: Json) -> _Count | None:
     """By the totals that they print, or else by how far they got if both finished."""
-    names = {"total_steps": "steps"}
+    counts = [_printed_totals(a, b)]
     if a["outcome"] == b["outcome"] == "finished":
-        names |= {"last_step": "steps", "backward_passes": "backward passes"}
-    return next((_Count(a[n], b[n], what) for n, what in names.items() if a[n] and b[n]), None)
+        passes = _both(a, b, "backward_passes", "backward passes")
+        counts += [_both(a, b, "last_step"), passes]
+        if counts_by_epoch(a) or counts_by_epoch(b):
+            counts.insert(0, passes)
+    return _both(a, b, "run_steps") or next(filter(None, counts), None)
+
+
+def _speed(a: Json, b: Json, unit: Unit | None, count: _Count | None) -> list[str]:
+    """The time to finish ranks two runs only if it can be for the same work."""
+    failed = "failed" in (a["outcome"], b["outcome"])
+    same_gpus = a["gpu_count"] == b["gpu_count"]
+    unlike = same_gpus and not _is_same(count.a, count.b) if count else same_gpus and bool(unit)
+    if not (failed or unlike):
+        time = _by_time_to_finish(a, b)
+        return [time, _by_step(a, b, unit, count, alone=not time)]
+    # Fewer steps may be of larger batches, so a longer step need not be the slower run.
+    ranks = not same_gpus or not (failed or count)
+    ranks |= bool(unit and _is_same(pace(a, unit), pace(b, unit)))
+    sentences = [_by_step(a, b, unit, None, alone=ranks)]
+    if count and unlike:
+        sentences.append(f"The runs differ in length: {count.a} {count.what} against {count.b}.")
+    if a["finish_seconds"] and b["finish_seconds"] and not failed:
+        first, second = (long_duration(run["finish_seconds"]) for run in (a, b))
+        sentences.append(f"They take {first} against {second} {_to_finish(a, b)}.")
+    return sentences
+
+
+def _to_finish(a: Json, b: Json) -> str:
+    return "to finish" + ", as projected" * bool(a["projected"] or b["projected"])
 
 
 def _by_time_to_finish(a: Json, b: Json) -> str:
     """If one counts its steps by the epoch, so may the other, in its first: then an epoch's."""
-    by_epoch = (a["step_restarts"] or b["step_restarts"]) and (a["projected"] or b["projected"])
-    if not by_epoch and a["finish_seconds"] and b["finish_seconds"]:
-        first, second, what = a["finish_seconds"], b["finish_seconds"], "to finish"
-        what += ", as projected" * (a["projected"] or b["projected"])
-    elif all(run["total_steps"] and run["step_seconds"] for run in (a, b)):
+    by_epoch = (counts_by_epoch(a) or counts_by_epoch(b)) and _printed_totals(a, b)
+    if a["finish_seconds"] and b["finish_seconds"]:
+        first, second, what = a["finish_seconds"], b["finish_seconds"], _to_finish(a, b)
+    elif by_epoch and a["step_seconds"] and b["step_seconds"]:
         first, second = (run["total_steps"] * run["step_seconds"] for run in (a, b))
         what = "for an epoch"
     else:
@@ -209,12 +249,14 @@ def _time_spent(a: Json, b: Json, unit: Unit | None) -> Iterator[tuple[str, str]
     def changed(ours: Counter[str], theirs: Counter[str]) -> Iterator[str]:
         times = {n: (ours[n] * whole[0], theirs[n] * whole[1]) for n in (*ours, *theirs)}
         for name, (now, then) in sorted(times.items(), key=lambda x: -abs(x[1][0] - x[1][1])):
-            if abs(now - then) >= _LEAST_CHANGE * max(whole):
-                first, second = (
-                    "none" if not one else step_time(one) if unit else f"{one:.0%}"
-                    for one in (now, then)
-                )
-                of = f"a {unit}" if unit else "of its time"
+            slight = abs(now - then) < _LEAST_CHANGE * max(whole)
+            if slight or math.isclose(now, then, rel_tol=_NOISE):
+                continue
+            first, second = (step_time(one) if unit else f"{one:.0%}" for one in (now, then))
+            of = f"a {unit}" if unit else "of its time"
+            if not (now and then):
+                yield f"{name} is only in {'A' if now else 'B'}: {first if now else second} {of}."
+            else:
                 yield f"{name} {'grew' if now > then else 'shrank'}: {first} {of} against {second}."
 
     parts = [Counter({f'"{LABELS[p]}"': run["shares"][p] for p in PARTS}) for run in (a, b)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuwhy.daemon.outputs.incidents.comparison import PATHS, pace
+from gpuwhy.daemon.outputs.incidents.comparison import PATHS, counts_by_epoch, pace
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
 from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
 from gpuwhy.daemon.outputs.incidents.text import last_advice
@@ -66,7 +66,10 @@ def _steps(run: Json) -> str:
     step, total = run["last_step"], run["total_steps"]
     if step is None:
         return f"{run['backward_passes']} backward passes" if run["backward_passes"] else ""
-    return f"{step} of {total}{' an epoch' * bool(run['step_restarts'])}" if total else str(step)
+    if not total:
+        return str(step)
+    in_all = f", {run['run_steps']} in all" if run["run_steps"] not in (None, total) else ""
+    return f"{step} of {total}{' an epoch' * counts_by_epoch(run)}{in_all}"
 
 
 def _at_finish(run: Json, name: str, show: Callable[[float], str]) -> str:

@@ -117,7 +117,12 @@ def _follow_progress(record: Json, pace: Pace) -> None:
     # The first may be an earlier run's last, and another total is of other work, such as loading.
     elif step not in (None, record["first_step"]) and pace.step is not None and pace.total == total:
         record["step_restarts"] += pace.step < step
-    record["progress"] = {"step": pace.step, "total": pace.total}
+    record["progress"] = {
+        "step": pace.step,
+        "total": pace.total,
+        "run_step": pace.run_step,
+        "run_total": pace.run_total,
+    }
     record["backward_passes"] = pace.backward_passes or record["backward_passes"]
 
 

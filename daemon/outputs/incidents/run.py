@@ -20,7 +20,9 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
     nodes = job["size"] / here if 0 < here < MAX_PIDS else 1
     gpus, ran = round(len(job["gpus"]) * nodes), job["last_seen"] - job["since"]
     finished, step_seconds = job["outcome"] == "finished", _typical(job, "step")
-    left = 0 if finished else _seconds_left(job, step_seconds)
+    step, total = _in_run(job) or (0, None)
+    projection = max(total - step, 0) * step_seconds if total and step_seconds else None
+    left = 0 if finished else projection
     # The agent may have found it running, and has counted GPU-hours only since then.
     gpu_hours = job["gpu_hours"] * nodes
     own = (one for one in incidents if one["id"] in job["incident_ids"])
@@ -30,6 +32,7 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
         "step_seconds": step_seconds,
         "backward_pass_seconds": _typical(job, "backward pass"),
         "total_steps": progress.get("total"),
+        "run_steps": total,
         "last_step": progress.get("step"),
         "ran_seconds": ran,
         "finish_seconds": None if left is None else ran + left,
@@ -58,13 +61,12 @@ def _typical(job: Json, unit: Unit) -> float | None:
     )
 
 
-def _seconds_left(job: Json, typical: float | None) -> float | None:
-    """Unknown where the total that it prints is only an epoch's."""
-    step, total = map((job["progress"] or {}).get, ("step", "total"))
-    if step is None or not total or not typical or job["step_restarts"]:
+def _in_run(job: Json) -> tuple[int, int] | None:
+    """Its step and total over all its epochs. A count that was seen to begin again is not that."""
+    step, total, printed = map((job["progress"] or {}).get, ("run_step", "run_total", "total"))
+    if step is None or not total or (job["step_restarts"] and total == printed):
         return None
-    recent = next(filter(None, reversed(paces(job["periods"], "step"))), typical)
-    return float(max(total - step, 0) * (recent if job["until"] is None else typical))
+    return step, total
 
 
 def _by_code(incidents: Sequence[Json]) -> list[Json]:

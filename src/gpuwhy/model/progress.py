@@ -63,6 +63,9 @@ class Progress:
     moves: int = 0  # polls in which any real work was reported
     throughput: Throughput | None = None
     trials: int = 0  # rises when a trial ends or another begins, in the same processes
+    # `step` and `total` over all its epochs. None where the output does not say when it ends.
+    run_step: int | None = None
+    run_total: int | None = None
 
     @property
     def has_loss(self) -> bool:
@@ -79,13 +82,22 @@ class Pace:
     step_seconds: float | None = None
     backward_passes: int | None = None  # of the rank that has made most
     backward_pass_seconds: float | None = None
+    run_step: int | None = None  # as in `Progress`
+    run_total: int | None = None
 
     @property
     def seconds_left(self) -> float | None:
         """Until `total`, which for many trainers is the end of an epoch."""
-        if self.step is None or self.total is None or self.step_seconds is None:
+        return self._seconds_between(self.step, self.total)
+
+    @property
+    def run_seconds_left(self) -> float | None:
+        return self._seconds_between(self.run_step, self.run_total)
+
+    def _seconds_between(self, step: int | None, total: int | None) -> float | None:
+        if step is None or total is None or self.step_seconds is None:
             return None
-        return max(self.total - self.step, 0) * self.step_seconds
+        return max(total - step, 0) * self.step_seconds
 
 
 class UnitTime(NamedTuple):

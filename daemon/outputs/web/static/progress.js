@@ -37,14 +37,20 @@ export function progressOf(job, { history, cursor, stale }) {
   return { facts: facts(job, silence), charts };
 }
 
-function facts({ progress: { step, total, seconds_left, backward_passes }, running, memory_seconds_left }, silence) {
+function timeLeft({ total, seconds_left, run_seconds_left }) {
+  if (run_seconds_left) return `${duration(run_seconds_left)} left`;
+  return seconds_left && `${duration(seconds_left)} to step ${total}`;
+}
+
+function facts({ progress, running, memory_seconds_left }, silence) {
+  const { step, total, backward_passes } = progress;
   const shortOfMemory = typeof memory_seconds_left === "number";
   const byPasses = step === null && backward_passes !== null;
   return [
     byPasses && `backward pass ${backward_passes}`,
     step !== null && `step ${step}${total ? ` of ${total}` : ""}`,
     running && silence && h("b", `no new ${byPasses ? "backward pass" : "step"} for ${duration(silence)}`),
-    running && !silence && seconds_left && `${duration(seconds_left)} left`,
+    running && !silence && timeLeft(progress),
     shortOfMemory && h("b", `memory runs out in ${duration(memory_seconds_left)}`),
   ];
 }
