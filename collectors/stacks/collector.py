@@ -10,7 +10,8 @@ from gpuwhy.model.stacks import JobStacks, StackRequest
 
 # Times as long as the last one took.
 _REST = 2  # so that samples take a third of a core at the most
-_PROFILE_REST, _ROUTINE_REST = 1, 5
+_PROFILE_REST = 1
+_ROUTINE_REST = 5  # at most; once for each rank, as that is what a profile costs
 
 
 class _Answers:
@@ -50,16 +51,18 @@ class StackCollector(_Answers):
 class ProfileCollector(_Answers):
     """Takes one profile at a time, with a rest after each. A healthy job's comes last."""
 
-    _ended, _seconds = 0.0, 0.0  # of the last one
+    _ended, _seconds, _ranks = 0.0, 0.0, 0  # of the last one
 
     def poll(self, context: Context) -> Poll:
         for request, pids in self._open(context):
-            rest = (_ROUTINE_REST if request.routine else _PROFILE_REST) * self._seconds
+            rest = self._seconds * (
+                min(self._ranks, _ROUTINE_REST) if request.routine else _PROFILE_REST
+            )
             if (seconds := request.profile_seconds) and time.monotonic() >= self._ended + rest:
                 try:
                     processes = profile_job(self._procfs, pids, seconds)
                 finally:
-                    self._ended, self._seconds = time.monotonic(), seconds
+                    self._ended, self._seconds, self._ranks = time.monotonic(), seconds, len(pids)
                 self._answers[request.job_id] = JobStacks(context.now, processes, seconds)
                 break
         return Poll({"profiles": self._answers})
