@@ -32,6 +32,8 @@ _PROBLEMS = {
     "other_process": "The GPU waits for a line that is blocked.",
     "host_code": "The GPU waits for a line of Python.",
     "native_code": "The GPU waits for a line that calls native code.",
+    "prefetcher": "The GPU waits for a thread that prefetches its data.",
+    "pauses": "The GPU waits in pauses between steps.",
     "launches": "The GPU waits for kernels to be launched.",
     "uneven_work": "Its ranks wait for one another.",
     "shared_gpu": "Another process shares its GPU.",

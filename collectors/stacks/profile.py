@@ -95,6 +95,8 @@ class _Profile:
                 stacks += folded(samples, replace(first.like, unread=""))
             elif first in ranks:
                 stacks.append(first.like)
+            if first.feeder and first.feeder_id:
+                stacks += folded(first.feeder, replace(first.like, pid=first.feeder_id, feeds=True))
         return stacks
 
     def _start(self, process: Stat, worker: int) -> Subject:

@@ -19,12 +19,14 @@ from gpuwhy.collectors.stacks.pyspy import PythonThread, Recorded, Recording, Un
 from gpuwhy.collectors.stacks.roles import idle_mains_trainer
 from gpuwhy.collectors.stacks.threads import Thread, Threads
 from gpuwhy.collectors.torch.memory import Gone, Memory
-from gpuwhy.model.stacks import ProcessStack, own_frame
+from gpuwhy.model.stacks import ProcessStack, callees, own_frame
 from gpuwhy.text import printable
 
 _MOST_CANDIDATES = 3  # threads that may train, beside the main one
 _STEPS = re.compile(r"/torch/(autograd/__init__\.py|optim/)")  # `backward`, and an optimizer's step
 _TORCHS_WORK = re.compile(r"/torch/(autograd|nn|optim|utils/data)/")
+_LOADERS = re.compile(r"/torch/utils/data/")
+_AWAITING_SHARE = 0.05  # of the trainer's samples
 _IDLE_SHARE = 0.9  # of a thread's samples, on one line
 
 
@@ -42,6 +44,9 @@ class Subject:
         self._dump: Future[list[PythonThread]] | None = None
         self._logs: dict[int, ActivityLog] = {}  # as `Recorded.threads`; the main thread's first
         self._likeliest = 0  # to train, if the main thread only waits
+        self._host_ids: dict[int, int] = {}  # as `Recorded.threads` too
+        self.feeder: list[Sample] = []  # of the thread that the trainer waits for, once it is read
+        self.feeder_id = 0
         self.tasks = [self.pid]  # the threads that may have started children
 
     @property
@@ -86,10 +91,16 @@ class Subject:
         if not (threads := {key: paths for key, paths in threads.items() if paths}):
             self.like = replace(self.like, unread=self.like.unread or "failed")
             return []
-        key = self._trainer(threads)
+        trainer = self._trainer(threads)
+        if feeder := self.pid == self.like.worker and _feeder(threads, trainer):
+            self.feeder = self._samples_of(feeder, threads, recorded.torn)
+            self.feeder_id = self._host_ids.get(feeder, 0)
+        return self._samples_of(trainer, threads, recorded.torn)
+
+    def _samples_of(self, key: int, threads: dict[int, list[Path]], torn: int) -> list[Sample]:
         paths, log = untorn(threads[key]), self._logs.get(key)
         moves = {key: sum(a != b for a, b in pairwise(one)) for key, one in threads.items()}
-        torn = recorded.torn * moves[key] // max(sum(moves.values()), 1)
+        torn = torn * moves[key] // max(sum(moves.values()), 1)
         samples = with_activities(paths, log.on if log else lambda _: [])
         return with_torn(samples, torn + len(threads[key]) - len(paths))
 
@@ -101,6 +112,7 @@ class Subject:
         is_worker = self.pid == self.like.worker
         likeliest = idle_mains_trainer(threads) if is_worker else threads.main
         self._likeliest = keys[likeliest.address]
+        self._host_ids = {keys[thread.address]: thread.host_id for thread in threads.python}
         self.tasks = [thread.host_id for thread in threads.python]
         listens = any(thread.listens for thread in threads.python if thread is not likeliest)
         self.like = replace(self.like, ran_backward=ran_backward(threads), others_listen=listens)
@@ -142,6 +154,28 @@ def _candidates(threads: Threads, likeliest: Thread) -> list[Thread]:
     ]
     working.sort(key=lambda thread: (thread is not likeliest, -thread.cpu_seconds))
     return working[:_MOST_CANDIDATES]
+
+
+def _feeder(threads: dict[int, list[Path]], trainer: int) -> int | None:
+    """The user's own thread that prefetches, if the trainer waits on a queue of the user's."""
+    waits = [path for path in threads[trainer] if _waits_on_a_queue(path, "get")]
+    if len(waits) < _AWAITING_SHARE * len(threads[trainer]) or _count(waits, _LOADERS):
+        return None
+    at_work = {
+        key: [p for p in paths if own_frame(p[::-1]) and not _waits_on_a_queue(p, "get", "put")]
+        for key, paths in threads.items()
+        if key != trainer
+        and not Thread("", 0, PythonThread("", None, False, paths[-1][::-1])).in_background
+    }
+    # A queue's putter is seldom caught at it, so the busiest stands in.
+    return max(
+        at_work, key=lambda key: (_count(at_work[key], _LOADERS), len(at_work[key])), default=None
+    )
+
+
+def _waits_on_a_queue(path: Path, *calls: str) -> bool:
+    called = callees(path[::-1])
+    return bool(called) and called[-1].file.endswith("/queue.py") and called[-1].function in calls
 
 
 def _count(paths: Sequence[Path], files: re.Pattern[str]) -> int:

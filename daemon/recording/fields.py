@@ -79,7 +79,7 @@ _KEPT = {
     "ProcessStack": """
         pid worker frames unread program state sleep file mount holds_gil others_run uses_mpi
         cpu_seconds wakeups io_bytes count others_listen thread gloo_waits ran_backward deadline
-        timeout peers remote position
+        timeout peers remote position feeds
     """,
     "AwaitedThread": """
         frames sleep wakeups role file mount deadline timeout peers remote cpu_seconds

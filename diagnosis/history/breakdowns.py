@@ -1,6 +1,7 @@
-"""From a job's history and a profile of its stacks to its `Breakdown`."""
+"""From a job's history and a profile of its stacks to the facts of its breakdown."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from gpuwhy.diagnosis.history.activity import is_asleep
@@ -10,9 +11,8 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean, share
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job import frames
-from gpuwhy.diagnosis.job.advice import FAST, Facts, advise, best_speedup
+from gpuwhy.diagnosis.job.advice import Facts
 from gpuwhy.diagnosis.job.breakdown import (
-    MOST_LINES,
     Losses,
     Watched,
     by_cause,
@@ -23,19 +23,20 @@ from gpuwhy.diagnosis.job.breakdown import (
 )
 from gpuwhy.diagnosis.job.lost_time import read_samples, share_of
 from gpuwhy.diagnosis.sources import unread_remedy
-from gpuwhy.model.breakdown import Breakdown, Neighbour
+from gpuwhy.model.breakdown import Neighbour
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.progress import UnitTime
 from gpuwhy.model.stacks import JobStacks, ProcessStack
+from gpuwhy.text import duration
 
-_FEWEST_PASSES = 5  # that are timed by themselves
+_STOPPED = 0.25  # of a profile, for which a job must have stood at its end to have stopped
 _WHOLE = 0.9  # of a step, that a profile must cover
 _MOST_NEIGHBOURS = 8
 
 
 def break_down(
     view: View, job: JobTrack, profile: JobStacks, span: float, added: float = 0.0
-) -> tuple[Breakdown, dict[int, float]] | None:
+) -> tuple[Facts, dict[int, float]] | None:
     """With each rank's share of work on the host. None if neither stacks nor counters were read.
 
     `span` is the last seconds that the profile covers, and `added` the share of a step by which
@@ -54,6 +55,7 @@ def break_down(
     ranks = tuple(rank_time(one, exchange) for one in losses)
     readings = [s.reading for gpu in view.gpus_of(job) for s in gpu.samples.since(view.now - span)]
     facts = Facts(
+        view.snapshot.wall_time,
         profile.seconds or span,
         step,
         mean_shares(ranks),
@@ -62,26 +64,12 @@ def break_down(
         exchange,
         neighbours_of(view, job),
         remarks_on(view, job, span, stacks),
-        _has_stopped(view, job, span),
+        _stopped_seconds(view, job, span),
         mean(reading.sm_active for reading in readings),
-    )
-    verdict, advice, remarks = advise(facts)
-    breakdown = Breakdown(
-        view.snapshot.wall_time,
-        facts.seconds,
-        None if facts.stopped else step,
-        facts.shares,
-        best_speedup(facts),
-        verdict,
-        advice,
-        tuple(facts.lines[: MOST_LINES * (facts.shares["gpu"] < FAST)]),
         ranks,
-        exchange,
-        tuple(facts.neighbours),
-        remarks,
-        tuple(_limits(job, losses, step, whole)),
+        tuple(_limits(view, job, span, losses, step, whole)),
     )
-    return breakdown, {one.seen.worker.pid: share_of(one.samples, "host") for one in losses}
+    return facts, {one.seen.worker.pid: share_of(one.samples, "host") for one in losses}
 
 
 def neighbours_of(view: View, job: JobTrack) -> list[Neighbour]:
@@ -122,6 +110,8 @@ def _watched(
     added: float,
 ) -> Watched:
     stacks = [stack for stack in profile if stack.worker == worker.pid]
+    if job.job.size == 1:  # a wait of PyTorch's own looks like one of Gloo's
+        stacks = [replace(stack, gloo_waits=False) for stack in stacks]
     gpus = [view.by_index[index] for index in worker.gpus if index in view.by_index]
     by_gpu = [gpu.samples.since(view.now - span) for gpu in gpus]
     samples = [sample for own in by_gpu for sample in own]
@@ -155,22 +145,33 @@ def _watched(
 
 def _step(view: View, job: JobTrack, span: float) -> UnitTime | None:
     """The job's usual time leaves a lone pause out, but a share of these seconds does not."""
-    usual, counts = job.unit_time, job.profiles.passes.since(view.now - span)
-    each = job.passes.timing.seconds
-    if not (usual and each) or len(counts) < 2 or counts[-1][1] - counts[0][1] < _FEWEST_PASSES:
+    usual = job.unit_time
+    if not (usual and (counted := job.advances.mean_seconds(usual.unit, view.now - span))):
         return usual
-    seconds, passes = counts[-1][0] - counts[0][0], counts[-1][1] - counts[0][1]
-    ratio = seconds / passes / each
-    return usual._replace(seconds=usual.seconds * ratio) if abs(ratio - 1) > 2 / passes else usual
+    seconds, count = counted
+    # A log's lines may come in bursts, so there it takes a pause to overrule the usual time.
+    sure = usual.unit != "step" or job.advances.since(view.now - span)
+    differs = abs(seconds / usual.seconds - 1) > 2 / count
+    return usual._replace(seconds=seconds) if sure and differs else usual
 
 
-def _has_stopped(view: View, job: JobTrack, span: float) -> bool:
+def _stopped_seconds(view: View, job: JobTrack, span: float) -> float:
+    """0 unless it has stood for longer than in the pauses that it came back from."""
     silence = view.now - (job.last_advance or job.first_seen)
-    return bool(job.passes.total) and silence >= max(0.9 * span, 2 * job.unit_seconds)
+    if job.last_advance is None:
+        return silence if job.passes.total and silence >= _WHOLE * span else 0.0
+    longest = max((one.end - one.start for one in job.advances.since(view.now - span)), default=0)
+    stands = job.advances.paused and silence >= max(_STOPPED * span, 1.5 * longest)
+    return silence if stands else 0.0
 
 
 def _limits(
-    job: JobTrack, losses: Sequence[Losses], step: UnitTime | None, whole: bool
+    view: View,
+    job: JobTrack,
+    span: float,
+    losses: Sequence[Losses],
+    step: UnitTime | None,
+    whole: bool,
 ) -> Iterator[str]:
     if not any(one.samples for one in losses):
         unread = (s for one in losses for s in one.seen.stacks if s.unread)
@@ -179,8 +180,11 @@ def _limits(
     if any(one.seen.busy is None for one in losses):
         yield "its GPU's use, so work on the CPU counts as lost even where the GPU works meanwhile"
     if step is None and not job.passes.total:
-        yield "its step time: it printed no steps, and PyTorch counted no backward pass"
+        yield "its step time: no printed step was seen, and no backward pass of PyTorch's"
     if step and not whole:
         yield f"a whole step; `gpuwhy profile --for {2 * step.seconds:.0f}s` sees two"
+    if len(pauses := job.advances.since(view.now - span)) == 1 == len(job.advances.pauses):
+        length = duration(pauses[0].end - pauses[0].start)
+        yield f"how often it pauses, as it did once for {length}; `gpuwhy profile --for 2m` may say"
     if not job.all_ranks_local:
         yield f"the {job.job.size - len(job.job.workers)} of its ranks that are on other nodes"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Activity, Classifier, is_asleep, nvlink_rate
+from gpuwhy.diagnosis.history.advances import Advances
 from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.memory import MemoryHistory
@@ -66,6 +67,7 @@ class JobTrack:
         self.last_wait: tuple[float, JobAnalysis] | None = None
         self.stacks = StackHistory()
         self.profiles = ProfileHistory()
+        self.advances = Advances()
         self.records: Mapping[int, TorchRecords] = {}  # the latest, by pid
         self.pauses = Pauses(now)
         self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
@@ -191,6 +193,7 @@ class JobTrack:
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
         if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
             self.run, self.stage, self.curve = self.run + 1, None, Curve()
+            self.advances = Advances()
             self.progress.begin_run()
             self.passes.begin_run()
             self.memory = MemoryHistory()
@@ -229,7 +232,6 @@ class JobTrack:
         now, passes = snapshot.time, self.passes
         passes.update(now, {worker.pid for worker in self.job.workers}, self.records, window)
         self.made_backward_pass |= bool(passes.total)
-        self.profiles.count(now, passes.total, keep)
         if passes.risen:
             self.last_progress = now
         self._follow_pace(now, window)
@@ -240,7 +242,11 @@ class JobTrack:
         self.pauses.update(now, self._watched(), stepped, passes.risen, self.stacks, window)
         rates = sorted(w.io_rate or 0 for w in self.job.workers)
         one_saves = len(rates) > 1 and rates[-1] >= max(_SAVING_RATE, 10 * rates[-2])
-        self._overdue = is_pause(now - (self.last_advance or now), self.usual_gap, window)
+        usual_gap, last_advance, printed = self.usual_gap, self.last_advance, self.progress.latest
+        self._overdue = is_pause(now - (last_advance or now), usual_gap, window)
+        self.advances.update(now, last_advance == now, self.last_computed == now, usual_gap, window)
+        self.advances.count(now, "backward pass", passes.total, keep)
+        self.advances.count(now, "step", printed.steps_made if printed else None, keep)
         if one_saves or self._overdue:
             self.interruptions.append(now, now, keep)
 

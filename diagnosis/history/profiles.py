@@ -4,8 +4,8 @@ from collections import deque
 from math import inf
 from typing import NamedTuple
 
-from gpuwhy.diagnosis.history.series import Series
-from gpuwhy.model.breakdown import Breakdown
+from gpuwhy.diagnosis.job.advice import Facts
+from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.progress import UnitTime
 
 BUDGET_SECONDS = 10.0  # of profiles of one job, in each period
@@ -16,7 +16,7 @@ STEADY = 2  # for which a job must have run before its first profile
 _FRESH = 2  # how long before a rule first asks a profile may have been taken
 _LENGTH = 1 / 6
 
-_SHORTEST_SECONDS = 2.0
+SHORTEST_SECONDS = 2.0
 _OTHER_PACE = 1.2  # times as long, or as short
 _OTHER_USE = 0.2  # of the GPU's time
 
@@ -43,7 +43,9 @@ class Profiled(NamedTuple):
     """A breakdown, with what is needed to compare a later one with it."""
 
     time: float  # monotonic: when its profile began
-    breakdown: Breakdown
+    facts: Facts
+    paused: float  # the share of the profile that fell in pauses
+    breakdown: Breakdown  # with the pauses that it missed
     regime: Regime
     host: dict[int, float]  # by PID: the share of a step that was the host's own work
     power: float | None  # of its GPUs, as a share of their limit
@@ -56,9 +58,10 @@ class ProfileHistory:
         self.latest: Profiled | None = None
         self.usual: Profiled | None = None  # the last from before its present slowdown
         self.earlier: Profiled | None = None  # than that, in case a slowdown had already begun
+        self.in_pauses: LostLine | None = None  # where a profile that fell in one found it
+        self.missed: tuple[float, LostLine | None] = 0.0, None  # what `latest` has of its pauses
         self.unprofiled = ""  # why there is none
         self.read: tuple[float, bool] | None = None  # the last profile's time; was it slowed?
-        self.passes: Series[tuple[float, int]] = Series()  # each new count, with its time
         self._run, self._pids = 0, set[int]()
         self.steady_since: float | None = None
         self.changed_since: float | None = None  # since when the latest has not held
@@ -73,12 +76,8 @@ class ProfileHistory:
         if run != self._run:
             self.usual = self.earlier = self.first_busy = None
         if self._pids.isdisjoint(pids):
-            self.latest = self.steady_since = None
+            self.latest = self.steady_since = self.in_pauses = None
         self._run, self._pids = run, pids
-
-    def count(self, now: float, passes: int | None, keep: float) -> None:
-        if passes and (not self.passes.last or passes != self.passes.last[1]):
-            self.passes.append(now, (now, passes), keep)
 
     def wanted_since(self, now: float, window: float) -> float:
         """Since when the rules have been asking for one."""
@@ -111,7 +110,7 @@ class ProfileHistory:
 
 def profile_seconds(step_seconds: float, window: float) -> float:
     """Whole steps where they fit, so that it sees each part of one as often as the others."""
-    seconds = max(min(_LENGTH * window, BUDGET_SECONDS / 2), _SHORTEST_SECONDS)
+    seconds = max(min(_LENGTH * window, BUDGET_SECONDS / 2), SHORTEST_SECONDS)
     if step_seconds > seconds:
         return min(step_seconds, BUDGET_SECONDS)
     return seconds - seconds % step_seconds if step_seconds > seconds / 8 else seconds

@@ -5,14 +5,24 @@ from math import inf
 from gpuwhy.diagnosis.history.activity import power_ratio
 from gpuwhy.diagnosis.history.breakdowns import break_down, busy_share, lateness, neighbours_of
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.profiles import STEADY, Profiled, Regime, profile_seconds
+from gpuwhy.diagnosis.history.profiles import (
+    SHORTEST_SECONDS,
+    STEADY,
+    Profiled,
+    Regime,
+    profile_seconds,
+)
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job.advice import conclude, with_pauses
+from gpuwhy.model.breakdown import PARTS, Shares
 from gpuwhy.model.progress import Slowdown
 from gpuwhy.model.stacks import JobStacks, StackRequest
 from gpuwhy.text import duration
 
 _LATE, _STILL_LATE = 0.4, 0.25  # of a step
+_IN_A_PAUSE = 0.6  # of a profile
+_LEAST_PAUSES, _MOSTLY_PAUSES = 0.08, 0.5  # of a job's time
 _SAME_POWER = 0.1  # of the limit
 _SAME_SHARE = 0.05
 
@@ -26,11 +36,15 @@ def follow_profiles(view: View) -> list[StackRequest]:
         regime = _regime(view, job)
         if profile := job.stacks.profile:
             _read(view, job, profile, regime)
+        _count_pauses(view, job)
         job.profiles.unprofiled = _why_unprofiled(view, job)
-        if (due := _due(view, job, regime)) > view.now:
+        in_pause = _is_in_an_unread_pause(view, job)
+        if (due := view.now if in_pause else _due(view, job, regime)) > view.now:
             continue
         if job.stacks.enabled:
-            seconds = profile_seconds(job.unit_seconds, view.window)
+            seconds = (
+                SHORTEST_SECONDS if in_pause else profile_seconds(job.unit_seconds, view.window)
+            )
             due = max(due, job.profiles.affordable_at(seconds, view.window))
             requests.append(StackRequest(job.job.job_id, due, (), seconds, routine=True))
         else:  # the counters alone still say how much is lost
@@ -41,7 +55,8 @@ def follow_profiles(view: View) -> list[StackRequest]:
 def _follow_steadiness(view: View, job: JobTrack) -> None:
     history, now = job.profiles, view.now
     worked = max(job.last_computed or -inf, job.last_advance or -inf)
-    works = job.job.had_gpu and (now - worked < view.window or now - worked < 2 * job.unit_seconds)
+    recent = now - worked < view.window or now - worked < 2 * job.unit_seconds
+    works = job.job.had_gpu and (recent or bool(job.advances.pauses))
     history.follow_run(job.run, {worker.pid for worker in job.job.workers})
     if not works or job.serves:
         history.steady_since = None
@@ -103,12 +118,21 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
     added = 1 - slowdown.before / slowdown.now if slowdown else 0.0
     if not (found := break_down(view, job, profile, span, added)):
         return
-    breakdown, host = found
-    if breakdown.advice.cause == "not_stepping" and job.passes.total:
-        return
+    (facts, host), paused = (
+        found,
+        job.advances.paused_share(profile.time, profile.time + (profile.seconds or span)),
+    )
+    if facts.stopped_seconds or (paused >= _IN_A_PAUSE and not slowdown):
+        history.in_pauses = next(iter(facts.lines), history.in_pauses)
+        if history.latest or job.advances.lost_share(view.window) < _MOSTLY_PAUSES:
+            return
+        # Few profiles would find it between two pauses, so it is taken to lose nothing there.
+        shares: Shares = dict.fromkeys(PARTS, 0.0) | {"gpu": 1.0}
+        facts, paused = facts._replace(shares=shares, lines=(), causes={}, stopped_seconds=0), 0
     readings = ((g, s) for g in view.gpus_of(job) for s in g.samples.since(view.now - span))
     power = mean(power_ratio(gpu.card, sample.reading) for gpu, sample in readings)
-    old, history.latest = history.latest, Profiled(profile.time, breakdown, regime, host, power)
+    latest = Profiled(profile.time, facts, paused, conclude(facts), regime, host, power)
+    old, history.latest, history.missed = history.latest, latest, (0.0, None)
     history.changed_since = None
     if not slowdown:
         history.usual, history.earlier = history.latest, old
@@ -120,6 +144,33 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
         and _only_does_more(slowdown, history.usual, history.latest)
     ):
         job.accept_pace()
+
+
+def _count_pauses(view: View, job: JobTrack) -> None:
+    """A job that saves for a third of its time is not fast, whatever a few of its steps show."""
+    history, latest = job.profiles, job.profiles.latest
+    if latest is None or not job.advances.pauses:
+        return
+    lost = max(job.advances.lost_share(view.window) - latest.paused, 0) / max(
+        1 - latest.paused, 0.1
+    )
+    lost, (counted, line) = min(lost, 0.99) * (lost >= _LEAST_PAUSES), history.missed
+    if abs(lost - counted) >= _SAME_SHARE or (lost and line is not history.in_pauses):
+        last, step, facts = job.advances.pauses[-1], latest.facts.step, latest.facts
+        in_each_step = bool(step and step.seconds > last.end - last.start)
+        facts = with_pauses(facts, lost, history.in_pauses, in_each_step) if lost else facts
+        history.latest = latest._replace(breakdown=conclude(facts))
+        history.missed = lost, history.in_pauses
+        if history.usual is latest and not job.slowdown:
+            history.usual = history.latest
+
+
+def _is_in_an_unread_pause(view: View, job: JobTrack) -> bool:
+    """Of a job that loses enough to its pauses for their line to matter."""
+    history, advances = job.profiles, job.advances
+    if not (advances.paused and advances.idle_seconds and history.missed[0]) or history.in_pauses:
+        return False
+    return job.stacks.enabled and not (history.read and history.read[0] > view.now - view.window)
 
 
 def _only_does_more(slowdown: Slowdown, usual: Profiled, latest: Profiled) -> bool:

@@ -1,14 +1,25 @@
 """A breakdown in words: the verdict, and the one thing to try."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from gpuwhy.model.breakdown import Advice, Exchange, LostLine, Neighbour, Shares
+from gpuwhy.diagnosis.job import frames
+from gpuwhy.model.breakdown import (
+    Advice,
+    Breakdown,
+    Exchange,
+    LostLine,
+    Neighbour,
+    RankTime,
+    Shares,
+)
 from gpuwhy.model.progress import UnitTime
-from gpuwhy.text import capitalized, duration, exact_time, named, printable
+from gpuwhy.text import agreeing, capitalized, duration, exact_time, named, printable
 
-FAST = 0.9  # the GPU's share of a step from which there is little to gain
+_FAST = 0.9  # the GPU's share of a step from which there is little to gain
 _IDLE = 0.01
+_MOST_LINES = 5
 _UNDERFILLED = 0.35  # SM activity, of the time in which the GPU runs kernels
 
 # By cause. Those of the exchange, and of a job's set-up, are worded where they are found.
@@ -22,6 +33,10 @@ CHANGES = {
     "many small objects.",
     "storage": "The loader's workers wait for their data. Copy it to a local disk, pack small "
     "files into shards, or add workers so that more reads are under way.",
+    "prefetcher": "The thread that prefetches cannot keep up. Make that line cheaper, or prepare "
+    "the data in several processes, as a DataLoader's workers do.",
+    "pauses": "It probably saves or logs. `sudo gpuwhy profile --for 10m` names the line, if a "
+    "pause falls in that time.",
     "checkpoints": "Save less often, or in the background, as "
     "`torch.distributed.checkpoint.async_save` does.",
     "compiles": "`torch.compile` is compiling again. `TORCH_LOGS=recompiles` says why; often the "
@@ -42,7 +57,8 @@ CHANGES = {
     "shared_gpu": "Move one of the two to a free GPU.",
     "small_kernels": "Use a larger batch, or run several such jobs on the one GPU.",
     "unseen": "Run `sudo gpuwhy profile` on its node, for longer than a step takes.",
-    "not_stepping": "It may be evaluating, or stuck: `sudo gpuwhy doctor` says which.",
+    "not_stepping": "It may be evaluating, saving or stuck: `sudo gpuwhy doctor` says which. If "
+    "its steps are long, add `--for 2m`.",
     "already_fast": "Nothing outside the GPU is worth changing. To go faster it must do less "
     "there: `torch.profiler` shows which kernels take the time.",
 }
@@ -51,6 +67,7 @@ CHANGES = {
 class Facts(NamedTuple):
     """What the words are made from. Shares are of a step."""
 
+    wall_time: float
     seconds: float  # for which it was watched
     step: UnitTime | None
     shares: Shares
@@ -59,23 +76,68 @@ class Facts(NamedTuple):
     exchange: Exchange | None
     neighbours: Sequence[Neighbour]
     remarks: Sequence[Advice]
-    stopped: bool  # it makes backward passes, but made none
+    stopped_seconds: float  # for which it had made no step at the end, if that is unlike it
     sm_active: float | None
+    ranks: Sequence[RankTime]
+    limits: Sequence[str]
+    with_pauses: bool = False  # the step and the shares are of a longer time than was watched
 
 
-def best_speedup(facts: Facts) -> float | None:
+def conclude(facts: Facts) -> Breakdown:
+    verdict, advice, remarks = _advise(facts)
+    return Breakdown(
+        facts.wall_time,
+        facts.seconds,
+        None if facts.stopped_seconds else facts.step,
+        facts.shares,
+        _best_speedup(facts),
+        verdict,
+        advice,
+        tuple(facts.lines[: _MOST_LINES * (facts.shares["gpu"] < _FAST)]),
+        tuple(facts.ranks),
+        facts.exchange,
+        tuple(facts.neighbours),
+        remarks,
+        tuple(facts.limits),
+    )
+
+
+def with_pauses(facts: Facts, lost: float, line: LostLine | None, in_each_step: bool) -> Facts:
+    """As if `lost` of the time had gone to pauses that the profile missed, at `line` if known."""
+    rest, step = 1 - lost, facts.step
+    shares = {part: share * rest for part, share in facts.shares.items()}
+    shares[line.part if line else "host"] += lost
+    causes = {cause: share * rest for cause, share in facts.causes.items()}
+    cause = line.cause if line else "pauses"
+    lines = {one.location: replace(one, share=one.share * rest) for one in facts.lines}
+    if line:
+        seen = lines[line.location].share if line.location in lines else 0.0
+        lines[line.location] = replace(line, share=seen + lost)
+    return facts._replace(
+        step=step._replace(seconds=step.seconds / rest) if step and not in_each_step else step,
+        shares=shares,
+        lines=sorted(lines.values(), key=lambda one: -one.share),
+        causes=causes | {cause: causes.get(cause, 0) + lost},
+        sm_active=None,
+        with_pauses=True,
+    )
+
+
+def _best_speedup(facts: Facts) -> float | None:
     """Unknown where the GPU's time is partly another's, or the job made no step."""
     gpu = facts.shares["gpu"]
-    return None if facts.neighbours or facts.stopped or gpu < _IDLE else 1 / gpu
+    return None if facts.neighbours or facts.stopped_seconds or gpu < _IDLE else 1 / gpu
 
 
-def advise(facts: Facts) -> tuple[str, Advice, tuple[Advice, ...]]:
+def _advise(facts: Facts) -> tuple[str, Advice, tuple[Advice, ...]]:
     """The verdict, the one thing to try, and what else would help."""
-    remarks, gain = [*facts.remarks, *_small_kernels(facts)], best_speedup(facts)
-    if facts.stopped or facts.shares["gpu"] < _IDLE:
-        what = "made no backward pass" if facts.stopped else "computed nothing on its GPU"
+    remarks, gain = [*facts.remarks, *_small_kernels(facts)], _best_speedup(facts)
+    if facts.stopped_seconds or facts.shares["gpu"] < _IDLE:
+        what = f"computed nothing on its GPU in these {duration(facts.seconds)}"
+        if facts.stopped_seconds:
+            what = f"has made no step for at least {duration(facts.stopped_seconds)}"
         where = f", and spent most time in {facts.lines[0].location}" if facts.lines else ""
-        problem = f"It {what} in these {duration(facts.seconds)}{where}."
+        problem = f"It {what}{where}."
         return problem, _advice("not_stepping", problem), ()
     if facts.neighbours:
         problem = f"{capitalized(sharing(facts.neighbours))}."
@@ -84,9 +146,9 @@ def advise(facts: Facts) -> tuple[str, Advice, tuple[Advice, ...]]:
             _advice("shared_gpu", problem),
             tuple(remarks),
         )
-    if facts.shares["gpu"] >= FAST and remarks:
+    if facts.shares["gpu"] >= _FAST and remarks:
         return f"{_pace(facts)} {remarks[0].problem}", remarks[0], tuple(remarks[1:])
-    if facts.shares["gpu"] >= FAST:
+    if facts.shares["gpu"] >= _FAST:
         problem = f"It is already fast: the GPU computes {facts.shares['gpu']:.0%} of the time."
         return f"{_pace(facts)} It is already fast.", _advice("already_fast", problem), ()
     clause, advice = _greatest_loss(facts)
@@ -104,9 +166,9 @@ def sharing(neighbours: Sequence[Neighbour]) -> str:
 
 def spent_in(line: LostLine) -> str:
     """`in train.py:117 (`norms`)`, or how the loader leads there."""
-    if line.part != "input" or line.cause == "loader":
+    if line.part != "input" or line.cause in ("loader", "prefetcher"):
         return f"in {line.location}"
-    whose = "whose workers are " if len(line.stacks) > 1 else ""
+    whose = "whose workers are " if any(map(frames.has_a_task, line.stacks)) else ""
     return f"waiting for its data loader, {whose}in {line.location}"
 
 
@@ -124,6 +186,7 @@ def _pace(facts: Facts, with_gpu: bool = True) -> str:
         if step.unit == "step"
         else f"It makes a backward pass every {whole}"
     )
+    takes += ", counting its pauses" * facts.with_pauses
     part = part.removesuffix(whole[whole.index(" ") :])
     return f"{takes}, and the GPU computes for {part}." if with_gpu else f"{takes}."
 
@@ -140,7 +203,15 @@ def _greatest_loss(facts: Facts) -> tuple[str, Advice]:
     if cause == "exchange" and facts.exchange:
         return f"{lost} goes to exchanging data between its GPUs", facts.exchange.advice
     if cause in ("exchange", "uneven_work"):
-        cause, clause = "uneven_work", f"its ranks wait for one another for {lost}"
+        most = max(rank.shares["waiting"] for rank in facts.ranks)
+        busy = [
+            r.rank for r in facts.ranks if r.shares["waiting"] < most / 4 and r.rank is not None
+        ]
+        whom = named("rank", busy) if busy else "one another"
+        why = f", which {agreeing(len(busy), 'has')} more to compute" if busy else ""
+        cause, clause = "uneven_work", f"{lost} is lost waiting for {whom}{why}"
+    elif cause == "pauses":
+        clause = f"{lost} is lost in pauses between steps"
     elif cause == "launches":
         clause = f"{lost} is lost launching many short kernels"
     elif line := next((line for line in facts.lines if line.cause == cause), None):
@@ -157,7 +228,7 @@ def _greatest_loss(facts: Facts) -> tuple[str, Advice]:
 
 def _small_kernels(facts: Facts) -> Iterator[Advice]:
     gpu, active = facts.shares["gpu"], facts.sm_active
-    if active is not None and gpu >= FAST and active < _UNDERFILLED * gpu:
+    if active is not None and gpu >= _FAST and active < _UNDERFILLED * gpu:
         yield _advice(
             "small_kernels", f"But its kernels fill only {active:.0%} of the GPU's cores."
         )

@@ -4,19 +4,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
-from gpuwhy.diagnosis.job.lost_time import Sampled, charge, in_workers, read_samples, share_of
+from gpuwhy.diagnosis.job.lost_time import (
+    Sampled,
+    charge,
+    in_feeder,
+    in_workers,
+    read_samples,
+    share_of,
+)
 from gpuwhy.model.breakdown import PARTS, Exchange, LostLine, Part, RankTime, Shares
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import Frame, ProcessStack
 
-MOST_LINES = 5
 _LEAST_LINE = 0.02  # of a step
 _NOISE = 0.1  # of a step, by which like ranks may differ
 _EVEN = 0.8  # of the busiest GPU's effort, from which another counts as equally loaded
 _LEAST_EFFORT = 0.15  # below this, a ratio of two efforts is noise
 _SATURATED = 0.85
 _PARTS: dict[str, Part] = {
-    **dict.fromkeys(("loader", "loader_workers", "loader_handover", "storage"), "input"),
+    **dict.fromkeys(
+        ("loader", "loader_workers", "loader_handover", "storage", "prefetcher"), "input"
+    ),
     "checkpoints": "checkpoint",
 }
 
@@ -66,7 +74,8 @@ def find_losses(
         idle = max(_idle(rank, own), min(max(late, added), extra), _grown(rank, own, added))
         lost = charge(own, idle, whole_steps)
         children = [stack for stack in rank.stacks if stack.pid != rank.worker.pid]
-        lines = list(in_workers((one for one in lost if one.kind != "collective"), children))
+        on_lines = in_feeder((one for one in lost if one.kind != "collective"), children)
+        lines = list(in_workers(on_lines, children))
         found.append(Losses(rank, own, idle, lines, share_of(lost, "collective")))
     return [replace(one, waiting=_waiting(one, found)) for one in found] if in_step else found
 
@@ -115,7 +124,7 @@ def lost_lines(ranks: Sequence[Losses]) -> list[LostLine]:
                 _PARTS.get(cause, "host"),
                 cause,
                 tuple(sorted(w.rank for w in losers if w.rank is not None and odd)),
-                tuple(filter(None, (shown.child, shown.stack))),
+                tuple(filter(None, (shown.child, shown.stack, shown.waiter))),
             )
         )
     return sorted((one for one in lines if one.share >= _LEAST_LINE), key=lambda one: -one.share)
@@ -170,6 +179,8 @@ def _waiting(rank: Losses, ranks: Sequence[Losses]) -> float:
     # A rank that is not late does its extra work in time that it would have waited anyway.
     holding = (one.own for one in ranks if one.seen.late is None or one.seen.late >= _NOISE / 2)
     waiting = max(holding, default=0.0) - rank.own
+    # The exchange itself takes no longer than the last rank to come spends in it.
+    waiting = max(waiting, rank.in_collectives - min(one.in_collectives for one in ranks))
     waiting = waiting if waiting >= _NOISE else 0.0
     seen, hardest = rank.seen, max(one.seen.effort or 0 for one in ranks)
     saturated = not seen.shares_gpu and (seen.busy or 0) >= _SATURATED and hardest >= _LEAST_EFFORT

@@ -108,6 +108,11 @@ def in_queue(stack: ProcessStack) -> bool:
     return any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in callees(stack.frames))
 
 
+def puts(stack: ProcessStack) -> bool:
+    """It waits for room in a queue."""
+    return in_queue(stack) and any(frame.function == "put" for frame in callees(stack.frames))
+
+
 def line_in_child(stack: ProcessStack, child: ProcessStack | None) -> Frame | None:
     """A tool's own code, or the text of `python -c`, says less than the line that started it."""
     line = own_frame(child.frames) if child else None

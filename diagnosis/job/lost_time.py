@@ -8,7 +8,7 @@ the GPU runs dry towards the end of each gap between launches, so that is what i
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal
 
 from gpuwhy.diagnosis.job import frames
@@ -40,6 +40,7 @@ class Sampled:
     cause: str
     location: Frame | None
     child: ProcessStack | None = None  # the loader's worker that it waits for
+    waiter: ProcessStack | None = None  # the rank's own, where `stack` is of a thread that feeds it
 
 
 def read_samples(stacks: Sequence[ProcessStack], pid: int) -> list[Sampled]:
@@ -49,12 +50,17 @@ def read_samples(stacks: Sequence[ProcessStack], pid: int) -> list[Sampled]:
     # The line that starts a framework's loop is under everything, so it says nothing.
     starters = {own_frame(s.frames) for s in own if frames.in_frameworks_backward(s)}
     lines = [_location(stack, starters) for stack in own]
-    by_line = Counter[Frame | None]()
-    for stack, line in zip(own, lines, strict=True):
-        by_line[line] += 0 if frames.in_torch(stack) else stack.count
-    return [
-        Sampled(stack, stack.count / total, *_kind(stack, by_line[line] >= _NOTABLE * total), line)
+    # Launches are brief. A line that takes long, or a function whose Python does, is no launch.
+    keys = [
+        (line.file, line.function) if line and _is_on_host(stack) else line
         for stack, line in zip(own, lines, strict=True)
+    ]
+    time = Counter[object]()
+    for stack, key in zip(own, keys, strict=True):
+        time[key] += 0 if frames.in_torch(stack) else stack.count
+    return [
+        Sampled(stack, stack.count / total, *_kind(stack, time[key] >= _NOTABLE * total), line)
+        for stack, line, key in zip(own, lines, keys, strict=True)
     ]
 
 
@@ -92,10 +98,29 @@ def charge(samples: Sequence[Sampled], idle: float, whole_steps: bool = True) ->
     return charged
 
 
+def in_feeder(lost: Iterable[Sampled], stacks: Sequence[ProcessStack]) -> Iterator[Sampled]:
+    """A wait on a queue is shared out among the lines of the thread that fills it."""
+    own = [stack for stack in stacks if stack.feeds]
+    feeder = [s for s in read_samples(own, own[0].pid) if not frames.puts(s.stack)] if own else []
+    at_work = sum(one.share for one in feeder)
+    for one in lost:
+        if at_work < _BUSY_WORKERS or frames.in_loader(one.stack) or not frames.in_queue(one.stack):
+            yield one
+            continue
+        for theirs in feeder:
+            cause = theirs.cause if theirs.cause == "loader_workers" else "prefetcher"
+            yield replace(
+                theirs, share=one.share * theirs.share / at_work, cause=cause, waiter=one.stack
+            )
+
+
 def in_workers(lost: Iterable[Sampled], workers: Sequence[ProcessStack]) -> Iterator[Sampled]:
     """A wait for a loader's workers, or a pool's, is shared out among those workers' lines."""
-    busy = [stack for stack in workers if frames.has_a_task(stack)]
-    at_work, seen = sum(s.count for s in busy), sum(s.count for s in workers if s.frames)
+    busy = [stack for stack in workers if frames.has_a_task(stack) and not stack.feeds]
+    at_work, seen = (
+        sum(s.count for s in busy),
+        sum(s.count for s in workers if s.frames and not s.feeds),
+    )
     for one in lost:
         loads = one.cause == "loader_workers"
         theirs = [stack for stack in busy if frames.is_loader_worker(stack) == loads]
@@ -131,13 +156,15 @@ def _kind(stack: ProcessStack, notable: bool) -> tuple[Kind, str]:
         return "collective", "collective"
     if frames.launches(stack) and (frames.in_torch(stack) or not notable):
         return "launch", "launches"
-    # CUDA sleeps in these too, where it is told not to spin.
-    vague = stack.sleep in ("lock", "poll") and not frames.in_cpu_library(stack)
-    if stack.sleep and not vague:
-        return "host", _CAUSES_BY_SLEEP[stack.sleep]
-    if stack.holds_gil or frames.in_cpu_library(stack):
-        return "host", "host_code"
+    if _is_on_host(stack):
+        return "host", _CAUSES_BY_SLEEP.get(stack.sleep, "host_code")
     return "native", "native_code"
+
+
+def _is_on_host(stack: ProcessStack) -> bool:
+    """CUDA releases the GIL to wait; and it sleeps on a lock or in poll, if told not to spin."""
+    asleep = stack.sleep not in ("", "lock", "poll")
+    return asleep or stack.holds_gil or frames.in_cpu_library(stack)
 
 
 def _in_order_of_blame(samples: Sequence[Sampled], idle: float) -> Iterator[list[Sampled]]:
@@ -145,24 +172,26 @@ def _in_order_of_blame(samples: Sequence[Sampled], idle: float) -> Iterator[list
     drained: list[Sampled] = []  # host work after a wait, when nothing is queued
     exposed: list[Sampled] = []  # host work that no wait follows
     late: list[Sampled] = []  # native code after a wait
-    heads = []  # of each gap: up to its first wait
+    hidden: list[Sampled] = []  # host work before a wait: it costs only where it outlasts the queue
+    waits = []  # the native code of each gap, up to its first that may be a wait
     for gap in _gaps(samples):
         lines = [list(line) for _, line in groupby(gap, lambda one: one.location)]
-        waits = (n for n, line in enumerate(lines) if share_of(line, "native") >= _NOTABLE)
-        cut = next(waits, -1) + 1
-        rest = [one for line in lines[cut:] for one in line]
+        long = (n for n, line in enumerate(lines) if share_of(line, "native") >= _NOTABLE)
+        cut = next(long, -1) + 1
+        head, rest = (list(chain(*part)) for part in (lines[:cut], lines[cut:]))
         (drained if cut else exposed).extend(one for one in rest if one.kind == "host")
         late += (one for one in rest if one.kind == "native")
-        heads.append(lines[:cut])
-    yield from (drained, exposed, [one for one in samples if one.kind == "collective"], late)
-    left = idle - share_of([*drained, *exposed, *late], "host", "native")
+        hidden += (one for one in head if one.kind == "host")
+        waits.append([one for one in head if one.kind == "native"])
+    collectives = [one for one in samples if one.kind == "collective"]
+    yield from (drained, exposed, collectives, late, hidden)
+    left = idle - sum(one.share for one in chain(drained, exposed, collectives, late, hidden))
 
-    def promise(head: list[list[Sampled]]) -> tuple[bool, float]:
-        time = sum(one.share for line in head for one in line)
+    def promise(wait: list[Sampled]) -> tuple[bool, float]:
+        time = share_of(wait, "native")
         return abs(time - left) <= _FITS * left, time
 
-    for head in sorted(heads, key=promise, reverse=True):
-        yield from reversed(head)
+    yield from sorted(waits, key=promise, reverse=True)
     yield [one for one in samples if one.kind == "launch"]
 
 

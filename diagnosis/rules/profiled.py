@@ -90,7 +90,7 @@ def groups(job: JobTrack, line: LostLine) -> tuple[StackGroup, ...]:
     members = [(ranks.get(stack.worker), stack, False) for stack in line.stacks]
     profile = job.stacks.profile.processes if job.stacks.profile else ()
     for pid, rank in ranks.items():
-        own = [stack for stack in profile if stack.pid == pid != line.stacks[-1].pid]
+        own = [stack for stack in profile if stack.pid == pid != line.stacks[-1].worker]
         waits = bool(line.ranks) and rank not in line.ranks
         members += [(rank, stack, waits) for stack in own[:1]]
     return grouped(members)[:MAX_GROUPS]

@@ -12,6 +12,7 @@ from tests.diagnosis.stacks import (
     BACKWARD,
     IDLE_WORKER,
     LOADER,
+    QUEUE,
     StackScene,
     at,
     own,
@@ -19,7 +20,7 @@ from tests.diagnosis.stacks import (
     torch,
     worker_at,
 )
-from tests.rig.cards import H100, SPINNING, TRAINING
+from tests.rig.cards import H100, SPINNING, TRAINING, WAITING
 
 MODULE = torch("nn/modules/module.py", "_call_impl")
 FORWARD = at(torch("nn/modules/conv.py", "forward"), MODULE, own("main", 46), state="R")
@@ -86,6 +87,7 @@ def test_time_behind_a_busy_gpu_is_no_loss(hidden):
         ({native(52): 58, OPTIMIZER: 2, native(58): 25}, 58),
         ({native(52): 70, OPTIMIZER: 2, native(58): 13}, 52),  # only 58 waits, for the optimizer
         ({native(47): 15, python(48): 25, native(58): 45}, 48),  # between forward and backward
+        ({python(58): 25, native(44): 60}, 58),  # a save now and then, and a wait in `.to()`
     ],
 )
 def test_the_line_that_leaves_the_gpu_idle_is_named_and_not_the_longest(step, line):
@@ -133,6 +135,46 @@ def test_a_wait_for_the_loader_is_its_workers(worker, cause, place):
     found = profiled({LOADER: 40, FORWARD: 20, BACKWARD: 40}, 60, workers)
     assert (found.advice.cause, found.lines[0].location.place) == (cause, place)
     assert found.shares["input"] == pytest.approx(0.4)
+
+
+def test_python_that_is_spread_over_a_modules_lines_is_no_launch():
+    lines = {
+        at(own("forward", n), *IN_FORWARD[1:], state="R", holds_gil=True): 4 for n in range(10)
+    }
+    found = profiled({**lines, BACKWARD: 10, native(58): 50}, 60)
+    assert {line.location.function for line in found.lines} == {"forward"}
+    assert "40% of each step is lost in several lines" in found.verdict
+
+
+@pytest.mark.parametrize(
+    ("feeder", "cause", "place"),
+    [(python(12), "prefetcher", "train.py:12"), (LOADER, "loader_workers", "data.py:17")],
+)
+def test_a_wait_on_a_queue_is_the_thread_that_fills_it(feeder, cause, place):
+    children = replace(feeder, feeds=True), worker_at(own("resize", 17, "data.py"), state="R")
+    found = profiled({QUEUE: 40, BACKWARD: 60}, 60, children)
+    assert (found.advice.cause, found.lines[0].location.place) == (cause, place)
+    assert found.shares["input"] == pytest.approx(0.4)
+
+
+def test_under_gloo_a_wait_for_a_rank_with_more_to_compute_is_no_exchange():
+    scene = training(3, 49).stand(range(3), replace(BACKWARD, gloo_waits=True))
+    found = breakdown(scene.load([1], TRAINING, util=98))
+    assert "waiting for rank 1, which has more to compute" in found.verdict
+    assert found.shares["exchange"] == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(("load", "speedup"), [(WAITING, 1.5), (TRAINING, 1.03)])
+def test_pauses_that_a_profile_missed_count_unless_the_gpu_works_in_them(load, speedup):
+    scene, saving = training(), at(torch("serialization.py", "save"), *WASTE)
+    for _ in range(12):
+        scene.steps(0.1).load([0], TRAINING, util=97).stand([0], BACKWARD).run(2.4)
+        scene.steps(None).load([0], load).stand([0], saving).run(1.2)
+    found = scene.steps(0.1).load([0], TRAINING).run(0.2).diagnosis.jobs[0].breakdown
+    assert found.best_speedup == pytest.approx(speedup, rel=0.06) and not scene.raised
+    if load is WAITING:
+        assert "counting its pauses" in found.verdict and found.lines[0].location.line == 9
+        assert found.shares["checkpoint"] == pytest.approx(1 / 3, abs=0.04)
 
 
 def test_a_small_model_is_told_to_launch_less():

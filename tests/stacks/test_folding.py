@@ -110,6 +110,6 @@ def test_profiles_are_taken_one_at_a_time_and_a_healthy_jobs_yield(monkeypatch):
     while clock[0] < 1100:
         poll = profiles.poll(Context(Snapshot(clock[0], 0, jobs=jobs), diagnosis=asked))
         clock[0] += 1
-    assert taken == [(3, 1000), (2, 1010), (1, 1040)]
+    assert taken == [(3, 1000), (2, 1010), (1, 1020)]
     assert [one.seconds for one in poll.readings["profiles"].values()] == [5] * 3
     assert profiles.poll(Context(Snapshot(clock[0], 0))).readings == {"profiles": {}}

@@ -17,12 +17,12 @@ LINE = next(n for n, text in enumerate(SOURCE.split("\n"), 1) if "the wasteful l
 
 
 @contextmanager
-def wasteful(folder):
+def wasteful(folder, case=""):
     """Saved as Windows saves it."""
     script = folder / "train.py"
     script.write_bytes(SOURCE.replace("\n", "\r\n").encode("utf-8-sig"))
     os.utime(script, (1e9, 1e9))
-    with ranks("", script=script) as (node, (process,)):
+    with ranks(case, script=script) as (node, (process,)):
         node.load([0], replace(TRAINING, util=40, sm_active=35))
         until("it trains", (node.dir / "ready").exists)
         yield node, process
@@ -34,8 +34,9 @@ def profile(node, *words):
     return subprocess.run(command, env=node.env, capture_output=True, text=True, check=False)
 
 
-def test_json_names_the_line_and_holds_no_source(tmp_path):
-    with wasteful(tmp_path) as (node, process):
+@pytest.mark.parametrize("case", ["", "prefetches"])
+def test_json_names_the_line_and_holds_no_source(tmp_path, case):
+    with wasteful(tmp_path, case) as (node, process):
         done = profile(node, process.pid, "--json")
     (found,) = json.loads(done.stdout)["jobs"]
     assert (found["lines"][0]["line"], found["lines"][0]["function"]) == (LINE, "log_statistics")
@@ -71,6 +72,17 @@ def test_bad_input_is_refused(words, says):
     with Node(H100, 1) as node:
         done = profile(node, *words)
     assert done.returncode == 2 and says in done.stderr and not done.stdout
+
+
+def test_a_job_that_stops_meanwhile_gets_no_tuning_advice():
+    steps = "for n in $(seq 50); do echo step $n/900 loss 0.5; sleep 0.05; done; exec sleep 60"
+    with Node(H100, 1) as node:
+        node.job([0], command=("sh", "-c", steps))
+        node.load([0], replace(TRAINING, util=40, sm_active=35))
+        done = profile(node, node.children[-1].pid, "--for", "6s")
+    assert (
+        done.stdout.startswith("It has made no step for at least") and "faster" not in done.stdout
+    )
 
 
 def test_a_job_that_ends_meanwhile_says_so():

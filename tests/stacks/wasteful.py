@@ -1,6 +1,9 @@
 """A training loop with no PyTorch, whose GPU is the test's stand-in."""
 
 import os
+import queue
+import sys
+import threading
 import time
 
 
@@ -9,12 +12,20 @@ def log_statistics():
     any(map(end.__lt__, iter(time.monotonic, None)))  # \033[2J the wasteful line
 
 
-def train():
+def prefetch(batches):
+    while True:
+        log_statistics()
+        batches.put(None)
+
+
+def train(case):
+    batches = queue.Queue(4)
+    if case == "prefetches":
+        threading.Thread(target=prefetch, args=(batches,)).start()
     with open(f"{os.environ['FOLDER']}/ready", "w"):
         pass
     while True:
-        log_statistics()
-        time.sleep(0.01)
+        batches.get() if case == "prefetches" else log_statistics()
 
 
-train()
+train(sys.argv[1])

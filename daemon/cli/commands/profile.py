@@ -6,11 +6,11 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import decode_source
+from multiprocessing.pool import ThreadPool
 
 from gpuwhy.collectors.jobs.access import open_output
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, read_stat
@@ -29,6 +29,7 @@ from gpuwhy.diagnosis.history.breakdowns import break_down
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.diagnosis.history.reports import analyse_jobs
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job.advice import conclude
 from gpuwhy.diagnosis.sources import unread_remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.findings import Diagnosis
@@ -95,10 +96,12 @@ def _watch(
     history, began = NodeHistory(config.settings), time.monotonic()
     asked = Diagnosis(stack_requests=tuple(StackRequest(j.job_id, 0, (), seconds) for j in jobs))
     others = tuple(job for job in jobs if not job.job_id)  # a process that is on no GPU
-    pool = ThreadPoolExecutor(len(jobs))
+    pool = ThreadPool(len(jobs))  # whose threads do not keep an interrupted command alive
     pids = ([worker.pid for worker in job.workers] for job in jobs)
-    taken = [pool.submit(profile_job, config.host.procfs, own, seconds, True) for own in pids]
-    pool.shutdown(wait=False)
+    taken = [
+        pool.apply_async(profile_job, (config.host.procfs, own, seconds, True)) for own in pids
+    ]
+    pool.close()
     while True:
         snapshot = feed.snapshot(config, asked)
         view = history.take(replace(snapshot, jobs=snapshot.jobs + others, stacks={}))
@@ -109,7 +112,7 @@ def _watch(
             break
         time.sleep(min(_INTERVAL, left))
     analyse_jobs(view)
-    return view, [JobStacks(began, one.result(), seconds) for one in taken]
+    return view, [JobStacks(began, one.get(), seconds) for one in taken]
 
 
 def _report(view: View, job: Job, profile: JobStacks, config: Config) -> Json:
@@ -121,7 +124,7 @@ def _report(view: View, job: Job, profile: JobStacks, config: Config) -> Json:
     if refused and (kept := _agents_profile(config, job)):
         return about | kept
     if found := break_down(view, track, profile, profile.seconds):
-        return about | breakdown_json(found[0])
+        return about | breakdown_json(conclude(found[0]))
     return about | {"reason": unread_remedy(unread[0]) if unread else "it gave no sample"}
 
 

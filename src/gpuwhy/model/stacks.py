@@ -116,6 +116,7 @@ class ProcessStack:
     io_bytes: int = 0  # read and written by the process, in any way but recv and send
     count: int = 1  # in a profile, how many samples were like this
     position: int = 0  # in a profile, its place in the order in which the code is written
+    feeds: bool = False  # in a profile: `pid` is a thread, which fills the worker's queue
 
 
 @dataclass(frozen=True, slots=True)
