@@ -3,6 +3,7 @@
 Only anonymous and shared memory count. The kernel drops a file's pages, mapped or not, as needed.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ from gpuwhy.model.memory import HostMemory, RankMemory
 _SAMPLED_FORKS = 8  # on the node, or else one for each process that has forked
 _SMALL_FORK_BYTES = 32 << 20  # one that inherits less is not worth a sample
 _STATUS_BYTES = 16 << 10
+_MAPS_BYTES = 8 << 20  # Linux allows a process 65,530 mappings
+_SLIGHT_BYTES = 16 << 20
+_TENSOR = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ...s [^/\n]*/dev/shm/torch_", re.MULTILINE)
 
 
 class _Resident(NamedTuple):
@@ -28,7 +32,8 @@ class _Resident(NamedTuple):
 
     stat: Stat
     anonymous: int  # with what is in swap, and with what it shares with a parent or a fork
-    shared: int
+    shared: int  # that it has touched
+    mapped: int  # address space that is not its private data, such as files and shared memory
 
 
 @dataclass
@@ -48,6 +53,7 @@ class MemoryCollector:
         self._table = ProcessTable(procfs)
         self._forks: dict[tuple[int, int], _Fork] = {}  # by PID and start
         self._shared: dict[str, _SharedMemory] = {}  # by job_id
+        self._tensors: dict[tuple[int, int], _SharedTensors] = {}  # by worker
         self._next_look = float("-inf")
         self._last = Poll()
 
@@ -68,6 +74,8 @@ class MemoryCollector:
         origins = {pid: self._origin(family[0], processes) for pid, family in families.items()}
         processes |= {one.stat.pid: one for one in origins.values() if one}
         self._follow_forks(processes)
+        keys = (_key(family[0]) for family in families.values())
+        self._tensors = {k: self._tensors.get(k) or _SharedTensors(self._procfs) for k in keys}
         self._shared = {j.job_id: self._shared.get(j.job_id) or _SharedMemory() for j in jobs}
         room_in, found = cache(read_memory_room), {}
         members = {j.job_id: [families[pid] for pid in _pids(j) if pid in families] for j in jobs}
@@ -95,7 +103,10 @@ class MemoryCollector:
             RankMemory(rank.stat.pid, self._own(rank), sum(map(self._own, children)))
             for rank, *children in families
         )
-        mapped = [max(one.shared for one in family) for family in families]
+        mapped = [
+            max(self._tensors[_key(family[0])].size(family[0]), *(one.shared for one in family))
+            for family in families
+        ]
         shared = self._shared[job_id].update(mapped, rooms[0].shared)
         if alone:  # which also tells of what it has not touched, such as files in /dev/shm
             shared = rooms[0].shared
@@ -123,7 +134,8 @@ class MemoryCollector:
         if stat is None or (anonymous := number(text, b"RssAnon")) is None:
             return None
         swapped, shared = number(text, b"VmSwap") or 0, number(text, b"RssShmem") or 0
-        return _Resident(stat, (anonymous + swapped) << 10, shared << 10)
+        mapped = (number(text, b"VmSize") or 0) - (number(text, b"VmData") or 0)
+        return _Resident(stat, (anonymous + swapped) << 10, shared << 10, mapped << 10)
 
     def _family(self, pid: int, workers: Container[int]) -> list[_Resident]:
         """A worker, and then its descendants that are no workers themselves."""
@@ -173,6 +185,28 @@ class MemoryCollector:
         if (fork := self._forks.get(_key(process))) is None:
             return process.anonymous
         return max(process.anonymous - fork.inherited + fork.copied, 0)
+
+
+class _SharedTensors:
+    """PyTorch's tensors in /dev/shm that a worker maps, such as its loader's batches.
+
+    Those that it has not read are in no process's counts. Its list of mappings is long, so that is
+    read only when they reach a new height, or have fallen by more than these tensors.
+    """
+
+    def __init__(self, procfs: str) -> None:
+        self._procfs = procfs
+        self._mapped = self._size = 0  # at the last reading
+
+    def size(self, worker: _Resident) -> int:
+        change = worker.mapped - self._mapped
+        if -self._size - _SLIGHT_BYTES <= change <= _SLIGHT_BYTES:
+            return max(self._size + min(change, 0), 0)
+        maps = read(f"{self._procfs}/{worker.stat.pid}/maps", _MAPS_BYTES) or b""
+        spans = _TENSOR.findall(maps)
+        self._mapped = worker.mapped
+        self._size = sum(int(end, 16) - int(start, 16) for start, end in spans)
+        return self._size
 
 
 class _SharedMemory:

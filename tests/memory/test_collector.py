@@ -123,6 +123,19 @@ def test_shared_memory_counts_once_however_many_map_it(start, collector):
     assert look(collector, *(rank.pid for rank in ranks)).shared_bytes == mib(2 * 40)
 
 
+def test_batches_that_a_rank_keeps_unread_are_its_shared_memory_and_no_other_jobs(start, collector):
+    rank, other = start(), start()
+    others = MemoryCollector("/proc", "/sys", 1)
+    look(collector, rank.pid), look(others, other.pid)
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="torch_") as batch:
+        batch.write(bytes(64 * MIB))
+        batch.flush()
+        rank.do(f"touch({batch.name!r}, 0)")
+        assert look(collector, rank.pid).shared_bytes == mib(64)
+        assert look(others, other.pid).shared_bytes == 0
+        assert look(collector, rank.do("kept.clear()").pid).shared_bytes == 0
+
+
 def test_a_process_that_has_gone_is_unknown(start, collector):
     rank = start()
     rank.end()
