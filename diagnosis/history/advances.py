@@ -6,10 +6,7 @@ from typing import NamedTuple
 from gpuwhy.diagnosis.history.series import Series
 from gpuwhy.model.progress import Unit
 
-# In windows.
-_SHORTEST_PAUSE = 1 / 12
-_REMEMBERED = 40
-
+_SHORTEST_PAUSE = 1 / 12  # windows
 _USUAL_GAPS = 2.5  # that a pause outlasts
 _FEWEST_UNITS = 5  # that are timed by themselves
 
@@ -30,15 +27,15 @@ class Advances:
         self.paused = False  # it is overdue now
         self.idle_seconds = 0.0  # since its last advance
         self._counts: dict[Unit, Series[tuple[float, int]]] = {}
-        self._first: float | None = None
+        self.first: float | None = None
         self._last = self._now = 0.0
 
     def update(
         self, now: float, advanced: bool, computes: bool, usual_gap: float | None, window: float
     ) -> None:
         elapsed, self._now = now - self._now, now
-        if self._first is None:
-            self._first, self._last = now if advanced else None, now
+        if self.first is None:
+            self.first, self._last = now if advanced else None, now
         elif advanced:
             if self.paused:
                 self.pauses.append(Pause(self._last, now, self.idle_seconds))
@@ -67,10 +64,10 @@ class Advances:
         spans = [pause[:2] for pause in self.since(start)] + [(self._last, end)] * self.paused
         return sum(max(min(to, end) - max(at, start), 0) for at, to in spans) / (end - start)
 
-    def lost_share(self, window: float) -> float:
-        """Of its recent time, up to its last advance. A lone pause counts as none."""
-        if len(self.pauses) < 2 or self._first is None:
+    def lost_share(self, since: float) -> float:
+        """Of the time from then to its last advance. A lone pause counts as none."""
+        if len(self.pauses) < 2 or self.first is None:
             return 0.0
-        start = max(self._last - _REMEMBERED * window, self._first)
+        start = max(since, self.first)
         pauses = [pause for pause in self.pauses if pause.start >= start]
         return sum(p.idle_seconds for p in pauses) / (self._last - start) if pauses[1:] else 0.0

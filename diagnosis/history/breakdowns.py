@@ -160,9 +160,18 @@ def _stopped_seconds(view: View, job: JobTrack, span: float) -> float:
     silence = view.now - (job.last_advance or job.first_seen)
     if job.last_advance is None:
         return silence if job.passes.total and silence >= _WHOLE * span else 0.0
-    longest = max((one.end - one.start for one in job.advances.since(view.now - span)), default=0)
+    longest = max((one.end - one.start for one in job.advances.pauses), default=0)
     stands = job.advances.paused and silence >= max(_STOPPED * span, 1.5 * longest)
     return silence if stands else 0.0
+
+
+def _lone_gap(view: View, job: JobTrack, span: float) -> float:
+    """A long one, which the profile may have begun or ended in, and so may over-count."""
+    start, advances = view.now - span, job.advances
+    edges = (advances.first or start) - start, view.now - (job.last_advance or view.now)
+    gap = max(*edges, *(pause.end - pause.start for pause in advances.since(start)))
+    unusual = job.usual_gap and gap >= max(_STOPPED * span, 2 * job.usual_gap)
+    return gap if unusual and len(advances.pauses) < 2 else 0.0
 
 
 def _limits(
@@ -183,8 +192,8 @@ def _limits(
         yield "its step time: no printed step was seen, and no backward pass of PyTorch's"
     if step and not whole:
         yield f"a whole step; `gpuwhy profile --for {2 * step.seconds:.0f}s` sees two"
-    if len(pauses := job.advances.since(view.now - span)) == 1 == len(job.advances.pauses):
-        length = duration(pauses[0].end - pauses[0].start)
-        yield f"how often it pauses, as it did once for {length}; `gpuwhy profile --for 2m` may say"
+    if (gap := _lone_gap(view, job, span)) and not _stopped_seconds(view, job, span):
+        more = "`gpuwhy profile --for 2m` may say"
+        yield f"how often it goes {duration(gap)} without a step, as it did once; {more}"
     if not job.all_ranks_local:
         yield f"the {job.job.size - len(job.job.workers)} of its ranks that are on other nodes"

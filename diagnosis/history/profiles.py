@@ -89,7 +89,7 @@ class ProfileHistory:
     def note_slowdown(self, since: float | None) -> None:
         """A new one is a new trouble, even in a job that was slow before."""
         if since is not None and since != self._slowed_at:
-            self._wanted_at = -inf
+            self._wanted_at, self.in_pauses = -inf, None
         self._slowed_at = since
 
     def fresh_from(self, now: float, window: float) -> float:

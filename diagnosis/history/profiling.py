@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.history.profiles import (
     SHORTEST_SECONDS,
     STEADY,
     Profiled,
+    ProfileHistory,
     Regime,
     profile_seconds,
 )
@@ -23,6 +24,7 @@ from gpuwhy.text import duration
 _LATE, _STILL_LATE = 0.4, 0.25  # of a step
 _IN_A_PAUSE = 0.6  # of a profile
 _LEAST_PAUSES, _MOSTLY_PAUSES = 0.08, 0.5  # of a job's time
+_PAUSES_COUNTED = 40  # windows
 _SAME_POWER = 0.1  # of the limit
 _SAME_SHARE = 0.05
 
@@ -38,13 +40,15 @@ def follow_profiles(view: View) -> list[StackRequest]:
             _read(view, job, profile, regime)
         _count_pauses(view, job)
         job.profiles.unprofiled = _why_unprofiled(view, job)
-        in_pause = _is_in_an_unread_pause(view, job)
-        if (due := view.now if in_pause else _due(view, job, regime)) > view.now:
+        in_pause = _is_in_an_unread_pause(job)
+        due = (job.last_advance or view.now) if in_pause else _due(view, job, regime)
+        if read := job.profiles.read:  # the last may have been of no use
+            due = max(due, read[0] + view.window)
+        if due > view.now:
             continue
         if job.stacks.enabled:
-            seconds = (
-                SHORTEST_SECONDS if in_pause else profile_seconds(job.unit_seconds, view.window)
-            )
+            whole = profile_seconds(job.unit_seconds, view.window)
+            seconds = SHORTEST_SECONDS if in_pause else whole
             due = max(due, job.profiles.affordable_at(seconds, view.window))
             requests.append(StackRequest(job.job.job_id, due, (), seconds, routine=True))
         else:  # the counters alone still say how much is lost
@@ -96,9 +100,7 @@ def _due(view: View, job: JobTrack, regime: Regime) -> float:
         return inf
     if latest and history.changed_since is None:
         return inf
-    due = max(history.steady_since, history.changed_since or -inf) + STEADY * view.window
-    # The last may have fallen in an evaluation, and been of no use.
-    return max(due, history.read[0] + view.window) if history.read else due
+    return max(history.steady_since, history.changed_since or -inf) + STEADY * view.window
 
 
 def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None:
@@ -118,13 +120,13 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
     added = 1 - slowdown.before / slowdown.now if slowdown else 0.0
     if not (found := break_down(view, job, profile, span, added)):
         return
-    (facts, host), paused = (
-        found,
-        job.advances.paused_share(profile.time, profile.time + (profile.seconds or span)),
-    )
-    if facts.stopped_seconds or (paused >= _IN_A_PAUSE and not slowdown):
+    facts, host = found
+    paused = job.advances.paused_share(profile.time, profile.time + (profile.seconds or span))
+    if facts.stopped_seconds or paused >= _IN_A_PAUSE:
         history.in_pauses = next(iter(facts.lines), history.in_pauses)
-        if history.latest or job.advances.lost_share(view.window) < _MOSTLY_PAUSES:
+        if history.latest and not facts.stopped_seconds:  # with that line, it is up to date
+            history.latest = history.latest._replace(time=profile.time)
+        if history.latest or _lost_in_pauses(view, job) < _MOSTLY_PAUSES:
             return
         # Few profiles would find it between two pauses, so it is taken to lose nothing there.
         shares: Shares = dict.fromkeys(PARTS, 0.0) | {"gpu": 1.0}
@@ -134,15 +136,10 @@ def _read(view: View, job: JobTrack, profile: JobStacks, regime: Regime) -> None
     latest = Profiled(profile.time, facts, paused, conclude(facts), regime, host, power)
     old, history.latest, history.missed = history.latest, latest, (0.0, None)
     history.changed_since = None
+    _count_pauses(view, job)
     if not slowdown:
         history.usual, history.earlier = history.latest, old
-    read = any(stack.frames for stack in profile.processes)
-    if (
-        slowdown
-        and read
-        and history.usual
-        and _only_does_more(slowdown, history.usual, history.latest)
-    ):
+    elif any(s.frames for s in profile.processes) and _only_does_more(slowdown, history):
         job.accept_pace()
 
 
@@ -151,30 +148,33 @@ def _count_pauses(view: View, job: JobTrack) -> None:
     history, latest = job.profiles, job.profiles.latest
     if latest is None or not job.advances.pauses:
         return
-    lost = max(job.advances.lost_share(view.window) - latest.paused, 0) / max(
-        1 - latest.paused, 0.1
-    )
-    lost, (counted, line) = min(lost, 0.99) * (lost >= _LEAST_PAUSES), history.missed
+    lost = (_lost_in_pauses(view, job) - latest.paused) / (1 - latest.paused)
+    lost, (counted, line) = lost if lost >= _LEAST_PAUSES else 0.0, history.missed
     if abs(lost - counted) >= _SAME_SHARE or (lost and line is not history.in_pauses):
         last, step, facts = job.advances.pauses[-1], latest.facts.step, latest.facts
         in_each_step = bool(step and step.seconds > last.end - last.start)
         facts = with_pauses(facts, lost, history.in_pauses, in_each_step) if lost else facts
         history.latest = latest._replace(breakdown=conclude(facts))
         history.missed = lost, history.in_pauses
-        if history.usual is latest and not job.slowdown:
-            history.usual = history.latest
+        if history.usual and history.usual.facts is latest.facts and not job.slowdown:
+            history.usual = history.usual._replace(breakdown=history.latest.breakdown)
 
 
-def _is_in_an_unread_pause(view: View, job: JobTrack) -> bool:
+def _lost_in_pauses(view: View, job: JobTrack) -> float:
+    since = job.slowdown.since if job.slowdown else view.now - _PAUSES_COUNTED * view.window
+    return min(job.advances.lost_share(since), 0.99)
+
+
+def _is_in_an_unread_pause(job: JobTrack) -> bool:
     """Of a job that loses enough to its pauses for their line to matter."""
-    history, advances = job.profiles, job.advances
-    if not (advances.paused and advances.idle_seconds and history.missed[0]) or history.in_pauses:
-        return False
-    return job.stacks.enabled and not (history.read and history.read[0] > view.now - view.window)
+    idles = job.advances.paused and job.advances.idle_seconds and job.profiles.missed[0]
+    return bool(idles and job.stacks.enabled and not job.profiles.in_pauses)
 
 
-def _only_does_more(slowdown: Slowdown, usual: Profiled, latest: Profiled) -> bool:
+def _only_does_more(slowdown: Slowdown, history: ProfileHistory) -> bool:
     """Nothing says what a backward pass holds. If the GPU works as hard as ever, it holds more."""
+    if not (usual := history.usual) or not (latest := history.latest):
+        return False
     before, now = usual.breakdown, latest.breakdown
     if slowdown.unit == "step" or now.neighbours or usual.power is None or latest.power is None:
         return False

@@ -157,7 +157,7 @@ def _kind(stack: ProcessStack, notable: bool) -> tuple[Kind, str]:
     if frames.launches(stack) and (frames.in_torch(stack) or not notable):
         return "launch", "launches"
     if _is_on_host(stack):
-        return "host", _CAUSES_BY_SLEEP.get(stack.sleep, "host_code")
+        return "host", _CAUSES_BY_SLEEP.get("" if stack.holds_gil else stack.sleep, "host_code")
     return "native", "native_code"
 
 

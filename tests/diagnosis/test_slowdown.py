@@ -89,6 +89,21 @@ def test_the_work_that_was_added_is_named_before_what_it_always_did(count, named
     assert (finding.ranks, finding.location.place) == (named, "augment.py:31")
 
 
+@pytest.mark.parametrize(("trains", "waits"), [(2, 5), (2, 6), (2, 7)])
+def test_new_pauses_between_fast_steps_get_their_line(trains, waits):
+    scene = StackScene(H100, 1).job(log=False).recording().load([0], TRAINING)
+    scene.passing = {0}
+    scene.run(30)
+    for _ in range(30):
+        scene.passing = {0}
+        scene.load([0], TRAINING).stand([0], BACKWARD).run(trains / 15)
+        scene.passing = set()
+        scene.load([0], WAITING).stand([0], AUGMENT).run(waits / 15)
+    (finding,) = scene.diagnosis.findings
+    assert finding.location.place == "augment.py:31"
+    assert not any("waits for its GPUs" in one.summary for one in scene.raised)
+
+
 def test_work_that_a_slower_gpu_hides_is_not_blamed():
     scene = StackScene(H100, 1).job().steps(0.5).load([0], TRAINING)
     scene.stand([0], replace(AUGMENT, count=8), replace(ITEM, count=2)).run(8).steps(1)

@@ -85,6 +85,15 @@ def test_a_job_that_stops_meanwhile_gets_no_tuning_advice():
     )
 
 
+def test_a_profile_that_began_in_a_long_gap_says_so():
+    steps = "sleep 3.5; for n in $(seq 900); do echo step $n/900 loss 0.5; sleep 0.05; done"
+    with Node(H100, 1) as node:
+        node.job([0], command=("sh", "-c", steps))
+        node.load([0], TRAINING)
+        done = profile(node, node.children[-1].pid, "--for", "5s", "--json")
+    assert any("how often it goes" in one for one in json.loads(done.stdout)["jobs"][0]["limits"])
+
+
 def test_a_job_that_ends_meanwhile_says_so():
     with Node(H100, 1) as node:
         process = node.spawn(["sleep", "2.5"])

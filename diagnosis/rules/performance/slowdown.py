@@ -110,6 +110,9 @@ def _explained(view: View, job: JobTrack, finding: Finding) -> Finding:
     if neighbours := neighbours_of(view, job):
         summary = f"{finding.summary}. {capitalized(sharing(neighbours))}"
         return replace(finding, cause="shared_gpu", summary=summary)
+    if found and found.advice.cause == "pauses":
+        summary = f"{finding.summary}. {found.advice.problem.removesuffix('.')}"
+        return replace(finding, cause="slower_code", summary=summary)
     stacks = fresh_stacks(view, job)
     if not any(stack.frames for stack in stacks):
         return replace(finding, evidence=(*finding.evidence, why_unread(job, stacks)))
