@@ -16,7 +16,7 @@ findings:
 
   memory_growth:
     title: A job will run out of memory
-    order: 90
+    order: 92
     severities: [warning]
     raised_when: >-
       A job's host or GPU memory has grown steadily for 6 minutes, and at that rate runs out before
