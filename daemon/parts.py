@@ -28,7 +28,7 @@ COLLECTORS = (
     # Without persistence mode, NVML takes seconds to wake each GPU.
     CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
     CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs, is_pool_worker if c.stacks.enabled else None), stale_jobs),
-    CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval)),
+    CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval, c.host.procfs)),
     CollectorRow("tensorboard", TensorBoardCollector, lambda c: (c.host.procfs, c.interval, c.slow_interval) if c.logs.discover else None),
     CollectorRow("kernel", KernelCollector, lambda c: (c.logs.kernel, c.interval) if c.logs.kernel else None),
     CollectorRow("ports", PortCollector, lambda c: (c.host.sysfs, c.network.exclude, c.slow_interval), stale_ports),

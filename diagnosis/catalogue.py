@@ -12,9 +12,18 @@ from msgspec.structs import replace
 
 from gpuwhy.model.faults import UNCLEARABLE
 from gpuwhy.model.findings import Blame, Finding, Severity
+from gpuwhy.model.outcome import Retry
 
 SUBJECTS = ("waits", "failures", "performance", "hardware", "host")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)  # that a shell leaves as it is
+_RETRY: dict[Blame, Retry] = {
+    "job": "no",
+    "node": "elsewhere",
+    "network": "elsewhere",
+    "storage": "no",
+    "scheduler": "same",
+    "unknown": "same",
+}
 
 # Code that treats several findings alike asks for a trait, and keeps no list of their codes.
 FindingTrait = Literal[
@@ -36,6 +45,10 @@ CauseTrait = Literal[
     "rank_leaving",  # what a hang looks like while its job is being ended
     "gpu_fault_symptom",  # a GPU's fault can end a job this way, as it cannot by a KeyError
     "from_outside",  # someone ended the job, as they would one that hangs
+    "on_purpose",  # its own people ended it, which is no failure
+    "echo",  # the ranks failed only because another did, perhaps on another node
+    "mistake",  # a common exception, known by its words
+    "gpu_setup",  # one of those, which can also come as an error of CUDA or NCCL
 ]
 
 
@@ -61,6 +74,7 @@ class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     explanation: str
     remedy: str
     traits: tuple[CauseTrait, ...] = ()
+    retry: Retry | None = None  # where it is not what its blame suggests
     risk: bool = False  # it has done no harm yet, so it hides no symptom
 
 
@@ -118,6 +132,12 @@ def filled_remedy(cause: str, gpus: str, job: str, pids: Sequence[int], watts: s
     else:
         text = text.replace(" PID`", "` with the PID that `gpuwhy doctor` shows")
     return text.replace("-i GPU", f"-i {gpus or 'GPU'}").replace("WATTS", watts or "WATTS")
+
+
+def retry(finding: Finding) -> Retry:
+    """Whether running the job again can help."""
+    cause = CAUSES[finding.cause]
+    return finding.retry or cause.retry or _RETRY[cause.blame]
 
 
 def remedy(finding: Finding) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, findings_with
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, findings_with, retry
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE
 from gpuwhy.model.findings import Finding, FindingKey
 
@@ -84,6 +84,7 @@ def with_deaths(fault: Finding, deaths: Sequence[Finding]) -> Finding:
         evidence=tuple(evidence),
         culprits=fault.culprits or deaths[0].culprits,
         advice=f"{_RESTART} {fault.advice}".strip(),
+        retry="elsewhere",
     )
 
 
@@ -93,6 +94,7 @@ def _after_hang(death: Finding, hang: Finding) -> Finding:
         death,
         summary=f"{death.summary}. It had been {hang.summary[0].lower()}{hang.summary[1:]}",
         advice="Mend that hang first.",
+        retry=retry(hang),
     )
 
 

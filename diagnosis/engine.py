@@ -10,8 +10,8 @@ from gpuwhy.diagnosis.history.profiling import follow_profiles
 from gpuwhy.diagnosis.history.reports import analyse_jobs
 from gpuwhy.diagnosis.history.status import job_status
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.diagnosis.outcome import finish_of
-from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
+from gpuwhy.diagnosis.outcome.decide import decide_outcomes
+from gpuwhy.diagnosis.outcome.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.performance.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
 from gpuwhy.diagnosis.rules.waits.stall import is_too_new_to_judge
@@ -20,6 +20,7 @@ from gpuwhy.diagnosis.tracker import FindingTracker
 from gpuwhy.diagnosis.without_gpu import is_our_business
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
@@ -87,6 +88,7 @@ class Engine:
         cleared: tuple[Finding, ...] = ()
         if due:
             requests = self._analyse(view)
+            self._decide(view)
             reported = self._run_rules(view)
             for request in (one for one in reported if isinstance(one, StackRequest)):
                 view.tracks[request.job_id].profiles.want(now, window)
@@ -101,9 +103,7 @@ class Engine:
             )
             self._findings = self._tracker.active(now)
             span = _RANK_STATE_SPAN * window
-            self._jobs = tuple(
-                job_status(t, span, finish_of(view, t)) for t in view.tracks.values()
-            )
+            self._jobs = tuple(job_status(track, span) for track in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
         recent = tuple(self._tracker.recent)
@@ -120,6 +120,10 @@ class Engine:
             ended_signs=self._faults.ended,
             saved_jobs=self._history.saved_jobs,
         )
+
+    def outcome_of_log(self, job_id: str) -> Outcome:
+        """Of a job of which only events have been seen."""
+        return self._history.job_logs[job_id].outcome
 
     def _is_known(self, finding: Finding) -> bool:
         enabled = finding.code in FINDINGS and finding.code not in self._settings.disable
@@ -145,6 +149,14 @@ class Engine:
                 raise
             self._on_error(error)
             return []
+
+    def _decide(self, view: View) -> None:
+        try:
+            decide_outcomes(view)
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            self._on_error(error)
 
     def _run_rules(self, view: View) -> list[Finding | Sign | StackRequest]:
         """One that is disabled still asks for its profiles, as other rules read those too."""

@@ -8,17 +8,26 @@ from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.outcome import Finish, Outcome
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
 _ONE_JOB = "log"  # files that are scanned together are taken to be one job's
 
 
-def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple[Finding, ...]:
-    """What a whole log's events mean, the cause first. `finished`: it says that the job did."""
-    end = Event("notice", "python", "log_ended", detail="finished" if finished else "")
+def diagnose_events(events: Iterable[Event]) -> tuple[Finding, ...]:
+    """What these events mean, the cause first."""
+    return diagnose_log(events, None)[0]
+
+
+def diagnose_log(
+    events: Iterable[Event], finish: Finish | None
+) -> tuple[tuple[Finding, ...], Outcome]:
+    """With how the job ended. `finish` is what the log's steps and last words show."""
+    end = Event("notice", "python", "log_ended", detail=finish or "")
     owned = tuple(replace(event, job_id=_ONE_JOB) for event in (*events, end))
-    diagnosis = Engine(Settings()).step(Snapshot(0.0, 0.0, events=owned))
+    engine = Engine(Settings())
+    diagnosis = engine.step(Snapshot(0.0, 0.0, events=owned))
     findings = [finding.in_full() for finding in diagnosis.findings]  # the reader has the log
     # With no node to say which GPUs the job had, a fault among its logs is taken to be on one.
     if fault := next(filter(is_hardware_fault, findings), None):
@@ -31,7 +40,9 @@ def diagnose_events(events: Iterable[Event], *, finished: bool = False) -> tuple
     findings.sort(
         key=lambda f: (f.severity == "info", f.cause == "xid_restart_job", order.get(f.code, 1))
     )
-    return tuple(replace(finding, job_id="") for finding in findings)
+    return tuple(replace(finding, job_id="") for finding in findings), engine.outcome_of_log(
+        _ONE_JOB
+    )
 
 
 def unknown_error(last_line: str) -> Finding:

@@ -160,6 +160,15 @@ def listening_sockets(process_folder: str) -> dict[str, int]:
     return found
 
 
+def listener_on(process_folder: str, port: int) -> tuple[str, int] | None:
+    """The link's name and the user of a socket that listens on that TCP port."""
+    for table in ("tcp", "tcp6"):
+        for row in takewhile(lambda row: row[3] == "0A", _socket_rows(process_folder, table)):
+            if int(row[1][-4:], 16) == port:
+                return f"socket:[{row[9]}]", int(row[7])
+    return None
+
+
 def remote_ports(process_folder: str, sockets: Container[str]) -> set[int]:
     """The ports that these sockets are connected to."""
     rows = (row for table in ("tcp", "tcp6") for row in _socket_rows(process_folder, table))

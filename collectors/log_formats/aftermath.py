@@ -4,9 +4,7 @@ import re
 
 from gpuwhy.collectors.log_formats import prefixes
 from gpuwhy.collectors.log_formats.prefixes import Line
-from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, Context, Message, Rules
-
-rules = Rules()
+from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, Context
 
 # Stack frames: there can be any number of them.
 _FRAME = re.compile(r'frame #\d|File ".{1,300}", line \d|#\d{1,3} \S{1,200} from |^│', re.ASCII)
@@ -27,17 +25,6 @@ _ECHO = re.compile(
     re.ASCII,
 )
 _ONLY_PREFIXES = re.compile(r"\s*(?:(?:\[\w{1,40}\]|[\w.-]{1,64}):\s*){0,4}", re.ASCII)
-
-
-@rules.on(
-    "ProcessGroupNCCL.c",
-    "[c10d] ",
-    "stall_inspector",
-    "RAS keep-alive",
-    regex=r"(?:ProcessGroupNCCL\.cpp|stall_inspector\.cc):\d{1,5}\]|\[c10d\] |RAS keep-alive time",
-)
-def _library_chatter(message: Message) -> tuple[()]:
-    return ()
 
 
 def is_frame(context: Context, line: Line) -> bool:

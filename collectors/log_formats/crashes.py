@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats import prefixes
-from gpuwhy.collectors.log_formats.exceptions import adds_nothing, reason_of
+from gpuwhy.collectors.log_formats.exceptions import adds_nothing, described, reason_of
 from gpuwhy.collectors.log_formats.masking import masked
 from gpuwhy.collectors.log_formats.prefixes import Line
 from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, Context, Message, Rules
-from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS
+from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS, Crash
 from gpuwhy.model.events import SIGNALS, Event
-from gpuwhy.model.stacks import Frame
+from gpuwhy.model.stacks import Frame, own_frame
 
 rules = Rules()
 
@@ -30,29 +30,57 @@ def _crash(message: Message) -> Iterator[Event]:
         message="" if signal else masked(words),
         fatal=True,
     )
-    remember(message.context.tracebacks.crashes, message.writer, (event, False), MAX_WRITERS)
+    remember(message.context.tracebacks.crashes, message.writer, Crash(event), MAX_WRITERS)
     yield event
 
 
 @rules.after(
     "recent call first",
-    regex=r"(?:(Current thread|Thread) 0x[0-9a-f]{1,16}(?: \[[^\]]{0,40}\])?|Stack)"
+    regex=r"(?:(Current thread|Thread) 0x[0-9a-f]{1,16}(?: \[[^\]]{0,40}\])?|Stack|(Traceback))"
     r" \(most recent call f",
 )
-def _crashed_thread(message: Message) -> tuple[()]:
-    crashes = message.context.tracebacks.crashes
-    if message.writer in crashes:
-        crashes[message.writer] = crashes[message.writer][0], message.match[1] != "Thread"
+def _stack_heading(message: Message) -> tuple[()]:
+    if crash := message.context.tracebacks.crashes.get(message.writer):
+        if crash.thread in ("Current thread", "Traceback") and crash.event.location:
+            del message.context.tracebacks.crashes[message.writer]
+        crash.thread, crash.location = (
+            message.match[1] or message.match[2] or "Current thread",
+            None,
+        )
     return ()
 
 
+@rules.on(
+    " signal SIG",
+    regex=r"(?:Program terminated with|(?:Program|Thread \d{1,6} \S{1,40}) received) signal "
+    r"(SIG(?:SEGV|BUS|ILL|FPE|ABRT)), ",
+)
+def _in_gdb(message: Message) -> Iterator[Event]:
+    """Its `py-bt` may follow, on a live process or on a core file."""
+    event = message.failure("python", "crash", exit_code=-SIGNALS[message.match[1]], fatal=True)
+    remember(message.context.tracebacks.crashes, message.writer, Crash(event), MAX_WRITERS)
+    yield event
+
+
+def is_in_backtrace(message: Message) -> bool:
+    """gdb's frames are spelt as a traceback's are."""
+    crash = message.context.tracebacks.crashes.get(message.writer)
+    return crash is not None and crash.thread == "Traceback"
+
+
 def read_frame(message: Message, frame: Frame) -> Iterator[Event]:
-    """faulthandler prints every thread, each innermost frame first."""
-    crashes = message.context.tracebacks.crashes
-    event, crashed_here = crashes.get(message.writer, (None, False))
-    if event and crashed_here and frame.package is None:
-        del crashes[message.writer]
-        yield replace(event, location=frame)
+    """faulthandler prints every thread, each innermost frame first, and the main thread last.
+
+    One with no Python in it, such as autograd's, crashes in the main thread's work.
+    """
+    crash = message.context.tracebacks.crashes.get(message.writer)
+    if crash is None or not crash.thread:
+        return
+    crash.location = own_frame([crash.location, frame] if crash.location else [frame])
+    certain = crash.thread != "Thread" or frame.function == "<module>"
+    if certain and crash.location and crash.location != crash.event.location:
+        crash.event = replace(crash.event, location=crash.location)
+        yield crash.event
 
 
 @rules.on(
@@ -74,8 +102,9 @@ def read_what(context: Context, line: Line, events: Sequence[Event]) -> Event | 
     words = line.text[match.end() :][:2000]
     reason = reason_of(f"{name}: {words}", (), events)
     echo = not reason and ("watchdog" in words or name.startswith("c10::Dist"))
-    if echo or adds_nothing(reason, events):
+    # A fault alone does not say that its process has ended, nor that it did so first.
+    if echo or (adds_nothing(reason, events) and reason != "mismatched_collective"):
         return None
     return message.failure(
-        "python", "exception", reason, fatal=True, exception=name, message=masked(words)
+        "python", "exception", reason, fatal=True, exception=name, **described(name, words)
     )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from gpuwhy.collectors.log_formats.exceptions import meaning
+from gpuwhy.collectors.log_formats.figures import gpu_memory_in
 from gpuwhy.collectors.log_formats.rules import Message, Rules, one
 from gpuwhy.model.events import Event, EventCode, Library
 
@@ -24,9 +26,14 @@ _DETAILS = {
         ("device-side assert", "device_side_assert"),
         ("uncorrectable ECC", "uncorrectable_ECC_error"),
         ("uncorrectable NVLink", "uncorrectable_NVLink_error"),
+        ("ILLEGAL_ADDRESS", "illegal_memory_access"),
+        ("ECC_UNCORRECTABLE", "uncorrectable_ECC_error"),
+        ("NVLINK_UNCORRECTABLE", "uncorrectable_NVLink_error"),
         ("unspecified launch", "launch_failure"),
+        ("LAUNCH_FAILED", "launch_failure"),
         ("invalid device ordinal", "no_such_device"),
     ),
+    "mismatched_collective": (("op.nbytes", "a_mismatch_of_sizes"), ("", "a_mismatch")),
     "nccl_error": (("NVLink SHARP", "NVLS"),),
     "network_error": (
         ("NET/OFI", "EFA_or_libfabric"),
@@ -58,11 +65,14 @@ def fault(
     if code in ("peer_closed", "nccl_error") and incidents.recent_timeout():
         return  # the teardown after a timeout
     after = _EXPLANATIONS if code == "nccl_error" else ("nccl_error",)
+    text = message.line.text[message.match.start() :][:2000]
     yield message.event(
         "error",
         library,
         code,
         detail=_detail(code, message),
+        mistake=meaning("mistakes", text[:400]) if code in ("cuda_error", "nccl_error") else "",
+        gpu_memory=gpu_memory_in(text) if code == "out_of_memory" else None,
         incident=incidents.join_error(code, message.torch_seconds, after=after),
         reporting_ranks=one(message.rank if rank is None else rank),
     )
@@ -74,16 +84,6 @@ def _detail(code: EventCode, message: Message) -> str:
     if code in ("cuda_error", "nccl_error") and "nvls.cc:" in message.prefix:
         return "NVLS"
     return next((name for phrase, name in _DETAILS.get(code, ()) if phrase in text), "")
-
-
-@rules.on(
-    "ut of memory",
-    "OOM when allocating",
-    regex=r"(?:CUDA|HIP) out of memory\. Tried to allocate|Error: CUDA out of memory"
-    r"|OOM when allocating tensor with shape|RESOURCE_EXHAUSTED: Out of memory",
-)
-def _out_of_memory(message: Message) -> Iterator[Event]:
-    return fault(message, "pytorch", "out_of_memory")
 
 
 @rules.on(
@@ -99,83 +99,3 @@ def _cuda_error(message: Message) -> Iterator[Event]:
     if _CUDA_FAULTS.match(text) or _RAISED.search(message.prefix[-24:]):
         memory = text.startswith("out of memory") or "_ALLOC_FAILED" in text
         yield from fault(message, "pytorch", "out_of_memory" if memory else "cuda_error")
-
-
-@rules.on(
-    "CL error",
-    "CL Error",
-    "communicator was aborted",
-    regex=r"NCCL [Ee]rror(?: in: \S{1,300}:\d{1,6},| \d{1,2}:|:) "
-    r"(?:unhandled|internal|invalid|remote)"
-    r"|NCCL communicator was aborted on rank (\d{1,7})\.(?!.{0,200}(?:WorkNCCL|timeout))",
-)
-def _nccl_error(message: Message) -> Iterator[Event]:
-    remote = message.match[0].endswith("remote")
-    rank = message.rank_or(message.match[1]) if message.match[1] else None
-    return fault(message, "pytorch", "peer_closed" if remote else "nccl_error", rank=rank)
-
-
-@rules.on(
-    " failed: ",
-    regex=r"nccl[A-Z]\w{1,30} failed: (?:unhandled \w{4,6} error|internal|invalid|remote process)",
-)
-def _horovod_nccl_error(message: Message) -> Iterator[Event]:
-    remote = message.match[0].endswith("remote process")
-    return fault(message, "horovod", "peer_closed" if remote else "nccl_error")
-
-
-@rules.on(" failed: ", regex=r"uncaught exception: cuda[A-Z]\w{1,40} failed: (.{0,20})")
-def _horovod_cuda_error(message: Message) -> Iterator[Event]:
-    text = message.match[1]
-    if not text.startswith("driver shutting down"):
-        memory = text.startswith("out of memory")
-        yield from fault(message, "horovod", "out_of_memory" if memory else "cuda_error")
-
-
-@rules.on(
-    "by peer",
-    "pair.cc:",
-    regex=r"Connection closed by peer \[[\w.:%]{1,64}\]"
-    r"|(?:Read error|writev) \[[\w.:%]{1,64}\]:\d{1,5}: Connection reset by peer"
-    r"|pair\.cc:\d{1,5}\] Socket (?:unexpectedly )?closed",
-)
-def _gloo_peer(message: Message) -> Iterator[Event]:
-    return fault(message, "gloo", "peer_closed")
-
-
-@rules.on("connectFullMesh", regex=r"Gloo connectFullMesh failed with(?!.{0,200}imed out wait)")
-def _gloo_mesh(message: Message) -> Iterator[Event]:
-    return fault(message, "gloo", "network_error")
-
-
-@rules.on(
-    "DistNetworkError", regex=r"DistNetworkError: (?:Connection reset|[Ff]ailed to recv|Brok)"
-)
-def _store_lost(message: Message) -> Iterator[Event]:
-    return fault(message, "pytorch", "peer_closed")
-
-
-@rules.on(
-    "ib_mlx5_log",
-    "UCX  ERROR",
-    regex=r"ib_mlx5_log\.c:\d{1,5} {1,4}(?:UCX  ERROR )?[A-Za-z/ ]{4,40} on mlx5_"
-    r"|UCX  ERROR .{0,200}?(?:Endpoint timeout|Destination is unreachable"
-    r"|ibv_\w{1,30}\(.{0,200}fail|(Connection reset by remote peer))",
-)
-def _ucx(message: Message) -> Iterator[Event]:
-    return fault(message, "ucx", "peer_closed" if message.match[1] else "network_error")
-
-
-@rules.on("got completion w", regex=r"mlx5: [\w.-]{1,100}: got completion with error")
-def _mlx5_completion(message: Message) -> Iterator[Event]:
-    return fault(message, "nccl", "network_error")
-
-
-@rules.on("Libfabric EFA", regex=r"Libfabric EFA provider has encountered an internal error")
-def _efa_aborts(message: Message) -> Iterator[Event]:
-    return fault(message, "nccl", "network_error")
-
-
-@rules.on("mismatch between coll", regex=r"Detected mismatch between collectives on ranks\.")
-def _mismatch(message: Message) -> Iterator[Event]:
-    return fault(message, "pytorch", "mismatched_collective")

@@ -10,6 +10,7 @@ ECHO_BYTES = 8192
 QUEUED_COLLECTIVES = 256  # how far past the stuck collective those that time out with it reach
 ERROR_ECHO_SECONDS = 120
 KERNEL_BURST_SECONDS = 2
+MARK_BYTES = 4096  # of ordinary output, for which a line such as "Shutting down" holds
 _DAY = 86400
 
 
@@ -40,6 +41,7 @@ class Incidents:
         self._rounds: dict[str, int] = {}
         self._errors: dict[str, Episode] = {}
         self._bursts: dict[str, Episode] = {}
+        self._marks: dict[str, int] = {}
 
     def new(self) -> str:
         self._count += 1
@@ -48,6 +50,12 @@ class Incidents:
     def next_round(self, key: str) -> int:
         remember(self._rounds, key, self._rounds.get(key, 0) + 1)
         return self._rounds[key]
+
+    def mark(self, name: str) -> None:
+        self._marks[name] = self.ordinary_bytes
+
+    def is_marked(self, name: str) -> bool:
+        return name in self._marks and self.ordinary_bytes - self._marks[name] <= MARK_BYTES
 
     def recent_timeout(self) -> Episode | None:
         """The fatal timeout that the stream is still echoing."""

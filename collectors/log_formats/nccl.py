@@ -40,7 +40,8 @@ _FAULTS: dict[EventCode, str] = {
     r"|[Nn]o (?:socket|usable listening) interface found|Socket recv failed",
     "nccl_error": r"Failed to bind NVLink SHARP|Could not find a path for pattern|Invalid rank req"
     r"|Mismatched NCCL version|Bootstrap Root : |has no transport for|No transport found"
-    r"|P2P is disabled between NVLINK|Failed to execute operation|Error encountered progressing"
+    r"|P2P is disabled between NVLINK|Error encountered progressing"
+    r"|Failed to execute operation (?!Close|Stop|Abort)"
     r"|corrupted comm object|Failed to malloc|peer mapping resources exhausted",
 }
 _FAULT = {code: re.compile(pattern, re.ASCII) for code, pattern in _FAULTS.items()}

@@ -92,7 +92,11 @@ _LOSS = re.compile(
 )
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
 _NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{IS}-?(?:nan|inf)")
-_NAN_ITERATIONS = re.compile(r"number of nan iterations: +[1-9]")  # Megatron then omits the loss
+# Megatron omits a loss that is not finite. With a loss scale of 1, no smaller one can mend it.
+_NAN_ITERATIONS = re.compile(
+    r"number of nan iterations: +[1-9]|loss scale: 1\.0 \| grad norm: (?:nan|inf)"
+    r"|grad norm: (?:nan|inf) \|.{0,200}skipped iterations: +0\b"
+)
 
 _MAIN_LOSS = re.compile(
     r"(?:(?:train|training|total|lm|avg|mean|reduced|step|loss|\.item\(\))?[_/ ]?)*"

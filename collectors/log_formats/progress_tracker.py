@@ -81,7 +81,10 @@ class ProgressTracker:
 
     @property
     def stage(self) -> Stage | None:
-        stage, doubts = self._stage.stage, self.doubts.values()
+        stage, doubts, last = self._stage.stage, self.doubts.values(), self._progress
+        # Hugging Face's bar does not say that it counts the whole run; the epochs beside it do.
+        if stage is None and self._epochs.fractional and last and last.run_total:
+            stage = "last_step" if last.run_step == last.run_total else None
         unsure = "may_have_gone_on" in doubts or (doubts and stage == "mid_training")
         return None if unsure else stage
 

@@ -8,7 +8,6 @@ from operator import itemgetter
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from gpuwhy.collectors.log_formats import (
-    aftermath,
     crashes,
     exits,
     faults,
@@ -16,6 +15,7 @@ from gpuwhy.collectors.log_formats import (
     kernel,
     kernel_host,
     nccl,
+    patterns,
     runtimes,
     schedulers,
     startup,
@@ -39,7 +39,7 @@ MAX_MESSAGES_PER_LINE = 64
 MAX_ANCHORS = 64
 DENSE_ANCHORS = 32
 
-_FORMATS = (horovod, timeouts, startup, faults, nccl, torchrun, kernel, aftermath)
+_FORMATS = (horovod, timeouts, startup, faults, nccl, torchrun, kernel, patterns)
 _FAILURE_FORMATS = (tracebacks, crashes, exits, runtimes, schedulers, kernel_host)
 
 
@@ -47,20 +47,17 @@ class Search:
     """Finds the anchors of many rules in one pass."""
 
     def __init__(self, rules: Sequence[Rule], extra: Sequence[str] = ()) -> None:
+        """With no rules it only tells where lines match, which can be done far faster."""
         self.anchors = list(dict.fromkeys([*(a for rule in rules for a in rule.anchors), *extra]))
-        # A match hides any shorter anchor inside it, so it stands for their rules too.
-        self._rules = [
-            [rule for rule in rules if any(own in anchor for own in rule.anchors)]
-            for anchor in self.anchors
-        ]
+        self._rules = [[rule for rule in rules if one in rule.anchors] for one in self.anchors]
         self.find = BytesAhoCorasick(
             [anchor.encode() for anchor in self.anchors],
-            matchkind=MatchKind.LeftmostLongest,
+            matchkind=MatchKind.Standard if rules else MatchKind.LeftmostLongest,
             implementation=Implementation.ContiguousNFA,
         ).find_matches_as_indexes
 
     def rules(self, text: bytes) -> Sequence[Rule]:
-        found = self.find(text)
+        found = self.find(text, overlapping=True)
         if len(found) == 1:
             return self._rules[found[0][0]]
         anchors = sorted(set(map(itemgetter(0), found)))
@@ -69,7 +66,8 @@ class Search:
 
 _RULES = [rule for module in (*_FORMATS, *_FAILURE_FORMATS) for rule in module.rules]
 BUILT_IN = Search(_RULES, CRI_PIECE_ANCHORS)  # for single lines
-_ANCHORS = Search([rule for rule in _RULES if not rule.follows], CRI_PIECE_ANCHORS).anchors
+_LEADING = Search([rule for rule in _RULES if not rule.follows], CRI_PIECE_ANCHORS).anchors
+_ANCHORS = [one for one in _LEADING if not any(other in one for other in set(_LEADING) - {one})]
 # For whole blocks, where several fast passes beat one slow one.
 PASSES = [
     Search((), _ANCHORS[at : at + MAX_ANCHORS]) for at in range(0, len(_ANCHORS), MAX_ANCHORS)
@@ -92,10 +90,10 @@ def built_in_anchors(lines: bytes) -> list[int]:
 
 
 @lru_cache(maxsize=4)
-def custom_rules(patterns: tuple[UserPattern, ...]) -> tuple[Search, list[Rule]]:
-    rules = [rule_for(pattern) for pattern in patterns]
+def custom_rules(own: tuple[UserPattern, ...]) -> tuple[Search, list[Rule]]:
+    rules = [rule_for(pattern) for pattern in own]
     # In a JSON record, quotes and the like are escaped: there, the longest plain run must do.
-    return Search((), [_longest_plain_run(pattern.contains) for pattern in patterns]), rules
+    return Search((), [_longest_plain_run(pattern.contains) for pattern in own]), rules
 
 
 def _longest_plain_run(text: str) -> str:
@@ -110,13 +108,13 @@ def read_line(context: Context, line: Line, custom: Sequence[Rule]) -> tuple[lis
         return [event], True
     text = line.text
     matches = [
-        (match.start(), index, match, rule)
+        (match.start(), -match.end(), index, match, rule)
         for index, rule in enumerate(BUILT_IN.rules(text.encode(errors="replace")))
         for match in islice(rule.regex.finditer(text), MAX_MESSAGES_PER_LINE)
     ]
     events: list[Event] = []
     trouble, read_to, prefix_start = False, 0, 0
-    for start, _, match, rule in sorted(matches):
+    for start, _, _, match, rule in sorted(matches):
         if start < read_to:
             continue  # quoted inside the previous message
         prefix = text[max(prefix_start, start - MAX_PREFIX) : start]

@@ -1,8 +1,8 @@
 """What a format is made of: a literal anchor to find it, a regex to read it, and a reader.
 
-To add one, write a rule in a module here, and reuse an anchor where you can: the fast search takes
-only so many. Put its wording and a harmless look-alike in tests/log_formats/test_messages.py, or a
-dead job's log in tests/data/failure-cases.
+To add one, write a row in `messages.yaml`; or, if it needs earlier lines, a rule in a module here.
+Reuse an anchor where you can: the fast search takes only so many. Put a harmless look-alike in
+tests/log_formats/test_messages.py, or a dead job's log in tests/data/failure-cases.
 """
 
 import re

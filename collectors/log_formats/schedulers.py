@@ -1,4 +1,4 @@
-"""What Slurm, PBS and LSF write into the output of a job that ends, or that they end."""
+"""What Slurm writes into the output of a job that it ends, or whose tasks have ended."""
 
 import re
 from collections.abc import Iterator
@@ -16,10 +16,6 @@ _REASONS = {
     "PREEMPTION": "preempted",
     "JOB REQUEUE": "requeued",
     "NODE FAILURE": "node_failure",
-    "RUNLIMIT": "time_limit",
-    "PREEMPT": "preempted",
-    "OWNER": "cancelled",
-    "walltime": "time_limit",
 }
 
 
@@ -33,11 +29,6 @@ def _cancelled(message: Message) -> Iterator[Event]:
     if message.match[1] == "TASK FAILURE":
         yield message.failure("slurm", "exit", who=Who(), fatal=True)
     yield message.failure("slurm", "stop", _REASONS.get(message.match[1], "cancelled"))
-
-
-@rules.on("srun: error", regex=r"srun: error: Node failure on ([\w.,\[\]-]{1,100})")
-def _node_failure(message: Message) -> Iterator[Event]:
-    yield message.failure("slurm", "stop", "node_failure", subject=message.match[1])
 
 
 @rules.on(
@@ -56,27 +47,3 @@ def _tasks_ended(message: Message) -> Iterator[Event]:
     else:
         exit_code = int(code) if code else -(signal_number(words) or 0)
         yield message.failure("slurm", "exit", who=who, exit_code=exit_code or None, fatal=True)
-
-
-@rules.on(
-    "oom_kill ev",
-    "oom-kill ev",
-    "memory limit",
-    "OOMKilled",
-    regex=r"Detected \d{1,6} oom[_-]kill event|Exceeded (?:job|step) memory limit(?! at some)"
-    r"|(?:Job|Step|StepId=)[ \w.]{1,40} exceeded (?:\w{1,8} )?memory limit|Reason: {1,24}OOMKilled",
-)
-def _memory_limit(message: Message) -> Iterator[Event]:
-    yield message.failure("slurm", "complaint", "host_memory", who=Who(), fatal=True)
-
-
-@rules.on(
-    "PBS: job",
-    "TERM_",
-    regex=r"PBS: job killed: (walltime|[pv]?mem) |\bTERM_(RUNLIMIT|MEMLIMIT|PREEMPT|OWNER): job",
-)
-def _pbs_or_lsf(message: Message) -> Iterator[Event]:
-    if reason := _REASONS.get(message.match[1] or message.match[2]):
-        yield message.failure("launcher", "stop", reason)
-    else:
-        yield message.failure("launcher", "complaint", "host_memory", who=Who(), fatal=True)

@@ -10,6 +10,11 @@ from gpuwhy.model.progress import Stage
 _SAYS_FINISHED = re.compile(
     r"(?:\b(?:training|fine-?tuning)|(?<![a-z] )\b(?:run|job)) (?:is |has |was |successfully )?"
     r"(?:completed?|finished|done)\b(?! (?:for|on|with)\b)"
+    r"|\b(?:training|fine-?tuning) (?:has )?(?:ended|succeeded)\b|\bend of training\W{0,40}$"
+    r"|\b(?:script|experiment|pipeline|program|benchmark|inference|all [a-z]+s) (?:has |have )?"
+    r"(?:completed|finished) successfully|(?:^|[]:-] )\W{0,8}(?:successfully (?:completed|finished)"
+    r"|(?:completed|finished) successfully|all done)\W{0,8}$"
+    r"|\btotal training time\b|\btraining time \d+:\d\d:\d\d"
     r"|\b(?:finished|completed|done) (?:training|fine-?tuning)(?! (?!in |after |at |succ)[a-z])"
 )
 _OF_A_PART = re.compile(
@@ -19,9 +24,18 @@ _OF_A_PART = re.compile(
 _PART = re.compile(
     r"\b(?:fold|stage|phase|round|trial|seed|task) ?\[?(\d{1,6}) ?(?:/|of) ?(\d{1,6})\b"
 )
-# Hugging Face's Trainer, Lightning, and MLPerf's log.
-_TRAINER_ENDS = re.compile(r"train_runtime|trainer\.fit` stopped|\"run_stop\".*\"success\"")
-_HINTS = ("complete", "finished", "done", "train_runtime", "` stopped", "run_stop")
+# Hugging Face's Trainer, Lightning, Ultralytics and Slurm's epilogs; and any early stop.
+_TRAINER_ENDS = re.compile(
+    r"train_runtime|trainer\.fit` stopped|\d epochs completed in|\bstate ?[:=] ?completed\b"
+    r"|(?:^|[]:-] )early stop(?:ping|ped) (?:triggered|at epoch|after \d)"
+)
+_MLPERF = re.compile(r":::mll.*\b(?:(run_stop)\b.*\bsuccess|run_start|init_start)\b")
+_ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
+_BEGINS_A_RUN = re.compile(r"(?<!up)load|fetch|map\b|tokeniz|process|prepar|cach")
+HINTS = (
+    *("complete", "finished", "done", "ended", "succe", "train_runtime", "` stopped"),
+    *("training time", "end of training", "early stop", ":::mll"),
+)
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
 
@@ -41,15 +55,23 @@ class Run:
 
 
 class StageReader:
-    """Is given the job's lines in order. Whatever work follows a sign of the end undoes it."""
+    """Is given the job's lines in order.
+
+    Whatever work follows a sign of the end undoes it, but an evaluation only while it lasts.
+    """
 
     def __init__(self) -> None:
         self._last_step = self._said_so = self._mid_training = False
+        self._far = False  # from the end of its training, at its last step
+        self._evaluates = False  # since it said that it had finished
+        self._run_stopped = False  # by MLPerf's log, in which figures of steps may still follow
         self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
         self._part = 0, 0  # the same, of folds, stages or the like
 
     @property
     def stage(self) -> Stage | None:
+        if self._run_stopped:
+            return "own_word"
         if not self.has_parts_to_come and (self._said_so or self._last_step):
             return "own_word" if self._said_so else "last_step"
         return "mid_training" if self._mid_training else None
@@ -62,10 +84,19 @@ class StageReader:
         """Any line, in lower case and without colours, after `count` if it has a counter."""
         self._mid_training &= line is not None
         if (found := _PART.search(text)) and (part := (int(found[1]), int(found[2]))) != self._part:
-            self._part, self._last_step, self._said_so = part, False, False
-        if any(hint in text for hint in _HINTS):
-            whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)
-            self._said_so |= bool(whole or _TRAINER_ENDS.search(text))
+            self._part = part
+            self._last_step = self._said_so = self._evaluates = False
+        if self._evaluates and line and (count := line.counter):
+            done = count.total is not None and count.step >= count.total
+            self._evaluates = not _BEGINS_A_RUN.search(text)
+            self._said_so |= self._evaluates and done
+        if not any(hint in text for hint in HINTS):
+            return
+        if mlperf := _MLPERF.search(text):
+            self._run_stopped = bool(mlperf[1])
+        whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)
+        if whole or _TRAINER_ENDS.search(text) or (_ONE_RANK_DONE.search(text) and not self._far):
+            self._said_so, self._evaluates = True, True
 
     def count(
         self, count: Count, line: ProgressLine, run: Run, training: bool, moved: bool
@@ -78,6 +109,9 @@ class StageReader:
         # A job that prints every hundredth step may not print its last.
         far = total and run.stride and step + 2 * run.stride < total and step < _NEARLY * total
         self._mid_training = training and bool(far)
+        self._evaluates &= not training or not moved
+        if count.work != "other":
+            self._far = bool(far)
         if not training:
             return
         if count.name == "epoch" and line.loss:  # it sums one up; any other line begins one

@@ -47,22 +47,6 @@ def _waiting_in_barrier(message: Message) -> Iterator[Event]:
 
 @rules.on(
     "Timed out ",
-    regex=r"Timed out initializing process group in store based barrier on "
-    rf"rank:? ({RANK}){_WORLD}",
-)
-def _barrier_timeout(message: Message) -> Iterator[Event]:
-    yield timed_out(
-        message,
-        "pytorch",
-        "store_barrier",
-        reporting_ranks=(message.rank_or(message.match[1]),),
-        world_size=optional_int(message.match[2]),
-        startup=True,
-    )
-
-
-@rules.on(
-    "Timed out ",
     regex=rf"Timed out waiting on barrier on rank ({RANK}){_WORLD}"
     r"(?:, missing_ranks=[\[{]([^\[\]{}]{1,2000})[\]}])?",
 )
@@ -94,12 +78,6 @@ def _unique_id(message: Message) -> Iterator[Event]:
         yield from fault(message, "pytorch", "peer_closed", rank=rank)
 
 
-@rules.on("Timed out ", regex=rf"Timed out after ({NUMBER}) seconds waiting for clients\.")
-def _clients_missing(message: Message) -> Iterator[Event]:
-    waited = float(message.match[1])
-    yield timed_out(message, "pytorch", "store_timeout", waited_seconds=waited, startup=True)
-
-
 @rules.on(
     "socket has timed out",
     " timeout after ",
@@ -117,31 +95,3 @@ def _store_timeout(message: Message) -> Iterator[Event]:
         # A connection that is only logged, not raised, is tried again.
         fatal=bool(for_key or _RAISED.search(message.prefix)),
     )
-
-
-@rules.on(
-    "Socket Timeout",
-    "connect() timed out",
-    "waiting for key",
-    "Wait timeout",
-    regex=r"(?:Runtime|DistStore|DistNetwork|Timeout)Error: "
-    r"(?:Socket Timeout|connect\(\) timed out|Timeout waiting for key: |Wait timeout)",
-)
-def _old_store_timeout(message: Message) -> Iterator[Event]:
-    yield timed_out(message, "pytorch", "store_timeout", startup=True)
-
-
-@rules.on(
-    "RendezvousTimeout",
-    regex=r"(?:rendezvous\.api\.|(?<=: )|(?<=\]:))RendezvousTimeoutError(?=:|\s{0,8}$)",
-)
-def _rendezvous(message: Message) -> Iterator[Event]:
-    yield timed_out(message, "pytorch", "rendezvous_timeout", startup=True)
-
-
-@rules.on(
-    "Timed out ",
-    regex=r"Timed out waiting for (?:tasks to start|[\w -]{1,60}\. Please check connectivity betw)",
-)
-def _horovodrun(message: Message) -> Iterator[Event]:
-    yield timed_out(message, "horovod", "rendezvous_timeout", startup=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from gpuwhy.model.events import Event
 
-FINISHED = re.compile(
+# That any work has come to its end, which a job that had died would not say.
+_WORK_DONE = re.compile(
     r"(?i)\b(?:train(?:ing)?|fine-?tuning|run|evaluation|epochs?) (?:is |has |was )?"
     r"(?:complete|finished|done)|\b(?:finished|completed|done) (?:training|successfully)"
     r"|successfully (?:finished|completed)|exits successfully|train_runtime|Trainer\.fit` stopped"
@@ -18,9 +19,15 @@ _SERVED = re.compile(r'"POST [^"]{1,200}" 200|Avg generation throughput: [1-9]|D
 _SEARCHING = re.compile(r"Batch size \d{1,9} (?:failed|succeeded), trying|Finished batch size f")
 # A dead job's last words often hold its last step and loss.
 _SUMMARY = re.compile(r"wandb: |NCCL INFO|COMET |\b(?:srun|slurmstepd): ")
+# And it may take thousands of frames of a spinner, or of a bar, to upload its logs.
+_UPLOAD = re.compile(
+    r"(?i)upload|syncing|synchroniz|pushing|\[neptune\]|clearml|B/s\b|[\u2800-\u28ff]"
+    r"|^\W{0,4}[-\\|/] ?(?:[a-z]+ing\b|$)|ing\b[^|]{0,80}\.\.\. ?[-\\|/]\s{0,8}$"
+)
 _READ = 400
 
 # Signs of progress that it takes, and lines of any other output, after trouble that is…
+_IN_PASSING = (1, 4)  # …a shell's complaint of a command, after which a script goes on
 _CAUGHT = (1, 100)  # …of a kind that a job often survives
 _RAISED = (2, 1000)  # …a fault or an uncaught exception: other ranks may still finish a step
 _ENDED = (3, 1000)  # …a timeout, or a launcher's word that the job has ended
@@ -45,6 +52,10 @@ class Survival:
             if event.library == "kernel" or (event.kind == "notice" and event.code != "rank_exit"):
                 continue
             needed = _RAISED if event.fatal or event.kind != "failure" else _CAUGHT
+            if event.library == "shell" and event.code == "exception" and not event.fatal:
+                needed = _IN_PASSING
+            if event.detail == "small_shm":  # the batches that were ready still make steps
+                needed = _ENDED
             if event.code in ("exit", "stop", "rank_exit") or (
                 event.kind == "stall" and event.fatal
             ):
@@ -57,11 +68,13 @@ class Survival:
         if self.needed is None:
             return False
         text, (signs, lines) = text[:_READ], self.needed
-        self._lines += 1
+        if _UPLOAD.search(text) and not _LOSS.search(text):
+            return False
+        self._lines += "wandb: " not in text
         if not _SUMMARY.search(text):
             self._read(text)
         # A batch script says that it has finished whatever became of its job.
-        finished = self.needed == _CAUGHT and FINISHED.search(text)
+        finished = self.needed <= _CAUGHT and _WORK_DONE.search(text)
         finished = finished or (self.needed != _ENDED and _SEARCHING.search(text))
         if finished or len(self._progress) >= signs or self._lines >= lines:
             self.needed = None

@@ -97,29 +97,12 @@ def _watchdog(message: Message) -> Iterator[Event]:
     )
 
 
-@rules.on("Timeout at ", regex=rf"Timeout at NCCL work: ({NUMBER}), last enq")
-def _timeout_at_work(message: Message) -> Iterator[Event]:
-    yield timed_out(message, "pytorch", "watchdog_timeout", sequence=int(message.match[1]))
-
-
 @rules.on("by watchdog", regex=r"detected by watchdog at work")
 def _failed_work(message: Message) -> Iterator[Event]:
     """It also follows faults, so it proves no stall. But it alone names the process group."""
     episode = message.context.incidents.recent_timeout()
     if episode and message.subgroup:
         yield timed_out(message, "pytorch", "watchdog_timeout", episode=episode)
-
-
-@rules.on(
-    "got stuck for",
-    "Heartbeat monitor",
-    regex=r"watchdog got stuck for (\d{1,9}) ?s|Heartbeat monitor timed out!",
-)
-def _heartbeat(message: Message) -> Iterator[Event]:
-    waited = message.match[1]
-    yield timed_out(
-        message, "pytorch", "watchdog_stuck", waited_seconds=float(waited) if waited else None
-    )
 
 
 @rules.on(
@@ -178,31 +161,6 @@ def _desync_ranks(message: Message) -> Iterator[Event]:
 def _barrier_absentees(message: Message) -> Iterator[Event]:
     waited = int(message.match[2]) / 1000
     yield _naming(message, "gloo", "monitored_barrier", message.match[1], waited_seconds=waited)
-
-
-@rules.on(
-    "monitoredBarrier",
-    regex=rf"Rank ({RANK}) (?:successfully reached monitoredBarrier, but|timed out in monitored)",
-)
-def _barrier_bystander(message: Message) -> Iterator[Event]:
-    rank = message.rank_or(message.match[1])
-    yield timed_out(message, "gloo", "monitored_barrier", reporting_ranks=(rank,))
-
-
-@rules.on(
-    "Timed out ",
-    "pair.cc:",
-    "caused pair closure",
-    "Operation timed out!",
-    regex=rf"Timed out waiting ({NUMBER}) ?ms for (?:recv|send) operation"
-    r"|pair\.cc:\d{1,5}\] (?:Read|Write) timeout|Application timeout caused pair closure"
-    r"|RuntimeError: Operation timed out!",
-)
-def _gloo_timeout(message: Message) -> Iterator[Event]:
-    waited = message.match[1]
-    yield timed_out(
-        message, "gloo", "gloo_timeout", waited_seconds=int(waited) / 1000 if waited else None
-    )
 
 
 def _naming(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats.prefixes import Who
@@ -19,6 +20,7 @@ class Traceback:
     headings: int = 0  # ranks with no prefix share a writer, so there may be several
     frames: tuple[Frame, ...] = ()  # the innermost, then the deepest of the user's own
     indent: int = 0
+    outermost: Frame | None = None
     awaits_outermost: bool = True
     uncaught: bool = False
     in_thread: bool = False
@@ -29,6 +31,23 @@ class Traceback:
         self.frames = (frame, own) if own else (frame,)
 
 
+class Raised(NamedTuple):
+    """A writer's last exception."""
+
+    event: Event
+    caught_in: Frame | None  # the outermost frame of its traceback
+    continued: bool  # the next one is raised from it, or carries it
+
+
+@dataclass(slots=True)
+class Crash:
+    """A process whose stacks faulthandler, or a debugger, is printing."""
+
+    event: Event
+    thread: str = ""  # the heading of the stack under way
+    location: Frame | None = None  # the best in that stack so far
+
+
 @dataclass(slots=True)
 class Tracebacks:
     """Everything is by writer: the prefix that a rank's lines have in common."""
@@ -36,14 +55,15 @@ class Tracebacks:
     open: dict[str, Traceback] = field(default_factory=dict)
     source_follows: dict[str, int] = field(default_factory=dict)  # the length of the prefix
     ignored: dict[str, None] = field(default_factory=dict)  # Python goes on after the next one
-    crashes: dict[str, tuple[Event, bool]] = field(default_factory=dict)  # and: in its thread
+    crashes: dict[str, Crash] = field(default_factory=dict)
     thrown: dict[str, str] = field(default_factory=dict)  # the type of a C++ exception
     prefix_lengths: dict[int, None] = field(default_factory=dict)
     graph_error: tuple[str, int] | None = None  # TensorFlow's: the type, and its prefix's length
+    wordless: tuple[Event, str] | None = None  # its message is on the next line; and its prefix
     # What a launcher or a server has said of the traceback that it is about to print.
     next_rank: Who | None = None
     next_is_fatal: bool = False
-    _last: dict[str, tuple[Event, bool]] = field(default_factory=dict)  # and: the next continues it
+    _last: dict[str, Raised] = field(default_factory=dict)
     _frameless: str | None = None
 
     def expect_source(self, writer: str, prefix_length: int) -> None:
@@ -81,14 +101,14 @@ class Tracebacks:
             if traceback.headings <= 0:
                 del self.open[writer]
 
-    def remember_last(self, writer: str, event: Event, *, carries_another: bool) -> None:
-        remember(self._last, writer, (event, carries_another), MAX_WRITERS)
+    def remember_last(self, writer: str, raised: Raised) -> None:
+        remember(self._last, writer, raised, MAX_WRITERS)
 
     def chain(self, writer: str) -> None:
         if writer in self._last:
-            self._last[writer] = self._last[writer][0], True
+            self._last[writer] = self._last[writer]._replace(continued=True)
 
-    def cause_of(self, writer: str) -> Event | None:
+    def cause_of(self, writer: str) -> Raised | None:
         """The exception that the writer's next one continues."""
-        event, continued = self._last.pop(writer, (None, False))
-        return event if continued else None
+        last = self._last.pop(writer, None)
+        return last if last and last.continued else None

@@ -6,11 +6,16 @@ from dataclasses import replace
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats import crashes, prefixes
-from gpuwhy.collectors.log_formats.exceptions import LAUNCHER, WRAPPER, adds_nothing, reason_of
-from gpuwhy.collectors.log_formats.masking import masked
+from gpuwhy.collectors.log_formats.exceptions import (
+    LAUNCHER,
+    WRAPPER,
+    adds_nothing,
+    described,
+    reason_of,
+)
 from gpuwhy.collectors.log_formats.prefixes import Line
 from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, RANK, Context, Message, Rules, one
-from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS, Traceback
+from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS, Raised, Traceback
 from gpuwhy.model.events import SIGNALS, STOP_SIGNALS, Event, Library
 from gpuwhy.model.stacks import Frame, own_frame
 from gpuwhy.text import printable
@@ -19,7 +24,9 @@ rules = Rules()
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]{2,160}(?:\(\w{1,80}\))?(?=: |:?\s*$)", re.ASCII)
 _MOST_NAMES = 6  # on one line: its prefixes end in colons too
-_USUAL_NAME = re.compile(r"(?:Error|Exception|Interrupt|Exit|Iteration|Traceback)(?:\(\w+\))?$")
+_USUAL_NAME = re.compile(
+    r"(?:Error|Exception|Interrupt|Exit|Quit|Iteration|Traceback)(?:\(\w+\))?$"
+)
 _CLASS_NAME = re.compile(r"[a-z_][\w.]*\.(?:[A-Z]\w+|\w*error|timeout)|(?:[A-Z]+[a-z\d]+){2,}")
 _RANK_PREFIXES = re.compile(r"(?:\s|\[\w{1,40}\]:|\d{1,6}: |\([^()]{0,80}pid=[^()]{1,60}\)){0,12}")
 _FOLDED = re.compile(r" ?\[repeated \d{1,9}x across cluster\].*")
@@ -27,12 +34,15 @@ _EXIT = re.compile(r"exit (?:status|code) (\d{1,3})|signal (SIG[A-Z]+)|<Signals\
 _SPAWNED = re.compile(rf"process ({RANK}) terminated")
 _GOT_SIGNAL = re.compile(r"^Process \d{1,9} got signal: (\d{1,2})")
 _OPERATION_ERROR = re.compile(r' {0,3}(?!File "|Node: |\d+ root error|Detected at)\S.*')
+_REPEATED = re.compile(r"(.{5,}?)\1+")  # by ranks that write to one file at the same moment
+_STOPS = (*STOP_SIGNALS.values(), "debugger_quit")
 _NO_NEWS = ("StopIteration", "Empty")  # raised and caught in the ordinary course of things
 
 # Where a traceback begins when nothing has caught the exception, and when it ends only a thread.
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap", "")
 _AS_A_WARNING = re.compile(r"\bW\d{4} [\d:. ]{8,40}\S{0,200}torch/_")  # torch.compile falls back
 _HARMLESS = ("_run_finalizers", "_serve")
+_TRACKERS = ("wandb", "tqdm", "sentry_sdk", "comet_ml", "neptune", "mlflow", "clearml", "swanlab")
 
 
 @rules.on(
@@ -61,7 +71,7 @@ def _heading(message: Message) -> tuple[()]:
 def _frame(message: Message) -> Iterator[Event]:
     file, line, comma, function = message.match.groups()
     frame = Frame(printable(file, 400), int(line), printable(function or ""))
-    if function and not comma:
+    if (function and not comma) or crashes.is_in_backtrace(message):
         yield from crashes.read_frame(message, frame)
     else:
         indent = len(message.prefix) - len(message.prefix.rstrip(" "))
@@ -78,7 +88,7 @@ def _rich_frame(message: Message) -> tuple[()]:
 def _add_frame(message: Message, frame: Frame, indent: int) -> None:
     traceback = message.context.tracebacks.of(message.writer, lambda: message.who)
     if traceback.awaits_outermost:
-        traceback.awaits_outermost = False
+        traceback.awaits_outermost, traceback.outermost = False, frame
         traceback.uncaught |= frame.function in _OUTERMOST
         traceback.in_thread = frame.function in ("_bootstrap_inner", "_feed")
         traceback.harmless |= frame.function in _HARMLESS
@@ -115,6 +125,8 @@ def _lone_exception(message: Message) -> tuple[()]:
 def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Event | None:
     """The exception that ends a traceback. `events` are the others that the line gave."""
     state, text = context.tracebacks, line.text
+    if state.wordless and (completed := _with_its_words(context, text, events)):
+        return completed
     if not state.open and "Error: " not in text:
         return None
     for _, match in zip(range(_MOST_NAMES), _NAME.finditer(text, 0, MAX_PREFIX), strict=False):
@@ -129,8 +141,38 @@ def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Eve
             traceback = Traceback(message.who)
         elif not _ends(traceback, message, usual):
             continue
-        return _exception(message, match[0], text[match.end() + 1 :], traceback, events)
+        name, words = _once(match[0], text[match.end() + 1 :])
+        event = _exception(message, name, words, traceback, events)
+        if event and event.code == "exception" and not event.detail and text.endswith(": "):
+            state.wordless = None if event.message else (event, message.prefix)
+        return event
     return _failed_operation(context, line, events) if state.graph_error else None
+
+
+def _once(name: str, words: str) -> tuple[str, str]:
+    """Python writes the name, the colon and the words one by one, so two ranks' may alternate."""
+    words = words[:2000].strip()
+    if repeated := _REPEATED.fullmatch(name):
+        name = repeated[1]
+    elif not words.startswith(name) or not _REPEATED.fullmatch(words.replace(f"{name}: ", "")):
+        return name, words
+    words = words.replace(f"{name}: ", "").lstrip(": ")
+    repeated = _REPEATED.fullmatch(words)
+    return name, repeated[1] if repeated else words
+
+
+def _with_its_words(context: Context, text: str, events: Sequence[Event]) -> Event | None:
+    """An exception whose message begins with a line break."""
+    state = context.tracebacks
+    if not state.wordless or not text.startswith(state.wordless[1].rstrip()):
+        return None
+    event, prefix = state.wordless
+    if not (words := text[len(prefix) :][:2000].strip()):
+        return None
+    state.wordless = None
+    if events or "Traceback (" in words or words.startswith(("During handling", "The above")):
+        return None
+    return replace(event, **described(event.exception, words))
 
 
 def _failed_operation(context: Context, line: Line, events: Sequence[Event]) -> Event | None:
@@ -168,14 +210,17 @@ def _exception(
         state.graph_error = name, len(message.prefix)
     reason = reason_of(f"{name}: {words}", traceback.frames, events)
     earlier = state.cause_of(message.writer)
+    if reason == "peer_closed" and message.context.incidents.is_marked("shutdown"):
+        return None
     if reason == LAUNCHER:
         return _launchers_report(message, name, words)
     if not traceback.frames and not earlier and adds_nothing(reason, events):
         return None
     if signal := _GOT_SIGNAL.match(words):
         reason = STOP_SIGNALS.get(int(signal[1]), "terminated")
-    if reason in STOP_SIGNALS.values():
-        return message.failure("python", "stop", reason)
+    if reason in _STOPS:
+        told = any(event.code == "stop" for event in events)
+        return None if told else message.failure("python", "stop", reason)
     event = message.failure(
         "python",
         "exception",
@@ -183,16 +228,31 @@ def _exception(
         who=traceback.who,
         fatal=traceback.uncaught,
         exception=name.rpartition(".")[2][:80],
-        message=masked(words),
         location=own_frame(traceback.frames),
+        **described(name, words),
     )
     if earlier:
-        event = _joined(earlier, event)
-    state.remember_last(message.writer, event, carries_another=reason == WRAPPER)
-    return None if traceback.harmless else event
+        event = _joined(earlier.event, event, _is_reworded(earlier, traceback))
+    state.remember_last(message.writer, Raised(event, traceback.outermost, reason == WRAPPER))
+    lesser = reason in ("", "peer_closed") and _is_a_trackers_thread(traceback)
+    return None if traceback.harmless or lesser else event
 
 
-def _joined(earlier: Event, later: Event) -> Event:
+def _is_a_trackers_thread(traceback: Traceback) -> bool:
+    """A job goes on without the thread that sends its metrics."""
+    place = own_frame(traceback.frames)
+    return traceback.in_thread and place is not None and place.package in _TRACKERS
+
+
+def _is_reworded(earlier: Raised, traceback: Traceback) -> bool:
+    """Whether a library caught an exception of its own making, and raised another on purpose."""
+    caught, raised = earlier.caught_in, next(iter(traceback.frames), None)
+    if caught is None or raised is None or _in_own_code(earlier.event):
+        return False
+    return (caught.file, caught.function) == (raised.file, raised.function)
+
+
+def _joined(earlier: Event, later: Event, reworded: bool) -> Event:
     """One event for a chain, about the exception that explains the rest."""
     plain = ("", "in_thread")
     vague = (*plain, WRAPPER, "peer_closed", "timeout", "died")
@@ -202,9 +262,12 @@ def _joined(earlier: Event, later: Event) -> Event:
         or (earlier.detail in vague and later.detail not in vague)
         or (earlier.detail in plain and later.detail not in plain and not _in_own_code(earlier))
     )
-    main, other = (later, earlier) if superseded else (earlier, later)
+    reworded &= not superseded and {earlier.detail, later.detail} <= set(plain)
+    reworded &= bool(later.message and (later.mistake or not earlier.mistake))
+    main, other = (later, earlier) if superseded or reworded else (earlier, later)
     places = [place for place in (main.location, other.location) if place]
-    renamed = not superseded and later.detail != WRAPPER and later.exception != main.exception
+    differs = (other.exception, other.message) != (main.exception, main.message)
+    also = other.exception if differs and not superseded and later.detail != WRAPPER else ""
     ranks = later.reporting_ranks or earlier.reporting_ranks
     return replace(
         main,
@@ -212,7 +275,9 @@ def _joined(earlier: Event, later: Event) -> Event:
         reporting_ranks=ranks if earlier.detail == WRAPPER else main.reporting_ranks or ranks,
         fatal=later.fatal or (earlier.fatal and earlier.detail == WRAPPER),
         location=own_frame(places),
-        raised_as=later.exception if renamed else "",
+        raised_as="" if reworded else also,
+        raised_from=also if reworded else "",
+        chained_message=other.message if also else "",
     )
 
 
@@ -234,7 +299,8 @@ def unfinished(context: Context) -> Iterator[Event]:
     """At the end of a log: tracebacks whose exception is missing, or unlike any that we know."""
     for traceback in context.tracebacks.open.values():
         location = own_frame(traceback.frames)
-        if traceback.headings and location and not traceback.harmless:
+        harmless = traceback.harmless or _is_a_trackers_thread(traceback)
+        if traceback.headings and location and not harmless:
             yield Event(
                 "failure",
                 "python",

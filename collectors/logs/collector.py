@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from gpuwhy.collectors.jobs.port_holder import with_port_holders
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
 from gpuwhy.collectors.log_formats.turns import Turns
 from gpuwhy.collectors.logs.files import FollowedFile, FollowedFiles
@@ -32,16 +33,25 @@ class LogCollector:
     """Gives the logs' events, and the account of each job whose output is in view."""
 
     def __init__(
-        self, paths: Sequence[str], patterns: Sequence[UserPattern], interval: float
+        self,
+        paths: Sequence[str],
+        patterns: Sequence[UserPattern],
+        interval: float,
+        procfs: str = "/proc",
     ) -> None:
-        self._arguments = paths, patterns, interval
+        self._arguments, self._procfs = (paths, patterns, interval), procfs
         self._tailer: Tailer | None = None
 
     def poll(self, context: Context) -> Poll:
         if self._tailer is None:
             position = decode(LogPosition, context.position or {}, limited=False)
             self._tailer = Tailer(*self._arguments, position, context.now)
-        return self._tailer.poll(context.now, context.snapshot.job_files)
+        files = context.snapshot.job_files
+        poll = self._tailer.poll(context.now, files)
+        if not any(event.port for event in poll.events):
+            return poll
+        owners = {file.job_id: file.uid for file in files}
+        return replace(poll, events=with_port_holders(poll.events, self._procfs, owners))
 
     def close(self) -> None:
         if self._tailer:

@@ -19,15 +19,17 @@ from gpuwhy.model.stacks import Frame, Unread
 from gpuwhy.text import printable
 
 TIMEOUT_SECONDS = 5
+_CORE_SECONDS = 120
 MAX_FRAMES = 32
 _INNER_FRAMES = 16  # always kept; beyond them, the user's own and a loader worker's loop
 _LONGEST_PATH = 240
 _LONGEST_NAME = 80
 _ATTEMPTS = 3  # a read that does not pause the job can tear
 _MOST_OUTPUT = 8 << 20
-# 256 MiB of memory, some seconds of CPU, and no core file. The shell sends it each signal that we
+_MOST_KIB = 256 << 10  # and the size of a core file, all of which it reads into memory
+# That memory, some seconds of CPU, and no core file. The shell sends it each signal that we
 # name, and kills it when its input ends: also when we are killed ourselves.
-_LIMITED = """ulimit -d 262144 && ulimit -t "$0" && ulimit -c 0 || exit
+_LIMITED = """ulimit -d "$KIB" && ulimit -t "$0" && ulimit -c 0 || exit
 trap '' INT; "$@" & exec >&- 2>&-
 while read -r name; do kill -s "$name" $!; done; kill -s KILL $!; wait"""
 _DYING_SECONDS = 0.1  # even SIGKILL waits for a page on a dead mount
@@ -71,11 +73,14 @@ class Recorded(NamedTuple):
 class _Run:
     """A py-spy under way. It must be closed."""
 
-    def __init__(self, pid: int, arguments: Sequence[str], seconds: float) -> None:
+    def __init__(self, target: int | str, arguments: Sequence[str], seconds: float) -> None:
+        """`target` is a PID, or the path of a core file."""
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         if not (program := shutil.which("py-spy", path=path)):
             raise Unreadable("no_py_spy")
-        command = [program, *arguments, *_OPTIONS, "--pid", str(pid)]
+        option = "--pid" if isinstance(target, int) else "--core"
+        command = [program, *arguments, *_OPTIONS, option, str(target)]
+        kib = _MOST_KIB + (0 if isinstance(target, int) else os.path.getsize(target) >> 10)
         self.output, self.ended = b"", False
         try:
             self._shell = subprocess.Popen(
@@ -84,7 +89,7 @@ class _Run:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={"PATH": os.defpath},
+                env={"PATH": os.defpath, "KIB": str(kib)},
             )
         except OSError:
             raise Unreadable("failed") from None
@@ -149,6 +154,15 @@ def dump(pid: int) -> list[PythonThread]:
             if run.reason() != "failed" or not run.output:
                 break
     raise Unreadable(run.reason())
+
+
+def dump_core(path: str) -> list[PythonThread]:
+    with closing(_Run(os.path.abspath(path), ["dump", "--json"], _CORE_SECONDS)) as run:
+        run.read(time.monotonic() + _CORE_SECONDS)
+    try:
+        return [_thread(thread) for thread in json.loads(run.output)]
+    except (ValueError, LookupError, TypeError):
+        raise Unreadable(run.reason()) from None
 
 
 def _thread(given: dict[str, Any]) -> PythonThread:

@@ -9,7 +9,7 @@ from gpuwhy import __version__
 from gpuwhy.daemon.outputs.breakdown import breakdown_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.unwatched import unwatched
-from gpuwhy.diagnosis.catalogue import CAUSES, remedy
+from gpuwhy.diagnosis.catalogue import CAUSES, remedy, retry
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.hostname import own_hostname
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
@@ -36,6 +36,7 @@ def finding_json(finding: Finding) -> Json:
         "location": finding.location and asdict(finding.location),
         "stacks": [asdict(group) for group in finding.stacks],
         "remedy": remedy(finding),
+        "retry": retry(finding),
         "since": finding.since or None,
         "until": finding.until,
         "muted_until": finding.muted_until,
@@ -149,7 +150,7 @@ def _gpu_json(gpu: Gpu) -> Json:
     }
 
 
-def _pace_json(pace: Pace) -> Json:
+def pace_json(pace: Pace) -> Json:
     diverged = pace.loss is not None and math.isnan(pace.loss)  # which JSON can't hold
     loss = None if diverged else pace.loss
     left = {"seconds_left": pace.seconds_left, "run_seconds_left": pace.run_seconds_left}
@@ -175,8 +176,9 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "labels": asdict(job.labels),
         "size": job.size,
         "running": status.running,
+        "outcome": status.outcome.result,
         "log_files": list(status.log_files),
-        "progress": status.pace and _pace_json(status.pace),
+        "progress": status.pace and pace_json(status.pace),
         "host_memory_bytes": status.host_memory and status.host_memory.used_bytes,
         "host_memory_free_bytes": status.host_memory and status.host_memory.free_bytes,
         "memory_seconds_left": status.memory_seconds_left,

@@ -18,6 +18,12 @@ _WIDEST, _NARROWEST = 100, 40
 _LONGEST_TEXT = 2000
 _COMMAND = re.compile("`[^`]*`")
 _MOST_GROUPS = 3  # of a finding's stacks
+_DEATHS = ("job_failed", "job_error")
+_RETRY = {
+    "same": "  Retry: running it again as it is may help.",
+    "elsewhere": "  Retry: running it again may help, on another node.",
+    "no": "  Retry: running it again will not help until that is done.",
+}
 
 
 def format_finding(finding: Finding, colour: bool) -> str:
@@ -42,6 +48,8 @@ def format_finding_json(finding: Json, colour: bool) -> str:
         lines.append(_wrapped("Line: ", "{file}:{line} {function}".format_map(location)))
     lines += _short_stacks(finding["stacks"], location)
     lines += [_wrapped("Why:  ", finding["cause"]), _wrapped("Next: ", finding["remedy"])]
+    if finding["code"] in _DEATHS and finding["severity"] != "info":
+        lines.append(_RETRY.get(finding.get("retry", ""), ""))
     return "\n".join(filter(None, lines))
 
 

@@ -66,8 +66,9 @@ _KEPT = {
         kind library code incident detail missing_ranks reporting_ranks ready_ranks world_size
         subgroup reporters_hidden fatal startup waited_seconds repeat_seconds operation sequence
         exit_code xid sxid pci_bus_id pid timestamp file line job_id past local_rank tasks exception
-        raised_as location
+        raised_as raised_from mistake port gpu_memory location
     """,
+    "GpuMemory": "requested total free allocated unused own other_pid other_bytes",
     "Host": "kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma",
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
     "Port": """

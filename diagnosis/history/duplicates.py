@@ -26,6 +26,8 @@ def merged(first: Event, duplicate: Event) -> Event:
         operation=first.operation or duplicate.operation,
         sequence=duplicate.sequence if first.sequence is None else first.sequence,
         detail=first.detail or duplicate.detail,
+        mistake=first.mistake or duplicate.mistake,
+        gpu_memory=first.gpu_memory or duplicate.gpu_memory,
     )
 
 

@@ -1,24 +1,35 @@
 """The log messages that could explain a job's death, kept until it is seen to survive them."""
 
 from dataclasses import dataclass, field
+from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSYS, SIGTRAP
+from typing import get_args
 
 from gpuwhy.bounded import remember
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
-from gpuwhy.model.events import STOP_SIGNALS, Event
+from gpuwhy.model.events import STOP_SIGNALS, Event, signal_of_status
+from gpuwhy.model.outcome import Finish
 from gpuwhy.model.settings import AFTERMATH
+from gpuwhy.model.stacks import Frame
 
 MAX_KINDS = 256
 MAX_RANKS = 65536
 
-_SIGNALS = {6: "aborted", 7: "bus_error", 9: "killed", **STOP_SIGNALS}
-_SHELL_SIGNALS = (129, 130, 134, 135, 137, 139, 143)  # 128 and the signal
+_REASONS: dict[int | None, str] = {
+    None: "exited",
+    SIGABRT: "aborted",
+    SIGBUS: "bus_error",
+    SIGKILL: "killed",
+    **dict.fromkeys((SIGSEGV, SIGILL, SIGFPE, SIGTRAP, SIGSYS), "crashed"),
+}
+_FINISHES: dict[str, Finish] = {name: name for name in get_args(Finish)}
 _WORKING_SHARE = 0.3
 _LIVED_ON = 2  # windows, after an error that the job may have caught
 
 
-def signal_of(event: Event) -> int | None:
-    code = event.exit_code or 0
-    return -code if code < 0 else code - 128 if code in _SHELL_SIGNALS else None
+def reason_of_status(status: int | None) -> str:
+    """Be it read from a process or from a log. Any other signal, such as SIGUSR1, was sent."""
+    signal = signal_of_status(status)
+    return _REASONS.get(signal) or STOP_SIGNALS.get(signal or 0, "terminated")
 
 
 def reason_of(event: Event) -> str:
@@ -31,10 +42,15 @@ def reason_of(event: Event) -> str:
         return "nvls" if event.detail == "NVLS" else event.code
     if event.code not in ("exit", "crash", "rank_exit") or (event.code == "exit" and event.detail):
         return event.detail
-    signal = signal_of(event)
+    signal = signal_of_status(event.exit_code)
     if signal in STOP_SIGNALS and event.code == "rank_exit" and event.detail != "root_cause":
         return "torn_down"
-    return "exited" if signal is None else _SIGNALS.get(signal, "crashed")
+    return reason_of_status(event.exit_code)
+
+
+def is_teardown(event: Event) -> bool:
+    """Whether NCCL may say this as the ranks of a finished job exit, one before another."""
+    return event.library == "nccl" and event.code in ("peer_closed", "nccl_error")
 
 
 @dataclass(eq=False)
@@ -81,16 +97,46 @@ class FailureMessage:
                 known.update(more)
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Why a job died."""
+
+    message: FailureMessage
+    reason: str
+    ranks: tuple[int, ...]
+    inferred: bool  # no line names these ranks
+    location: Frame | None
+    others: tuple[FailureMessage, ...]  # the job's other messages
+
+    @property
+    def alike(self) -> list[Event]:
+        """The messages that give the same reason: one may name what another does not."""
+        same = [other.event for other in self.others if other.reason == self.reason]
+        return [self.message.event, *same]
+
+    @property
+    def is_only_echoed(self) -> bool:
+        """Whether the message is a victim's, and the rank that failed said nothing."""
+        return self.inferred and self.reason in ("exited", "peer_closed")
+
+    @property
+    def raised(self) -> Event | None:
+        return next((event for event in self.alike if event.code == "exception"), None)
+
+
 class FailureMessages:
     """The messages of one job, or of the kernel log, in the order in which they came."""
 
     def __init__(self) -> None:
         self.complete = False  # the logs have been read to their end, and there is no job to watch
+        self.finish: Finish | None = None  # what shows, once they are complete, that the job did
         self.survived: list[FailureMessage] = []  # uncaught exceptions, after which the log went on
         self.stopped: dict[int, bool] = {}  # pids that torchrun signalled, and: with SIGKILL
         self.rank_by_local_rank: dict[int, int] = {}
         self.stuck_until = 0.0  # a job can outlive its failure, doing nothing
         self._messages: dict[object, FailureMessage] = {}
+        # Uncaught exceptions after which the process only worked on the CPU, as it may to exit.
+        self._in_doubt: dict[object, FailureMessage] = {}
         self._pids: frozenset[int] | None = None  # the job's, when the first message came
         self._stop_seen = False
 
@@ -129,6 +175,8 @@ class FailureMessages:
 
     def follow(self, job: JobTrack | None, now: float, window: float) -> None:
         """Forget what the job's processes show it to have survived, and what is old."""
+        if job and self._in_doubt:
+            self._settle_doubts(job, now, window)
         if not self._messages:
             return
         if job and job.running:
@@ -136,11 +184,31 @@ class FailureMessages:
             self._pids = self._pids or pids
             restarted = self._pids.isdisjoint(pids)
             if restarted or not self.lost_a_process(job):
-                self._drop([c for c in self.all if _outlived(c, job, now, window, restarted)])
+                over = [c for c in self.all if _outlived(c, job, now, window, restarted)]
+                if not restarted and job.last_advance is None and len(self._in_doubt) < MAX_KINDS:
+                    uncaught = (c for c in over if c.is_fatal and c.event.code == "exception")
+                    self._in_doubt |= {c.event.incident: c for c in uncaught}
+                self._drop(over)
             if any(c.is_fatal and c.event.code in ("exception", "crash") for c in self.all):
                 self.stuck_until = now
         if now - self.last > AFTERMATH * window:
             self._drop(self.all)
+
+    def _settle_doubts(self, job: JobTrack, now: float, window: float) -> None:
+        """A step or work on the GPU shows that it was caught; an exit with an error, that not."""
+        raised_at = max(message.last for message in self._in_doubt.values())
+        if job.last_advance is not None or (job.last_computed or 0) > raised_at + window / 2:
+            self._in_doubt = {}
+        elif job.departed or not job.running:
+            exits = [each for each in job.job.exits if each.time >= raised_at]
+            if not exits or any(each.status != 0 and not each.signal for each in exits):
+                for message in self._in_doubt.values():
+                    message.last = now
+                self._messages = self._in_doubt | self._messages
+            self._in_doubt = {}
+
+    def drop_teardown(self) -> None:
+        self._drop([message for message in self.all if is_teardown(message.event)])
 
     def forget(self, before: float) -> None:
         self._drop([message for message in self.all if message.last < before])
@@ -156,6 +224,7 @@ class FailureMessages:
             if not any(message.reason in ("nfs", "lustre") for message in self.all):
                 self._drop([message for message in self.all if message.reason == "hung_on_storage"])
         elif event.code == "went_on":
+            self._in_doubt = {}
             for message in self.all:
                 if message.event.library != "kernel":
                     message.files.discard(event.file)
@@ -165,9 +234,12 @@ class FailureMessages:
                 self.survived = [] if restarted else uncaught
                 self._drop(over)
         elif event.code == "log_ended":
-            self.complete = True
-            if event.detail == "finished" and not any(message.is_fatal for message in self.all):
-                self._drop([message for message in self.all if message.event.library == "python"])
+            self.complete, self.finish = True, _FINISHES.get(event.detail)
+            if self.finish:  # a script that has finished ends its helpers, and may miss a command
+                shells = [c for c in self.all if c.event.library == "shell" and not c.event.pid]
+                self._drop([c for c in shells if c.reason == "terminated"])
+            if self.finish and not any(message.is_fatal for message in self.all):
+                self._drop([c for c in self.all if c.event.code == "exception"])
 
     def _make_room(self) -> None:
         if len(self._messages) >= MAX_KINDS:  # the first matter most, unless a job can survive them

@@ -4,10 +4,16 @@ import math
 from dataclasses import dataclass, field
 
 from gpuwhy.diagnosis.history.duplicates import merged
-from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS, FailureMessages
+from gpuwhy.diagnosis.history.failure_messages import (
+    MAX_RANKS,
+    Failure,
+    FailureMessages,
+    is_teardown,
+)
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.outcome import Outcome
 
 MAX_INCIDENTS = 128
 
@@ -59,6 +65,8 @@ class LogHistory:
         self.earlier_stall_seconds = 0.0
         self.faults: list[Incident] = []
         self.messages = FailureMessages()
+        self.failure: Failure | None = None  # what those come down to, as last decided
+        self.outcome = Outcome()  # likewise, of a log whose job is not in view
         self.logged_its_end = False  # stays true after those messages have been forgotten
         self.transports: set[str] = set()
         self.p2p_disabled = False
@@ -134,6 +142,12 @@ class LogHistory:
     def forget_faults(self, before: float) -> None:
         self.faults = [fault for fault in self.faults if fault.last >= before]
 
+    def forget_teardown(self) -> None:
+        """For a job that has finished: drops NCCL's warnings, unless something did fail."""
+        if not any(message.is_fatal for message in self.messages.all):
+            self.faults = [fault for fault in self.faults if not is_teardown(fault.event)]
+            self.messages.drop_teardown()
+
     def forget_survived(self, code: str) -> None:
         """Drops faults that the job outlived, as in a search for the batch size."""
         if self.faults and not any(message.event.code == code for message in self.messages.all):
@@ -153,6 +167,8 @@ class LogHistory:
         elif event.code == "went_on":
             self.forget_survived("out_of_memory")
             self.forget_survived("peer_closed")
+        elif event.code == "log_ended" and self.messages.finish:
+            self.forget_teardown()
         elif event.code == "p2p_disabled":
             self.p2p_disabled = True
         elif event.code == "outside_collective":

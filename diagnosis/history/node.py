@@ -40,7 +40,7 @@ class NodeHistory:
         self.stall_warnings: Counter[str] = Counter()  # by library
         self.log_errors: Counter[str] = Counter()
         self.stopped_at: dict[str, float] = {}  # by job_id, as known before the agent restarted
-        self._job_logs: dict[str, LogHistory] = {}
+        self.job_logs: dict[str, LogHistory] = {}
         self.saved_jobs = tuple(saved_jobs)  # for the next restart
         self._unclaimed = {saved.job_id: saved for saved in self.saved_jobs}  # not yet seen again
         self._driver_state = ("", 0.0)
@@ -103,7 +103,7 @@ class NodeHistory:
             list(self.gpus.values()),
             by_index,
             self.jobs,
-            self._job_logs,
+            self.job_logs,
             list(self.node_faults.recent.values()),
             self._driver_state[1],
             network=self.network,
@@ -126,7 +126,7 @@ class NodeHistory:
 
     def _ranked(self, job: Job) -> Job:
         """Where the launcher gives no ranks, NCCL's own log may."""
-        job_log = self._job_logs.get(job.job_id)
+        job_log = self.job_logs.get(job.job_id)
         if not job_log or not job_log.ranks_heard or any(w.rank is not None for w in job.workers):
             return job
         workers = tuple(replace(w, rank=job_log.rank_of(w.pid)) for w in job.workers)
@@ -147,11 +147,11 @@ class NodeHistory:
             return
         job_id = event.job_id or self._only_job_without_a_log()
         key = job_id or event.file
-        if key not in self._job_logs:
-            if len(self._job_logs) >= MAX_JOB_LOGS:
-                del self._job_logs[min(self._job_logs, key=lambda k: self._job_logs[k].last_entry)]
-            self._job_logs[key] = LogHistory(job_id, "" if job_id else event.file)
-        job_log = self._job_logs[key]
+        if key not in self.job_logs:
+            if len(self.job_logs) >= MAX_JOB_LOGS:
+                del self.job_logs[min(self.job_logs, key=lambda k: self.job_logs[k].last_entry)]
+            self.job_logs[key] = LogHistory(job_id, "" if job_id else event.file)
+        job_log = self.job_logs[key]
         stalled = job_log.stall is not None
         if job_log.add(now, event):
             counts = self.stall_warnings if event.kind == "stall" else self.log_errors
@@ -179,16 +179,18 @@ class NodeHistory:
 
     def _note_ends(self) -> None:
         for job_id, track in self.jobs.items():
-            if self.kernel_messages.all and not track.running:  # it may have logged nothing itself
-                self._job_logs.setdefault(job_id, LogHistory(job_id, ""))
-            if job_log := self._job_logs.get(job_id):
+            if self.kernel_messages.all:  # it may have logged nothing itself
+                self.job_logs.setdefault(job_id, LogHistory(job_id, ""))
+            if job_log := self.job_logs.get(job_id):
+                if job_log.faults and track.stage in ("last_step", "own_word"):
+                    job_log.forget_teardown()
                 job_log.note_end(track, self.kernel_messages, self._window)
 
     def _forget(self, now: float, jobless_too: bool) -> None:
         horizon = now - AFTERMATH * self._window
         self.node_faults.forget(horizon)
         self.kernel_messages.forget(horizon)
-        for key, job_log in list(self._job_logs.items()):
+        for key, job_log in list(self.job_logs.items()):
             if not (job_log.job_id or jobless_too):
                 continue
             job_log.messages.follow(self.jobs.get(job_log.job_id), now, self._window)
@@ -197,7 +199,7 @@ class NodeHistory:
             job_log.forget_survived("out_of_memory")
             follow_stall(job_log, self.jobs.get(job_log.job_id), now, self._window)
             if key not in self.jobs and not job_log.stall and job_log.last_entry < horizon:
-                del self._job_logs[key]
+                del self.job_logs[key]
         ended = [track for track in self.jobs.values() if not track.running]
         # Those with something to say are the last to go.
         ended.sort(key=lambda track: (self._troubled(track), track.last_seen), reverse=True)
@@ -207,5 +209,5 @@ class NodeHistory:
                 del self.jobs[track.job.job_id]
 
     def _troubled(self, track: JobTrack) -> bool:
-        job_log = self._job_logs.get(track.job.job_id)
+        job_log = self.job_logs.get(track.job.job_id)
         return job_log is not None and bool(job_log.stall or job_log.faults or job_log.messages.all)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.sources import best_source
-from gpuwhy.model.findings import Finish, JobStatus, RankState, Wait
+from gpuwhy.model.findings import JobStatus, RankState, Wait
 from gpuwhy.model.ranks import JobAnalysis
 
 
-def job_status(track: JobTrack, seconds: float, finish: Finish | None) -> JobStatus:
+def job_status(track: JobTrack, seconds: float) -> JobStatus:
     """The job, with the state that each rank was mostly in for the last `seconds`."""
     recent = track.recent_states(seconds)[::-1]
     states: dict[int, RankState] = {}
@@ -38,7 +38,7 @@ def job_status(track: JobTrack, seconds: float, finish: Finish | None) -> JobSta
         waiting,
         wait,
         asleep,
-        finish,
+        track.analysis.outcome,
         track.curve,
         late,
         _stalled_at(track),

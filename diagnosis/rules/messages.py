@@ -1,8 +1,7 @@
 """Events in our own words. Of a log's text, only an exception's message is repeated."""
 
-from gpuwhy.diagnosis.history.failure_messages import signal_of
 from gpuwhy.diagnosis.private_text import marked
-from gpuwhy.model.events import SIGNALS, Event
+from gpuwhy.model.events import SIGNALS, Event, signal_of_status
 from gpuwhy.text import duration, printable
 
 _MESSAGES = {
@@ -36,6 +35,7 @@ _FAILURES = {
     "cancelled": "the scheduler cancelled the job or its step",
     "hangup": "the job got SIGHUP",
     "interrupted": "the job was interrupted",
+    "debugger_quit": "its user quit the debugger",
     "terminated": "the job got SIGTERM",
     "host_memory": "a process was killed for lack of host memory",
     "memory_limit": "a process was killed at its cgroup's memory limit",
@@ -43,6 +43,7 @@ _FAILURES = {
     "disk_full": "no space was left on a device",
     "quota": "a disk quota was exceeded",
     "died": "a worker process died",
+    "silent": "a task stopped sending heartbeats",
     "peer_closed": "another process of the job went away",
     "engine_stuck": "SGLang's watchdog timed out",
     "xla_stuck": "XLA's threads waited at a rendezvous",
@@ -69,22 +70,29 @@ def how_it_ended(status: int | None) -> str:
     """`died of SIGKILL` or `exited with code 3`, from an exit code or minus a signal."""
     if status is None:
         return "ended"
-    return f"died of {signal_name(-status)}" if status < 0 else f"exited with code {status}"
+    if status < 0:
+        return f"died of {signal_name(-status)}"
+    signal = signal_of_status(status)
+    return f"exited with code {status}" + (
+        f", which stands for {signal_name(signal)}" * bool(signal)
+    )
 
 
 def ended_by(status: int | None) -> str:
     """`SIGKILL` or `exit code 3`, from an exit code or minus a signal."""
     if not status:
         return ""
-    return _SIGNAL_NAMES.get(-status, f"signal {-status}") if status < 0 else f"exit code {status}"
+    signal = signal_of_status(status)
+    return _SIGNAL_NAMES.get(signal, f"signal {signal}") if signal else f"exit code {status}"
 
 
 def exception_of(event: Event) -> str:
     text = printable(event.exception, 80) or "an exception that the log does not name"
     text += marked(event.message)
-    return text + (
-        f" (raised again as {printable(event.raised_as, 80)})" if event.raised_as else ""
-    )
+    if other := printable(event.raised_as or event.raised_from, 80):
+        how = "raised again as" if event.raised_as else "raised from"
+        text += f" ({how} {other}{marked(event.chained_message)})"
+    return text
 
 
 def _failure(event: Event) -> str:
@@ -93,7 +101,7 @@ def _failure(event: Event) -> str:
     if event.detail in _FAILURES:
         subject = f" ({printable(event.subject, 100)})" if event.subject else ""
         return _FAILURES[event.detail] + subject
-    if signal := signal_of(event):
+    if signal := signal_of_status(event.exit_code):
         return f"a process died of {signal_name(signal)}{marked(event.message)}"
     code = "an error" if event.exit_code is None else f"code {event.exit_code}"
     return f"a process exited with {code}"

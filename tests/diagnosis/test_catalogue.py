@@ -10,7 +10,7 @@ import yaml
 
 from gpuwhy.diagnosis import catalogue
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, CauseTrait, FindingTrait
-from gpuwhy.diagnosis.rules.failures.failure_reasons import KERNEL_REASONS, REASONS
+from gpuwhy.diagnosis.outcome.reasons import KERNEL_REASONS, REASONS
 from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
 
 FILES = sorted(Path(catalogue.__file__).parent.glob("rules/*/findings.yaml"))

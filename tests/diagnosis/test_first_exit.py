@@ -111,7 +111,7 @@ def test_ends_that_no_one_rank_began(polls, launcher, severity, cause, ranks):
         end(scene, statuses)
     (found,) = [one for one in scene.run(2).raised if one.code == "job_failed"]
     assert (found.severity, found.cause, found.ranks) == (severity, cause, ranks)
-    assert scene.diagnosis.jobs[0].finish is None
+    assert scene.diagnosis.jobs[0].outcome.finish is None
 
 
 def test_no_rank_is_blamed_for_the_memory_that_killed_them_all():
@@ -145,7 +145,7 @@ def test_the_evidence_of_a_finish(statuses, stage, windows, finish, alarms):
     scene = training(2)
     scene.logs["train"] = JobLog(("train.log",), stage=stage)
     end(scene.run(windows), dict(enumerate(statuses))).run(0)
-    assert [(job.running, job.finish) for job in scene.diagnosis.jobs] == [(False, finish)]
+    assert [(job.running, job.outcome.finish) for job in scene.diagnosis.jobs] == [(False, finish)]
     assert scene.run(1).alarms() == alarms
 
 

@@ -114,7 +114,7 @@ def test_a_job_that_said_it_had_finished_has_unless_it_trains_on(trains_on):
     away(scene.run(0)).steps(0.5 if trains_on else None).run(0.5)
     scene.jobs["train"] = replace(scene.jobs["train"], exits=(Exit(1000, 0, scene.time),))
     del scene.run(0).jobs["train"]
-    assert scene.run(0).diagnosis.jobs[0].finish == (None if trains_on else "last_step")
+    assert scene.run(0).diagnosis.jobs[0].outcome.finish == (None if trains_on else "last_step")
 
 
 @pytest.mark.parametrize("other", ["run", "user"])

@@ -9,6 +9,7 @@ from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import visible_to
 from gpuwhy.model.breakdown import Advice, Neighbour, RankTime
+from gpuwhy.model.outcome import Outcome
 from tests.incidents.support import Kept, breakdown
 from tests.log_formats.failures import failure_case
 from tests.log_formats.support import parse
@@ -119,7 +120,7 @@ def test_a_failure_comes_before_any_waste(tmp_path):
 )
 def test_with_no_advice_it_says_why(tmp_path, found, why_not, words):
     scene = Kept(tmp_path).profiled(found, why_not).train()
-    scene.told["finish"] = "own_word"
+    scene.told["outcome"] = Outcome("finished", "own_word")
     scene.jobs.clear()
     assert words in worth_changing(scene.run(1)) and job_of(scene)["advice"] is None
 

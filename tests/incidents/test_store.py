@@ -13,6 +13,7 @@ from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
+from gpuwhy.model.outcome import Outcome
 from tests.diagnosis.scene import horovod, xid
 from tests.incidents.support import HOT, Kept, breakdown
 from tests.log_formats.failures import failure_case
@@ -90,7 +91,9 @@ def test_a_job_takes_what_is_learnt_of_it_after_its_end(tmp_path):
     scene.jobs.clear()
     (before,) = scene.run(0.2).job_report()["jobs"]
     (status,) = scene.diagnosis.jobs
-    late = replace(status, finish="own_word", pace=replace(status.pace, step=150))
+    late = replace(
+        status, outcome=Outcome("finished", "own_word"), pace=replace(status.pace, step=150)
+    )
     scene.diagnosis = replace(scene.diagnosis, jobs=(late,))
     (after,) = scene.publish().job_report()["jobs"]
     assert (before["finish"], after["finish"], after["progress"]["step"]) == (None, "own_word", 150)

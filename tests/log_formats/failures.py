@@ -6,7 +6,7 @@ from pathlib import Path
 from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, ending_of
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents
 from gpuwhy.daemon.outputs.report import finding_json
-from gpuwhy.diagnosis.postmortem import diagnose_events
+from gpuwhy.diagnosis.postmortem import diagnose_log
 from tests.log_formats.support import new_parser
 
 FAILURES = Path(__file__).parent.parent / "data/failure-cases"
@@ -22,8 +22,7 @@ def scanned(text):
     data, parser, kept = text.encode(), new_parser(), KeptEvents()
     for event in parser.feed(data) + parser.end():
         kept.add(event)
-    finished = ending_of("", data[-TAIL_BYTES:]).ending == "finished"
-    findings = diagnose_events(kept.events(), finished=finished)
+    findings, _ = diagnose_log(kept.events(), ending_of("", data[-TAIL_BYTES:]).finish)
     return [finding_json(finding) for finding in findings if finding.severity != "info"]
 
 
@@ -42,7 +41,7 @@ def assert_judged(findings, want):
         assert findings == []
         return
     first = findings[0]
-    text = f"{first['summary']} {first['cause']}"
+    text = f"{first['summary']} {first['cause']} {first['remedy'] * want.get('advice', False)}"
     for words in want["says"]:
         assert any(word.lower() in text.lower() for word in listed(words)), (words, text)
         text += " ".join(first["evidence"])

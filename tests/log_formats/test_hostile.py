@@ -20,7 +20,7 @@ from tests.log_formats.support import (
 
 
 def test_the_anchors_fit_the_simd_search():
-    assert len(PASSES) <= 2
+    assert len(PASSES) <= 3
     for search in PASSES:
         assert len(search.anchors) <= MAX_ANCHORS
         assert min(map(len, search.anchors)) >= 4

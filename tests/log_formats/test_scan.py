@@ -79,8 +79,9 @@ def test_what_cannot_be_read_is_named(run, write, tmp_path):
 
 def test_an_empty_log(run, write):
     log = write("a.log", "")
-    ending = {"file": str(log), "ending": "empty", "last_lines": []}
-    assert run(log, as_json=True) == (0, {"events": [], "findings": [], "endings": [ending]})
+    ending = {"file": str(log), "ending": "empty", "last_lines": [], "progress": None}
+    answer = {"events": [], "findings": [], "endings": [ending], "outcome": "unknown"}
+    assert run(log, as_json=True) == (0, answer)
 
 
 def test_files_are_ordered_by_time(run, write):

@@ -19,6 +19,7 @@ from gpuwhy.errors import UserError
 from gpuwhy.model.findings import PrivateText
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.mutes import Mute, muted_until
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.progress import Pace
 from tests.notifications.receivers import DEATH, ENDED, HANG, JOB, SECRET, hot, state_of
 from tests.rig.agent import executable
@@ -123,7 +124,12 @@ def test_a_hang_that_ends_in_death_is_one_incident_and_is_never_called_over():
 )
 def test_finished_needs_evidence_and_says_which(status, finish, word, how):
     job = replace(JOB.job, exits=(Exit(1, 0, 0, status),))
-    end = replace(ENDED, job=job, finish=finish, pace=Pace(990, 1000))
+    end = replace(
+        ENDED,
+        job=job,
+        outcome=Outcome("finished" if finish else "ended", finish),
+        pace=Pace(990, 1000),
+    )
     for asked in (False, True):
         (tell := teller(finished=asked))()
         assert tell(jobs=(end,), closing=True) == [word] * asked
@@ -148,7 +154,10 @@ def test_finished_needs_evidence_and_says_which(status, finish, word, how):
 )
 @pytest.mark.parametrize("last_words_first", [True, False])
 def test_a_death_is_heard_of_once_whatever_the_filter(route, death, word, last_words_first):
-    tell, end = teller(finished=True, **route), replace(ENDED, finish="last_step")
+    tell, end = (
+        teller(finished=True, **route),
+        replace(ENDED, outcome=Outcome("finished", "last_step")),
+    )
     said = tell() + (tell(death) if last_words_first else tell(jobs=(ENDED,)))
     said += tell(death, jobs=(end,)) + tell(death, jobs=(end,), closing=True)
     if death.code == "job_failed":
@@ -159,7 +168,9 @@ def test_a_death_is_heard_of_once_whatever_the_filter(route, death, word, last_w
 def test_a_job_that_its_launcher_restarted_can_still_finish():
     tell = teller(finished=True, severity="warning")
     assert tell() + tell(MILD_DEATH) + tell(cleared=(MILD_DEATH,)) + tell() == ["Warning"]
-    assert tell(jobs=(replace(ENDED, finish="exit_status"),), closing=True) == ["Finished"]
+    assert tell(
+        jobs=(replace(ENDED, outcome=Outcome("finished", "exit_status")),), closing=True
+    ) == ["Finished"]
 
 
 def test_a_job_that_ends_with_a_finding_open_is_still_heard_of():

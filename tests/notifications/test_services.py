@@ -17,6 +17,7 @@ from gpuwhy.daemon.outputs.notifications.outbox import Message
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted
 from gpuwhy.daemon.outputs.notifications.services import Service
+from gpuwhy.model.outcome import Outcome
 from tests.notifications.loopback import sitecustomize
 from tests.notifications.receivers import DEATH, ENDED, HANG, hot, settle, state_of
 
@@ -109,7 +110,7 @@ def test_a_storm_is_no_digest_and_the_next_agent_ends_it(took, url, tmp_path, mo
     settle(NotificationOutput(), state_of(tmp_path, notify, *storm))
     assert incidents(url, took) == [True] * 6
     monkeypatch.setenv("GPUWHY_HOSTNAME", "another-container")
-    second, end = NotificationOutput(), replace(ENDED, finish="last_step")
+    second, end = NotificationOutput(), replace(ENDED, outcome=Outcome("finished", "last_step"))
     second.publish(state_of(tmp_path, notify, hot(0, muted_until=2e9), *storm[1:]))
     second.publish(state := state_of(tmp_path, notify, storm[5], jobs=(end,)))
     second.close()

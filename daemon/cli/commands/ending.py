@@ -1,16 +1,24 @@
 """How a log ends. With no cause found, that is all that `scan` can honestly say."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from gpuwhy.collectors.log_formats.framing import Unframer
+from gpuwhy.collectors.log_formats.last_progress import last_progress
 from gpuwhy.collectors.log_formats.lines import LineCutter
 from gpuwhy.collectors.log_formats.masking import masked
 from gpuwhy.collectors.log_formats.prefixes import split_writers
-from gpuwhy.collectors.log_formats.survival import FINISHED, shows_progress
+from gpuwhy.collectors.log_formats.survival import shows_progress
+from gpuwhy.model.events import UserPattern
+from gpuwhy.model.outcome import Finish
+from gpuwhy.model.progress import Pace
+from gpuwhy.text import step_time
 
-TAIL_BYTES = 32 * 1024
+TAIL_BYTES = 2 * 2**20  # in which its last step is looked for
+QUOTED_BYTES = 32 * 1024
 LINES_READ = 60
 LINES_SHOWN = 5
 
@@ -19,13 +27,22 @@ _ERROR = re.compile(
     r"|killed|terminated|denied|not found|cannot|can't|could not|exception)(?![\w=-])"
     r"|(?-i:[a-z](?:Error|Exception)\b)"
 )
-# Printed as a process exits, however it ends.
-_EXIT_NOISE = re.compile(
+_NOISE = re.compile(
+    # Printed as a process exits, however it ends.
     r"wandb: |resource_tracker|warnings\.warn\(|destroy_process_group|NOT been destroyed"
-    r"|NCCL INFO|^[\s=*#-]*$"
+    r"|NCCL (?:INFO|WARN \[(?:Service|Proxy))|^(?: ?\d{1,6}:)?[\s=*#-]*$"
+    # Errors in name only, after which a job goes on.
+    r"|PMIX ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot|Unable to register cu"
+    r"|slurmstepd\S{0,80} (?:error: )?(?:couldn't chdir to `|.{0,40}(?:TMPDIR|cgroup|_is_a_lwp)"
+    r"|Exceeded \w+ memory limit at some)"
+    # vLLM's, where the parser has found them to be part of a clean stop.
+    r"|(?:Engine core|Worker) proc \S{1,40} died|Worker \w{1,40} pid \d{1,9} died"
 )
+_SHUT_DOWN = re.compile(r"Application shutdown complete|Finished server process|\] Worker exiting")
 _PLAIN_ERROR = re.compile(r"\b(?:FATAL|CRITICAL|ERROR)\b|(?i:\b(?:error|fatal): [a-z])|panicked at")
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
+
+Kind = Literal["finished", "shut_down", "cut_off", "unknown_error", "empty"]
 
 
 @dataclass(frozen=True)
@@ -33,31 +50,31 @@ class Ending:
     """The end of one file."""
 
     file: str
-    ending: Literal["finished", "cut_off", "unknown_error", "empty"]
+    ending: Kind
     last_lines: tuple[str, ...]  # cut short, and with secrets masked
+    finish: Finish | None = None
+    pace: Pace | None = None
 
 
-def ending_of(file: str, tail: bytes) -> Ending:
+def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> Ending:
     """`tail` is the end of the file, at most TAIL_BYTES of it."""
-    lines = _lines(tail)[1 if len(tail) >= TAIL_BYTES else 0 :]
-    lines = [line for line in lines if not _EXIT_NOISE.search(line)][-LINES_READ:] or lines
-    last_step = max((at for at, line in enumerate(lines) if _is_step(line)), default=-1)
-    finish = max((at for at, line in enumerate(lines) if FINISHED.search(line)), default=-1)
-    errors = [at for at in range(max(last_step, 0), len(lines)) if _ERROR.search(lines[at])]
-    errors = [at for at in errors if at > finish and not _is_step(lines[at])]
-    if errors and finish <= last_step:
-        start = min(errors[0], max(len(lines) - LINES_SHOWN, 0))
-        shown = lines[start : start + LINES_SHOWN]
-        return Ending(file, "unknown_error", tuple(map(masked, shown)))
-    shown = lines[-LINES_SHOWN:]
-    finished = finish >= max(last_step, 0)
-    ending: Literal["finished", "cut_off"] = "finished" if finished else "cut_off"
-    return Ending(file, ending if lines else "empty", tuple(map(masked, shown)))
-
-
-def _is_step(line: str) -> bool:
-    """A bar that has reached its end is drawn once more after the last words."""
-    return shows_progress(line) and "100%" not in line
+    stage, pace = last_progress(tail.replace(b"\0", b""), patterns)
+    lines = _lines(tail[-QUOTED_BYTES:])[1 if len(tail) > QUOTED_BYTES else 0 :]
+    told = [line for line in lines if not _NOISE.search(line)][-LINES_READ:]
+    last_step = max((at for at, line in enumerate(told) if shows_progress(line)), default=-1)
+    errors = [at for at in range(last_step + 1, len(told)) if _ERROR.search(told[at])]
+    shown = (told or lines)[-LINES_SHOWN:]
+    kind: Kind = "cut_off" if lines else "empty"
+    finish: Finish | None = None
+    # After its last step a job still saves its work, and may fail at that.
+    if stage == "own_word" or (stage == "last_step" and not (errors and _is_error(told[-1]))):
+        kind, finish = "finished", "own_word" if stage == "own_word" else "last_step"
+    elif any(map(_SHUT_DOWN.search, shown)):
+        kind = "shut_down"
+    elif errors:
+        start = min(errors[0], max(len(told) - LINES_SHOWN, 0))
+        kind, shown = "unknown_error", told[start : start + LINES_SHOWN]
+    return Ending(file, kind, tuple(map(masked, shown)), finish, pace)
 
 
 def _lines(tail: bytes) -> list[str]:
@@ -68,8 +85,24 @@ def _lines(tail: bytes) -> list[str]:
     return [text[:1000] for text in texts if text.strip()]
 
 
+def _is_error(line: str) -> bool:
+    return bool(_PLAIN_ERROR.search(line))
+
+
 def last_error(ending: Ending) -> str | None:
     """The very last line, if it plainly is an error. A traceback there was judged harmless."""
     if ending.ending != "unknown_error" or any(map(_IN_TRACEBACK.search, ending.last_lines)):
         return None
-    return next(filter(_PLAIN_ERROR.search, ending.last_lines[-1:]), None)
+    return next(filter(_is_error, ending.last_lines[-1:]), None)
+
+
+def progress_text(pace: Pace) -> str:
+    """`Last step 900 of 2400, loss 2.114, 0.41 s a step.`"""
+    total = f" of {pace.total}" if pace.total else ""
+    loss = "NaN" if math.isnan(pace.loss or 0) else f"{pace.loss or 0:.4g}"
+    parts = (
+        "" if pace.step is None else f"step {pace.step}{total}",
+        "" if pace.loss is None else f"loss {loss}",
+        f"{step_time(pace.step_seconds)} a step" if pace.step_seconds else "",
+    )
+    return f"Last {', '.join(filter(None, parts))}."

@@ -9,21 +9,30 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 
+from gpuwhy.collectors.jobs.port_holder import with_port_holders
 from gpuwhy.collectors.log_formats.files import LogFile, logs_named
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
+from gpuwhy.collectors.stacks.core import crash_in, is_core
 from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, Ending, ending_of, last_error
+from gpuwhy.daemon.cli.commands.ending import (
+    TAIL_BYTES,
+    Ending,
+    ending_of,
+    last_error,
+    progress_text,
+)
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
 from gpuwhy.daemon.config.schema import load_config
-from gpuwhy.daemon.outputs.report import finding_json
+from gpuwhy.daemon.outputs.report import Json, finding_json, pace_json
 from gpuwhy.daemon.outputs.terminal import format_finding
-from gpuwhy.diagnosis.postmortem import diagnose_events, unknown_error
+from gpuwhy.diagnosis.postmortem import diagnose_log, unknown_error
 from gpuwhy.diagnosis.rules.failures.loss import divergence_findings
 from gpuwhy.errors import UserError
 from gpuwhy.model.events import Event, UserPattern
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.text import byte_size, printable
 
 PROGRESS_EVERY = 16 * 2**20  # bytes; or a second, if that comes first
@@ -31,7 +40,8 @@ MAX_FINDINGS_SHOWN = 10
 MAX_ENDINGS_SHOWN = 3
 _ENDINGS = {  # the most telling first
     "unknown_error": "ends in an error that gpuwhy does not know",
-    "finished": "says that the job finished",
+    "finished": "shows that the job finished",
+    "shut_down": "shows that a server was shut down",
     "cut_off": "stops without an error or a final message: the job is still running, hangs, or was "
     "killed",
     "empty": "is empty",
@@ -40,7 +50,9 @@ _ENDINGS = {  # the most telling first
 _RANK_FILE = re.compile(
     r"(?<!node[_-])rank[_.-]?(\d{1,7})[^/]*$|/attempt_\d+/(\d{1,7})/std\w+\.log"
 )
-_JSON_FIELDS = [field.name for field in fields(Event) if field.name != "job_id"]
+_JSON_FIELDS = [
+    field.name for field in fields(Event) if field.name not in ("job_id", "port_holder")
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="one job's logs: text, .gz, a folder, or - for standard input",
+        help="one job's logs: text, .gz, a folder, or - for standard input; also its core file",
     )
     parser.add_argument("--json", action="store_true", help="print every event, and the findings")
     parser.add_argument("--config", metavar="FILE", help="also look for its logs.patterns")
@@ -70,20 +82,29 @@ def main(arguments: argparse.Namespace) -> int:
             record = {name: getattr(event, name) for name in _JSON_FIELDS}
             print(opening or ",", json.dumps(record, default=asdict), sep="\n", end="")
             opening = ""
-    events = kept.events()
-    findings = diagnose_events(events, finished=any(e.ending == "finished" for e in endings))
+    events = with_port_holders(kept.events())
+    findings, outcome = diagnose_log(events, next(filter(None, (e.finish for e in endings)), None))
     findings += tuple(diverged[:1])
-    if not findings and not any(ending.ending == "finished" for ending in endings):
+    if not findings and outcome.result == "running":
         findings = tuple(map(unknown_error, filter(None, map(last_error, endings))))[:1]
+        outcome = Outcome("failed") if findings else outcome
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
-        ends = json.dumps([asdict(ending) for ending in endings], indent=1)
-        print(f'{opening}\n], "findings": {listed}, "endings": {ends}}}')
+        ends = json.dumps(list(map(_ending_json, endings)), indent=1)
+        result = "unknown" if outcome.result == "running" else outcome.result
+        print(f'{opening}\n], "findings": {listed}, "endings": {ends}, "outcome": "{result}"}}')
     elif findings or not damage:  # no finding in what could not be read is no all-clear
         print(_report(events, findings, kept.left_out, endings))
     if damage:
         raise UserError("; ".join(damage))
     return int(any(finding.severity != "info" for finding in findings))
+
+
+def _ending_json(ending: Ending) -> Json:
+    progress = ending.pace and pace_json(ending.pace)
+    return {name: getattr(ending, name) for name in ("file", "ending", "last_lines")} | {
+        "progress": progress
+    }
 
 
 def _events(
@@ -95,13 +116,20 @@ def _events(
 ) -> Iterator[Event]:
     """A file that breaks off is noted in `damage`, and what it held until then still counts."""
     for name in names:
+        if is_core(name):
+            try:
+                yield crash_in(name)
+            except UserError as error:
+                damage.append(str(error))
+            continue
         log = LogFile(name)
         parser = LogParser(file=log.label, stream=name, patterns=patterns, count_lines=True)
         losses = DivergenceScan(patterns)
-        tail, rank_file = b"", _RANK_FILE.search(name) if len(names) > 1 else None
+        tail, rank_file = bytearray(), _RANK_FILE.search(name) if len(names) > 1 else None
         try:
             for block in _with_progress(log):
-                tail = (tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
+                tail += block
+                del tail[:-TAIL_BYTES]
                 events = parser.feed(block)
                 losses.feed(block)
                 log.holds_events |= bool(events)
@@ -110,7 +138,7 @@ def _events(
             damage.append(str(error))
         yield from (_ranked(event, rank_file) for event in parser.end())
         diverged += divergence_findings(losses.finish())
-        endings.append(ending_of(log.label, tail))
+        endings.append(ending_of(log.label, bytes(tail), patterns))
         if parser.overlong_lines and not damage:
             print(
                 f"{printable(log.label)}: of {parser.overlong_lines} line(s) over "
@@ -149,10 +177,13 @@ def _report(
     events: Sequence[Event], findings: Sequence[Finding], left_out: int, endings: Sequence[Ending]
 ) -> str:
     parts = []
-    if rows := timeline(events, several_files=len(endings) > 1):
+    if rows := timeline(events, several_files=len(endings) != 1 or any(not e.line for e in events)):
         if left_out:
             rows.append(f"Counts leave out {left_out:,} repeats from the middle of the log.")
         parts.append("\n  ".join(["Timeline", *rows]))
+    paces = [ending.pace for ending in endings if ending.pace]
+    if paces:
+        parts.append(progress_text(max(paces, key=lambda pace: pace.step or 0)))
     colour = wants_colour(sys.stdout)
     parts += [format_finding(finding, colour) for finding in findings[:MAX_FINDINGS_SHOWN]]
     if len(findings) > MAX_FINDINGS_SHOWN:
@@ -174,7 +205,7 @@ def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived:
         parts.append("\n  | ".join([heading, *ending.last_lines]))
     if len(ordered) > MAX_ENDINGS_SHOWN:
         parts.append(f"{len(ordered) - MAX_ENDINGS_SHOWN:,} more files; --json says how each ends.")
-    if said_nothing and ordered[0].ending == "cut_off":
+    if said_nothing and ordered and ordered[0].ending == "cut_off":
         parts.append(
             "A hang often prints nothing until its timeout: if the job is still there, run "
             "`gpuwhy doctor` on its node.\nA kill prints nothing either: if it is gone, run "

@@ -125,7 +125,8 @@ def _places(events: Sequence[Event], several_files: bool) -> list[str]:
         folder = commonpath([event.file.rpartition("/")[0] or "." for event in events]) or "."
     except ValueError:  # absolute and relative paths, or none
         folder = "."
-    return [f"{printable(relpath(event.file, folder), 60)}:{event.line}" for event in events]
+    names = [printable(relpath(event.file, folder), 60) for event in events]
+    return [f"{name}:{e.line}" if e.line else name for name, e in zip(names, events, strict=True)]
 
 
 def _sentence(run: Sequence[Event]) -> str:

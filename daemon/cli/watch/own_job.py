@@ -11,6 +11,7 @@ import psutil
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.jobs.children import PoolTest
 from gpuwhy.collectors.jobs.collector import JobCollector
+from gpuwhy.collectors.jobs.port_holder import with_port_holders
 from gpuwhy.collectors.jobs.processes import ProcessTable
 from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.jobs.streams import Tracer
@@ -19,12 +20,13 @@ from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.daemon.cli.options import user_name
 from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.rules.failures.exits import reason_of_exit
-from gpuwhy.diagnosis.rules.failures.failure_reasons import REASONS
+from gpuwhy.diagnosis.outcome.decide import of_command
+from gpuwhy.diagnosis.outcome.reasons import death
 from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.snapshot import Snapshot
 
 _JOBS_KEPT = 64
@@ -115,11 +117,11 @@ class Command:
             remember(self._jobs, job.job_id, job, _JOBS_KEPT)
         events = [
             e if e.job_id or e.library in ("kernel", "nvml") else replace(e, job_id=self.job_id)
-            for e in snapshot.events
+            for e in with_port_holders(snapshot.events)
         ]
         if self.status is None:
             return replace(snapshot, events=tuple(events))
-        detail = "" if self.status else "finished"
+        detail = "" if self.status else "exit_status"
         for job_id in self._jobs or [self.job_id]:
             events.append(Event("notice", "python", "log_ended", detail=detail, job_id=job_id))
         return replace(snapshot, events=tuple(events), jobs=(), job_files=())
@@ -132,9 +134,8 @@ class Command:
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         own_ends = [f for f in findings if f.job_id == self.job_id and _explains_an_end(f)]
         if (self.status or self._was_cut_short(jobs)) and not own_ends:
-            death = self._death(self.status or -SIGTERM, snapshot)
-            own_ends = [death]
-            findings, raised = (death, *findings), (*raised, death)
+            own_ends = [self._death(self.status or -SIGTERM, snapshot)]
+            findings, raised = (*own_ends, *findings), (*raised, *own_ends)
         # One from before the job was seen on its GPUs, or one that was held back, is news now.
         raised += tuple(f for f in findings if f.id not in {*self._shown, *(r.id for r in raised)})
         self._shown = {finding.id for finding in findings}
@@ -151,11 +152,13 @@ class Command:
         if status.job.job_id != self.job_id:
             return status
         if self.status or any(finding.code == "job_failed" for finding in ends):
-            return replace(status, finish=None)
+            cause = next((finding.cause for finding in ends), "")
+            decided = status.outcome.basis is not None
+            return status if decided else replace(status, outcome=death("log", cause, ()))
         if any(each.status and not each.expected for each in status.job.exits):
             return status
         job = replace(status.job, exits=(Exit(self.pid, None, snapshot.time, 0),))
-        return replace(status, job=job, finish="exit_status")
+        return replace(status, job=job, outcome=Outcome("finished", "exit_status"))
 
     def _was_cut_short(self, jobs: Iterable[JobStatus]) -> bool:
         """A job that is told to stop may save its work and exit with 0, which is no finish."""
@@ -189,17 +192,16 @@ class Command:
 
     def _death(self, status: int, snapshot: Snapshot) -> Finding:
         """For an end that no log explains."""
-        end = Exit(self.pid, None, snapshot.time, status)
-        how, cause = how_it_ended(status), REASONS[reason_of_exit(end)][0]
+        outcome, how = of_command(Exit(self.pid, None, snapshot.time, status)), how_it_ended(status)
         if not self.status:
             how = "was told to stop by SIGTERM, and then exited with status 0"
-        interrupted = cause == "cancelled"
+        interrupted = outcome.result == "cancelled"
         return Finding(
             "job_failed",
             "info" if interrupted else "warning",
             "The job was interrupted" if interrupted else f"The job {how}",
             (f"its command {how}, and its output shows no error that gpuwhy knows",),
-            cause,
+            outcome.cause,
             self.job_id,
             ended_by=ended_by(status),
             id=os.urandom(5).hex(),

@@ -85,7 +85,8 @@ def follow_job(record: Json, state: State, status: JobStatus) -> None:
         gpus=sorted({*record["gpus"], *job.gpus}),
         pids=[worker.pid for worker in job.workers[:MAX_PIDS]],
         exits=[{"rank": one.rank, "status": one.status} for one in job.exits[:MAX_PIDS]],
-        finish=status.finish,
+        finish=status.outcome.finish,
+        outcome=status.outcome.result,
     )
     if pace := status.pace:
         _follow_progress(record, pace)

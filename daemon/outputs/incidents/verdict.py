@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from signal import SIGINT, SIGKILL, SIGTERM
+from signal import SIGKILL, SIGTERM
 
 from gpuwhy.daemon.outputs.incidents.job import joined, migrated
 from gpuwhy.daemon.outputs.incidents.profiles import chosen
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import causes_with, findings_with
+from gpuwhy.diagnosis.outcome.decide import of_command
 from gpuwhy.diagnosis.rules.messages import how_it_ended
 from gpuwhy.model.findings import SEVERITIES
+from gpuwhy.model.jobs import Exit
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import named
 
@@ -77,43 +79,54 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
     # Someone who ends a hung job has not caused its end, and nor has a rank that lost its peer.
     return min(
         fatal,
-        key=lambda one: (one["cause_code"] == "peer_closed", one["severity"] == "info"),
+        key=lambda one: (one["cause_code"] in causes_with("echo"), one["severity"] == "info"),
         default=None,
     )
 
 
 def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
-    """One word for programs, and a sentence."""
+    """The diagnosis's word for it, and a sentence.
+
+    Only history knows that a job did not outlive a hang, or ended while the agent was down.
+    """
     if job["until"] is None:
         return "running", "It was running when last seen"
-    statuses = [one["status"] for one in job["exits"]]
-    if whole := job.get("exit_status"):  # `gpuwhy watch` knows the command's own
-        statuses = [whole]
-    if whole == 0 and job.get("finish", "exit_status"):
-        return "finished", _FINISHED["exit_status"]
-    if whole is None and (finish := _finish(job)) and not (last and last["code"] == "job_failed"):
+    result, finish = _decided(job)
+    died = last and last["code"] == "job_failed" and job.get("exit_status") != 0
+    if finish and not died:
         return "finished", _FINISHED[finish]
     if last:
         return "cancelled" if last["severity"] == "info" else "failed", last["summary"]
-    if status := next(filter(None, statuses), None):
-        if status in (-SIGINT, 128 + SIGINT):
-            return "cancelled", "It was interrupted"
+    if result == "cancelled":
+        return result, "It was interrupted"
+    result = "failed" if result == "failed" else "ended"
+    if status := job.get("exit_status") or next(filter(None, _statuses(job)), None):
         ranks = [e["rank"] for e in job["exits"] if e["status"] == status and e["rank"] is not None]
-        who = named("Rank", ranks) if ranks else "It"
-        # The diagnosis found no death in it, as when a server or a pool's worker is stopped.
-        stopped = whole is None and "finish" in job and -status in (SIGTERM, SIGKILL)
-        return "ended" if stopped else "failed", f"{who} {how_it_ended(status)}"
+        return result, f"{named('Rank', ranks) if ranks else 'It'} {how_it_ended(status)}"
+    if result == "failed":
+        return result, "Its log ends in an error"
     if job["interrupted"]:
         return "unknown", "It ended while gpuwhy was not running, as in a reboot"
     return "ended", "It ended with no error seen, but nothing shows that it finished"
 
 
-def _finish(job: Json) -> str | None:
-    """The diagnosis's answer. A record of version 1 has only its statuses."""
-    statuses = [one["status"] for one in job["exits"]]
-    all_well = set(statuses) == {0} and len(statuses) >= len(job["pids"])
-    finish: str | None = job.get("finish", "exit_status" if all_well else None)
-    return finish
+def _statuses(job: Json) -> list[int | None]:
+    return [one["status"] for one in job["exits"]]
+
+
+def _decided(job: Json) -> tuple[str, str | None]:
+    """The result, and what shows a finish. Records of earlier versions have only their statuses."""
+    if "outcome" in job:
+        return job["outcome"], job["finish"]
+    statuses, whole = _statuses(job), job.get("exit_status")
+    all_well = whole == 0 or (set(statuses) == {0} and len(statuses) >= len(job["pids"]))
+    if not whole and (finish := job.get("finish", "exit_status" if all_well else None)):
+        return "finished", finish
+    status = whole or next(filter(None, statuses), None)
+    # The diagnosis found no death in it, as when a server or a pool's worker is stopped.
+    if not status or (not whole and "finish" in job and -status in (SIGTERM, SIGKILL)):
+        return "ended", None
+    return of_command(Exit(0, None, 0, status)).result, None
 
 
 def _costliest(incidents: Sequence[Json], profiles: Sequence[Json]) -> Json | None:

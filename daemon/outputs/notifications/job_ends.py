@@ -65,7 +65,7 @@ class JobEnds:
             if status.running if status else may_yet_be_listed(state, one.pids):
                 continue
             # Its last words, and the verdict on them, come a little after its end.
-            windows: float = 1 if one.died or (status and status.finish) else _VERDICT
+            windows: float = 1 if one.died or (status and status.outcome.finish) else _VERDICT
             windows = windows if status else _LAST_WORDS
             waited = now - self._ended_at.setdefault(job_id, now)
             if closing or waited >= windows * state.settings.window:

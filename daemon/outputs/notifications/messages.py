@@ -11,11 +11,12 @@ from gpuwhy.daemon.outputs.notifications.plain_text import quoted
 from gpuwhy.daemon.outputs.report import hostname, last_sign, true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, remedy
 from gpuwhy.diagnosis.rules.messages import signal_name
 from gpuwhy.errors import UserError
-from gpuwhy.model.findings import SEVERITIES, Finding, Finish, JobStatus, Severity
+from gpuwhy.model.findings import SEVERITIES, Finding, JobStatus, Severity
 from gpuwhy.model.jobs import Job
+from gpuwhy.model.outcome import Finish
 from gpuwhy.text import duration, named
 
 MOST_LISTED = 30  # in a digest
@@ -50,7 +51,7 @@ def opened(state: State, kind: Kind, incident: Incident, finding: Finding, grave
 
 def died(state: State, job: SeenJob, death: Finding) -> Message:
     """A job's end, for those whose filters keep its death from them as an incident."""
-    word = "Cancelled" if death.cause == "cancelled" else "Died"
+    word = "Cancelled" if death.cause in causes_with("on_purpose") else "Died"
     where, names = _where(death), _names(state, job.label)
     title = f"{word}: {where} ({names})" if where else f"{word}: {names}"
     return _about(state, "finished", title, death, job.user)
@@ -122,8 +123,8 @@ def job_ended(
 ) -> Message:
     """An end with no death. It is "Finished" only on evidence."""
     word, how = "Ended", "It ended while the agent was not running, so how is unknown."
-    if status and status.finish:
-        word, how = "Finished", _EVIDENCE[status.finish]
+    if status and (finish := status.outcome.finish):
+        word, how = "Finished", _EVIDENCE[finish]
     elif status and (code := next((end.status for end in status.job.exits if end.status), 0)):
         how = f"exited with status {code}" if code > 0 else f"died of {signal_name(-code)}"
         how = f"A process of it {how}."
@@ -210,7 +211,7 @@ def _particulars(state: State, job_id: str) -> str:
 
 def _how(death: Finding) -> str:
     """`SIGKILL`, `exit code 3`, or `disk full, OSError`."""
-    if death.cause == "cancelled":
+    if death.cause in causes_with("on_purpose"):
         return ""
     sign = death.ended_by and quoted(death.ended_by, _NAME)
     cause = "" if sign and death.cause in _SAID_BY_HOW else death.cause.replace("_", " ")

@@ -32,7 +32,7 @@ _PUBLIC = {
     "finding": """
         id code severity cause cause_code blame since until muted_until began last_seen raised
         interrupted job_id job_name user gpus gpu_uuids ranks missing_ranks suspect_ranks
-        lost_gpu_hours
+        lost_gpu_hours retry
     """,
     "job": """
         job_id name user launcher labels size running progress idle_since_start since until

@@ -17,6 +17,7 @@ findings:
     hides: [wait_symptom, collective_hang, collective_stall, job_error, memory_growth]
     causes:
       - exception
+      - mistake
       - crash
       - small_shm
       - killed
@@ -29,6 +30,7 @@ findings:
       - hangup
       - terminated
       - cancelled
+      - interrupted
       - time_limit
       - preempted
       - node_failure
@@ -40,6 +42,7 @@ findings:
       - adapter_fault
       - nvswitch_setup
       - out_of_memory
+      - memory_fragmented
       - cuda_error
       - nccl_error
       - network_error
@@ -65,6 +68,8 @@ findings:
     hides: [memory_growth]
     causes:
       - out_of_memory
+      - memory_fragmented
+      - gpu_setup
       - cuda_error
       - nccl_error
       - network_error
@@ -90,15 +95,165 @@ causes:
       The job raised an exception. Errors and timeouts on other ranks only follow from it.
     remedy: Fix the exception, then restart from the last checkpoint.
 
+  port_in_use:
+    blame: job
+    traits: [mistake]
+    retry: elsewhere
+    explanation: >-
+      The job's port is taken by another process: another job, or what is left of an earlier run.
+    remedy: >-
+      End that process if it is yours, or choose another port (`--master-port`, `MASTER_PORT`). On
+      one node, `torchrun --standalone` finds a free one.
+
+  no_such_gpu:
+    blame: job
+    traits: [mistake, gpu_setup]
+    explanation: >-
+      The job asked for a GPU that does not exist: it has more ranks than GPUs on this node, or
+      chooses a GPU by its global rank.
+    remedy: >-
+      Start no more ranks (`--nproc-per-node`) than `CUDA_VISIBLE_DEVICES` or the scheduler gives it
+      GPUs, and choose each one's by `LOCAL_RANK`, counting from 0.
+
+  no_gpu:
+    blame: job
+    traits: [mistake, gpu_setup]
+    retry: elsewhere
+    explanation: The job could see no GPU. Probably it was given none.
+    remedy: >-
+      Ask for one (`--gres=gpu:1`, `docker run --gpus all`), and check `CUDA_VISIBLE_DEVICES`. If
+      `nvidia-smi` fails there too, run `gpuwhy doctor` on the node.
+
+  version_mismatch:
+    blame: job
+    traits: [mistake, gpu_setup]
+    explanation: >-
+      A version mismatch: a package or library is missing, or was made for another version of
+      PyTorch, CUDA, the driver, the GPU or another package.
+    remedy: >-
+      See what is installed with `python -m torch.utils.collect_env` and `pip check`. Install
+      versions that match, and then rebuild or reinstall compiled extensions.
+
+  missing_module:
+    blame: job
+    traits: [mistake]
+    explanation: >-
+      An import failed: the module is not installed in this Python environment, or is not the one
+      that the code expects.
+    remedy: >-
+      Check that the job activates the right environment (`which python`), and install the package
+      there. For your own module, check the name, the working folder and `PYTHONPATH`.
+
+  missing_file:
+    blame: job
+    traits: [mistake]
+    explanation: A file or folder that the job needs does not exist where it looked.
+    remedy: >-
+      Check the path and the job's working folder, and that the file is there on every node and
+      inside the container.
+
+  no_access:
+    blame: job
+    traits: [mistake]
+    explanation: The job was denied access to a file or a service.
+    remedy: >-
+      Check the path's owner and permissions (`namei -l`). For a model hub or a tracker, check that
+      the job has your token, and that the token has access.
+
+  bad_checkpoint:
+    blame: job
+    traits: [mistake]
+    explanation: The checkpoint does not fit this model or this PyTorch, or is cut short.
+    remedy: >-
+      Check that the model's settings are those that it was saved with, and its names too (DDP adds
+      `module.`). If the file is smaller than the others, use the one before it.
+
+  shape_mismatch:
+    blame: job
+    traits: [mistake]
+    explanation: The shapes of two tensors do not match.
+    remedy: >-
+      Print each tensor's `.shape` at that line. If earlier steps worked, look at this batch: the
+      last one is often smaller (`drop_last=True`), and samples may need padding.
+
+  type_mismatch:
+    blame: job
+    traits: [mistake]
+    explanation: A tensor's type (dtype) does not match what the operation needs.
+    remedy: >-
+      Print each tensor's `.dtype` at that line, and convert the odd one with `.to(dtype)`. With
+      fp16 or bf16 weights, convert the inputs too, or run under `torch.autocast`.
+
+  device_mismatch:
+    blame: job
+    traits: [mistake]
+    explanation: A tensor is on the wrong device, such as the CPU or another rank's GPU.
+    remedy: >-
+      Print each tensor's `.device` at that line, and move the odd one with `.to(device)`, or with
+      `.cpu()` for NumPy. Keep a model's own tensors in `register_buffer`, so that they move with it.
+
+  unused_parameters:
+    blame: job
+    traits: [mistake]
+    explanation: >-
+      Some parameters were unused in the last step, so DDP still waits for their gradients.
+    remedy: >-
+      `TORCH_DISTRIBUTED_DEBUG=DETAIL` names them. Freeze or remove them; if which are used varies,
+      give DDP `find_unused_parameters=True`, which costs time.
+
+  different_models:
+    blame: job
+    traits: [mistake]
+    explanation: The ranks gave DDP different models, or one rank was not there to compare its own.
+    remedy: >-
+      Build the model from the same settings on every rank. If a rank seems to have no parameters,
+      it was late or had failed: read its log.
+
+  launch_settings:
+    blame: job
+    traits: [mistake]
+    explanation: >-
+      The job's distributed set-up is wrong: its launcher, its numbers of ranks and tasks, or the
+      address at which they meet.
+    remedy: >-
+      Start it with `torchrun`, which sets `RANK`, `LOCAL_RANK` and `MASTER_ADDR`, and call
+      `init_process_group` once. Check that its numbers agree with what you asked the scheduler for,
+      and that every node knows that address and interface.
+
+  bad_usage:
+    blame: job
+    traits: [mistake]
+    explanation: The program refused its command line, so nothing ran.
+    remedy: >-
+      Compare the arguments with its `--help`. In a script, look for an empty variable, or a space
+      after a `\`.
+
+  command_not_found:
+    blame: job
+    traits: [mistake]
+    explanation: The job's script ran a command that is not installed, or is not on its `PATH`.
+    remedy: >-
+      Activate the environment or load the module in the script itself, since a batch job may not
+      read `~/.bashrc`. If the name is an option, the line before it lacks its `\`.
+
+  script_error:
+    blame: job
+    traits: [mistake]
+    explanation: The shell could not run the job's script, or a program in it.
+    remedy: >-
+      Check the script with `bash -n`, and that it is executable (`chmod +x`) and has Unix line
+      endings.
+
   crash:
     blame: job
+    retry: same
     traits: [gpu_fault_symptom]
     explanation: >-
       Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or
       libraries that were built for other versions.
     remedy: >-
-      If no line is named, run again with `PYTHONFAULTHANDLER=1`. Suspect the node only if different
-      jobs crash on it.
+      If no line is named, give `gpuwhy scan` the core file too, or run again with
+      `PYTHONFAULTHANDLER=1`. Suspect the node only if different jobs crash on it.
 
   small_shm:
     blame: job
@@ -181,6 +336,7 @@ causes:
 
   hangup:
     blame: job
+    retry: same
     explanation: >-
       The job got a hang-up signal. `nohup` does not protect torchrun, which handles it itself.
     remedy: Start it under `tmux`, `setsid` or the scheduler, and resume from the last checkpoint.
@@ -197,11 +353,20 @@ causes:
 
   cancelled:
     blame: scheduler
+    traits: [on_purpose]
     explanation: Somebody ended the job on purpose. You can ignore the errors that follow.
+    remedy: Nothing.
+
+  interrupted:
+    blame: job
+    traits: [on_purpose]
+    retry: same
+    explanation: Its user ended the job at the keyboard. You can ignore the errors around it.
     remedy: Nothing.
 
   time_limit:
     blame: scheduler
+    retry: "no"
     traits: [from_outside]
     explanation: >-
       The scheduler ended the job at its time limit (walltime). The errors that follow are not its
@@ -240,6 +405,7 @@ causes:
 
   storage_unavailable:
     blame: storage
+    retry: same
     explanation: >-
       A file system is failing or not responding, and whatever uses it fails or hangs. It is not the
       job's code.
@@ -281,10 +447,31 @@ causes:
 
   out_of_memory:
     blame: job
-    explanation: The job ran out of GPU memory.
+    explanation: >-
+      The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
     remedy: >-
-      Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use
-      activation checkpointing.
+      Lower the batch size or the sequence length, and accumulate gradients; or use activation
+      checkpointing, or shard the model. For a server, shorten its context.
+
+  memory_fragmented:
+    blame: job
+    explanation: >-
+      The job ran out of GPU memory through fragmentation: PyTorch had reserved enough, but in
+      pieces that were too small.
+    remedy: >-
+      Run again with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or before PyTorch 2.1 with
+      `max_split_size_mb:128`. Padding batches to a few sizes helps too.
+
+  gpu_taken:
+    blame: job
+    traits: [mistake, gpu_setup]
+    retry: elsewhere
+    explanation: >-
+      Another process holds the GPU, or so much of it that the job ran out of GPU memory: another
+      job, what is left of an earlier run, or other ranks of this one.
+    remedy: >-
+      See which with `nvidia-smi`. End it if it is yours, or choose a free GPU
+      (`CUDA_VISIBLE_DEVICES`). If it is a rank, call `torch.cuda.set_device(LOCAL_RANK)` first.
 
   cuda_error:
     blame: job
@@ -313,7 +500,7 @@ causes:
 
   peer_closed:
     blame: unknown
-    traits: [gpu_fault_symptom]
+    traits: [gpu_fault_symptom, echo]
     explanation: Another rank ended first. The rank that reports this error is not the cause.
     remedy: >-
       Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
-from gpuwhy.diagnosis.rules.failures.root_cause import first_failure, is_settling, is_undecided
+from gpuwhy.diagnosis.outcome.reasons import cause_of, cause_of_fault
+from gpuwhy.diagnosis.outcome.root_cause import is_settling, is_undecided
+from gpuwhy.diagnosis.rules.failures.particulars import advice, particulars
 from gpuwhy.diagnosis.rules.messages import exception_of, message_of, place_of
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
 from gpuwhy.model.events import Event
@@ -13,14 +15,12 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
-_CAUSES = {"mismatched_collective": "mismatched_calls", "custom": "custom_pattern"}
-
 
 def job_error(view: View) -> Iterator[Finding]:
     for job_log in view.job_logs.values():
         faults = [fault.event for fault in job_log.faults]
         job = view.tracks.get(job_log.job_id)
-        failure = first_failure(view, job_log.messages, job) if faults else None
+        failure = job_log.failure
         reason = failure.reason if failure else ""
         # Ranks write in any order, so a victim's error may precede the fault that caused it.
         first = min(faults, key=lambda e: (e.code != reason, e.code == "peer_closed"), default=None)
@@ -37,6 +37,9 @@ def job_error(view: View) -> Iterator[Finding]:
         location = own.location if own else None
 
         evidence = [f"{message_of(first)}{place_of(first)}"]
+        alike = own.alike if own else [first]
+        cause = cause_of(own) if own else cause_of_fault(first)
+        evidence += particulars(alike)
         if location:
             evidence.append(f"raised at {location}")
         if reporters:
@@ -60,10 +63,11 @@ def job_error(view: View) -> Iterator[Finding]:
             "critical" if timed_out else "warning",
             capitalized(message_of(first) + where),
             tuple(evidence),
-            _CAUSES.get(first.code, first.code),
+            cause,
             job_log.job_id,
             culprits,
             affected_gpus=job.job.gpus if job and job.running else (),
+            advice=advice(cause, alike),
             variant=job_log.file,
             location=location,
             ends_at=max(fault.last for fault in job_log.faults) + AFTERMATH * view.window,

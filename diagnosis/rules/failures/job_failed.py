@@ -1,25 +1,21 @@
 """A job has died: which rank failed first, of what, on which line, and whose problem it is."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from signal import SIGABRT
+from signal import SIGTERM
 
 from gpuwhy.diagnosis.catalogue import CAUSES
-from gpuwhy.diagnosis.history.failure_messages import FailureMessage, signal_of
+from gpuwhy.diagnosis.history.failure_messages import Failure, FailureMessage
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
-from gpuwhy.diagnosis.outcome import MOMENTS, ran_its_course
-from gpuwhy.diagnosis.rules.failures.exits import first_exit, last_exit
-from gpuwhy.diagnosis.rules.failures.failure_reasons import KERNEL_REASONS, REASONS
-from gpuwhy.diagnosis.rules.failures.root_cause import (
+from gpuwhy.diagnosis.outcome.reasons import KERNEL_REASONS, REASONS
+from gpuwhy.diagnosis.outcome.root_cause import (
     HOST_MEMORY,
     STOPS,
     VICTIMS,
-    Failure,
-    first_failure,
-    is_undecided,
 )
+from gpuwhy.diagnosis.rules.failures.exits import exit_finding
+from gpuwhy.diagnosis.rules.failures.particulars import advice, particulars
 from gpuwhy.diagnosis.rules.messages import (
     ended_by,
     exception_of,
@@ -27,7 +23,9 @@ from gpuwhy.diagnosis.rules.messages import (
     place_of,
     signal_name,
 )
+from gpuwhy.model.events import signal_of_status
 from gpuwhy.model.findings import Finding, Severity
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
@@ -35,33 +33,13 @@ _MOST_OTHER_MESSAGES = 6
 
 
 def job_failed(view: View) -> Iterator[Finding]:
-    # The kernel may have killed a job that has logged nothing.
-    killed = view.tracks.keys() - view.job_logs.keys() if view.kernel_messages else ()
-    explained = {key for key, job_log in view.job_logs.items() if _log_explains_end(view, job_log)}
-    for job_log in (
-        *view.job_logs.values(),
-        *(LogHistory(job_id, "") for job_id in sorted(killed)),
-    ):
-        job = view.tracks.get(job_log.job_id)
-        failure = first_failure(view, job_log.messages, job)
-        if failure:
-            explained.add(job_log.job_id)
-        if failure and job and ran_its_course(view, job) and not failure.message.is_exit:
-            continue
-        if failure and not _is_left_to_job_error(failure, job_log):
-            yield _finding(view, job_log, job, failure)
-    unexplained = (
-        job for job_id, job in view.tracks.items() if job.job.exits and job_id not in explained
-    )
-    yield from filter(None, (first_exit(view, job) or last_exit(view, job) for job in unexplained))
-
-
-def _log_explains_end(view: View, job_log: LogHistory) -> bool:
-    """Whether the log explains the job's end, or may yet. It says more than an exit status."""
-    job = view.tracks.get(job_log.job_id)
-    if job and job.running:
-        return bool(job_log.messages.all or job_log.faults or job_log.stall)
-    return job_log.logged_its_end or is_undecided(view, job_log.messages, job)
+    for job_log in view.job_logs.values():
+        job, failure = view.tracks.get(job_log.job_id), job_log.failure
+        outcome = job.analysis.outcome if job else job_log.outcome
+        if failure and outcome.basis == "log" and not _is_left_to_job_error(failure, job_log):
+            yield _finding(view, job_log, job, failure, outcome)
+    by_exits = (job for job in view.tracks.values() if job.analysis.outcome.exits)
+    yield from filter(None, (exit_finding(view, job) for job in by_exits))
 
 
 def _is_left_to_job_error(failure: Failure, job_log: LogHistory) -> bool:
@@ -74,18 +52,14 @@ def _is_left_to_job_error(failure: Failure, job_log: LogHistory) -> bool:
     return failure.reason == "out_of_memory" or not (ended and job_log.stall)
 
 
-def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Failure) -> Finding:
-    if (
-        job
-        and _died_alike(view, job)
-        and failure.message.event.code in ("exit", "rank_exit", "crash")
-    ):
-        failure = replace(failure, ranks=(), inferred=False)  # a launcher names the first it sees
+def _finding(
+    view: View, job_log: LogHistory, job: JobTrack | None, failure: Failure, outcome: Outcome
+) -> Finding:
     alone = failure.reason not in STOPS and not (job and job.job.is_trial)
     culprits = culprits_named(failure.ranks, job, alone)
     who = ranks_and_gpus(culprits) if failure.ranks else ""
-    cause, summary = _conclusion(failure, who)
-    severity: Severity = "info" if cause == "cancelled" else "warning"
+    cause, summary = outcome.cause, _conclusion(failure, who)
+    severity: Severity = "info" if outcome.result == "cancelled" else "warning"
     if CAUSES[cause].blame == "node":
         severity = "critical"
     living = [w.pid for w in job.job.workers if w.rank in failure.ranks] if job else []
@@ -102,6 +76,7 @@ def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Fai
         pids=tuple(living) if job and job.running else (),
         lost_share=1.0,
         began_at=failure.message.first,
+        advice=advice(cause, failure.alike),
         variant=job_log.file,
         ended_by=_ended_by(failure),
         location=failure.location,
@@ -110,40 +85,27 @@ def _finding(view: View, job_log: LogHistory, job: JobTrack | None, failure: Fai
 
 
 def _ended_by(failure: Failure) -> str:
-    if failure.inferred and failure.reason in ("exited", "peer_closed"):
-        return ""  # the message is a victim's
+    if failure.is_only_echoed:
+        return ""
     if failure.raised:
         return failure.raised.exception
-    return ended_by(-(signal_of(failure.message.event) or 0) or failure.message.event.exit_code)
+    return ended_by(failure.message.event.exit_code)
 
 
-def _died_alike(view: View, job: JobTrack) -> bool:
-    """Whether all ranks died at once of one thing, and not by 1 or SIGABRT, as victims do."""
-    exits = job.job.exits
-    together = all(job.ended_at - each.time < MOMENTS * view.window for each in exits)
-    statuses = {each.status for each in exits}
-    alike = len(statuses) == 1 and statuses.isdisjoint((None, 0, 1, -SIGABRT))
-    return len(exits) >= job.job.size > 1 and together and alike
-
-
-def _conclusion(failure: Failure, who: str) -> tuple[str, str]:
-    """The cause's code, and the summary."""
+def _conclusion(failure: Failure, who: str) -> str:
     event, reason = failure.message.event, failure.reason
     if event.library == "kernel" and not who:
-        return KERNEL_REASONS[reason][0], _kernel_sentence(failure.message)
-    if failure.inferred and reason in ("exited", "peer_closed"):
+        return _kernel_sentence(failure.message)
+    if failure.is_only_echoed:
         if who:
-            return "left_early", capitalized(f"{who} probably {REASONS['peer_closed'][1]}")
-        return (
-            "peer_closed",
-            "The job failed when a rank went away, but these logs do not say which",
-        )
+            return capitalized(f"{who} probably {REASONS['peer_closed'][1]}")
+        return "The job failed when a rank went away, but these logs do not say which"
     if reason not in REASONS:
-        return KERNEL_REASONS[reason][0], f"{_kernel_sentence(failure.message)}: {who}"
+        return f"{_kernel_sentence(failure.message)}: {who}"
     cause, predicate = REASONS[reason]
     host = next((one.subject for one in failure.alike if one.subject), "")
     predicate = predicate.format(
-        signal=signal_name(signal_of(event)),
+        signal=signal_name(signal_of_status(event.exit_code) or SIGTERM),
         code="an error" if event.exit_code is None else f"code {event.exit_code}",
         on=f" on {host}" if host else "",
     )
@@ -154,7 +116,7 @@ def _conclusion(failure: Failure, who: str) -> tuple[str, str]:
         summary += ", and died of SIGKILL"
     if failure.location:
         summary += f" at {failure.location.place}" if cause in ("exception", "crash") else ""
-    return cause, summary + (f": {exception_of(failure.raised)}" if failure.raised else "")
+    return summary + (f": {exception_of(failure.raised)}" if failure.raised else "")
 
 
 def _kernel_sentence(message: FailureMessage) -> str:
@@ -167,13 +129,16 @@ def _kernel_sentence(message: FailureMessage) -> str:
 
 def _evidence(job_log: LogHistory, job: JobTrack | None, failure: Failure) -> list[str]:
     message, *rest = _each_once(failure)
-    evidence = [_line(message)]
+    evidence = [_line(message), *particulars(failure.alike)]
     if failure.location:
         whose = "the job's own" if failure.location.package is None else "a library's"
         place = failure.location
         evidence.append(f"in {whose} code: {place.file}:{place.line} (`{place.function}`)")
     if message.event.code == "exception" and not failure.message.is_fatal:
-        evidence.append("the job may have caught it, but no progress follows in its log")
+        went_on = "its script may have gone on" if message.event.library == "shell" else ""
+        evidence.append(
+            f"{went_on or 'the job may have caught it'}, but no progress follows in its log"
+        )
     if failure.inferred and failure.ranks:
         evidence.append(
             f"the log does not name the failed rank, but only {named('rank', failure.ranks)} did "

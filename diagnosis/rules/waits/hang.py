@@ -6,7 +6,7 @@ from typing import Annotated
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.mismatches import by_call
-from gpuwhy.diagnosis.rules.failures.root_cause import is_undecided
+from gpuwhy.diagnosis.outcome.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits import evidence, wording
 from gpuwhy.diagnosis.rules.waits.table import is_hung, is_stuck

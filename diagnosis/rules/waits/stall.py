@@ -7,7 +7,7 @@ from gpuwhy.diagnosis.history.log_history import LogHistory, Stall
 from gpuwhy.diagnosis.history.stalls import expiry, waiters_compute
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.observations import is_working
-from gpuwhy.diagnosis.rules.failures.root_cause import VICTIMS, is_settling
+from gpuwhy.diagnosis.outcome.root_cause import VICTIMS, is_settling
 from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in

@@ -9,7 +9,7 @@ from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE
-from gpuwhy.diagnosis.outcome import logged_finish
+from gpuwhy.diagnosis.outcome.finish import logged_finish
 from gpuwhy.model.ranks import MAY_END, PAUSES, JobAnalysis, RankStatus, Root
 from gpuwhy.model.settings import PATIENCE
 

@@ -65,7 +65,7 @@ EventCode = Literal[
     "rank_stopped",  # torchrun signals this pid; detail is forced for SIGKILL
     "went_on",  # the job has survived all that this file has reported
     "recovered",  # this incident is over
-    "log_ended",  # there is no more to read; detail is finished where the job did
+    "log_ended",  # there is no more to read; detail is a `Finish`, where the job did finish
     # A pattern from the configuration; detail is its name.
     "custom",
 ]
@@ -81,14 +81,48 @@ SIGNALS = {
     "SIGINT": 2,
     "SIGQUIT": 3,
     "SIGILL": 4,
+    "SIGTRAP": 5,
     "SIGABRT": 6,
     "SIGBUS": 7,
     "SIGFPE": 8,
     "SIGKILL": 9,
+    "SIGUSR1": 10,
     "SIGSEGV": 11,
+    "SIGUSR2": 12,
+    "SIGPIPE": 13,
     "SIGTERM": 15,
+    "SIGXCPU": 24,
 }
 STOP_SIGNALS = {1: "hangup", 2: "interrupted", 15: "terminated"}  # and the reason that each gives
+
+
+def signal_of_status(status: int | None) -> int | None:
+    """From minus a signal, or from the 128 more than it that handlers and shells pass on."""
+    status = status or 0
+    return -status if status < 0 else status - 128 if 128 < status < 160 else None
+
+
+@dataclass(frozen=True, slots=True)
+class GpuMemory:
+    """What PyTorch says of a GPU as it runs out of memory there, in bytes."""
+
+    requested: int
+    total: int
+    free: int
+    allocated: int  # to this process's tensors
+    unused: int  # that PyTorch has reserved besides
+    own: int | None = None  # all that this process has, with its context and NCCL's buffers
+    other_pid: int | None = None  # of the other process that has most
+    other_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class PortHolder:
+    """Who listens on a port. Only the user is named of a process that is somebody else's."""
+
+    user: str
+    pid: int | None = None
+    program: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,9 +161,15 @@ class Event:
     tasks: tuple[int, ...] = ()  # srun's
     exception: str = ""  # the type; in a chain, of the one that explains the rest
     raised_as: str = ""  # the last type in that chain, if it is another
+    raised_from: str = ""  # or the first, where this one only says the same better
+    mistake: str = ""  # a common one, by its cause in the catalogue
+    port: int | None = None  # that was in use
+    port_holder: PortHolder | None = None
+    gpu_memory: GpuMemory | None = None
     location: Frame | None = None
     # The log's own words. They are never recorded, and no rule's verdict depends on them.
     message: str = ""  # the exception's, cut short and masked
+    chained_message: str = ""  # of `raised_as` or `raised_from`
     subject: str = ""  # the host, server, device or process that the line names
 
 

@@ -8,6 +8,7 @@ from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.memory import HostMemory
+from gpuwhy.model.outcome import Outcome, Retry
 from gpuwhy.model.progress import Curve, Pace
 from gpuwhy.model.ranks import Source
 from gpuwhy.model.saved import SavedJob
@@ -18,8 +19,6 @@ Severity = Literal["critical", "warning", "info"]
 MAX_ACTIVE = 256  # findings at once
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
 Blame = Literal["job", "node", "network", "storage", "scheduler", "unknown"]  # who should act
-# Every process exited with 0; it printed its last step; or it said that it had finished.
-Finish = Literal["exit_status", "last_step", "own_word"]
 
 RankState = Literal["computing", "spinning", "host_busy", "idle"]
 RANK_STATES: tuple[RankState, ...] = ("computing", "spinning", "host_busy", "idle")
@@ -62,6 +61,7 @@ class Finding:
     pids: tuple[int, ...] = ()  # the processes to look at, for the remedy's commands
     watts: float | None = None  # the power limit to advise, for the same
     advice: str = ""  # for this very case, shown before the cause's remedy
+    retry: Retry | None = None  # likewise, in place of its cause's: read it by `catalogue.retry`
     variant: str = ""  # tells apart findings of one code and job, such as two Xids
     ended_by: str = ""  # of a death: the exception's type, `SIGKILL` or `exit code 3`
     location: Frame | None = None  # the deepest frame of the user's own code, on the culprit
@@ -151,7 +151,7 @@ class JobStatus:
     waiting: frozenset[int] = frozenset()  # the pids that wait for other ranks, spinning or asleep
     waits_for: Wait | None = None
     idle_since_start: bool = False  # of the agent, so it may have hung before
-    finish: Finish | None = None  # what shows that it ran to its end; None where nothing does
+    outcome: Outcome = field(default_factory=Outcome)
     curve: Curve = field(default_factory=Curve)
     late_seconds: Mapping[int, float] = field(default_factory=dict)  # at collectives, by pid
     stalled_at: Wait | None = None  # where it stands idle, with no rank here waiting for another

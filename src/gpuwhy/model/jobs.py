@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from gpuwhy.model.events import signal_of_status
 from gpuwhy.model.progress import Progress, Stage
 
 
@@ -36,9 +37,7 @@ class Exit:
 
     @property
     def signal(self) -> int | None:
-        """Handlers and shells pass a signal on as 128 more than its number."""
-        status = self.status or 0
-        return -status if status < 0 else status - 128 if 128 < status < 160 else None
+        return signal_of_status(self.status)
 
 
 @dataclass(frozen=True, slots=True)

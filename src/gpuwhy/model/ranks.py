@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpuwhy.model.collectives import Collective, Group, MismatchKind
 from gpuwhy.model.jobs import Worker
+from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
 
 State = Literal[
@@ -144,6 +145,7 @@ class JobAnalysis:
     mismatch: Mismatch | None = None  # also one that the job has gone on from
     unheard: int = 0  # how many ranks no report speaks of
     independent: bool = False  # its processes share no group, so none waits for another
+    outcome: Outcome = field(default_factory=Outcome)  # from `diagnosis/outcome/decide.py`
 
     @property
     def source(self) -> Source:

@@ -8,12 +8,11 @@ from itertools import takewhile
 from typing import Literal
 
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
-_STANDARD = re.compile(
-    r"^<(?!string>|stdin>|ipython)|/lib(?:64)?/python\d[\d.]*t?/|/usr/local/lib/python"
-)
+_STANDARD = re.compile(r"^<(?!stdin>|ipython)|/lib(?:64)?/python\d[\d.]*t?/|/usr/local/lib/python")
 _INSTALLED = re.compile(r".*(/(?:site|dist)-packages/.*)|.*(/lib(?:64)?/python\d.*)|^(<.*)")
 # Code that torch generates, and the launchers' console scripts.
 _GENERATED = re.compile(r"/torchinductor_|/\.triton/|/bin/[\w-]+$")
+_PYTHON_C = ("<string>", "<module>")
 
 
 @lru_cache(maxsize=4096)
@@ -161,4 +160,7 @@ def own_frame(frames: Sequence[Frame]) -> Frame | None:
     """
     own = (frame for frame in frames if frame.package is None)
     borrowed = (frame for frame in frames if frame.package not in ("stdlib", "torch"))
-    return next(own, None) or next(borrowed, None)
+    # Dataclasses and multiprocessing make code from a string too, but only `python -c` a script.
+    typed = (frame for frame in frames[-1:] if (frame.file, frame.function) == _PYTHON_C)
+    in_a_child = any("/multiprocessing/" in frame.file for frame in frames)
+    return next(own, None) or next(borrowed, None) or (None if in_a_child else next(typed, None))

@@ -1,8 +1,8 @@
-"""Whether a job that has ended ran to its end. Messages, reports and rules read this answer."""
+"""Whether a job that has ended ran to its end."""
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.model.findings import Finish
+from gpuwhy.model.outcome import Finish
 
 MOMENTS = 1 / 6  # windows: ranks that end within this have ended together
 

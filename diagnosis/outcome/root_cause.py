@@ -4,13 +4,18 @@ The first message is often not the cause, and the rank that a launcher blames is
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from signal import SIGABRT
 
-from gpuwhy.diagnosis.history.failure_messages import MAX_RANKS, FailureMessage, FailureMessages
+from gpuwhy.diagnosis.history.failure_messages import (
+    MAX_RANKS,
+    Failure,
+    FailureMessage,
+    FailureMessages,
+)
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.model.events import Event
-from gpuwhy.model.stacks import Frame, own_frame
+from gpuwhy.diagnosis.outcome.finish import MOMENTS
+from gpuwhy.model.stacks import own_frame
 
 # In windows.
 _SETTLE = 1 / 6  # for the launcher and the other ranks to react
@@ -26,41 +31,26 @@ STOPS = (
     "hangup",
     "cancelled",
     "interrupted",
+    "debugger_quit",
     "terminated",
 )
 _SCHEDULERS = STOPS[:4]
-VICTIMS = ("peer_closed", "timeout", "waiting", "torn_down")
+VICTIMS = ("peer_closed", "timeout", "waiting", "torn_down", "loader_terminated")
 HOST_MEMORY = ("memory_limit", "host_memory")
-KILLS = ("killed", "loader_killed", "died")
+_UNEXPLAINED_DEATHS = ("died", "silent")
+KILLS = ("killed", "loader_killed", *_UNEXPLAINED_DEATHS)
+# Even where no rank is named, these explain why the others then timed out.
+_STRANDS_A_RANK = ("out_of_memory", "small_shm", "loader_killed", "loader_crashed")
+_OF_A_LOADER = ("small_shm", "loader_crashed")
 _NODES = ("gpu_fault", "nvls", "fabric")
 _CONNECTIONS = ("network_error", "nccl_error")
 _ENDINGS = ("aborted", "exited", "wrapper")
 _HUNG_TASKS = ("hung_in_driver", "hung_on_storage", "hung_task")
 _OUTAGES = ("lustre_evicted", "nfs", "lustre", "disk_error", "card_failed", "link_down")
 _MOST_RANKS_ON_A_NODE = 8  # in a log alone, a higher rank shows that there are several nodes
-_CUT_OFF = ("peer_closed", "timeout", "waiting", "network_error")
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a job died."""
-
-    message: FailureMessage
-    reason: str
-    ranks: tuple[int, ...]
-    inferred: bool  # no line names these ranks
-    location: Frame | None
-    others: tuple[FailureMessage, ...]  # the job's other messages
-
-    @property
-    def alike(self) -> list[Event]:
-        """The messages that give the same reason: one may name what another does not."""
-        same = [other.event for other in self.others if other.reason == self.reason]
-        return [self.message.event, *same]
-
-    @property
-    def raised(self) -> Event | None:
-        return next((event for event in self.alike if event.code == "exception"), None)
+_CUT_OFF = ("peer_closed", "timeout", "waiting", "network_error", "loader_terminated")
+# What NCCL's last warning can say of an error that PyTorch raises only as "NCCL error".
+_BEHIND_NCCL_ERROR = ("out_of_memory", "cuda_error", "shared_memory", "duplicate_gpu", "nvls")
 
 
 class FailedRanks:
@@ -110,7 +100,8 @@ class FailedRanks:
         if message.reason in _CUT_OFF or (
             message.reason == "exited" and self.only_victims(message)
         ):
-            silent = self._silent() if message.reason != "network_error" else set()
+            unrelated = message.reason in ("network_error", "loader_terminated")
+            silent = set() if unrelated else self._silent()
             return tuple(silent) if len(silent) == 1 else (), True
         # Global ranks first: two nodes' local ranks look alike.
         ranks = {rank for other in alike for rank in other.ranks}
@@ -178,6 +169,8 @@ def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -
         return None
     reason = message.reason
     others = [other for other in own if other is not message]
+    if reason in _OF_A_LOADER and any(c.reason in HOST_MEMORY for c in own):
+        reason = "died"  # /dev/shm counts as the job's memory
     if reason in KILLS:
         kills = [
             c
@@ -194,9 +187,22 @@ def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -
         return Failure(message, reason, (), False, None, tuple(others))
     alike = [c for c in candidates if c is message or _report_same_failure(c, message)]
     culprits, inferred = ranks.of_failure(message, alike)
+    if job and message.event.code in ("exit", "rank_exit", "crash") and _died_alike(view, job):
+        culprits, inferred = (), False  # a launcher names the first that it sees
+    if reason in _BEHIND_NCCL_ERROR:
+        alike += (c for c in candidates if c.reason == "nccl_error" and _same_ranks(c, message))
     places = [c.event.location for c in (message, *alike) if c.event.location]
     location = None if reason in VICTIMS else own_frame(places)
     return Failure(message, reason, culprits, inferred, location, tuple(others))
+
+
+def _died_alike(view: View, job: JobTrack) -> bool:
+    """Whether all ranks died at once of one thing, and not by 1 or SIGABRT, as victims do."""
+    exits = job.job.exits
+    together = all(job.ended_at - each.time < MOMENTS * view.window for each in exits)
+    statuses = {each.status for each in exits}
+    alike = len(statuses) == 1 and statuses.isdisjoint((None, 0, 1, -SIGABRT))
+    return len(exits) >= job.job.size > 1 and together and alike
 
 
 def _kernel_messages(view: View, job: JobTrack | None) -> list[FailureMessage]:
@@ -310,17 +316,17 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
     first = [
         message
         for message in messages
-        if message in failed or (message in killed and message.reason != "died")
+        if message in failed or (message in killed and message.reason not in _UNEXPLAINED_DEATHS)
     ]
     kernel = having(*HOST_MEMORY, *_OUTAGES, *_HUNG_TASKS, "segfault")
     if found := hardware or first or having("node_failure"):
-        return found[0]
+        return _before_a_crash(found[0], messages)
     caught = [
         message
         for message in messages
         if message.event.kind != "stall"
         and message.reason not in (*VICTIMS, *STOPS, *_CONNECTIONS, *_ENDINGS, "port_error")
-        and (not timed_out or message.reason == "out_of_memory" or message.ranks - ranks.victims)
+        and (not timed_out or message.reason in _STRANDS_A_RANK or message.ranks - ranks.victims)
     ]
     ports = having("port_error") if timed_out else []
     if stops and not having(*HOST_MEMORY):
@@ -338,8 +344,23 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
         return ports[0] if ports else None
     unexplained = [c for c in having("wrapper", "aborted", "exited") if not ranks.only_victims(c)]
     cut_off = [message for message in messages if message.reason in ("peer_closed", "timeout")]
-    found = having("terminated") + unexplained + cut_off + having("exited")
+    found = having("terminated") + unexplained + cut_off + having("loader_terminated", "exited")
     return found[0] if found and not (waits and found[0].reason == "terminated") else None
+
+
+def _before_a_crash(found: FailureMessage, messages: Sequence[FailureMessage]) -> FailureMessage:
+    """A process that has run out of GPU memory, or lost its network, often crashes as it exits."""
+    if found.reason not in ("crashed", "bus_error"):
+        return found
+    for message in messages[: messages.index(found)]:
+        cut_off = message.reason in _CONNECTIONS and found.ranks and found.ranks <= message.ranks
+        if message.reason == "out_of_memory" or cut_off:
+            return message
+    return found
+
+
+def _same_ranks(one: FailureMessage, other: FailureMessage) -> bool:
+    return not (one.ranks and other.ranks) or not one.ranks.isdisjoint(other.ranks)
 
 
 def _not_after_their_timeout(
