@@ -97,6 +97,8 @@ mistakes:
     - ['arguments are not used by the HfArgumentParser|Some keys are not used by the HfArg|^[\w.]*(?:UnrecognizedFlagError|ConfigCompositionException|MissingMandatoryValue|argparse\.ArgumentError)', 'ValueError: Some specified arguments are not used by the HfArgumentParser: [''--lr'']']
   unused_parameters:
     - ['Expected to have finished reduction|parameters that were not used in producing', 'RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one.']
+  nan_loss:
+    - ['loss scale already at minimum|(?i:\bloss (?:is|became) (?:nan|not finite)|\bnan (?:detected )?(?:in )?loss|found nan in local)', 'Exception: Current loss scale already at minimum - cannot decrease scale anymore.']
   different_models:
     - ['DDP expects same model across all ranks|appears not to match \w+ of the same param', 'RuntimeError: DDP expects same model across all ranks, but Rank 1 has 4 params']
   bad_checkpoint:

@@ -90,6 +90,13 @@ _LOSS = re.compile(
     rf"loss([a-z_/]{{0,30}}| train|\.item\(\)| ?\([a-z ]{{1,16}}\))"
     rf"{_WHEN}{IS}{_WRAPPER}{_FLOAT}(?![\w%])"
 )
+_KEY_AND_VALUE = re.compile(r'"(?:key|name|metric|tag)": ?"([^"]{1,60})", ?"value":')  # MLPerf's
+# Some jobs print their own source, or their settings as a call.
+_SOURCE_CODE = re.compile(
+    r"\s{2,80}(?:[\w.\[\]]{1,80} ?[*+]?= ?)?[\w.]{1,80}\(.*[),:]\s*(?:#.*)?$"
+    r"|\s{0,80}(?!(?:global_)?(?:step|iter|iteration|epoch) )[\w.]{1,80} [*+]?= [^|,:]{0,200}(?:#.*)?$"
+)
+_ASSIGNED = re.compile(r"(?:lr|rate|decay|scale|weight|ratio|momentum|eps)\w{0,20}[\"']? ?[:=] ?$")
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
 _NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{IS}-?(?:nan|inf)")
 # Megatron omits a loss that is not finite. With a loss scale of 1, no smaller one can mend it.
@@ -150,7 +157,11 @@ def read_progress(line: str) -> ProgressLine | None:
     text = plain(line)
     if not _WORTH_READING.search(text):
         return None
+    if '"value"' in text:
+        text = _KEY_AND_VALUE.sub(r'"\1":', text)
     loss = _loss(text)
+    if not loss and _SOURCE_CODE.match(text):
+        return None
     named_epoch = _EPOCH.search(text)
     epoch = float(named_epoch[1]) if named_epoch else None
     epochs = int(named_epoch[2]) if named_epoch and named_epoch[2] else None
@@ -185,8 +196,14 @@ def _loss(text: str) -> Loss | None:
         parts.append((name, match[2]))
     if not parts:
         return Loss("", math.nan) if _NAN_ITERATIONS.search(text) else None
-    name, value = min(parts, key=lambda part: bool(AUXILIARY_LOSS.search(part[0])))
+    name, value = min(parts, key=lambda part: _unlikeliness_of_part(part[0]))
     return Loss(name, float(value), bool(_NAN_GRADIENTS.search(text)))
+
+
+def _unlikeliness_of_part(name: str) -> tuple[bool, bool]:
+    """`actor/loss` is the sum of `actor/pg_loss` and the like."""
+    whole = "/" in name and not _MAIN_LOSS.sub("", name.partition("/")[2])
+    return bool(AUXILIARY_LOSS.search(name)), not whole
 
 
 def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -> Count:
@@ -253,7 +270,9 @@ def _counter(
     fractions = [
         match
         for match in _FRACTION.finditer(text)
-        if int(match[2]) <= int(match[3]) and not (epoch and match.start(2) == epoch.start(1))
+        if int(match[2]) <= int(match[3])
+        and not (epoch and match.start(2) == epoch.start(1))
+        and not _ASSIGNED.search(text, max(match.start() - 40, 0), match.start())
     ]
     if fractions:
         fraction = next((match for match in reversed(fractions) if match[1]), fractions[0])

@@ -31,10 +31,14 @@ _TRAINER_ENDS = re.compile(
 )
 _MLPERF = re.compile(r":::mll.*\b(?:(run_stop)\b.*\bsuccess|run_start|init_start)\b")
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
+_TRAINS_AGAIN = re.compile(
+    r"\b(?:start(?:ing)?|begin(?:ning)?|running) (?:training|fine-?tuning)\b"
+    r"|[*=#-]{3} training (?!metrics|summary|result|stat|loss|time)\w"
+)
 _BEGINS_A_RUN = re.compile(r"(?<!up)load|fetch|map\b|tokeniz|process|prepar|cach")
 HINTS = (
     *("complete", "finished", "done", "ended", "succe", "train_runtime", "` stopped"),
-    *("training time", "end of training", "early stop", ":::mll"),
+    *("training", "tuning", "early stop", ":::mll"),
 )
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
@@ -92,6 +96,8 @@ class StageReader:
             self._said_so |= self._evaluates and done
         if not any(hint in text for hint in HINTS):
             return
+        if _TRAINS_AGAIN.search(text) and not _SAYS_FINISHED.search(text):
+            self._last_step = self._said_so = self._evaluates = False
         if mlperf := _MLPERF.search(text):
             self._run_stopped = bool(mlperf[1])
         whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)

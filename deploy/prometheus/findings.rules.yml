@@ -165,7 +165,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "exception" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "out_of_memory" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
+            {{- if eq $labels.cause "exception" "port_in_use" "no_such_gpu" "no_gpu" "version_mismatch" "missing_module" "missing_file" "no_access" "bad_checkpoint" "shape_mismatch" "type_mismatch" "device_mismatch" "unused_parameters" "different_models" "launch_settings" "bad_usage" "command_not_found" "script_error" "gpu_taken" "nan_loss" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "interrupted" "out_of_memory" "memory_fragmented" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
             {{- else if eq $labels.cause "killed" "worker_died" "unexplained_exit" "peer_closed" "engine_stuck" "terminated" "nccl_error" "hung_task" "ended_first" "vanished" }}unknown
             {{- else if eq $labels.cause "cancelled" "time_limit" "preempted" }}scheduler
             {{- else if eq $labels.cause "node_failure" "gpu_fault" "nvswitch_setup" "hung_in_driver" }}node
@@ -193,9 +193,66 @@ groups:
             {{- if eq $labels.cause "exception" }}
             Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
             Next step: Fix the exception, then restart from the last checkpoint.
+            {{- else if eq $labels.cause "port_in_use" }}
+            Likely cause: The job's port is taken by another process: another job, or what is left of an earlier run.
+            Next step: End that process if it is yours, or choose another port (`--master-port`, `MASTER_PORT`). On one node, `torchrun --standalone` finds a free one.
+            {{- else if eq $labels.cause "no_such_gpu" }}
+            Likely cause: The job asked for a GPU that does not exist: it has more ranks than GPUs on this node, or chooses a GPU by its global rank.
+            Next step: Start no more ranks (`--nproc-per-node`) than `CUDA_VISIBLE_DEVICES` or the scheduler gives it GPUs, and choose each one's by `LOCAL_RANK`, counting from 0.
+            {{- else if eq $labels.cause "no_gpu" }}
+            Likely cause: The job could see no GPU. Probably it was given none.
+            Next step: Ask for one (`--gres=gpu:1`, `docker run --gpus all`), and check `CUDA_VISIBLE_DEVICES`. If `nvidia-smi` fails there too, run `gpuwhy doctor` on the node.
+            {{- else if eq $labels.cause "version_mismatch" }}
+            Likely cause: A version mismatch: a package or library is missing, or was made for another version of PyTorch, CUDA, the driver, the GPU or another package.
+            Next step: See what is installed with `python -m torch.utils.collect_env` and `pip check`. Install versions that match, and then rebuild or reinstall compiled extensions.
+            {{- else if eq $labels.cause "missing_module" }}
+            Likely cause: An import failed: the module is not installed in this Python environment, or is not the one that the code expects.
+            Next step: Check that the job activates the right environment (`which python`), and install the package there. For your own module, check the name, the working folder and `PYTHONPATH`.
+            {{- else if eq $labels.cause "missing_file" }}
+            Likely cause: A file or folder that the job needs does not exist where it looked.
+            Next step: Check the path and the job's working folder, and that the file is there on every node and inside the container.
+            {{- else if eq $labels.cause "no_access" }}
+            Likely cause: The job was denied access to a file or a service.
+            Next step: Check the path's owner and permissions (`namei -l`). For a model hub or a tracker, check that the job has your token, and that the token has access.
+            {{- else if eq $labels.cause "bad_checkpoint" }}
+            Likely cause: The checkpoint does not fit this model or this PyTorch, or is cut short.
+            Next step: Check that the model's settings are those that it was saved with, and its names too (DDP adds `module.`). If the file is smaller than the others, use the one before it.
+            {{- else if eq $labels.cause "shape_mismatch" }}
+            Likely cause: The shapes of two tensors do not match.
+            Next step: Print each tensor's `.shape` at that line. If earlier steps worked, look at this batch: the last one is often smaller (`drop_last=True`), and samples may need padding.
+            {{- else if eq $labels.cause "type_mismatch" }}
+            Likely cause: A tensor's type (dtype) does not match what the operation needs.
+            Next step: Print each tensor's `.dtype` at that line, and convert the odd one with `.to(dtype)`. With fp16 or bf16 weights, convert the inputs too, or run under `torch.autocast`.
+            {{- else if eq $labels.cause "device_mismatch" }}
+            Likely cause: A tensor is on the wrong device, such as the CPU or another rank's GPU.
+            Next step: Print each tensor's `.device` at that line, and move the odd one with `.to(device)`, or with `.cpu()` for NumPy. Keep a model's own tensors in `register_buffer`, so that they move with it.
+            {{- else if eq $labels.cause "unused_parameters" }}
+            Likely cause: Some parameters were unused in the last step, so DDP still waits for their gradients.
+            Next step: `TORCH_DISTRIBUTED_DEBUG=DETAIL` names them. Freeze or remove them; if which are used varies, give DDP `find_unused_parameters=True`, which costs time.
+            {{- else if eq $labels.cause "different_models" }}
+            Likely cause: The ranks gave DDP different models, or one rank was not there to compare its own.
+            Next step: Build the model from the same settings on every rank. If a rank seems to have no parameters, it was late or had failed: read its log.
+            {{- else if eq $labels.cause "launch_settings" }}
+            Likely cause: The job's distributed set-up is wrong: its launcher, its numbers of ranks and tasks, or the address at which they meet.
+            Next step: Start it with `torchrun`, which sets `RANK`, `LOCAL_RANK` and `MASTER_ADDR`, and call `init_process_group` once. Check that its numbers agree with what you asked the scheduler for, and that every node knows that address and interface.
+            {{- else if eq $labels.cause "bad_usage" }}
+            Likely cause: The program refused its command line, so nothing ran.
+            Next step: Compare the arguments with its `--help`. In a script, look for an empty variable, or a space after a `\`.
+            {{- else if eq $labels.cause "command_not_found" }}
+            Likely cause: The job's script ran a command that is not installed, or is not on its `PATH`.
+            Next step: Activate the environment or load the module in the script itself, since a batch job may not read `~/.bashrc`. If the name is an option, the line before it lacks its `\`.
+            {{- else if eq $labels.cause "script_error" }}
+            Likely cause: The shell could not run the job's script, or a program in it.
+            Next step: Check the script with `bash -n`, and that it is executable (`chmod +x`) and has Unix line endings.
+            {{- else if eq $labels.cause "gpu_taken" }}
+            Likely cause: Another process holds the GPU, or so much of it that the job ran out of GPU memory: another job, what is left of an earlier run, or other ranks of this one.
+            Next step: See which with `nvidia-smi`. End it if it is yours, or choose a free GPU (`CUDA_VISIBLE_DEVICES`). If it is a rank, call `torch.cuda.set_device(LOCAL_RANK)` first.
+            {{- else if eq $labels.cause "nan_loss" }}
+            Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
+            Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
             {{- else if eq $labels.cause "crash" }}
             Likely cause: Native code crashed, by a segmentation fault or an abort: usually a bug in an extension, or libraries that were built for other versions.
-            Next step: If no line is named, run again with `PYTHONFAULTHANDLER=1`. Suspect the node only if different jobs crash on it.
+            Next step: If no line is named, give `gpuwhy scan` the core file too, or run again with `PYTHONFAULTHANDLER=1`. Suspect the node only if different jobs crash on it.
             {{- else if eq $labels.cause "small_shm" }}
             Likely cause: Probably /dev/shm is too small: data loaders pass their batches through shared memory.
             Next step: Give the container more (`--shm-size=16g`, or an `emptyDir` of medium Memory on /dev/shm), or use fewer workers. If /dev/shm is not full, a memory-mapped file shrank or went away.
@@ -229,6 +286,9 @@ groups:
             {{- else if eq $labels.cause "cancelled" }}
             Likely cause: Somebody ended the job on purpose. You can ignore the errors that follow.
             Next step: Nothing.
+            {{- else if eq $labels.cause "interrupted" }}
+            Likely cause: Its user ended the job at the keyboard. You can ignore the errors around it.
+            Next step: Nothing.
             {{- else if eq $labels.cause "time_limit" }}
             Likely cause: The scheduler ended the job at its time limit (walltime). The errors that follow are not its cause.
             Next step: Ask for more time (`--time`), or save a checkpoint before the end (`--signal=USR1@300`) and resume from it.
@@ -260,8 +320,11 @@ groups:
             Likely cause: Fabric Manager or the NVSwitches are not working. It is not the job's code.
             Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
             {{- else if eq $labels.cause "out_of_memory" }}
-            Likely cause: The job ran out of GPU memory.
-            Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
+            Likely cause: The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
+            Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
+            {{- else if eq $labels.cause "memory_fragmented" }}
+            Likely cause: The job ran out of GPU memory through fragmentation: PyTorch had reserved enough, but in pieces that were too small.
+            Next step: Run again with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or before PyTorch 2.1 with `max_split_size_mb:128`. Padding batches to a few sizes helps too.
             {{- else if eq $labels.cause "cuda_error" }}
             Likely cause: A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) at the same time.
             Next step: Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find the failing line.
@@ -680,7 +743,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "out_of_memory" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" }}job
+            {{- if eq $labels.cause "out_of_memory" "memory_fragmented" "no_such_gpu" "no_gpu" "version_mismatch" "gpu_taken" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" }}job
             {{- else if eq $labels.cause "nccl_error" "peer_closed" "custom_pattern" }}unknown
             {{- else if eq $labels.cause "network_error" }}network
             {{- else }}unknown{{ end }}
@@ -703,8 +766,23 @@ groups:
             {{- end }}
             {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "out_of_memory" }}
-            Likely cause: The job ran out of GPU memory.
-            Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
+            Likely cause: The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
+            Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
+            {{- else if eq $labels.cause "memory_fragmented" }}
+            Likely cause: The job ran out of GPU memory through fragmentation: PyTorch had reserved enough, but in pieces that were too small.
+            Next step: Run again with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or before PyTorch 2.1 with `max_split_size_mb:128`. Padding batches to a few sizes helps too.
+            {{- else if eq $labels.cause "no_such_gpu" }}
+            Likely cause: The job asked for a GPU that does not exist: it has more ranks than GPUs on this node, or chooses a GPU by its global rank.
+            Next step: Start no more ranks (`--nproc-per-node`) than `CUDA_VISIBLE_DEVICES` or the scheduler gives it GPUs, and choose each one's by `LOCAL_RANK`, counting from 0.
+            {{- else if eq $labels.cause "no_gpu" }}
+            Likely cause: The job could see no GPU. Probably it was given none.
+            Next step: Ask for one (`--gres=gpu:1`, `docker run --gpus all`), and check `CUDA_VISIBLE_DEVICES`. If `nvidia-smi` fails there too, run `gpuwhy doctor` on the node.
+            {{- else if eq $labels.cause "version_mismatch" }}
+            Likely cause: A version mismatch: a package or library is missing, or was made for another version of PyTorch, CUDA, the driver, the GPU or another package.
+            Next step: See what is installed with `python -m torch.utils.collect_env` and `pip check`. Install versions that match, and then rebuild or reinstall compiled extensions.
+            {{- else if eq $labels.cause "gpu_taken" }}
+            Likely cause: Another process holds the GPU, or so much of it that the job ran out of GPU memory: another job, what is left of an earlier run, or other ranks of this one.
+            Next step: See which with `nvidia-smi`. End it if it is yours, or choose a free GPU (`CUDA_VISIBLE_DEVICES`). If it is a rank, call `torch.cuda.set_device(LOCAL_RANK)` first.
             {{- else if eq $labels.cause "cuda_error" }}
             Likely cause: A CUDA call failed: usually a bug in the job, unless the driver logged a GPU error (Xid) at the same time.
             Next step: Look for an Xid (`sudo dmesg -T | grep Xid`). Run again with `CUDA_LAUNCH_BLOCKING=1` to find the failing line.

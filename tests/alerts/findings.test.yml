@@ -256,9 +256,9 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: job_error, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: out_of_memory, blame: job, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job''s log reports an error: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
 
-          Likely cause: The job ran out of GPU memory.
+          Likely cause: The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
 
-          Next step: Check `nvidia-smi` for other processes on the GPU. Otherwise lower the batch size or use activation checkpointing.
+          Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_error'}
   - eval_time: 4m

@@ -256,6 +256,8 @@
   times: 4096
   outcome: finished
 - {log: ':::MLLOG {"key": "run_stop", "value": null, "metadata": {"status": "aborted"}}'}
+- {log: "{'train_runtime': 9.1}\n***** Training the next model *****"}
+- {log: "100%|##| 900/900 [08:00<00:00, 2.0it/s]", says: unless more work was to follow}
 - {log: "Epoch: [89] Total time: 0:03:00\nTraining time 4:30:12", outcome: finished}
 - {log: "epoch 7 loss 0.4\nEarly stopping triggered", outcome: finished}
 - {log: "Successfully completed.\n\nResource usage summary:", outcome: finished}

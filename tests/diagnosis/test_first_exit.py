@@ -101,8 +101,8 @@ def test_of_two_ranks_the_first_stays_on():
         ([{1: KILL}, {0: KILL, 2: KILL, 3: KILL}], "torchrun", "warning", "killed", []),
         ([dict.fromkeys(range(4), -1)], "torchrun", "warning", "hangup", []),
         ([{1: 0, 2: 0, 3: 0}, {0: 1}], "torchrun", "warning", "unexplained_exit", [0]),
-        ([{0: -2, 1: 1, 2: -2, 3: 130}], "torchrun", "info", "cancelled", []),
-        ([{1: KILL, 2: KILL, 3: KILL}, {0: 1}], "lightning", "info", "cancelled", []),
+        ([{0: -2, 1: 1, 2: -2, 3: 130}], "torchrun", "info", "interrupted", []),
+        ([{1: KILL, 2: KILL, 3: KILL}, {0: 1}], "lightning", "info", "interrupted", []),
     ],
 )
 def test_ends_that_no_one_rank_began(polls, launcher, severity, cause, ranks):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -207,7 +208,7 @@ def test_a_job_on_a_gpu_ends_in_one_message_that_its_status_decides(
     assert title in str(message), message
     command = [executable(), "report", "last", "--json", "--config", node.config]
     (job,) = json.loads(subprocess.check_output(command))["jobs"]
-    assert (job["gpus"], job["progress"]) == ([1], {"step": 150, "total": 150})
+    assert (job["gpus"], job["progress"]["step"], job["progress"]["total"]) == ([1], 150, 150)
     assert job["finish"] == ("exit_status" if end == "exit 0" else None)
 
 
@@ -270,3 +271,10 @@ def test_with_no_gpu_it_says_what_it_will_miss(node):
     assert b"turned on" in watch.stderr.readline()
     assert b"no GPU can be read, so a death will be seen, but not a hang" in watch.stderr.readline()
     assert (watch.communicate()[0], watch.returncode) == (b"", 0)
+
+
+def test_a_port_in_use_is_told_with_who_holds_it(node):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        bind = f"import socket; socket.create_server({server.getsockname()})"
+        said = words(start(node, sys.executable, "-c", bind).communicate()[1])
+    assert f"is now held by PID {os.getpid()}" in said and "--master-port" in said

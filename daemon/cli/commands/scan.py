@@ -46,6 +46,9 @@ _ENDINGS = {  # the most telling first
     "killed",
     "empty": "is empty",
 }
+_AT_A_FULL_BAR = (
+    "stops at a full progress bar: the job has finished, unless more work was to follow"
+)
 # As people name each rank's file, and as torchrun's --log-dir does.
 _RANK_FILE = re.compile(
     r"(?<!node[_-])rank[_.-]?(\d{1,7})[^/]*$|/attempt_\d+/(\d{1,7})/std\w+\.log"
@@ -201,7 +204,9 @@ def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived:
         parts.append(f"No cause of a failure found.{went_on}")
     for ending in ordered[:MAX_ENDINGS_SHOWN]:
         log = printable(ending.file) if len(endings) > 1 else "The log"
-        heading = f"{log} {_ENDINGS[ending.ending]}{':' if ending.last_lines else '.'}"
+        full_bar = ending.ending == "cut_off" and "100%|" in ending.last_lines[-1]
+        how = _AT_A_FULL_BAR if full_bar else _ENDINGS[ending.ending]
+        heading = f"{log} {how}{':' if ending.last_lines else '.'}"
         parts.append("\n  | ".join([heading, *ending.last_lines]))
     if len(ordered) > MAX_ENDINGS_SHOWN:
         parts.append(f"{len(ordered) - MAX_ENDINGS_SHOWN:,} more files; --json says how each ends.")

@@ -117,7 +117,7 @@ def _statuses(job: Json) -> list[int | None]:
 def _decided(job: Json) -> tuple[str, str | None]:
     """The result, and what shows a finish. Records of earlier versions have only their statuses."""
     if "outcome" in job:
-        return job["outcome"], job["finish"]
+        return job["outcome"], job.get("finish")
     statuses, whole = _statuses(job), job.get("exit_status")
     all_well = whole == 0 or (set(statuses) == {0} and len(statuses) >= len(job["pids"]))
     if not whole and (finish := job.get("finish", "exit_status" if all_well else None)):

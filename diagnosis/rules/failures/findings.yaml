@@ -525,6 +525,7 @@ causes:
 
   nan_loss:
     blame: job
+    traits: [mistake]
     explanation: >-
       Training has diverged, and will not recover by itself: probably too high a learning rate, an
       overflow in fp16, or a bad batch.

@@ -15,6 +15,11 @@ from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.text import byte_size, capitalized, named
 
+_SHORTAGES = {
+    "gpu_taken": ": another process holds much of it",
+    "memory_fragmented": ": it is fragmented",
+}
+
 
 def job_error(view: View) -> Iterator[Finding]:
     for job_log in view.job_logs.values():
@@ -51,6 +56,7 @@ def job_error(view: View) -> Iterator[Finding]:
                 f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}"
             )
         where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
+        where += _SHORTAGES.get(cause, "") if first.code == "out_of_memory" else ""
         raised = own.raised if own and first.code != "out_of_memory" else None
         where += f": {exception_of(raised)}" if raised else ""
         # It takes the place of its victims' timeouts, and so their urgency too.
