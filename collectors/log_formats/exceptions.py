@@ -24,7 +24,7 @@ _OF_LAUNCHERS = re.compile(
     r"|^RuntimeError: mpirun failed"
 )
 _LOST_PIPE = re.compile(r"^(?:EOFError|BrokenPipeError|Connection\w+Error)\b")
-_BETWEEN_PROCESSES = re.compile(r"/multiprocessing/|/torch/distributed/")
+_BETWEEN_PROCESSES = re.compile(r"/multiprocess(?:ing)?/|/torch/distributed/")
 _SIGNAL_HANDLER = re.compile(r"(?i)sigterm|sigusr|term_handler|signal_handler|handle_signal")
 
 

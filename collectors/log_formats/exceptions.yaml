@@ -50,7 +50,7 @@ then:
     - ['NodeDiedError|because (?:its|the) node (?:has )?died', 'ray.exceptions.NodeDiedError: the node has died']
   died:
     - ['ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool|TerminatedWorkerError|WorkerLostError|KilledWorker', 'concurrent.futures.process.BrokenProcessPool: A process was terminated abruptly']
-    - ['DataLoader worker .* exited unexpectedly|[Ww]orker(?: process)?(?: \d+)? (?:died|was killed)', 'RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly']
+    - ['DataLoader worker .* exited unexpectedly|Pin memory thread exited|[Ww]orker(?: process)?(?: \d+)? (?:died|was killed)', 'RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly']
     - ['has abruptly died|died with <Signals\.SIGKILL|exit(?:ed with)? ?(?:code|status):? (?:-9|137)\b', 'RuntimeError: One of the subprocesses has abruptly died during map operation.']
   timeout:
     - ['RPC call to \w+ timed out|^[\w.]*DistStoreError|DEADLINE_EXCEEDED', 'TimeoutError: RPC call to execute_model timed out.']

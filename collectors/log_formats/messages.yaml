@@ -79,7 +79,7 @@
   event: error horovod cuda_error
 - example: "failed to query event: CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure"
   anchors: ["CUDA_ERROR_"]
-  regex: '(?:: |["''])CUDA_ERROR_(?:LAUNCH_FAILED|LAUNCH_TIMEOUT|ILLEGAL_\w{1,20}|MISALIGNED_ADDRESS|ASSERT|HARDWARE_STACK_ERROR|(?:ECC|NVLINK)_UNCORRECTABLE)(?:: |["'']?\s{0,8}$)'
+  regex: '(?:: |["''])CUDA_ERROR_(?:LAUNCH_FAILED|LAUNCH_TIMEOUT|ILLEGAL_\w{1,20}|MISALIGNED_ADDRESS|ASSERT|HARDWARE_STACK_ERROR|(?:ECC|NVLINK)_UNCORRECTABLE)(?:: | ::|["'']?\s{0,8}$)'
   event: error xla cuda_error
 - example: "[pair.cc:534] Connection closed by peer [10.0.0.1]:40312"
   anchors: ["by peer", "pair.cc:"]
@@ -146,7 +146,7 @@
   event: failure launcher exit
 - example: "train.sh: line 9: 4101 Killed                  python train.py"
   anchors: ["Killed", "Hangup", "Segmentation fault", "Bus error", "Illegal instruction", "point exception"]
-  regex: '(?:^|(?<=it/s\])|(?<=s/it\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8}(?:\d{1,9} )?)(?P<signal>Killed|Hangup|Segmentation fault|Bus error|Illegal instruction|Floating[ -]point exception)(?: {1,24}\(core dumped\)|  |\s*$)'
+  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8}(?:\d{1,9} )?)(?P<signal>Killed|Hangup|Segmentation fault|Bus error|Illegal instruction|Floating[ -]point exception)(?: {1,24}\(core dumped\)|  |\s*$)'
   event: failure shell exit
   not_after: [shutdown]
 - example: "Aborted (core dumped)"
@@ -156,7 +156,7 @@
 # A script also ends its own helpers this way, so a command that is named must be a job's.
 - example: "train.sh: line 9: 4101 Terminated              python train.py"
   anchors: ["Terminated"]
-  regex: '(?:^|(?<=it/s\])|(?<=s/it\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8})(?P<signal>Terminated)(?:\s*$|  (?!.{0,200}(?:serve|tensorboard|monitor)).{0,200}?(?:python|torchrun|accelerate|deepspeed|srun|mpirun|train))'
+  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8})(?P<signal>Terminated)(?:\s*$|  (?!.{0,200}(?:serve|tensorboard|monitor)).{0,200}?(?:python|torchrun|accelerate|deepspeed|srun|mpirun|train))'
   event: failure shell exit
   not_after: [shutdown]
 - example: "Exited with exit code 1."
@@ -188,8 +188,8 @@
   regex: '\] Received (?P<signal>SIGTERM): 15'
   event: failure python stop
 - example: "Detected KeyboardInterrupt, attempting graceful shutdown ..."
-  anchors: ["nterrupt"]
-  regex: '(?:Detected|Caught|Received|[Gg]ot) KeyboardInterrupt(?!["''])|(?<!["''])\bKeyboard ?[Ii]nterrupt(?:ion|ed)?(?:[.!] | (?:received|caught|detected))|(?<!["''])\b(?:Training |Run )?(?:was )?[Ii]nterrupted by (?:the )?(?:user|keyboard|Ctrl)|^(?:\^C)*KeyboardInterrupt:?\s{0,8}$'
+  anchors: ["nterrupt", "training early"]
+  regex: '(?:Detected|Caught|Received|[Gg]ot) KeyboardInterrupt(?!["''])|(?<!["''])\bKeyboard ?[Ii]nterrupt(?:ion|ed)?(?:[.!] | (?:received|caught|detected))|(?<!["''])\b(?:Training |Run )?(?:was )?[Ii]nterrupted by (?:the )?(?:user|keyboard|Ctrl)|^Exiting from training early|^(?:\^C)*KeyboardInterrupt:?\s{0,8}$'
   unless_prefix: '(?i)\b(?:if|when|be|on|unless|except|raise|print)\b'
   event: failure python stop interrupted
 - example: "srun: sending Ctrl-C to StepId=77120.0"
@@ -259,9 +259,10 @@
   regex: 'Processed prompts: 100%'
   marks: batch_done
   trouble: false
+# SIGTERM is how Python ends vLLM's workers as a script exits.
 - example: "Worker proc VllmWorker-2 died unexpectedly (exit code: -9), shutting down executor."
   anchors: [" died"]
-  regex: 'Worker proc \w{1,40}-(?P<rank>\d{1,7}) died unexpectedly \(exit code: (?P<status>-?\d{1,3})\)'
+  regex: 'Worker proc \w{1,40}-(?P<rank>\d{1,7}) died unexpectedly \(exit code: (?!-15)(?P<status>-?\d{1,3})\)'
   event: failure launcher exit
   not_after: [shutdown]
 - example: "Worker proc VllmWorker-2 died unexpectedly, shutting down executor."
@@ -271,7 +272,7 @@
   not_after: [shutdown]
 - example: "Worker VllmWorkerProcess pid 4413 died, exit code: -9"
   anchors: [" died"]
-  regex: 'Worker \w{1,40} pid (?P<pid>\d{1,9}) died, exit code: (?P<status>-?\d{1,3})'
+  regex: 'Worker \w{1,40} pid (?P<pid>\d{1,9}) died, exit code: (?!-15)(?P<status>-?\d{1,3})'
   event: failure launcher exit
   not_after: [shutdown]
 - example: "Engine core proc EngineCore_DP0 died unexpectedly, shutting down client."
@@ -444,7 +445,7 @@
   exception: command not found
   event: *shell
   mistake: command_not_found
-  fatal_for: &program '^(?:\S{0,200}/)?(?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|horovodrun|mpirun|mpiexec|srun|uv|poetry|vllm|swift|yolo|tune|axolotl|singularity|apptainer|[\w-]{0,40}(?:train|-cli)[\w-]{0,40}(?:\.py|\.sh)?)(?::|$)'
+  fatal_for: &program '^(?:\S{0,200}/)?(?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|horovodrun|mpirun|mpiexec|srun|uv|poetry|vllm|swift|yolo|tune|axolotl|lm[_-]eval|litgpt|xtuner|composer|colossalai|nsys|singularity|apptainer|[\w-]{0,40}(?:train|-cli)[\w-]{0,40}(?:\.py|\.sh)?)(?::|$)'
 - example: "zsh: command not found: torchrun"
   anchors: [" not found"]
   regex: '(?:^zsh|\S:\d{1,6}): command not found: (?P<words>\S{1,200})'

@@ -94,7 +94,8 @@ _KEY_AND_VALUE = re.compile(r'"(?:key|name|metric|tag)": ?"([^"]{1,60})", ?"valu
 # Some jobs print their own source, or their settings as a call.
 _SOURCE_CODE = re.compile(
     r"\s{2,80}(?:[\w.\[\]]{1,80} ?[*+]?= ?)?[\w.]{1,80}\(.*[),:]\s*(?:#.*)?$"
-    r"|\s{0,80}(?!(?:global_)?(?:step|iter|iteration|epoch) )[\w.]{1,80} [*+]?= [^|,:]{0,200}(?:#.*)?$"
+    r"|\s{0,80}(?!(?:global_)?(?:step|iter|iteration|epoch) )"
+    r"[\w.]{1,80} [*+]?= [^|,:]{0,200}(?:#.*)?$"
 )
 _ASSIGNED = re.compile(r"(?:lr|rate|decay|scale|weight|ratio|momentum|eps)\w{0,20}[\"']? ?[:=] ?$")
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")

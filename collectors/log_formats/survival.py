@@ -27,7 +27,7 @@ _UPLOAD = re.compile(
 _READ = 400
 
 # Signs of progress that it takes, and lines of any other output, after trouble that is…
-_IN_PASSING = (1, 4)  # …a shell's complaint of a command, after which a script goes on
+_IN_PASSING = (1, 8)  # …a shell's complaint of a command, after which a script goes on
 _CAUGHT = (1, 100)  # …of a kind that a job often survives
 _RAISED = (2, 1000)  # …a fault or an uncaught exception: other ranks may still finish a step
 _ENDED = (3, 1000)  # …a timeout, or a launcher's word that the job has ended

@@ -151,12 +151,11 @@ def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Eve
 
 def _once(name: str, words: str) -> tuple[str, str]:
     """Python writes the name, the colon and the words one by one, so two ranks' may alternate."""
-    words = words[:2000].strip()
-    if repeated := _REPEATED.fullmatch(name):
-        name = repeated[1]
-    elif not words.startswith(name) or not _REPEATED.fullmatch(words.replace(f"{name}: ", "")):
+    repeated, words = _REPEATED.fullmatch(name), words[:2000].strip()
+    name = repeated[1] if repeated else name
+    if not repeated and not re.match(rf":|{re.escape(name)}(?! )", words):
         return name, words
-    words = words.replace(f"{name}: ", "").lstrip(": ")
+    words = re.sub(rf"^(?:{re.escape(name)}|[: ])+", "", words)
     repeated = _REPEATED.fullmatch(words)
     return name, repeated[1] if repeated else words
 
@@ -235,6 +234,8 @@ def _exception(
         event = _joined(earlier.event, event, _is_reworded(earlier, traceback))
     state.remember_last(message.writer, Raised(event, traceback.outermost, reason == WRAPPER))
     lesser = reason in ("", "peer_closed") and _is_a_trackers_thread(traceback)
+    # A loader's thread loses its workers whenever they are ended, as at a Ctrl-C.
+    lesser |= reason == "peer_closed" and traceback.in_thread and not events
     return None if traceback.harmless or lesser else event
 
 

@@ -31,7 +31,7 @@
 - {log: "srun: error: Unable to create step for job 7: More processors requested than permitted", cause: launch_settings}
 - {log: "Exited with exit code 2.\n\nResource usage summary:", cause: unexplained_exit}
 - {log: "job.sh: line 3: module: command not found\nstep 1 loss 2.1"}
-- {log: "job.sh: line 3: conda: command not found\nusing cuda\n8 shards\n2 workers\nbuilding the model\nloading"}
+- {log: "job.sh: line 3: conda: command not found\nusing cuda\n8 shards\n2 workers\nbuilding the model\nloading\nresuming\nwarming up\ncompiling"}
 - {log: "job.sh: line 3: nvidia-smi: command not found\nTraining complete", outcome: finished}
 - {log: "job.sh: line 3: conda: command not found", raises: "ModuleNotFoundError: No module named 'torch'", cause: missing_module}
 - {log: "Failed to load the extension: nvcc: not found\nsh: 1: nvcc: not found\nepoch 1 step 10 loss 2.0"}
@@ -71,6 +71,7 @@
 - {raises: "KeyError: 'answer'", cause: exception, retry: "no"}
 - {raises: "KeyErrorKeyErrorKeyError: : : 'answer''answer''answer'", cause: exception, says: "40: KeyError: 'answer' "}
 - {raises: "ValueError: ValueError: no such splitno such split", cause: exception, says: "40: ValueError: no such split "}
+- {raises: "ImportError: ImportErrorcannot import name 'plan'", cause: missing_module, says: "40: ImportError: cannot import"}
 - {raises: "ValueError: hahahahahahahahahaha", cause: exception, says: "hahahahahahahahahaha"}
 
 # GPU memory.
@@ -134,6 +135,8 @@
 
 # Signals and stops.
 - {log: "step 9 loss 2.0\nTerminated", cause: terminated, says: SIGTERM, retry: same}
+- {log: " 3%|# | 9/300 [00:04<02:00, 2.0it/s, loss=2.1]Terminated", cause: terminated}
+- {log: "ERROR 09-01 10:00:00 Worker VllmWorkerProcess pid 4413 died, exit code: -15"}
 - {log: "job.sh: line 9: 4101 Terminated              torchrun train.py", cause: terminated}
 - {log: "[1]+  Killed                  nohup python train.py", cause: killed}
 - {log: "step 9 loss 2.0\nIllegal instruction", cause: crash, says: SIGILL}

@@ -6,6 +6,8 @@ from gpuwhy.diagnosis.outcome.gpu_memory import held_by_others, shortage
 from gpuwhy.model.events import Event, GpuMemory
 from gpuwhy.text import byte_size, printable
 
+_WORTH_NAMING_BYTES = 2**30  # more than another rank's stray context
+
 
 def particulars(events: Iterable[Event]) -> list[str]:
     """Of the first of these that has any."""
@@ -29,9 +31,9 @@ def _gpu_memory(memory: GpuMemory) -> list[str]:
         f"its tensors took {byte_size(memory.allocated)}, and PyTorch had reserved "
         f"{byte_size(memory.unused)} more",
     ]
-    if shortage(memory) != "gpu_taken":
+    if shortage(memory) != "gpu_taken" and memory.other_bytes < _WORTH_NAMING_BYTES:
         return lines
-    others = byte_size(held_by_others(memory))
+    others = byte_size(max(held_by_others(memory), memory.other_bytes))
     if memory.other_pid is not None:
         most = f"PID {memory.other_pid} held {byte_size(memory.other_bytes)}"
         return [*lines, f"other processes held {others}; {most}"]
