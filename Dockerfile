@@ -18,7 +18,7 @@
 # Keep the entry point, and leave no-new-privileges for it to set. With capabilities it loses
 # LD_LIBRARY_PATH, so NVML must be in the loader's cache, where NVIDIA's runtime puts it.
 
-# Any glibc image with python3 (3.10 to 3.13) and its venv module.
+# Any glibc image with python3 (3.10 to 3.14) and its venv module.
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build

@@ -99,7 +99,7 @@ test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py
 
 test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
-	$(SLOW) tests/slow/test_$*.py
+	$(SLOW) tests/slow/test_$**.py
 
 test-helm: $(DEV_READY) tools
 	$(SLOW) tests/slow/test_helm*.py

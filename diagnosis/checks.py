@@ -66,7 +66,9 @@ def _gpu_count(snapshot: Snapshot, name: str) -> Check:
             name, "unknown", f"{hidden} of {len(uses)} are hidden from this container or job"
         )
     which = "the one" if ours == 1 else f"all {ours}"
-    return Check(name, "fine", f"the driver sees {which} on the PCI bus")
+    legacy = [bus for bus, use in on_bus.items() if use == "legacy"]
+    ignored = f"; it is too new for the display card at {', '.join(legacy)}" if legacy else ""
+    return Check(name, "fine", f"the driver sees {which} on the PCI bus{ignored}")
 
 
 def _recovery(snapshot: Snapshot, name: str) -> Check:

@@ -26,6 +26,8 @@ def diagnose_log(
     """With how the job ended. `finish` is what the log's steps and last words show."""
     end = Event("notice", "python", "log_ended", detail=finish or "")
     owned = tuple(replace(event, job_id=_ONE_JOB) for event in (*events, end))
+    over = {event.incident for event in owned if event.code == "recovered"}
+    owned = tuple(event for event in owned if event.code != "sxid" or event.incident not in over)
     engine = Engine(Settings())
     diagnosis = engine.step(Snapshot(0.0, 0.0, events=owned))
     findings = [finding.in_full() for finding in diagnosis.findings]  # the reader has the log

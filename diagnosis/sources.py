@@ -13,7 +13,11 @@ _UNREAD = {
     "too_new": "its Python is too new for this py-spy; upgrade py-spy where gpuwhy is installed",
     "no_py_spy": "py-spy is not installed; install gpuwhy with its dependencies",
     "namespace": "the agent is in another PID namespace; run it in the host's",
-    "failed": "py-spy could not read it; try `sudo gpuwhy stacks {pid}` in a moment",
+    "free_threaded": "py-spy cannot read free-threaded Python 3.13; it can read 3.14's",
+    "replaced": "its Python library was replaced or deleted after it started, so py-spy cannot "
+    "read it until the job is restarted",
+    "many_threads": "it has too many threads for py-spy to read within gpuwhy's limits",
+    "failed": "py-spy could not read it; try `gpuwhy stacks {pid}` again in a moment",
 }
 _UNRECORDED = {
     "ring_off": "PyTorch {version} is not recording its collectives; start the job with "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LOCK = ROOT / "requirements.lock"
-MINORS = (10, 11, 12, 13)  # of Python 3
+MINORS = (10, 11, 12, 13, 14)  # of Python 3
 PROCESSORS = {"amd64": "x86_64", "arm64": "aarch64"}
 GLIBC = 28  # of glibc 2, the oldest that the wheels must run on
 _HEAD = "# Made by `make lock`. One version of each library, for every Python and processor.\n"

@@ -55,7 +55,7 @@ class HostCollector:
         if any(card.virtual for card in cards):
             virtual = True
         answering = {gpu.card.pci_bus_id for gpu in context.snapshot.gpus if gpu.reading}
-        gpus, nvswitches = self._devices.read(answering, due)
+        gpus, nvswitches = self._devices.read(answering, context.snapshot.driver.version, due)
         host = Host(
             self._kernel,
             self._vendor,
@@ -65,6 +65,7 @@ class HostCollector:
             gpus,
             nvswitches,
             rdma=any(Path(self._sysfs, "class/infiniband").glob("*")),
+            fabric_manager_seen=self._fabric_manager.ever_seen,
         )
         if host != self._last.readings["host"]:
             self._last = Poll({"host": host})
@@ -77,7 +78,7 @@ class _FabricManager:
     def __init__(self, procfs: str) -> None:
         self._procfs = procfs
         self._pid: int | None = None
-        self._ever_seen = False
+        self.ever_seen = False
         self._others: set[int] = set()
         self._young: set[int] = set()
 
@@ -90,10 +91,10 @@ class _FabricManager:
         # A new process is looked at twice, as it may not have reached its exec the first time.
         self._others, self._young = present & (self._others | self._young), present
         if self._pid is not None:
-            self._others, self._young, self._ever_seen = set(), set(), True
+            self._others, self._young, self.ever_seen = set(), set(), True
             return True
         # Kernel threads show only in the host's PID namespace, and hidepid hides them.
-        in_view = self._ever_seen or read(f"{self._procfs}/2/comm") == b"kthreadd\n"
+        in_view = self.ever_seen or read(f"{self._procfs}/2/comm") == b"kthreadd\n"
         return False if in_view else None
 
     def _is_it(self, pid: int) -> bool:

@@ -9,24 +9,29 @@ from gpuwhy.collectors.jobs.procfs import read
 from gpuwhy.model.host import GpuUse
 
 _NVIDIA = b"0x10de"
-_GPU_CLASSES = (b"0x030000", b"0x030200")  # the ones that the driver claims
+_DISPLAY_CLASS = b"0x030000"
+_GPU_CLASSES = (_DISPLAY_CLASS, b"0x030200")  # the ones that the driver claims
 _NVSWITCH_CLASS = b"0x068000"
 _MINOR = re.compile(rb"Device Minor:\s+(\d+)")
 _EXCLUDED = re.compile(rb"(?:GPU Excluded|Blacklisted):\s+Yes")
+# PCI device ids. Fermi's lie between Kepler's; later generations follow one another.
+_KEPLER = (range(0x0FC0, 0x1040), range(0x1180, 0x1200), range(0x1280, 0x1300))
+_FIRST_MAXWELL, _FIRST_TURING = 0x1340, 0x1E00
 
 
 class NvidiaDevices:
     """Searches the bus now and then, and asks whose a GPU is only if it does not answer."""
 
     def __init__(self, procfs: str, sysfs: str) -> None:
-        self._bus, self._driver_gpus = (
-            Path(sysfs, "bus/pci/devices"),
-            Path(procfs, "driver/nvidia/gpus"),
-        )
+        self._bus = Path(sysfs, "bus/pci/devices")
+        self._driver_gpus = Path(procfs, "driver/nvidia/gpus")
+        self._driver_version = Path(procfs, "driver/nvidia/version")
         self._gpus: list[Path] = []
         self._nvswitches = 0
 
-    def read(self, answering: Collection[str], search: bool) -> tuple[dict[str, GpuUse], int]:
+    def read(
+        self, answering: Collection[str], version: str | None, search: bool
+    ) -> tuple[dict[str, GpuUse], int]:
         """Whose each GPU is, and the number of NVSwitches that are this system's to manage."""
         if search:
             nvidia = [
@@ -39,21 +44,41 @@ class NvidiaDevices:
                 _driver(switch) in ("", "nvidia-nvswitch") for switch in switches
             )
         uses: dict[str, GpuUse] = {
-            gpu.name: "ours" if gpu.name in answering else self._use(gpu) for gpu in self._gpus
+            gpu.name: "ours" if gpu.name in answering else self._use(gpu, version)
+            for gpu in self._gpus
         }
         return uses, self._nvswitches
 
-    def _use(self, gpu: Path) -> GpuUse:
+    def _use(self, gpu: Path, version: str | None) -> GpuUse:
         driver = _driver(gpu)
         information = read(str(self._driver_gpus / gpu.name / "information"))
         if driver not in ("", "nvidia") or _EXCLUDED.search(information or b""):
             return "other_driver"
+        if self._is_legacy(gpu, version):
+            return "legacy"
         # NVIDIA's container runtime leaves a GPU out of /proc, and Slurm denies its device file.
         unlisted = driver == "nvidia" and information is None and self._driver_gpus.is_dir()
         minor = _MINOR.search(information or b"")
         denied = minor and not os.access(f"/dev/nvidia{int(minor[1])}", os.R_OK)
         some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void", "")
         return "hidden" if unlisted or denied or some else "ours"
+
+    def _is_legacy(self, gpu: Path, version: str | None) -> bool:
+        """A compute card that the driver has dropped is not excused: it was bought to be used."""
+        device, release = _value(gpu / "device"), (version or "").partition(".")[0]
+        if _value(gpu / "class") != _DISPLAY_CLASS or not device or not release.isdecimal():
+            return False
+        if (number := int(device, 16)) >= _FIRST_TURING:
+            return False
+        # The open kernel modules never ran anything before Turing.
+        return b"Open Kernel" in _value(self._driver_version) or int(release) > _last_driver(number)
+
+
+def _last_driver(device: int) -> int:
+    """The last release of the driver for a card from before Turing."""
+    if device >= _FIRST_MAXWELL:
+        return 580
+    return 470 if any(device in ids for ids in _KEPLER) else 390
 
 
 def _value(path: Path) -> bytes:

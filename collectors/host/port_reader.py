@@ -80,6 +80,7 @@ class PortReader:
         counters, own = f"{folder}/counters", f"{folder}/hw_counters"
         other = "EFA" if os.path.exists(f"{own}/rx_drops") else "RDMA"
         self._kind = _KINDS.get(_text(f"{folder}/link_layer"), other)
+        self._board = printable(_text(f"{adapter}/board_id"), 40)
         self._in_words = not os.path.exists(f"{own}/{_BYTES[0]}")
         self._traffic = _Counters(counters, _WORDS) if self._in_words else _Counters(own, _BYTES)
         self._errors = [_Counters(own, _EFA_ERRORS if self._kind == "EFA" else _RETRIES)]
@@ -112,6 +113,7 @@ class PortReader:
             transmit_rate=_rate(sent_then, sent, now - then),
             errors=errors,
             saturated=tuple(name for name, n in errors.items() if n == _LINK_ERRORS.get(name)),
+            board=self._board,
         )
 
     def _word(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """The InfiniBand, RoCE and EFA ports, and which of them have been up since boot."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -63,6 +64,7 @@ class PortCollector:
         ports = [
             self._with_past(reader, reader.read(context.now)) for reader in self._readers.values()
         ]
+        ports = [_beside_its_like(port, ports) for port in ports]
         unchecked = list(_unread(ports, list(self._readers.values())))
         if len(found) > MAX_PORTS:
             reason = f"the limit is {MAX_PORTS}; leave some out with `network.exclude`"
@@ -146,6 +148,21 @@ def _has_been_up(port: Port) -> bool:
     if port.state == "down":
         return moved > 0 or port.errors.get("link_downed", 0) > 0
     return port.state == "active" or moved > _MANAGEMENT_BYTES
+
+
+def _beside_its_like(port: Port, ports: Sequence[Port]) -> Port:
+    """A port that has been slow since boot shows only against the others of its make.
+
+    Storage may be cabled slower on purpose, through the same model of adapter. So a slower port
+    counts only where the fast ones are no full set (2, 4, 8, ...) without it.
+    """
+    if not (own := port.best_gigabits):
+        return port
+    speeds = Counter(p.best_gigabits for p in ports if p.make == port.make and p.best_gigabits)
+    usual, fast = speeds.most_common(1)[0]
+    slow = speeds[own]
+    belongs = fast.bit_count() > 1 and (slow == 1 or (fast + slow).bit_count() == 1)
+    return replace(port, best_gigabits=usual) if own < usual and belongs else port
 
 
 def _unread(ports: Sequence[Port], readers: Sequence[PortReader]) -> Iterator[Unchecked]:

@@ -1,11 +1,22 @@
-"""The kernel log: Xid and SXid, a GPU off the bus, and IOMMU faults."""
+"""The kernel log: Xid and SXid, a GPU off the bus, and IOMMU faults.
+
+Fabric Manager's log repeats the SXids in words of its own.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpuwhy.collectors.log_formats.rules import Message, Rules, optional_int
-from gpuwhy.model.events import NVLINK5_XIDS, OFF_THE_BUS_XID, RECOVERY_XID, Event, EventCode
+from gpuwhy.model.events import (
+    HARMLESS,
+    NVLINK5_XIDS,
+    OFF_THE_BUS_XID,
+    RECOVERY_XID,
+    Event,
+    EventCode,
+)
 
 rules = Rules()
 
@@ -28,6 +39,23 @@ _NEW_ACTION = re.compile(r" to 0x[0-9a-f]{1,8} \(([^)]{1,40})\)")
 _FATAL = re.compile(r"(?<!Non-)\bFatal\b")
 _LINK_DOWN = re.compile(r"NETIR_LINK_(?:EVT|DOWN)[^(]{0,60}\(0x([0-9a-f]{8})")
 _LINK_DOWNS_WITHOUT_RESET = (0x26, 0x28)  # marked fatal, yet NVIDIA's catalogue says to ignore them
+# The unit, without its pipe's number, and the error status, which is the second word in brackets.
+_NVLINK_STATUS = re.compile(
+    r"\b([A-Z_]{3,24}?)(?:_PIPE\d)? {1,4}Non-?fatal[^(]{0,60}\(0x[0-9a-f]{8} 0x([0-9a-f]{8})"
+)
+# By unit: the bits of the status that the catalogue says to ignore, in both of its steps.
+_HARMLESS_BITS = {
+    "SAW_MVB": 0x4 | 0x20,
+    "RLW_REMAP": 0x100 | 0x200,
+    "RLW_RSPCOL": 0x1,
+    "RLW_SRC_TRACK": 0x2,
+    "RLW_TAGSTATE": 0x1 | 0x10000,
+    "TLW_CTRL": 0x1,
+    "TLW_RX": 0x1,
+    "TLW_TX": 0x1,
+}
+_HARMLESS_EVENT = ("NETIR_MFDE_EVENT", 3)  # this unit's status is a number, not bits
+_SWITCH_OUTAGE = "NVSwitch "
 
 
 def sysfs_address(text: str) -> str:
@@ -47,6 +75,8 @@ def _xid(message: Message) -> Iterator[Event]:
     fatal = xid in NVLINK5_XIDS and bool(_FATAL.search(text))
     if fatal and (link_down := _LINK_DOWN.search(text)):
         fatal = int(link_down[1], 16) >> 20 & 0x3F not in _LINK_DOWNS_WITHOUT_RESET
+    if xid in NVLINK5_XIDS and _is_harmless(text):
+        detail = HARMLESS
     yield _fault(
         message,
         "xid",
@@ -57,6 +87,14 @@ def _xid(message: Message) -> Iterator[Event]:
         detail=detail,
         fatal=fatal,
     )
+
+
+def _is_harmless(text: str) -> bool:
+    if not (found := _NVLINK_STATUS.search(text)):
+        return False
+    unit, status = found[1], int(found[2], 16)
+    only_harmless_bits = status and not status & ~_HARMLESS_BITS.get(unit, 0)
+    return bool(only_harmless_bits) or (unit, status) == _HARMLESS_EVENT
 
 
 @rules.on("Xid (", regex=rf"SXid \((?:PCI:)?({_ADDRESS})\): (\d{{1,6}}), (\w{{0,12}})")
@@ -71,6 +109,24 @@ def _sxid(message: Message) -> Iterator[Event]:
         sxid=int(sxid),
         fatal=word == "Fatal",
     )
+
+
+@rules.on(
+    "NVSwitch",
+    regex=rf"detected NVSwitch (non-)?fatal error (\d{{1,6}}) .{{0,60}}?pci bus id ({_ADDRESS})",
+)
+def _fabric_managers_sxid(message: Message) -> Iterator[Event]:
+    mild, sxid, address = message.match.groups()
+    event = _fault(message, "sxid", address, f"sxid{sxid}", sxid=int(sxid), fatal=not mild)
+    outage = f"{_SWITCH_OUTAGE}{address} {sxid}"
+    yield replace(event, incident=message.context.outage(outage)) if mild else event
+
+
+@rules.on("NVSwitch", regex="Successfully configured all the available", trouble=False)
+def _switches_set_up(message: Message) -> Iterator[Event]:
+    """Fabric Manager's log goes on through reboots, and a mild error does not outlast one."""
+    for outage in [name for name in message.context.outages if name.startswith(_SWITCH_OUTAGE)]:
+        yield from message.recovered("kernel", outage)
 
 
 @rules.on("The NVIDIA GPU", regex=rf"NVRM: The NVIDIA GPU ({_ADDRESS})", trouble=False)

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 
-from gpuwhy.collectors.nvml.binding import OK, Device, function
+from gpuwhy.collectors.nvml.binding import NO_PERMISSION, OK, Device, function
 from gpuwhy.collectors.nvml.card import VGPU_GUEST
 from gpuwhy.collectors.nvml.fields import Fields
 from gpuwhy.model.gpus import RECOVERY_ACTIONS, FabricState, Health, Link
@@ -32,6 +32,13 @@ _WRONG_CONFIGURATIONS = {
     7: "invalid_location",
     8: "invalid_gpu_state",
 }
+# By their first bit. In these two, 1 is good and 2 is the fault.
+_FABRIC_LACKS = {12: "no_partition", 14: "fabric_manager_disconnected"}
+# nvmlEccSramErrorStatus_v1_t: its version, eleven counts, and whether the threshold is exceeded.
+_SRAM = struct.Struct("=I92xI4x")
+_SRAM_V1 = 0x01000068
+_UNREPAIRABLE = struct.Struct("=II")
+_UNREPAIRABLE_V1 = 0x01000008
 
 
 class HealthReader:
@@ -43,15 +50,22 @@ class HealthReader:
         self._ask_fan = True
         self._has_fan = False
         self._vgpu_guest = device.number("VirtualizationMode") == VGPU_GUEST
+        self._sram_threshold_exceeded: bool | None = None
+        self._unrepairable_memory: bool | None = None
+        self.sram_refused = False
 
     def probe(self) -> None:
+        """Also reads the flags of the card's whole life, which seldom change."""
         self._fields.probe()
         self._ask_fan = True
+        self._sram_threshold_exceeded = self._read_sram_threshold()
+        self._unrepairable_memory = self._read_unrepairable_memory()
 
     def read(
         self,
         links: tuple[Link, ...],
         thermal_share: float | None,
+        power_cap_share: float | None,
         margin_celsius: float | None,
         memory_reserved_bytes: int | None,
         joules_since_reset: int | None,
@@ -86,7 +100,24 @@ class HealthReader:
             recovery=_recovery(field(230)),
             fabric_faults=_fabric_faults(health_mask),
             joules_since_reset=joules_since_reset,
+            power_cap_share=power_cap_share,
+            sram_threshold_exceeded=self._sram_threshold_exceeded,
+            unrepairable_memory=self._unrepairable_memory,
         )
+
+    def _read_sram_threshold(self) -> bool | None:
+        status = ctypes.create_string_buffer(_SRAM.pack(_SRAM_V1, 0))
+        code = function("nvmlDeviceGetSramEccErrorStatus")(self._device.handle, status)
+        self.sram_refused = code == NO_PERMISSION
+        return bool(_SRAM.unpack_from(status)[1]) if code == OK else None
+
+    def _read_unrepairable_memory(self) -> bool | None:
+        """pynvml and DCGM put a version before the flag. The latest nvml.h has the flag alone."""
+        status = ctypes.create_string_buffer(_UNREPAIRABLE.pack(_UNREPAIRABLE_V1, 0))
+        if function("nvmlDeviceGetUnrepairableMemoryFlag_v1")(self._device.handle, status) != OK:
+            return None
+        first, second = _UNREPAIRABLE.unpack_from(status)
+        return bool(second if first == _UNREPAIRABLE_V1 else first)
 
     def _fan(self) -> float | None:
         """A card without a fan takes 0.6 ms to say so."""
@@ -122,7 +153,8 @@ def _fabric_faults(mask: int) -> tuple[str, ...]:
     faults = [name for n, name in enumerate(_FABRIC_FAULTS) if mask >> 2 * n & 3 == 1]
     if (configuration := mask >> 8 & 0xF) > 1:
         faults.append(_WRONG_CONFIGURATIONS.get(configuration, "wrong_configuration"))
-    return tuple(faults)
+    faults += (name for bit, name in _FABRIC_LACKS.items() if mask >> bit & 3 == 2)
+    return tuple(dict.fromkeys(faults))
 
 
 def _recovery(action: int | None) -> str | None:

@@ -56,7 +56,7 @@ class Monitor:
         self._nvlinks = NvLinks(device, context.indexes)
         self._gpm = gpm.Gpm(device)
         self._pcie = PcieMeter(device)
-        self._health_reader = HealthReader(device)
+        self.health_reader = HealthReader(device)
         self._process_reader = Processes(device)
         self._memory_sensor = Fields(device, [_MEMORY_CELSIUS])
 
@@ -154,7 +154,7 @@ class Monitor:
         self._nvlinks.probe()
         self._throttle.probe()
         self._pcie.probe()
-        self._health_reader.probe()
+        self.health_reader.probe()
         self._memory_sensor.probe()
 
     def _read_averages(self) -> None:
@@ -201,9 +201,10 @@ class Monitor:
         self._read_memory()
         self._gpm.read_slow()
         self._nvlinks.read_slow()
-        health = self._health_reader.read(
+        health = self.health_reader.read(
             self._nvlinks.links,
             self._throttle.thermal_share,
+            self._throttle.power_cap_share,
             self._margin,
             self._memory_reserved,
             self._joules,

@@ -50,12 +50,15 @@ class Session:
 
     @property
     def unchecked(self) -> tuple[Unchecked, ...]:
-        known = self._inventory.gpus
-        hidden = [known[u].card.index for u, m in self._monitors.items() if m.mig_reader.incomplete]
-        if not hidden:
-            return tuple(self._unchecked)
-        reason = "NVML refuses to show some; this user may need access to /dev/nvidia-caps"
-        return (*self._unchecked, Unchecked(f"MIG instances of {named('GPU', hidden)}", reason))
+        unchecked, known = list(self._unchecked), self._inventory.gpus
+        monitors = {known[uuid].card.index: monitor for uuid, monitor in self._monitors.items()}
+        if hidden := [gpu for gpu, one in monitors.items() if one.mig_reader.incomplete]:
+            reason = "NVML refuses to show some; this user may need access to /dev/nvidia-caps"
+            unchecked.append(Unchecked(f"MIG instances of {named('GPU', hidden)}", reason))
+        if refused := [gpu for gpu, one in monitors.items() if one.health_reader.sram_refused]:
+            reason = "the driver tells only root; run `sudo gpuwhy doctor --node`"
+            unchecked.append(Unchecked(f"SRAM error threshold of {named('GPU', refused)}", reason))
+        return tuple(unchecked)
 
     def read(self, profiled: Collection[int] = ()) -> Readings:
         """`profiled` are the indexes of the GPUs whose use must be known between polls too."""

@@ -1,5 +1,8 @@
 """One process's stack, joined with what /proc says of its threads."""
 
+import os
+import re
+from contextlib import suppress
 from dataclasses import replace
 
 from gpuwhy.collectors.jobs.procfs import Stat, link, number, read, read_stat
@@ -10,7 +13,13 @@ from gpuwhy.collectors.stacks.pyspy import PythonThread, Unreadable, dump
 from gpuwhy.collectors.stacks.roles import awaited_thread, lead_thread, relay_thread
 from gpuwhy.collectors.stacks.threads import Thread, Threads
 from gpuwhy.model.stacks import AwaitedThread, ProcessStack, Role, Unread
+from gpuwhy.runner import call_within
 from gpuwhy.text import printable
+
+_REPLACED = re.compile(rb"/libpython[^/\n]* \(deleted\)$", re.MULTILINE)
+_FREE_THREADED = re.compile(rb"python3\.13t|cpython-313t")
+_MANY_THREADS = 500  # with deep stacks, these outgrow what we take from py-spy
+_PATIENCE_SECONDS = 0.5
 
 
 def read_process(
@@ -94,6 +103,30 @@ def why_unreadable(folder: str, process: Stat, maps: bytes) -> Unread:
     return ""
 
 
+def why_it_failed(reason: Unread, folder: str, maps: bytes) -> Unread:
+    """py-spy's `reason`, or a truer one: its messages name none of these."""
+    if reason not in ("failed", "not_python"):
+        return reason
+    if _REPLACED.search(maps):
+        return "replaced"
+    if _FREE_THREADED.search(maps) or _is_copy_of_free_threaded(folder):
+        return "free_threaded"
+    threads = number(read(f"{folder}/status"), b"Threads") or 0
+    return "many_threads" if threads >= _MANY_THREADS and reason == "failed" else reason
+
+
+def _is_copy_of_free_threaded(folder: str) -> bool:
+    """conda's `python3.13t` also goes by the name of the usual build."""
+    program = link(f"{folder}/exe") or ""
+
+    def is_copy() -> bool:
+        return os.path.getsize(f"{folder}/exe") == os.path.getsize(f"{folder}/root{program}t")
+
+    with suppress(OSError):  # which a file server's silence is too
+        return program.endswith("/python3.13") and call_within(_PATIENCE_SECONDS, is_copy)
+    return False
+
+
 def awaits_ranks(threads: Threads, thread: Thread, maps: bytes) -> bool:
     return torch_awaits_ranks(thread.call, maps) or _gloo_is_busy(threads, thread)
 
@@ -109,7 +142,7 @@ def _dump(folder: str, process: Stat, maps: bytes) -> tuple[list[PythonThread], 
     try:
         return dump(process.pid), ""
     except Unreadable as error:
-        return [], error.reason
+        return [], why_it_failed(error.reason, folder, maps)
 
 
 def _describe(thread: Thread, role: Role, peers: Peers) -> AwaitedThread:

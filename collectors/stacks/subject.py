@@ -14,7 +14,7 @@ from gpuwhy.collectors.jobs.procfs import Stat
 from gpuwhy.collectors.stacks.activity import ActivityLog
 from gpuwhy.collectors.stacks.folding import Path, Sample, untorn, with_activities, with_torn
 from gpuwhy.collectors.stacks.memory_map import read_maps
-from gpuwhy.collectors.stacks.process import ran_backward, why_unreadable
+from gpuwhy.collectors.stacks.process import ran_backward, why_it_failed, why_unreadable
 from gpuwhy.collectors.stacks.pyspy import PythonThread, Recorded, Recording, Unreadable, dump
 from gpuwhy.collectors.stacks.roles import idle_mains_trainer
 from gpuwhy.collectors.stacks.threads import Thread, Threads
@@ -89,7 +89,8 @@ class Subject:
             recorded, self.like = Recorded({}), replace(self.like, unread=error.reason)
         threads = {key: list(filter(None, paths)) for key, paths in recorded.threads.items()}
         if not (threads := {key: paths for key, paths in threads.items() if paths}):
-            self.like = replace(self.like, unread=self.like.unread or "failed")
+            reason = why_it_failed(self.like.unread or "failed", self._folder, self._maps)
+            self.like = replace(self.like, unread=reason)
             return []
         trainer = self._trainer(threads)
         if feeder := self.pid == self.like.worker and _feeder(threads, trainer):

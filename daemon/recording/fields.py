@@ -31,7 +31,8 @@ _KEPT = {
         ecc_uncorrected_aggregate remapped_rows_correctable remapped_rows_uncorrectable
         remap_pending remap_failed retired_pages_single_bit retired_pages_double_bit
         retirement_pending memory_reserved_bytes encoder_utilization decoder_utilization
-        vgpu_licensed recovery fabric_faults joules_since_reset
+        vgpu_licensed recovery fabric_faults joules_since_reset power_cap_share
+        sram_threshold_exceeded unrepairable_memory
     """,
     "Link": "index state remote_type remote_gpu errors",
     "MigInstance": """
@@ -69,11 +70,14 @@ _KEPT = {
         raised_as raised_from mistake port gpu_memory location
     """,
     "GpuMemory": "requested total free allocated unused own other_pid other_bytes",
-    "Host": "kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma",
+    "Host": """
+        kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma
+        fabric_manager_seen
+    """,
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
     "Port": """
         device number state kind physical_state was_up gigabits best_gigabits receive_bytes
-        transmit_bytes receive_rate transmit_rate errors saturated
+        transmit_bytes receive_rate transmit_rate errors saturated board
     """,
     "Frame": "file line function",
     "JobStacks": "time processes seconds",

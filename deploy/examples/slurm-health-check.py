@@ -3,10 +3,19 @@
 
     HealthCheckProgram=/etc/slurm/slurm-health-check.py
     HealthCheckInterval=300
-    Prolog=/etc/slurm/slurm-health-check.py    # optional: a job is requeued, and not started here
-    Epilog=/etc/slurm/slurm-health-check.py    # optional: no next job lands on what this one broke
 
-Running jobs go on, and a job's own failure never drains a node. After the repair:
+Optionally, so that no job starts on a broken node, or lands on what the last one broke:
+
+    Prolog=/etc/slurm/slurm-health-check.py
+    SchedulerParameters=nohold_on_prolog_fail
+    Epilog=/etc/slurm/slurm-health-check.py
+
+Add that parameter to any that you have. With it, a batch job is requeued to run elsewhere; without
+it, Slurm holds the job until somebody releases it.
+
+Running jobs go on, and a job's own failure never drains a node. One that is still coming up is
+waited for, then drained as "not ready", and returns by itself. Any other stays drained. After the
+repair:
 
     sudo gpuwhy doctor --node && sudo scontrol update NodeName=NODE State=RESUME
 """
@@ -17,6 +26,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 
 PLACES = "/usr/bin:/usr/local/bin:/opt/gpuwhy/bin"  # it may be started with no PATH
 GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpuwhy"
@@ -24,27 +34,59 @@ GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpu
 TOLERATED = {"thermal_throttle", "power_brake", "iommu_translation", "acs_redirect"}
 # These come and go, and the node works meanwhile.
 TOLERATED |= {"nvlink_errors", "network_errors", "pcie_replays"}
+# slurmd runs this as it starts, which may be before the driver, the fabric and the ports are up.
+AT_BOOT = {"driver_unavailable", "fabric_not_ready", "nvlink_down", "network_down"}
+BOOT_SECONDS = 900
+WAIT_SECONDS = 40  # Slurm kills a health check after 60
+NOT_READY = "gpuwhy: not ready: "
 
 
-def main() -> int:
-    node = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+def examine():
+    """The findings that make the node unfit, or None if that could not be told."""
     command = [GPUWHY, "doctor", "--node", "--json"]
     doctor = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if doctor.returncode not in (0, 1) or not doctor.stdout:
-        return 2  # it could not tell. As a prolog or epilog, Slurm drains the node for that
-    faults = [
+        return None
+    return [
         finding
         for finding in json.loads(doctor.stdout)["findings"]
         if finding["severity"] != "info"
         and not TOLERATED & {finding["code"], finding["cause_code"]}
     ]
-    if not faults:
+
+
+def broken(faults):
+    """Those that waiting will not mend. The fabric is also set up anew after a reset."""
+    booting = time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_SECONDS
+    return [
+        fault
+        for fault in faults
+        if fault["cause_code"] != "fabric_manager" and not (booting and fault["code"] in AT_BOOT)
+    ]
+
+
+def main() -> int:
+    node = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    deadline = time.monotonic() + WAIT_SECONDS
+    while (faults := examine()) and not broken(faults) and time.monotonic() < deadline:
+        time.sleep(2)
+    if faults is None:
+        return 2  # as a prolog or epilog, Slurm drains the node for that
+    # Not on every job's way in and out, which would load the controller.
+    if not faults and "SLURM_JOB_ID" in os.environ:
         return 0
-    state = subprocess.check_output(["sinfo", "--noheader", "--nodes", node, "--format", "%T"])
-    if b"drain" not in state and b"down" not in state:  # otherwise it keeps its first reason
-        reason = f"gpuwhy: {faults[0]['code']}: {faults[0]['summary']}"
-        drain = ["scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"]
-        subprocess.run(drain, check=True)
+    query = ["sinfo", "--noheader", "--all", "--nodes", node, "--format", "%T %E"]
+    state, _, reason = subprocess.check_output(query, text=True).partition(" ")
+    waiting = reason.startswith(NOT_READY)
+    update = ["scontrol", "update", f"NodeName={node}"]
+    if not faults:
+        if waiting:
+            subprocess.run([*update, "State=UNDRAIN"], check=True)
+        return 0
+    if waiting or ("drain" not in state and "down" not in state):  # else it keeps its first reason
+        fault, start = (broken(faults)[0], "gpuwhy: ") if broken(faults) else (faults[0], NOT_READY)
+        reason = f"{start}{fault['code']}: {fault['summary']}"
+        subprocess.run([*update, "State=DRAIN", f"Reason={reason}"], check=True)
     return 1
 
 

@@ -317,8 +317,8 @@ groups:
             Likely cause: An InfiniBand or RoCE adapter or its link failed, which cuts the node's ranks off.
             Next step: Check the port (`ibstat`, `mlxlink`), its cable and its switch.
             {{- else if eq $labels.cause "nvswitch_setup" }}
-            Likely cause: Fabric Manager or the NVSwitches are not working. It is not the job's code.
-            Next step: End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
+            Likely cause: Fabric Manager is not working, or was restarted without a reset of the GPUs. It is not the job's code.
+            Next step: End the node's jobs, then reboot; or run `sudo systemctl stop nvidia-fabricmanager`, `sudo gpuwhy release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
             {{- else if eq $labels.cause "out_of_memory" }}
             Likely cause: The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
             Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
@@ -1583,7 +1583,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "fabric_manager" "fabric_unhealthy" }}node
+            {{- if eq $labels.cause "fabric_manager" "fabric_manager_stopped" "fabric_unhealthy" }}node
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -1606,9 +1606,12 @@ groups:
             {{- if eq $labels.cause "fabric_manager" }}
             Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
             Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
+            {{- else if eq $labels.cause "fabric_manager_stopped" }}
+            Likely cause: Fabric Manager has stopped. Running jobs may go on, but new ones cannot set up NVLink SHARP.
+            Next step: See why with `journalctl -u nvidia-fabricmanager`. Drain the node, then run `sudo gpuwhy release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`; or reboot. Starting it without that reset leaves NVLink SHARP broken.
             {{- else if eq $labels.cause "fabric_unhealthy" }}
-            Likely cause: The NVSwitch fabric has lost bandwidth or a route, or is wrongly configured.
-            Next step: Read the Fabric section of `nvidia-smi -q`, and /var/log/fabricmanager.log. Drain the node before restarting Fabric Manager.
+            Likely cause: The NVSwitch fabric has lost bandwidth, a route or its manager, or is wrongly configured.
+            Next step: Read the Fabric section of `nvidia-smi -q`, and Fabric Manager's log: on the node, or in an NVL72 rack on the switch trays. Never restart it on a node without resetting the GPUs.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1995,7 +1998,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "uncorrectable_ecc" "remap_failed" "remap_pending" "reboot_required" }}node
+            {{- if eq $labels.cause "uncorrectable_ecc" "remap_failed" "sram_threshold" "unrepairable_memory" "remap_pending" "reboot_required" }}node
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -2021,6 +2024,12 @@ groups:
             Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. Resume them from a checkpoint made before the error.
             {{- else if eq $labels.cause "remap_failed" }}
             Likely cause: The GPU could not replace a bad memory row.
+            Next step: Take the GPU out of service and keep the output of `sudo nvidia-bug-report.sh` for the vendor: it probably needs replacing.
+            {{- else if eq $labels.cause "sram_threshold" }}
+            Likely cause: The GPU's on-chip memory has had more uncorrectable errors than NVIDIA allows.
+            Next step: Take the GPU out of service and keep the output of `sudo nvidia-bug-report.sh` for the vendor: it probably needs replacing.
+            {{- else if eq $labels.cause "unrepairable_memory" }}
+            Likely cause: The GPU has bad memory, and nothing left to replace it with.
             Next step: Take the GPU out of service and keep the output of `sudo nvidia-bug-report.sh` for the vendor: it probably needs replacing.
             {{- else if eq $labels.cause "remap_pending" }}
             Likely cause: A bad part of the memory stays in use until the next reset.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from gpuwhy.diagnosis.history.duplicates import merged
-from gpuwhy.model.events import RECOVERY_XID, Event
+from gpuwhy.model.events import HARMLESS, RECOVERY_XID, Event
 from gpuwhy.model.gpus import RESET_ACTIONS
 
 NODE_FAULT_CODES = frozenset({"xid", "sxid", "gpu_off_bus", "iommu_fault"})
@@ -29,6 +29,7 @@ class NodeFault:
     past: bool = True  # it has not recurred since the agent first looked
     recovery: str = ""  # of Xid 154: what the driver last asked for
     reset_asked: bool = False  # of Xid 154: at any time
+    last_harmful: float = float("-inf")  # the time of its latest line that is not known as harmless
 
 
 class NodeFaults:
@@ -52,6 +53,7 @@ class NodeFaults:
         fault.serial, fault.past = next(self._serials), fault.past and event.past
         if event.library == "kernel":
             fault.line = event
+            fault.last_harmful = fault.last_harmful if event.detail == HARMLESS else now
         if event.xid == RECOVERY_XID and event.detail:
             fault.recovery = event.detail
             fault.reset_asked |= event.detail in RESET_ACTIONS

@@ -191,6 +191,8 @@ def test_a_counters_rises_ignore_its_resets():
     [
         ({"ecc_uncorrected_volatile": 8}, "critical"),
         ({"remap_failed": True}, "critical"),
+        ({"sram_threshold_exceeded": True}, "critical"),
+        ({"unrepairable_memory": True}, "critical"),
         ({"remap_pending": True}, "warning"),
         ({"retirement_pending": True}, "warning"),
     ],
@@ -277,6 +279,52 @@ def test_a_fabric_manager_that_never_started_on_an_hgx_a100(running):
     scene.stays_quiet(3)  # PCIe cards with no bridge
     scene.host = replace(scene.host, nvswitches=6)
     assert scene.raises_only("fabric_not_ready").gpus == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "host", "missed"),
+    [
+        ("NVIDIA H100", {"nvswitches": 4, "virtual": True}, True),
+        ("NVIDIA B200", {"cpu_vendor": "intel"}, True),
+        ("NVIDIA B200", {"virtual": True, "fabric_manager_seen": True}, True),
+        ("NVIDIA H100", {"cpu_vendor": "intel", "virtual": True}, False),  # it runs on the host
+        ("NVIDIA GB200", {"cpu_vendor": "other"}, False),
+        ("NVIDIA Graphics Device", {"cpu_vendor": "other"}, False),
+        ("NVIDIA H100", {"nvswitches": 4, "fabric_manager_running": None}, False),
+    ],
+)
+def test_a_fabric_that_reads_ready_without_its_manager(model, host, missed):
+    scene = Scene(replace(H100, name=model), 2)
+    for gpu in scene.all:
+        scene.health(gpu, fabric="ready")
+    scene.host = replace(scene.host, **{"fabric_manager_running": False, **host})
+    if missed:
+        assert scene.raises_only("fabric_not_ready").cause == "fabric_manager_stopped"
+        scene.host = replace(scene.host, fabric_manager_running=True)
+        scene.clears()
+    else:
+        scene.stays_quiet(3)
+
+
+@pytest.mark.parametrize("cause", ["nvswitch_setup", "fabric_manager_stopped"])
+def test_fabric_manager_is_started_only_after_a_reset(cause):
+    before, start, _ = CAUSES[cause].remedy.partition("start nvidia-fabricmanager")
+    assert start and "nvidia-smi -r" in before
+
+
+def test_a_harmless_nvlink_error_is_no_ticket_and_hides_none():
+    scene, harmful = Scene(H100, 2), xid(145, 0)
+    harmless = replace(harmful, detail="harmless")
+
+    def severities(windows):
+        for _ in range(windows):
+            scene.events.append(harmless)
+            yield scene.run(1).finding("xid_error").severity
+
+    assert set(severities(3)) == {"info"}
+    scene.events.append(harmful)
+    later = list(severities(16))
+    assert later[:8] == ["warning"] * 8 and later[-1] == "info"
 
 
 def test_a_fabric_that_is_ready_but_unhealthy():

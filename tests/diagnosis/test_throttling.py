@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.diagnosis.scene import NODES, Scene, node_id, words
-from tests.rig.cards import H100, IDLE, POWER_CAPPED, RTX4090, SPINNING, TRAINING, V100
+from tests.rig.cards import B200, H100, IDLE, POWER_CAPPED, RTX4090, SPINNING, TRAINING, V100
 
 every_node = pytest.mark.parametrize(("card", "count"), NODES, ids=node_id)
 HOT = {"reasons": 0x20, "clock": 0.3, "power": 0.3}
@@ -56,6 +56,40 @@ def test_throttling_between_polls_is_seen_in_the_drivers_counters():
         scene.health(0, thermal_share=0.5)
         scene.run(0.5)
     assert scene.alarms() == ["thermal_throttle"]
+
+
+def counting(scene, **shares):
+    for _ in range(8):
+        scene.health(0, **shares)
+        scene.run(0.5)
+    return [finding for finding in scene.raised if finding.code == "thermal_throttle"]
+
+
+@pytest.mark.parametrize(
+    ("load", "changes", "capped"),
+    [
+        (TRAINING, {}, None),
+        (POWER_CAPPED, {}, 0.9),
+        (POWER_CAPPED, {"clock": 0.45}, None),
+        (TRAINING, {"clock": 0.6}, 0.9),  # bursts at the cap, which fall between the polls
+    ],
+)
+def test_a_cool_gpus_thermal_counter_alone_raises_nothing(load, changes, capped):
+    scene = Scene(B200, 1).job().load([0], load, temp=27, **changes)
+    assert counting(scene, thermal_share=0.9, power_cap_share=capped) == []
+
+
+@pytest.mark.parametrize("capped", [None, 0.9])
+def test_the_counter_and_a_collapse_of_clock_and_power_page_on_a_cool_core(capped):
+    scene = training(RTX4090, 4).load([0], TRAINING, clock=0.15, power=0.19, temp=45)
+    (finding,) = counting(scene, thermal_share=0.9, power_cap_share=capped)
+    assert (finding.severity, finding.cause) == ("critical", "hot_spot")
+
+
+def test_on_a_hot_core_the_counter_is_believed_at_the_power_cap_too():
+    scene = Scene(H100, 1).job().load([0], POWER_CAPPED, clock=0.45, temp=86)
+    (finding,) = counting(scene, thermal_share=0.9, power_cap_share=0.9)
+    assert (finding.severity, finding.cause) == ("critical", "hot_core")
 
 
 def test_an_old_driver_shows_heat_only_as_a_slowdown_on_a_hot_core():

@@ -2,15 +2,19 @@
 
 import json
 import os
+import runpy
 import shlex
 import subprocess
 import sys
+from itertools import chain, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from gpuwhy import __version__
+from gpuwhy.diagnosis.catalogue import FINDINGS
 from tests.demo.test_doctor import configure
 from tests.rig.node import H100, Node, executable
 from tests.rig.servers import run_tool
@@ -53,7 +57,7 @@ def test_the_slurm_check_drains_once_and_only_for_broken_hardware():
     with Node(H100, 2) as node:
         agent, calls = node.agent(window="0.5s"), node.dir / "calls"
         for name, script in {
-            "sinfo": f"test -e {calls} && echo draining || echo allocated",
+            "sinfo": f"test -e {calls} && echo draining gpuwhy || echo allocated",
             "scontrol": f"printf '%s\\n' \"$@\" >>{calls}",
             "gpuwhy": f'exec {shlex.quote(executable())} "$@" --config {node.dir}/config.yaml',
         }.items():
@@ -72,6 +76,45 @@ def test_the_slurm_check_drains_once_and_only_for_broken_hardware():
         *words, reason = calls.read_text().splitlines()
         assert words == ["update", "NodeName=dgx7", "State=DRAIN"]
         assert reason.startswith("Reason=gpuwhy: gpu_lost: ")
+
+
+@pytest.mark.parametrize(
+    ("uptime", "seen", "reason", "change"),
+    [
+        (60, ["fabric_manager", ""], "none", None),
+        (1e6, ["fabric_manager", ""], "none", None),
+        (60, ["port_down", "link_down", "driver_missing", ""], "none", None),
+        (60, ["fabric_manager"], "none", "State=DRAIN Reason=gpuwhy: not ready: fabric_not_ready"),
+        (60, [""], "gpuwhy: not ready: x", "State=UNDRAIN"),
+        (1e6, ["port_down"], "gpuwhy: not ready: x", "State=DRAIN Reason=gpuwhy: network_down"),
+        (1e6, ["fabric_manager_stopped", ""], "none", "State=DRAIN Reason=gpuwhy: fabric_not"),
+        (60, ["fabric_manager off_the_bus", ""], "none", "State=DRAIN Reason=gpuwhy: gpu_lost"),
+        (60, [""], "gpuwhy: gpu_lost: x", None),
+        (60, ["fabric_manager"], "new cables", None),
+    ],
+)
+def test_the_slurm_check_waits_for_a_node_that_is_coming_up(uptime, seen, reason, change):
+    """`seen` are the causes at each look, of which the last lasts. The clock is simulated."""
+    main = runpy.run_path(DEPLOY / "examples/slurm-health-check.py")["main"]
+    looks, sleeps, calls = chain(seen, repeat(seen[-1])), [], []
+    codes = {cause: code for code, kind in FINDINGS.items() for cause in kind.causes}
+    usual = {"severity": "warning", "summary": "x"}
+    main.__globals__.update(
+        examine=lambda: [usual | {"code": codes[c], "cause_code": c} for c in next(looks).split()],
+        time=SimpleNamespace(
+            CLOCK_BOOTTIME=7,
+            clock_gettime=lambda _: uptime,
+            monotonic=lambda: sum(sleeps),
+            sleep=sleeps.append,
+        ),
+        subprocess=SimpleNamespace(
+            check_output=lambda *_, **__: f"{'idle' if reason == 'none' else 'drained'} {reason}\n",
+            run=lambda words, check: calls.append(" ".join(words[3:])),
+        ),
+    )
+    main()
+    assert [call[: len(change or "")] for call in calls] == ([change] if change else [])
+    assert sum(sleeps) < 50
 
 
 def test_the_node_problem_detector_plugin_tells_a_fault_from_not_knowing():

@@ -7,7 +7,7 @@ import pytest
 
 from gpuwhy.collectors.host.collector import HostCollector
 from gpuwhy.collectors.protocol import Context
-from gpuwhy.model.gpus import Card, Gpu
+from gpuwhy.model.gpus import Card, Driver, Gpu
 from gpuwhy.model.snapshot import Snapshot
 
 BUS, SWITCH, ROOT_PORT = "0000:1a:00.0", "0000:19:08.0", "0000:17:00.0"
@@ -22,8 +22,8 @@ def config(acs_control=None):
     return bytes(space)
 
 
-def host_of(collector, now, cards):
-    context = Context(Snapshot(now, 0, gpus=tuple(map(Gpu, cards))))
+def host_of(collector, now, cards, version=None):
+    context = Context(Snapshot(now, 0, Driver("ok", version), tuple(map(Gpu, cards))))
     return collector.poll(context).readings["host"]
 
 
@@ -206,6 +206,28 @@ def test_whose_an_uncounted_gpu_is(machine, monkeypatch, driver, information, vi
     (machine.proc / "driver/nvidia/gpus").mkdir(parents=True)
     pci_device(machine, "0000:2a:00.0", driver=driver, information=information)
     assert machine.host().pci_gpus == {"0000:2a:00.0": use}
+
+
+@pytest.mark.parametrize(
+    ("device", "kind", "version", "module", "use"),
+    [
+        ("0x128b", "0x030000", "535.161.08", "x86_64", "legacy"),  # GT 710
+        ("0x128b", "0x030000", "470.256.02", "x86_64", "ours"),
+        ("0x104a", "0x030000", "470.256.02", "x86_64", "legacy"),  # GT 610
+        ("0x1d01", "0x030000", "580.95.05", "x86_64", "ours"),  # GT 1030
+        ("0x1d01", "0x030000", "580.95.05", "Open", "legacy"),
+        ("0x1d01", "0x030000", "590.48.01", "x86_64", "legacy"),
+        ("0x2684", "0x030000", "590.48.01", "Open", "ours"),  # RTX 4090
+        ("0x1db5", "0x030200", "590.48.01", "Open", "ours"),  # V100
+        ("0x128b", "0x030000", None, "x86_64", "ours"),
+    ],
+)
+def test_a_display_card_too_old_for_the_driver(machine, device, kind, version, module, use):
+    (pci_device(machine, "0000:2a:00.0", kind) / "device").write_text(f"{device}\n")
+    (machine.proc / "driver/nvidia").mkdir(parents=True)
+    text = f"NVRM version: NVIDIA UNIX {module} Kernel Module {version}\n"
+    (machine.proc / "driver/nvidia/version").write_text(text)
+    assert host_of(machine.source(), 0, CARDS, version).pci_gpus == {"0000:2a:00.0": use}
 
 
 def test_with_no_list_of_the_drivers_in_proc_nothing_says_that_a_gpu_is_hidden(machine):

@@ -2,7 +2,9 @@ import pytest
 
 from gpuwhy.collectors.log_formats.kernel import RECOVERY_ACTIONS
 from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.diagnosis.postmortem import diagnose_events
 from gpuwhy.diagnosis.rules.hardware.xid_table import describe_sxid, describe_xid
+from tests.log_formats.support import parse
 
 PAGES = {"reset", "reboot", "drain"}
 
@@ -54,3 +56,32 @@ def test_which_nvlink_errors_need_a_reset(text, fatal):
     line = f"NVRM: Xid (PCI:0000:3a:00): 149, {text}\n"
     (event,) = LogParser(file="", stream="").feed(line.encode())
     assert event.fatal == fatal
+
+
+@pytest.mark.parametrize(
+    ("xid", "unit", "harmless", "others"),
+    [
+        (144, "SAW_MVB", [0x4, 0x20, 0x24], [0x1, 0x8, 0x5, 0]),
+        (145, "RLW_REMAP", [0x100, 0x200], [0x1, 0x80000100]),
+        (145, "RLW_RSPCOL", [0x1], [0x80000000]),
+        (145, "RLW_SRC_TRACK", [0x2], [0x4, 0x8]),
+        (145, "RLW_TAGSTATE", [0x1, 0x10000], [0x80000000]),
+        (145, "RLW_RXPIPE", [], [0x1, 0x8]),
+        (146, "TLW_CTRL", [0x1], [0x2]),
+        (146, "TLW_RX", [0x1], [0x2]),
+        (146, "TLW_RX_PIPE1", [0x1], [0x2]),
+        (146, "TLW_TX_PIPE0", [0x1], [0x2]),
+        (147, "TREX", [], [0x1]),
+        (149, "NETIR_MFDE_EVENT", [3], [1, 2]),
+        (149, "NETIR_BER_EVENT", [], [1, 3]),
+    ],
+)
+def test_which_nvlink_errors_need_nothing(xid, unit, harmless, others):
+    def severity(status, word="Nonfatal"):
+        text = f"pid=7, name=python, {unit}  {word} XC0 i0 Link 03 (0x00000021 {status:#010x} 0x0)"
+        (finding,) = diagnose_events(parse(f"NVRM: Xid (PCI:0000:3a:00): {xid}, {text}\n".encode()))
+        return finding.severity
+
+    assert [severity(status) for status in harmless] == ["info"] * len(harmless)
+    assert {severity(status) for status in others} == {"warning"}
+    assert all(severity(status, "Fatal") == "critical" for status in harmless)

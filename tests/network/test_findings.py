@@ -7,6 +7,7 @@ import pytest
 from gpuwhy.collectors.host.ports import PortCollector
 from gpuwhy.collectors.protocol import Context
 from gpuwhy.diagnosis.catalogue import CAUSES
+from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.diagnosis.history.node import NodeHistory
 from gpuwhy.model.snapshot import CollectorStatus
 from tests.diagnosis.scene import WINDOW, Scene, timeout, words
@@ -84,6 +85,56 @@ def test_a_count_that_is_asked_for_finds_a_port_that_never_came_up(tmp_path):
     Cabled(tmp_path, thresholds={"network_down": {"ports": 2}}).stays_quiet()
     short = Cabled(tmp_path, thresholds={"network_down": {"ports": 3}}).raises_only("network_down")
     assert "2 of 3" in short.summary and "mlx5_2" in words(short)
+
+
+def cabled(sysfs, layout, asked=0):
+    """A letter a port: Compute, down (c), Half its width, Storage, uncabled (s), Ethernet."""
+    storage = {"rate": "100 Gb/sec (4X EDR)"}
+    files = {"H": {"rate": "200 Gb/sec (2X NDR)"}, "S": storage, "E": {"link_layer": "Ethernet"}}
+    for number, letter in enumerate(layout):
+        adapter = port(sysfs, f"mlx5_{number}", letter.isupper(), files=files.get(letter, ()))
+        (adapter / "board_id").write_text("fast\n" if letter in "CcHE" else "other\n")
+    scene = Scene(H100, 2, thresholds={"network_down": {"ports": asked}})
+    snapshot = scene.snapshot()
+    ports = PortCollector(str(sysfs), (), WINDOW).poll(Context(snapshot)).readings["ports"]
+    findings = Engine(scene.settings).step(replace(snapshot, ports=ports)).findings
+    return "".join(finding.summary for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("layout", "asked", "up"),
+    [
+        ("CCCCCCCCSSSS", 8, None),
+        ("CCCCCCCCSsss", 8, None),
+        ("CCCCCCccSSSS", 8, 6),
+        ("CCCCCCccSS", 8, 6),
+        ("CCCCCCSSSS", 8, 6),  # two adapters have left the bus
+        ("CCCCCCCcE", 8, 7),
+        ("CCCCCCCCSSSS", 12, None),
+        ("CCCCCCCCSSss", 10, None),
+        ("CCCCCCCCSSSs", 12, 11),
+    ],
+)
+def test_other_ports_do_not_make_up_for_compute_ports(tmp_path, layout, asked, up):
+    expected = "" if up is None else f"Only {up} of {asked} network ports are up"
+    assert cabled(tmp_path, layout, asked) == expected
+
+
+@pytest.mark.parametrize(
+    ("layout", "slow"),
+    [
+        ("HCCCCCCCSS", "mlx5_0 port 1 runs"),
+        ("HHCCCCCC", "mlx5_0 port 1, mlx5_1 port 1 run"),
+        ("CCCH", "mlx5_3 port 1 runs"),
+        ("CCCCCCCCH", None),
+        ("CCCCCCCCHH", None),
+        ("HHHHHHHH", None),
+        ("HHHHHHHC", None),
+        ("CCCCCCCS", None),
+    ],
+)
+def test_a_port_that_has_always_been_slower_than_its_like(tmp_path, layout, slow):
+    assert cabled(tmp_path, layout) == (f"InfiniBand {slow} below full speed" if slow else "")
 
 
 @pytest.mark.parametrize(

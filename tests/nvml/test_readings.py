@@ -146,11 +146,29 @@ def test_the_fabrics_health_mask(rig):
         0b0001_10_10_10_10: (),
         0b0001_10_01_10_01: ("degraded_bandwidth", "unhealthy_route"),
         0b0100_10_10_10_10: ("no_partition",),
+        0b01_01_0001_10_10_10_10: (),
+        0b01_10_0100_10_10_10_10: ("no_partition",),
+        0b00_10_0001_10_10_10_10: ("no_partition",),
+        0b10_01_0001_10_10_10_10: ("fabric_manager_disconnected",),
     }
-    node, poller = rig(H100, 4)
+    node, poller = rig(H100, 8)
     for gpu, mask in enumerate(masks):
         node.set(gpu, fabric_health=mask)
     assert [gpu.health.fabric_faults for gpu in poller.poll().gpus] == list(masks.values())
+
+
+@pytest.mark.parametrize("unversioned", [0, 1])
+def test_the_flags_that_condemn_a_gpus_memory(rig, unversioned):
+    node, poller = rig(H100, 4)
+    for gpu, flag in enumerate([None, 0, 1, 1]):
+        node.set(gpu, sram_exceeded=flag, unrepairable=flag, unversioned_flag=unversioned)
+    node.set(3, sram_error=4)
+    healths = [gpu.health for gpu in poller.poll().gpus]
+    assert [health.sram_threshold_exceeded for health in healths] == [None, False, True, None]
+    assert [health.unrepairable_memory for health in healths] == [None, False, True, True]
+    assert [one.subject for one in poller.last.unchecked] == ["SRAM error threshold of GPU 3"]
+    node.set(1, unrepairable=1)
+    assert poller.settle().gpus[1].health.unrepairable_memory
 
 
 def test_the_recovery_action_and_the_energy_that_a_reset_zeroes(rig):
@@ -202,6 +220,17 @@ def test_thermal_share_sees_throttling_between_polls(rig):
     for reset_or_jump in (0, 9000e9):
         node.set(0, field75=reset_or_jump)
         assert not poller.poll(SLOW_S).gpus[0].health.thermal_share
+
+
+def test_the_power_caps_share_is_given_beside_a_thermal_share(rig):
+    node, poller = rig(H100, 1)
+    node.set(0, field74=0, field269=0)
+    poller.poll()
+    node.set(0, field74=6e9)
+    assert poller.poll(SLOW_S).gpus[0].health.power_cap_share is None
+    node.set(0, field74=12e9, field269=6e9)
+    health = poller.poll(SLOW_S).gpus[0].health
+    assert health.power_cap_share == health.thermal_share == approx(0.4)
 
 
 def test_energy_is_the_drivers_counter_carried_forward(rig):

@@ -55,6 +55,9 @@ class Slurm:
         process = subprocess.Popen(self.command(*words), env=self.env, **_DETACHED)
         stack.callback(_stop, process)
 
+    def state(self):
+        return self.run("sinfo", "-ho%t", check=False)
+
     def cancel_all(self):
         self.run("scancel", "--partition=gpu")
         until("no job is left", lambda: not self.run("squeue", "--noheader"), 60)
@@ -76,12 +79,13 @@ def _stop(process):
 
 
 @contextmanager
-def cluster():
+def cluster(settings="", prepare=lambda slurm: None):
+    """`settings` are more lines for slurm.conf. `prepare` runs before any daemon does."""
     require_root_and("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         folder.chmod(0o755)
-        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
+        (folder / "slurm.conf").write_text((CONFIG + settings).format(folder=folder))
         (folder / "epilog").write_text(NO_EPILOG)
         (folder / "epilog").chmod(0o755)
         (folder / "munge.key").write_bytes(os.urandom(128))
@@ -94,11 +98,12 @@ def cluster():
         stack.callback(_stop, holder)
         until("a network of its own", lambda: psutil.Process(holder.pid).name() == "sleep")
         slurm = Slurm(folder, holder.pid)
+        prepare(slurm)
         files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed"))
         slurm.start(stack, "munged", "--foreground", f"--socket={folder}/munge.socket", *files)
         until("munged answers", (folder / "munge.socket").exists)
         slurm.start(stack, "slurmctld", "-D")
         slurm.start(stack, "slurmd", "-D")
-        until("the node is up", lambda: slurm.run("sinfo", "-ho%t", check=False) == "idle", 60)
+        until("the node is up", lambda: slurm.state() == "idle", 90)
         stack.callback(slurm.cancel_all)
         yield slurm

@@ -10,6 +10,7 @@ import pytest
 
 from gpuwhy.collectors.stacks import pyspy
 from gpuwhy.collectors.stacks.process import read_process
+from gpuwhy.diagnosis.sources import unread_remedy
 from tests.rig.agent import until
 from tests.stacks.support import marked, ranks
 
@@ -44,6 +45,38 @@ def test_it_is_limited_and_neither_pauses_nor_reads_variables(monkeypatch, tmp_p
     reason(monkeypatch, tmp_path, f'echo "$@" $(ulimit -d) $(ulimit -t) > {tmp_path}/seen')
     seen = (tmp_path / "seen").read_text().split()
     assert "--nonblocking" in seen and "--locals" not in seen and "unlimited" not in seen
+
+
+WAITS = """
+import mmap, os, sys, threading
+def wait(depth): wait(depth - 1) if depth else threading.Event().wait()
+for _ in range(int(sys.argv[1])): threading.Thread(target=wait, args=[40], daemon=True).start()
+with open(sys.argv[2], "w+b") as file:
+    file.truncate(9); library = mmap.mmap(file.fileno(), 9)
+if "gone" in file.name: os.unlink(file.name)
+print(flush=True); sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize(
+    ("threads", "library", "says"),
+    [
+        (0, "libpython3.12.so.gone", "replaced or deleted"),
+        (0, "libpython3.13t.so", "free-threaded"),
+        (1000, "other.so", "too many threads"),
+        (0, "libpython3.12.so", "again in a moment"),
+    ],
+)
+def test_the_true_reason_is_given_and_sudo_is_not_advised(
+    monkeypatch, tmp_path, threads, library, says
+):
+    if not threads:  # those are too many for the real one
+        reason(monkeypatch, tmp_path, "echo 'Error: Failed to find a python interpreter'")
+    command = [sys.executable, "-c", WAITS, str(threads), tmp_path / library]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        remedy = unread_remedy(read_process("/proc", process.pid, process.pid))
+    assert says in remedy and "sudo" not in remedy
 
 
 def test_a_program_that_is_not_python_and_one_that_has_ended():

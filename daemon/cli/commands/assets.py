@@ -1,4 +1,4 @@
-"""`gpuwhy assets DIR`: the dashboards, rules, runbooks and configurations in the package."""
+"""`gpuwhy assets DIR`: the dashboards, rules, runbooks and examples in the package."""
 
 import argparse
 import hashlib
@@ -12,7 +12,7 @@ from gpuwhy.atomic import replace_file
 from gpuwhy.errors import UserError
 from gpuwhy.text import printable
 
-_FOLDERS = ("prometheus", "alertmanager", "grafana")
+_FOLDERS = ("prometheus", "alertmanager", "grafana", "examples")
 # What was written last time, to tell an edited file from an older version's.
 _MANIFEST = ".gpuwhy-assets"
 _VERSION = 1
@@ -41,12 +41,13 @@ def _write_all(folder: Path, force: bool) -> int:
     changed = conflicts = 0
     for name, content in shipped.items():
         path, new = folder / name, _digest(content)
+        mode = 0o755 if content.startswith(b"#!") else None
         found = _digest(path.read_bytes()) if path.exists() else None
         if found != new and (force or found in (None, written.get(name))):
-            replace_file(path, content)
+            replace_file(path, content, mode)
             changed += 1
         elif found != new:
-            replace_file(path.with_name(f"{path.name}.new"), content)
+            replace_file(path.with_name(f"{path.name}.new"), content, mode)
             print(f"Kept your {_shown(path)}. This version's is beside it, as {path.name}.new.")
             conflicts += 1
             continue
@@ -66,7 +67,7 @@ def _shipped() -> Iterator[tuple[str, bytes]]:
     root = Path(deploy.__file__).parent
     for name in _FOLDERS:
         for path in sorted((root / name).rglob("*")):
-            if path.is_file():
+            if path.is_file() and path.suffix != ".pyc":  # pip compiles the scripts
                 yield path.relative_to(root).as_posix(), path.read_bytes()
 
 

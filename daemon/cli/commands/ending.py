@@ -40,9 +40,16 @@ _NOISE = re.compile(
 )
 _SHUT_DOWN = re.compile(r"Application shutdown complete|Finished server process|\] Worker exiting")
 _PLAIN_ERROR = re.compile(r"\b(?:FATAL|CRITICAL|ERROR)\b|(?i:\b(?:error|fatal): [a-z])|panicked at")
+# /dev/kmsg, dmesg's ways to give a level or a time, syslog, NVIDIA's modules, and Fabric Manager.
+_OF_THE_SYSTEM = re.compile(
+    r"^(?:\d{1,4},\d+,\d+,[^;]{1,40};|kern  :|(?:<\d+>)?\[ *\d+\.\d{6}\] |\S{19},\d{6}[+-]\d\d:)"
+    r"| kernel: \[|^\S.{0,40}:\d\d\S* \S+ kernel: |nvidia-peermem |NVRM: |\] \[tid \d+\] "
+    r"|nv-fabricmanager\[\d+\]: "
+)
+_CTIME = re.compile(r"\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] ")  # `dmesg -T`, and some jobs
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
 
-Kind = Literal["finished", "shut_down", "cut_off", "unknown_error", "empty"]
+Kind = Literal["finished", "shut_down", "cut_off", "unknown_error", "empty", "system_log"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,8 @@ def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> E
     stage, pace = last_progress(tail.replace(b"\0", b""), patterns)
     lines = _lines(tail[-QUOTED_BYTES:])[1 if len(tail) > QUOTED_BYTES else 0 :]
     told = [line for line in lines if not _NOISE.search(line)][-LINES_READ:]
+    if _is_the_systems(told or lines):
+        return Ending(file, "system_log", ())
     last_step = max((at for at, line in enumerate(told) if shows_progress(line)), default=-1)
     errors = [at for at in range(last_step + 1, len(told)) if _ERROR.search(told[at])]
     shown = (told or lines)[-LINES_SHOWN:]
@@ -75,6 +84,12 @@ def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> E
         start = min(errors[0], max(len(told) - LINES_SHOWN, 0))
         kind, shown = "unknown_error", told[start : start + LINES_SHOWN]
     return Ending(file, kind, tuple(map(masked, shown)), finish, pace)
+
+
+def _is_the_systems(lines: list[str]) -> bool:
+    """An error at the end of the kernel's log, or of Fabric Manager's, is no job's last word."""
+    marked = sum(bool(_OF_THE_SYSTEM.search(line)) for line in lines)
+    return marked > len(lines) / 2 or (marked > 0 and all(map(_CTIME.match, lines)))
 
 
 def _lines(tail: bytes) -> list[str]:
@@ -93,7 +108,8 @@ def last_error(ending: Ending) -> str | None:
     """The very last line, if it plainly is an error. A traceback there was judged harmless."""
     if ending.ending != "unknown_error" or any(map(_IN_TRACEBACK.search, ending.last_lines)):
         return None
-    return next(filter(_is_error, ending.last_lines[-1:]), None)
+    last = ending.last_lines[-1]
+    return last if _is_error(last) and not _OF_THE_SYSTEM.search(last) else None
 
 
 def progress_text(pace: Pace) -> str:

@@ -135,7 +135,8 @@ def _agents_profile(config: Config, job: Job) -> Json | None:
         kept = (one["profile"] for one in status["jobs"] if one["job_id"] == job.job_id)
         if (profile := next(kept, None)) and profile.get("verdict"):
             age = duration(max(time.time() - profile["time"], 0))
-            limit = f"the job as it is now: this is the agent's profile of {age} ago; try sudo"
+            limit = f"the job as it is now: this is the agent's profile of {age} ago"
+            limit += "; try sudo" if os.geteuid() else ""
             return {**profile, "limits": [limit, *profile["limits"]]}
     return None
 

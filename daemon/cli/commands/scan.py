@@ -45,6 +45,7 @@ _ENDINGS = {  # the most telling first
     "cut_off": "stops without an error or a final message: the job is still running, hangs, or was "
     "killed",
     "empty": "is empty",
+    "system_log": "is the system's, so it does not say how a job ended",
 }
 _AT_A_FULL_BAR = (
     "stops at a full progress bar: the job has finished, unless more work was to follow"

@@ -81,7 +81,7 @@ def address(path: Path) -> str:
 @contextmanager
 def in_memory() -> Iterator[sqlite3.Connection]:
     """An empty store that needs no disk."""
-    with closing(sqlite3.connect(":memory:", _LOCK_SECONDS, uri=True)) as database:
+    with closing(sqlite3.connect(":memory:", timeout=_LOCK_SECONDS, uri=True)) as database:
         database.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
         yield database
 
@@ -90,7 +90,7 @@ def in_memory() -> Iterator[sqlite3.Connection]:
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on a file that exists. OperationalError is trouble that may pass."""
     try:
-        with closing(sqlite3.connect(address(path), _LOCK_SECONDS, uri=True)) as database:
+        with closing(sqlite3.connect(address(path), timeout=_LOCK_SECONDS, uri=True)) as database:
             database.execute("PRAGMA temp_store = MEMORY")  # the service can't write to /tmp
             if (version := _version(database)) > VERSION:
                 raise Unusable("is from a newer gpuwhy")

@@ -440,10 +440,13 @@ causes:
 
   nvswitch_setup:
     blame: node
-    explanation: Fabric Manager or the NVSwitches are not working. It is not the job's code.
+    explanation: >-
+      Fabric Manager is not working, or was restarted without a reset of the GPUs. It is not the
+      job's code.
     remedy: >-
-      End the node's jobs and run `sudo systemctl restart nvidia-fabricmanager`; if that does not
-      help, reboot. Until then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
+      End the node's jobs, then reboot; or run `sudo systemctl stop nvidia-fabricmanager`, `sudo
+      gpuwhy release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`. Until
+      then, `NCCL_NVLS_ENABLE=0` avoids an NVLS error.
 
   out_of_memory:
     blame: job

@@ -65,7 +65,7 @@ findings:
     raised_when: >-
       The NVSwitch fabric is not set up or reports a fault, or Fabric Manager is not running.
     quiet_when: No NVSwitch.
-    causes: [fabric_manager, fabric_unhealthy]
+    causes: [fabric_manager, fabric_manager_stopped, fabric_unhealthy]
 
   pcie_degraded:
     title: A GPU's PCIe link is degraded
@@ -85,8 +85,8 @@ findings:
     traits: [slows_node]
     standing: true
     raised_when: >-
-      An InfiniBand or RoCE port that was up is down, gone or slower. `critical` under a multi-node
-      job.
+      An InfiniBand or RoCE port that was up is down or gone, or is slower than before or than its
+      like. `critical` under a multi-node job.
     quiet_when: Ports that have not been up since boot, such as uncabled ones; virtual functions.
     hides: [network_errors]
     causes: [port_down, port_slow]
@@ -131,11 +131,17 @@ findings:
     traits: [breaks_gpu]
     standing: true
     raised_when: >-
-      A GPU has uncorrectable ECC errors, or bad memory that is not yet replaced. Lasts until a
-      reset, a reboot or `gpuwhy clear`.
-    quiet_when: Errors from before the last reset or reboot.
+      A GPU has uncorrectable ECC errors, too many SRAM errors, or bad memory that is not replaced.
+      Lasts until it is mended, or `gpuwhy clear`.
+    quiet_when: ECC errors from before the last reset or reboot.
     hides: [collective_hang]
-    causes: [uncorrectable_ecc, remap_failed, remap_pending, reboot_required]
+    causes:
+      - uncorrectable_ecc
+      - remap_failed
+      - sram_threshold
+      - unrepairable_memory
+      - remap_pending
+      - reboot_required
 
   gpu_needs_reset:
     title: A GPU needs a reset or a reboot
@@ -173,8 +179,8 @@ findings:
     standing: true
     raised_when: The PCI bus shows more GPUs than the driver does.
     quiet_when: >-
-      GPUs assigned to virtual machines or another driver; a container or Slurm job that sees only
-      some.
+      GPUs assigned to virtual machines or another driver; a display card too old for the driver; a
+      container or Slurm job that sees only some.
     causes: [gpu_not_started]
 
   driver_unresponsive:
@@ -271,12 +277,22 @@ causes:
     explanation: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
     remedy: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
 
+  fabric_manager_stopped:
+    blame: node
+    explanation: >-
+      Fabric Manager has stopped. Running jobs may go on, but new ones cannot set up NVLink SHARP.
+    remedy: >-
+      See why with `journalctl -u nvidia-fabricmanager`. Drain the node, then run `sudo gpuwhy
+      release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`; or reboot.
+      Starting it without that reset leaves NVLink SHARP broken.
+
   fabric_unhealthy:
     blame: node
-    explanation: The NVSwitch fabric has lost bandwidth or a route, or is wrongly configured.
+    explanation: >-
+      The NVSwitch fabric has lost bandwidth, a route or its manager, or is wrongly configured.
     remedy: >-
-      Read the Fabric section of `nvidia-smi -q`, and /var/log/fabricmanager.log. Drain the node
-      before restarting Fabric Manager.
+      Read the Fabric section of `nvidia-smi -q`, and Fabric Manager's log: on the node, or in an
+      NVL72 rack on the switch trays. Never restart it on a node without resetting the GPUs.
 
   pcie_link:
     blame: node
@@ -299,9 +315,19 @@ causes:
   remap_failed:
     blame: node
     explanation: The GPU could not replace a bad memory row.
-    remedy: >-
+    remedy: &replace_the_gpu >-
       Take the GPU out of service and keep the output of `sudo nvidia-bug-report.sh` for the vendor:
       it probably needs replacing.
+
+  sram_threshold:
+    blame: node
+    explanation: The GPU's on-chip memory has had more uncorrectable errors than NVIDIA allows.
+    remedy: *replace_the_gpu
+
+  unrepairable_memory:
+    blame: node
+    explanation: The GPU has bad memory, and nothing left to replace it with.
+    remedy: *replace_the_gpu
 
   remap_pending:
     blame: node

@@ -98,6 +98,7 @@ def fabric_not_ready(
     managed, switches = (host.fabric_manager_running, host.nvswitches) if host else (None, 0)
     # Fabric Manager runs where the switches are, which may be outside a virtual machine.
     unmanaged = managed is False and (switches or not is_virtual(view.snapshot))
+    seen, x86 = host and host.fabric_manager_seen, host and host.cpu_vendor in ("amd", "intel")
 
     def judge(gpu: GpuTrack) -> Verdict | None:
         healths = view.health(gpu, windows)
@@ -109,7 +110,16 @@ def fabric_not_ready(
             return Verdict(gpu, "warning", "fabric_unhealthy", summary, (evidence,), job_id="")
         states = [health.fabric for health in healths]
         untrained = gpu.links and not any(_working(other.links) for other in view.gpus)
-        if "ready" in states:
+        if "ready" in states:  # that records the registration, and outlasts Fabric Manager
+            # An HGX B200's switches are not on the PCI bus. Nor are those of a rack of
+            # superchips, whose Fabric Manager runs on the switch trays.
+            on_hgx = switches or (x86 and has_nvswitch(gpu.gpu) and uses_pcie(gpu.gpu))
+            if managed is False and (seen or (unmanaged and on_hgx)):
+                evidence = "the fabric was set up, but nv-fabricmanager is not running"
+                summary = "has lost Fabric Manager"
+                return Verdict(
+                    gpu, "warning", "fabric_manager_stopped", summary, (evidence,), job_id=""
+                )
             return None
         if states[-1] is not None:
             evidence = f"fabric state: {states[-1].replace('_', ' ')}"

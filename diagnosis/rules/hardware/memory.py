@@ -30,12 +30,19 @@ def memory_errors(
             yield placed(
                 view, _sign(device, "remap_failed", f"a remap failed; {rows}", rows), gpu, ""
             )
+        if now.sram_threshold_exceeded:
+            evidence = "uncorrectable SRAM errors in the card's life are over NVIDIA's threshold"
+            yield placed(view, _sign(device, "sram_threshold", evidence, evidence), gpu, "")
+        if now.unrepairable_memory:
+            evidence = "the driver has flagged memory that it cannot repair"
+            yield placed(view, _sign(device, "unrepairable_memory", evidence, evidence), gpu, "")
         if now.remap_pending or now.retirement_pending:
             pages = f"{now.retired_pages_double_bit or 0} pages retired for double-bit errors"
             evidence = f"a remap is pending; {rows}" if now.remap_pending else pages
             yield placed(view, _sign(device, "remap_pending", evidence, evidence), gpu, "")
 
 
+_FOR_GOOD = "Neither a reset nor a reboot fixes that."
 _SIGNS: dict[str, tuple[Severity, str, str]] = {
     "uncorrectable_ecc": ("critical", "has uncorrectable ECC errors", ""),
     "remap_failed": (
@@ -43,6 +50,8 @@ _SIGNS: dict[str, tuple[Severity, str, str]] = {
         "failed to remap a bad memory row",
         "A reset does not fix a failed remap.",
     ),
+    "sram_threshold": ("critical", "has had too many SRAM errors", _FOR_GOOD),
+    "unrepairable_memory": ("critical", "has memory that cannot be repaired", _FOR_GOOD),
     "remap_pending": ("warning", "has bad memory that stays in use until a reset", ""),
 }
 

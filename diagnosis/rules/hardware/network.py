@@ -1,6 +1,7 @@
 """InfiniBand, RoCE and EFA ports that go down, slow down or lose packets."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.job import JobTrack
@@ -45,17 +46,20 @@ def describe_down(port: Port) -> str:
 def network_down(
     view: View,
     *,
-    ports: Annotated[float, "how many ports must be up, even if they never were"] = 0,
+    ports: Annotated[float, "how many compute ports must be up, even if they never were"] = 0,
 ) -> Iterator[Finding]:
     known = view.network.ports
     down, slowed = [p for p in known if p.went_down], [p for p in known if p.slowed]
     evidence = [describe_down(port) for port in down]
     evidence += (f"{p.name} runs at {p.gigabits:g} of {p.best_gigabits:g} Gb/s" for p in slowed)
-    up = sum(port.was_up and not port.went_down for port in known)
+    up = [port for port in known if port.was_up and not port.went_down]
+    counted = _counted(up, [port for port in known if port.up is False], ports)
     if down:
         cause, summary = "port_down", _subject(down, "is down")
-    elif up < ports and _ports_were_read(view):
-        cause, summary = "port_down", f"Only {up} of {ports:g} network ports are up"
+    elif counted < ports and _ports_were_read(view):
+        cause, summary = "port_down", f"Only {counted} of {ports:g} network ports are up"
+        if others := len(up) - counted:
+            evidence.append(f"not counted, as they are slower or of another kind: {others} more")
         evidence += [f"{p.name} has not been up since boot" for p in known if p.up is False]
         evidence.append(f"`diagnosis.thresholds.network_down.ports` asks for {ports:g}")
     elif slowed:
@@ -63,15 +67,38 @@ def network_down(
     else:
         return
     if down:
-        evidence.append(f"{up} of the {up + len(down)} ports that have been up since boot are up")
+        evidence.append(
+            f"{len(up)} of the {len(up + down)} ports that have been up since boot are up"
+        )
     job = _job_across_nodes(view)
     severity: Severity = "critical" if job else "warning"
     if job and _may_be_hanging(view, job):
         severity = "info"  # the hang will say it, with this cause, in one page
-    harm = max(len(down), ports - up) + sum(
+    harm = max(len(down), ports - counted) + sum(
         1 - (p.gigabits or 0) / (p.best_gigabits or 1) for p in slowed
     )
     yield _finding("network_down", severity, summary, evidence, cause, job, harm)
+
+
+def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
+    """How many of the ports that are `up` count towards the number `asked` for.
+
+    The compute ports are the like ones that together carry most. Those for storage or management
+    must not stand in for them, so they count only where the number plainly includes them.
+    """
+    groups: dict[tuple[tuple[str, str], float], int] = {}
+    for port in up:
+        key = port.make, port.best_gigabits or 0
+        groups[key] = groups.get(key, 0) + 1
+    if not groups:
+        return 0
+    order = sorted(groups, key=lambda key: (key[1] * groups[key], groups[key]), reverse=True)
+    (make, gigabits), compute = order[0], groups[order[0]]
+    if compute + sum(port.make == make for port in down) >= asked:
+        return compute
+    if asked in accumulate(groups[key] for key in order) or asked > len(up):
+        return len(up)
+    return sum(count for (_, speed), count in groups.items() if speed >= gigabits)
 
 
 def _ports_were_read(view: View) -> bool:

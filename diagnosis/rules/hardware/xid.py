@@ -18,7 +18,7 @@ from gpuwhy.diagnosis.rules.hardware.xid_table import (
     describe_xid,
 )
 from gpuwhy.diagnosis.rules.messages import place_of
-from gpuwhy.model.events import OFF_THE_BUS_XID, RECOVERY_XID
+from gpuwhy.model.events import HARMLESS, OFF_THE_BUS_XID, RECOVERY_XID
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Severity
 from gpuwhy.model.settings import AFTERMATH
@@ -100,7 +100,9 @@ def _identify(view: View, fault: NodeFault, gpu: GpuTrack | None) -> tuple[str, 
         return f"SXid {event.sxid}", describe_sxid(event.sxid, event.fatal)
     xid = OFF_THE_BUS_XID if event.xid is None else event.xid
     if fault.line:
-        return f"Xid {xid}", describe_xid(xid, event.fatal, fault.recovery)
+        harmless = fault.last - fault.last_harmful > AFTERMATH * view.window
+        detail = HARMLESS if harmless and fault.line.detail == HARMLESS else fault.recovery
+        return f"Xid {xid}", describe_xid(xid, event.fatal, detail)
     info = describe_unworded_xid(xid, driver_advises=_recovery(gpu) is not None)
     if info != describe_xid(xid) and view.now - fault.began < _LINE_WINDOWS * view.window:
         info = replace(info, action="ignore")

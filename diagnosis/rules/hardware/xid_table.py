@@ -10,7 +10,7 @@ The catalogue gives no action for 162 and later: those are inferred from the dri
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpuwhy.model.events import NVLINK5_XIDS, RECOVERY_XID
+from gpuwhy.model.events import HARMLESS, NVLINK5_XIDS, RECOVERY_XID
 
 Fault = Literal["application", "hardware", "driver", "unknown"]
 Action = Literal["ignore", "restart_job", "investigate", "reset", "reboot", "drain"]
@@ -155,6 +155,8 @@ def describe_xid(xid: int, fatal: bool = False, detail: str = "") -> XidInfo:
         return _RECOVERIES.get(detail, info)
     if fatal and xid in NVLINK5_XIDS:
         return replace(info, meaning="a fatal NVLink error", action="reset", advice="")
+    if detail == HARMLESS:
+        return replace(info, meaning="an NVLink error that does no harm", action="ignore")
     return info
 
 

@@ -74,6 +74,7 @@ EventCode = Literal[
 OFF_THE_BUS_XID = 79
 RECOVERY_XID = 154
 NVLINK5_XIDS = range(144, 151)
+HARMLESS = "harmless"  # the detail of one of those for which NVIDIA's catalogue has no step at all
 
 # As Linux numbers them, wherever its log is read.
 SIGNALS = {

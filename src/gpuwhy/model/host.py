@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 # Whose a GPU on the PCI bus is. `hidden`: the driver has it, and keeps it from this process.
-GpuUse = Literal["ours", "other_driver", "hidden"]
+# `legacy`: a display card that is too old for the driver, which ignores it.
+GpuUse = Literal["ours", "other_driver", "hidden", "legacy"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +32,4 @@ class Host:
     pci_gpus: Mapping[str, GpuUse] = field(default_factory=dict)  # by PCI address
     nvswitches: int = 0
     rdma: bool = False  # there is an InfiniBand, RoCE or EFA adapter
+    fabric_manager_seen: bool = False  # running, at any time since the agent started

@@ -19,13 +19,14 @@ class Port:
     physical_state: str = ""  # Linux's word: LinkUp, Polling, Disabled, ...
     was_up: bool = False  # since boot. Never for a virtual function, which comes and goes
     gigabits: float | None = None  # a second, while it is active
-    best_gigabits: float | None = None  # since boot
+    best_gigabits: float | None = None  # its own since boot, or that of the ports like it
     receive_bytes: int | None = None
     transmit_bytes: int | None = None
     receive_rate: float | None = None  # bytes a second, between the last two reads
     transmit_rate: float | None = None
     errors: Mapping[str, int] = field(default_factory=dict)  # cumulative, by Linux's name
     saturated: tuple[str, ...] = ()  # those of `errors` that have stopped at their top
+    board: str = ""  # the adapter's model, as its board_id gives it
 
     @property
     def name(self) -> str:
@@ -38,6 +39,11 @@ class Port:
     @property
     def went_down(self) -> bool:
         return self.was_up and self.up is False
+
+    @property
+    def make(self) -> tuple[str, str]:
+        """What ports that are cabled for the same purpose have in common."""
+        return self.kind, self.board
 
     @property
     def slowed(self) -> bool:

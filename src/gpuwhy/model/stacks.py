@@ -62,7 +62,10 @@ Sleep = Literal[
 # lock; or it is the likeliest to wake the other.
 Role = Literal["joined", "holder", "likely"]
 # Why a process has no frames.
-Unread = Literal["", "not_python", "no_permission", "too_new", "no_py_spy", "namespace", "failed"]
+Unread = Literal[
+    "", "not_python", "no_permission", "too_new", "no_py_spy", "namespace", "free_threaded",
+    "replaced", "many_threads", "failed",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
