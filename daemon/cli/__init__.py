@@ -28,7 +28,7 @@ COMMANDS = {
     "replay": "diagnose a recording again",
     "check-config": "check a configuration file",
     "install": "set up the systemd service, or remove it",
-    "assets": "write out the dashboards, alert rules and configurations",
+    "assets": "write out the dashboards, alert rules and example scripts",
     "notify": "send a test message to each destination",
     "mute": "silence a known fault for a while",
     "clear": "end a hardware finding after the repair",

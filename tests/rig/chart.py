@@ -45,6 +45,11 @@ def fits(pod, labels):
     )
 
 
+def pods_on(kinds, labels):
+    pods = (daemon_set["spec"]["template"] for daemon_set in kinds["DaemonSet"])
+    return [pod for pod in pods if fits(pod, labels)]
+
+
 def admits(kinds, address, namespace=None, labels=None, port=None):
     """Whether the policies let a caller on another node reach the pod, as Kubernetes defines it.
 

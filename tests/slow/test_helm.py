@@ -1,12 +1,13 @@
 """The chart, as real Helm lints, packages and renders it. No cluster is involved."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
 
 from gpuwhy.daemon.config.schema import parse_config
-from tests.rig.chart import CHART, by_kind, fits, helm_in, pod_of
+from tests.rig.chart import CHART, by_kind, fits, helm_in, pod_of, pods_on
 from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, run
 
@@ -27,6 +28,7 @@ EVERYTHING = {
 
 PRESENT = {"nvidia.com/gpu.present": "true"}
 DISCOVERED = {"feature.node.kubernetes.io/pci-10de.present": "true"}
+CLIENT = "nvidia.com/gpu.deploy.client"
 STATE = "nvidia.com/gpu-driver-upgrade-state"
 _CLASSIC = ("operator-validator", "container-toolkit", "device-plugin", "dcgm", "dcgm-exporter")
 # The nvidia.com/gpu.deploy.* labels that each GPU Operator sets, and pauses for an upgrade.
@@ -86,13 +88,51 @@ def test_without_job_discovery_it_has_no_privileges(helm):
 
 @pytest.mark.parametrize("names", OPERATORS.values(), ids=OPERATORS)
 def test_the_pod_leaves_for_a_driver_upgrade_and_comes_back(helm, names):
-    pod, _ = pod_of(by_kind(helm("template", {})))
+    kinds = by_kind(helm("template", {}))
     node = PRESENT | DISCOVERED | deployed(names)
-    assert fits(pod, node)
-    assert not fits(pod, node | deployed(names, "paused-for-driver-upgrade"))
-    assert not fits(pod, node | {STATE: "pod-restart-required"})
+    (pod,) = pods_on(kinds, node)
+    # The Operator waits for no other.
+    assert (CLIENT in pod["spec"].get("nodeSelector", {})) == ("client" in names)
+    assert not pods_on(kinds, node | deployed(names, "paused-for-driver-upgrade"))
+    assert not pods_on(kinds, node | {STATE: "pod-restart-required"})
     for state in ("upgrade-required", "wait-for-jobs-required", "upgrade-done", "upgrade-failed"):
-        assert fits(pod, node | {STATE: state})
+        assert pods_on(kinds, node | {STATE: state}) == [pod]
+
+
+@pytest.mark.parametrize(
+    "values", [{}, {"leaveForDriverUpgrades": False}, {"nodeSelector": {CLIENT: "true"}}]
+)
+def test_a_node_with_the_operators_label_gets_one_pod_that_is_like_any_other(helm, values):
+    kinds = by_kind(helm("template", values))
+    (pod,), (usual, agent) = pods_on(kinds, PRESENT | {CLIENT: "true"}), pod_of(kinds)
+    assert pod["metadata"]["labels"].items() >= usual["metadata"]["labels"].items()
+    assert (pod["spec"]["containers"], pod["spec"]["volumes"]) == (
+        [agent],
+        usual["spec"]["volumes"],
+    )
+    assert not pods_on(kinds, {CLIENT: "true"})
+
+
+def test_no_taint_and_no_other_pod_keeps_it_off_a_node(helm):
+    pod, _ = pod_of(by_kind(helm("template", {})))
+    assert pod["spec"]["tolerations"] == [{"operator": "Exists"}]
+    assert pod["spec"]["priorityClassName"] == "system-node-critical"
+    (quota,) = by_kind(helm("template", {}, "--kube-version", "1.33.1-gke.7"))["ResourceQuota"]
+    (scope,) = quota["spec"]["scopeSelector"]["matchExpressions"]
+    assert scope["values"] == ["system-node-critical"]
+
+
+def test_with_nri_it_asks_by_annotation_and_waits_for_the_plugin(helm):
+    pod, agent = pod_of(by_kind(helm("template", {"nri": True})))
+    assert "runtimeClassName" not in pod["spec"]
+    asking = {
+        key.removeprefix("nvidia.cdi.k8s.io/container.")
+        for key, value in pod["metadata"]["annotations"].items()
+        if value == "management.nvidia.com/gpu=all"
+    }
+    (waiting,) = [one for one in pod["spec"]["initContainers"] if one["name"] in asking]
+    assert asking == {agent["name"], waiting["name"]}
+    assert run(*waiting["command"], check=False).returncode == (not Path("/dev/nvidiactl").exists())
 
 
 def test_it_leaves_for_mig_and_also_where_it_has_replaced_dcgm_exporter(helm):
@@ -127,7 +167,14 @@ def test_a_users_own_selector_and_affinity_hold_too(helm):
 
 def test_values_saved_by_the_first_release_still_render(helm):
     """`helm upgrade --reuse-values` gives the templates none of the newer values."""
-    newer = ("externalUrl", "statePath", "otherGpuLabels", "leaveForDriverUpgrades")
+    newer = (
+        "externalUrl",
+        "statePath",
+        "otherGpuLabels",
+        "leaveForDriverUpgrades",
+        "nri",
+        "alertmanagerConfig",
+    )
     pod, agent = pod_of(by_kind(helm("template", dict.fromkeys(newer) | {"hostPort": False})))
     assert pod["spec"]["nodeSelector"] == PRESENT and "hostPort" not in agent["ports"][0]
     assert fits(pod, PRESENT) and not fits(pod, PRESENT | {STATE: "pod-restart-required"})

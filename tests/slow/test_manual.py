@@ -1,7 +1,6 @@
 """The manual's commands that need root, a package index or Kubernetes, in a clone of HEAD."""
 
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -10,13 +9,12 @@ from shlex import quote
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
-from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, require_root_and, run, wheelhouse
+from tests.rig.kubernetes import api_server
 from tests.rig.machine import GET, Machine
 from tests.rig.manual import follow, follows
-from tests.rig.node import H100, Node, free_port, library, until
+from tests.rig.node import H100, Node, library, until
 
 pytestmark = pytest.mark.slow
 
@@ -156,38 +154,8 @@ def test_pipx_and_uv(clone, tmp_path):
 @follows("cluster#kubernetes")
 def test_the_chart_on_a_real_api_server(clone, tmp_path):
     """There is no node, so no pod starts."""
-    key, token, port = tmp_path / "key", secrets.token_hex(16), free_port()
-    store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    run("openssl", "genrsa", "-out", key)
-    (tmp_path / "tokens").write_text(f"{token},admin,1,system:masters\n")
-    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"}
-    config = {
-        "clusters": [{"name": "test", "cluster": cluster}],
-        "users": [{"name": "test", "user": {"token": token}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "current-context": "test",
-    }
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    tools = ":".join(os.path.dirname(program(name)) for name in ("helm", "kubectl"))
-    own = {"HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "kubeconfig")}
-    terminal = shell(clone, PATH=f"{tools}:{os.defpath}", **own)
-    etcd = [
-        program("etcd"), f"--listen-client-urls={store}", f"--advertise-client-urls={store}",
-        f"--listen-peer-urls={peer}",
-    ]  # fmt: skip
-    api = [
-        program("kube-apiserver"), f"--etcd-servers={store}", "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", f"--secure-port={port}",
-        "--cert-dir=.", "--token-auth-file=tokens", "--allow-privileged",
-        "--service-account-issuer=test", f"--service-account-key-file={key}",
-        f"--service-account-signing-key-file={key}",
-    ]  # fmt: skip
-    with Node(H100, 0) as owner:  # ends them
-        for command in (etcd, api):
-            owner.spawn(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-        until(
-            "it is up", lambda: terminal.run("kubectl get --raw /readyz").stdout == "ok", PATIENCE
-        )
+    with api_server(tmp_path) as settings:
+        terminal = shell(clone, **settings)
         assert "STATUS: deployed" in follow("cluster#kubernetes", terminal)
         assert "example.org/gpuwhy:" in terminal.run("kubectl get ds -n gpuwhy -o wide").stdout
 

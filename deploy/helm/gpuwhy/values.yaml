@@ -39,6 +39,10 @@ statePath: /var/lib/gpuwhy-pods
 
 # NVIDIA's runtime mounts NVML and every GPU, so the pod claims none. "" if it is the default runtime.
 runtimeClassName: nvidia
+# Get them from the GPU Operator's NRI plugin instead, in whose mode there is no such runtime class.
+# `auto` asks the cluster as Helm installs; with `helm template` or Argo CD, say true. The Operator's
+# toolkit.env must name this namespace in NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES, unless it is its own.
+nri: auto
 
 # See other pods' jobs and their logs: CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, without AppArmor or
 # SELinux confinement. Otherwise only GPUs and their processes' memory are seen.
@@ -62,13 +66,14 @@ otherGpuLabels:
   - feature.node.kubernetes.io/pci-0302_10de.present
   - feature.node.kubernetes.io/pci-0300_10de.present
 # Take the pod off a node while the GPU Operator changes its driver or MIG layout, which an open
-# NVML would block. From Operator 26.7, nvidia.com/gpu.deploy.client: "true" in nodeSelector also
-# makes it wait until the pod has gone.
+# NVML would block. From 26.7 the Operator also waits until the pod has gone, for which those nodes
+# get theirs from a second DaemonSet.
 leaveForDriverUpgrades: true
+# A node that is reserved, in trouble or full must be watched too.
 tolerations:
-  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  - operator: Exists
+priorityClassName: system-node-critical
 affinity: {}
-priorityClassName: ""
 podAnnotations: {}
 resources:
   requests: {cpu: 20m, memory: 96Mi}
@@ -84,6 +89,13 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# The routes and inhibit rules of deploy/alertmanager/alertmanager.yml.
+alertmanagerConfig:
+  enabled: false
+  labels: {}
+  # `page`, `ticket` and `owner` (what a job's owner can mend), each as in an AlertmanagerConfig:
+  # page: {webhookConfigs: [{url: "https://example.org/page"}]}
+  receivers: {}
 
 # One ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:

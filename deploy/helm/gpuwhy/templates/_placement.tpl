@@ -1,3 +1,13 @@
+{{- /*
+"true" or nothing. Before it unloads the driver, the GPU Operator waits only for pods that have its
+client label in their nodeSelector. Nodes lack that label before Operator 26.7, and without one, so
+one DaemonSet selects it, and another takes the rest.
+*/}}
+{{- define "gpuwhy.twoSets" -}}
+{{- $selected := hasKey (.Values.nodeSelector | default dict) "nvidia.com/gpu.deploy.client" }}
+{{- if and (ne (toString .Values.leaveForDriverUpgrades) "false") (not $selected) }}true{{ end }}
+{{- end -}}
+
 {{- /* nodeSelector and affinity. Terms are alternatives; within one, every expression must hold. */}}
 {{- define "gpuwhy.placement" -}}
 {{- $selector := .Values.nodeSelector | default dict }}
@@ -29,6 +39,13 @@ the pods that no longer fit. NotIn also holds where a label is absent, as withou
 {{- $paused := list "paused-for-driver-upgrade" "paused-for-mig-change" }}
 {{- $unpaused = append $unpaused (dict "key" (print "nvidia.com/gpu.deploy." .) "operator" "NotIn" "values" $paused) }}
 {{- end }}
+{{- end }}
+
+{{- $client := "nvidia.com/gpu.deploy.client" }}
+{{- if .awaited }}
+{{- $selector = merge (dict $client "true") $selector }}
+{{- else if include "gpuwhy.twoSets" . }}
+{{- $unpaused = append $unpaused (dict "key" $client "operator" "NotIn" "values" (list "true")) }}
 {{- end }}
 
 {{- $nodes := $affinity.nodeAffinity | default dict }}

@@ -2,15 +2,22 @@
 {{- $image := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- /* SELinux lets a confined pod write to no folder of the node. */}}
 {{- $stateOnNode := and .Values.jobDiscovery .Values.statePath }}
+{{- $nri := include "gpuwhy.nri" . }}
+{{- range $awaited := ternary (list false true) (list false) (eq (include "gpuwhy.twoSets" .) "true") }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "gpuwhy.name" . }}
+  name: {{ include "gpuwhy.name" . }}{{ if $awaited }}-gpu-operator{{ end }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "gpuwhy.labels" . | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "gpuwhy.selector" . | nindent 6 }}
+      {{- if $awaited }}
+      gpuwhy/awaited-by: gpu-operator
+      {{- end }}
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
@@ -18,6 +25,9 @@ spec:
     metadata:
       labels:
         {{- include "gpuwhy.labels" . | nindent 8 }}
+        {{- if $awaited }}
+        gpuwhy/awaited-by: gpu-operator
+        {{- end }}
         # A service mesh's proxy connects from inside the pod, so its callers would pass for a local user.
         sidecar.istio.io/inject: "false"
         istio.io/dataplane-mode: none
@@ -26,18 +36,25 @@ spec:
         {{- if and .Values.jobDiscovery (not $hasAppArmorField) }}
         container.apparmor.security.beta.kubernetes.io/gpuwhy: unconfined
         {{- end }}
+        {{- if $nri }}
+        nvidia.cdi.k8s.io/container.wait-for-nri: management.nvidia.com/gpu=all
+        nvidia.cdi.k8s.io/container.gpuwhy: management.nvidia.com/gpu=all
+        {{- end }}
         {{- merge (dict "linkerd.io/inject" "disabled") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       # NVML lists only the processes of the caller's PID namespace.
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- range $key := list "runtimeClassName" "priorityClassName" "imagePullSecrets" "tolerations" }}
+      {{- if and .Values.runtimeClassName (not $nri) }}
+      runtimeClassName: {{ quote .Values.runtimeClassName }}
+      {{- end }}
+      {{- range $key := list "priorityClassName" "imagePullSecrets" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      {{- include "gpuwhy.placement" . | trim | nindent 6 }}
+      {{- include "gpuwhy.placement" (dict "Values" .Values "awaited" $awaited) | trim | nindent 6 }}
       # A driver upgrade may be waiting. The agent takes two seconds.
       terminationGracePeriodSeconds: 10
       securityContext:
@@ -58,6 +75,18 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+        {{- if $nri }}
+        # So does a node whose NRI plugin has yet to start. Each new try of this container asks it anew.
+        - name: wait-for-nri
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [sh, -c, "test -e /dev/nvidiactl || { echo the NRI plugin gave no GPU: it has not started, or does not allow this namespace; exit 1; }"]
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+        {{- end }}
         {{- if $stateOnNode }}
         # Kubernetes makes the folder as root's, whatever fsGroup says.
         - name: own-state
@@ -142,3 +171,5 @@ spec:
           secret:
             secretName: {{ quote . }}
         {{- end }}
+{{- end }}
+{{- end }}

@@ -19,9 +19,10 @@ spec:
           labels:
             code: no_agents
             severity: warning
+            namespace: {{ quote .Release.Namespace }}
           annotations:
             summary: No gpuwhy agent has answered for 30 minutes, so no GPU is watched
             description: |-
               Likely cause: No node has a GPU label, the runtime class is missing, or Prometheus does not select the PodMonitor.
-              Next step: Run `kubectl describe daemonset -n {{ .Release.Namespace }} {{ $name }}`. If it wants no pods, give each GPU node the label nvidia.com/gpu.present=true.
+              Next step: Run `kubectl describe daemonset -n {{ .Release.Namespace }} -l app.kubernetes.io/instance={{ .Release.Name }}`. If none wants any pods, give each GPU node the label nvidia.com/gpu.present=true.
 {{- end }}

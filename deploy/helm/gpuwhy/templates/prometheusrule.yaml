@@ -10,6 +10,13 @@ metadata:
   labels:
     {{- include "gpuwhy.labels" $ | nindent 4 }}
     {{- with $.Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-spec: {{- $.Files.Get $path | fromYaml | toYaml | nindent 2 }}
+{{- $spec := $.Files.Get $path | fromYaml }}
+{{- /* The Prometheus Operator gives an AlertmanagerConfig only the alerts of its own namespace. */}}
+{{- if ($.Values.alertmanagerConfig).enabled }}
+{{- range $spec.groups }}{{ range .rules }}{{ if .alert }}
+{{- $_ := set . "labels" (merge (dict "namespace" $.Release.Namespace) (.labels | default dict)) }}
+{{- end }}{{ end }}{{ end }}
+{{- end }}
+spec: {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- end }}
