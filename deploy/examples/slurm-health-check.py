@@ -41,7 +41,7 @@ WAIT_SECONDS = 40  # Slurm kills a health check after 60
 NOT_READY = "gpuwhy: not ready: "
 
 
-def examine():
+def examine() -> "list[dict[str, str]] | None":
     """The findings that make the node unfit, or None if that could not be told."""
     command = [GPUWHY, "doctor", "--node", "--json"]
     doctor = subprocess.run(command, stdout=subprocess.PIPE, check=False)
@@ -55,7 +55,7 @@ def examine():
     ]
 
 
-def broken(faults):
+def broken(faults: "list[dict[str, str]]") -> "list[dict[str, str]]":
     """Those that waiting will not mend. The fabric is also set up anew after a reset."""
     booting = time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_SECONDS
     return [
@@ -76,7 +76,7 @@ def main() -> int:
     if not faults and "SLURM_JOB_ID" in os.environ:
         return 0
     query = ["sinfo", "--noheader", "--all", "--nodes", node, "--format", "%T %E"]
-    state, _, reason = subprocess.check_output(query, text=True).partition(" ")
+    state, _, reason = subprocess.check_output(query).decode().partition(" ")
     waiting = reason.startswith(NOT_READY)
     update = ["scontrol", "update", f"NodeName={node}"]
     if not faults:

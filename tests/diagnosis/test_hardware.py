@@ -286,9 +286,9 @@ def test_a_fabric_manager_that_never_started_on_an_hgx_a100(running):
     [
         ("NVIDIA H100", {"nvswitches": 4, "virtual": True}, True),
         ("NVIDIA B200", {"cpu_vendor": "intel"}, True),
-        ("NVIDIA B200", {"virtual": True, "fabric_manager_seen": True}, True),
+        ("NVIDIA B200", {"cpu_vendor": "amd", "virtual": True, "fabric_manager_seen": True}, True),
         ("NVIDIA H100", {"cpu_vendor": "intel", "virtual": True}, False),  # it runs on the host
-        ("NVIDIA GB200", {"cpu_vendor": "other"}, False),
+        ("NVIDIA GB200", {"cpu_vendor": "other", "fabric_manager_seen": True}, False),
         ("NVIDIA Graphics Device", {"cpu_vendor": "other"}, False),
         ("NVIDIA H100", {"nvswitches": 4, "fabric_manager_running": None}, False),
     ],

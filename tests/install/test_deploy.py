@@ -108,7 +108,7 @@ def test_the_slurm_check_waits_for_a_node_that_is_coming_up(uptime, seen, reason
             sleep=sleeps.append,
         ),
         subprocess=SimpleNamespace(
-            check_output=lambda *_, **__: f"{'idle' if reason == 'none' else 'drained'} {reason}\n",
+            check_output=lambda _: f"{'idle' if reason == 'none' else 'drained'} {reason}".encode(),
             run=lambda words, check: calls.append(" ".join(words[3:])),
         ),
     )

@@ -42,12 +42,9 @@ def test_the_operators_mode_decides_how_the_pods_get_their_gpus(tmp_path):
         def runtimes(namespace="gpuwhy"):
             options = ["--install", "--create-namespace", "-n", namespace]
             run("helm", "upgrade", "gpuwhy", CHART, *options, env=env)
-            sets = json.loads(
-                run("kubectl", "get", "ds", "-n", namespace, "-ojson", env=env).stdout
-            )
-            return [
-                one["spec"]["template"]["spec"].get("runtimeClassName") for one in sets["items"]
-            ]
+            listed = run("kubectl", "get", "ds", "-n", namespace, "-ojson", env=env).stdout
+            pods = [one["spec"]["template"]["spec"] for one in json.loads(listed)["items"]]
+            return [pod.get("runtimeClassName") for pod in pods]
 
         assert runtimes() == ["nvidia", "nvidia"]
         apply(DEFINITION)

@@ -114,7 +114,7 @@ def fabric_not_ready(
             # An HGX B200's switches are not on the PCI bus. Nor are those of a rack of
             # superchips, whose Fabric Manager runs on the switch trays.
             on_hgx = switches or (x86 and has_nvswitch(gpu.gpu) and uses_pcie(gpu.gpu))
-            if managed is False and (seen or (unmanaged and on_hgx)):
+            if on_hgx and (unmanaged or (seen and managed is False)):
                 evidence = "the fabric was set up, but nv-fabricmanager is not running"
                 summary = "has lost Fabric Manager"
                 return Verdict(

@@ -96,7 +96,7 @@ def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
     (make, gigabits), compute = order[0], groups[order[0]]
     if compute + sum(port.make == make for port in down) >= asked:
         return compute
-    if asked in accumulate(groups[key] for key in order) or asked > len(up):
+    if asked in set(accumulate(groups[key] for key in order)) or asked > len(up):
         return len(up)
     return sum(count for (_, speed), count in groups.items() if speed >= gigabits)
 
