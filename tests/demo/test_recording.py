@@ -153,7 +153,7 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         Event.operation Event.pci_bus_id Event.timestamp Event.job_id Host.kernel Host.slots
         Slot.iommu_unknown Slot.acs_bridges Slot.acs_unknown CollectorStatus.name
         CollectorStatus.dropped Port.device Port.kind Port.physical_state Port.errors Port.saturated
-        Event.exception Event.raised_as Port.board
+        Event.exception Event.raised_as Event.raised_from Event.mistake Port.board
         MigInstance.profile Health.recovery Health.fabric_faults Host.pci_gpus
         Snapshot.records TorchRecords.version Collective.operation Collective.dtype
         Snapshot.pressure Snapshot.memory Mount.device Mount.kind Traffic.operation Traffic.dtype
