@@ -12,6 +12,7 @@ from gpuwhy.daemon.outputs.state import (
     State,
 )
 from gpuwhy.diagnosis.engine import Engine
+from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding
@@ -43,6 +44,7 @@ class Pipeline:
         """From before a restart: the open findings, the signs that had been ended, and the jobs."""
         self._errors: list[Exception] = []
         self._engine = Engine(settings, self._errors.append, restored, ended_signs, saved_jobs)
+        self._hub = FleetEngine(settings, self._errors.append, restored)
         self.diagnosis = Diagnosis(saved_jobs=tuple(saved_jobs))
         self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
         self._settings = settings
@@ -52,15 +54,17 @@ class Pipeline:
     def configure(self, settings: Settings) -> None:
         if settings != self._settings:
             self._engine.configure(settings)
+            self._hub.configure(settings)
             self._settings = settings
 
     def step(self, snapshot: Snapshot, failing_outputs: Sequence[CollectorStatus] = ()) -> State:
         try:
-            self.diagnosis = self._engine.step(snapshot)
+            self.diagnosis = (self._hub if snapshot.fleet else self._engine).step(snapshot)
         except Exception as error:  # a bug in the diagnosis must not take the readings with it
             self._errors.append(error)
             self.diagnosis = replace(self.diagnosis, raised=(), cleared=())
-        self.diagnosis = _with_mutes(self.diagnosis, snapshot.mutes)
+        if not snapshot.fleet:  # whose findings come with their agents' mutes
+            self.diagnosis = _with_mutes(self.diagnosis, snapshot.mutes)
         self._remember(replace(snapshot, counters={}))
         if self._errors:  # a rule may fail only now and then
             until = snapshot.time + AFTERMATH * self._settings.window

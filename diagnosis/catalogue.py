@@ -28,7 +28,9 @@ _RETRY: dict[Blame, Retry] = {
 # Code that treats several findings alike asks for a trait, and keeps no list of their codes.
 FindingTrait = Literal[
     "hang",  # the job has stopped, and no log says so
-    "collective_wait",  # ranks wait in a collective; the alerts join these across nodes
+    "collective_wait",  # ranks wait in a collective
+    "job_wide",  # one node's trouble can raise it on the job's other nodes, so the hub picks one
+    "of_the_hub",  # no agent raises it
     "stops_steps",  # the job takes no steps, so its last step time is out of date
     "death",  # it may report a job's death, which a GPU's fault can then explain
     "can_end_job",  # a job's report may give it as the reason why the job ended
@@ -47,6 +49,7 @@ CauseTrait = Literal[
     "from_outside",  # someone ended the job, as they would one that hangs
     "on_purpose",  # its own people ended it, which is no failure
     "echo",  # the ranks failed only because another did, perhaps on another node
+    "second_hand",  # it may only follow from what happened on another node, which knows better
     "mistake",  # a common exception, known by its words
     "gpu_setup",  # one of those, which can also come as an error of CUDA or NCCL
 ]

@@ -22,13 +22,11 @@ from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, Totals
 from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.saved import SavedJob
-from gpuwhy.model.settings import LINGER, WARM_UP, Settings
+from gpuwhy.model.settings import JUDGE_EVERY, LINGER, WARM_UP, Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import StackRequest
 
-# In windows. Every sample is kept, but rules that judge whole windows need not run for each.
-_JUDGE_EVERY = 0.1
-_RANK_STATE_SPAN = 1 / 3
+_RANK_STATE_SPAN = 1 / 3  # windows
 
 
 class Engine:
@@ -103,7 +101,7 @@ class Engine:
             )
             self._findings = self._tracker.active(now)
             span = _RANK_STATE_SPAN * window
-            self._jobs = tuple(job_status(track, span) for track in view.tracks.values())
+            self._jobs = tuple(job_status(view, one, span) for one in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)
         self._previous = snapshot
         recent = tuple(self._tracker.recent)
@@ -137,7 +135,7 @@ class Engine:
         if snapshot.clear_requests:
             return True
         # On a fixed grid, so that a replay judges the same snapshots wherever it begins.
-        period = _JUDGE_EVERY * self._settings.window
+        period = JUDGE_EVERY * self._settings.window
         return snapshot.time // period != previous.time // period
 
     def _analyse(self, view: View) -> list[StackRequest]:

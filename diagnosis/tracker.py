@@ -29,11 +29,16 @@ class _Entry:
     restored: bool = False  # from before a restart, and no rule has confirmed it since
 
 
-def _urgency(finding: Finding) -> int:
+def urgency(finding: Finding) -> int:
     return -SEVERITIES.index(finding.severity)
 
 
-def _new_id(finding: Finding, wall_time: float) -> str:
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Worst first."""
+    return sorted(findings, key=lambda f: (-urgency(f), _CODES.index(f.code), f.job_id))
+
+
+def new_id(finding: Finding, wall_time: float) -> str:
     return hashlib.sha256(ascii((finding.key, wall_time)).encode()).hexdigest()[:10]
 
 
@@ -42,7 +47,7 @@ def _subjects(finding: Finding) -> list[str] | list[int]:
     return [finding.job_id] if finding.job_id else finding.gpus
 
 
-def _uninhibited(findings: Collection[Finding]) -> list[Finding]:
+def uninhibited(findings: Collection[Finding]) -> list[Finding]:
     """A cause hides its symptoms on the same subject, unless they are more severe."""
     hidden = {
         (symptom, subject, severity)
@@ -72,7 +77,7 @@ def _is_weaker(new: Finding, old: Finding) -> bool:
     if new.signs:  # each sign has lingered already
         return False
     if new.severity != old.severity:
-        return _urgency(new) < _urgency(old)
+        return urgency(new) < urgency(old)
     if FINDINGS[new.code].from_events:
         return False
     return set(new.culprits) < set(old.culprits) or (
@@ -111,9 +116,8 @@ class FindingTracker:
                 entry.finding = replace(entry.finding, last_seen_at=now)
 
     def active(self, now: float) -> tuple[Finding, ...]:
-        """Worst first."""
         aged = [replace(e.finding, age_seconds=now - e.raised_at) for e in self._entries.values()]
-        return tuple(sorted(aged, key=lambda f: (-_urgency(f), _CODES.index(f.code), f.job_id)))
+        return tuple(in_order(aged))
 
     def update(
         self,
@@ -148,9 +152,9 @@ class FindingTracker:
                 lingering[key] = old
         merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))
         current = {finding.key: finding for finding in merged if finding.key in current}
-        shown = _uninhibited(merged)
+        shown = uninhibited(merged)
         # Stray logs, however many, must not push out what is about a job or a GPU.
-        shown.sort(key=lambda f: (-_urgency(f), not _subjects(f)))
+        shown.sort(key=lambda f: (-urgency(f), not _subjects(f)))
         kept = {finding.key for finding in shown[:MAX_ACTIVE]}
 
         cleared = []
@@ -170,12 +174,12 @@ class FindingTracker:
         """Record it, and return it if it is new or has become more severe."""
         entry = self._entries.get(reported.key)
         if entry is None:
-            reported = replace(reported, id=_new_id(reported, wall_time), since=wall_time)
+            reported = replace(reported, id=new_id(reported, wall_time), since=wall_time)
             self._entries[reported.key] = _Entry(reported, reported, now, now, now)
             return reported
         entry.seen_at, old = now, entry.finding
         old = entry.finding = replace(old, last_seen_at=continued(reported, old).last_seen_at)
-        milder = _urgency(reported) < _urgency(old)
+        milder = urgency(reported) < urgency(old)
         if entry.restored and (milder or set(reported.culprits) < set(old.culprits)):
             # Since the restart the rule has seen too little to downgrade it.
             entry.finding = replace(old, ends_at=reported.ends_at)
@@ -185,4 +189,4 @@ class FindingTracker:
         entry.restored = False
         entry.finding, entry.confirmed_at = continued(reported, old), now
         entry.worst = worse_of(entry.worst, entry.finding)
-        return entry.finding if _urgency(reported) > _urgency(old) else None
+        return entry.finding if urgency(reported) > urgency(old) else None

@@ -12,7 +12,7 @@ from gpuwhy.collectors.jobs.environment import SHAPES
 from gpuwhy.daemon.cli import COMMANDS
 from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.outputs.metrics import dcgm
-from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED
+from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED, HUB
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
 from gpuwhy.model.settings import Settings
@@ -55,7 +55,7 @@ def _argument(action: argparse.Action) -> str:
 
 
 def metrics() -> Iterator[str]:
-    for group in GROUPS:
+    for group in (*GROUPS, HUB):
         yield f"## {group.title}"
         if group.identity:
             yield f"Every series carries {_code(group.identity)}."

@@ -17,6 +17,7 @@ from gpuwhy.text import printable
 
 COMMANDS = {
     "run": "start the agent",
+    "hub": "start the hub, which gives one verdict for a job on many nodes",
     "doctor": "check this machine and its jobs, and say what is wrong",
     "top": "show the findings, GPUs and jobs of this node, live",
     "scan": "find the first error, and the rank behind it, in a job's logs",

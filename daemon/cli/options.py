@@ -28,8 +28,11 @@ def flag(name: str, read: Callable[[object], Value], given: object) -> Value:
         raise UserError(f"{name}: {error}") from None
 
 
-def add_server_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--listen", metavar="HOST:PORT", help=f"default {Config().listen}")
+def add_server_options(
+    parser: argparse.ArgumentParser, default: values.Address | None = None
+) -> None:
+    listen = default or Config().listen
+    parser.add_argument("--listen", metavar="HOST:PORT", help=f"default {listen}")
     parser.add_argument(
         "--web.config.file",
         dest="web_config_file",

@@ -19,6 +19,7 @@ from gpuwhy.model.settings import Settings
 from gpuwhy.text import printable
 
 MAX_PATTERNS = 64
+HUB_ADDRESS = Address("127.0.0.1", 19474)
 
 
 def _default_state_dir() -> Path:

@@ -9,7 +9,7 @@ from gpuwhy import __version__
 from gpuwhy.daemon.outputs.breakdown import breakdown_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.unwatched import unwatched
-from gpuwhy.diagnosis.catalogue import CAUSES, remedy, retry
+from gpuwhy.diagnosis.catalogue import CAUSES, causes_with, remedy, retry
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.hostname import own_hostname
 from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
@@ -41,6 +41,7 @@ def finding_json(finding: Finding) -> Json:
         "until": finding.until,
         "muted_until": finding.muted_until,
         "job_id": finding.job_id,
+        "node": finding.node or None,
         "user": finding.user,
         "gpus": finding.gpus,
         "ranks": finding.ranks,
@@ -75,7 +76,14 @@ def unseen_since(state: State, finding: Finding, started: float) -> bool:
 def timed_json(state: State, finding: Finding) -> Json:
     """With the times that its incident has: `since` and `until` are those of the finding."""
     times = {"began": true_start(state, finding), "last_seen": last_sign(state, finding)}
-    return finding_json(finding) | times
+    return finding_json(finding) | times | {"node": node_of(state, finding)}
+
+
+def node_of(state: State, finding: Finding) -> str | None:
+    """The culprit's. An agent knows only whether that is its own."""
+    if state.snapshot.fleet:
+        return finding.node or None
+    return None if finding.cause in causes_with("second_hand") else hostname(state)
 
 
 def hostname(state: State) -> str:
@@ -191,8 +199,9 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "idle_since_start": status.idle_since_start,
         "ranks": [
             asdict(w)
-            | {"waiting": w.pid in status.waiting}
-            | {"state": status.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}
-            for w in job.workers
+            | {"waiting": w.pid in part.waiting}
+            | {"state": part.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}
+            for part in status.parts or (status,)
+            for w in part.job.workers
         ],
     }

@@ -549,6 +549,51 @@ groups:
           runbook_url: >-
             {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/clocks_limited
 
+      - alert: GpuwhyNodeSilent
+        expr: |-
+          (
+            instance:gpuwhy_finding_active:steady{code="node_silent"}
+            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+            instance:gpuwhy_job_owner:info
+            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="node_silent"}
+          )
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "node_down" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A node has gone silent:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
+            node {{ or $labels.node $labels.instance }}
+            {{- with $labels.job_id }}, job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'node_silent'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            On node {{ or $labels.node $labels.instance }}.
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'node_silent'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- if eq $labels.cause "node_down" }}
+            Likely cause: The node is down, frozen or cut off from the network. If its jobs go on, only its agent has stopped.
+            Next step: Try to log in to it. If you can't, drain it, look at its console, and restart the job on other nodes. If you can, run `systemctl status gpuwhy` and `gpuwhy doctor` there.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
+            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/node_silent
+
       - alert: GpuwhyCollectiveMismatch
         expr: |-
           (
@@ -881,7 +926,7 @@ groups:
             {{- else if eq $labels.cause "shared_gpu" }}scheduler
             {{- else if eq $labels.cause "rank_working" "uneven_work" "slow_rank" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" }}job
             {{- else if eq $labels.cause "blocked_on_file" }}storage
-            {{- else if eq $labels.cause "rank_stopped" }}unknown
+            {{- else if eq $labels.cause "rank_stopped" "remote_rank" "startup_wait" }}unknown
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -965,6 +1010,12 @@ groups:
             {{- else if eq $labels.cause "rank_at_prompt" }}
             Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
             Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "remote_rank" }}
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            {{- else if eq $labels.cause "startup_wait" }}
+            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
+            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1304,7 +1355,7 @@ groups:
           blame: >-
             {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "memory_limit" "cpu_limit" "shm_full" "busy_host" "slow_input" }}job
             {{- else if eq $labels.cause "shared_gpu" }}scheduler
-            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "rank_stopped" }}unknown
+            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "rank_stopped" "remote_rank" "startup_wait" }}unknown
             {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "link_down" "link_errors" "pcie_link" "pcie_replays" }}node
             {{- else if eq $labels.cause "blocked_on_file" "blocked_mount" "disk_full" }}storage
             {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
@@ -1417,6 +1468,12 @@ groups:
             {{- else if eq $labels.cause "rank_at_prompt" }}
             Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
             Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "remote_rank" }}
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            {{- else if eq $labels.cause "startup_wait" }}
+            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
+            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
             {{- else if eq $labels.cause "memory_limit" }}
             Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
             Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.

@@ -429,8 +429,8 @@ groups:
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
             {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The stuck rank is probably on another node, or the network between the nodes is down.
-            Next step: Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
             {{- else if eq $labels.cause "earlier_fault" }}
             Likely cause: An error came first, and the timeouts follow from it.
             Next step: Fix that first error, then restart the job.
@@ -571,8 +571,8 @@ groups:
             Likely cause: A rank has exited or was killed, and the others wait for it.
             Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
             {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The stuck rank is probably on another node, or the network between the nodes is down.
-            Next step: Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
             {{- else if eq $labels.cause "earlier_fault" }}
             Likely cause: An error came first, and the timeouts follow from it.
             Next step: Fix that first error, then restart the job.

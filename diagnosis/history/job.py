@@ -21,6 +21,7 @@ from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
+from gpuwhy.model.outcome import Finish
 from gpuwhy.model.pressure import Pressure
 from gpuwhy.model.progress import Curve, Pace, Progress, Slowdown, Stage, UnitTime
 from gpuwhy.model.ranks import JobAnalysis
@@ -161,10 +162,12 @@ class JobTrack:
         over = not self.running or self.stage in ("last_step", "own_word")
         return 0.0 if only_infers or over else self.last_seen - self._rested_at
 
-    def awaits_requests(self, waiting: Collection[int]) -> bool:
-        """Between requests, some servers leave every rank but the first in a collective."""
-        first = min(self.job.workers, key=lambda worker: (worker.rank or 0, worker.gpus))
-        return not self.departed and (bool(first.rank) or first.pid not in waiting)
+    def logged_finish(self, window: float) -> Finish | None:
+        """What its output shows. A "done" after which it went on computing does not count."""
+        if self.stage == "own_word":
+            went_on = (self.last_computed or 0) > self.stage_since + 2 * window
+            return None if went_on else "own_word"
+        return "last_step" if self.stage == "last_step" else None
 
     def state_of(self, worker: Worker) -> RankState | None:
         return (self._states.last or {}).get(worker.pid)

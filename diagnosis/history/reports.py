@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
+from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
 from gpuwhy.diagnosis.history.view import View
+from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.classify import classify, with_records
 from gpuwhy.diagnosis.job.graph import analyse
-from gpuwhy.diagnosis.job.observations import Observations
+from gpuwhy.diagnosis.job.observations import Observations, awaits_requests, is_working
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE, next_notebook_sample, next_sample
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.ranks import MAY_END, JobAnalysis, JobReport, RankStatus, State
+from gpuwhy.model.ranks import Background, JobAnalysis, JobReport, RankStatus, State
 from gpuwhy.model.stacks import StackRequest
 
 _WHILE_MOVING: dict[RankState | None, State] = {"computing": "computing", "host_busy": "on_host"}
@@ -32,9 +35,7 @@ def analyse_jobs(view: View) -> list[StackRequest]:
     for job in view.jobs:
         report, request = _report_job(view, job)
         found = job.analysis = analyse([report])
-        # Until its stacks are in, the root of any wait still seems to be working.
-        read = any(rank.source == "stacks" for rank in found.culprits)
-        if found.root in MAY_END and (read or found.seconds > view.window):
+        if found.pauses(view.window):
             job.pausing_at = view.now
         requests += [request] if request else []
         log = view.job_logs.get(job.job.job_id)
@@ -55,13 +56,12 @@ def _report_job(view: View, job: JobTrack) -> Reported:
     moved_at = {w.pid: _moved_at(view, job, w, w.pid in spinning) for w in job.job.workers}
     stalled_at, job_id = min(moved_at.values(), default=view.now), job.job.job_id
     if not _has_stalled(view, job, view.now - stalled_at, spinning):
-        return Reported(_report(job, [_moving(job, worker) for worker in job.job.workers], False))
+        return Reported(_report_moving(view, job))
     last = job.stacks.latest
     if job.job.size == 1 and job.job.on_demand and not job.stacks.runs_a_cell:
-        report = _report(job, [_moving(job, worker) for worker in job.job.workers], False)
         may_be_one = job.stacks.seen_notebook or not last
         request = next_notebook_sample(job_id, view.window, stalled_at, last)
-        return Reported(report, request if may_be_one else None)
+        return Reported(_report_moving(view, job), request if may_be_one else None)
     report = _report_stalled(view, job, moved_at, spinning)
     return Reported(report, next_sample(job_id, view.now, view.window, stalled_at, last))
 
@@ -92,12 +92,60 @@ def _report_stalled(
         frozenset(w.pid for w in workers if any(users[gpu] > 1 for gpu in w.gpus)),
         fewest_samples,
     )
-    return _report(job, [classify(seen, worker) for worker in workers], True)
+    ranks = [_with_past(view, job, classify(seen, worker)) for worker in workers]
+    return _report(view, job, ranks, True)
 
 
-def _report(job: JobTrack, ranks: list[RankStatus], stalled: bool) -> JobReport:
+def _with_past(view: View, job: JobTrack, rank: RankStatus) -> RankStatus:
+    span = view.limits.windows * view.window
+    return replace(
+        rank,
+        spins=job.spins(rank.worker, span),
+        busy=is_working(job, rank.worker, span),
+        paused_seconds=job.pauses.longest(rank.location),
+    )
+
+
+def _report_moving(view: View, job: JobTrack) -> JobReport:
+    return _report(view, job, [_moving(job, worker) for worker in job.job.workers], False)
+
+
+def latest_report(view: View, job: JobTrack) -> JobReport | None:
+    """Also once it has ended here, as its ranks on other nodes may still wait for these."""
+    if job.running:
+        return next(iter(job.analysis.reports), None)
+    return _report(view, job, [RankStatus(worker, "exited") for worker in job.job.workers], False)
+
+
+def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -> JobReport:
     ranks += (RankStatus(worker, "exited") for worker in job.departed.values())
-    return JobReport(job.job.job_id, job.job.user, job.job.size, tuple(ranks), stalled)
+    limits, job_id = view.limits, job.job.job_id
+    stood = view.now - view.stopped_at.get(job_id, view.now) if job.found_running else 0.0
+    background = Background(
+        watched_seconds=view.now - job.first_seen,
+        unit_seconds=job.unit_seconds,
+        paused_seconds=job.pauses.longest(None),
+        stood_seconds=None if job.seen_working else stood,
+        computed=job.last_computed is not None,
+        serves=job.serves,
+        awaits_task=any(rank.stack and frames.awaits_a_task(rank.stack) for rank in ranks),
+        finished=bool(job.logged_finish(view.window)),
+        exit_statuses=frozenset(each.status for each in job.job.exits),
+        log_grows=view.now - job.last_progress < limits.windows * view.window,
+        network_moves=stalled and view.network_moves(limits.windows),
+        traffic_known=not stalled or _traffic_is_known(view, job),
+    )
+    return JobReport(job_id, job.job.user, job.job.size, tuple(ranks), stalled, background)
+
+
+def _traffic_is_known(view: View, job: JobTrack) -> bool:
+    """A healthy all-reduce loop looks like a hang but for its traffic."""
+    samples = view.job_samples(job, view.limits.windows)
+    return bool(samples) and all(
+        pcie_rate(own[-1].reading) is not None
+        and (nvlink_rate(own[-1].reading) is not None or all(k.state != "up" for k in gpu.links))
+        for gpu, own in samples.items()
+    )
 
 
 def _moving(job: JobTrack, worker: Worker) -> RankStatus:
@@ -134,8 +182,10 @@ def _has_stalled(view: View, job: JobTrack, seconds: float, spinning: Collection
         # It takes long to be sure, so a brief pause is not worth a sample.
         if seconds < window or not (job.has_computed or job.found_running):
             return False
-    elif job.job.on_demand and not (spinning and not job.awaits_requests(spinning)):
-        return False
+    elif job.job.on_demand:
+        waiting = [worker for worker in workers if worker.pid in spinning]
+        if not waiting or (not job.departed and awaits_requests(workers, waiting)):
+            return False
     if spinning:
         return True
     recorded = any(records.oldest_open for records in job.records.values())

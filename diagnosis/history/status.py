@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.reports import latest_report
+from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.sources import best_source
 from gpuwhy.model.findings import JobStatus, RankState, Wait
 from gpuwhy.model.ranks import JobAnalysis
 
 
-def job_status(track: JobTrack, seconds: float) -> JobStatus:
+def job_status(view: View, track: JobTrack, seconds: float) -> JobStatus:
     """The job, with the state that each rank was mostly in for the last `seconds`."""
     recent = track.recent_states(seconds)[::-1]
     states: dict[int, RankState] = {}
@@ -48,12 +50,13 @@ def job_status(track: JobTrack, seconds: float) -> JobStatus:
         unprofiled=track.profiles.unprofiled,
         host_memory=track.memory.host if track.running else None,
         memory_seconds_left=track.memory.seconds_left if track.running else None,
+        report=latest_report(view, track),
     )
 
 
 def _wait(track: JobTrack) -> Wait | None:
     time, found = track.last_wait or (0.0, track.analysis)
-    wait = _as_wait(found)
+    wait = as_wait(found)
     return wait if track.running and wait.ranks and time >= track.last_seen else None
 
 
@@ -64,9 +67,9 @@ def _stalled_at(track: JobTrack) -> Wait | None:
     if not (track.running and stacks) or found.waiters or found.root == "working" or by_design:
         return None
     at_rest = any(frames.awaits_a_task(stack) or frames.at_prompt(stack) for stack in stacks)
-    return None if at_rest or not (track.has_computed or track.found_running) else _as_wait(found)
+    return None if at_rest or not (track.has_computed or track.found_running) else as_wait(found)
 
 
-def _as_wait(found: JobAnalysis) -> Wait:
+def as_wait(found: JobAnalysis) -> Wait:
     ranks = tuple(sorted(rank.rank for rank in found.culprits if rank.rank is not None))
     return Wait(ranks, found.root == "working", found.location, found.seconds)

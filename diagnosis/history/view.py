@@ -14,7 +14,7 @@ from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
 from gpuwhy.model.gpus import Health
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.text import agreeing, capitalized, named
+from gpuwhy.text import agreeing, capitalized, named, on_nodes
 
 MAX_EVIDENCE = 16
 
@@ -169,7 +169,7 @@ def culprits_named(ranks: Iterable[int], job: JobTrack | None, alone: bool) -> t
 
 
 def culprits_of(workers: Iterable[Worker]) -> tuple[Culprit, ...]:
-    pairs = (Culprit(gpu, w.rank) for w in workers for gpu in w.gpus or (None,))
+    pairs = (Culprit(gpu, w.rank, w.node) for w in workers for gpu in w.gpus or (None,))
     return tuple(dict.fromkeys(pairs))
 
 
@@ -183,6 +183,7 @@ def ranks_and_gpus(culprits: Sequence[Culprit]) -> str:
     """`rank 5 (GPU 1)`, or as much of it as is known."""
     ranks = [c.rank for c in culprits if c.rank is not None]
     gpus = [c.gpu for c in culprits if c.gpu is not None]
+    nodes = on_nodes(c.node for c in culprits)
     if not ranks:
-        return f"the process on {named('GPU', gpus)}"
-    return f"{named('rank', ranks)} ({named('GPU', gpus)})" if gpus else named("rank", ranks)
+        return f"the process on {named('GPU', gpus)}{nodes}"
+    return named("rank", ranks) + (f" ({named('GPU', gpus)})" if gpus else "") + nodes

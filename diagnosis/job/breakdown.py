@@ -16,8 +16,8 @@ from gpuwhy.model.breakdown import PARTS, Exchange, LostLine, Part, RankTime, Sh
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import Frame, ProcessStack
 
-_LEAST_LINE = 0.02  # of a step
-_NOISE = 0.1  # of a step, by which like ranks may differ
+LEAST_LINE = 0.02  # of a step
+NOISE = 0.1  # of a step, by which like ranks may differ
 _EVEN = 0.8  # of the busiest GPU's effort, from which another counts as equally loaded
 _LEAST_EFFORT = 0.15  # below this, a ratio of two efforts is noise
 _SATURATED = 0.85
@@ -113,7 +113,7 @@ def lost_lines(ranks: Sequence[Losses]) -> list[LostLine]:
         worst = by_rank[shares.index(most := max(shares))][location]
         losers = [r.seen.worker for r, s in zip(ranks, shares, strict=True) if s >= most / 2]
         read = sum(bool(rank.samples) for rank in ranks)
-        odd = len(losers) < read and most >= _NOISE
+        odd = len(losers) < read and most >= NOISE
         causes = by_cause(worst)
         cause = max(causes, key=causes.__getitem__)
         shown = max((one for one in worst if one.cause == cause), key=lambda one: one.share)
@@ -127,7 +127,7 @@ def lost_lines(ranks: Sequence[Losses]) -> list[LostLine]:
                 tuple(filter(None, (shown.child, shown.stack, shown.waiter))),
             )
         )
-    return sorted((one for one in lines if one.share >= _LEAST_LINE), key=lambda one: -one.share)
+    return sorted((one for one in lines if one.share >= LEAST_LINE), key=lambda one: -one.share)
 
 
 def by_cause(lines: Iterable[Sampled]) -> dict[str, float]:
@@ -158,10 +158,10 @@ def _extra_work(own: Sequence[Sampled], others: Sequence[Sequence[Sampled]], fir
     # A node's first rank may be alone in reading the loss, and a pipeline's stages all differ.
     places = {max(theirs, key=lambda one: one.share).location for theirs in others}
     alike = len(others) > 1 and len(places) == 1 and not first
-    if alike or all(share_of(theirs, "collective") >= 2 * _NOISE for theirs in others):
+    if alike or all(share_of(theirs, "collective") >= 2 * NOISE for theirs in others):
         common = {one.location for theirs in others for one in theirs}
         extra += share_of((one for one in own if one.location not in common), "native")
-    return extra if extra >= _NOISE else 0.0
+    return extra if extra >= NOISE else 0.0
 
 
 def _grown(rank: Watched, samples: Sequence[Sampled], added: float) -> float:
@@ -177,11 +177,11 @@ def _grown(rank: Watched, samples: Sequence[Sampled], added: float) -> float:
 def _waiting(rank: Losses, ranks: Sequence[Losses]) -> float:
     """A step ends when the last rank's does, so each waits for what that one has more to do."""
     # A rank that is not late does its extra work in time that it would have waited anyway.
-    holding = (one.own for one in ranks if one.seen.late is None or one.seen.late >= _NOISE / 2)
+    holding = (one.own for one in ranks if one.seen.late is None or one.seen.late >= NOISE / 2)
     waiting = max(holding, default=0.0) - rank.own
     # The exchange itself takes no longer than the last rank to come spends in it.
     waiting = max(waiting, rank.in_collectives - min(one.in_collectives for one in ranks))
-    waiting = waiting if waiting >= _NOISE else 0.0
+    waiting = waiting if waiting >= NOISE else 0.0
     seen, hardest = rank.seen, max(one.seen.effort or 0 for one in ranks)
     saturated = not seen.shares_gpu and (seen.busy or 0) >= _SATURATED and hardest >= _LEAST_EFFORT
     if saturated and seen.effort is not None and seen.effort < _EVEN * hardest:

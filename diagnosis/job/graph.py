@@ -1,6 +1,7 @@
 """The wait-for graph: each rank, its collective, and the members that have not joined that."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -8,7 +9,7 @@ from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.mismatches import SOON_AFTER, find_mismatch, odd_call
 from gpuwhy.diagnosis.job.resources import HOPE
 from gpuwhy.model.collectives import Collective, Group
-from gpuwhy.model.ranks import JobAnalysis, JobReport, RankStatus, Root
+from gpuwhy.model.ranks import Background, JobAnalysis, JobReport, RankStatus, Root
 from gpuwhy.model.stacks import ProcessStack
 
 Edges = Mapping[int, tuple[int, ...]]
@@ -19,7 +20,12 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
     ranks = tuple(rank for report in reports for rank in report.ranks)
     unheard = max(max(report.size for report in reports) - len(ranks), 0)
     found = JobAnalysis(
-        ranks, mismatch=find_mismatch(ranks), unheard=unheard, independent=_share_no_group(ranks)
+        tuple(reports),
+        _together([report.background for report in reports]),
+        ranks,
+        mismatch=find_mismatch(ranks),
+        unheard=unheard,
+        independent=_share_no_group(ranks),
     )
     if not any(report.stalled for report in reports):
         return found
@@ -32,7 +38,7 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
         independent=found.independent and not waiters,
     )
     if (mismatch := found.mismatch) and _holds_up(found):
-        rest = tuple(rank for rank in waiters if rank not in mismatch.culprits)
+        rest = without(waiters, mismatch.culprits)
         return replace(
             found, root="mismatch", culprits=mismatch.culprits, waiters=rest or found.waiters
         )
@@ -43,7 +49,7 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
         stuck = [r for r in stuck if not (r.stack and _is_between_trials(r.stack))]
         return _with_roots(found, stuck) if stuck else found
     complete = waiters and len(known) == len(waiters) and not unheard
-    awaited = {rank for edges in known.values() for rank in edges}
+    awaited = _awaited(known)
     standing = [rank for rank in ranks if not _waits_for_ranks(rank)]
     # Where the graph has gaps, or a rank may be in a wait that is not recorded, any may be a root.
     if complete and not any(r.state == "unknown" and r.rank in awaited for r in standing):
@@ -53,11 +59,46 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
     return _among_waiters(found, awaited)
 
 
+def without(ranks: Iterable[RankStatus], others: Iterable[RankStatus]) -> tuple[RankStatus, ...]:
+    left_out = set(others)
+    return tuple(rank for rank in ranks if rank not in left_out)
+
+
+def _together(nodes: Sequence[Background]) -> Background:
+    """Only one node may print the job's steps, and a pause on one is a wait on the others."""
+    if len(nodes) == 1:
+        return nodes[0]
+    stood = [node.stood_seconds for node in nodes if node.stood_seconds is not None]
+    return Background(
+        watched_seconds=max(node.watched_seconds for node in nodes),
+        unit_seconds=max(node.unit_seconds for node in nodes),
+        paused_seconds=min(node.paused_seconds for node in nodes),
+        stood_seconds=min(stood) if len(stood) == len(nodes) else None,
+        computed=any(node.computed for node in nodes),
+        serves=any(node.serves for node in nodes),
+        awaits_task=any(node.awaits_task for node in nodes),
+        finished=any(node.finished for node in nodes),
+        exit_statuses=frozenset(status for node in nodes for status in node.exit_statuses),
+        log_grows=any(node.log_grows for node in nodes),
+        network_moves=any(node.network_moves for node in nodes),
+        traffic_known=all(node.traffic_known for node in nodes),
+    )
+
+
+def distinct_edges(edges: Edges) -> Mapping[int, tuple[int, ...]]:
+    """By identity: the thousands that wait in one collective share one tuple of late ranks."""
+    return {id(late): late for late in edges.values()}
+
+
+def _awaited(edges: Edges) -> set[int]:
+    return {rank for late in distinct_edges(edges).values() for rank in late}
+
+
 def _share_no_group(ranks: Sequence[RankStatus]) -> bool:
     """Trials that were started together, each with PyTorch and at most a world of its own."""
     return len(ranks) > 1 and all(
         rank.groups is not None
-        and all(len(group.members) == 1 for group in rank.groups)
+        and all(len(group.ranks) == 1 for group in rank.groups)
         and not (rank.stack and rank.stack.uses_mpi)
         for rank in ranks
         if rank.state != "exited"
@@ -85,8 +126,7 @@ def _edges(waiters: Sequence[RankStatus], ranks: Sequence[RankStatus]) -> Edges:
         if (call := waiter.collective) is None or waiter.rank is None:
             continue
         group = waiter.group_of(call)
-        # Groups of one name have no member in common, so the first tells them apart.
-        key = (call.key, group and group.members[:1], call.point_to_point and waiter)
+        key = (call.key, group and group.first, call.point_to_point and waiter)
         if key not in by_call:
             one_peer = call.point_to_point
             by_call[key] = (
@@ -116,7 +156,7 @@ def _late_members(
     group: Group | None, call: Collective, by_rank: Mapping[int, RankStatus]
 ) -> tuple[int, ...] | None:
     """Gloo does not record members, so they are taken to be those that have used the group."""
-    recorded, everyone = (group.members, group.default) if group else ((), False)
+    recorded, everyone = (group.ranks, group.default) if group else ((), False)
     members = recorded or [n for n, rank in by_rank.items() if everyone or rank.group_of(call)]
     late = tuple(n for n in members if n not in by_rank or not _has_joined(by_rank[n], call))
     return late if late or recorded or everyone else None
@@ -155,8 +195,10 @@ def _roots(
         return [rank for rank in standing if rank.state in states]
 
     # A rank that waits for a lock depends on the rank that has it, unless that one waits too.
-    free = {rank.worker.pid for rank in standing if not (rank.resource and rank.resource.holder)}
-    blocked = [r for r in being("blocked") if not (r.resource and r.resource.holder in free)]
+    free = {(r.node, r.worker.pid) for r in standing if not (r.resource and r.resource.holder)}
+    blocked = [
+        r for r in being("blocked") if (r.node, r.resource and r.resource.holder) not in free
+    ]
     # So does one in PyTorch's store, on whichever rank is to set the key.
     blocked = [r for r in blocked if not (r.stack and r.stack.gloo_waits)] or blocked
     gone = [rank for rank in being("exited") if rank.rank in awaited]
@@ -197,34 +239,36 @@ def _alone(ranks: list[RankStatus]) -> list[RankStatus]:
 
 def _with_roots(found: JobAnalysis, roots: Sequence[RankStatus]) -> JobAnalysis:
     """One root that is proven stuck is enough. Without proof, any might yet free the others."""
-    awaited = {rank for edges in found.waits_for.values() for rank in edges}
+    awaited = _awaited(found.waits_for)
     proven = [rank for rank in roots if rank.rank in awaited and rank.outlook == "deadlock"]
     ordered = sorted(roots, key=lambda rank: HOPE.index(rank.outlook), reverse=bool(proven))
-    unsure = [rank for rank in found.ranks if rank.state == "unknown" and rank not in roots]
-    waiters = [rank for rank in found.ranks if rank in found.waiters or rank in unsure]
+    sure = set(found.waiters)
+    waiters = [rank for rank in found.ranks if rank in sure or rank.state == "unknown"]
     return replace(
         found,
         root=ordered[0].outlook,
         culprits=tuple(ordered),
-        waiters=tuple(rank for rank in waiters if rank not in roots and not found.independent),
+        waiters=() if found.independent else without(waiters, roots),
     )
 
 
 def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
     """Every rank that matters waits for another."""
     if cycle := _cycle(found.waits_for):
-        members = [rank for rank in found.waiters if rank.rank in cycle]
+        in_cycle = set(cycle)
+        members = [rank for rank in found.waiters if rank.rank in in_cycle]
         if blocked := [rank for rank in members if rank.state == "blocked"]:
             # What it has queued is not what holds it: it may be another thread's.
             return _with_roots(found, blocked)
         culprits = _odd_ones_of(members, found.waiters)
-        rest = tuple(rank for rank in found.waiters if rank not in culprits) or found.waiters
+        rest = without(found.waiters, culprits) or found.waiters
         # A group that the others have never used may be one with another job, as in RLHF.
+        by_rank = {rank.rank: rank for rank in members}
         shared = all(
-            a.group_of(b.collective)
-            for a in members
-            for b in members
-            if b.collective and a.rank in found.waits_for[b.rank or 0]
+            by_rank[late].group_of(rank.collective)
+            for rank in members
+            for late in found.waits_for[rank.rank or 0]
+            if rank.collective and late in by_rank
         )
         root: Root = "cycle" if shared else "unknown"
         return replace(found, root=root, cycle=cycle, culprits=culprits, waiters=rest)
@@ -236,7 +280,7 @@ def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
     # Gloo records no send, receive or members, and NCCL no call that first has to connect.
     unplaced = [r for r in found.waiters if r.rank in awaited and r.rank not in found.waits_for]
     if odd := unplaced or (not found.waits_for and odd_call(found.waiters)):
-        rest = tuple(rank for rank in found.waiters if rank not in odd)
+        rest = without(found.waiters, odd)
         # A lone send or receive can only be to one of the rest. Two may be to one another.
         alone = len(unplaced) == 1 and len(found.waits_for) == len(rest)
         root = "cycle" if alone and frames.is_point_to_point(odd[0].call) else "unknown"
@@ -245,10 +289,13 @@ def _among_waiters(found: JobAnalysis, awaited: set[int]) -> JobAnalysis:
 
 
 def _cycle(edges: Edges) -> tuple[int, ...]:
+    """Each collective is a node of its own, so that the graph has as many edges as ranks."""
+    graph: dict[object, Iterable[object]] = {rank: [(id(late),)] for rank, late in edges.items()}
+    graph |= {(key,): late for key, late in distinct_edges(edges).items()}
     try:
-        TopologicalSorter(edges).prepare()
+        TopologicalSorter(graph).prepare()
     except CycleError as error:
-        return tuple(error.args[1][:0:-1])
+        return tuple(node for node in error.args[1][:0:-1] if isinstance(node, int))
     return ()
 
 
@@ -256,10 +303,11 @@ def _odd_ones_of(
     cycle: Sequence[RankStatus], waiters: Sequence[RankStatus]
 ) -> tuple[RankStatus, ...]:
     """Those of a cycle whose call the fewest others are in; all, where nothing tells them apart."""
+    calls, members = Counter(w.collective.key for w in waiters if w.collective), set(cycle)
 
     def company(rank: RankStatus) -> tuple[int, bool]:
         call = rank.collective
-        alike = sum(bool(call and w.collective and w.collective.key == call.key) for w in waiters)
+        alike = calls[call.key] if call else 0
         private = bool(call and call.point_to_point) or frames.is_point_to_point(rank.call)
         return 1 if private else alike, not private
 
@@ -268,6 +316,6 @@ def _odd_ones_of(
     return tuple(
         rank
         for rank in waiters
-        if (rank in cycle and company(rank) == least)
+        if (rank in members and company(rank) == least)
         or (rank.collective and rank.collective.key in keys)
     )

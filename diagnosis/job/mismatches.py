@@ -18,9 +18,9 @@ def find_mismatch(ranks: Sequence[RankStatus]) -> Mismatch | None:
     for rank in ranks:
         for call in rank.collectives:
             group = rank.group_of(call)
-            if call.point_to_point or (group and len(group.members) == 1):
+            if call.point_to_point or (group and len(group.ranks) == 1):
                 continue
-            sides = calls.setdefault((call.key, group and group.members), [])
+            sides = calls.setdefault((call.key, group and group.first), [])
             if alike := next((side for side in sides if not call.mismatch(side[0])), None):
                 alike[1].append(rank)
             else:

@@ -76,6 +76,12 @@ def is_working(activity: Activity, worker: Worker, seconds: float) -> bool:
     return activity.share(worker, seconds, "computing", "host_busy") >= _WORKING_SHARE
 
 
+def awaits_requests(workers: Sequence[Worker], waiting: Sequence[Worker]) -> bool:
+    """Between requests, some servers leave every rank but the first in a collective."""
+    first = min(workers, key=lambda worker: (worker.rank or 0, worker.gpus))
+    return bool(first.rank) or first not in waiting
+
+
 def mostly(samples: Samples, holds: Callable[[ProcessStack], object], least: float = 0.5) -> bool:
     return fmean(bool(holds(stack)) for _, stack in samples) > least
 

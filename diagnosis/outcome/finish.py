@@ -21,20 +21,12 @@ def finish_of(view: View, job: JobTrack) -> Finish | None:
         return None if troubled and not ran_its_course(view, job) else "exit_status"
     errors = job_log and (job_log.faults or (job_log.stall and job_log.stall.fatal))
     failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in messages)
-    return None if failed or errors else logged_finish(view, job)
+    return None if failed or errors else job.logged_finish(view.window)
 
 
 def ran_its_course(view: View, job: JobTrack) -> bool:
     """Whether both its output and its exit codes show success, whatever errors it logged."""
-    return job.exited_well and logged_finish(view, job) is not None
-
-
-def logged_finish(view: View, job: JobTrack) -> Finish | None:
-    """What its output shows. A "done" after which it went on computing does not count."""
-    if job.stage == "own_word":
-        went_on = (job.last_computed or 0) > job.stage_since + 2 * view.window
-        return None if went_on else "own_word"
-    return "last_step" if job.stage == "last_step" else None
+    return job.exited_well and job.logged_finish(view.window) is not None
 
 
 def has_settled(view: View, job: JobTrack, since: float) -> bool:

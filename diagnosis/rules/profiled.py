@@ -78,10 +78,13 @@ def with_busiest_line(view: View, job: JobTrack, finding: Finding, worker: Worke
 
 def sentence(job: JobTrack, line: LostLine) -> str:
     """`rank 2 loses 68% of the time in augment.py:31 (...)`."""
-    who = "the job" if len(job.job.workers) == 1 else "each rank"
-    who = named("rank", line.ranks) if line.ranks else who
-    loses = agreeing(len(line.ranks) or 1, "loses")
-    return f"{who} {loses} {line.share:.0%} of the time {spent_in(line)}"
+    return loses(line, "the job" if len(job.job.workers) == 1 else "each rank")
+
+
+def loses(line: LostLine, everyone: str = "each rank") -> str:
+    who = named("rank", line.ranks) if line.ranks else everyone
+    verb = agreeing(len(line.ranks) or 1, "loses")
+    return f"{who} {verb} {line.share:.0%} of the time {spent_in(line)}"
 
 
 def groups(job: JobTrack, line: LostLine) -> tuple[StackGroup, ...]:

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
-from gpuwhy.diagnosis.catalogue import FINDINGS
+from gpuwhy.diagnosis.catalogue import FINDINGS, findings_with
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
@@ -37,7 +37,7 @@ def still_holds(*codes: str) -> Callable[[Check], Check]:
 
 @cache
 def rules() -> Mapping[str, Rule]:
-    """Every rule by its code, in the catalogue's order."""
+    """Every rule of the agent by its code, in the catalogue's order."""
     package = importlib.import_module(__package__)
     found = {
         name: value
@@ -45,4 +45,4 @@ def rules() -> Mapping[str, Rule]:
         for name, value in vars(importlib.import_module(module.name)).items()
         if name in FINDINGS and callable(value)
     }
-    return {code: found[code] for code in FINDINGS}
+    return {code: found[code] for code in FINDINGS if code not in findings_with("of_the_hub")}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 MAX_RANGES_SHOWN = 12
+_MOST_NAMES = 3
 _PLURALS = {"is": "are", "was": "were", "has": "have"}
 
 
@@ -27,6 +28,18 @@ def named(noun: str, numbers: Iterable[int]) -> str:
     """`GPU 3`, or `GPUs 0-3`."""
     distinct = set(numbers)
     return f"{noun}{'' if len(distinct) == 1 else 's'} {ranges(distinct)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """`gpu3, gpu7`, or `gpu3, gpu7, gpu8 and 9 more`."""
+    distinct = sorted(set(filter(None, names)))
+    shown = ", ".join(printable(name, 64) for name in distinct[:_MOST_NAMES])
+    return f"{shown} and {len(distinct) - _MOST_NAMES} more" if distinct[_MOST_NAMES:] else shown
+
+
+def on_nodes(names: Iterable[str]) -> str:
+    """` on gpu3`. Nothing where none has a name, as on an agent."""
+    return f" on {nodes}" if (nodes := listed(names)) else ""
 
 
 def agreeing(count: int, predicate: str) -> str:

@@ -106,6 +106,32 @@ tests:
   - eval_time: 4m
     alertname: GpuwhyClocksLimited
     exp_alerts: []
+- name: node_silent is quiet, fires, and resolves
+  interval: 1m
+  input_series:
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="node_silent", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="node_down"}', values: 1 1 stale}
+  - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="node_silent", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="node_down"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="node_silent", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="node_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
+  - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
+  - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: GpuwhyNodeSilent
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: GpuwhyNodeSilent
+    exp_alerts:
+    - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: node_silent, severity: critical, job_id: slurm-42.0, gpu: '3', rank: '11', cause: node_down, blame: node, user: ada, job_name: llama}
+      exp_annotations: {summary: 'A node has gone silent: rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada', description: 'On node dgx-1:19473.
+
+          Likely cause: The node is down, frozen or cut off from the network. If its jobs go on, only its agent has stopped.
+
+          Next step: Try to log in to it. If you can''t, drain it, look at its console, and restart the job on other nodes. If you can, run `systemctl status gpuwhy` and `gpuwhy doctor` there.
+
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/node_silent'}
+  - eval_time: 4m
+    alertname: GpuwhyNodeSilent
+    exp_alerts: []
 - name: collective_stall is quiet, fires, and resolves
   interval: 1m
   input_series:

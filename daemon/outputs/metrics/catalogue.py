@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client.core import Metric as Family
 
-from gpuwhy.daemon.outputs.metrics import gpus, jobs, mig, network, node, profiles
+from gpuwhy.daemon.outputs.metrics import gpus, hub, jobs, mig, network, node, profiles
 from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
@@ -35,12 +35,20 @@ GROUPS = (
     Group("Findings", (), node.FINDINGS),
     Group("Agent", (), node.AGENT),
 )
+# Its series have names of their own, so that no sum over the agents counts a finding twice.
+HUB = Group("Hub", (), hub.HUB)
+_ALSO_OF_THE_HUB = ("web_info", "collector_", "notifications_", "output_")
 HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
     "http_refused_total", "Connections and requests that were refused.", dict, ("reason",)
 )
 
 
 def families(state: State) -> Iterator[Family]:
+    if state.snapshot.fleet:
+        shared = (metric for metric in node.AGENT if metric.name.startswith(_ALSO_OF_THE_HUB))
+        served = (metric.family((), [((), state)]) for metric in (*HUB.metrics, *shared))
+        yield from (family for family in served if family.samples)
+        return
     subjects: dict[tuple[str, ...], Sequence[tuple[LabelValues, object]]] = {
         _GPU: list(_gpus(state)),
         mig.IDENTITY: list(mig.subjects(state.snapshot)),

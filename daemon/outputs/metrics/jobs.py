@@ -49,6 +49,11 @@ JOBS: tuple[Metric[JobStatus], ...] = (
         ("user", "job_name", "account", "partition", "pod", "namespace", "container"),
     ),
     Metric("job_running", "1 while it runs, then 0 for 5 minutes.", lambda s: s.running),
+    Metric(
+        "job_stalled",
+        "1 while a rank here has made no progress for longer than is usual. It may only pause.",
+        lambda status: bool(status.report and status.report.stalled),
+    ),
     Metric("job_ranks", "The job's ranks on all nodes, as far as known.", lambda s: s.job.size),
     Metric("job_log_in_view", "Whether its output is being read.", lambda s: bool(s.log_files)),
     Metric("job_gpu_memory_bytes", "GPU memory that it holds on this node.", _memory),

@@ -13,10 +13,12 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
+from gpuwhy.daemon.outputs.web.node_report import encoded, node_report
 from gpuwhy.daemon.outputs.web.pages import page
 from gpuwhy.daemon.outputs.web.recordings import Hidden, Recordings
-from gpuwhy.daemon.outputs.web.visibility import json_response
+from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
 from gpuwhy.errors import UserError
+from gpuwhy.model.fleet import ROUTE
 
 API = "/api/"  # only the routes under it answer by who is asking
 HEALTH = "/healthz"
@@ -46,6 +48,7 @@ class WebOutput:
             web.get("/api/v1/status", self._json(self._status)),
             web.get("/api/v1/history", self._json(self._history)),
             web.get("/api/v1/recording", self._recording),
+            web.get(ROUTE, self._node_report),
             *StoreRoutes(lambda: self.state).table,
             web.get("/{page:(?s:.*)}", self._page),
         ]
@@ -69,6 +72,10 @@ class WebOutput:
             return json_response(state, build(state))
 
         return handle
+
+    async def _node_report(self, _: web.Request) -> web.Response:
+        body = encoded(node_report(self.state, current_caller(self.state)))
+        return web.Response(body=body, content_type="application/json")
 
     async def _scrape(self, request: web.Request) -> web.Response:
         body, content_type = self.metrics.render(request.headers.get("Accept", ""))

@@ -32,7 +32,7 @@ _PUBLIC = {
     "finding": """
         id code severity cause cause_code blame since until muted_until began last_seen raised
         interrupted job_id job_name user gpus gpu_uuids ranks missing_ranks suspect_ranks
-        lost_gpu_hours retry
+        lost_gpu_hours retry node
     """,
     "job": """
         job_id name user launcher labels size running progress idle_since_start since until
@@ -40,22 +40,22 @@ _PUBLIC = {
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
         host_memory_bytes host_memory_free_bytes memory_seconds_left peak_host_memory_bytes
     """,
-    "rank": "rank gpus state waiting mig_instances",
+    "rank": "rank node gpus state waiting mig_instances",
     # Its sentences can name files and functions, and so can the reason for having none.
     "profile": "time seconds step_seconds unit shares exchanged_bytes best_speedup cause",
-    "profiled_rank": "rank gpus late_seconds",
+    "profiled_rank": "rank node gpus late_seconds",
     "exchange": "path",
 }
 _FIELDS = {kind: frozenset(names.split()) for kind, names in _PUBLIC.items()}
 # The troubles of these collectors name only devices and the agent's own settings.
 _HARDWARE_COLLECTORS = ("nvml", "kernel", "ports", "host")
 # So do the summaries and remedies of these findings. Their evidence can quote a log, or a job.
-_HARDWARE_FINDINGS = {"xid_error"} | {
+HARDWARE_FINDINGS = {"xid_error"} | {
     code
     for code, rule in FINDINGS.items()
     if all(CAUSES[cause].blame in ("node", "network") for cause in rule.causes)
 }
-_FOR_OWNER = "the details are shown only to the job's owner and to operators"
+FOR_OWNER = "the details are shown only to the job's owner and to operators"
 _FOR_OPERATORS = "the details are shown only to operators, as with `sudo gpuwhy doctor`"
 _WHO_SHARES = re.compile(r"(another process shares [^:]*): job .*", re.IGNORECASE)
 _SHARED = "Another user's job computes on the same GPU."
@@ -167,8 +167,8 @@ class _View:
         if not job_id:
             return entry | {"subject": f"{collector} collector", "reason": _FOR_OPERATORS}
         if self._caller.refused_metrics:
-            return entry | {"subject": "part of a job", "reason": _FOR_OWNER, "job_id": ""}
-        return entry | {"subject": f"part of job {job_id}", "reason": _FOR_OWNER}
+            return entry | {"subject": "part of a job", "reason": FOR_OWNER, "job_id": ""}
+        return entry | {"subject": f"part of job {job_id}", "reason": FOR_OWNER}
 
     def _collectors(self, collectors: Sequence[Json]) -> list[Json]:
         return [
@@ -187,21 +187,22 @@ def _public(kind: str, record: Json) -> Json:
     }
 
 
+def public_summary(code: str, ranks: Sequence[int], gpus: Sequence[int], place: object) -> str:
+    where = [ranks and named("rank", ranks), gpus and named("GPU", gpus), place]
+    title = FINDINGS[code].title if code in FINDINGS else code
+    return ": ".join(filter(None, [title, ", ".join(map(str, filter(None, where)))]))
+
+
 def _public_finding(finding: Json) -> Json:
     code, cause, location = finding["code"], finding["cause_code"], _place(finding["location"])
-    if code in _HARDWARE_FINDINGS:
+    if code in HARDWARE_FINDINGS:
         summary, remedy = finding["summary"], finding["remedy"]
     else:
-        where = [
-            named("rank", finding["ranks"]) if finding["ranks"] else "",
-            named("GPU", finding["gpus"]) if finding["gpus"] else "",
-            "{file}:{line}".format_map(location) if location else "",
-        ]
-        summary = FINDINGS[code].title if code in FINDINGS else code
-        summary = ": ".join(filter(None, [summary, ", ".join(filter(None, where))]))
+        place = location and "{file}:{line}".format_map(location)
+        summary = public_summary(code, finding["ranks"], finding["gpus"], place)
         gpus = ",".join(map(str, finding["gpus"]))
         remedy = filled_remedy(cause, gpus, "", (), "") if cause in CAUSES else ""
-    evidence = [_FOR_OWNER if finding["user"] else _FOR_OPERATORS]
+    evidence = [FOR_OWNER if finding["user"] else _FOR_OPERATORS]
     told = {"summary": summary, "evidence": evidence, "remedy": remedy, "location": location}
     return _public("finding", finding) | told
 
@@ -215,7 +216,7 @@ def _alone(finding: Json) -> Json:
 
 
 def _jobless(finding: Json) -> Json:
-    if finding["code"] not in _HARDWARE_FINDINGS:
+    if finding["code"] not in HARDWARE_FINDINGS:
         return finding
     names = (key for key in ("job_id", "job_name", "user") if key in finding)
     return finding | dict.fromkeys(names, "") | {"ranks": []}

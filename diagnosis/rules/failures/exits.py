@@ -6,7 +6,6 @@ from gpuwhy.diagnosis.history.failure_messages import reason_of_status
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome.exits import last_exits
-from gpuwhy.diagnosis.outcome.finish import logged_finish
 from gpuwhy.diagnosis.outcome.reasons import REASONS
 from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended, signal_name
 from gpuwhy.model.findings import Finding
@@ -75,7 +74,7 @@ def _of_last(view: View, job: JobTrack, outcome: Outcome) -> str:
         summary = f"the job {how}"
         if len(outcome.exits) > 1 and all(e.status == end.status for e in last_exits(view, job)):
             summary += ", on every rank" if job.all_ranks_local else ", on every rank of this node"
-    if logged_finish(view, job):
+    if job.logged_finish(view.window):
         summary += ", after its output had shown the end of training"
     return summary
 

@@ -6,7 +6,7 @@ findings:
     title: A job has died
     order: 5
     severities: [warning, critical, info]
-    traits: [death, can_end_job, bad_end]
+    traits: [death, can_end_job, bad_end, job_wide]
     from_events: true
     raised_when: >-
       An exception, signal, exit code or the scheduler ends a job, it vanishes in mid-training, or
@@ -59,7 +59,7 @@ findings:
     title: A job's log reports an error
     order: 70
     severities: [warning, critical]
-    traits: [death, can_end_job, bad_end]
+    traits: [death, can_end_job, bad_end, job_wide]
     from_events: true
     raised_when: >-
       A job's log shows that GPU memory ran out, or a CUDA, NCCL or network error. Stays 5 minutes.
@@ -83,7 +83,7 @@ findings:
     title: A job's loss is NaN or infinite
     order: 75
     severities: [warning]
-    traits: [bad_end]
+    traits: [bad_end, job_wide]
     raised_when: The loss, as printed or written for TensorBoard, is NaN or infinite three times in a row, over at least 30 seconds.
     quiet_when: One skipped step; a NaN gradient norm with a finite loss; loss scaling.
     causes: [nan_loss]
@@ -343,7 +343,7 @@ causes:
 
   terminated:
     blame: unknown
-    traits: [from_outside]
+    traits: [from_outside, second_hand]
     explanation: >-
       A person, the scheduler or a container runtime told the job to end. In a multi-node job, that
       can follow a failure on another node.
@@ -494,7 +494,7 @@ causes:
 
   network_error:
     blame: network
-    traits: [gpu_fault_symptom]
+    traits: [gpu_fault_symptom, second_hand]
     explanation: >-
       A network connection between ranks failed (InfiniBand, RoCE or Ethernet). The fault may be at
       either end, or between them.
@@ -503,7 +503,7 @@ causes:
 
   peer_closed:
     blame: unknown
-    traits: [gpu_fault_symptom, echo]
+    traits: [gpu_fault_symptom, echo, second_hand]
     explanation: Another rank ended first. The rank that reports this error is not the cause.
     remedy: >-
       Find the rank that ended first: give `gpuwhy scan` the logs of every rank at once.

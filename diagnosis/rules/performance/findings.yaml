@@ -6,7 +6,7 @@ findings:
     title: A job does not use NVLink
     order: 90
     severities: [warning]
-    traits: [wait_symptom, steady_cost]
+    traits: [wait_symptom, steady_cost, job_wide]
     raised_when: A busy job's GPUs are joined by NVLink, but the links carry no data.
     quiet_when: >-
       Separate jobs; unreadable counters; GPUs on different bridges; the job has used the links
@@ -18,7 +18,7 @@ findings:
     title: A job's GPUs mostly exchange data
     order: 100
     severities: [warning]
-    traits: [slowness, wait_symptom]
+    traits: [slowness, wait_symptom, job_wide]
     raised_when: A job's GPUs spend most of their time exchanging data.
     quiet_when: >-
       They mostly compute, or too few bytes move to explain it. `gpuwhy profile` shows a smaller
@@ -32,7 +32,7 @@ findings:
     title: A job's GPUs wait for input
     order: 110
     severities: [warning]
-    traits: [slowness, wait_symptom, slows_node]
+    traits: [slowness, wait_symptom, slows_node, job_wide]
     raised_when: A job's GPUs compute in short bursts, and mostly wait.
     quiet_when: >-
       A hang or a brief pause; a job that is still starting; notebooks and servers; work outside the
@@ -44,7 +44,7 @@ findings:
     title: A job has slowed down
     order: 115
     severities: [warning]
-    traits: [slowness, wait_symptom]
+    traits: [slowness, wait_symptom, job_wide]
     raised_when: >-
       For a minute, steps take at least 25% longer than is usual for the job; or backward passes
       do, if it prints no steps.
@@ -100,6 +100,7 @@ causes:
 
   slower_elsewhere:
     blame: unknown
+    traits: [second_hand]
     explanation: >-
       No rank on this node is busy on the CPU, so a rank on another node, or the network, is
       probably the slow part.
@@ -109,6 +110,7 @@ causes:
 
   slower_steps:
     blame: unknown
+    traits: [second_hand]
     explanation: Nothing that the agent can see explains it.
     remedy: Run `sudo gpuwhy profile` to see where the job's time goes.
 

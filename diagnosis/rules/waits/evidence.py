@@ -6,6 +6,7 @@ from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_rati
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job.graph import distinct_edges
 from gpuwhy.diagnosis.job.observations import is_working
 from gpuwhy.diagnosis.rules.hardware.links import links_down
 from gpuwhy.diagnosis.rules.hardware.network import describe_down, ports_down
@@ -85,14 +86,18 @@ def of_records(found: JobAnalysis) -> list[str]:
     if found.root == "mismatch" and found.mismatch:
         return list(of_mismatch(found.mismatch))
     alike: dict[str, list[RankStatus]] = {}
+    late = {key: named("rank", ranks) for key, ranks in distinct_edges(found.waits_for).items()}
+    groups: dict[object, str] = {}  # naming one takes as long as it has members
     for rank in found.ranks:
         if (call := rank.collective) and rank.rank is not None and rank.rank in found.waits_for:
             missing = found.waits_for[rank.rank]
-            whom = f"for {named('rank', missing)}" if missing else "which all its ranks have joined"
+            whom = f"for {late[id(missing)]}" if missing else "which all its ranks have joined"
             group = rank.group_of(call)
             number = "" if call.point_to_point else f" number {call.sequence}"
             if number and not (group and group.default):
-                number += f" of {wording.group_name(rank, call)},"
+                if (key := (call.key, group and group.first)) not in groups:
+                    groups[key] = wording.group_name(rank, call)
+                number += f" of {groups[key]},"
             text = f"waits in `{call.operation}`{number}{',' * (not missing)} {whom}".replace(
                 ",,", ","
             )

@@ -2,11 +2,22 @@
 # diagnosis/catalogue.py explains each field and trait.
 
 findings:
+  node_silent:
+    title: A node has gone silent
+    order: 35
+    severities: [critical]
+    traits: [of_the_hub, job_wide, stops_steps, can_end_job, bad_end]
+    raised_when: >-
+      Neither Prometheus nor the hub gets an answer from a node: after a minute if a job that ran
+      there waits or has died, and else after 3. Only the hub raises it.
+    quiet_when: The agent restarts; Prometheus no longer lists the node, and no job waits for it.
+    causes: [node_down]
+
   collective_stall:
     title: A job's log says that ranks are waiting
     order: 40
     severities: [critical, warning]
-    traits: [collective_wait, stops_steps, death, can_end_job]
+    traits: [collective_wait, stops_steps, death, can_end_job, job_wide]
     from_events: true
     raised_when: >-
       A job's log reports a stall or a timeout. A `warning` for 10 minutes if the late rank is
@@ -34,13 +45,13 @@ findings:
     title: A job is hung in a collective
     order: 50
     severities: [critical]
-    traits: [hang, collective_wait, stops_steps, bad_end]
+    traits: [hang, collective_wait, stops_steps, bad_end, job_wide]
     raised_when: >-
       Ranks wait for one another: within 15 s if their calls differ, 30 s for a deadlock, a minute
       with no proof, and 5 minutes for a rank that sleeps or retries.
     quiet_when: >-
       Data still moves; the job has paused like this before; the late rank works or only pauses
-      (`straggler`); the job has finished and uploads; idle servers.
+      (`straggler`), or is on another node; the job has finished and uploads; idle servers.
     hides: [wait_symptom, leftover_process, network_down]
     causes:
       - blockage
@@ -64,6 +75,7 @@ findings:
     title: A job's ranks disagreed in a collective, and it went on
     order: 52
     severities: [critical]
+    traits: [job_wide]
     raised_when: >-
       Ranks passed different sizes or types to one collective, and the job went on with wrong data.
       Lasts until the job ends.
@@ -75,7 +87,7 @@ findings:
     title: A job is stuck on one line
     order: 55
     severities: [warning]
-    traits: [hang, stops_steps, bad_end, wait_symptom]
+    traits: [hang, stops_steps, bad_end, wait_symptom, job_wide]
     raised_when: >-
       A process that no rank waits for, or a notebook's cell, stays on one line for 2 minutes and
       gets nothing done; 5 minutes if it sleeps or retries.
@@ -88,7 +100,7 @@ findings:
     title: A job holds GPUs and does nothing
     order: 60
     severities: [warning, critical, info]
-    traits: [wait_symptom]
+    traits: [wait_symptom, job_wide]
     raised_when: >-
       A job that had used its GPUs leaves them idle, and logs nothing, for 10 minutes. A suspended
       job is `info` until then.
@@ -100,7 +112,7 @@ findings:
     title: One rank slows down its whole job
     order: 80
     severities: [warning, info]
-    traits: [slowness, wait_symptom, slows_node]
+    traits: [slowness, wait_symptom, slows_node, job_wide]
     raised_when: >-
       One GPU is much slower than the job's others, or they wait while its rank works, sleeps or
       retries, or is late for half of every step.
@@ -116,8 +128,19 @@ findings:
       - slow_rank
       - endless_loop
       - blockage
+      - remote_rank
+      - startup_wait
 
 causes:
+  node_down:
+    blame: node
+    explanation: >-
+      The node is down, frozen or cut off from the network. If its jobs go on, only its agent has
+      stopped.
+    remedy: >-
+      Try to log in to it. If you can't, drain it, look at its console, and restart the job on other
+      nodes. If you can, run `systemctl status gpuwhy` and `gpuwhy doctor` there.
+
   mismatched_data:
     blame: job
     explanation: >-
@@ -249,6 +272,7 @@ causes:
 
   silent_stall:
     blame: job
+    traits: [second_hand]
     explanation: >-
       The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the
       job has finished and does not exit.
@@ -270,6 +294,7 @@ causes:
 
   unknown_wait:
     blame: unknown
+    traits: [second_hand]
     explanation: >-
       The log does not say which rank the others waited for. The ranks that report a timeout were
       only waiting.
@@ -284,6 +309,7 @@ causes:
 
   startup_wait:
     blame: unknown
+    traits: [second_hand]
     explanation: >-
       Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the
       master.
@@ -357,11 +383,13 @@ causes:
 
   remote_rank:
     blame: unknown
+    traits: [second_hand]
     explanation: >-
-      The stuck rank is probably on another node, or the network between the nodes is down.
+      The late rank is on another node, where it may be working or stuck, or the network between
+      the nodes is down.
     remedy: >-
-      Find the rank that is not waiting, on the Job dashboard or with `gpuwhy doctor` on the job's
-      other nodes. If all are waiting, check the network (`ibstat`).
+      Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run
+      that on the job's other nodes. If all are waiting, check the network (`ibstat`).
 
   mismatched_calls:
     blame: job

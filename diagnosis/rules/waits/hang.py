@@ -1,35 +1,43 @@
 """A job that has stopped with no word in its log, or that went on past a mismatched collective."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
+from gpuwhy.diagnosis.job.graph import without
 from gpuwhy.diagnosis.job.mismatches import by_call
 from gpuwhy.diagnosis.outcome.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits import evidence, wording
-from gpuwhy.diagnosis.rules.waits.table import is_hung, is_stuck
-from gpuwhy.diagnosis.rules.waits.wording import doing_where, names
+from gpuwhy.diagnosis.rules.waits.table import case_of, is_hung, is_stuck
+from gpuwhy.diagnosis.rules.waits.wording import doing_where, names, placed
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
 from gpuwhy.text import agreeing, capitalized, duration
 
+BROKEN_LINKS = ("port_down", "link_down")  # causes that are proof, whatever other nodes do
 _ALONE = {"rank_stuck": "process_stuck", "rank_left": "stuck_at_exit"}
 _WENT_ON = 0.25  # windows after a mismatch, from which the job is known to have survived it
 
 
 def collective_hang(view: View) -> Iterator[Finding]:
     for job in view.jobs:
-        if job.job.size > 1 and is_hung(view, job) and not _may_have_died(view, job):
-            yield _hang(view, job, job.analysis)
+        if job.job.size == 1 or job.analysis.root == "moving":
+            continue
+        fitting = _host_causes(view, job)
+        broken = not fitting.keys().isdisjoint(BROKEN_LINKS)
+        if is_hung(case_of(view, job), broken) and not _may_have_died(view, job):
+            yield _hang(view, job, fitting)
 
 
 def job_stuck(
     view: View, *, windows: Annotated[float, "how long it stays on one line"] = 4
 ) -> Iterator[Finding]:
     for job in view.jobs:
-        if is_stuck(view, job, windows):
+        if is_stuck(case_of(view, job), job, windows):
             yield _stuck(view, job, job.analysis)
 
 
@@ -88,53 +96,72 @@ def _went_on(view: View, job: JobTrack, mismatch: Mismatch) -> bool:
     return job.analysis.root != "unsettled" and min(stood_since, job.pauses.since) > after
 
 
-def _hang(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
-    # Where something on this host can explain it, the ranks' calls are not to blame.
-    unproven = found.root in ("collective", "elsewhere") or (
-        found.source != "records"
-        and found.root == "unknown"
-        and all(r.state == "in_collective" for r in found.culprits)
-    )
-    fitting = evidence.host_causes(view, job) if unproven else {}
-    culprits = () if fitting else found.culprits
-    waiters = [rank for rank in (*found.waiters, *found.culprits) if rank not in culprits]
-    cause, summary = _conclusion(job, found, culprits, waiters)
-    # Where none waits and nothing is known of any, none is more to blame than the others.
-    workers = [r.worker for r in culprits if found.waiters or r.frames or r.state == "exited"]
+def _hang(view: View, job: JobTrack, fitting: Mapping[str, str]) -> Finding:
+    """With the evidence that only this node has."""
+    found = job.analysis
+    culprits, waiters, workers = _sides(found, fitting)
     calling = [rank.worker for rank in culprits if rank.state == "in_collective"]
     span = min(view.limits.windows * view.window, found.seconds)
     lines = [
-        *evidence.of_records(found),
         *([] if fitting else evidence.why_no_groups(job, found)),
-        *wording.stack_evidence([*culprits, *waiters]),
         *evidence.describe(job, [w for w in workers if w not in calling], span),
         *evidence.of_spinning(view, job, waiters, span),
         evidence.of_log(view, job, found.seconds),
         *fitting.values(),
         *evidence.why_no_line(job, [r for r in culprits if r.state != "exited"] or waiters),
     ]
+    finding = hang_finding(found, view.now, fitting)
+    return replace(finding, evidence=(*finding.evidence, *lines))
+
+
+def _host_causes(view: View, job: JobTrack) -> dict[str, str]:
+    """Where something on this host can explain it, the ranks' calls are not to blame."""
+    found = job.analysis
+    unproven = found.root in ("collective", "elsewhere") or (
+        found.source != "records"
+        and found.root == "unknown"
+        and all(r.state == "in_collective" for r in found.culprits)
+    )
+    return evidence.host_causes(view, job) if unproven else {}
+
+
+def _sides(
+    found: JobAnalysis, fitting: Collection[str]
+) -> tuple[Sequence[RankStatus], Sequence[RankStatus], list[Worker]]:
+    """The culprits, those that wait, and the workers that the finding names."""
+    culprits = () if fitting else found.culprits
+    # Where none waits and nothing is known of any, none is more to blame than the others.
+    workers = [r.worker for r in culprits if found.waiters or r.frames or r.state == "exited"]
+    return culprits, without((*found.waiters, *found.culprits), culprits), workers
+
+
+def hang_finding(found: JobAnalysis, now: float, fitting: Collection[str] = ()) -> Finding:
+    """`fitting` are the causes on the host that would explain it, the likeliest first."""
+    culprits, waiters, workers = _sides(found, fitting)
+    cause, summary = _conclusion(found, culprits, waiters)
     stacks = [s for r in culprits for s in (r.resource and r.resource.child, r.stack) if s]
     stopped = [stack.pid for stack in stacks if stack.state == "T"]
+    pids = stopped or [w.pid for w in workers] or [rank.worker.pid for rank in found.alive]
     return Finding(
         "collective_hang",
         "critical",
-        f"Hung for {_how_long(view, job, found)}: {summary}",
-        tuple(lines),
+        f"Hung for {_how_long(found)}: {summary}",
+        (*evidence.of_records(found), *wording.stack_evidence([*culprits, *waiters])),
         next(iter(fitting), cause),
-        job.job.job_id,
+        found.job_id,
         culprits_of(workers),
         suspect_ranks=tuple(sorted(w.rank for w in workers if w.rank is not None)),
-        affected_gpus=job.job.gpus,
-        pids=tuple(stopped or [w.pid for w in workers] or [w.pid for w in job.job.workers]),
+        affected_gpus=found.gpus,
+        pids=tuple(pids),
         location=found.location if culprits else None,
         stacks=wording.stack_groups(culprits, waiters),
         lost_share=1.0,
-        began_at=view.now - found.seconds,
+        began_at=now - found.seconds,
     )
 
 
 def _conclusion(
-    job: JobTrack, found: JobAnalysis, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
+    found: JobAnalysis, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
 ) -> tuple[str, str]:
     """The cause, and the summary's end."""
     if found.root == "mismatch" and found.mismatch:
@@ -142,21 +169,20 @@ def _conclusion(
     if found.root == "cycle" or (culprits and culprits[0].state == "in_collective"):
         return "mismatched_calls", wording.different_calls(found)
     if culprits:
-        return _of_culprits(job, culprits, waiters)
+        return _of_culprits(found, culprits, waiters)
     count = len(waiters)
-    if not job.all_ranks_local:
-        cause = "startup_wait" if found.in_rendezvous else "remote_rank"
-        return cause, f"its ranks on this node ({count} of {job.job.size}) all wait"
+    if found.unheard:
+        return wording.cause_elsewhere(found), f"{wording.heard_ranks(found, count)} all wait"
     if len(found.waits_for) < count and len(by_call(waiters)) > 1 and not found.culprits:
         return "mismatched_calls", wording.different_calls(found)
     return "all_waiting", f"all {count} ranks wait{wording.in_call(waiters)}, and no data moves"
 
 
 def _of_culprits(
-    job: JobTrack, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
+    found: JobAnalysis, culprits: Sequence[RankStatus], waiters: Sequence[RankStatus]
 ) -> tuple[str, str]:
     first, count = culprits[0], len(waiters)
-    here = "" if job.all_ranks_local else " here"
+    here = " here" if found.unheard and not first.node else ""
     wait = f"{names(waiters)} waits" if count == 1 else f"{count} ranks{here} wait"
     who = ranks_and_gpus(culprits_of(rank.worker for rank in culprits))
     if all(rank.state == "exited" for rank in culprits):
@@ -171,9 +197,9 @@ def _of_culprits(
     doing = doing_where(first, len(alike))
     other = "".join(f", and {names(each)} {doing_where(each[0], len(each))}" for each in rest[:1])
     if not waiters:
-        return cause, f"{names(alike)} {doing}{other}"
+        return cause, f"{placed(alike)} {doing}{other}"
     which = f"of which {names(alike)}" if rest else "which"
-    return cause, f"{wait} for {names(culprits)}, {which} {doing}{other}"
+    return cause, f"{wait} for {placed(culprits)}, {which} {doing}{other}"
 
 
 def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
@@ -194,7 +220,7 @@ def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     return Finding(
         "job_stuck",
         "warning",
-        f"Stuck for {_how_long(view, job, found)}: {who} {doing}",
+        f"Stuck for {_how_long(found)}: {who} {doing}",
         tuple(lines),
         _ALONE.get(cause, cause),
         job.job.job_id,
@@ -208,9 +234,9 @@ def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     )
 
 
-def _how_long(view: View, job: JobTrack, found: JobAnalysis) -> str:
+def _how_long(found: JobAnalysis) -> str:
     """It may have stopped long before the agent started."""
-    if job.seen_working or found.source == "records":
+    stood = found.background.stood_seconds
+    if stood is None or found.source == "records":
         return duration(found.seconds)
-    known = view.now - view.stopped_at.get(job.job.job_id, view.now) if job.found_running else 0
-    return f"at least {duration(max(found.seconds, known))}"
+    return f"at least {duration(max(found.seconds, stood))}"

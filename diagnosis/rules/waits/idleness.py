@@ -23,7 +23,7 @@ def job_idle(
         idle_for = view.now - job.last_gpu_use
         silent_for = view.now - job.last_progress
         patiences = min(idle_for, silent_for) / (idle_windows * view.window)
-        if is_suspended(job):
+        if is_suspended(job.analysis):
             stopped_for = job.analysis.seconds
             yield _suspended(view, job, stopped_for, stopped_for >= idle_windows * view.window)
             continue
@@ -35,7 +35,7 @@ def job_idle(
         busy = [w for w in workers if job.share(w, 2 * view.window, "host_busy") >= 0.5]
         severity: Severity = "warning"
         # Busy CPUs may be a long phase on the host, or ranks that poll for one another.
-        if not stands_alone(view, job) and job.log and (not busy or patiences >= 2):
+        if not stands_alone(job.analysis) and job.log and (not busy or patiences >= 2):
             severity = "critical"
         elif job.job.size == 1 and job.job.launcher in _NO_LAUNCHER:
             severity = "info"
@@ -54,7 +54,7 @@ def job_idle(
             severity,
             f"The job has held {named('GPU', job.job.gpus)} idle for {duration(idle_for)}",
             evidence,
-            "idle_holder" if stands_alone(view, job) else "silent_stall",
+            "idle_holder" if stands_alone(job.analysis) else "silent_stall",
             job.job.job_id,
             affected_gpus=job.job.gpus,
             pids=tuple(worker.pid for worker in workers),

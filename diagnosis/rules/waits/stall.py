@@ -13,7 +13,7 @@ from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waits import wording
 from gpuwhy.diagnosis.rules.waits.evidence import describe, host_causes, of_records
-from gpuwhy.diagnosis.rules.waits.table import seconds_to_page
+from gpuwhy.diagnosis.rules.waits.table import case_of, seconds_to_page
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import MAX_ACTIVE, Culprit, Finding
 from gpuwhy.model.jobs import Worker
@@ -26,6 +26,8 @@ from gpuwhy.text import duration, named
 _FIRST_SIGHT = 0.5  # a job must be watched this long before a rank counts as not working
 _SAME_ROUND = 0.5  # warnings this close together add up; a later one replaces them
 _WORKING_SPAN = 2
+
+_OF_OTHER_NODES = ("remote_rank", "iommu", "acs", "false_p2p")  # none proves a fault here
 
 
 def collective_stall(view: View) -> Iterator[Finding]:
@@ -95,12 +97,14 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
         cause = "rank_working" if patient else "rank_overdue"
     elif job and seen and pauses:
         cause = wording.cause_of(seen.culprits[0])
-        patient = patient and seen.seconds < seconds_to_page(view, job, seen)
+        patient &= seen.seconds < seconds_to_page(case_of(view, job)._replace(found=seen))
     elif seen and seen.root in ("mismatch", "cycle"):
         cause = "mismatched_calls"
     else:
         cause = next(iter(fitting), "") or _plain_cause(events, job, local, bool(remote))
 
+    # Only the late rank's own node can tell a pause from a hang.
+    elsewhere = bool(job and not job.all_ranks_local and not local) and cause in _OF_OTHER_NODES
     who = ranks_and_gpus(culprits) if culprits else ""
     evidence = _log_evidence(job_log, stall, events, suspects)
     if job and job.running and not stall.fatal:
@@ -114,7 +118,7 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
     resumed = job and job.running and waiters_compute(job, ranks, view.window / 6)
     return Finding(
         "collective_stall",
-        "warning" if patient and (working or starting or pauses) else "critical",
+        "warning" if patient and (working or starting or pauses or elsewhere) else "critical",
         _summary(stall, who, bool(missing), cause, job_log.earlier_stalls, line),
         tuple(evidence),
         cause,

@@ -24,20 +24,13 @@ from gpuwhy.diagnosis.rules.profiled import (
     with_busiest_line,
     with_line,
 )
-from gpuwhy.diagnosis.rules.waits.evidence import describe, of_records, of_timeout
-from gpuwhy.diagnosis.rules.waits.table import is_held_up, stands_alone, warns
-from gpuwhy.diagnosis.rules.waits.wording import (
-    cause_of,
-    doing_where,
-    names,
-    stack_evidence,
-    stack_groups,
-    under,
-)
+from gpuwhy.diagnosis.rules.waits.evidence import describe
+from gpuwhy.diagnosis.rules.waits.pause import pause_finding
+from gpuwhy.diagnosis.rules.waits.table import STRAGGLER, case_of, warns
 from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.jobs import Worker
-from gpuwhy.model.ranks import PAUSES, JobAnalysis
+from gpuwhy.model.ranks import PAUSES
 from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import agreeing, capitalized, duration, exact_time
 
@@ -59,7 +52,7 @@ class Lag(NamedTuple):
 def straggler(
     view: View,
     *,
-    windows: Annotated[float, "the period that is checked"] = 2.5,
+    windows: Annotated[float, "the period that is checked"] = STRAGGLER,
     clock_ratio: Annotated[
         float, "a GPU is slow below this share of the job's fastest clock"
     ] = 0.8,
@@ -76,9 +69,10 @@ def straggler(
             continue
         # What the records and stacks show outranks the GPUs' states.
         read = job.job.size > 1 and found.source != "gpu" and found.root != "unsettled"
-        if read and (warns(view, job, windows) or found.seconds >= span):
-            if warns(view, job, windows) and not stands_alone(view, job):
-                yield from _awaited_rank(view, job, found, span)
+        due = (read or found.root == "elsewhere") and warns(case_of(view, job), windows)
+        if due or (read and found.seconds >= span):
+            if due and (pause := pause_finding(found, view.now)):
+                yield _with_local_evidence(view, job, pause, span)
             continue
         several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
         if not several or not (samples := view.job_samples(job, windows)):
@@ -140,40 +134,14 @@ def _finding(job: JobTrack, lag: Lag) -> Finding:
     )
 
 
-def _awaited_rank(view: View, job: JobTrack, found: JobAnalysis, span: float) -> Iterator[Finding]:
-    """The job has stopped for a rank that works, or whose wait may yet end."""
-    culprits, waiters, pauses = found.culprits, found.waiters, found.root in PAUSES
-    # Where none waits here, the alerts of the nodes that do wait need to know that it only pauses.
-    for_other_nodes = pauses and not waiters and found.unheard
-    if not (for_other_nodes or (waiters if pauses else is_held_up(found))):
-        return
-    # The summary has room for one line of code. Ranks on other lines are in the evidence.
-    first, workers = culprits[0], [rank.worker for rank in culprits]
-    if pauses:
-        workers = [
-            r.worker
-            for r in culprits
-            if (r.location, cause_of(r)) == (first.location, cause_of(first))
-        ]
-    evidence = [
-        *([f"waiting for {duration(found.seconds)}: {names(waiters)}"] if waiters else []),
-        *of_records(found),
-        *stack_evidence([*culprits, *waiters] if pauses else waiters),
-        *describe(job, workers, min(span, found.seconds)),
-    ]
-    doing = doing_where(first) if first.resource else "is working"
-    summary = f"{doing}{under(first, waiters)} while the other ranks wait" if waiters else doing
-    summary += f"; {timeout}" if (timeout := of_timeout(found)) else ""
-    lag = Lag(workers, cause_of(first), summary, evidence, len(waiters) / len(job.job.workers))
-    if intruders := _intruders(view, job, _computed_on(view, job, workers, span)):
-        lag = lag if pauses else lag._replace(cause="shared_gpu", evidence=evidence + intruders)
-    yield replace(
-        _finding(job, lag),
-        severity="info" if for_other_nodes else "warning",
-        location=first.location,
-        stacks=stack_groups(culprits, waiters),
-        began_at=view.now - found.seconds,
-    )
+def _with_local_evidence(view: View, job: JobTrack, pause: Finding, span: float) -> Finding:
+    found = job.analysis
+    workers = [worker for worker in job.job.workers if worker.pid in pause.pids]
+    evidence = (*pause.evidence, *describe(job, workers, min(span, found.seconds)))
+    intruders = _intruders(view, job, _computed_on(view, job, workers, span))
+    if intruders and found.root not in PAUSES:
+        return replace(pause, cause="shared_gpu", evidence=(*evidence, *intruders))
+    return replace(pause, evidence=evidence)
 
 
 def _computed_on(

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from gpuwhy.diagnosis.job.frames import MAX_GROUPS, grouped
+from gpuwhy.diagnosis.job.graph import without
 from gpuwhy.diagnosis.job.mismatches import by_call, passes_ahead
 from gpuwhy.model.collectives import Collective
 from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
 from gpuwhy.model.stacks import Frame, StackGroup
-from gpuwhy.text import agreeing, named, printable
+from gpuwhy.text import agreeing, named, on_nodes, printable
 
 MOST_DESCRIBED = 4
 _MOST_SIDES = 3
@@ -36,12 +37,27 @@ def names(ranks: Sequence[RankStatus]) -> str:
     return named("rank", known) if known else named("PID", (rank.worker.pid for rank in ranks))
 
 
+def placed(ranks: Sequence[RankStatus]) -> str:
+    """Their names, and at the hub their nodes."""
+    return names(ranks) + on_nodes(rank.node for rank in ranks)
+
+
 def cause_of(rank: RankStatus) -> str:
     if rank.resource:
         return rank.resource.cause
     if rank.state == "exited":
         return "rank_exited"
     return "rank_working" if rank.outlook == "working" else "rank_stuck"
+
+
+def cause_elsewhere(found: JobAnalysis) -> str:
+    """Where every rank that was heard from waits."""
+    return "startup_wait" if found.in_rendezvous else "remote_rank"
+
+
+def heard_ranks(found: JobAnalysis, count: int) -> str:
+    where = "that were heard from" if found.ranks[0].node else "on this node"
+    return f"its ranks {where} ({count} of {found.size})"
 
 
 def phrase_of(rank: RankStatus) -> str:
@@ -101,8 +117,8 @@ def group_name(rank: RankStatus, call: Collective) -> str:
     if group and group.default:
         return "the default group"
     return (
-        f"the group of {named('rank', group.members)}"
-        if group and group.members
+        f"the group of {named('rank', group.ranks)}"
+        if group and group.ranks
         else f"group `{printable(call.group, 12)}`"
     )
 
@@ -133,7 +149,7 @@ def called(found: Mismatch, call: Collective, briefly: bool = False) -> str:
 
 def different_calls(found: JobAnalysis) -> str:
     """Of ranks that all wait, and not in one collective."""
-    rest = [rank for rank in found.waiters if rank not in found.culprits]
+    rest = without(found.waiters, found.culprits)
     sides = [*by_call(found.culprits)[:2], *by_call(rest)][:_MOST_SIDES]
     groups = {side[0].collective and side[0].collective.group for side in sides} - {None}
 

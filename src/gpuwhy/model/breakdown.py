@@ -53,6 +53,7 @@ class RankTime:
     gpus: tuple[int, ...]
     shares: Shares
     late_seconds: float | None = None  # at its collectives, after its group's first rank
+    node: str = ""  # known only to the hub
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """What PyTorch records in its own memory: process groups, collectives and backward passes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ Backend = Literal["nccl", "gloo"]
 # Why a process's collectives are unknown. With TORCH_NCCL_BLOCKING_WAIT, none is seen to finish.
 Unrecorded = Literal["", "ring_off", "unknown_layout", "no_permission", "torn", "blocking_wait"]
 MismatchKind = Literal["operation", "size", "type"]
+_Rank = Annotated[int, Meta(ge=0, le=2**20)]
 
 # In these, every member must pass as many values as the others, and of one type.
 SYMMETRIC = frozenset({"all_reduce", "all_gather", "broadcast", "reduce", "reduce_scatter"})
@@ -25,6 +27,18 @@ class Group:
     members: tuple[int, ...] = ()  # global ranks; empty where they are not recorded, as by Gloo
     default: bool = False  # every rank of the job is a member
     queued: int = 0  # the sequence number of the last collective that this member has queued
+    # In place of evenly spaced `members`, between machines: the arguments of their `range`.
+    spaced: tuple[_Rank, _Rank, Annotated[int, Meta(ge=1)]] | None = None
+
+    @property
+    def ranks(self) -> Sequence[int]:
+        """Its members, however they are kept."""
+        return range(*self.spaced) if self.spaced else self.members
+
+    @property
+    def first(self) -> int | None:
+        """Groups of one name have no member in common, so this tells them apart."""
+        return next(iter(self.ranks), None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,13 +10,14 @@ from gpuwhy.model.jobs import Job
 from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.outcome import Outcome, Retry
 from gpuwhy.model.progress import Curve, Pace
-from gpuwhy.model.ranks import Source
+from gpuwhy.model.ranks import JobReport, Source
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
 
 FindingKey = tuple[str, str, str]
 Severity = Literal["critical", "warning", "info"]
 MAX_ACTIVE = 256  # findings at once
+WHOLE_JOB = "whole job"  # the variant of the hub's verdict on a job that spans nodes
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
 Blame = Literal["job", "node", "network", "storage", "scheduler", "unknown"]  # who should act
 
@@ -30,6 +31,7 @@ class Culprit:
 
     gpu: int | None = None  # None for a rank on another node
     rank: int | None = None
+    node: str = ""  # known only to the hub
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +81,7 @@ class Finding:
     signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
     user: str = ""  # its job's owner, who may see all of it
     private: PrivateText | None = None
+    node: str = ""  # the culprit's, at the hub; empty there if no one node is to blame
 
     def in_full(self) -> "Finding":
         """With its private text. Never log this, and send it only to the job's owner."""
@@ -162,6 +165,8 @@ class JobStatus:
     host_memory: HostMemory | None = None
     memory_seconds_left: float | None = None  # while `memory_growth` stands
     training_seconds: float = 0.0  # for how long it has been seen to train, without a rest
+    report: JobReport | None = None  # on an agent: what the hub joins with the other nodes'
+    parts: tuple["JobStatus", ...] = ()  # at the hub, if it spans nodes: each one's, with `states`
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +184,8 @@ class Diagnosis:
     unjudged_events: bool = False  # a warning waits for a longer look at its job
     ended_signs: tuple[Sign, ...] = ()  # cleared or mended, and not to be raised again
     saved_jobs: tuple[SavedJob, ...] = ()  # for a restart
+    # At the hub: the instances of agents, each with a job for which the hub speaks in its place.
+    judged: tuple[tuple[str, str], ...] = ()
 
     @property
     def jobs_on_record(self) -> tuple[JobStatus, ...]:

@@ -23,6 +23,7 @@ class Worker:
     io_rate: float | None = None  # bytes a second, read and written
     in_disk_wait: bool = False
     orphaned: bool = False  # it is a rank whose parent has exited
+    node: str = ""  # known only to the hub
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,11 @@ class Job:
     @property
     def gpus(self) -> tuple[int, ...]:
         return tuple(sorted({gpu for worker in self.workers for gpu in worker.gpus}))
+
+    @property
+    def gpu_count(self) -> int:
+        """Each node numbers its own."""
+        return len({(worker.node, gpu) for worker in self.workers for gpu in worker.gpus})
 
     @property
     def is_trial(self) -> bool:

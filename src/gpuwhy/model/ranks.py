@@ -71,11 +71,18 @@ class RankStatus:
     groups: tuple[Group, ...] | None = None
     collectives: tuple[Collective, ...] = ()
     backward_passes: int | None = None
-    node: str = ""
+    # For most of the time after which a wait is a hang.
+    spins: bool = False  # its GPU has only busy-waited
+    busy: bool = False  # it has used its GPU, the CPU or a disk
+    paused_seconds: float = 0.0  # the longest pause on its line that the job has come back from
 
     @property
     def rank(self) -> int | None:
         return self.worker.rank
+
+    @property
+    def node(self) -> str:
+        return self.worker.node
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -99,6 +106,24 @@ class RankStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class Background:
+    """What has been seen of a job before this moment, as far as it makes a wait usual or not."""
+
+    watched_seconds: float = 0.0
+    unit_seconds: float = 0.0  # of a step or a backward pass; 0 if unknown
+    paused_seconds: float = 0.0  # the longest in which no rank worked, that it has come back from
+    stood_seconds: float | None = None  # if it was never seen to work: for at least this long
+    computed: bool = False  # ever
+    serves: bool = False  # it waits for requests by design
+    awaits_task: bool = False  # so does one of its ranks, by its stack
+    finished: bool = False  # by its output
+    exit_statuses: frozenset[int | None] = frozenset()
+    log_grows: bool = False
+    network_moves: bool = False
+    traffic_known: bool = False  # its GPUs would show an exchange that still goes on
+
+
+@dataclass(frozen=True, slots=True)
 class JobReport:
     """What one node knows of a job."""
 
@@ -107,7 +132,7 @@ class JobReport:
     size: int  # ranks on all nodes
     ranks: tuple[RankStatus, ...]  # those on this node, the ones that have exited too
     stalled: bool = False  # some rank here has made no progress for longer than is usual
-    node: str = ""
+    background: Background = field(default_factory=Background)
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +160,8 @@ class Mismatch:
 class JobAnalysis:
     """The wait-for graph of a job, and what it comes down to."""
 
+    reports: tuple[JobReport, ...] = ()
+    background: Background = field(default_factory=Background)  # of all those together
     ranks: tuple[RankStatus, ...] = ()
     root: Root = "moving"
     culprits: tuple[RankStatus, ...] = ()  # the graph's roots; or all that stand, if none waits
@@ -148,11 +175,31 @@ class JobAnalysis:
     outcome: Outcome = field(default_factory=Outcome)  # from `diagnosis/outcome/decide.py`
 
     @property
+    def job_id(self) -> str:
+        return self.reports[0].job_id
+
+    @property
+    def size(self) -> int:
+        return len(self.ranks) + self.unheard
+
+    @property
+    def spans_nodes(self) -> bool:
+        return bool(self.unheard) or len(self.reports) > 1
+
+    @property
+    def alive(self) -> list[RankStatus]:
+        return [rank for rank in self.ranks if rank.state != "exited"]
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return tuple(sorted({gpu for rank in self.alive for gpu in rank.worker.gpus}))
+
+    @property
     def source(self) -> Source:
         """What the verdict rests on."""
         if any(rank.collective for rank in self.waiters):
             return "records"
-        alive = [rank for rank in self.ranks if rank.state != "exited"]
+        alive = self.alive
         return "stacks" if alive and all(rank.frames for rank in alive) else "gpu"
 
     @property
@@ -170,6 +217,11 @@ class JobAnalysis:
             call = first.collective if first.state == "in_collective" else None
             return (call and call.location) or first.location
         return None
+
+    def pauses(self, window: float) -> bool:
+        """Its wait may end. Until its stacks are in, the root of any wait seems to be working."""
+        read = any(rank.source == "stacks" for rank in self.culprits)
+        return self.root in MAY_END and (read or self.seconds > window)
 
     @property
     def in_rendezvous(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 PATIENCE = 20  # how long waiting for a working rank is only a warning
 AFTERMATH = 10  # how long a fault, a fatal timeout or an ended job stays in view
 WARM_UP = 3.5  # how long after a start every rule that judges a span has had its say
+JUDGE_EVERY = 0.1  # every sample is kept, but rules that judge whole windows need not run for each
 LINGER = 1.5  # how long a condition must be gone before its finding clears
 
 

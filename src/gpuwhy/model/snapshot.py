@@ -9,6 +9,7 @@ from msgspec import Meta
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.events import Event
 from gpuwhy.model.faults import ClearRequest
+from gpuwhy.model.fleet import Fleet
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
 from gpuwhy.model.jobs import Job, JobFile, JobLog
@@ -72,3 +73,4 @@ class Snapshot:
     mutes: tuple[Mute, ...] = ()  # in force
     clear_requests: tuple[ClearRequest, ...] = ()
     losses: Mapping[str, StoredLoss] = field(default_factory=dict)  # of jobs that print none
+    fleet: Fleet | None = None  # all that the hub reads, and nothing that an agent does

@@ -50,7 +50,7 @@ class Frame:
         )
 
     def __str__(self) -> str:
-        return f"{self.place} (`{self.function}`)"
+        return f"{self.place} (`{self.function}`)" if self.function else self.place
 
 
 # What a thread sleeps in, by its system call. Empty while it runs, or where that is not known.

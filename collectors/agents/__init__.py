@@ -1,0 +1,1 @@
+"""The hub's one collector: the agents that Prometheus names."""

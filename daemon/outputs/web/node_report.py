@@ -1,0 +1,236 @@
+"""What an agent tells the hub: all of the caller's own jobs, and of others what /metrics holds.
+
+The public forms are built field by field, so a new field is hidden until it is added here.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from gpuwhy.collectors.digest import digest
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.caller import Caller
+from gpuwhy.daemon.outputs.web.visibility import FOR_OWNER, HARDWARE_FINDINGS, public_summary
+from gpuwhy.model.breakdown import Advice, Breakdown
+from gpuwhy.model.collectives import Collective, Group
+from gpuwhy.model.findings import Finding, JobStatus, Wait
+from gpuwhy.model.fleet import FORMAT, NodeGpu, NodeReport
+from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.outcome import Outcome
+from gpuwhy.model.progress import Curve
+from gpuwhy.model.ranks import RankStatus, Resource
+from gpuwhy.model.stacks import Frame, ProcessStack
+
+# A resource's own phrase can name a file, a host or a program.
+_PHRASES = {
+    "rank_working": "is working",
+    "endless_loop": "is busy in a loop",
+    "rank_stopped": "is stopped",
+    "rank_at_prompt": "is stopped in a debugger or at a prompt",
+    "rank_sleeping": "sleeps or retries",
+    "rank_left": "has left its loop and is exiting",
+    "stuck_kernel": "waits for a GPU kernel that does not return",
+    "blocked_in_loader": "waits for its data loader",
+    "blocked_on_lock": "is blocked on a lock or a queue",
+    "blocked_on_file": "is blocked on a file",
+    "blocked_on_socket": "is blocked on a socket",
+    "blocked_on_process": "waits for a subprocess or a pipe",
+}
+_LONGEST_GROUP_NUMBER = 4  # digits
+
+Pids = Mapping[int, int]  # each with the negative number that stands for it
+
+
+def node_report(state: State, caller: Caller) -> NodeReport:
+    diagnosis, cards = state.diagnosis, (gpu.card for gpu in state.snapshot.gpus)
+
+    def is_listed(user: str) -> bool:
+        return caller.owns(user) or not (caller.refused_metrics and user)
+
+    return NodeReport(
+        FORMAT,
+        state.snapshot.time,
+        tuple(
+            _sendable(status if caller.owns(status.job.user) else public_status(status))
+            for status in diagnosis.jobs
+            if is_listed(status.job.user)
+        ),
+        tuple(
+            finding if caller.owns(finding.user) else public_finding(finding)
+            for finding in diagnosis.findings
+            if is_listed(finding.user)
+        ),
+        tuple(NodeGpu(card.index, card.uuid, card.model) for card in cards),
+        diagnosis.warming_up,
+        caller.operator,
+    )
+
+
+def encoded(report: NodeReport) -> bytes:
+    """Not by msgspec, which refuses a name that is not UTF-8."""
+    text = json.dumps(msgspec.to_builtins(report), ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace")
+
+
+def _sendable(status: JobStatus) -> JobStatus:
+    """Without its curve, NaN, or the members of a group one by one, which grow with the job."""
+    pace, report = status.pace, status.report
+    if pace and not math.isfinite(pace.loss or 0):
+        pace = replace(pace, loss=None)
+    if report:
+        ranks = (
+            replace(r, groups=r.groups and tuple(map(_spaced, r.groups))) for r in report.ranks
+        )
+        report = replace(report, ranks=tuple(ranks))
+    return replace(status, curve=Curve(), pace=pace, report=report)
+
+
+def _spaced(group: Group) -> Group:
+    members = group.members
+    if len(members) < 3 or members[1] <= members[0]:
+        return group
+    spaced = members[0], members[-1] + 1, members[1] - members[0]
+    return replace(group, members=(), spaced=spaced) if tuple(range(*spaced)) == members else group
+
+
+def public_finding(finding: Finding) -> Finding:
+    hardware, location = finding.code in HARDWARE_FINDINGS, _place(finding.location)
+    summary = public_summary(finding.code, finding.ranks, finding.gpus, location and location.place)
+    return Finding(
+        finding.code,
+        finding.severity,
+        finding.summary if hardware else summary,
+        (FOR_OWNER,),
+        finding.cause,
+        finding.job_id,
+        finding.culprits,
+        finding.missing_ranks,
+        finding.suspect_ranks,
+        finding.fatal,
+        finding.affected_gpus,
+        finding.lost_share,
+        predates_slowdown=finding.predates_slowdown,
+        watts=finding.watts,
+        advice=finding.advice if hardware else "",
+        retry=finding.retry,
+        location=location,
+        id=finding.id,
+        since=finding.since,
+        age_seconds=finding.age_seconds,
+        muted_until=finding.muted_until,
+        ends_at=finding.ends_at,
+        began_at=finding.began_at,
+        last_seen_at=finding.last_seen_at,
+        uuids=finding.uuids,
+        signs=tuple(replace(sign, evidence=(), mark="") for sign in finding.signs),
+        user=finding.user,
+        node=finding.node,
+    )
+
+
+def public_status(status: JobStatus) -> JobStatus:
+    job, report, outcome = status.job, status.report, status.outcome
+    pids = {worker.pid: -1 - number for number, worker in enumerate(job.workers)}
+    ranks = tuple(_rank(rank, pids) for rank in report.ranks) if report else ()
+    return JobStatus(
+        Job(
+            job.job_id,
+            job.user,
+            job.launcher,
+            tuple(_worker(worker, pids) for worker in job.workers),
+            job.name,
+            job.world_size,
+            labels=job.labels,
+            on_demand=job.on_demand,
+            had_gpu=job.had_gpu,
+        ),
+        status.running,
+        {pids[pid]: state for pid, state in status.states.items() if pid in pids},
+        pace=status.pace,
+        waiting=frozenset(pids[pid] for pid in status.waiting if pid in pids),
+        waits_for=_wait(status.waits_for),
+        idle_since_start=status.idle_since_start,
+        outcome=Outcome(outcome.result, outcome.finish, cause=outcome.cause, ranks=outcome.ranks),
+        stalled_at=_wait(status.stalled_at),
+        source=status.source,
+        breakdown=status.breakdown and _breakdown(status.breakdown, pids),
+        memory_seconds_left=status.memory_seconds_left,
+        training_seconds=status.training_seconds,
+        report=report and replace(report, ranks=ranks),
+    )
+
+
+def _worker(worker: Worker, pids: Pids) -> Worker:
+    pid = pids.get(worker.pid, 0)
+    return Worker(pid, worker.rank, worker.gpus, orphaned=worker.orphaned, node=worker.node)
+
+
+def _rank(rank: RankStatus, pids: Pids) -> RankStatus:
+    """Its stack is cut down to the name of one file and a line."""
+    worker, stack, resource = _worker(rank.worker, pids), rank.stack, rank.resource
+    line = _place(rank.location)
+    return RankStatus(
+        worker,
+        rank.state,
+        rank.source,
+        rank.seconds,
+        rank.seconds_on_line,
+        rank.collective and _call(rank.collective),
+        rank.call,
+        resource
+        and Resource(
+            resource.cause,
+            _PHRASES.get(resource.cause, "makes no progress"),
+            resource.outlook,
+            resource.seconds_left,
+            pids.get(resource.holder or 0),
+        ),
+        stack
+        and ProcessStack(
+            worker.pid,
+            worker.pid,
+            (line,) if line else (),
+            state=stack.state,
+            others_listen=stack.others_listen,
+            uses_mpi=stack.uses_mpi,
+            gloo_waits=stack.gloo_waits,
+        ),
+        rank.unsettled,
+        rank.groups and _groups(rank.groups),
+        tuple(map(_call, rank.collectives)),
+        rank.backward_passes,
+        rank.spins,
+        rank.busy,
+        rank.paused_seconds,
+    )
+
+
+def _groups(groups: Sequence[Group]) -> tuple[Group, ...]:
+    return tuple(replace(group, name=_group_name(group.name)) for group in groups)
+
+
+def _call(call: Collective) -> Collective:
+    return replace(call, group=_group_name(call.group), location=_place(call.location))
+
+
+def _group_name(name: str) -> str:
+    """PyTorch numbers its groups, but a job may name them. Every node must call one the same."""
+    return name if len(name) <= _LONGEST_GROUP_NUMBER and name.isdecimal() else digest(name)
+
+
+def _breakdown(found: Breakdown, pids: Pids) -> Breakdown:
+    ranks = tuple(replace(rank, pid=pids.get(rank.pid, 0)) for rank in found.ranks)
+    advice = Advice(found.advice.cause, "", "")
+    figures = found.wall_time, found.seconds, found.step, found.shares, found.best_speedup
+    return Breakdown(*figures, "", advice, ranks=ranks)
+
+
+def _wait(wait: Wait | None) -> Wait | None:
+    return wait and replace(wait, location=_place(wait.location))
+
+
+def _place(line: Frame | None) -> Frame | None:
+    return line and Frame(line.file.rpartition("/")[2], line.line, "")

@@ -1,0 +1,1 @@
+"""The hub's diagnosis: one verdict for a job on many nodes, from what their agents report."""

@@ -1,0 +1,129 @@
+"""Puts together the parts of each job that the nodes report."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.fleet.breakdown import whole_breakdown
+from gpuwhy.diagnosis.history.status import as_wait
+from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.model.fleet import Node
+from gpuwhy.model.outcome import Outcome, Result
+from gpuwhy.model.ranks import JobAnalysis, JobReport
+
+# A job goes on while any part does, and has failed if any part has.
+_RESULTS: tuple[Result, ...] = ("failed", "cancelled", "running", "ended", "finished")
+
+
+class JobKey(NamedTuple):
+    """A user can give a job any id, so it takes the same owner too to be the same job."""
+
+    cluster: str
+    job_id: str
+    user: str
+
+
+class Part(NamedTuple):
+    """A job on one node."""
+
+    node: Node
+    status: JobStatus
+
+
+@dataclass
+class FleetJob:
+    """A job, on however many nodes."""
+
+    key: JobKey
+    parts: list[Part] = field(default_factory=list)
+    silent: list[Node] = field(default_factory=list)  # that ran it when they last answered
+    findings: list[Finding] = field(default_factory=list)  # of it, by the agents that answer
+
+    @property
+    def spans_nodes(self) -> bool:
+        several = len({node.instance for node in (*self.silent, *(p.node for p in self.parts))}) > 1
+        return several and any(p.status.job.size > len(p.status.job.workers) for p in self.parts)
+
+    @property
+    def symptoms(self) -> list[Finding]:
+        """Those of its findings that another node's trouble could have caused."""
+        return [finding for finding in self.findings if finding.code in findings_with("job_wide")]
+
+    def current_parts(self) -> list[Part]:
+        """Without those of an earlier launch, whose ranks now run on other nodes."""
+        running = {w.rank for p in self.parts if p.status.running for w in p.status.job.workers}
+        return [
+            part
+            for part in self.parts
+            if part.status.running or running.isdisjoint(w.rank for w in part.status.job.workers)
+        ]
+
+    def reports(self, since: float) -> list[JobReport]:
+        """Those that still hold: an older one of a job that ran would pass for work going on."""
+        return [
+            status.report
+            for node, status in self.current_parts()
+            if status.report and (not status.running or (node.heard_at or since) > since)
+        ]
+
+
+def group_jobs(nodes: Iterable[Node]) -> list[FleetJob]:
+    jobs: dict[JobKey, FleetJob] = {}
+    silent: dict[tuple[str, str], list[Node]] = {}
+    for node in nodes:
+        statuses, findings = (node.report.jobs, node.report.findings) if node.report else ((), ())
+        for status in statuses:
+            key = JobKey(node.cluster, status.job.job_id, status.job.user)
+            (jobs.get(key) or jobs.setdefault(key, FleetJob(key))).parts.append(Part(node, status))
+        if node.silent_since is not None:
+            for job_id in {*node.job_ids, *(one.job.job_id for one in statuses if one.running)}:
+                silent.setdefault((node.cluster, job_id), []).append(node)
+            continue
+        for finding in findings:
+            if job := jobs.get(JobKey(node.cluster, finding.job_id, finding.user)):
+                job.findings.append(finding)
+    for key, job in jobs.items() if silent else ():
+        job.silent = silent.get(key[:2], [])
+    return list(jobs.values())
+
+
+def whole_status(job: FleetJob, found: JobAnalysis | None) -> JobStatus:
+    """As the outputs show it. What only one node knows, such as the step, is that node's."""
+    parts = sorted(
+        (part.status for part in job.current_parts()),
+        key=lambda status: min((worker.rank or 0 for worker in status.job.workers), default=0),
+    )
+    running, first = [status for status in parts if status.running], parts[0]
+    paces = [status.pace for status in parts if status.pace]
+    workers = tuple(worker for status in parts for worker in status.job.workers)
+    wait = as_wait(found) if found and found.culprits else None
+    return JobStatus(
+        replace(
+            first.job,
+            workers=workers,
+            world_size=max(status.job.size for status in parts),
+            exits=tuple(each for status in parts for each in status.job.exits),
+            had_gpu=any(status.job.had_gpu for status in parts),
+        ),
+        bool(running),
+        {},
+        pace=max(paces, key=lambda pace: pace.step is not None, default=None),
+        waits_for=wait if found and found.waiters else None,
+        stalled_at=wait if found and not found.waiters and found.root != "working" else None,
+        outcome=_outcome(parts),
+        source=first.source,
+        source_remedy=first.source_remedy,
+        breakdown=whole_breakdown(parts),
+        unprofiled=next((status.unprofiled for status in parts if status.unprofiled), ""),
+        training_seconds=max(status.training_seconds for status in parts),
+        parts=tuple(parts),
+    )
+
+
+def _outcome(parts: Sequence[JobStatus]) -> Outcome:
+    """A node whose processes end with no word has finished if the one that prints has."""
+    outcomes = [status.outcome for status in parts]
+    first = min(outcomes, key=lambda outcome: _RESULTS.index(outcome.result))
+    finished = (outcome for outcome in outcomes if outcome.result == "finished")
+    return next(finished, first) if first.result == "ended" else first
