@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards test-records test-ray test-stacks test-tensorboard
+	test-dashboards test-records test-ray test-stacks test-tensorboard test-cluster
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -72,6 +72,10 @@ test-browser: $(DEV_READY)
 
 test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py
+
+# About an hour. For some: ARGS="-k frozen"
+test-cluster: $(DEV_READY) tools .tools/torch/bin/torchrun
+	$(SLOW) -n 3 tests/slow/cluster $(ARGS)
 
 test-ray: $(DEV_READY) .tools/torch/bin/torchrun
 	test -d .tools/ray || .tools/torch/bin/python -m pip install -q --target .tools/ray 'ray[train,tune]==2.61.0' joblib

@@ -64,7 +64,7 @@ class FleetEngine:
         known, self._known = self._known, {}
         statuses, verdicts, judged, replaced = [], [], [], set[str]()
         for job in group_jobs(fleet.nodes):
-            if not job.spans_nodes:
+            if not (job.spans_nodes or job.key[1:] in standing):
                 statuses += [status for node, status in job.parts if self._may_run(node, now)]
                 continue
             kept = self._known[job.key] = known.get(job.key) or _Known()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.fleet.breakdown import whole_breakdown
 from gpuwhy.diagnosis.history.status import as_wait
 from gpuwhy.model.findings import Finding, JobStatus
@@ -124,6 +124,9 @@ def whole_status(job: FleetJob, found: JobAnalysis | None) -> JobStatus:
 def _outcome(parts: Sequence[JobStatus]) -> Outcome:
     """A node whose processes end with no word has finished if the one that prints has."""
     outcomes = [status.outcome for status in parts]
+    outcomes.sort(key=lambda outcome: outcome.cause in causes_with("second_hand"))
     first = min(outcomes, key=lambda outcome: _RESULTS.index(outcome.result))
+    if first.cause in causes_with("second_hand"):
+        return next((one for one in outcomes if one.result == "cancelled"), first)
     finished = (outcome for outcome in outcomes if outcome.result == "finished")
     return next(finished, first) if first.result == "ended" else first

@@ -7,25 +7,23 @@ step was judged by each node, so there the work is to tell the first from those 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, findings_with
+from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.deaths import by_hardware, is_hardware_fault
 from gpuwhy.diagnosis.fleet import silence
+from gpuwhy.diagnosis.fleet.continuity import SAME_TIME, next_verdict
 from gpuwhy.diagnosis.fleet.jobs import FleetJob
+from gpuwhy.diagnosis.fleet.kinds import DEATHS, distance, is_from_outside, is_slowness
 from gpuwhy.diagnosis.fleet.slowness import slow_verdict
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, culprits_of
 from gpuwhy.diagnosis.rules.waits.hang import BROKEN_LINKS, hang_finding
 from gpuwhy.diagnosis.rules.waits.pause import pause_finding
 from gpuwhy.diagnosis.rules.waits.table import Case, is_hung, warns
-from gpuwhy.diagnosis.tracker import uninhibited, urgency
+from gpuwhy.diagnosis.tracker import uninhibited
 from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.findings import WHOLE_JOB, Finding
 from gpuwhy.model.ranks import MAY_END
-from gpuwhy.model.settings import LINGER
 
-_DEATHS = ("job_failed", "job_error")
 _OF_ITS_DATA = ("collective_mismatch", "loss_diverged")  # which stand beside any other verdict
-_HOLD = 1.5  # windows for which a finding that names no cause waits for one that does
-_THEN = "then: "
 
 
 def judge(
@@ -39,13 +37,15 @@ def judge(
     symptoms = [_placed(job, finding) for finding in job.symptoms]
     causes = [finding for finding in job.findings if finding.code not in findings_with("job_wide")]
     old = next((one for one in standing if one.code not in _OF_ITS_DATA), None)
-    slow = [f for f in symptoms if _is_slowness(f) and f.severity != "info"]
+    slow = [f for f in symptoms if is_slowness(f) and f.severity != "info"]
+    if case.found.seconds > case.window and not old:  # a node takes a pause for uneven work
+        slow = []
     new = _why_stopped(job, case, symptoms, old, straggler_windows) or slow_verdict(
         [finding for finding in slow if finding.cause not in ("remote_rank", "startup_wait")],
         whole,
         len(job.parts),
     )
-    verdicts = [_next(case, new, old)]
+    verdicts = [next_verdict(case, new, old)]
     for code in _OF_ITS_DATA:
         alike = [finding for finding in symptoms if finding.code == code]
         verdicts.append(_first_of(alike) if alike else None)
@@ -67,11 +67,11 @@ def _why_stopped(
 ) -> Finding | None:
     found, now = case.found, case.now
     # A job that has been started again can hang while its last death is still in view.
-    since = now - found.seconds - 2 * case.window if found.waiters else float("-inf")
-    ends = [f for f in symptoms if f.code in _DEATHS or f.fatal]
+    since = now - found.seconds - SAME_TIME * case.window if found.waiters else float("-inf")
+    ends = [f for f in symptoms if f.code in DEATHS or f.fatal]
     deaths = [f for f in ends if (f.began_at or now) >= since or found.root == "moving"]
     told = [f for f in deaths if f.code == "job_failed" or not found.waiters]
-    if first := [finding for finding in told if _distance(finding) == 0]:
+    if first := [finding for finding in told if distance(finding) == 0]:
         return _first_of(first)
     silent = [
         n for n in job.silent if silence.silent_for(n, now) >= silence.WITH_A_JOB * case.window
@@ -80,7 +80,7 @@ def _why_stopped(
     if silent and (deaths or waits or (old and old.code == "node_silent")):
         return silence.of_job(job, silent, found, now)
     stops = [f for f in symptoms if f not in ends and f.code not in _OF_ITS_DATA]
-    stops = [finding for finding in stops if not _is_slowness(finding)]
+    stops = [finding for finding in stops if not is_slowness(finding)]
     broken = [finding for finding in stops if finding.cause in BROKEN_LINKS]
     if broken and not found.culprits:
         return broken[0]
@@ -98,25 +98,9 @@ def _why_stopped(
     return _first_of(stops) if stops and settled else None
 
 
-def _distance(finding: Finding) -> int:
-    """From the root of the trouble: 0 for a cause, up to 3 for what only follows from one."""
-    cause = CAUSES[finding.cause]
-    if "second_hand" in cause.traits:
-        return 3
-    if _is_from_outside(finding):
-        return 2
-    return int(cause.blame in ("unknown", "network") or finding.fatal)
-
-
-def _is_from_outside(finding: Finding) -> bool:
-    """Somebody ended the job, which every node sees alike."""
-    ended = {"from_outside", "on_purpose"}.intersection(CAUSES[finding.cause].traits)
-    return bool(ended) or finding.cause in ("preempted", "node_failure", "hangup")
-
-
 def _first_of(findings: Sequence[Finding]) -> Finding:
     """The nearest to the root. One that several nodes have alike is no one node's."""
-    first = min(findings, key=lambda f: (_distance(f), not f.ranks, f.began_at or 0))
+    first = min(findings, key=lambda f: (distance(f), not f.ranks, f.began_at or 0))
     alike = {
         finding.node
         for finding in findings
@@ -136,77 +120,20 @@ def _placed(job: FleetJob, finding: Finding) -> Finding:
         workers = (w for _, status in job.current_parts() for w in status.job.workers)
         culprits = culprits_of(w for w in workers if w.rank in {*named, *finding.ranks}) or culprits
     nodes = [culprit.node for culprit in culprits if culprit.node]
-    own = finding.node if _distance(finding) < 2 and not named else ""
-    node = nodes[0] if nodes and not _is_from_outside(finding) else own
+    own = finding.node if distance(finding) < 2 and not named else ""
+    node = nodes[0] if nodes and not is_from_outside(finding) else own
     cause = "rank_stuck" if node and finding.cause == "remote_rank" else finding.cause
     pids = finding.pids if node and finding.node in ("", node) and len(set(nodes)) < 2 else ()
     real = tuple(pid for pid in pids if pid > 0)
     return replace(finding, culprits=culprits, node=node, cause=cause, pids=real)
 
 
-def _is_slowness(finding: Finding) -> bool:
-    return "slowness" in FINDINGS[finding.code].traits or finding.code == "nvlink_unused"
-
-
 def _follows_from(verdict: Finding, causes: Sequence[Finding]) -> bool:
     """A GPU or a port that has broken under the job has paged by itself."""
     if verdict.code == "node_silent" or verdict.code in _OF_ITS_DATA:
         return False
-    if verdict.code in _DEATHS and not (by_hardware(verdict) or _distance(verdict)):
+    if verdict.code in DEATHS and not (by_hardware(verdict) or distance(verdict)):
         return False
     return any(
         is_hardware_fault(f) or (f.code, f.severity) == ("network_down", "critical") for f in causes
     )
-
-
-def _next(case: Case, new: Finding | None, old: Finding | None) -> Finding | None:
-    """Other labels would be another page, so a trouble that goes on keeps those that it has."""
-    if new is None:
-        lingers = old and case.now - (old.last_seen_at or 0) < LINGER * case.window
-        return old if lingers else None
-    new = replace(new, last_seen_at=new.last_seen_at or case.now)
-    if old is None or old.severity == "info" or _is_slowness(new) != _is_slowness(old):
-        return _held(_after_pause(new, old), case)
-    if new.severity == "info" or (urgency(new) > urgency(old) and old.code not in _DEATHS):
-        return new
-    if not _is_slowness(old) and new.code != "node_silent" and _only_follows(case, new, old):
-        evidence = [line for line in old.evidence if not line.startswith(_THEN)]
-        then = [_THEN + new.summary] if new.summary != old.summary else []
-        return replace(
-            old,
-            evidence=(*evidence[: MAX_EVIDENCE - 1], *then),
-            affected_gpus=case.found.gpus,
-            last_seen_at=new.last_seen_at,
-        )
-    same = new.node in ("", old.node) and (not new.ranks or set(new.ranks) & set(old.ranks))
-    if not (same or (new.node == old.node and not old.ranks)) or urgency(new) > urgency(old):
-        return new
-    if old.node and not new.node:
-        return replace(old, last_seen_at=new.last_seen_at)
-    new = replace(new, location=new.location or old.location, culprits=old.culprits)
-    return replace(new, code=old.code, cause=old.cause, severity=old.severity)
-
-
-def _only_follows(case: Case, new: Finding, old: Finding) -> bool:
-    """The job has not gone on since `old`, and now falls apart."""
-    if old.code in _DEATHS:
-        same_time = abs((new.began_at or 0) - (old.began_at or 0)) < 2 * case.window
-        changed = (new.code, new.cause, new.node) != (old.code, old.cause, old.node)
-        return changed and same_time and _distance(new) >= _distance(old)
-    ends = new.code in _DEATHS or new.fatal or new.cause in causes_with("rank_leaving")
-    return ends and (new.code, new.cause) != (old.code, old.cause)
-
-
-def _after_pause(new: Finding, old: Finding | None) -> Finding:
-    """The ranks that time out don't know whom they waited for."""
-    if old and old.code == "straggler" and old.ranks and new.fatal and not new.ranks:
-        return replace(new, culprits=old.culprits, node=old.node, location=old.location)
-    return new
-
-
-def _held(new: Finding, case: Case) -> Finding:
-    """One that an agent has just raised is only shown, while a better one may be on its way."""
-    named = new.ranks and new.location if _is_slowness(new) else not _distance(new)
-    is_own = not new.id and not new.age_seconds
-    early = new.age_seconds < _HOLD * case.window
-    return replace(new, severity="info") if early and not (named or is_own) else new

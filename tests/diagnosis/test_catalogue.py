@@ -29,9 +29,9 @@ def test_each_entry_of_each_file_is_loaded_and_is_written_once(section, loaded):
 
 
 def test_each_rule_lies_beside_its_entry():
-    assert {c: rule.__module__.split(".")[3] for c, rule in rules().items()} == dict(
-        keys("findings")
-    )
+    assert {c: rule.__module__.split(".")[3] for c, rule in rules().items()} == {
+        code: subject for code, subject in keys("findings") if code != "node_silent"
+    }
     assert set() < STILL_HOLDS.keys() <= FINDINGS.keys()
 
 

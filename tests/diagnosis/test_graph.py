@@ -252,8 +252,11 @@ def test_the_records_show_a_hang_where_mig_hides_utilisation():
 
 
 def test_a_member_on_another_node_blames_nobody_here():
-    page = paged_after(stopped(2, world_size=4).queue([0, 1], "all_reduce"))[1]
+    scene = stopped(2, world_size=4).queue([0, 1], "all_reduce")
+    seconds, page = paged_after(scene)
     assert (page.cause, page.ranks) == ("remote_rank", [])
+    # Until then that rank may only be evaluating.
+    assert seconds >= 595 and [f.code for f in scene.raised] == ["straggler", "collective_hang"]
 
 
 def test_a_rank_whose_kernel_never_returns_is_the_root():
