@@ -11,7 +11,8 @@ _LEAST_TIMES = 1.1  # up to here the gain lies within the GPU's own work, which 
 
 def is_stepping(status: Json, job: Json) -> bool:
     """It runs, and has no graver trouble, from which advice on its pace would distract."""
-    stands = job["waits_for"] or job["stalled_at"] or any(w["waiting"] for w in job["ranks"])
+    ranks = job.get("rank_groups") or job["ranks"]
+    stands = job["waits_for"] or job["stalled_at"] or any(one["waiting"] for one in ranks)
     grave = (
         finding["severity"] == "critical" or finding["code"] in findings_with("stops_steps")
         for finding in status["findings"]

@@ -10,7 +10,7 @@ from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.errors import UserError
-from gpuwhy.model.jobs import Job, Worker
+from gpuwhy.model.jobs import Job, Worker, is_called
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import printable
 
@@ -47,11 +47,8 @@ def chosen_jobs(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence
     if wanted is not None:
         pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
         family_pids = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
-        jobs = tuple(
-            job
-            for job in jobs
-            if wanted in (job.job_id, job.name, job.job_id.removeprefix("slurm-").partition(".")[0])
-        ) or tuple(job for job in jobs if any(worker.pid in family_pids for worker in job.workers))
+        named = tuple(job for job in jobs if is_called(wanted, job.job_id, job.name))
+        jobs = named or tuple(j for j in jobs if any(w.pid in family_pids for w in j.workers))
         if not jobs and pid and read_stat(procfs, pid):
             return [Job("", "", "process", (Worker(pid, None, ()),))]
     if jobs:

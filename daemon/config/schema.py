@@ -97,6 +97,7 @@ class Config:
     listen: Address = field(default_factory=lambda: Address("127.0.0.1", 19473))
     web_config_file: str | None = None
     external_url: str | None = None
+    hub: values.LoginUrl | None = None  # that the commands ask
     operators: Operators = field(default_factory=Operators)
     interval: float = 1.0
     state_dir: Path = field(default_factory=_default_state_dir)
@@ -216,6 +217,7 @@ _CONFIG = _section(
         "listen": values.address,
         "web_config_file": values.path,
         "external_url": values.page_url,
+        "hub": values.login_url,
         "interval": values.duration(0.05, 600),
         "state_dir": lambda value: Path(values.path(value)),
         "notify": read_destinations,

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from gpuwhy.daemon.config.yaml_file import shown, unknown
 from gpuwhy.errors import UserError
@@ -33,6 +35,14 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class LoginUrl:
+    """A URL, apart from the user and password that were in it."""
+
+    page: str
+    login: bytes = field(default=b"", repr=False)  # `user:password`
 
 
 def _expected(what: str, value: object) -> ValueError:
@@ -118,6 +128,19 @@ def page_url(value: object) -> str:
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.:~%/-]*)?", url, re.ASCII):
         raise ValueError("expected a URL such as https://gpu7:19473, with no password, ? or #")
     return url.rstrip("/")
+
+
+def login_url(value: object) -> LoginUrl:
+    """`host:port` will do for plain HTTP. No error shows any of it, as it may hold a password."""
+    parts = re.fullmatch(r"(https?://)?(?:(.*)@)?([^@]+)", str(value).strip(), re.IGNORECASE)
+    try:
+        if parts and isinstance(value, str) and (parts[1] or "://" not in value):
+            page = page_url((parts[1] or "http://").lower() + parts[3])
+            if urlsplit(page).hostname and urlsplit(page).port != 0:
+                return LoginUrl(page, unquote_to_bytes(parts[2] or ""))
+    except ValueError:
+        pass
+    raise ValueError("expected a URL such as http://hub:19474 or https://USER:PASSWORD@hub:19474")
 
 
 def size(value: object) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.rig.node import H100, SPINNING, TRAINING, WAITING, Node, free_port
 
 SCRIPT = Path(__file__).with_name("rank.py")
-_TORCH = {
+TORCH = {
     "distributed/distributed_c10d.py": """
 import _thread
 def all_reduce(): lock = _thread.allocate_lock(); lock.acquire(); lock.acquire()
@@ -38,7 +38,7 @@ def marked(case):
 def ranks(*cases, script=SCRIPT, wrapper=()):
     """A node on which rank n plays `cases[n]`, and their processes."""
     with Node(H100, len(cases)) as node:
-        for name, text in _TORCH.items():
+        for name, text in TORCH.items():
             path = node.dir / "site-packages/torch" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)

@@ -7,9 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from gpuwhy.daemon.cli.cluster.doubts import doubts, hidden, require_job
+from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
 from gpuwhy.daemon.cli.doctor import node
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status, where_to_ask
 from gpuwhy.daemon.cli.doctor.examination import Examination
+from gpuwhy.daemon.cli.doctor.job_page import job_page
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
 from gpuwhy.daemon.cli.doctor.saved import SavedState
@@ -32,6 +35,13 @@ _ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "job",
+        metavar="JOB",
+        nargs="?",
+        help="check this job on all its nodes: Slurm's number for it, its id or its name",
+    )
+    add_hub(parser)
+    parser.add_argument(
         "--node", action="store_true", help="check only the machine, in under 5 s, for a scheduler"
     )
     parser.add_argument("--json", action="store_true", help="for scripts and health checks")
@@ -47,6 +57,10 @@ def main(arguments: argparse.Namespace) -> int:
         _check_writable(Path(arguments.save))
     unchecked: dict[str, str] = {}
     config, addresses = where_to_ask(arguments.config, unchecked)
+    if hub := chosen_hub(arguments, config, node=arguments.node, save=arguments.save):
+        with hub.reading():
+            answer = hub.jobs(arguments.job, ranks=arguments.json and bool(arguments.job))
+            return _tell_of_jobs(answer | {"source": "hub"}, str(hub), arguments)
 
     if not config.logs.kernel:
         unchecked["the kernel log"] = "`logs.kernel` is turned off"
@@ -76,6 +90,20 @@ def main(arguments: argparse.Namespace) -> int:
     if examination.found_something:
         return 1
     return 0 if examination.gpus_were_read else COULD_NOT_RUN
+
+
+def _tell_of_jobs(answer: Json, source: str, arguments: argparse.Namespace) -> int:
+    require_job(answer, arguments.job, source)
+    unsure, notice = doubts(answer), hidden(answer, "doctor")
+    if arguments.json:
+        print(json.dumps(answer | {"doubts": unsure, "hidden": notice or None}, indent=1))
+    else:
+        print(job_page(answer, source, notice))
+    if any(finding["severity"] != "info" for finding in answer["findings"]):
+        return 1
+    if unsure and arguments.json:
+        raise UserError(f"can't tell: {unsure[0]}")
+    return COULD_NOT_RUN if unsure else 0
 
 
 def _of_node(config: Config, addresses: list[Address], unchecked: dict[str, str]) -> Examination:

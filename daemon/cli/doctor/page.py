@@ -51,23 +51,23 @@ def page(examination: Examination) -> str:
     untold = [check for check in checks if check["name"] not in told]
     problems = [f"{c['name']}: {c['detail']}" for c in untold if c["status"] == "problem"]
     fine = _fine(checks)
-    earlier = [f"{f['code']}: {f['summary']}" for f in over_findings(report)]
+    earlier = [finding_line(finding) for finding in over_findings(report)]
     looked_for_jobs = bool(snapshot.gpus) and examination.source != "node"
     hidden = report.get("hidden")
     none = "none of yours" if hidden else "none"
     sections = [
         _title(examination),
         "\n".join(gpu_table(snapshot)),
-        _section("MIG", _listed(mig_lines(snapshot), 2 * MOST_LINES)),
-        _section("Topology", _listed(topology_lines(snapshot))),
-        _section("Network", _listed(port_lines(snapshot.ports))),
-        _section("Jobs", _jobs(examination) or _listed([none] * looked_for_jobs)),
-        _findings(report["findings"], _no_findings(examination)),
-        _section("Cleared earlier", _listed(earlier, 3)),
-        _section("Worth a look", _listed(problems)),
-        _section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
-        _section("Not checked", _listed(_by_reason(unknown))),
-        _section("Hidden", _listed([hidden] if hidden else [])),
+        section("MIG", listed(mig_lines(snapshot), 2 * MOST_LINES)),
+        section("Topology", listed(topology_lines(snapshot))),
+        section("Network", listed(port_lines(snapshot.ports))),
+        section("Jobs", _jobs(examination) or listed([none] * looked_for_jobs)),
+        findings_section(report["findings"], _no_findings(examination)),
+        section("Cleared earlier", listed(earlier, 3)),
+        section("Worth a look", listed(problems)),
+        section("Fine", [paragraph("; ".join(fine[: 2 * MOST_LINES]), "  ", "  ")] * bool(fine)),
+        section("Not checked", listed(by_reason(unknown))),
+        section("Hidden", listed([hidden] if hidden else [])),
         _sudo_advice(examination, unknown),
     ]
     return "\n\n".join(filter(None, sections))
@@ -96,17 +96,17 @@ def _jobs(examination: Examination) -> list[str]:
     report = examination.report
     profiles = gains.profiles(report)
     running = largest_first(report["jobs"])
-    listed = [job["job_id"] for job in running[:MOST_LINES]]
-    readable = [name for name, profile in profiles.items() if name in listed and profile["verdict"]]
+    first = [job["job_id"] for job in running[:MOST_LINES]]
+    readable = [name for name, profile in profiles.items() if name in first and profile["verdict"]]
     in_full = readable[: 1 if examination.found_something else MOST_PROFILES]
     lines = [
         f"{line}; {gains.gain(profiles[name])}" if name in profiles.keys() - in_full else line
         for job, line in zip(running, job_lines(running, report["findings"]), strict=True)
         for name in [job["job_id"]]
     ]
-    shown = _listed(lines)
+    shown = listed(lines)
     for name in in_full:
-        shown[listed.index(name)] += "\n" + _profile(name, profiles[name], report)
+        shown[first.index(name)] += "\n" + _profile(name, profiles[name], report)
     return shown
 
 
@@ -138,7 +138,7 @@ def _no_findings(examination: Examination) -> str:
     return f"No findings, but {gain}" if gain else "No findings"
 
 
-def _findings(findings: Sequence[Json], none: str) -> str:
+def findings_section(findings: Sequence[Json], none: str) -> str:
     if not findings:
         return "\n".join(map(heading, paragraph(none).splitlines()))
     severities = [SEVERITIES.index(finding["severity"]) for finding in findings]
@@ -146,8 +146,12 @@ def _findings(findings: Sequence[Json], none: str) -> str:
     colour = wants_colour(sys.stdout)
     parts = list(_without_repeats(findings[:MOST_FINDINGS], colour))
     rest = [f"{f['severity']} {f['code']}: {f['summary']}" for f in findings[MOST_FINDINGS:]]
-    parts.append(_section("Further findings", _listed(rest)))
+    parts.append(section("Further findings", listed(rest)))
     return f"{heading('Findings: ' + ', '.join(counts))}\n" + "\n\n".join(filter(None, parts))
+
+
+def finding_line(finding: Json) -> str:
+    return f"{finding['code']}: {finding['summary']}"
 
 
 def _without_repeats(findings: Sequence[Json], colour: bool) -> Iterator[str]:
@@ -159,7 +163,7 @@ def _without_repeats(findings: Sequence[Json], colour: bool) -> Iterator[str]:
         yield format_finding_json(finding if same is finding else finding | above, colour)
 
 
-def _by_reason(unknown: Iterable[tuple[str, str]]) -> list[str]:
+def by_reason(unknown: Iterable[tuple[str, str]]) -> list[str]:
     subjects: dict[str, list[str]] = {}
     for subject, reason in unknown:
         subjects.setdefault(reason, []).append(subject)
@@ -176,10 +180,10 @@ def _sudo_advice(examination: Examination, unknown: Iterable[tuple[str, str]]) -
     return "Run this with sudo to check what needs a permission." if helps else ""
 
 
-def _listed(lines: Sequence[str], most: int = MOST_LINES) -> list[str]:
+def listed(lines: Sequence[str], most: int = MOST_LINES) -> list[str]:
     more = [f"… and {len(lines) - most} more; --json lists them"] * (len(lines) > most)
     return [paragraph(line, "  ", "    ") for line in [*lines[:most], *more]]
 
 
-def _section(title: str, lines: Sequence[str]) -> str:
+def section(title: str, lines: Sequence[str]) -> str:
     return "\n".join([heading(title), *lines]) if lines else ""

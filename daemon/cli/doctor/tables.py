@@ -14,7 +14,7 @@ from gpuwhy.text import byte_size, duration, named, printable, ranges, step_time
 _COLUMNS = ("GPU", "Model", "Busy", "GiB", "Watts", "Core", "SM MHz", "PCIe", "NVLinks", "Held by")
 _ORDINARY_REASONS = {"gpu_idle"}
 _SOURCES = {"records": "from PyTorch's records", "stacks": "from stacks", "gpu": "from counters"}
-_STATES = {
+STATES = {
     "spinning": "waiting (GPU looks busy)",
     "host_busy": "busy on the CPU",
     None: "state unknown",
@@ -141,7 +141,7 @@ def _job_line(job: Json, stopped: bool) -> str:
     gpus = [gpu for worker in workers for gpu in worker["gpus"]]
     by_state: dict[str, list[int]] = {}
     for worker in workers:
-        ranks = by_state.setdefault(_STATES.get(worker["state"], worker["state"]), [])
+        ranks = by_state.setdefault(STATES.get(worker["state"], worker["state"]), [])
         ranks += [] if worker["rank"] is None else [worker["rank"]]
     states = [
         f"{named('rank', ranks)} {state}" if ranks and len(by_state) > 1 else state

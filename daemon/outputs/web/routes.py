@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
+from gpuwhy.daemon.outputs.web.jobs import JobRoutes
 from gpuwhy.daemon.outputs.web.node_report import encoded, node_report
 from gpuwhy.daemon.outputs.web.pages import page
 from gpuwhy.daemon.outputs.web.recordings import Hidden, Recordings
@@ -49,6 +50,7 @@ class WebOutput:
             web.get("/api/v1/history", self._json(self._history)),
             web.get("/api/v1/recording", self._recording),
             web.get(ROUTE, self._node_report),
+            *JobRoutes(lambda: self.state).table,
             *StoreRoutes(lambda: self.state).table,
             web.get("/{page:(?s:.*)}", self._page),
         ]

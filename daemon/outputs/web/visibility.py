@@ -27,7 +27,7 @@ _PUBLIC = {
     "answer": """
         version time simulated window_seconds warming_up driver ports hostname interval_seconds
         age_seconds seconds_ago since incident_count job_count gpu_hours lost_gpu_hours by_cause
-        by_blame failing_gpus history_saved history_lost_until
+        by_blame failing_gpus history_saved history_lost_until finding_count coverage
     """,
     "finding": """
         id code severity cause cause_code blame since until muted_until began last_seen raised
@@ -39,6 +39,7 @@ _PUBLIC = {
         last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
         host_memory_bytes host_memory_free_bytes memory_seconds_left peak_host_memory_bytes
+        nodes gpu_count unheard_ranks rank_groups
     """,
     "rank": "rank node gpus state waiting mig_instances",
     # Its sentences can name files and functions, and so can the reason for having none.

@@ -1,5 +1,6 @@
 """Jobs, their processes, and how much of their output is in view."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -126,3 +127,16 @@ class JobLog:
     stderr_of: tuple[int, ...] = ()  # the PIDs of the workers for which that holds
     progress: Progress | None = None
     stage: Stage | None = None
+
+
+def slurm_number(job_id: str) -> str:
+    """`4711`, of `slurm-4711.0` or `slurm-4711-3f2a`. Empty if the job is not Slurm's."""
+    return found[1] if (found := re.match(r"slurm-([0-9]+)(?:[-.]|$)", job_id)) else ""
+
+
+def is_called(typed: str, job_id: str, name: str = "") -> bool:
+    """Whether a person means this job: by its id, its name, or Slurm's number for it or its step."""
+    short = typed.removeprefix("slurm-")
+    return bool(short) and (
+        job_id in (typed, f"slurm-{short}") or typed == name or short == slurm_number(job_id)
+    )

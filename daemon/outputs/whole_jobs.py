@@ -1,0 +1,172 @@
+"""What the commands are told of whole jobs: one that a person names, or the fleet's first few.
+
+The hub answers with this, and so does a command that has gathered a job's nodes by itself.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpuwhy.daemon.outputs.report import Json, report
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.model.fleet import Fleet, Node
+from gpuwhy.model.jobs import Worker, is_called
+
+ROUTE = "/api/v1/jobs"
+MOST_JOBS, MOST_FINDINGS, _MOST_CLEARED = 100, 100, 10
+_AS_IN_STATUS = (
+    "version time simulated window_seconds warming_up findings recent_findings jobs unchecked"
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a command wants to know."""
+
+    job: str = ""  # as a person types it; empty for every job
+    ranks: bool = False  # each one by itself too, beside their groups
+    only_user: str | None = None  # who may know of no other user's jobs
+
+
+def whole_jobs(state: State, question: Question) -> Json:
+    """As /api/v1/status, with `coverage` to say how far the absence of a finding can be trusted."""
+    diagnosis, fleet = state.diagnosis, state.snapshot.fleet or Fleet()
+    jobs = chosen(diagnosis.jobs, question)
+    findings, cleared, nodes = diagnosis.findings, diagnosis.recent, fleet.nodes
+    if question.job:
+        scope = _Scope(jobs, fleet, question)
+        findings, cleared, nodes = scope.own(findings), scope.own(cleared), scope.nodes
+    troubled = {finding.job_id for finding in findings if finding.severity != "info"}
+    jobs.sort(key=lambda one: (one.job.job_id not in troubled, not one.running, -one.job.size))
+    shown = jobs[:MOST_JOBS]
+    narrowed = replace(
+        diagnosis,
+        findings=findings[:MOST_FINDINGS],
+        recent=cleared[:_MOST_CLEARED],
+        jobs=tuple(one if question.ranks else _without_ranks(one) for one in shown),
+    )
+    snapshot = replace(state.snapshot, fleet=replace(fleet, nodes=()), unchecked=())
+    status = report(replace(state, snapshot=snapshot, diagnosis=narrowed))
+    return {key: status[key] for key in _AS_IN_STATUS.split()} | {
+        "jobs": [job | _spread(one) for job, one in zip(status["jobs"], shown, strict=True)],
+        "job_count": len(jobs),
+        "finding_count": len(findings),
+        "coverage": _coverage(fleet, nodes, jobs, state.snapshot.time),
+    }
+
+
+def chosen(statuses: Iterable[JobStatus], question: Question) -> list[JobStatus]:
+    return [
+        status
+        for status in statuses
+        if question.only_user in (None, status.job.user)
+        and (not question.job or is_called(question.job, status.job.job_id, status.job.name))
+    ]
+
+
+class _Scope:
+    """The nodes and GPUs of the job that was named, and the findings that concern it."""
+
+    def __init__(self, jobs: Sequence[JobStatus], fleet: Fleet, question: Question) -> None:
+        self._question = question
+        self._ids = {status.job.job_id for status in jobs}
+        self._gpus: dict[str, set[int]] = {}  # by node
+        for worker in (worker for status in jobs for worker in status.job.workers):
+            self._gpus.setdefault(worker.node, set()).update(worker.gpus)
+        # Prometheus knows the jobs of a node that the hub can't read.
+        self.nodes = tuple(
+            node
+            for node in fleet.nodes
+            if node.name in self._gpus or any(map(self._is_its_id, node.job_ids))
+        )
+        self._names = {node.name for node in self.nodes}
+
+    def _is_its_id(self, job_id: str) -> bool:
+        by_name = self._question.only_user is None and is_called(self._question.job, job_id)
+        return job_id in self._ids or by_name
+
+    def own(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        silent = (f for f in findings if f.code == "node_silent" and self._is_its_id(f.job_id))
+        told = {node for finding in silent for node in _nodes_of(finding)}
+        return tuple(f for f in findings if self._is_its_id(f.job_id) or self._touches(f, told))
+
+    def _touches(self, finding: Finding, told: set[str]) -> bool:
+        """A node or a GPU that is broken for another job is broken for this one too."""
+        if finding.code == "node_silent":
+            return not self._names.isdisjoint(_nodes_of(finding) - told)
+        if finding.node not in self._names:
+            return False
+        if finding.job_id and finding.code not in findings_with("breaks_gpu"):
+            return False
+        gpus = self._gpus.get(finding.node)
+        return not (finding.gpus and gpus) or not gpus.isdisjoint(finding.gpus)
+
+
+def _nodes_of(finding: Finding) -> set[str]:
+    return {finding.node, *(culprit.node for culprit in finding.culprits)}
+
+
+def _without_ranks(status: JobStatus) -> JobStatus:
+    job, found = status.job, status.breakdown
+    return replace(
+        status,
+        job=replace(job, workers=(), world_size=job.size),
+        breakdown=found and replace(found, ranks=()),
+        parts=(),
+    )
+
+
+def _spread(status: JobStatus) -> Json:
+    """Where its ranks are, and what they do, in a size that thousands of them hardly add to."""
+    alike: dict[tuple[str | None, bool], list[Worker]] = {}
+    for part in status.parts or (status,):
+        for worker in part.job.workers:
+            state = part.states.get(worker.pid), worker.pid in part.waiting
+            alike.setdefault(state, []).append(worker)
+    return {
+        "nodes": _names(status.job.workers),
+        "gpu_count": status.job.gpu_count,
+        "unheard_ranks": status.job.size - len(status.job.workers),
+        "rank_groups": [
+            {
+                "state": state,
+                "waiting": waiting,
+                "count": len(workers),
+                "ranks": sorted(worker.rank for worker in workers if worker.rank is not None),
+                "nodes": _names(workers),
+            }
+            for (state, waiting), workers in sorted(alike.items(), key=lambda pair: len(pair[1]))
+        ],
+    }
+
+
+def _names(workers: Iterable[Worker]) -> list[str]:
+    return sorted({worker.node for worker in workers})
+
+
+def _coverage(fleet: Fleet, nodes: Sequence[Node], jobs: Sequence[JobStatus], now: float) -> Json:
+    ages = [now - node.heard_at for node in nodes if node.heard_at and not _problem(node)]
+    unread: dict[str, list[str]] = {}
+    for node in nodes:
+        if problem := _problem(node):
+            unread.setdefault(problem, []).append(node.name)
+    return {
+        "current": fleet.current,
+        "node_count": len(nodes),
+        "oldest_seconds": round(max(0.0, *ages), 1) if ages else None,
+        "unread": _by_problem(unread),
+        "warming_up": [n.name for n in nodes if n.report and n.report.warming_up],
+        # An agent that does not know the hub gives it stand-ins for PIDs, and no more than a line.
+        "public_only": any(w.pid < 0 for status in jobs for w in status.job.workers),
+    }
+
+
+def _problem(node: Node) -> str:
+    if not node.listed:
+        return "Prometheus no longer lists it"
+    return node.problem or ("" if node.report else "it has not been asked yet")
+
+
+def _by_problem(unread: Mapping[str, list[str]]) -> list[Json]:
+    return [{"nodes": sorted(names), "problem": problem} for problem, names in unread.items()]
