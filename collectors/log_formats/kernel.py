@@ -37,11 +37,12 @@ _DEVICE = re.compile(rf"([\w-]{{1,32}}) ({_HEX}{{4}}:{_HEX}{{2}}:{_HEX}{{2}}\.[0
 _PID = re.compile(r"pid=(\d{1,9})\b", re.ASCII)
 _NEW_ACTION = re.compile(r" to 0x[0-9a-f]{1,8} \(([^)]{1,40})\)")
 _FATAL = re.compile(r"(?<!Non-)\bFatal\b")
-_LINK_DOWN = re.compile(r"NETIR_LINK_(?:EVT|DOWN)[^(]{0,60}\(0x([0-9a-f]{8})")
+_LINK_DOWN = re.compile(rf"NETIR_LINK_(?:EVT|DOWN)[^(]{{0,60}}\(0x({_HEX}{{8}})")
 _LINK_DOWNS_WITHOUT_RESET = (0x26, 0x28)  # marked fatal, yet NVIDIA's catalogue says to ignore them
 # The unit, without its pipe's number, and the error status, which is the second word in brackets.
 _NVLINK_STATUS = re.compile(
-    r"\b([A-Z_]{3,24}?)(?:_PIPE\d)? {1,4}Non-?fatal[^(]{0,60}\(0x[0-9a-f]{8} 0x([0-9a-f]{8})"
+    r"\b([A-Z_]{3,24}?)(?:_PIPE\d)? {1,16}Non-?fatal[^(]{0,60}"
+    rf"\(0x{_HEX}{{8}} 0x({_HEX}{{8}})"
 )
 # By unit: the bits of the status that the catalogue says to ignore, in both of its steps.
 _HARMLESS_BITS = {

@@ -78,7 +78,7 @@ def test_which_nvlink_errors_need_a_reset(text, fatal):
 )
 def test_which_nvlink_errors_need_nothing(xid, unit, harmless, others):
     def severity(status, word="Nonfatal"):
-        text = f"pid=7, name=python, {unit}  {word} XC0 i0 Link 03 (0x00000021 {status:#010x} 0x0)"
+        text = f"pid=7, name=python, {unit}  {word} XC0 i0 Link 03 (0x0000014A {status:#010x} 0x0)"
         (finding,) = diagnose_events(parse(f"NVRM: Xid (PCI:0000:3a:00): {xid}, {text}\n".encode()))
         return finding.severity
 
