@@ -30,6 +30,11 @@ def scan(tmp_path, capsys):
         "6,41,9000000,-;",
         "[ 9000.000000] ",
         "<3>[ 9000.000000] ",
+        "[  +0.000123] ",
+        "[Tue Mar  3 10:00:00 2026] mlx5_core 0000:1a:00.0: ",
+        "Mar 03 10:00:00 node7 nv-fabricmanager[77]: ",
+        "Mar 03 10:00:00 node7 nvidia-fabricmanager-start.sh[77]: ",
+        "2026-03-03T10:00:00.000000+00:00 node7 sshd[77]: ",
         "kern  :err   : 2026-03-03T10:00:00,000000+00:00 ",
         "2026-03-03T10:00:00,000000+00:00 ",
         "Mar 03 10:00:00 node7 kernel: ",
@@ -40,9 +45,10 @@ def scan(tmp_path, capsys):
 def test_an_error_at_the_end_of_a_system_log_is_no_jobs(scan, prefix):
     findings, ending = scan(f"{prefix}link is up\n{prefix}ERROR the widget is stale\n")
     assert (findings, ending["ending"]) == ([], "system_log")
+    assert ending["last_lines"][-1].endswith("ERROR the widget is stale")
 
 
-@pytest.mark.parametrize("prefix", ["", "[Tue Mar  3 10:00:00 2026] "])
+@pytest.mark.parametrize("prefix", ["", "[Tue Mar  3 10:00:00 2026] ", "Mar 03 10:00:00 n py[7]: "])
 def test_without_a_telling_prefix_the_writer_decides(scan, prefix):
     def ending_in(words):
         return scan(f"{prefix}one\n{prefix}two\n{prefix}{words} ERROR the context is stale\n")[0]

@@ -40,11 +40,15 @@ _NOISE = re.compile(
 )
 _SHUT_DOWN = re.compile(r"Application shutdown complete|Finished server process|\] Worker exiting")
 _PLAIN_ERROR = re.compile(r"\b(?:FATAL|CRITICAL|ERROR)\b|(?i:\b(?:error|fatal): [a-z])|panicked at")
-# /dev/kmsg, dmesg's ways to give a level or a time, syslog, NVIDIA's modules, and Fabric Manager.
 _OF_THE_SYSTEM = re.compile(
-    r"^(?:\d{1,4},\d+,\d+,[^;]{1,40};|kern  :|(?:<\d+>)?\[ *\d+\.\d{6}\] |\S{19},\d{6}[+-]\d\d:)"
-    r"| kernel: \[|^\S.{0,40}:\d\d\S* \S+ kernel: |nvidia-peermem |NVRM: |\] \[tid \d+\] "
-    r"|nv-fabricmanager\[\d+\]: "
+    # /dev/kmsg, and dmesg's ways to give a level or a time.
+    r"^(?:\d{1,4},\d+,\d+,[^;]{1,40};|kern  :|(?:<\d+>)?\[ *\+?\d+\.\d{6}\] |\S{19},\d{6}[+-]\d\d:)"
+    # In syslog: the kernel, NVIDIA's services, and the daemons that write most.
+    r"| kernel: \[|^\S.{0,40}:\d\d\S* \S+ (?:kernel"
+    r"|(?:nv(?:idia)?-[\w.-]{1,40}|nvlsm|sshd|CRON|kubelet|containerd|dockerd)\[\d+\]): "
+    # With any prefix: NVIDIA's modules, Fabric Manager, a PCI device's driver, and common others.
+    r"|nvidia-peermem |NVRM: |\] \[tid \d+\] |nvidia-fabricmanager\.service: "
+    r"|(?:^|\] )(?:\w{1,32} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|audit|ACPI|IPv6|Lustre\w*): "
 )
 _CTIME = re.compile(r"\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] ")  # `dmesg -T`, and some jobs
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
@@ -68,11 +72,11 @@ def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> E
     stage, pace = last_progress(tail.replace(b"\0", b""), patterns)
     lines = _lines(tail[-QUOTED_BYTES:])[1 if len(tail) > QUOTED_BYTES else 0 :]
     told = [line for line in lines if not _NOISE.search(line)][-LINES_READ:]
+    shown = (told or lines)[-LINES_SHOWN:]
     if _is_the_systems(told or lines):
-        return Ending(file, "system_log", ())
+        return Ending(file, "system_log", tuple(map(masked, shown)))
     last_step = max((at for at, line in enumerate(told) if shows_progress(line)), default=-1)
     errors = [at for at in range(last_step + 1, len(told)) if _ERROR.search(told[at])]
-    shown = (told or lines)[-LINES_SHOWN:]
     kind: Kind = "cut_off" if lines else "empty"
     finish: Finish | None = None
     # After its last step a job still saves its work, and may fail at that.
