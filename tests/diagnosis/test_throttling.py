@@ -72,6 +72,7 @@ def counting(scene, **shares):
         (POWER_CAPPED, {}, 0.9),
         (POWER_CAPPED, {"clock": 0.45}, None),
         (TRAINING, {"clock": 0.6}, 0.9),  # bursts at the cap, which fall between the polls
+        (TRAINING, {"clock": 0.5, "power": 0.4, "reasons": 0x2}, None),  # a clock that is set
     ],
 )
 def test_a_cool_gpus_thermal_counter_alone_raises_nothing(load, changes, capped):

@@ -7,7 +7,7 @@ from gpuwhy.diagnosis.harm import extra_time
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample, at_power_limit
 from gpuwhy.diagnosis.history.series import mean, quantile, share
 from gpuwhy.diagnosis.history.view import Verdict, View
-from gpuwhy.diagnosis.rules.hardware.clocks import clock_of, limit_ratio, megahertz
+from gpuwhy.diagnosis.rules.hardware.clocks import clock_limit, clock_of, limit_ratio, megahertz
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.gpus import THERMAL_REASONS, Card, Health, Reading
 from gpuwhy.text import duration
@@ -54,9 +54,13 @@ def thermal_throttle(
         usual, source = _usual_clock(view, gpu, slowed, own_readings=bool(hot))
         loss = 1 - clock / usual if clock is not None and usual else None
         # Cool GB200s count time at the power cap as thermal slowdown too. So with no other sign of
-        # heat, the counter needs a loss of clock speed that the cap does not explain.
+        # heat, the counter needs a loss of clock speed that nothing else explains.
         unconfirmed = not seen and cause == "hot_spot"
-        if unconfirmed and ((loss or 0) < clock_loss_ratio or _is_capped(loaded, healths, counted)):
+        if unconfirmed and (
+            (loss or 0) < clock_loss_ratio
+            or clock_limit(gpu, loaded).cause == "locked_clocks"
+            or _is_capped(loaded, healths, counted)
+        ):
             return None
         span = duration(windows * view.window)
         evidence = [f"throttled by heat for {throttled:.0%} of its time under load in {span}"]
