@@ -109,6 +109,8 @@ def cabled(sysfs, layout, asked=0):
         ("CCCCCCccSSSS", 8, 6),
         ("CCCCCCccSS", 8, 6),
         ("CCCCCCSSSS", 8, 6),  # two adapters have left the bus
+        ("CCCCCCSS", 8, 6),
+        ("CCCCCCCS", 8, 7),
         ("CCCCCCCcE", 8, 7),
         ("CCCCCCCCSSSS", 12, None),
         ("CCCCCCCCSSss", 10, None),

@@ -84,7 +84,8 @@ def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
     """How many of the ports that are `up` count towards the number `asked` for.
 
     The compute ports are the like ones that together carry most. Those for storage or management
-    must not stand in for them, so they count only where the number plainly includes them.
+    must not stand in for them, so they count only where the number plainly includes them: beside
+    a full set (2, 4, 8, ...) of compute ports.
     """
     groups: dict[tuple[tuple[str, str], float], int] = {}
     for port in up:
@@ -96,7 +97,8 @@ def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
     (make, gigabits), compute = order[0], groups[order[0]]
     if compute + sum(port.make == make for port in down) >= asked:
         return compute
-    if asked in set(accumulate(groups[key] for key in order)) or asked > len(up):
+    whole_groups = accumulate(groups[key] for key in order)
+    if (compute.bit_count() == 1 and asked in whole_groups) or asked > len(up):
         return len(up)
     return sum(count for (_, speed), count in groups.items() if speed >= gigabits)
 
