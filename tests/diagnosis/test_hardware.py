@@ -327,6 +327,15 @@ def test_a_harmless_nvlink_error_is_no_ticket_and_hides_none():
     assert later[:8] == ["warning"] * 8 and later[-1] == "info"
 
 
+@pytest.mark.parametrize(
+    ("state", "cause"), [("in_progress", "fabric_manager"), ("ready", "fabric_unhealthy")]
+)
+def test_a_gpu_has_no_partition_until_it_has_joined_the_fabric(state, cause):
+    scene = Scene(H100, 2)
+    scene.health(1, fabric=state, fabric_faults=("no_partition", "fabric_manager_disconnected"))
+    assert scene.raises_only("fabric_not_ready").cause == cause
+
+
 def test_a_fabric_that_is_ready_but_unhealthy():
     scene = Scene(H100, 2)
     scene.health(1, fabric_faults=("degraded_bandwidth",))

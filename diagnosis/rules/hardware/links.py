@@ -15,6 +15,7 @@ from gpuwhy.text import duration, named
 _STEADY_RISES = 3  # a counter that rises at this many reads is no stray error, however slowly
 _GIGATRANSFERS = (2.5, 5, 8, 16, 32, 64)  # a second on a lane, from Gen1
 _BIT_ERROR_RATE = 1e-12  # that the PCIe specification allows
+_UNTIL_REGISTERED = {"no_partition", "fabric_manager_disconnected"}  # no faults of their own then
 
 
 def _working(links: Sequence[Link]) -> set[int]:
@@ -104,7 +105,9 @@ def fabric_not_ready(
         healths = view.health(gpu, windows)
         if not healths or not view.samples(gpu, windows):
             return None
-        if all(health.fabric_faults for health in healths):
+        joining = healths[-1].fabric in ("not_started", "in_progress")
+        expected = _UNTIL_REGISTERED if joining else set()
+        if all(set(health.fabric_faults) - expected for health in healths):
             evidence = f"fabric health: {', '.join(healths[-1].fabric_faults).replace('_', ' ')}"
             summary = "has an unhealthy NVSwitch fabric"
             return Verdict(gpu, "warning", "fabric_unhealthy", summary, (evidence,), job_id="")
