@@ -103,8 +103,15 @@ asyncio.run_coroutine_threadsafe(asyncio.sleep(300), loop).result()
     "pool",
     ["multiprocessing.Pool(1).apply(other)", "ProcessPoolExecutor(1).submit(other).result()"],
 )
-def test_a_pool_of_processes_leads_to_them(tmp_path, pool):
-    code = f"import multiprocessing; from concurrent.futures import ProcessPoolExecutor\n{pool}"
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])  # the last is 3.14's default
+def test_a_pool_of_processes_leads_to_them(tmp_path, pool, method):
+    code = f"""
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+if __name__ == "__main__":
+    multiprocessing.set_start_method("{method}")
+    {pool}
+"""
     with playing(tmp_path, PRELUDE + code) as pid:
         stack, _ = settled(pid, lambda s, sample: functions(sample[s.peers[0]])[0] == "other")
         assert stack.thread is None
