@@ -6,7 +6,7 @@ first:
   wrapper:  # it only carries another exception, which follows it
     - ['Caught \w+ in (?:DataLoader worker|pin memory|replica)', 'KeyError: Caught KeyError in DataLoader worker process 0.']
     - ['^[\w.]*(?:RayTaskError|ProcessRaisedException|CheckpointException|RemoteTraceback|ExceptionGroup)\b', 'ray.exceptions.RayTaskError(KeyError): ray::train()']
-    - ['Training failed due to worker errors|error raised in its creation task', 'RuntimeError: Training failed due to worker errors:']
+    - ['Training failed due to worker errors|error raised in its creation task|failed to import on the worker', 'RuntimeError: Training failed due to worker errors:']
     - ['Graph execution error|: in user code:', 'ValueError: in user code:']
   interrupted:
     - ['^(?:\w+\.)*(?:KeyboardInterrupt|Abort\b)|killed by signal: Interrupt', 'KeyboardInterrupt: ']
@@ -52,6 +52,7 @@ then:
     - ['ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool|TerminatedWorkerError|WorkerLostError|KilledWorker', 'concurrent.futures.process.BrokenProcessPool: A process was terminated abruptly']
     - ['DataLoader worker .* exited unexpectedly|Pin memory thread exited|[Ww]orker(?: process)?(?: \d+)? (?:died|was killed)', 'RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly']
     - ['has abruptly died|died with <Signals\.SIGKILL|exit(?:ed with)? ?(?:code|status):? (?:-9|137)\b', 'RuntimeError: One of the subprocesses has abruptly died during map operation.']
+    - ['(?i)\b(?:worker|child|(?:sub)?process)\b.{0,60} (?:(?:exited|died|terminated) (?:unexpectedly|abruptly)|unexpectedly (?:exited|died))', 'RuntimeError: Worker 3 exited unexpectedly']
   timeout:
     - ['RPC call to \w+ timed out|^[\w.]*DistStoreError|DEADLINE_EXCEEDED', 'TimeoutError: RPC call to execute_model timed out.']
   peer_closed:
@@ -70,12 +71,14 @@ mistakes:
   port_in_use:
     - ['(?i)address already in use|EADDRINUSE', 'OSError: [Errno 98] Address already in use']
     - ['server socket has failed to listen on any local network address\.\s*$|another process is utilizing it|[Pp]ort \d+ is (?:already in use|not available)|Cannot find empty port', 'ConnectionError: Tried to launch distributed communication on port `29500`, but another process is utilizing it.']
+    - ['Failed to bind to address|(?i:\bport\b.{0,30} (?:is )?(?:already )?(?:in use|occupied))', 'RuntimeError: Failed to bind to address [::]:1234']
   gpu_taken:
     - ['busy or unavailable|Free memory on device .* is less than desired', 'RuntimeError: CUDA error: all CUDA-capable devices are busy or unavailable']
   no_such_gpu:
     - ['invalid device ordinal|CUDA_ERROR_INVALID_DEVICE\b|Invalid device id|device >= 0 && device <', 'AssertionError: Invalid device id']
     - ['But your machine only has|No slot .* specified on host|but torch\.cuda\.device_count\(\) is [1-9]|device_id cuda:\d+ is out of range', 'MisconfigurationException: You requested gpu: [0, 1] But your machine only has: [0]']
     - ['(?:larger|greater|more) than the (?:total )?number of (?:available )?(?:GPUs|devices)|required GPUs exceeds the total', 'ValueError: World size (4) is larger than the number of available GPUs (2)']
+    - ['(?i)(?:local.rank|gpu|device)(?: id| index| ordinal)? \d+ is out of (?:bounds|range)|Invalid CUDA ''?device|available GPUs \d+ is less than|(?:not enough|insufficient) (?:GPUs|devices)|only \d+ (?:GPUs?|devices?)(?: are| is)? (?:available|visible)', 'ValueError: Total available GPUs 4 is less than total desired GPUs 8']
   version_mismatch:
     - ['driver (?:on your system is too old|version is insufficient)|unsupported display driver|forward compatibility was attempted|[Dd]river/library version mismatch', 'RuntimeError: The NVIDIA driver on your system is too old (found version 11040).']
     - ['no kernel image|invalid device function|compiled with an unsupported toolchain|Unsupported gpu architecture|not compiled with CUDA|NCCL built in', 'RuntimeError: CUDA error: no kernel image is available for execution on the device']
@@ -84,6 +87,7 @@ mistakes:
     - ['binary incompatibility|compiled using NumPy 1|multiarray failed to import|Numpy is not available|Descriptors cannot (?:not )?be created directly', 'ValueError: numpy.dtype size changed, may indicate binary incompatibility.']
     - ['^ImportError: cannot import name .* from .*-packages/|is required for a normal functioning|requires `?[\w-]+ ?[>=]=|does not recognize this architecture', 'ImportError: cannot import name ''cached_download'' from ''huggingface_hub'' (/opt/site-packages/huggingface_hub/__init__.py)']
     - ['^AttributeError: module ''(?:torch|numpy|transformers|tensorflow|jax|keras|PIL|triton)[\w.]*'' has no attribute|was removed in the NumPy|deprecated since version .* removed', 'AttributeError: module ''numpy'' has no attribute ''float''.']
+    - ['^[\w.]*(?:VersionConflict|IncompatibleVersion)|(?i:\bversion mismatch|incompatible version|[>=]= ?\d[\w.]* is (?:used but incompatible|required))|only supports Ampere', 'AssertionError: MMCV==2.2.0 is used but incompatible.']
   no_gpu:
     - ['No CUDA GPUs are available|Found no NVIDIA driver|no CUDA-capable device|no GPUs found|No supported gpu backend|cuda\.is_available\(\) is False|Failed to infer device type', 'RuntimeError: No CUDA GPUs are available']
   missing_module:
@@ -109,9 +113,11 @@ mistakes:
     - ['^[\w.]*(?:FileNotFoundError|NotADirectoryError|EntryNotFoundError|DatasetNotFoundError)|No such file or directory', 'FileNotFoundError: [Errno 2] No such file or directory: ''train.jsonl''']
     - ['is not a local folder|does not appear to have a file named|[Nn]o file named|Repo id must be in the form|Incorrect path_or_model_id|Can''t load .* for ''|Can''t find a valid checkpoint', 'OSError: ckpt/last is not a local folder and is not a valid model identifier']
     - ['(?i)\b(?:file|path|directory|folder|checkpoint)\b.{0,200} (?:does not|doesn''t) exist', 'AssertionError: Data folder /data/coco does not exist']
+    - ['(?i)\b(?:file|path|directory|folder|checkpoint|dataset)s? (?:\S{1,200} )?(?:was |is )?not found|\bno (?:valid )?(?:checkpoint|file)s? found|(?:could not|couldn''t|cannot|failed to) find (?:any |the )?(?:\w+ )?(?:file|checkpoint)s?\b|^IsADirectoryError', 'AssertionError: File not found: /data/a.json']
   device_mismatch:
     - ['(?:on|at|in|have) (?:the )?same device|convert cuda:\d+ device type tensor|Expected a ''cuda'' device type|must have its parameters and buffers on device|Cannot copy out of meta tensor|No backend type associated with device', 'RuntimeError: Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!']
     - ['Input type \((?:torch\.cuda\.(\w+)\) and weight type \(torch\.\1|torch\.(\w+)\) and weight type \(torch\.cuda\.\2)\)|Tensors must be CUDA and dense|Expected object of (?:device type|backend)', 'RuntimeError: Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same']
+    - ['is on (?:CPU|GPU), but expected|cannot be accessed from Triton|must be (?:a CUDA tensor|on CUDA)|[Ee]xpected \w+\.is_cuda|not on the expected device', 'RuntimeError: Tensor for argument #2 ''mat1'' is on CPU, but expected it to be on GPU']
   type_mismatch:
     - ['same dtype|[Ee]xpected (?:object of )?scalar type|following scalar types|[Ff]ound dtype \w+ but expected|expected dtype|Input type .* should be the same', 'RuntimeError: mat1 and mat2 must have the same dtype, but got Float and BFloat16']
     - ['not implemented for ''(?:Half|BFloat16|Long|Int|Float|Double|Bool|Byte)''|can''t be cast to the desired|unscale FP16 gradients|only support fp16 and bf16|unsupported ScalarType|dtypes match', 'RuntimeError: "addmm_impl_cpu_" not implemented for ''Half''']
@@ -119,3 +125,4 @@ mistakes:
     - ['cannot be multiplied|must match the (?:existing )?size|Sizes of tensors must match|is invalid for input of size|(?:size|shape) mismatch|each tensor to be equal size', 'RuntimeError: mat1 and mat2 shapes cannot be multiplied (32x512 and 768x10)']
     - ['to match target batch_size|[Tt]arget size .* input size|to have \d+ channels, but got|Dimension out of range|Expected [\w -]{2,40} input (?:to|for|\(got)|same number of dimensions|normalized_shape=|does not match the shape|match the broadcast shape|Expected size for first two dim', 'ValueError: Expected input batch_size (64) to match target batch_size (32).']
     - ['could not (?:be )?broadcast|cannot reshape|[Ii]ncompatible shapes|Shapes .* are incompatible|Dimensions must be equal|Trying to set a tensor of shape', 'ValueError: operands could not be broadcast together with shapes (3,) (4,)']
+    - ['(?i)\b(?:shape|size|dimension)s? (?:mismatch|(?:do not|don.t|must) match)|must match mat2|have the same shape|is incompatible with the layer|should contain \d+ elements not|^[\w.]*(?:EinopsError|ScopeParamShapeError)', 'TypeError: dot_general requires contracting dimensions to have the same shape']

@@ -15,7 +15,8 @@ from gpuwhy.model.progress import Pace, Progress, Stage
 
 _LINES_READ = 200
 _FRAMES_AT_EACH_END = 2  # of a bar
-_WORTH_READING = rb"loss|step|iter|epoch|batch|update|\d/ *\d|" + "|".join(HINTS).encode()
+_HINTS = "|".join(map(re.escape, HINTS)).encode()
+_WORTH_READING = rb"loss|step|iter|epoch|batch|update|\d/ *\d|" + _HINTS
 _CHATTER = re.compile(rb"NCCL INFO|wandb: (?! *train/train_runtime)")
 _NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
 # Each with the seconds that its 1 stands for; or None, where it is steps a second.

@@ -145,8 +145,8 @@
   regex: 'noticed that process rank (?P<rank>\d{1,7}) with PID (?P<pid>\d{1,9}) on node \S{1,100} exited on signal (?P<signal>\d{1,2})'
   event: failure launcher exit
 - example: "train.sh: line 9: 4101 Killed                  python train.py"
-  anchors: ["Killed", "Hangup", "Segmentation fault", "Bus error", "Illegal instruction", "point exception"]
-  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8}(?:\d{1,9} )?)(?P<signal>Killed|Hangup|Segmentation fault|Bus error|Illegal instruction|Floating[ -]point exception)(?: {1,24}\(core dumped\)|  |\s*$)'
+  anchors: ["Killed", "Hangup", "Segmentation fault", "Bus error", "Illegal instruction", "point exception", "defined signal"]
+  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8}(?:\d{1,9} )?)(?P<signal>Killed|Hangup|Segmentation fault|Bus error|Illegal instruction|Floating[ -]point exception|User defined signal [12])(?: {1,24}\(core dumped\)|  |\s*$)'
   event: failure shell exit
   not_after: [shutdown]
 - example: "Aborted (core dumped)"
@@ -156,7 +156,23 @@
 # A script also ends its own helpers this way, so a command that is named must be a job's.
 - example: "train.sh: line 9: 4101 Terminated              python train.py"
   anchors: ["Terminated"]
-  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8})(?P<signal>Terminated)(?:\s*$|  (?!.{0,200}(?:serve|tensorboard|monitor)).{0,200}?(?:python|torchrun|accelerate|deepspeed|srun|mpirun|train))'
+  regex: '(?:^|(?<=\])|line \d{1,6}: {1,8}(?P<pid>\d{1,9}) |^\[\d{1,3}\][+-]? {1,8})(?P<signal>Terminated)(?:\s*$|  (?!.{0,200}(?:serve|tensorboard|monitor)).{0,200}?(?i:python|torchrun|accelerate|deepspeed|srun|mpirun|train|\$\{?(?:py|cmd|launch|run)))'
+  event: failure shell exit
+  not_after: [shutdown]
+- example: "make: *** [Makefile:4: train] Terminated"
+  anchors: ["Killed", "Hangup", "Segmentation fault", "Terminated"]
+  regex: '^make(?:\[\d\])?: \*\*\* \[[^\]]{1,200}\] (?P<signal>Killed|Hangup|Segmentation fault|Terminated)'
+  event: failure shell exit
+  not_after: [shutdown]
+- example: "[1]    4101 segmentation fault (core dumped)  python train.py"
+  anchors: ["  python", "  torchrun"]
+  regex: '(?:^\[\d{1,3}\] [ +-]{1,4}(?P<pid>\d{1,9})|\bzsh:) (?P<signal>killed|terminated|hangup|segmentation fault|bus error)(?: \(core dumped\))?  '
+  event: failure shell exit
+  not_after: [shutdown]
+# Ray's driver and Intel's runtime catch the signal, and say so. Ray's workers have a prefix.
+- example: "*** SIGTERM received at time=1761000450 on cpu 3 ***"
+  anchors: [" received at ", "forrtl: "]
+  regex: '(?:(?:^|(?<=s\])|(?<=it\]))\*\*\* (?=SIGTERM received at )|forrtl: error \(78\): process killed \()(?P<signal>SIGTERM)'
   event: failure shell exit
   not_after: [shutdown]
 - example: "Exited with exit code 1."
@@ -251,7 +267,7 @@
 # Servers and runtimes. As they shut down, they report the workers that they have ended.
 - example: "INFO:     Shutting down"
   anchors: ["Shutting down", "Terminating local", "process exited", "Gracefully exiting"]
-  regex: 'INFO: {1,8}Shutting down\s{0,8}$|Shutting down FastAPI HTTP server|Terminating local vLLM worker|Parent process exited, terminating worker|Gracefully exiting\.\.\. '
+  regex: 'INFO: {1,8}Shutting down\s{0,8}$|Shutting down (?:FastAPI HTTP server|Ray distributed executor)|Terminating local vLLM worker|Parent process exited, terminating worker|Gracefully exiting\.\.\. '
   marks: shutdown
   trouble: false
 - example: "Processed prompts: 100%|##########| 8/8 [00:02<00:00,  3.55it/s]"
@@ -334,8 +350,8 @@
   marks: usage
   trouble: false
 - example: "fairseq-train: error: --arch needs a task"
-  anchors: [": error: "]
-  regex: '(?<!\S)(?!srun|slurm)[\w./-]{1,100}: error: (?P<words>.{1,1000})'
+  anchors: [": error: ", "error: Parser key", "error: Validation f", "error: Unrecognized"]
+  regex: '(?:(?<!\S)(?!srun|slurm)[\w./-]{1,100}: |^)error: (?P<words>.{1,1000})'
   exception: bad usage
   event: *fails
   mistake: bad_usage
@@ -350,16 +366,27 @@
   event: *fails
   mistake: bad_usage
   fatal: true
+- example: "╭─ Error ──────╮"
+  anchors: ["─ Error ─"]
+  regex: '^╭─ Error ─'
+- example: "│ No such option: --epochs │"
+  anchors: ["│ No such", "│ Missing", "│ Invalid", "│ Got"]
+  regex: '^│ (?P<words>(?:No such (?:option|command)|Missing (?:option|argument|command)|Invalid value for|Got unexpected extra arg)[^│]{0,1000})'
+  exception: bad usage
+  event: *fails
+  mistake: bad_usage
+  fatal: true
+  follows: true
 - example: "FATAL Flags parsing error: Unknown command line flag 'lr'"
-  anchors: ["Flags parsing", "Could not consume", "Could not override", "find primary config"]
-  regex: '(?:FATAL Flags parsing error: |^ERROR: (?=Could not consume arg)|^(?=Could not override ''|Cannot find primary config ''))(?P<words>.{1,1000})'
+  anchors: ["Flags parsing", "Could not consume", "Could not override", "find primary config", "': Could not find", "received no value"]
+  regex: '(?:FATAL Flags parsing error: |^ERROR: (?=Could not consume arg|The function received no value)|^(?=Could not override ''|In ''[\w/.-]{1,100}'': Could not find ''|Cannot find primary config ''))(?P<words>.{1,1000})'
   exception: bad usage
   event: *fails
   mistake: bad_usage
   fatal: true
 - example: "/usr/bin/python3: can't open file '/srv/trian.py': [Errno 2] No such file or directory"
-  anchors: ["can't open file"]
-  regex: '(?<=: )can''t open file (?P<words>''.{0,1000})'
+  anchors: ["can't open file", "'__main__' module", "sh: 0: "]
+  regex: '(?<=: )(?:can''t open file|can''t find ''__main__'' module in|(?<=sh: 0: )(?:cannot|Can''t) open) (?P<words>(?:''|(?<!file )).{1,1000})'
   exception: can't open file
   event: *fails
   mistake: missing_file
@@ -417,6 +444,13 @@
   event: *shell
   mistake: command_not_found
   fatal: true
+- example: "error: Failed to spawn: `torchrun`"
+  anchors: ["Failed to spawn", "mpirun was unable"]
+  regex: '^(?:error: Failed to spawn: |(?=mpirun was unable to (?:find the specified exec|launch the specified app)))(?P<words>.{1,200})'
+  exception: command not found
+  event: *shell
+  mistake: command_not_found
+  fatal: true
 - example: "srun: error: Unable to create step for job 77120: More processors requested than permitted"
   anchors: [": error: "]
   regex: '(?:srun|sbatch): error: (?P<words>(?:Unable to (?:create step|allocate resources)|Batch job submission failed).{1,400})'
@@ -432,8 +466,8 @@
   mistake: launch_settings
   fatal: true
 - example: "train.sh: line 12: syntax error near unexpected token `done'"
-  anchors: [": line "]
-  regex: '(?<=\S): (?P<words>line \d{1,6}: (?:syntax error(?: near|: unexpected)|unexpected EOF while|\S{1,100}: unbound variable).{0,400})'
+  anchors: [": line ", "Syntax error: ", "bad interpreter"]
+  regex: '(?<=\S): (?P<words>(?:line \d{1,6}: (?:syntax error(?: near|: unexpected)|unexpected EOF while|\S{1,100}: unbound variable)|(?<=sh: )\d{1,6}: Syntax error: |(?:line \d{1,6}: )?\S{1,200}: \S{1,200}: bad interpreter).{0,400})'
   exception: an error in its script
   event: *shell
   mistake: script_error
@@ -441,7 +475,7 @@
 # A shell goes on after these, so one counts only if it is of the job's own program, or ends the log.
 - example: "slurm_script: line 31: accelerate: command not found"
   anchors: [" not found"]
-  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba|z|da)?sh(?:: \d{1,6})?|\.sh: \d{1,6}|slurm_script: \d{1,6}): (?:exec: )?(?P<words>[^:\n]{1,200}): (?:command )?not found\s{0,8}$'
+  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba|z|da)?sh(?:: \d{1,6})?|\.sh: \d{1,6}|slurm_script: \d{1,6}): (?:exec: |\S{1,200}\.sh: )?(?P<words>[^:\n]{1,200}): (?:command )?not found\s{0,8}$'
   exception: command not found
   event: *shell
   mistake: command_not_found
@@ -453,9 +487,17 @@
   event: *shell
   mistake: command_not_found
   fatal_for: *program
+# As Ubuntu's handler and csh put it.
+- example: "Command 'python' not found, did you mean:"
+  anchors: [" not found"]
+  regex: '^(?:Command '')?(?P<words>[\w./-]{1,200})(?:'' not found(?:,|$)|: [Cc]ommand not found\.?$)'
+  exception: command not found
+  event: *shell
+  mistake: command_not_found
+  fatal_for: *program
 - example: "train.sh: line 8: /opt/env/bin/activate: No such file or directory"
   anchors: ["No such file"]
-  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba)?sh): (?P<words>[^\n]{1,400}?): No such file or directory\s{0,8}$'
+  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba)?sh): (?P<words>[^\n]{1,400}?)(?<!bad interpreter): No such file or directory\s{0,8}$'
   exception: No such file or directory
   event: *shell
   mistake: missing_file

@@ -40,8 +40,9 @@ _SIGNALS_IN_WORDS = {
     "Killed": "SIGKILL",
     "Segmentation fault": "SIGSEGV",
     "Terminated": "SIGTERM",
+    "User defined signal 1": "SIGUSR1",
+    "User defined signal 2": "SIGUSR2",
 }
-SIGNAL_WORDS = "|".join(_SIGNALS_IN_WORDS)
 
 _TIME = r"(\d\d):(\d\d):(\d\d)"
 _TORCH_TIME = re.compile(rf"\b[IWEF](\d\d?)(\d\d) {_TIME}\.\d", re.A)
@@ -139,6 +140,7 @@ def who(prefix: str, line: Line) -> Who:
 
 
 def signal_number(words: str) -> int | None:
+    words = words.capitalize()  # zsh writes them in lower case
     names = (name for start, name in _SIGNALS_IN_WORDS.items() if words.startswith(start))
     return SIGNALS.get(next(names, ""))
 

@@ -9,14 +9,19 @@ from gpuwhy.model.progress import Stage
 # A bare "done" may be of anything, such as a checkpoint.
 _SAYS_FINISHED = re.compile(
     r"(?:\b(?:training|fine-?tuning)|(?<![a-z] )\b(?:run|job)) (?:is |has |was |successfully )?"
-    r"(?:completed?|finished|done)\b(?! (?:for|on|with)\b)"
+    r"(?:completed?|finished|done)\b(?! (?:for|on|with)\b(?! \d{1,9} (?:epoch|step|iteration)s))"
     r"|\b(?:training|fine-?tuning) (?:has )?(?:ended|succeeded)\b|\bend of training\W{0,40}$"
     r"|\b(?:script|experiment|pipeline|program|benchmark|inference|all [a-z]+s) (?:has |have )?"
     r"(?:completed|finished) successfully|(?:^|[]:-] )\W{0,8}(?:successfully (?:completed|finished)"
     r"|(?:completed|finished) successfully|all done)\W{0,8}$"
-    r"|\btotal training time\b|\btraining time \d+:\d\d:\d\d"
+    r"|\boptimization finished!"
+    r"|\b(?:job|training|script) (?:exited|ended|finished|completed) with (?:exit )?"
+    r"(?:code|status):? 0\b|\bmax\w{0,4}[ _](?:step|iter|epoch).{0,40}\bstopping training"
     r"|\b(?:finished|completed|done) (?:training|fine-?tuning)(?! (?!in |after |at |succ)[a-z])"
 )
+# Many trainers print this however they end, so it means nothing after an exception.
+_DURATION = re.compile(r"\btotal training time\b|\btraining (?:time|took) \d+:\d\d:\d\d")
+_TRACEBACK = "traceback (most"
 _OF_A_PART = re.compile(
     r"\b(?:epoch|fold|stage|phase|round|trial|seed|task)\W{0,3}\d|\b(?:when|once|until|if|not)\b"
     r"|warm-?up|tokenizer|\d%"
@@ -24,12 +29,16 @@ _OF_A_PART = re.compile(
 _PART = re.compile(
     r"\b(?:fold|stage|phase|round|trial|seed|task) ?\[?(\d{1,6}) ?(?:/|of) ?(\d{1,6})\b"
 )
-# Hugging Face's Trainer, Lightning, Ultralytics and Slurm's epilogs; and any early stop.
+# Hugging Face's Trainer, Lightning, Ultralytics, Slurm's epilogs; verl, OpenPCDet, Ray, torchrun;
+# and any early stop.
 _TRAINER_ENDS = re.compile(
     r"train_runtime|trainer\.fit` stopped|\d epochs completed in|\bstate ?[:=] ?completed\b"
+    r"|final validation metrics|\*end training |^job '\S+' succeeded|worker group successfully fin"
     r"|(?:^|[]:-] )early stop(?:ping|ped) (?:triggered|at epoch|after \d)"
 )
-_MLPERF = re.compile(r":::mll.*\b(?:(run_stop)\b.*\bsuccess|run_start|init_start)\b")
+_MLPERF = re.compile(r':::ml[lp].*\b(?:(run_stop)\b.*\bsuccess(?!": false)|run_start|init_start)\b')
+# Diffusers' and verl's, which count the whole run.
+_FULL_BAR_OF_THE_RUN = re.compile(r"(?:^|\) )(?:steps|training progress): 100%")
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
 _TRAINS_AGAIN = re.compile(
     r"\b(?:start(?:ing)?|begin(?:ning)?|running) (?:training|fine-?tuning)\b"
@@ -38,7 +47,7 @@ _TRAINS_AGAIN = re.compile(
 _BEGINS_A_RUN = re.compile(r"(?<!up)load|fetch|map\b|tokeniz|process|prepar|cach")
 HINTS = (
     *("complete", "finished", "done", "ended", "succe", "train_runtime", "` stopped"),
-    *("training", "tuning", "early stop", ":::mll"),
+    *("training", "tuning", "early stop", ":::ml", "final valid", "exited with", _TRACEBACK),
 )
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
@@ -68,6 +77,7 @@ class StageReader:
         self._last_step = self._said_so = self._mid_training = False
         self._far = False  # from the end of its training, at its last step
         self._evaluates = False  # since it said that it had finished
+        self._raised = False  # an exception, since its last step
         self._run_stopped = False  # by MLPerf's log, in which figures of steps may still follow
         self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
         self._part = 0, 0  # the same, of folds, stages or the like
@@ -94,13 +104,17 @@ class StageReader:
             done = count.total is not None and count.step >= count.total
             self._evaluates = not _BEGINS_A_RUN.search(text)
             self._said_so |= self._evaluates and done
+        if line and line.counter and line.counter.step == line.counter.total:
+            self._last_step |= self._epoch is None and bool(_FULL_BAR_OF_THE_RUN.search(text))
         if not any(hint in text for hint in HINTS):
             return
-        if _TRAINS_AGAIN.search(text) and not _SAYS_FINISHED.search(text):
+        self._raised |= _TRACEBACK in text
+        says = _SAYS_FINISHED.search(text) or (not self._raised and _DURATION.search(text))
+        if _TRAINS_AGAIN.search(text) and not says:
             self._last_step = self._said_so = self._evaluates = False
         if mlperf := _MLPERF.search(text):
             self._run_stopped = bool(mlperf[1])
-        whole = _SAYS_FINISHED.search(text) and not _OF_A_PART.search(text)
+        whole = says and not _OF_A_PART.search(text)
         if whole or _TRAINER_ENDS.search(text) or (_ONE_RANK_DONE.search(text) and not self._far):
             self._said_so, self._evaluates = True, True
 
@@ -110,7 +124,10 @@ class StageReader:
         step, total = count.step, count.total
         if line.epoch is not None:
             self._epoch = line.epoch, line.epochs
-        if moved and (total is None or step < total):
+        self._raised &= not moved
+        # A loop that returns from its very last step leaves its bar one short, and draws it again.
+        left_short = line.epochs and line.epoch == line.epochs and step + 1 == total
+        if moved and (total is None or step < total) and not left_short:
             self._said_so = False
         # A job that prints every hundredth step may not print its last.
         far = total and run.stride and step + 2 * run.stride < total and step < _NEARLY * total

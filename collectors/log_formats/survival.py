@@ -24,6 +24,8 @@ _UPLOAD = re.compile(
     r"(?i)upload|syncing|synchroniz|pushing|\[neptune\]|clearml|B/s\b|[\u2800-\u28ff]"
     r"|^\W{0,4}[-\\|/] ?(?:[a-z]+ing\b|$)|ing\b[^|]{0,80}\.\.\. ?[-\\|/]\s{0,8}$"
 )
+_NO_LETTERS = re.compile(r"[\W\d_]+")
+_NO_SYMBOLS = re.compile(r"[\w\s]+")
 _READ = 400
 
 # Signs of progress that it takes, and lines of any other output, after trouble that is…
@@ -46,6 +48,7 @@ class Survival:
         self._bars: dict[str, str] = {}
         self._lines = 0
         self._named_a_step = False
+        self._last_line = "", ""  # its letters, and its symbols
 
     def note(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -70,7 +73,7 @@ class Survival:
         text, (signs, lines) = text[:_READ], self.needed
         if _UPLOAD.search(text) and not _LOSS.search(text):
             return False
-        self._lines += "wandb: " not in text
+        self._lines += not self._spins(text) and "wandb: " not in text
         if not _SUMMARY.search(text):
             self._read(text)
         # A batch script says that it has finished whatever became of its job.
@@ -79,6 +82,12 @@ class Survival:
         if finished or len(self._progress) >= signs or self._lines >= lines:
             self.needed = None
         return self.needed is None
+
+    def _spins(self, text: str) -> bool:
+        """Whether it is the last line again with other symbols, as a spinner's frames are."""
+        letters, symbols = self._last_line
+        self._last_line = _NO_LETTERS.sub("", text), _NO_SYMBOLS.sub("", text)
+        return self._last_line[0] == letters and self._last_line[1] != symbols
 
     def _read(self, text: str) -> None:
         if bar := _BAR.search(text):

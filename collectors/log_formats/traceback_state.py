@@ -37,6 +37,7 @@ class Raised(NamedTuple):
     event: Event
     caught_in: Frame | None  # the outermost frame of its traceback
     continued: bool  # the next one is raised from it, or carries it
+    carried: bool = False  # by an uncaught exception, so the rest of its chain is fatal too
 
 
 @dataclass(slots=True)

@@ -220,19 +220,22 @@ def _exception(
     if reason in _STOPS:
         told = any(event.code == "stop" for event in events)
         return None if told else message.failure("python", "stop", reason)
+    carried = bool(earlier and earlier.carried)
     event = message.failure(
         "python",
         "exception",
         reason or ("in_thread" if traceback.in_thread else ""),
         who=traceback.who,
-        fatal=traceback.uncaught,
+        fatal=traceback.uncaught or carried,
         exception=name.rpartition(".")[2][:80],
         location=own_frame(traceback.frames),
         **described(name, words),
     )
     if earlier:
         event = _joined(earlier.event, event, _is_reworded(earlier, traceback))
-    state.remember_last(message.writer, Raised(event, traceback.outermost, reason == WRAPPER))
+    wraps = reason == WRAPPER
+    raised = Raised(event, traceback.outermost, wraps, carried or (wraps and event.fatal))
+    state.remember_last(message.writer, raised)
     lesser = reason in ("", "peer_closed") and _is_a_trackers_thread(traceback)
     # A loader's thread loses its workers whenever they are ended, as at a Ctrl-C.
     lesser |= reason == "peer_closed" and traceback.in_thread and not events
@@ -274,7 +277,7 @@ def _joined(earlier: Event, later: Event, reworded: bool) -> Event:
         main,
         incident=earlier.incident,
         reporting_ranks=ranks if earlier.detail == WRAPPER else main.reporting_ranks or ranks,
-        fatal=later.fatal or (earlier.fatal and earlier.detail == WRAPPER),
+        fatal=later.fatal,
         location=own_frame(places),
         raised_as="" if reworded else also,
         raised_from=also if reworded else "",

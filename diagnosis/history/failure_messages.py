@@ -139,6 +139,7 @@ class FailureMessages:
         self._in_doubt: dict[object, FailureMessage] = {}
         self._pids: frozenset[int] | None = None  # the job's, when the first message came
         self._stop_seen = False
+        self._habitual: dict[object, None] = {}  # exceptions that it has caught, and gone on
 
     @property
     def all(self) -> list[FailureMessage]:
@@ -232,13 +233,17 @@ class FailureMessages:
                 restarted = any(message.is_final for message in over)
                 uncaught = [c for c in over if c.event.code == "exception" and c.is_fatal]
                 self.survived = [] if restarted else uncaught
+                for caught in () if restarted else filter(_is_caught, over):
+                    remember(self._habitual, _origin(caught), None, MAX_KINDS)
                 self._drop(over)
         elif event.code == "log_ended":
             self.complete, self.finish = True, _FINISHES.get(event.detail)
             if self.finish:  # a script that has finished ends its helpers, and may miss a command
                 shells = [c for c in self.all if c.event.library == "shell" and not c.event.pid]
                 self._drop([c for c in shells if c.reason == "terminated"])
-            if self.finish and not any(message.is_fatal for message in self.all):
+            first = next(filter(_is_caught, self.all), None)
+            lived = self.finish or (first and _origin(first) in self._habitual)
+            if lived and not any(message.is_fatal for message in self.all):
                 self._drop([c for c in self.all if c.event.code == "exception"])
 
     def _make_room(self) -> None:
@@ -254,6 +259,15 @@ class FailureMessages:
         }
         if not self._messages:
             self._pids, self._stop_seen, self.stuck_until = None, False, 0.0
+
+
+def _is_caught(message: FailureMessage) -> bool:
+    """Whether it is an exception that the job printed itself, and so may have handled."""
+    return message.event.code == "exception" and not message.is_fatal
+
+
+def _origin(message: FailureMessage) -> tuple[str, Frame | None]:
+    return message.event.exception, message.event.location
 
 
 def _outlived(

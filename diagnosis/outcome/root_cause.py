@@ -4,6 +4,7 @@ The first message is often not the cause, and the rank that a launcher blames is
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from signal import SIGABRT
 
 from gpuwhy.diagnosis.history.failure_messages import (
@@ -42,6 +43,7 @@ KILLS = ("killed", "loader_killed", *_UNEXPLAINED_DEATHS)
 # Even where no rank is named, these explain why the others then timed out.
 _STRANDS_A_RANK = ("out_of_memory", "small_shm", "loader_killed", "loader_crashed")
 _OF_A_LOADER = ("small_shm", "loader_crashed")
+_LOST_PIPES = ("BrokenPipeError", "ConnectionResetError", "EOFError", "Empty")
 _NODES = ("gpu_fault", "nvls", "fabric")
 _CONNECTIONS = ("network_error", "nccl_error")
 _ENDINGS = ("aborted", "exited", "wrapper")
@@ -169,8 +171,10 @@ def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -
         return None
     reason = message.reason
     others = [other for other in own if other is not message]
-    if reason in _OF_A_LOADER and any(c.reason in HOST_MEMORY for c in own):
-        reason = "died"  # /dev/shm counts as the job's memory
+    # /dev/shm counts as the job's memory, and a killed process's pipes break.
+    lost_a_pipe = not reason and message.event.exception in _LOST_PIPES
+    if (reason in _OF_A_LOADER or lost_a_pipe) and any(c.reason in HOST_MEMORY for c in own):
+        reason = "died"
     if reason in KILLS:
         kills = [
             c
@@ -308,6 +312,8 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
     hardware = [message for message in failed if message.reason in _NODES]
     # A kill explains the errors that follow it, but an exception is often followed by a kill.
     stops = having(*STOPS[:-1])
+    if stops and stops[0].reason == "cancelled":  # as srun does to its step, at a Ctrl-C
+        stops[:0] = [c for c in having("interrupted") if _comes_before(c, stops[0], messages)]
     killed = (
         []
         if stops
@@ -320,7 +326,7 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
     ]
     kernel = having(*HOST_MEMORY, *_OUTAGES, *_HUNG_TASKS, "segfault")
     if found := hardware or first or having("node_failure"):
-        return _before_a_crash(found[0], messages)
+        return _before_a_crash(_of_a_dead_worker(found[0], messages), messages)
     caught = [
         message
         for message in messages
@@ -346,6 +352,16 @@ def _cause_among(messages: Sequence[FailureMessage], ranks: FailedRanks) -> Fail
     cut_off = [message for message in messages if message.reason in ("peer_closed", "timeout")]
     found = having("terminated") + unexplained + cut_off + having("loader_terminated", "exited")
     return found[0] if found and not (waits and found[0].reason == "terminated") else None
+
+
+def _of_a_dead_worker(found: FailureMessage, messages: Sequence[FailureMessage]) -> FailureMessage:
+    """A worker that printed an exception and then died explains its driver's later exception."""
+    if found.reason:
+        return found
+    for raised, death in pairwise(messages[: messages.index(found)]):
+        if death.reason == "died" and raised.event.code == "exception" and not raised.reason:
+            return raised
+    return found
 
 
 def _before_a_crash(found: FailureMessage, messages: Sequence[FailureMessage]) -> FailureMessage:

@@ -268,3 +268,100 @@
 - {log: "step 1/90 loss 2.0\nstep 2/90 loss 1.9\n[launch.py:347:main] Process 4101 exits successfully."}
 - {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nFATAL: could not save the model", cause: unexplained_exit}
 - {log: "Loading checkpoint shards: 100%|##| 2/2 [00:02<00:00]\nDownload completed successfully"}
+
+# Other shells, launchers and parsers of arguments.
+- {log: "run.sh: 7: run.sh: python3: not found", cause: command_not_found}
+- {log: "python: Command not found.", cause: command_not_found}
+- {log: "mpirun was unable to find the specified executable file, and therefore\ndid not launch the job.", cause: command_not_found}
+- {log: "run.sh: line 3: /opt/env/bin/torchrun: /old/bin/python: bad interpreter: No such file or directory", cause: script_error, says: /old/bin/python}
+- {log: "bash: ./train.sh: /bin/bash^M: bad interpreter: No such file or directory", cause: script_error}
+- {log: 'run.sh: 3: Syntax error: "(" unexpected', cause: script_error}
+- {log: "sh: 0: cannot open train.sh: No such file", cause: missing_file}
+- {log: "/usr/bin/python3: can't find '__main__' module in '/srv/train'", cause: missing_file}
+- {log: "╭─ Error ─────────────╮\n│ No such option: --lr │\n╰─────────────────────╯", cause: bad_usage, says: --lr}
+- {log: "usage: main.py [-h] {fit,test} ...\nerror: Parser key \"trainer.devices\":\n  Does not validate", cause: bad_usage}
+- {log: "ERROR: The function received no value for the required argument: model\nUsage: tune.py MODEL", cause: bad_usage}
+- {log: "In 'config': Could not find 'model/big'\n\nAvailable options in 'model':\n\tsmall", cause: bad_usage}
+- {log: "step 9 loss 2.0\nforrtl: error (78): process killed (SIGTERM)", cause: terminated}
+- {log: "step 9 loss 2.0\nzsh: killed     python train.py", cause: killed}
+- {log: 'job.sh: line 9: 4101 Terminated              "$PY" "$SCRIPT"', cause: terminated}
+- {log: "job.sh: line 9: 4101 User defined signal 1   python train.py", cause: terminated, says: SIGUSR1}
+- {log: "(Worker pid=7) *** SIGTERM received at time=1761000450 on cpu 3 ***"}
+- {log: "Shutting down Ray distributed executor.\n*** SIGTERM received at time=1761000450 on cpu 3 ***"}
+- log: |
+    ^Csrun: sending Ctrl-C to StepId=7.0
+    slurmstepd: error: *** STEP 7.0 ON oak CANCELLED AT 2026-03-01T10:00:00 ***
+  cause: interrupted
+  outcome: cancelled
+- {log: "slurmstepd: error: *** JOB 7 ON oak CANCELLED AT 2026-03-01T10:00:00 ***", raises: KeyboardInterrupt, line: null, cause: cancelled, outcome: cancelled}
+- {log: "[1] [ERROR] Worker (pid:7) was sent SIGTERM!\n[1] [INFO] Shutting down: Master", ending: shut_down}
+- {log: "step 9 loss 2.0\nslurmstepd: error:  mpi/pmix_v3: _errhandler: oak [0]: Error handler invoked: status = -25", ending: cut_off}
+- {log: "[2026-03-01T10:00:00.123] error: couldn't chdir to `/app': No such file or directory: going to /tmp instead", ending: cut_off}
+
+# Exceptions that are carried, caught, or only the consequence of another.
+- {raises: "BrokenPipeError: [Errno 32] Broken pipe", then: "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", cause: host_memory}
+- {raises: "BrokenPipeError: [Errno 32] Broken pipe", cause: exception}
+- {raises: "KeyError: 'a'", then: "Closing {n} (o  )\rClosing {n} ( o.)\r", times: 1500, cause: exception}
+- {raises: "KeyError: 'a'", then: "scored sample {n}\n", times: 1500}
+- log: |
+    Traceback (most recent call last):
+      File "/srv/train.py", line 40, in <module>
+      File "h5py/h5f.pyx", line 102, in h5py.h5f.open
+    KeyError: 'a'
+  cause: exception
+  line: train.py:40
+- log: "Training complete"
+  raises: "torch.multiprocessing.spawn.ProcessRaisedException: "
+  then: |
+    -- Process 1 terminated with the following error:
+    Traceback (most recent call last):
+      File "/srv/train.py", line 12, in export
+    KeyError: 'head'
+
+    During handling of the above exception, another exception occurred:
+
+    Traceback (most recent call last):
+      File "/srv/train.py", line 14, in export
+    ValueError: nothing to export
+  cause: exception
+  line: train.py:12
+- log: |
+    Traceback (most recent call last):
+      File "python/ray/_raylet.pyx", line 9, in ray._raylet.execute_task
+    RuntimeError: The actor with name Scorer failed to import on the worker.
+    Traceback (most recent call last):
+      File "/srv/scorer.py", line 2, in load
+    ImportError: fused.so: undefined symbol: _ZN3c10
+    (raylet) A worker died or was killed while executing a task by an unexpected system error.
+  raises: "AssertionError: no scorer has registered"
+  cause: version_mismatch
+  line: scorer.py:2
+- log: &caught |
+    Traceback (most recent call last):
+      File "/srv/reward.py", line 7, in score
+    TypeError: no answer
+  cause: exception
+  line: reward.py:7
+- log: |
+    Traceback (most recent call last):
+      File "/srv/reward.py", line 7, in score
+    TypeError: no answer
+    step 9 loss 2.0
+  then: *caught  # it has survived this one before
+- {log: *caught, then: "Training took 0:31:07", cause: exception, line: "reward.py:7"}
+
+# More ways to finish.
+- {log: "step 9 loss 2.0\nTraining took 0:31:07", outcome: finished}
+- {log: "Epoch 3: training took 0:01:07"}
+- {log: "Training completed for 10 epochs", outcome: finished}
+- {log: "Training completed for model A"}
+- {log: "Reached max_steps=1000, stopping training", outcome: finished}
+- {log: "step 9 loss 2.0\nJob 'raysubmit_a' succeeded", outcome: finished}
+- {log: "step 9 loss 2.0\nJob exited with exit code 0", outcome: finished}
+- {log: "[default] worker group successfully finished. Waiting 300 seconds for other agents", outcome: finished}
+- {log: "Steps: 100%|##| 100/100 [03:41<00:00, 2.00it/s, loss=0.1]\nWeights saved in out", outcome: finished}
+- {log: "Epoch 1/9\nSteps: 100%|##| 100/100 [03:41<00:00, 2.00it/s, loss=0.1]"}
+- {log: "Final validation metrics: 0.2\nEpoch 6/6:  98%|# | 61/62 [06:17<00:06,  6.18s/it]", outcome: finished}
+- {log: "100%|##| 900/900 [08:00<00:00, 2.0it/s]\nPredictions are in out.json", says: unless more work was to follow}
+- {log: ':::MLPv0.5.0 resnet 1541.2 (a.py:1) run_stop: {"success": true}', outcome: finished}
+- {log: ':::MLPv0.5.0 resnet 1541.2 (a.py:1) run_stop: {"success": false}'}

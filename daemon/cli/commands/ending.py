@@ -32,13 +32,16 @@ _NOISE = re.compile(
     r"wandb: |resource_tracker|warnings\.warn\(|destroy_process_group|NOT been destroyed"
     r"|NCCL (?:INFO|WARN \[(?:Service|Proxy))|^(?: ?\d{1,6}:)?[\s=*#-]*$"
     # Errors in name only, after which a job goes on.
-    r"|PMIX ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot|Unable to register cu"
-    r"|slurmstepd\S{0,80} (?:error: )?(?:couldn't chdir to `|.{0,40}(?:TMPDIR|cgroup|_is_a_lwp)"
-    r"|Exceeded \w+ memory limit at some)"
+    r"|(?i:pmix)|OPAL ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot|Unable to register cu"
+    r"|couldn't chdir to `|(?:slurmstepd\S{0,80}|^\[[\dT:.-]{19,30}\]) (?:error: )?"
+    r"(?:.{0,40}(?:TMPDIR|cgroup|_is_a_lwp|container_[gp]_)|Exceeded \w+ memory limit at some)"
     # vLLM's, where the parser has found them to be part of a clean stop.
     r"|(?:Engine core|Worker) proc \S{1,40} died|Worker \w{1,40} pid \d{1,9} died"
 )
-_SHUT_DOWN = re.compile(r"Application shutdown complete|Finished server process|\] Worker exiting")
+_SHUT_DOWN = re.compile(  # by uvicorn, gunicorn or Triton
+    r"Application shutdown complete|Finished server process|\] Worker exiting|Shutting down: Master"
+    r"|All models are stopped"
+)
 _PLAIN_ERROR = re.compile(r"\b(?:FATAL|CRITICAL|ERROR)\b|(?i:\b(?:error|fatal): [a-z])|panicked at")
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
 

@@ -204,7 +204,8 @@ def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived:
         parts.append(f"No cause of a failure found.{went_on}")
     for ending in ordered[:MAX_ENDINGS_SHOWN]:
         log = printable(ending.file) if len(endings) > 1 else "The log"
-        full_bar = ending.ending == "cut_off" and "100%|" in ending.last_lines[-1]
+        bars = [line for line in ending.last_lines[-3:] if "%|" in line]  # it may then save
+        full_bar = ending.ending == "cut_off" and bars and "100%|" in bars[-1]
         how = _AT_A_FULL_BAR if full_bar else _ENDINGS[ending.ending]
         heading = f"{log} {how}{':' if ending.last_lines else '.'}"
         parts.append("\n  | ".join([heading, *ending.last_lines]))

@@ -10,8 +10,8 @@ from typing import Literal
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _STANDARD = re.compile(r"^<(?!stdin>|ipython)|/lib(?:64)?/python\d[\d.]*t?/|/usr/local/lib/python")
 _INSTALLED = re.compile(r".*(/(?:site|dist)-packages/.*)|.*(/lib(?:64)?/python\d.*)|^(<.*)")
-# Code that torch generates, and the launchers' console scripts.
-_GENERATED = re.compile(r"/torchinductor_|/\.triton/|/bin/[\w-]+$")
+# Code that torch generates, the launchers' console scripts, and the Cython in compiled packages.
+_GENERATED = re.compile(r"/torchinductor_|/\.triton/|/bin/[\w-]+$|^\w+/.*\.(?:pyx|px[id])$")
 _PYTHON_C = ("<string>", "<module>")
 
 
