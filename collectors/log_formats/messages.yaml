@@ -338,7 +338,7 @@
 # The job never started.
 - example: "train.py: error: unrecognized arguments: --local-rank=0"
   anchors: [": error: "]
-  regex: '(?<!\S)(?:[\w-]{1,100}\.py: error: |[\w./-]{1,100}: error: (?=the following arguments are|unrecognized arguments|argument [\w/-]{1,100}: |ambiguous option|one of the arguments|no such option|too few arg))(?P<words>.{1,1000})'
+  regex: '(?<![^\s:])(?:[\w-]{1,100}\.py: error: |[\w./-]{1,100}: error: (?=the following arguments are|unrecognized arguments|argument [\w/-]{1,100}: |ambiguous option|one of the arguments|no such option|too few arg))(?P<words>.{1,1000})'
   exception: bad usage
   event: &fails failure python exception
   mistake: bad_usage
@@ -351,7 +351,7 @@
   trouble: false
 - example: "fairseq-train: error: --arch needs a task"
   anchors: [": error: ", "error: Parser key", "error: Validation f", "error: Unrecognized"]
-  regex: '(?:(?<!\S)(?!srun|slurm)[\w./-]{1,100}: |^)error: (?P<words>.{1,1000})'
+  regex: '(?:(?<![^\s:])(?!srun|slurm)[\w./-]{1,100}: |^(?=error: (?:Parser key|Validation f|Unrecognized)))error: (?=(?P<words>.{1,1000}))'
   exception: bad usage
   event: *fails
   mistake: bad_usage
@@ -368,7 +368,7 @@
   fatal: true
 - example: "╭─ Error ──────╮"
   anchors: ["─ Error ─"]
-  regex: '^╭─ Error ─'
+  regex: '╭─ Error ─'
 - example: "│ No such option: --epochs │"
   anchors: ["│ No such", "│ Missing", "│ Invalid", "│ Got"]
   regex: '^│ (?P<words>(?:No such (?:option|command)|Missing (?:option|argument|command)|Invalid value for|Got unexpected extra arg)[^│]{0,1000})'
@@ -394,7 +394,7 @@
   of_writer: true
 - example: "/usr/bin/python3: No module named torch.distributed.run"
   anchors: ["No module named"]
-  regex: '(?<![^\s/])python[\d.]{0,5}: (?P<words>(?:No module named|Error while finding module spec).{1,1000})'
+  regex: '(?<![^\s/:])python[\d.]{0,5}: (?P<words>(?:No module named|Error while finding module spec).{1,1000})'
   exception: ModuleNotFoundError
   event: *fails
   mistake: missing_module
@@ -402,7 +402,7 @@
   of_writer: true
 - example: "python: error while loading shared libraries: libcudart.so.12: cannot open shared object file"
   anchors: ["loading shared lib", "symbol lookup"]
-  regex: '(?<![^\s/])(?:python[\d.]{0,5}|\./[\w.-]{1,100}): (?:error while loading shared libraries|symbol lookup error): (?P<words>.{1,1000})'
+  regex: '(?<![^\s/:])(?:python[\d.]{0,5}|\./[\w.-]{1,100}): (?:error while loading shared libraries|symbol lookup error): (?P<words>.{1,1000})'
   exception: can't load a library
   event: *fails
   mistake: version_mismatch
@@ -475,7 +475,7 @@
 # A shell goes on after these, so one counts only if it is of the job's own program, or ends the log.
 - example: "slurm_script: line 31: accelerate: command not found"
   anchors: [" not found"]
-  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba|z|da)?sh(?:: \d{1,6})?|\.sh: \d{1,6}|slurm_script: \d{1,6}): (?:exec: |\S{1,200}\.sh: )?(?P<words>[^:\n]{1,200}): (?:command )?not found\s{0,8}$'
+  regex: '(?:: line \d{1,6}|(?<![^\s/:])-?(?:ba|z|da)?sh(?:: \d{1,6})?|\.sh: \d{1,6}|slurm_script: \d{1,6}): (?:exec: |\S{1,200}\.sh: )?(?P<words>[^:\n]{1,200}): (?:command )?not found\s{0,8}$'
   exception: command not found
   event: *shell
   mistake: command_not_found
@@ -497,14 +497,14 @@
   fatal_for: *program
 - example: "train.sh: line 8: /opt/env/bin/activate: No such file or directory"
   anchors: ["No such file"]
-  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba)?sh): (?P<words>[^\n]{1,400}?)(?<!bad interpreter): No such file or directory\s{0,8}$'
+  regex: '(?:: line \d{1,6}|(?<![^\s/:])-?(?:ba)?sh): (?P<words>[^\n]{1,400}?)(?<!bad interpreter): No such file or directory\s{0,8}$'
   exception: No such file or directory
   event: *shell
   mistake: missing_file
   fatal_for: *program
 - example: "slurm_script: line 8: ./train.sh: Permission denied"
   anchors: [": Permission denied", ": line "]
-  regex: '(?:: line \d{1,6}|(?<![^\s/])-?(?:ba)?sh): (?P<words>[^:\n]{1,400}: (?:Permission denied|Is a directory|cannot execute.{0,100}))\s{0,8}$'
+  regex: '(?:: line \d{1,6}|(?<![^\s/:])-?(?:ba)?sh): (?P<words>[^:\n]{1,400}: (?:Permission denied|Is a directory|cannot execute.{0,100}))\s{0,8}$'
   exception: can't run
   event: *shell
   mistake: script_error

@@ -9,11 +9,13 @@ import msgspec
 from gpuwhy.collectors.log_formats.faults import fault
 from gpuwhy.collectors.log_formats.figures import port_in
 from gpuwhy.collectors.log_formats.masking import masked
-from gpuwhy.collectors.log_formats.prefixes import Who, signal_number
+from gpuwhy.collectors.log_formats.prefixes import HOST_LABEL, LABEL, Who, signal_number
 from gpuwhy.collectors.log_formats.rules import Message, Rules, optional_int
 from gpuwhy.collectors.log_formats.tables import read_table
 from gpuwhy.collectors.log_formats.timeouts import timed_out
 from gpuwhy.model.events import SIGNALS, STOP_SIGNALS, Event, EventCode, EventKind, Library
+
+_LINE_START = re.compile(r"(?<![\[\\])\^")
 
 
 class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -21,6 +23,7 @@ class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     Its regex may capture `rank`, `local_rank`, `pid`, `world`, `sequence`, `seconds` or
     `milliseconds`, an exit `status` or a `signal`, a `subject`, and an exception's `words`.
+    Its `^` is the start of the line as the process wrote it, after a launcher's labels.
     """
 
     example: str
@@ -44,6 +47,12 @@ class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def gives(self) -> tuple[EventKind, Library, EventCode, str]:
         parts: _Gives = msgspec.convert([*self.event.split(), ""][:4], _Gives)
         return parts
+
+    @property
+    def labelled_regex(self) -> str:
+        # `env-3: Terminated` is more likely a job's own word than a host's.
+        labels = f"{LABEL}|{HOST_LABEL}" if self.exception else LABEL
+        return _LINE_START.sub(lambda _: f"^(?:{labels}){{0,3}}", self.regex)
 
     def read(self, message: Message) -> Iterator[Event]:
         incidents = message.context.incidents
@@ -118,6 +127,6 @@ ROWS = read_table("messages.yaml", tuple[Row, ...])
 rules = Rules()
 for row in ROWS:
     if row.follows:
-        rules.after(*row.anchors, regex=row.regex)(row.read)
+        rules.after(*row.anchors, regex=row.labelled_regex)(row.read)
     else:
-        rules.on(*row.anchors, regex=row.regex, trouble=row.trouble)(row.read)
+        rules.on(*row.anchors, regex=row.labelled_regex, trouble=row.trouble)(row.read)

@@ -27,6 +27,13 @@ _STATED_RANK = re.compile(
 )
 _LOCAL_RANK = re.compile(r"\[default(\d{1,7})\]:", re.A)
 _TASK = re.compile(r" {0,7}(\d{1,7}): ", re.A)
+# What srun, torchrun, `kubectl logs --timestamps` and Compose put before each line; and pdsh.
+LABEL = (
+    r" {0,7}\d{1,7}: |\[(?:default|rank)\d{1,7}\]: ?|\d{4}-[\d-]{5}[Tt][\d:.]{8,18}[Zz] "
+    r"|[\w.-]{1,64}[-_]\d{1,4} {1,40}\| "
+)
+HOST_LABEL = r"[a-z\d.]{1,32}[-\d][a-z\d.-]{0,32}: "
+_LABELS = re.compile(rf"(?:{LABEL}|{HOST_LABEL}|\([^()]{{0,80}}pid=[^()]{{1,60}}\) ){{0,4}}", re.A)
 
 # As strsignal(3) puts them.
 _SIGNALS_IN_WORDS = {
@@ -88,6 +95,11 @@ def without_colours(text: str) -> str:
 
 def without_mpi_tags(text: str) -> str:
     return _MPI_TAG.sub("", text) if _MPI_TAG_MARK in text else text
+
+
+def without_labels(text: str) -> str:
+    """The line as its process wrote it."""
+    return _LABELS.sub("", without_mpi_tags(text), count=1)
 
 
 def retagged_lines(lines: bytes) -> Iterator[tuple[int, str]]:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Literal, NamedTuple
 
-from gpuwhy.collectors.log_formats.prefixes import without_colours
+from gpuwhy.collectors.log_formats.prefixes import without_colours, without_labels
 
 MAX_TEXT = 4096
 
@@ -209,7 +209,9 @@ def _unlikeliness_of_part(name: str) -> tuple[bool, bool]:
 
 def _bar_count(text: str, bar: re.Match[str], loss: Loss | None, nested: bool) -> Count:
     step, *total = (number for number in bar.groups() if number)
-    label = _BEFORE_BAR.split(text[: bar.start()], maxsplit=1)[0].rstrip("0123456789")
+    label = _BEFORE_BAR.split(without_labels(text[: bar.start()]), maxsplit=1)[0].rstrip(
+        "0123456789"
+    )
     work: Work
     # A label may have several parts, and show the last evaluation's figures beside the loss.
     whole_label = text[: bar.start()]

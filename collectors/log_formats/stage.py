@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
+from gpuwhy.collectors.log_formats.prefixes import without_labels
 from gpuwhy.collectors.log_formats.progress import Count, ProgressLine
 from gpuwhy.model.progress import Stage
 
 # A bare "done" may be of anything, such as a checkpoint.
 _SAYS_FINISHED = re.compile(
-    r"(?:\b(?:training|fine-?tuning)|(?<![a-z] )\b(?:run|job)) (?:is |has |was |successfully )?"
+    r"(?:\b(?:training|fine-?tuning)|(?<![a-z] )\brun) (?:is |has |was |successfully )?"
     r"(?:completed?|finished|done)\b(?! (?:for|on|with)\b(?! \d{1,9} (?:epoch|step|iteration)s))"
     r"|\b(?:training|fine-?tuning) (?:has )?(?:ended|succeeded)\b|\bend of training\W{0,40}$"
     r"|\b(?:script|experiment|pipeline|program|benchmark|inference|all [a-z]+s) (?:has |have )?"
@@ -19,9 +20,15 @@ _SAYS_FINISHED = re.compile(
     r"(?:code|status):? 0\b|\bmax\w{0,4}[ _](?:step|iter|epoch).{0,40}\bstopping training"
     r"|\b(?:finished|completed|done) (?:training|fine-?tuning)(?! (?!in |after |at |succ)[a-z])"
 )
-# Many trainers print this however they end, so it means nothing after an exception.
-_DURATION = re.compile(r"\btotal training time\b|\btraining (?:time|took) \d+:\d\d:\d\d")
-_TRACEBACK = "traceback (most"
+# Trainers and batch scripts print these however they end, so they mean nothing after trouble.
+_SIGNS_OFF = re.compile(
+    r"\btotal training time\b|\btraining (?:time|took) \d+:\d\d:\d\d|(?<![a-z] )\bjob "
+    r"(?:is |has |was |successfully )?(?:completed?|finished|done)\b(?! (?:for|on|with)\b)"
+)
+_TROUBLE = re.compile(
+    r"traceback \(most|(?:^|\] )terminated\s*$|^fatal\b|\bsigterm(?: received|\))"
+)
+_BAR = re.compile(r"^.*(?:it/s|s/it)[^\]]{0,200}\]")  # the next line is printed right after it
 _OF_A_PART = re.compile(
     r"\b(?:epoch|fold|stage|phase|round|trial|seed|task)\W{0,3}\d|\b(?:when|once|until|if|not)\b"
     r"|warm-?up|tokenizer|\d%"
@@ -38,7 +45,7 @@ _TRAINER_ENDS = re.compile(
 )
 _MLPERF = re.compile(r':::ml[lp].*\b(?:(run_stop)\b.*\bsuccess(?!": false)|run_start|init_start)\b')
 # Diffusers' and verl's, which count the whole run.
-_FULL_BAR_OF_THE_RUN = re.compile(r"(?:^|\) )(?:steps|training progress): 100%")
+_FULL_BARS_OF_THE_RUN = ("steps: 100%", "training progress: 100%")
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
 _TRAINS_AGAIN = re.compile(
     r"\b(?:start(?:ing)?|begin(?:ning)?|running) (?:training|fine-?tuning)\b"
@@ -47,7 +54,8 @@ _TRAINS_AGAIN = re.compile(
 _BEGINS_A_RUN = re.compile(r"(?<!up)load|fetch|map\b|tokeniz|process|prepar|cach")
 HINTS = (
     *("complete", "finished", "done", "ended", "succe", "train_runtime", "` stopped"),
-    *("training", "tuning", "early stop", ":::ml", "final valid", "exited with", _TRACEBACK),
+    *("training", "tuning", "early stop", ":::ml", "final valid", "exited with"),
+    *("traceback (", "terminated", "fatal", "sigterm"),
 )
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
@@ -77,7 +85,7 @@ class StageReader:
         self._last_step = self._said_so = self._mid_training = False
         self._far = False  # from the end of its training, at its last step
         self._evaluates = False  # since it said that it had finished
-        self._raised = False  # an exception, since its last step
+        self._troubled = False  # since its last step
         self._run_stopped = False  # by MLPerf's log, in which figures of steps may still follow
         self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
         self._part = 0, 0  # the same, of folds, stages or the like
@@ -104,12 +112,13 @@ class StageReader:
             done = count.total is not None and count.step >= count.total
             self._evaluates = not _BEGINS_A_RUN.search(text)
             self._said_so |= self._evaluates and done
-        if line and line.counter and line.counter.step == line.counter.total:
-            self._last_step |= self._epoch is None and bool(_FULL_BAR_OF_THE_RUN.search(text))
+        if line and line.counter and line.counter.step == line.counter.total and not self._epoch:
+            self._last_step |= without_labels(text).startswith(_FULL_BARS_OF_THE_RUN)
         if not any(hint in text for hint in HINTS):
             return
-        self._raised |= _TRACEBACK in text
-        says = _SAYS_FINISHED.search(text) or (not self._raised and _DURATION.search(text))
+        text = _BAR.sub("", without_labels(text))
+        self._troubled |= bool(_TROUBLE.search(text))
+        says = _SAYS_FINISHED.search(text) or (not self._troubled and _SIGNS_OFF.search(text))
         if _TRAINS_AGAIN.search(text) and not says:
             self._last_step = self._said_so = self._evaluates = False
         if mlperf := _MLPERF.search(text):
@@ -124,7 +133,7 @@ class StageReader:
         step, total = count.step, count.total
         if line.epoch is not None:
             self._epoch = line.epoch, line.epochs
-        self._raised &= not moved
+        self._troubled &= not moved
         # A loop that returns from its very last step leaves its bar one short, and draws it again.
         left_short = line.epochs and line.epoch == line.epochs and step + 1 == total
         if moved and (total is None or step < total) and not left_short:

@@ -365,3 +365,10 @@
 - {log: "100%|##| 900/900 [08:00<00:00, 2.0it/s]\nPredictions are in out.json", says: unless more work was to follow}
 - {log: ':::MLPv0.5.0 resnet 1541.2 (a.py:1) run_stop: {"success": true}', outcome: finished}
 - {log: ':::MLPv0.5.0 resnet 1541.2 (a.py:1) run_stop: {"success": false}'}
+- {log: "100%|##| 9/9 [00:04<00:00, 2.0it/s]Training complete", outcome: finished}
+- {log: "step 9 loss 2.0\nJob finished at 10:02", outcome: finished}
+- {log: "step 9 loss 2.0\nTerminated\nJob finished at 10:02", cause: terminated}
+- {log: *caught, then: "Job finished at 10:02", cause: exception, line: "reward.py:7"}
+- {log: "node-b: Could not override 'trainer.gpus'.", cause: bad_usage}
+- {log: "step 9 loss 2.0\nenv-3: Terminated"}
+- {log: "step 9 loss 2.0slurmstepd: error: *** JOB 7 ON oak CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***", cause: time_limit}

@@ -71,6 +71,19 @@ def test_case(case, run):
         assert (finding["severity"] == "info") == (answer["outcome"] == "cancelled")
 
 
+@pytest.mark.parametrize(
+    "label", [" 3: ", "[default0]:", "2026-03-01T10:00:00.123456789Z ", "trainer-1  | "]
+)
+def test_a_launchers_label_changes_no_verdict(label, run):
+    def verdict(text):
+        answer = run(text)
+        return answer["outcome"], [one["cause_code"] for one in answer["findings"]]
+
+    for text in (text_of(case) for case in CASES if "times" not in case):
+        labelled = "".join(label + line for line in text.splitlines(keepends=True))
+        assert verdict(labelled) == verdict(text), labelled
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.example[:40])
 def test_each_row_reads_its_example(row):
     parser = new_parser()

@@ -32,8 +32,9 @@ _NOISE = re.compile(
     r"wandb: |resource_tracker|warnings\.warn\(|destroy_process_group|NOT been destroyed"
     r"|NCCL (?:INFO|WARN \[(?:Service|Proxy))|^(?: ?\d{1,6}:)?[\s=*#-]*$"
     # Errors in name only, after which a job goes on.
-    r"|(?i:pmix)|OPAL ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot|Unable to register cu"
-    r"|couldn't chdir to `|(?:slurmstepd\S{0,80}|^\[[\dT:.-]{19,30}\]) (?:error: )?"
+    r"|(?i:pmix)|OPAL ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot"
+    r"|Unable to register cu|couldn't chdir to `"
+    r"|(?:slurmstepd\S{0,80}|^\[[\dT:.-]{19,30}\]) (?:error: )?"
     r"(?:.{0,40}(?:TMPDIR|cgroup|_is_a_lwp|container_[gp]_)|Exceeded \w+ memory limit at some)"
     # vLLM's, where the parser has found them to be part of a clean stop.
     r"|(?:Engine core|Worker) proc \S{1,40} died|Worker \w{1,40} pid \d{1,9} died"
