@@ -43,7 +43,9 @@ _TRAINER_ENDS = re.compile(
     r"|final validation metrics|\*end training |^job '\S+' succeeded|worker group successfully fin"
     r"|(?:^|[]:-] )early stop(?:ping|ped) (?:triggered|at epoch|after \d)"
 )
-_MLPERF = re.compile(r':::ml[lp].*\b(?:(run_stop)\b.*\bsuccess(?!": false)|run_start|init_start)\b')
+_MLPERF = re.compile(
+    r':::ml[lp].*\b(?:(run_stop)(?!.*"(?:abort|fail|success": false))|run_start|init_start)\b'
+)
 # Diffusers' and verl's, which count the whole run.
 _FULL_BARS_OF_THE_RUN = ("steps: 100%", "training progress: 100%")
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's

@@ -372,3 +372,4 @@
 - {log: "node-b: Could not override 'trainer.gpus'.", cause: bad_usage}
 - {log: "step 9 loss 2.0\nenv-3: Terminated"}
 - {log: "step 9 loss 2.0slurmstepd: error: *** JOB 7 ON oak CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***", cause: time_limit}
+- {log: ':::MLLOG {"key": "run_stop", "value": null, "metadata": {"file": "a.py"}}', outcome: finished}
