@@ -135,7 +135,7 @@ def slurm_number(job_id: str) -> str:
 
 
 def is_called(typed: str, job_id: str, name: str = "") -> bool:
-    """Whether a person means this job: by its id, its name, or Slurm's number for it or its step."""
+    """Whether this job is meant: by its id, its name, or Slurm's number for it or its step."""
     short = typed.removeprefix("slurm-")
     return bool(short) and (
         job_id in (typed, f"slurm-{short}") or typed == name or short == slurm_number(job_id)
