@@ -68,7 +68,7 @@ def _states(groups: Sequence[Json]) -> list[str]:
     """The odd ranks come first, with their nodes."""
     alike: dict[str, list[Json]] = {}
     for group in groups:
-        state = "waiting" if group["waiting"] else STATES.get(group["state"], group["state"])
+        state = "waiting" if group["waiting"] else str(STATES.get(group["state"], group["state"]))
         alike.setdefault(state, []).append(group)
     if len(alike) == 1:
         return list(alike)
