@@ -5,18 +5,12 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 `{{-` and brings its own space.
 """
 
-from gpuwhy.deploy.generator.queries import each, label, number, query, when
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy, findings_with
+from gpuwhy.deploy.generator.queries import DETAIL, each, label, number, query, when
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, filled_remedy, findings_with
 from gpuwhy.diagnosis.rules.hardware.throttling import COOLER_POWER_RATIO
 
 WAITS = findings_with("collective_wait")
-# Causes that the join across nodes can give to either kind of wait.
-_JOINED_CAUSES = ("rank_working", "rank_overdue", "rank_exited", "rank_stuck")
-# Findings that show which node holds a slow job back, and a slowdown's causes that do not.
-SLOWING = findings_with("slows_node")
-ELSEWHERE = ("slower_elsewhere", "slower_steps")
-# The findings whose cause and line the joins across nodes can give to an alert.
-_JOINED = {**dict.fromkeys(WAITS, WAITS), "job_slowdown": ("job_slowdown", *SLOWING)}
+_SLOWING = findings_with("slows_node")
 
 
 def _of_job(expression: str) -> str:
@@ -50,21 +44,20 @@ _PORTS_DOWN = when(
 )
 _WAIT = (
     _PORTS_DOWN,
-    number("count(rank:gpuwhy_waiting:timestamp_seconds{JOB})", " Ranks waiting: #."),
+    number(
+        "count(group by (rank) ("
+        "gpuwhy_rank_waiting{JOB} or gpuwhy_rank_state{JOB,state='spinning'} == 1))",
+        " Ranks waiting: #.",
+    ),
     number("max(gpuwhy_job_ranks{JOB})", " Ranks in the job: #."),
     when(
-        "gpuwhy_rank_state{RANK,rank!=''} == 1 and on (instance) up{NODE}",
+        "gpuwhy_rank_state{RANK_HERE,rank!=''} == 1",
         ' This rank is {{ $state := . | first | label "state" }}'
         '{{ if eq $state "spinning" }}waiting for the others'
         '{{ else if eq $state "host_busy" }}busy on its CPU, disk or network'
         "{{ else }}{{ $state }}{{ end }}.",
     ),
     when("gpuwhy_stall_fatal{JOB,job_id!=''} == 1", " Its log reports a fatal timeout."),
-    when(
-        "(job:gpuwhy_wait_deadline:timestamp_seconds{JOB} and job:gpuwhy_wait:held) - time() > 0",
-        '{{ if eq $labels.severity "warning" }} If the wait goes on, this pages in '
-        '{{ . | first | value | printf "%.0f" | humanizeDuration }}.{{ end }}',
-    ),
 )
 _STEP_TIME = "max(gpuwhy_job_step_seconds{JOB})"
 _PACE = (
@@ -143,10 +136,9 @@ _FACTS: dict[str, tuple[str, ...]] = {
     ),
 }
 
-_NODE = "node {{ or $labels.node $labels.instance }}"
 _IS_SIMULATED = "last_over_time(gpuwhy_simulated{NODE}[6m]) == 1"  # also when a scrape has failed
 _SIMULATED = when(_IS_SIMULATED, "[SIMULATED] ").replace("{{-", "{{", 1)
-_IS_ELSEWHERE = "(eq $labels.cause " + " ".join(f'"{cause}"' for cause in ELSEWHERE) + ")"
+_IS_SECOND_HAND = "eq $labels.cause " + " ".join(f'"{c}"' for c in causes_with("second_hand"))
 _GPU_WORD = '{{ or $labels.gpu "GPU" }}'
 # A wait's own GPU is that of the awaited rank, if any, and need not be the one to reset.
 _GPU_OF_LINK = (
@@ -160,21 +152,11 @@ _ADVISED_WATTS = {
     "power_limit": "gpuwhy_gpu_power_default_limit_watts{GPU}",
     "hot_core": f"{COOLER_POWER_RATIO} * gpuwhy_gpu_power_limit_watts{{GPU}}",
 }
-_GUESS = (
-    f"{{{{- if and $labels.rank {_IS_ELSEWHERE} }}}}",
-    "Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.",
-    "Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.",
-)
 
 
-def _line(code: str, text: str) -> str:
-    """`text` with the line in place of `#`, if the node's finding names one for this rank."""
-    codes = "|".join((*WAITS, "straggler") if code in WAITS else _JOINED.get(code, [code]))
-    return when(
-        "gpuwhy_finding_location_info{JOB_HERE} and on (code) "
-        f"gpuwhy_finding_active{{RANK_HERE,code=~'{codes}'}}",
-        text.replace("#", label("location")),
-    )
+def _line(text: str) -> str:
+    """`text` with the line of code in place of `#`, if the finding names one."""
+    return when(f"{DETAIL}{{ALERT,location!=''}}", text.replace("#", label("location")))
 
 
 def summary(code: str) -> list[str]:
@@ -191,21 +173,26 @@ def summary(code: str) -> list[str]:
             "{{- else }} it probably waits for{{ end }}{{ end }}",
         ]
     if code == "job_slowdown":
-        opening = [
-            f"{_SIMULATED}{title}",
-            number(_STEP_TIME, " to # s a step", 2) + ":",
-            f"{{{{- if {_IS_ELSEWHERE} }}}}",
-            "{{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}",
-        ]
+        opening = [f"{_SIMULATED}{title}", number(_STEP_TIME, " to # s a step", 2) + ":"]
+    runs_here = query("last_over_time(gpuwhy_rank_info{RANK_HERE}[5m])")
     return [
         *opening,
         "{{- with $labels.rank }} rank {{ . }},{{ end }}",
         "{{- with $labels.gpu }} GPU {{ . }},{{ end }}",
-        "{{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}",
-        _NODE,
-        "{{- with $labels.job_id }}, job {{ . }}{{ end }}",
-        when("gpuwhy_job_info{JOB_HERE,user!=''}", f" of {label('user')}"),
-        _line(code, ", in #"),
+        "{{- if $labels.node }}",
+        "{{- if $labels.gpu }}",
+        f"{{{{- else if and $labels.rank (not ({runs_here})) }}}} whose GPU is not known; reported by",
+        f"{{{{- else if {_IS_SECOND_HAND} }}}} reported by{{{{ end }}}}"
+        if set(FINDINGS[code].causes) & set(causes_with("second_hand"))
+        else "{{- end }}",
+        "node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}",
+        "{{- with $labels.job_id }} job {{ . }}{{ end }}",
+        when(
+            "gpuwhy_job_info{JOB_HERE,user!=''} or "
+            "instance:gpuwhy_job_owner:info{JOB,NODE,user!=''}",
+            f" of {label('user')}",
+        ),
+        _line(", in #"),
     ]
 
 
@@ -215,25 +202,20 @@ def description(code: str, link: str) -> list[str]:
         "group by (gpu) (gpuwhy_rank_info{JOB_HERE,gpu!=''})",
         f" The job's GPUs there:{each('gpu')}.",
     )
+    on_it = "" if code == "node_silent" else " or `gpuwhy doctor` on the node"
     return [
-        f"On {_NODE}.",
+        "{{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}",
         when(_IS_SIMULATED, " This node is simulated; nothing real is wrong."),
         when("gpuwhy_gpu_info{GPU}", model),
         "{{- if not $labels.gpu }}",
         gpus,
         "{{- end }}",
-        _line(code, " Line of code: #."),
+        _line(" Line of code: #."),
         *_FACTS.get(code, ()),
-        *(_PACE if code in SLOWING else ()),
+        *(_PACE if code in _SLOWING else ()),
         *_causes(code),
-        f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
+        f"Evidence and PIDs: {link}{{{{ if $labels.node }}}}{on_it}{{{{ end }}}}.",
     ]
-
-
-def causes_of(code: str) -> list[str]:
-    """The causes that this finding's alert can carry, but for those of other findings."""
-    causes = FINDINGS[code].causes
-    return list(dict.fromkeys((*causes, *_JOINED_CAUSES) if code in WAITS else causes))
 
 
 def _watts(cause: str) -> str:
@@ -243,14 +225,16 @@ def _watts(cause: str) -> str:
     return "{{ with " + query(_ADVISED_WATTS[cause]) + " }}" + value + "{{ else }}WATTS{{ end }}"
 
 
-def _all_causes(code: str) -> list[str]:
-    return list(dict.fromkeys(c for one in _JOINED.get(code, [code]) for c in causes_of(one)))
+def causes_of(code: str) -> list[str]:
+    """Where the hub finds the node of a `remote_rank`, it calls that `rank_stuck`."""
+    causes = FINDINGS[code].causes
+    return list(dict.fromkeys((*causes, "rank_stuck") if "remote_rank" in causes else causes))
 
 
 def blame(code: str) -> list[str]:
-    """The label. It follows from the cause, which a join across nodes may have changed."""
+    """The label, which follows from the cause."""
     causes: dict[str, list[str]] = {}
-    for name in _all_causes(code):
+    for name in causes_of(code):
         causes.setdefault(CAUSES[name].blame, []).append(f'"{name}"')
     lines = [
         f"{{{{- {'else if' if index else 'if'} eq $labels.cause {' '.join(names)} }}}}{who}"
@@ -260,8 +244,8 @@ def blame(code: str) -> list[str]:
 
 
 def _causes(code: str) -> list[str]:
-    lines = list(_GUESS) if code == "job_slowdown" else []
-    for name in _all_causes(code):
+    lines: list[str] = []
+    for name in causes_of(code):
         cause = CAUSES[name]
         gpu = _GPU_OF_LINK if code in WAITS and name == "link_down" else _GPU_WORD
         lines += [

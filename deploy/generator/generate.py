@@ -4,35 +4,31 @@ from pathlib import Path
 from string import Template
 from textwrap import indent
 
-from gpuwhy.deploy.generator.annotations import (
-    ELSEWHERE,
-    SLOWING,
-    WAITS,
-    blame,
-    description,
-    summary,
-)
-from gpuwhy.deploy.generator.links import finding_url, link_rules, port_forward, runbook_url
+from gpuwhy.deploy.generator.annotations import WAITS, blame, description, summary
+from gpuwhy.deploy.generator.links import finding_url, port_forward, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
+from gpuwhy.deploy.generator.queries import IDENTITY
 from gpuwhy.deploy.generator.runbooks import runbook
-from gpuwhy.diagnosis.catalogue import FINDINGS, causes_with
-from gpuwhy.model.settings import LINGER, PATIENCE, Settings
+from gpuwhy.diagnosis.catalogue import FINDINGS, causes_with, findings_with
 
 HERE = Path(__file__).resolve().parent
 FOLDER = HERE.parent / "prometheus"
 
-_WAITS = "|".join(WAITS)
-_BRIEFLY_DOWN = "(up == 0 and max_over_time(up[5m]) == 1)"
-_STEADY = "instance:gpuwhy_finding_active:steady"
-_JOINED = dict.fromkeys(WAITS, "gpu:gpuwhy_finding_active:joined")
-_JOINED["job_slowdown"] = "gpu:gpuwhy_slowdown:joined"
-# Shown in Alertmanager, and sent to nobody.
-_UNSENT = [code for code, kind in FINDINGS.items() if kind.severities == ("info",)]
-_WAITING_JOBS = "job:gpuwhy_wait_deadline:timestamp_seconds"
-# A port is a cause: a wait hides it only on its own node, where the wait can name it.
-_SYMPTOMS = set.intersection(*(set(FINDINGS[code].hides) for code in WAITS)) - {"network_down"}
-# Each file has its own, since Prometheus evaluates the two at different moments.
-_OWNER = {"findings": "instance:gpuwhy_job_owner:info", "waits": "instance:gpuwhy_wait_owner:info"}
+NO_NODE = "gpuwhy-hub"  # the `instance` of a verdict that blames no node
+_JOB_WIDE = findings_with("job_wide")
+# The lists that the rules and alertmanager.yml match on.
+LISTS = {
+    "JOB_WIDE": _JOB_WIDE,
+    "WAITS": WAITS,
+    "STOPPED": (*findings_with("stops_steps"), "job_failed"),
+    "SLOW": (*(code for code in findings_with("slowness") if code in _JOB_WIDE), "nvlink_unused"),
+    "SECOND_HAND": causes_with("second_hand"),
+    # Shown in Alertmanager, and sent to nobody.
+    "UNSENT": [code for code, kind in FINDINGS.items() if kind.severities == ("info",)],
+}
+# In windows. Ranks that wait for another node warn after 2.5, and a node whose ranks are all
+# blocked pages after 4; the rest is for scrapes and slow polls.
+_HELD_BACK = 3
 # Where the agent is a pod too, Prometheus renames the job's pod, namespace and container.
 _OWNER_LABELS = (
     "user, job_name, account, partition, pod, namespace, container, "
@@ -53,33 +49,20 @@ def _block(key: str, style: str, lines: list[str]) -> str:
 
 
 def _alert(code: str) -> str:
-    series = _JOINED.get(code, _STEADY)
-    if code in _UNSENT:
-        series = "gpuwhy_finding_active"
-    group = "waits" if code in WAITS else "findings"
-    series, owner, link = f'{series}{{code="{code}"}}', _OWNER[group], finding_url(group)
+    series = f'gpu:gpuwhy_finding:current{{code="{code}"}}'
     expression = [
-        "(",
-        f"  {series}",
-        f"  * on (instance, job_id) group_left ({_OWNER_LABELS})",
-        f"  {owner}",
-        f"  or on (instance, job_id) {series}",
-        ")",
+        series,
+        f"* on (cluster, instance, job_id) group_left ({_OWNER_LABELS})",
+        "instance:gpuwhy_job_owner:info",
+        f"or on (cluster, instance, job_id) {series}",
     ]
-    if code in _SYMPTOMS:
-        expression += [
-            "# A symptom, while the job waits on any of its nodes and just after.",
-            f"unless on (cluster, job_id) max_over_time({_WAITING_JOBS}[2m])",
-        ]
     annotations = (
         _block("summary", ">-", summary(code))
-        + _block("description", "|-", [*description(code, link), port_forward(group)])
-        + _block("finding_url", ">-", [link])
+        + _block("description", "|-", [*description(code, finding_url()), port_forward()])
+        + _block("finding_url", ">-", [finding_url()])
         + _block("runbook_url", ">-", [runbook_url(code)])
     )
     body = _block("expr", "|-", expression)
-    if code in WAITS or code in _SYMPTOMS:
-        body += "for: 5s  # one more evaluation, by which every node has been scraped\n"
     body += 'labels:\n  severity: "{{ $labels.severity }}"  # the agent decides\n'
     body += indent(_block("blame", ">-", blame(code)), "  ")
     return f"- alert: {alert_name(code)}\n" + indent(
@@ -87,56 +70,20 @@ def _alert(code: str) -> str:
     )
 
 
-def _file(group: str, rules: list[str]) -> str:
-    return f"{_HEADER}groups:\n  - name: {group}\n    rules:\n" + indent("\n".join(rules), " " * 6)
-
-
 def _findings() -> str:
-    expression = [
-        f'gpuwhy_finding_active{{code!~"{_WAITS}", severity!="info"}} unless gpuwhy_finding_muted',
-        f"or ({_STEADY} and on (job, instance) {_BRIEFLY_DOWN})",
-    ]
-    steady = (
-        "# Stalls and hangs are in waits.rules.yml.\n\n"
-        "# Active findings that are not muted. A few failed scrapes do not resolve them.\n"
-        f"- record: {_STEADY}\n" + indent(_block("expr", "|-", expression), "  ")
+    records = Template((HERE / "current.yml").read_text()).substitute(
+        {name: "|".join(words) for name, words in LISTS.items()},
+        IDENTITY=", ".join(IDENTITY),
+        OWNER_LABELS=_OWNER_LABELS,
+        NO_NODE=NO_NODE,
+        HELD_BACK=_HELD_BACK,
     )
-    alerts = [_alert(code) for code in FINDINGS if code not in WAITS]
-    unsent = f'gpuwhy_finding_active{{code=~"{"|".join(_UNSENT)}"}}'
-    links = link_rules("findings", [_STEADY, _JOINED["job_slowdown"], unsent], ["job_slowdown"])
-    records = [steady, _join("slowdowns.yml"), _owners("findings"), links]
-    return _file("gpuwhy-findings", [*records, *alerts])
-
-
-def _join(source: str) -> str:
-    window = Settings().window
-    return Template((HERE / source).read_text()).substitute(
-        WAITS=_WAITS,
-        FROM_STACKS="|".join(causes_with("from_stack")),
-        ELSEWHERE="|".join(ELSEWHERE),
-        SLOWING="|".join(SLOWING),
-        STEADY=_STEADY,
-        BRIEFLY_DOWN=_BRIEFLY_DOWN,
-        LINGER=LINGER,
-        # Where agents differ, the longest one counts.
-        WINDOW=f"max(gpuwhy_diagnosis_window_seconds) or vector({window:g})",
-        PATIENCE=f"{PATIENCE * window:g}",
-    )
-
-
-def _owners(file: str) -> str:
-    source = Template((HERE / "owners.yml").read_text())
-    return source.substitute(OWNER=_OWNER[file], OWNER_LABELS=_OWNER_LABELS)
-
-
-def _waits() -> str:
-    links = link_rules("waits", [_JOINED["collective_hang"]], WAITS)
-    records = [_join("across_nodes.yml"), _owners("waits"), links]
-    return _file("gpuwhy-waits", [*records, *map(_alert, WAITS)])
+    rules = indent("\n".join([records, *map(_alert, FINDINGS)]), " " * 6)
+    return f"{_HEADER}groups:\n  - name: gpuwhy-findings\n    rules:\n{rules}"
 
 
 def generated() -> dict[Path, str]:
-    files = {FOLDER / "findings.rules.yml": _findings(), FOLDER / "waits.rules.yml": _waits()}
+    files = {FOLDER / "findings.rules.yml": _findings()}
     files[HERE.parents[1] / "tests/alerts/findings.test.yml"] = findings_tests(
         {code: alert_name(code) for code in FINDINGS}
     )

@@ -1,53 +1,36 @@
-"""An alert's links, as Prometheus templates, and the rules that they read."""
+"""An alert's links, as Prometheus templates."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from string import Template
+from gpuwhy.deploy.generator.queries import DETAIL, label, query, when
 
-from gpuwhy.deploy.generator.queries import IDENTITY, label, query, when
-
-_OWN_ADDRESS = "http://{{ $labels.instance }}"
-
-
-def _series(group: str) -> str:
-    return f"gpu:gpuwhy_{group}_link:info"
+# A node's or the hub's page: its `external_url`, or else the address that Prometheus scrapes.
+_PAGE = "{{ or (first .).Labels.url (first .).Labels.page }}"
+_AGENT_S_PAGE = (
+    f"{{{{ with {query('last_over_time(gpuwhy_web_info{NODE}[6m])')} }}}}{label('url')}"
+    "{{ else }}http://{{ $labels.instance }}{{ end }}"
+)
 
 
-def link_rules(group: str, alerting: Sequence[str], joined: Sequence[str]) -> str:
-    """For a group's alerts, which come from these series. Those of `joined` codes span nodes."""
-    return Template(Path(__file__).with_suffix(".yml").read_text()).substitute(
-        FOUND=f"gpu:gpuwhy_{group}_link:found",
-        ALERTING=f"gpu:gpuwhy_{group}_link:wanted",
-        LINK=_series(group),
-        IDENTITY=", ".join(IDENTITY),
-        TARGET="id, url, namespace, pod",  # the last two are the agent's, under the chart
-        SERIES="\n      or ".join(alerting),
-        JOINED=f'{{code=~"{"|".join(joined)}", job_id!=""}}',
-    )
-
-
-def finding_url(group: str) -> str:
+def finding_url() -> str:
     """The node's page stands in, if the alert began while no finding of it could be scraped."""
-    return _url_or(f"{_series(group)}{{ALERT}}", f"{_page()}/")
+    return _on_its_page(f"/#{label('id')}", "/")
 
 
 def runbook_url(code: str) -> str:
-    return f"{_page()}/runbooks/{code}"
+    return _on_its_page("", "") + f"/runbooks/{code}"
 
 
-def port_forward(group: str) -> str:
+def port_forward() -> str:
     """The command that opens a link to localhost, which is where the chart points by default."""
-    port = '{{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}'
+    port = '{{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}'
     return when(
-        f"{_series(group)}{{ALERT,pod!='',url=~'https?://localhost:.*'}}",
+        f"{DETAIL}{{ALERT,pod!='',url=~'https?://localhost:.*'}}",
         f" The links open after `kubectl port-forward -n {label('namespace')} {label('pod')} "
         f"{port}`.",
     )
 
 
-def _page() -> str:
-    return _url_or("last_over_time(gpuwhy_web_info{NODE}[6m])", _OWN_ADDRESS)
-
-
-def _url_or(expression: str, otherwise: str) -> str:
-    return f"{{{{ with {query(expression)} }}}}{label('url')}{{{{ else }}}}{otherwise}{{{{ end }}}}"
+def _on_its_page(path: str, otherwise: str) -> str:
+    found = query(f"{DETAIL}{{ALERT}}")
+    return (
+        f"{{{{ with {found} }}}}{_PAGE}{path}{{{{ else }}}}{_AGENT_S_PAGE}{otherwise}{{{{ end }}}}"
+    )

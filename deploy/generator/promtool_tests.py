@@ -26,17 +26,18 @@ def _test(code: str, alert: str) -> dict[str, Any]:
     link_down = {**labels, "code": "nvlink_down", "severity": "warning"}  # names the GPU to reset
     waits = " it probably waits for" if code in WAITS else ""
     link = "http://dgx-1:19473/#5f0c2a9e71"
+    on_it = "" if code == "node_silent" else " or `gpuwhy doctor` on the node"
     annotations = {
-        "summary": f"{kind.title}:{waits} rank 11, GPU 3, node dgx-1:19473, job slurm-42.0 of ada",
-        "description": f"On node dgx-1:19473.\nLikely cause: {CAUSES[cause].explanation}\n"
+        "summary": f"{kind.title}:{waits} rank 11, GPU 3, node dgx-1, job slurm-42.0 of ada",
+        "description": f"On node dgx-1.\nLikely cause: {CAUSES[cause].explanation}\n"
         f"Next step: {remedy(finding)}\n"
-        f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
+        f"Evidence and PIDs: {link}{on_it}.",
         "finding_url": link,
         "runbook_url": f"http://dgx-1:19473/runbooks/{code}",
     }
     harmless = {"code": "another"} if finding.severity == "info" else {"severity": "info"}
     owner = {"user": "ada", "job_name": "llama"}
-    added = {"blame": CAUSES[cause].blame, **(owner if finding.severity != "info" else {})}
+    added = {"blame": CAUSES[cause].blame, "node": "dgx-1", **owner}
     firing = [{"exp_labels": {**_TARGET, **labels, **added}, "exp_annotations": annotations}]
     return {
         "name": f"{code} is quiet, fires, and resolves",
@@ -59,7 +60,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
 def findings_tests(alerts: dict[str, str]) -> str:
     folder = "../../deploy/prometheus"
     content = {
-        "rule_files": [f"{folder}/findings.rules.yml", f"{folder}/waits.rules.yml"],
+        "rule_files": [f"{folder}/findings.rules.yml"],
         "evaluation_interval": "1m",
         "tests": [_test(code, alert) for code, alert in alerts.items()],
     }

@@ -2,7 +2,8 @@
 
 import re
 
-IDENTITY = ("instance", "code", "severity", "job_id", "gpu", "rank", "cause")  # of an alert
+IDENTITY = ("cluster", "instance", "code", "severity", "job_id", "gpu", "rank", "cause")
+DETAIL = "gpu:gpuwhy_finding_detail:info"  # by an alert's IDENTITY: its link and line of code
 _SELECTORS = {
     "ALERT": IDENTITY,
     "NODE": ("instance",),

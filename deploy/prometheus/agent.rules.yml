@@ -1,7 +1,13 @@
-# Alerts about the agent itself. They work under any scrape job name.
+# Alerts about the agents and the hub themselves. They work under any scrape job name.
 groups:
   - name: gpuwhy-agent
     rules:
+      - record: instance:gpuwhy_hub:down
+        expr: |-
+          up == 0 and on (job, instance) (
+            last_over_time(gpuwhy_hub_info[30m]) or last_over_time(instance:gpuwhy_hub:down[1d])
+          )
+
       # Targets that are down and were agents. The rule reads its own past, so it outlasts a long
       # outage and a restart of Prometheus. A target that has never answered is known to be an
       # agent only if its scrape job is called gpuwhy.
@@ -12,17 +18,19 @@ groups:
             or last_over_time(instance:gpuwhy_agent:down[1d])
             or up{job="gpuwhy"}
           )
+          unless instance:gpuwhy_hub:down
 
       - alert: GpuwhyAgentDown
         expr: instance:gpuwhy_agent:down
         for: 3m
         labels:
           code: agent_down
+          node: '{{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}'
           severity: critical
         annotations:
           summary: >-
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[1d]) == 1" $labels.instance | query }}[SIMULATED] {{ end -}}
-            The gpuwhy agent does not answer: node {{ or $labels.node $labels.instance }}
+            The gpuwhy agent does not answer: node {{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}
           description: |-
             Prometheus cannot scrape {{ $labels.instance }}, so nothing on that node can page.
             Likely cause: The node is down or cut off, or the service has stopped.
@@ -39,15 +47,16 @@ groups:
             {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/agent_down
 
       - alert: GpuwhyCollectorFailing
-        expr: gpuwhy_collector_up == 0 unless on (job, instance) gpuwhy_nvml_released == 1
+        expr: gpuwhy_collector_up == 0 unless on (job, instance) (gpuwhy_nvml_released == 1 or gpuwhy_hub_info)
         for: 5m
         labels:
           code: collector_failing
+          node: '{{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}'
           severity: warning
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end -}}
-            The {{ $labels.collector }} collector is failing: node {{ or $labels.node $labels.instance }}
+            The {{ $labels.collector }} collector is failing: node {{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}
           description: |-
             Findings that need the {{ $labels.collector }} collector may be missed on this node.
             Likely cause: The agent lacks a permission, or what it reads is missing or blocked.
@@ -62,15 +71,16 @@ groups:
           changes(gpuwhy_collector_last_success_timestamp_seconds[3m]) == 0
           and count_over_time(gpuwhy_collector_last_success_timestamp_seconds[3m]) > 1
           and gpuwhy_collector_last_success_timestamp_seconds
-          unless on (job, instance) gpuwhy_nvml_released == 1
+          unless on (job, instance) (gpuwhy_nvml_released == 1 or gpuwhy_hub_info)
         for: 2m
         labels:
           code: stale_data
+          node: '{{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}'
           severity: warning
         annotations:
           summary: >-
             {{ with printf "gpuwhy_simulated{instance=%q} == 1" $labels.instance | query }}[SIMULATED] {{ end -}}
-            The {{ $labels.collector }} collector returns no new data: node {{ or $labels.node $labels.instance }}
+            The {{ $labels.collector }} collector returns no new data: node {{ or $labels.node (reReplaceAll "^([a-zA-Z][^:]*):[0-9]+$" "$1" $labels.instance) }}
           description: |-
             The agent answers, but its {{ $labels.collector }} collector has returned nothing for five minutes, so silence from this node does not mean health.
             Likely cause: A call is blocked, in the NVIDIA driver or on a network file system.
@@ -78,3 +88,49 @@ groups:
             {{- with printf "gpuwhy_web_info{instance=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/stale_data
+
+      # Tickets, since the agents still page without a hub. In Kubernetes, a hub that is gone is
+      # no target either.
+      - alert: GpuwhyHubDown
+        expr: |-
+          instance:gpuwhy_hub:down
+          or on (cluster) (
+            group by (cluster) (last_over_time(gpuwhy_hub_info[1d])) unless on (cluster) gpuwhy_hub_info
+          )
+        for: 5m
+        labels:
+          code: hub_down
+          severity: warning
+        annotations:
+          summary: The gpuwhy hub does not answer{{ with $labels.instance }} at {{ . }}{{ end }}
+          description: |-
+            With no hub, a job on many nodes still pages, but later, and its alert may not name the node at fault.
+            Likely cause: The hub has stopped, or its machine is down.
+            Next step: Run `systemctl status gpuwhy-hub` on its machine, or `kubectl describe` on its pod.
+          runbook_url: >-
+            {{ with query "gpuwhy_web_info" }}{{ . | sortByLabel "instance" | first | label "url" }}
+            {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
+            {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/hub_down
+
+      - alert: GpuwhyHubBlind
+        expr: |-
+          group without (collector, state) (
+            gpuwhy_collector_up{collector="agents"} == 0
+            or changes(gpuwhy_collector_last_success_timestamp_seconds{collector="agents"}[3m]) == 0
+            or gpuwhy_hub_agents{state="unread"} > 0
+          )
+          and on (job, instance) gpuwhy_hub_info
+        for: 5m
+        labels:
+          code: hub_blind
+          severity: warning
+        annotations:
+          summary: >-
+            The gpuwhy hub at {{ $labels.instance }} cannot read
+            {{ with printf "gpuwhy_hub_agents{instance=%q,state='unread'} > 0" $labels.instance | query }}{{ . | first | value | printf "%.0f" }} of the agents{{ else }}Prometheus{{ end }}
+          description: |-
+            The agents that it cannot see alert by themselves, as they do with no hub.
+            Likely cause: Its address for Prometheus is wrong, or a firewall or a certificate keeps it from the agents.
+            Next step: Read the error at {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/ or in the hub's log.
+          runbook_url: >-
+            {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/hub_blind

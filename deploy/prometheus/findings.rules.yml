@@ -3,165 +3,224 @@
 groups:
   - name: gpuwhy-findings
     rules:
-      # Stalls and hangs are in waits.rules.yml.
+      # These rules choose between what the agents and the hub say; they diagnose nothing. Each reads
+      # those above it, and one that reads itself or one below gets its previous result.
+      # A job is (cluster, job_id); `cluster` may be absent.
 
-      # Active findings that are not muted. A few failed scrapes do not resolve them.
+      # The agents' findings, unless muted. A few failed scrapes do not resolve them.
       - record: instance:gpuwhy_finding_active:steady
         expr: |-
-          gpuwhy_finding_active{code!~"collective_stall|collective_hang", severity!="info"} unless gpuwhy_finding_muted
-          or (instance:gpuwhy_finding_active:steady and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1))
-
-      # Only the node that prints a job's steps sees it slow down. These rules find the node and rank that
-      # hold it back. Each reads those above it, and one that reads itself gets its previous result.
-
-      # Slowdowns of jobs that span nodes, whose own node shows no cause.
-      - record: instance:gpuwhy_slowdown:unexplained
-        expr: |-
-          instance:gpuwhy_finding_active:steady{code="job_slowdown", cause=~"slower_elsewhere|slower_steps"}
-          and on (cluster, job_id) count by (cluster, job_id) (group by (cluster, job_id, instance) (
-            gpuwhy_rank_info or instance:gpuwhy_finding_active:steady{code="job_slowdown"}
-          )) > 1
-
-      # Other findings of those jobs that explain it. A disk that fills slows nobody.
-      - record: gpu:gpuwhy_slowdown:explained
-        expr: |-
-          group without (code, severity) (
-            instance:gpuwhy_finding_active:steady{code=~"thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors", cause!~"disk_full|shm_full"}
-          )
-          * on (cluster, job_id) group_left (code, severity)
-          topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
-
-      # How much each rank waits, and how much its GPU is used. A GPU that waits reads busy, so the slow
-      # rank is low on either.
-      - record: rank:gpuwhy_slowdown:sample
-        expr: |-
-          label_replace(
-            max by (cluster, instance, job_id, rank) (
-              (gpuwhy_rank_state{state="spinning", rank!=""} or gpuwhy_rank_waiting{rank!=""})
-              and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained
-            ),
-            "signal", "waiting", "", ""
-          )
-          or label_replace(
-            avg by (cluster, instance, job_id, rank) (
-              (gpuwhy_rank_info{rank!=""} and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained)
-              * on (instance, gpu) group_left () max by (instance, gpu) (gpuwhy_gpu_utilization_ratio)
-            ),
-            "signal", "use", "", ""
+          (gpuwhy_finding_active{severity!="info"} or gpuwhy_finding_active{code=~"p2p_suspect"})
+          unless gpuwhy_finding_muted
+          or (
+            instance:gpuwhy_finding_active:steady
+            and on (job, instance) (up == 0 and max_over_time(up[5m]) == 1)
           )
 
-      - record: rank:gpuwhy_slowdown:average
+      # The scrape labels of each agent that a verdict names, also while it is down.
+      - record: instance:gpuwhy_agent:named
         expr: |-
-          0.75 * rank:gpuwhy_slowdown:average + 0.25 * rank:gpuwhy_slowdown:sample
-          or rank:gpuwhy_slowdown:sample
+          topk by (instance) (1, group without (version, python_version) (
+            (
+              gpuwhy_build_info
+              or on (instance) instance:gpuwhy_agent:named
+              or on (instance) instance:gpuwhy_agent:down
+              or on (instance) last_over_time(gpuwhy_build_info[10m])
+            )
+            and on (instance)
+            label_replace(group by (agent) (gpuwhy_hub_finding_active), "instance", "$1", "agent", "(.*)")
+          ))
 
-      # Ranks that are 25 points below the others. Use says nothing against a rank whose stacks show
-      # that it is not slow on the host.
-      - record: rank:gpuwhy_slowdown:low
+      # The verdicts, by one hub for each job: one that pages goes first. `instance` becomes the
+      # culprit's agent, or "gpuwhy-hub" if no node is to blame.
+      - record: gpu:gpuwhy_verdict:given
         expr: |-
-          rank:gpuwhy_slowdown:average < on (cluster, job_id, signal) group_left ()
-          quantile by (cluster, job_id, signal) (0.75, rank:gpuwhy_slowdown:average) - 0.25
+          group by (cluster, instance, code, severity, job_id, gpu, rank, cause, job, hub, id) (label_replace(
+            label_replace(
+              label_replace(
+                gpuwhy_hub_finding_active{severity!="info"} and on (instance, job_id)
+                topk by (cluster, job_id) (1,
+                  2 * gpuwhy_hub_finding_active{severity="critical"} or gpuwhy_hub_finding_active{severity="warning"}
+                ),
+                "hub", "$1", "instance", "(.*)"
+              ),
+              "instance", "$1", "agent", "(.*)"
+            )
+            * on (instance) group_left (cluster, job) instance:gpuwhy_agent:named,
+            "instance", "gpuwhy-hub", "scope", "job"
+          ))
+
+      # With all the labels that the culprit's agent would give them. A join keeps unknown labels from
+      # one side only, so they come from each rank's own series; failing that, one verdict a turn.
+      - record: gpu:gpuwhy_verdict:labelled
+        expr: |-
+          (gpu:gpuwhy_verdict:labelled and on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_verdict:given)
+          or on (cluster, instance, code, severity, job_id, gpu, rank, cause) topk by (cluster, instance, code, severity, job_id, gpu, rank, cause) (1,
+            (gpuwhy_rank_info or on (instance) last_over_time(gpuwhy_rank_info[5m]))
+            * on (instance, job_id, gpu, rank) group_left (code, severity, cause)
+            topk by (instance, job_id, gpu, rank) (1, gpu:gpuwhy_verdict:given)
+          )
+          or on (cluster, instance, code, severity, job_id, gpu, rank, cause)
+          instance:gpuwhy_agent:named * on (instance) group_left (code, severity, job_id, gpu, rank, cause)
+          topk by (instance) (1, gpu:gpuwhy_verdict:given unless on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_verdict:labelled)
+          or group without (hub, id) (gpu:gpuwhy_verdict:given{instance="gpuwhy-hub"})
+
+      # Jobs that ran on a node whose agent is down.
+      - record: instance:gpuwhy_job:unwatched
+        expr: |-
+          (last_over_time(gpuwhy_job_running[5m]) == 1 or instance:gpuwhy_job:unwatched)
+          and on (job, instance) up == 0
+
+      # The verdicts and the findings. `trouble` is alike for those that may tell of the same thing.
+      - record: gpu:gpuwhy_finding:said
+        expr: |-
+          label_replace(label_replace(label_replace(
+            gpu:gpuwhy_verdict:labelled or on (cluster, instance, code, severity, job_id, gpu, rank, cause) instance:gpuwhy_finding_active:steady,
+            "trouble", "$1", "code", "(job_failed|node_silent|collective_stall|collective_hang|collective_mismatch|job_stuck|job_idle|job_error|loss_diverged|straggler|nvlink_unused|communication_bound|input_starved|job_slowdown)"),
+            "trouble", "slow", "code", "straggler|communication_bound|input_starved|job_slowdown|nvlink_unused"),
+            "trouble", "stopped", "code", "node_silent|collective_stall|collective_hang|job_stuck|job_failed"
+          )
+
+      # The hub speaks for the agents of a job that it judges, also over a failed scrape or two.
+      - record: gpu:gpuwhy_finding:heard
+        expr: |-
+          (gpu:gpuwhy_finding:said and on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_verdict:given)
+          or gpu:gpuwhy_finding:said
           unless (
-            rank:gpuwhy_slowdown:average{signal="use"}
-            and on (cluster, instance, job_id) instance:gpuwhy_slowdown:unexplained{cause="slower_elsewhere"}
+            gpu:gpuwhy_finding:said{trouble!=""} and on (instance, job_id) label_replace(
+              group by (agent, job_id) (gpuwhy_hub_judged or last_over_time(gpuwhy_hub_judged[30s])),
+              "instance", "$1", "agent", "(.*)"
+            )
+          )
+          # A mute on one of a job's nodes holds for those that wait for it.
+          unless (
+            (gpu:gpuwhy_finding:said{code=~"collective_stall|collective_hang"} or gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"})
+            and on (cluster, job_id) gpuwhy_finding_muted{code=~"node_silent|collective_stall|collective_hang|job_stuck|job_failed", job_id!=""}
+          )
+          # What may only follow from another node's trouble gives that node time to speak, and
+          # Alertmanager then inhibits it. If that node is down, GpuwhyAgentDown speaks for it.
+          unless (
+            (
+              gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+              and on (instance, code, job_id) (
+                gpuwhy_finding_age_seconds < on (job, instance) group_left () 3 * gpuwhy_diagnosis_window_seconds
+              )
+              and on (cluster, job_id)
+              count by (cluster, job_id) (group by (cluster, job_id, instance) (gpuwhy_job_running)) > 1
+              or gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+              and on (cluster, job_id) instance:gpuwhy_job:unwatched
+            )
+            unless gpu:gpuwhy_finding:chosen
           )
 
-      # They are suspects only if they are all on one node.
-      - record: gpu:gpuwhy_slowdown:suspect
+      # Other labels would be a false all-clear and a second page. So an alert that is no longer heard,
+      # because a hub came or went or a hang became a death, stays for as long as its job's trouble.
+      - record: gpu:gpuwhy_finding:kept
         expr: |-
           (
-            gpuwhy_rank_info and on (cluster, instance, job_id, rank) (
-              (rank:gpuwhy_slowdown:low{signal="waiting"} or on (cluster, job_id) rank:gpuwhy_slowdown:low)
-              and on (cluster, job_id, signal) count by (cluster, job_id, signal) (
-                group by (cluster, job_id, signal, instance) (rank:gpuwhy_slowdown:low)
-              ) == 1
+            gpu:gpuwhy_finding:chosen{trouble!="", job_id!=""}
+            and on (cluster, job_id, trouble) gpu:gpuwhy_finding:said
+            or gpu:gpuwhy_finding:chosen{code=~"node_silent|collective_stall|collective_hang|job_stuck|job_failed|straggler", job_id!=""} and on (cluster, job_id) (
+              gpuwhy_job_stalled + gpuwhy_job_running == 2
+              or gpu:gpuwhy_finding:said{code="straggler", cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
             )
+            or gpu:gpuwhy_finding:chosen{code="node_silent"} and on (job, instance) up == 0
           )
-          * on (cluster, job_id) group_left (code, severity, cause)
-          topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
+          unless on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_finding:heard
+          unless on (cluster, job_id) gpuwhy_finding_muted{code=~"node_silent|collective_stall|collective_hang|job_stuck|job_failed"}
+          unless on (cluster, job_id, code) gpuwhy_finding_muted
+          # A hub has changed its own verdict.
+          unless on (cluster, job_id) (
+            last_over_time(gpu:gpuwhy_verdict:given[2m]) unless on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_verdict:given
+            and on (hub, cluster, job_id) gpu:gpuwhy_verdict:given
+          )
+          # An agent has taken back a warning, and no other still feels its effects.
+          unless on (cluster, instance, code, severity, job_id, gpu, rank, cause) (
+            last_over_time(instance:gpuwhy_finding_active:steady{severity="warning"}[2m])
+            unless instance:gpuwhy_finding_active:steady
+            unless on (cluster, job_id) gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+          )
 
-      # What an agent knows goes first. A guess waits for that, by default a minute. It keeps its labels,
-      # since new ones would be a new notification, and is not made while a known cause wears off.
-      - record: gpu:gpuwhy_slowdown:joined
+      # Beside an alert that is kept, only a graver one or a first-hand one is news.
+      - record: gpu:gpuwhy_finding:chosen
         expr: |-
-          (instance:gpuwhy_finding_active:steady{code="job_slowdown"} unless instance:gpuwhy_slowdown:unexplained)
-          or on (cluster, job_id) gpu:gpuwhy_slowdown:explained
-          or on (cluster, job_id) (
-            (
-              gpu:gpuwhy_slowdown:joined{cause=~"slower_elsewhere|slower_steps"}
-              and on (cluster, job_id) instance:gpuwhy_slowdown:unexplained
-              or on (cluster, job_id) (
-                (
-                  gpu:gpuwhy_slowdown:suspect
-                  or on (cluster, job_id) topk by (cluster, job_id) (1, instance:gpuwhy_slowdown:unexplained)
-                )
-                and on (cluster, job_id) gpuwhy_finding_age_seconds{code="job_slowdown"} >= 2 * scalar(max(gpuwhy_diagnosis_window_seconds) or vector(30))
-              )
-            )
-            unless on (cluster, job_id) max_over_time(gpu:gpuwhy_slowdown:explained[2m])
+          gpu:gpuwhy_finding:kept
+          or (gpu:gpuwhy_finding:chosen and on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_finding:heard)
+          or on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_finding:heard
+          unless on (cluster, job_id, trouble) gpu:gpuwhy_finding:kept{severity="critical", cause!~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+          unless on (cluster, job_id, trouble, severity) gpu:gpuwhy_finding:kept{cause!~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+          unless (
+            gpu:gpuwhy_finding:heard{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+            and on (cluster, job_id, trouble, severity) gpu:gpuwhy_finding:kept
           )
+
+      # What the alerts and dashboards read. `node` is the target's own, or else the host name in
+      # `instance`, or else all of `instance`.
+      - record: gpu:gpuwhy_finding:current
+        expr: |-
+          group without (trouble) (label_replace(
+            label_join(gpu:gpuwhy_finding:chosen, "node", ";", "node", "instance"),
+            "node", "$1$2$3", "node", "(.+);.*|;gpuwhy-hub|;([a-zA-Z][^:]*):[0-9]+|;(.*)"
+          ))
 
       # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
-      # even if it was that nothing is known.
+      # even if it was that nothing is known. A verdict on no node names no pod either.
       - record: instance:gpuwhy_job_owner:info
         expr: |-
-          topk by (instance, job_id) (1,
+          topk by (cluster, instance, job_id) (1,
             instance:gpuwhy_job_owner:info
-            or on (instance, job_id) group by (cluster, instance, job_id, user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) (
+            or on (cluster, instance, job_id) group by (cluster, instance, job_id, user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) (
               gpuwhy_job_owner_info
-              or on (instance, job_id) gpuwhy_finding_active{job_id!=""}
+              or on (instance, job_id) last_over_time(gpuwhy_job_owner_info[10m])
+              or on (instance, job_id) gpu:gpuwhy_finding:current{job_id!="", instance!="gpuwhy-hub"}
+            )
+            or on (cluster, instance, job_id) label_replace(
+              group by (cluster, job_id, user, job_name, account, partition, namespace, exported_namespace) (
+                gpuwhy_job_owner_info or on (cluster, job_id) gpu:gpuwhy_finding:current{job_id!=""}
+              ),
+              "instance", "gpuwhy-hub", "", ""
             )
           )
-          and on (cluster, job_id) max_over_time(gpuwhy_finding_active{severity!="info"}[10m])
+          and on (cluster, instance, job_id) max_over_time(gpu:gpuwhy_finding:current[10m])
 
-      # Each finding's link. It is no label of an alert, where a new value would be a new notification.
-      - record: gpu:gpuwhy_findings_link:found
+      # Each alert's link and line of code: the hub's, or its agent's, or else those that it had. They
+      # are no labels of the alert, where a new value would be a new notification.
+      - record: gpu:gpuwhy_finding_detail:info
         expr: |-
-          label_join(
-            gpuwhy_finding_id_info * on (instance) group_left (page) topk by (instance) (1,
-              label_join(gpuwhy_web_info, "page", "", "url")
-              or on (instance) label_replace(gpuwhy_finding_id_info, "page", "http://$1", "instance", "(.*)")
-            ),
-            "url", "/#", "page", "id"
-          )
+          topk by (cluster, instance, code, severity, job_id, gpu, rank, cause) (1, group by (cluster, instance, code, severity, job_id, gpu, rank, cause, id, location, url, page, namespace, pod) (
+            (
+              gpu:gpuwhy_verdict:given * on (hub, id) group_left (location, page, url, namespace, pod)
+              topk by (hub, id) (1, label_replace(
+                label_replace(gpuwhy_hub_finding_info, "hub", "$1", "instance", "(.*)")
+                * on (instance) group_left (url) topk by (instance) (1, gpuwhy_web_info or on (instance) gpuwhy_hub_finding_info),
+                "page", "http://$1", "instance", "(.*)"
+              ))
+              or on (cluster, instance, code, severity, job_id, gpu, rank, cause) label_replace(
+                gpuwhy_finding_id_info
+                * on (instance, job_id, code) group_left (location) topk by (instance, job_id, code) (1,
+                  gpuwhy_finding_location_info or on (instance, job_id, code) gpuwhy_finding_id_info
+                )
+                * on (instance) group_left (url) topk by (instance) (1, gpuwhy_web_info or on (instance) gpuwhy_finding_id_info),
+                "page", "http://$1", "instance", "(.*)"
+              )
+              or on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_finding_detail:info
+            )
+            and on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_finding:current
+          ))
 
-      - record: gpu:gpuwhy_findings_link:wanted
+      - record: job:gpuwhy_finding_location:current
         expr: |-
-          group by (cluster, instance, code, severity, job_id, gpu, rank, cause) (
-            instance:gpuwhy_finding_active:steady
-            or gpu:gpuwhy_slowdown:joined
-            or gpuwhy_finding_active{code=~"p2p_suspect"}
-          )
-
-      # An alert links to its own finding, and goes on doing so while the agent can't be scraped and in
-      # the message that resolves it. One that was joined across nodes may have none of its own: it takes
-      # one from its node, or else one that names its rank, or else any of its job.
-      - record: gpu:gpuwhy_findings_link:info
-        expr: |-
-          gpu:gpuwhy_findings_link:wanted * on (instance, code, severity, job_id, gpu, rank, cause) group_left (id, url, namespace, pod)
-          topk by (instance, code, severity, job_id, gpu, rank, cause) (1, gpu:gpuwhy_findings_link:found)
-          or on (instance, code, severity, job_id, gpu, rank, cause) (
-            gpu:gpuwhy_findings_link:info and on (instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_findings_link:wanted
-            and on (id) last_over_time(gpuwhy_finding_id_info[6m])
-          )
-          or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (instance, job_id) group_left (id, url, namespace, pod)
-          topk by (instance, job_id) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
-          or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (cluster, job_id, rank) group_left (id, url, namespace, pod)
-          topk by (cluster, job_id, rank) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
-          or on (instance, code, severity, job_id, gpu, rank, cause)
-          gpu:gpuwhy_findings_link:wanted{code=~"job_slowdown", job_id!=""} * on (cluster, job_id) group_left (id, url, namespace, pod)
-          topk by (cluster, job_id) (1, gpu:gpuwhy_findings_link:found{code=~"job_slowdown", job_id!=""})
+          topk by (cluster, job_id, code) (1, group by (cluster, job_id, code, location) (
+            gpu:gpuwhy_finding_detail:info{location!="", cause!~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+            or on (cluster, job_id, code) gpu:gpuwhy_finding_detail:info{location!=""}
+          ))
 
       - alert: GpuwhyJobFailed
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="job_failed"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_failed"}
-          )
+          gpu:gpuwhy_finding:current{code="job_failed"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_failed"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -177,19 +236,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has died:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_failed'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "exception" }}
             Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
             Next step: Fix the exception, then restart from the last checkpoint.
@@ -362,21 +424,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_failed
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_failed
 
       - alert: GpuwhyThermalThrottle
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="thermal_throttle"}
-          )
+          gpu:gpuwhy_finding:current{code="thermal_throttle"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="thermal_throttle"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -387,19 +447,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'thermal_throttle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'thermal_throttle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -423,21 +486,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/thermal_throttle
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/thermal_throttle
 
       - alert: GpuwhyPowerBrake
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="power_brake"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="power_brake"}
-          )
+          gpu:gpuwhy_finding:current{code="power_brake"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="power_brake"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -448,19 +509,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A power problem is slowing a GPU:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'power_brake'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'power_brake'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -481,21 +545,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/power_brake
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/power_brake
 
       - alert: GpuwhyClocksLimited
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="clocks_limited"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="clocks_limited"}
-          )
+          gpu:gpuwhy_finding:current{code="clocks_limited"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="clocks_limited"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -506,19 +568,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their normal clock speed:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'clocks_limited'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'clocks_limited'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -542,21 +607,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/clocks_limited
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/clocks_limited
 
       - alert: GpuwhyNodeSilent
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="node_silent"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="node_silent"}
-          )
+          gpu:gpuwhy_finding:current{code="node_silent"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="node_silent"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -567,19 +630,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A node has gone silent:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'node_silent'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'node_silent'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "node_down" }}
             Likely cause: The node is down, frozen or cut off from the network. If its jobs go on, only its agent has stopped.
             Next step: Try to log in to it. If you can't, drain it, look at its console, and restart the job on other nodes. If you can, run `systemctl status gpuwhy` and `gpuwhy doctor` there.
@@ -587,21 +653,282 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }}{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/node_silent
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/node_silent
+
+      - alert: GpuwhyCollectiveStall
+        expr: |-
+          gpu:gpuwhy_finding:current{code="collective_stall"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_stall"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" }}unknown
+            {{- else if eq $labels.cause "port_down" }}network
+            {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
+            {{- if eq $labels.cause "rank_working" }}A job waits for a rank that is still busy
+            {{- else }}A job's log says that ranks are waiting{{ end }}:
+            {{- if or $labels.rank $labels.gpu }}
+            {{- if printf "gpuwhy_stall_missing_rank{cluster=%q,job_id=%q,rank=%q}" $labels.cluster $labels.job_id $labels.rank | query }} it waits for
+            {{- else }} it probably waits for{{ end }}{{ end }}
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- with printf "count(group by (rank) (gpuwhy_rank_waiting{cluster=%q,job_id=%q} or gpuwhy_rank_state{cluster=%q,job_id=%q,state='spinning'} == 1))" $labels.cluster $labels.job_id $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "gpuwhy_rank_state{instance=%q,job_id=%q,rank=%q,rank!=''} == 1" $labels.instance $labels.job_id $labels.rank | query }} This rank is {{ $state := . | first | label "state" }}{{ if eq $state "spinning" }}waiting for the others{{ else if eq $state "host_busy" }}busy on its CPU, disk or network{{ else }}{{ $state }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
+            {{- with printf "sum(gpuwhy_stall_warnings_total{instance=%q}) > 1" $labels.instance | query }} This node has logged {{ . | first | value | printf "%.0f" }} stall warnings since its agent started.{{ end }}
+            {{- with printf "gpuwhy_finding_gpu_seconds_total{instance=%q,code='collective_stall'} / 60 >= 1" $labels.instance | query }} Stalls have cost this node {{ . | first | value | printf "%.0f" }} GPU-minutes so far.{{ end }}
+            {{- if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "rank_stuck" }}
+            Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "rank_working" }}
+            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
+            Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
+            {{- else if eq $labels.cause "rank_overdue" }}
+            Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            {{- else if eq $labels.cause "rank_exited" }}
+            Likely cause: A rank has exited or was killed, and the others wait for it.
+            Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
+            {{- else if eq $labels.cause "remote_rank" }}
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            {{- else if eq $labels.cause "earlier_fault" }}
+            Likely cause: An error came first, and the timeouts follow from it.
+            Next step: Fix that first error, then restart the job.
+            {{- else if eq $labels.cause "startup_wait" }}
+            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
+            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
+            {{- else if eq $labels.cause "mismatched_calls" }}
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
+            {{- else if eq $labels.cause "iommu" }}
+            Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
+            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
+            {{- else if eq $labels.cause "acs" }}
+            Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
+            Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
+            {{- else if eq $labels.cause "false_p2p" }}
+            Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
+            Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
+            {{- else if eq $labels.cause "link_down" }}
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
+            {{- else if eq $labels.cause "unknown_wait" }}
+            Likely cause: The log does not say which rank the others waited for. The ranks that report a timeout were only waiting.
+            Next step: Give `gpuwhy scan` the logs of every rank at once. With `TORCH_NCCL_DESYNC_DEBUG=1`, PyTorch names the late rank next time.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_stall
+
+      - alert: GpuwhyCollectiveHang
+        expr: |-
+          gpu:gpuwhy_finding:current{code="collective_hang"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_hang"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "mismatched_calls" "silent_stall" "rank_stuck" "rank_overdue" }}job
+            {{- else if eq $labels.cause "blocked_on_file" }}storage
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "startup_wait" "all_waiting" }}unknown
+            {{- else if eq $labels.cause "port_down" }}network
+            {{- else if eq $labels.cause "iommu" "acs" "false_p2p" "link_down" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}
+            {{- if eq $labels.cause "rank_working" }}A job waits for a rank that is still busy
+            {{- else }}A job is hung in a collective{{ end }}:
+            {{- if or $labels.rank $labels.gpu }}
+            {{- if printf "gpuwhy_stall_missing_rank{cluster=%q,job_id=%q,rank=%q}" $labels.cluster $labels.job_id $labels.rank | query }} it waits for
+            {{- else }} it probably waits for{{ end }}{{ end }}
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
+            {{- with printf "count(group by (rank) (gpuwhy_rank_waiting{cluster=%q,job_id=%q} or gpuwhy_rank_state{cluster=%q,job_id=%q,state='spinning'} == 1))" $labels.cluster $labels.job_id $labels.cluster $labels.job_id | query }} Ranks waiting: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "max(gpuwhy_job_ranks{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} Ranks in the job: {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "gpuwhy_rank_state{instance=%q,job_id=%q,rank=%q,rank!=''} == 1" $labels.instance $labels.job_id $labels.rank | query }} This rank is {{ $state := . | first | label "state" }}{{ if eq $state "spinning" }}waiting for the others{{ else if eq $state "host_busy" }}busy on its CPU, disk or network{{ else }}{{ $state }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_stall_fatal{cluster=%q,job_id=%q,job_id!=''} == 1" $labels.cluster $labels.job_id | query }} Its log reports a fatal timeout.{{ end }}
+            {{- if eq $labels.cause "stale_extension_lock" }}
+            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
+            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
+            {{- else if eq $labels.cause "stuck_kernel" }}
+            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
+            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
+            {{- else if eq $labels.cause "blocked_on_lock" }}
+            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
+            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_in_loader" }}
+            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
+            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
+            {{- else if eq $labels.cause "blocked_on_file" }}
+            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
+            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
+            {{- else if eq $labels.cause "blocked_on_socket" }}
+            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
+            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "blocked_on_process" }}
+            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
+            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
+            {{- else if eq $labels.cause "rank_sleeping" }}
+            Likely cause: It is sleeping, or polling for something that has not happened.
+            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
+            {{- else if eq $labels.cause "rank_stopped" }}
+            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
+            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
+            {{- else if eq $labels.cause "rank_at_prompt" }}
+            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
+            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
+            {{- else if eq $labels.cause "rank_left" }}
+            Likely cause: The rank has left its training loop before the others: it had fewer batches, stopped early by itself, or raised an exception.
+            Next step: Read the last lines that it wrote. Give every rank the same number of batches (`drop_last`, or DDP's `join()`), and make them all decide together when to stop.
+            {{- else if eq $labels.cause "endless_loop" }}
+            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
+            Next step: Read the loop at that line. If it cannot end, restart the job.
+            {{- else if eq $labels.cause "mismatched_calls" }}
+            Likely cause: Ranks called different collectives, or with different sizes, or in a different order.
+            Next step: Look for code that only some ranks run, uneven numbers of batches, or groups that the ranks use in different orders. `TORCH_DISTRIBUTED_DEBUG=DETAIL` names the first mismatch.
+            {{- else if eq $labels.cause "silent_stall" }}
+            Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
+            {{- else if eq $labels.cause "rank_stuck" }}
+            Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
+            {{- else if eq $labels.cause "rank_overdue" }}
+            Likely cause: The late rank is still busy, but for longer than evaluation or a checkpoint should take. It may be in an endless loop or on very slow storage.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`, twice. If it moves on, let it finish; if not, restart the job.
+            {{- else if eq $labels.cause "rank_exited" }}
+            Likely cause: A rank has exited or was killed, and the others wait for it.
+            Next step: Read the end of that rank's log, and `sudo dmesg -T | grep -i 'killed process'` for the kernel's out-of-memory killer. Then restart the job.
+            {{- else if eq $labels.cause "remote_rank" }}
+            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
+            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
+            {{- else if eq $labels.cause "startup_wait" }}
+            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
+            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
+            {{- else if eq $labels.cause "port_down" }}
+            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
+            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
+            {{- else if eq $labels.cause "iommu" }}
+            Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
+            Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
+            {{- else if eq $labels.cause "acs" }}
+            Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
+            Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
+            {{- else if eq $labels.cause "false_p2p" }}
+            Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
+            Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
+            {{- else if eq $labels.cause "link_down" }}
+            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
+            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ with printf "gpuwhy_finding_active{instance=%q,job_id=%q,code='nvlink_down'}" $labels.instance $labels.job_id | query }}{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }}{{ $s.Labels.gpu }}{{ end }}{{ else }}GPU{{ end }}`. If the link stays down, reseat the bridge or call the vendor.
+            {{- else if eq $labels.cause "all_waiting" }}
+            Likely cause: Every rank is inside a collective and none finishes: they called different collectives, or the connection between them is broken.
+            Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`). Restart with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_hang
 
       - alert: GpuwhyCollectiveMismatch
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="collective_mismatch"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="collective_mismatch"}
-          )
+          gpu:gpuwhy_finding:current{code="collective_mismatch"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_mismatch"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -612,19 +939,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's ranks disagreed in a collective, and it went on:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_mismatch'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'collective_mismatch'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "mismatched_data" }}
             Likely cause: Every rank must pass as many values as the others, and of one type. NCCL does not check that, so the result is garbage, and memory beside it may have been overwritten.
             Next step: Distrust what the job has produced since. Pad the tensors at that line to one size, or use `all_gather_object`, and restart from an earlier checkpoint. `TORCH_DISTRIBUTED_DEBUG=DETAIL` turns such a call into an error.
@@ -632,24 +962,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collective_mismatch
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_mismatch
 
       - alert: GpuwhyJobStuck
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="job_stuck"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_stuck"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="job_stuck"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_stuck"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -662,19 +987,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is stuck on one line:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_stuck'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "stale_extension_lock" }}
             Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
             Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
@@ -715,24 +1043,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_stuck
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_stuck
 
       - alert: GpuwhyJobIdle
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="job_idle"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_idle"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="job_idle"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_idle"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -744,19 +1067,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job holds GPUs and does nothing:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_idle'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "silent_stall" }}
             Likely cause: The ranks are probably waiting for one another on the CPU, which Gloo does silently, or the job has finished and does not exit.
             Next step: Compare the ranks' stacks (`sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`), then restart or end the job.
@@ -770,21 +1096,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_idle
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_idle
 
       - alert: GpuwhyJobError
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="job_error"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="job_error"}
-          )
+          gpu:gpuwhy_finding:current{code="job_error"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_error"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -797,19 +1121,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's log reports an error:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "out_of_memory" }}
             Likely cause: The job ran out of GPU memory: its batch, or its model, is too large for the GPU.
             Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
@@ -856,21 +1183,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_error
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_error
 
       - alert: GpuwhyLossDiverged
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="loss_diverged"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="loss_diverged"}
-          )
+          gpu:gpuwhy_finding:current{code="loss_diverged"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="loss_diverged"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -881,19 +1206,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's loss is NaN or infinite:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'loss_diverged'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'loss_diverged'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "nan_loss" }}
             Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
             Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
@@ -901,30 +1229,25 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/loss_diverged
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/loss_diverged
 
       - alert: GpuwhyStraggler
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="straggler"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="straggler"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="straggler"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="straggler"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
             {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
             {{- else if eq $labels.cause "shared_gpu" }}scheduler
-            {{- else if eq $labels.cause "rank_working" "uneven_work" "slow_rank" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" }}job
+            {{- else if eq $labels.cause "rank_working" "uneven_work" "slow_rank" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" }}job
             {{- else if eq $labels.cause "blocked_on_file" }}storage
             {{- else if eq $labels.cause "rank_stopped" "remote_rank" "startup_wait" }}unknown
             {{- else }}unknown{{ end }}
@@ -933,19 +1256,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}One rank slows down its whole job:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'straggler'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
             {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
@@ -1016,28 +1342,26 @@ groups:
             {{- else if eq $labels.cause "startup_wait" }}
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
+            {{- else if eq $labels.cause "rank_stuck" }}
+            Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
+            Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/straggler
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/straggler
 
       - alert: GpuwhyNvlinkUnused
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="nvlink_unused"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_unused"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="nvlink_unused"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_unused"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1048,19 +1372,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job does not use NVLink:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_unused'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_unused'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "avg(irate(gpuwhy_pcie_transmit_bytes_total{instance=%q}[5m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each GPU sends {{ . | first | value | printf "%.1f" }} GB/s over PCIe.{{ end }}
             {{- with printf "min(gpuwhy_pcie_width_lanes{instance=%q} and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Narrowest PCIe link: x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "avg(sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{instance=%q}[5m])) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each sends {{ . | first | value | printf "%.1f" }} GB/s over NVLink.{{ end }}
@@ -1082,21 +1409,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_unused
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_unused
 
       - alert: GpuwhyMemoryGrowth
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="memory_growth"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="memory_growth"}
-          )
+          gpu:gpuwhy_finding:current{code="memory_growth"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="memory_growth"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1107,19 +1432,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job will run out of memory:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_growth'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_growth'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_job_memory_left_seconds{instance=%q,job_id=%q} / 60" $labels.instance $labels.job_id | query }} It runs out in about {{ . | first | value | printf "%.0f" }} min.{{ end }}
             {{- if eq $labels.cause "host_leak" }}
             Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
@@ -1140,21 +1468,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/memory_growth
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_growth
 
       - alert: GpuwhyHostPressure
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="host_pressure"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="host_pressure"}
-          )
+          gpu:gpuwhy_finding:current{code="host_pressure"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="host_pressure"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1167,19 +1493,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is short of memory, CPU or storage:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'host_pressure'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'host_pressure'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "group by (rank) (gpuwhy_rank_info{instance=%q,job_id=%q,rank!=''})" $labels.instance $labels.job_id | query }} Its ranks there:{{ range $i, $s := sortByLabel "rank" . }}{{ if $i }},{{ end }} {{ $s.Labels.rank }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1205,24 +1534,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/host_pressure
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/host_pressure
 
       - alert: GpuwhyCommunicationBound
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="communication_bound"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="communication_bound"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="communication_bound"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="communication_bound"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1235,19 +1559,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs mostly exchange data:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'communication_bound'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'communication_bound'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "avg(irate(gpuwhy_pcie_transmit_bytes_total{instance=%q}[5m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each GPU sends {{ . | first | value | printf "%.1f" }} GB/s over PCIe.{{ end }}
             {{- with printf "min(gpuwhy_pcie_width_lanes{instance=%q} and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Narrowest PCIe link: x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "avg(sum by (gpu) (irate(gpuwhy_nvlink_transmit_bytes_total{instance=%q}[5m])) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q}) / 1e9" $labels.instance $labels.instance $labels.job_id | query }} Each sends {{ . | first | value | printf "%.1f" }} GB/s over NVLink.{{ end }}
@@ -1278,24 +1605,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/communication_bound
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/communication_bound
 
       - alert: GpuwhyInputStarved
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="input_starved"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="input_starved"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="input_starved"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="input_starved"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1306,19 +1628,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job's GPUs wait for input:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'input_starved'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'input_starved'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "100 * avg(avg_over_time(gpuwhy_gpu_utilization_ratio{instance=%q}[2m]) and on (gpu) gpuwhy_rank_info{instance=%q,job_id=%q})" $labels.instance $labels.instance $labels.job_id | query }} Mean utilisation {{ . | first | value | printf "%.0f" }}%.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1332,59 +1657,49 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/input_starved
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/input_starved
 
       - alert: GpuwhyJobSlowdown
         expr: |-
-          (
-            gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) gpu:gpuwhy_slowdown:joined{code="job_slowdown"}
-          )
-          # A symptom, while the job waits on any of its nodes and just after.
-          unless on (cluster, job_id) max_over_time(job:gpuwhy_wait_deadline:timestamp_seconds[2m])
-        for: 5s  # one more evaluation, by which every node has been scraped
+          gpu:gpuwhy_finding:current{code="job_slowdown"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_slowdown"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" "rank_working" "uneven_work" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "memory_limit" "cpu_limit" "shm_full" "busy_host" "slow_input" }}job
+            {{- if eq $labels.cause "slow_rank" "slower_input" "slower_code" }}job
             {{- else if eq $labels.cause "shared_gpu" }}scheduler
-            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" "rank_stopped" "remote_rank" "startup_wait" }}unknown
-            {{- else if eq $labels.cause "hot_core" "hot_memory" "hot_spot" "power_supply" "hardware_slowdown" "power_limit" "locked_clocks" "unexplained_clocks" "node_memory" "link_down" "link_errors" "pcie_link" "pcie_replays" }}node
-            {{- else if eq $labels.cause "blocked_on_file" "blocked_mount" "disk_full" }}storage
-            {{- else if eq $labels.cause "port_down" "port_slow" "port_errors" "packet_loss" }}network
+            {{- else if eq $labels.cause "slower_on_gpu" "slower_elsewhere" "slower_steps" }}unknown
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job has slowed down
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} to {{ . | first | value | printf "%.2f" }} s a step{{ end }}:
-            {{- if (eq $labels.cause "slower_elsewhere" "slower_steps") }}
-            {{- if $labels.rank }} it probably waits for{{ else }} reported by{{ end }}{{ end }}
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- else if eq $labels.cause "silent_stall" "unknown_wait" "startup_wait" "remote_rank" "terminated" "network_error" "peer_closed" "slower_elsewhere" "slower_steps" }} reported by{{ end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'job_slowdown|thermal_throttle|power_brake|clocks_limited|straggler|host_pressure|input_starved|nvlink_down|nvlink_errors|pcie_degraded|network_down|network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- if and $labels.rank (eq $labels.cause "slower_elsewhere" "slower_steps") }}
-            Likely cause: This rank's GPU waits least, or is used least, so it probably sets the pace.
-            Next step: Run `sudo gpuwhy stacks` on its node a few times, to see where its time goes.
-            {{- else if eq $labels.cause "slow_rank" }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- if eq $labels.cause "slow_rank" }}
             Likely cause: One rank spends more time on the CPU than the others, and a step ends only when every rank has finished it.
             Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
             {{- else if eq $labels.cause "slower_input" }}
@@ -1405,142 +1720,23 @@ groups:
             {{- else if eq $labels.cause "slower_steps" }}
             Likely cause: Nothing that the agent can see explains it.
             Next step: Run `sudo gpuwhy profile` to see where the job's time goes.
-            {{- else if eq $labels.cause "hot_core" }}
-            Likely cause: The core is at its temperature limit, so the driver cuts the clock.
-            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
-            {{- else if eq $labels.cause "hot_memory" }}
-            Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
-            Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
-            {{- else if eq $labels.cause "hot_spot" }}
-            Likely cause: The core reads cool, so the heat is probably in the memory or a hot spot that this card does not report.
-            Next step: Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, pump and coolant flow; a cool core does not rule heat out.
-            {{- else if eq $labels.cause "power_supply" }}
-            Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
-            Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
-            {{- else if eq $labels.cause "hardware_slowdown" }}
-            Likely cause: The board has slowed itself without heat, which points to its power delivery.
-            Next step: Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
-            {{- else if eq $labels.cause "power_limit" }}
-            Likely cause: The power limit is set below the card's default.
-            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
-            {{- else if eq $labels.cause "locked_clocks" }}
-            Likely cause: A setting limits the GPU's clock speed.
-            Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
-            {{- else if eq $labels.cause "unexplained_clocks" }}
-            Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
-            Next step: Try `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc`. If the clock stays low, check cooling and power.
-            {{- else if eq $labels.cause "rank_working" }}
-            Likely cause: The late rank is working: it is probably evaluating, saving a checkpoint or compiling while the others wait.
-            Next step: Nothing is broken yet. To win the time back, spread evaluation over all ranks and save checkpoints in the background.
-            {{- else if eq $labels.cause "uneven_work" }}
-            Likely cause: This rank probably has more to do than the others: larger inputs, an extra stage or extra logging.
-            Next step: Compare batch sizes and sequence lengths across ranks, then profile this one.
-            {{- else if eq $labels.cause "endless_loop" }}
-            Likely cause: The rank keeps running Python in one function, without using the GPU or the disk: probably an endless loop, or else a very long computation.
-            Next step: Read the loop at that line. If it cannot end, restart the job.
-            {{- else if eq $labels.cause "stale_extension_lock" }}
-            Likely cause: PyTorch builds an extension under a lock file, and nothing on this node is building it. A build that was killed leaves that file behind, and every later run waits for it.
-            Next step: Unless another node is building it, delete the file `lock` in the extension's folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
-            {{- else if eq $labels.cause "stuck_kernel" }}
-            Likely cause: A kernel that was queued at or before that line has not returned: an endless loop in a custom or Triton kernel, or a library that waits on the GPU for another rank.
-            Next step: Restart the job with `CUDA_LAUNCH_BLOCKING=1`, so that it stops on the line that launches the kernel. Look for an Xid in `sudo dmesg -T` too.
-            {{- else if eq $labels.cause "blocked_on_lock" }}
-            Likely cause: It is waiting for a lock, queue or event. If nothing is at work to release it, that is a deadlock, a thread that died, or a lock that was held when a worker was forked.
-            Next step: Read the code at that line, and find what should release it. If that will not happen, restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_in_loader" }}
-            Likely cause: Its data loader returns no batch, and the loader's workers are idle.
-            Next step: Run with `num_workers=0` to see where loading stops, and give the DataLoader a `timeout`. If it stops only with workers, start them with `multiprocessing_context='spawn'`.
-            {{- else if eq $labels.cause "blocked_on_file" }}
-            Likely cause: A file operation does not return, so the disk or the file server has probably stopped answering.
-            Next step: Look for `not responding` and I/O errors in `sudo dmesg -T`, and check the server of that mount. The job goes on by itself if the storage comes back.
-            {{- else if eq $labels.cause "blocked_on_socket" }}
-            Likely cause: It waits for a service that sends nothing: a logger, a data store or a download.
-            Next step: Check the service that the line calls, and give the call a timeout. If no answer comes, restart the job from its last checkpoint.
-            {{- else if eq $labels.cause "blocked_on_process" }}
-            Likely cause: It waits for another process, which sleeps itself, or for a pipe that nobody reads or writes.
-            Next step: See what that process waits for: input, a password, or a reader for its output. Ending it may let the job go on.
-            {{- else if eq $labels.cause "rank_sleeping" }}
-            Likely cause: It is sleeping, or polling for something that has not happened.
-            Next step: Read the code at that line to see what it waits for. If that will never happen, restart the job.
-            {{- else if eq $labels.cause "rank_stopped" }}
-            Likely cause: Someone has stopped the process, with a signal such as SIGSTOP or Ctrl-Z, or a debugger.
-            Next step: Detach the debugger, or after a signal run `kill -CONT` with the PID that `gpuwhy doctor` shows, and the job goes on.
-            {{- else if eq $labels.cause "rank_at_prompt" }}
-            Likely cause: It waits for a person to type: a `breakpoint()` or `input()` in the code, or a library that asks for a login.
-            Next step: Answer in the job's terminal (`c` leaves a debugger). If it has none, take the line out and restart the job; `PYTHONBREAKPOINT=0` skips every `breakpoint()`.
-            {{- else if eq $labels.cause "remote_rank" }}
-            Likely cause: The late rank is on another node, where it may be working or stuck, or the network between the nodes is down.
-            Next step: Find the rank that is not waiting: give the job's id to `gpuwhy doctor` on a login node, or run that on the job's other nodes. If all are waiting, check the network (`ibstat`).
-            {{- else if eq $labels.cause "startup_wait" }}
-            Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
-            Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
-            {{- else if eq $labels.cause "memory_limit" }}
-            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
-            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
-            {{- else if eq $labels.cause "node_memory" }}
-            Likely cause: The node has too little memory (RAM) for all that runs on it, so the job waits while the kernel frees some or swaps.
-            Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
-            {{- else if eq $labels.cause "cpu_limit" }}
-            Likely cause: The job keeps using up its CPU quota, and the kernel pauses it each time.
-            Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
-            {{- else if eq $labels.cause "blocked_mount" }}
-            Likely cause: A file system does not answer: its server, or the network to it, is probably down.
-            Next step: Look for its server in `sudo dmesg -T | tail`, and tell those who run the storage. The job usually goes on once it answers.
-            {{- else if eq $labels.cause "disk_full" }}
-            Likely cause: The job's next checkpoint or log line may fail for lack of space.
-            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
-            {{- else if eq $labels.cause "shm_full" }}
-            Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
-            Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
-            {{- else if eq $labels.cause "busy_host" }}
-            Likely cause: The GPU waits for work on the CPU, outside the data loader.
-            Next step: Run `sudo gpuwhy profile` to see what a change has gained.
-            {{- else if eq $labels.cause "slow_input" }}
-            Likely cause: The GPU probably waits for the data loader, the storage or other work on the CPU.
-            Next step: Run `sudo gpuwhy profile` to see where the time goes, and what a change has gained.
-            {{- else if eq $labels.cause "link_down" }}
-            Likely cause: An NVLink has failed or did not come up, so collectives are slower or hang.
-            Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i {{ or $labels.gpu "GPU" }}`. If the link stays down, reseat the bridge or call the vendor.
-            {{- else if eq $labels.cause "link_errors" }}
-            Likely cause: An NVLink is corrupting packets and sending them again.
-            Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
-            {{- else if eq $labels.cause "pcie_link" }}
-            Likely cause: The PCIe link came up slower or narrower than the card and slot allow.
-            Next step: Reseat the card and its riser, and check the slot's settings in the BIOS.
-            {{- else if eq $labels.cause "pcie_replays" }}
-            Likely cause: The PCIe link is corrupting packets and sending them again.
-            Next step: Reseat the card, and replace its riser or cable. `sudo dmesg -T | grep AER` may say more.
-            {{- else if eq $labels.cause "port_down" }}
-            Likely cause: A network port is down, so ranks on different nodes cannot reach one another through it.
-            Next step: See `ibstat` and `sudo dmesg -T | grep -i -E 'mlx5|link down'`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
-            {{- else if eq $labels.cause "port_slow" }}
-            Likely cause: A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
-            Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
-            {{- else if eq $labels.cause "port_errors" }}
-            Likely cause: A link corrupts packets or drops for moments: probably its cable or a transceiver.
-            Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port's cable.
-            {{- else if eq $labels.cause "packet_loss" }}
-            Likely cause: Packets are lost or go unanswered somewhere between this node and another.
-            Next step: Look for a node of the job that is down or has a network finding. If there is none, check the switches' ports, and on RoCE their flow control (PFC and ECN).
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/job_slowdown
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_slowdown
 
       - alert: GpuwhyNvlinkDown
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="nvlink_down"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_down"}
-          )
+          gpu:gpuwhy_finding:current{code="nvlink_down"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_down"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1551,19 +1747,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}An NVLink is down:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_nvlink_up{instance=%q,gpu=%q} == 0" $labels.instance $labels.gpu | query }} Links down:{{ range $i, $s := sortByLabel "link" . }}{{ if $i }},{{ end }} {{ $s.Labels.link }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1574,21 +1773,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_down
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_down
 
       - alert: GpuwhyNvlinkErrors
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="nvlink_errors"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="nvlink_errors"}
-          )
+          gpu:gpuwhy_finding:current{code="nvlink_errors"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1599,19 +1796,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}NVLink errors are rising:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'nvlink_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "sum by (link) (increase(gpuwhy_nvlink_errors_total{instance=%q,gpu=%q}[10m])) > 0" $labels.instance $labels.gpu | query }} Links with new errors:{{ range $i, $s := sortByLabel "link" . }}{{ if $i }},{{ end }} {{ $s.Labels.link }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1622,21 +1822,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/nvlink_errors
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_errors
 
       - alert: GpuwhyFabricNotReady
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="fabric_not_ready"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="fabric_not_ready"}
-          )
+          gpu:gpuwhy_finding:current{code="fabric_not_ready"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="fabric_not_ready"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1647,19 +1845,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVSwitch fabric is not ready:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'fabric_not_ready'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'fabric_not_ready'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "fabric_manager" }}
             Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
             Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
@@ -1673,21 +1874,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/fabric_not_ready
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/fabric_not_ready
 
       - alert: GpuwhyPcieDegraded
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="pcie_degraded"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="pcie_degraded"}
-          )
+          gpu:gpuwhy_finding:current{code="pcie_degraded"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="pcie_degraded"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1698,19 +1897,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's PCIe link is degraded:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'pcie_degraded'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'pcie_degraded'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_width_lanes{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Width x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_max_width_lanes{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Best width x{{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_pcie_generation{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Generation {{ . | first | value | printf "%.0f" }}.{{ end }}
@@ -1727,21 +1929,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/pcie_degraded
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/pcie_degraded
 
       - alert: GpuwhyNetworkDown
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="network_down"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="network_down"}
-          )
+          gpu:gpuwhy_finding:current{code="network_down"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="network_down"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1752,19 +1952,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port is down or slow:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_down'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_network_port_up{instance=%q} < gpuwhy_network_port_was_up{instance=%q}" $labels.instance $labels.instance | query }} Network ports down:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1778,21 +1981,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/network_down
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_down
 
       - alert: GpuwhyNetworkErrors
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="network_errors"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="network_errors"}
-          )
+          gpu:gpuwhy_finding:current{code="network_errors"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="network_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1803,19 +2004,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A network port's errors are rising:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'network_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "sum by (device) (increase(gpuwhy_network_port_errors_total{instance=%q}[10m])) > 0" $labels.instance | query }} Devices with new errors:{{ range $i, $s := sortByLabel "device" . }}{{ if $i }},{{ end }} {{ $s.Labels.device }}{{ end }}.{{ end }}
             {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
             {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
@@ -1829,21 +2033,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/network_errors
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_errors
 
       - alert: GpuwhyIommuTranslation
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="iommu_translation"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="iommu_translation"}
-          )
+          gpu:gpuwhy_finding:current{code="iommu_translation"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="iommu_translation"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1854,19 +2056,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The IOMMU translates GPU peer-to-peer traffic:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'iommu_translation'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "iommu" }}
             Likely cause: The IOMMU (the CPU's address translation for devices) is on. It can break direct PCIe transfers between GPUs (P2P), or to a network adapter: jobs hang silently, or get corrupted data.
             Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
@@ -1874,21 +2079,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/iommu_translation
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/iommu_translation
 
       - alert: GpuwhyAcsRedirect
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="acs_redirect"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="acs_redirect"}
-          )
+          gpu:gpuwhy_finding:current{code="acs_redirect"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="acs_redirect"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1899,19 +2102,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}ACS redirects GPU peer-to-peer traffic:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'acs_redirect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "acs" }}
             Likely cause: ACS (a security setting of PCIe bridges) sends direct GPU-to-GPU traffic (P2P) through the CPU, which slows it or hangs it.
             Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
@@ -1919,21 +2125,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/acs_redirect
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/acs_redirect
 
       - alert: GpuwhyP2PSuspect
         expr: |-
-          (
-            gpuwhy_finding_active{code="p2p_suspect"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) gpuwhy_finding_active{code="p2p_suspect"}
-          )
+          gpu:gpuwhy_finding:current{code="p2p_suspect"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="p2p_suspect"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1944,19 +2148,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GeForce cards claim peer-to-peer access:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'p2p_suspect'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "false_p2p" }}
             Likely cause: Standard drivers do not support direct PCIe transfers (P2P) between GeForce cards. Some versions claim to, and jobs then hang or compute wrong results.
             Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
@@ -1964,21 +2171,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/p2p_suspect
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/p2p_suspect
 
       - alert: GpuwhyXidError
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="xid_error"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="xid_error"}
-          )
+          gpu:gpuwhy_finding:current{code="xid_error"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="xid_error"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1991,19 +2196,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The driver reported a GPU fault:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'xid_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'xid_error'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "xid_reset" }}
@@ -2037,21 +2245,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/xid_error
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/xid_error
 
       - alert: GpuwhyMemoryErrors
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="memory_errors"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="memory_errors"}
-          )
+          gpu:gpuwhy_finding:current{code="memory_errors"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="memory_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2062,19 +2268,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU's memory is failing:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'memory_errors'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_ecc_errors_total{instance=%q,gpu=%q,type='uncorrected'}" $labels.instance $labels.gpu | query }} Uncorrectable errors since the driver loaded: {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- if eq $labels.cause "uncorrectable_ecc" }}
             Likely cause: The GPU's memory returned data that ECC could not correct.
@@ -2098,21 +2307,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/memory_errors
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_errors
 
       - alert: GpuwhyGpuNeedsReset
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_needs_reset"}
-          )
+          gpu:gpuwhy_finding:current{code="gpu_needs_reset"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_needs_reset"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2123,19 +2330,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU needs a reset or a reboot:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_needs_reset'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_needs_reset'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "reset_required" }}
@@ -2160,21 +2370,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_needs_reset
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_needs_reset
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="leftover_process"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="leftover_process"}
-          )
+          gpu:gpuwhy_finding:current{code="leftover_process"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="leftover_process"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2185,19 +2393,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A dead job's rank still holds GPU memory:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'leftover_process'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "orphaned_rank" }}
             Likely cause: The launcher has exited and left this rank behind.
             Next step: Check with its user, then end it (`kill` with the PID that `gpuwhy doctor` shows) to free the memory.
@@ -2205,21 +2416,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/leftover_process
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/leftover_process
 
       - alert: GpuwhyGpuLost
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="gpu_lost"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_lost"}
-          )
+          gpu:gpuwhy_finding:current{code="gpu_lost"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_lost"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2230,19 +2439,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU has disappeared:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_lost'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_lost'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_last_xid{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Latest: Xid {{ . | first | value | printf "%.0f" }}.{{ end }}
             {{- with printf "gpuwhy_gpu_xid_errors_total{instance=%q,gpu=%q} > 0" $labels.instance $labels.gpu | query }}{{ if gt (len .) 1 }} Xids since the agent started:{{ range $i, $s := sortByLabel "xid" . }}{{ if $i }},{{ end }} {{ $s.Labels.xid }}{{ end }}.{{ end }}{{ end }}
             {{- if eq $labels.cause "off_the_bus" }}
@@ -2252,21 +2464,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_lost
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_lost
 
       - alert: GpuwhyGpuMissing
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="gpu_missing"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="gpu_missing"}
-          )
+          gpu:gpuwhy_finding:current{code="gpu_missing"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_missing"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2277,19 +2487,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A GPU is missing from the driver:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'gpu_missing'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "gpu_not_started" }}
             Likely cause: The driver could not start this GPU, or it fell off the bus before the agent started.
             Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
@@ -2297,21 +2510,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/gpu_missing
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_missing
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="driver_unresponsive"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="driver_unresponsive"}
-          )
+          gpu:gpuwhy_finding:current{code="driver_unresponsive"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="driver_unresponsive"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2322,19 +2533,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver does not answer:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unresponsive'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unresponsive'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "driver_blocked" }}
             Likely cause: A call into the driver does not return, usually after a GPU or its firmware has hung.
             Next step: Look for Xid 79, 119 or 120 (`sudo dmesg -T | grep Xid`). `nvidia-smi` will hang too. Drain the node and reboot it.
@@ -2342,21 +2556,19 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/driver_unresponsive
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unresponsive
 
       - alert: GpuwhyDriverUnavailable
         expr: |-
-          (
-            instance:gpuwhy_finding_active:steady{code="driver_unavailable"}
-            * on (instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-            instance:gpuwhy_job_owner:info
-            or on (instance, job_id) instance:gpuwhy_finding_active:steady{code="driver_unavailable"}
-          )
+          gpu:gpuwhy_finding:current{code="driver_unavailable"}
+          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
+          instance:gpuwhy_job_owner:info
+          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="driver_unavailable"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2367,19 +2579,22 @@ groups:
             {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}The NVIDIA driver is unavailable:
             {{- with $labels.rank }} rank {{ . }},{{ end }}
             {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if and $labels.rank (not $labels.gpu) }} whose GPU is not known; reported by{{ end }}
-            node {{ or $labels.node $labels.instance }}
-            {{- with $labels.job_id }}, job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''}" $labels.instance $labels.job_id | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }}, in {{ . | first | label "location" }}{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
           description: |-
-            On node {{ or $labels.node $labels.instance }}.
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
             {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
             {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
             {{- if not $labels.gpu }}
             {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
             {{- end }}
-            {{- with printf "gpuwhy_finding_location_info{instance=%q,job_id=%q} and on (code) gpuwhy_finding_active{instance=%q,job_id=%q,rank=%q,code=~'driver_unavailable'}" $labels.instance $labels.job_id $labels.instance $labels.job_id $labels.rank | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "driver_missing" }}
             Likely cause: The kernel module is not loaded, or the agent can't open the driver's library or device files.
             Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA's runtime.
@@ -2390,9 +2605,9 @@ groups:
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
             {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }} or `gpuwhy doctor` on the node.
-            {{- with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+)/.*" "$1" }}`.{{ end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
           finding_url: >-
-            {{ with printf "gpu:gpuwhy_findings_link:info{instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ . | first | label "url" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
-            {{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/driver_unavailable
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unavailable

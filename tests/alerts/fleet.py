@@ -7,92 +7,75 @@ from gpuwhy.deploy.generator.generate import FOLDER
 from tests.rig.servers import run_tool
 
 STEP_S = 10
-STATES = ("computing", "spinning", "host_busy", "idle")
-IDENTITY = ("instance", "code", "severity", "rank", "gpu", "cause")
+IDENTITY = ("node", "code", "severity", "rank", "gpu", "cause")
 
 
-def _code(name):
-    return f"collective_{name}" if name in ("hang", "stall") else name
-
-
-def alert(node, code, severity, rank, gpu, cause):
-    values = (f"n{node}", _code(code), severity, rank, gpu, cause)
-    return {name: str(value) for name, value in zip(IDENTITY, values, strict=True) if value != ""}
+def said(node, code, severity, rank, cause):
+    """A finding's labels. Rank r is on node r // 2, GPU r % 2; None is for no node or no rank."""
+    labels = {"code": code, "severity": severity, "cause": cause}
+    labels |= {} if rank is None else {"rank": str(rank), "gpu": str(rank % 2)}
+    return labels | ({} if node is None else {"node": f"n{node}"})
 
 
 class Fleet:
-    """One job that computes on two GPUs of each node: rank r is on node r // 2, GPU r % 2."""
+    """One job on two GPUs of each node. A hub is known by its name, and a node by its number."""
 
-    def __init__(self, folder, seconds, nodes=4, **labels):
-        self.folder, self.steps = folder, seconds // STEP_S + 1
+    def __init__(self, folder, seconds, nodes=3, **labels):
+        self.folder, self.steps, self.nodes = folder, seconds // STEP_S + 1, range(nodes)
         self.labels, self.series, self.checks = labels, {}, []
-        for node in range(nodes):
-            self.node(node)
+        for node in self.nodes:
+            self.put(node, "up", 1, job_id="")
+            self.put(node, "gpuwhy_build_info", 1, job_id="", version="1")
+            self.put(node, "gpuwhy_diagnosis_window_seconds", 30, job_id="")
+            self.put(node, "gpuwhy_job_running", 1)
+            self.put(node, "gpuwhy_job_stalled", 0)
+            self.put(node, "gpuwhy_job_owner_info", 1, user="ada")
             for gpu in (0, 1):
-                self.place(2 * node + gpu, node, gpu)
-                self.state([2 * node + gpu], "computing")
+                self.put(node, "gpuwhy_rank_info", 1, rank=2 * node + gpu, gpu=gpu)
 
-    def node(self, node):
-        self.put(node, "up", 1, job_id="")
-        self.put(node, "gpuwhy_diagnosis_window_seconds", 30, job_id="")
-        self.put(node, "gpuwhy_diagnosis_patience_seconds", 600, job_id="")
-        self.put(node, "gpuwhy_job_running", 1)
-
-    def put(self, node, name, value, start=0, end=math.inf, **labels):
+    def put(self, node, name, value, /, start=0, end=math.inf, **labels):
         """`value` is a number, None for no series, or a function of the time."""
-        target = {"job": "any", "instance": f"n{node}", "rack": node // 2, "job_id": "j"}
-        key = (name, *sorted({**target, **self.labels, **labels}.items()))
+        key = (name, *sorted({**self.target(node), "job_id": "j", **labels}.items()))
         values = self.series.setdefault(key, [None] * self.steps)
         for step in range(self.steps):
             if start <= step * STEP_S < end:
                 values[step] = value(step * STEP_S) if callable(value) else value
 
-    def place(self, rank, node, gpu, **span):
-        self.put(node, "gpuwhy_rank_info", 1, rank=rank, gpu=gpu, **span)
+    def target(self, node):
+        if isinstance(node, str):
+            return {"job": "hubs", "instance": f"{node}:2"}
+        return {"job": "any", "instance": f"n{node}:1", "rack": f"r{node}", **self.labels}
 
-    def state(self, ranks, state, start=0, end=math.inf, node=None):
-        for rank in ranks:
-            for each in STATES:
-                home = rank // 2 if node is None else node
-                value = int(each == state)
-                self.put(home, "gpuwhy_rank_state", value, start, end, rank=rank, state=each)
+    def stall(self, start, end=math.inf):
+        for node in self.nodes:
+            self.put(node, "gpuwhy_job_stalled", 1, start, end)
 
-    def waiting(self, ranks, state, start):
-        """They wait without spinning, as only their stacks show."""
-        self.state(ranks, state, start)
-        for rank in ranks:
-            self.put(rank // 2, "gpuwhy_rank_waiting", 1, start + STEP_S, rank=rank)
+    def finding(self, labels, start, end=math.inf, line="", **more):
+        """By the agent of the node that it names."""
+        own, node = {**labels, "node": "", **more}, int(labels["node"][1:])
+        of_job = {"code": own["code"], "job_id": own.get("job_id", "j")}
+        self.put(node, "gpuwhy_finding_active", 1, start, end, **own)
+        self.put(node, "gpuwhy_finding_id_info", 1, start, end, id=f"a{start}", **own)
+        self.put(node, "gpuwhy_finding_age_seconds", lambda t: t - start, start, end, **of_job)
+        if line:
+            self.put(node, "gpuwhy_finding_location_info", 1, start, end, location=line, **of_job)
 
-    def reads_stacks(self, nodes):
-        for node in nodes:
-            self.put(node, "gpuwhy_collector_up", 1, job_id="", collector="stacks")
+    def hub(self, name, start=0, end=math.inf):
+        self.put(name, "up", lambda t: int(start <= t < end), job_id="")
+        self.put(name, "gpuwhy_hub_info", 1, start, end, job_id="")
+        for node in self.nodes:
+            self.put(name, "gpuwhy_hub_judged", 1, start, end, agent=f"n{node}:1")
 
-    def finding(self, nodes, code, start, end=math.inf, **labels):
-        code = _code(code)
-        usual = {"severity": "critical", "cause": "remote_rank", "rank": "", "gpu": ""}
-        for node in nodes:
-            self.put(node, "gpuwhy_finding_active", 1, start, end, code=code, **usual | labels)
-            own = {"id": f"{code}-{node}-{start}", **usual, **labels}
-            self.put(node, "gpuwhy_finding_id_info", 1, start, end, code=code, **own)
-            self.put(node, "gpuwhy_finding_age_seconds", lambda t: t - start, start, end, code=code)
+    def verdict(self, hub, labels, start, end=math.inf, line="", **more):
+        own = {"id": f"{labels['code']}{start}", "code": labels["code"], **more}
+        agent, scope = f"{labels.get('node', 'n0')}:1", "node" if "node" in labels else "job"
+        placed = {**labels, **own, "agent": agent, "scope": scope}
+        self.put(hub, "gpuwhy_hub_finding_active", 1, start, end, **placed)
+        self.put(hub, "gpuwhy_hub_finding_info", 1, start, end, location=line, **own)
 
-    def clear_hangs(self, start):
-        for key, values in self.series.items():
-            if ("code", "collective_hang") in key:
-                values[start // STEP_S :] = [None] * (self.steps - start // STEP_S)
-
-    def missing(self, node, rank, start, end=math.inf, **labels):
-        self.finding([node], "stall", start, end, rank=rank, **labels)
-        self.put(node, "gpuwhy_stall_missing_rank", 1, start, end, rank=rank)
-
-    def end(self, nodes, start):
-        for node in nodes:
-            self.put(node, "gpuwhy_job_running", 0, start)
-            self.state([2 * node, 2 * node + 1], "idle", start)
-
-    def outage(self, node, start, end):
+    def outage(self, node, start, end=math.inf):
         for name, *labels in list(self.series):
-            if ("instance", f"n{node}") in labels:
+            if ("instance", self.target(node)["instance"]) in labels:
                 self.put(node, name, 0 if name == "up" else None, start, end, **dict(labels))
 
     def expect(self, expression, time, samples):
@@ -102,16 +85,26 @@ class Fleet:
     def firing(self, time, *alerts):
         self.expect(_by(IDENTITY, 'ALERTS{alertstate="firing"}'), time, alerts)
 
-    def links(self, time, *links):
-        """Each is an alert's node, and the URL that it has for its finding."""
-        series = '{__name__=~"gpu:gpuwhy_(waits|findings)_link:info"}'
-        wanted = [{"instance": f"n{node}", "url": url} for node, url in links]
-        self.expect(f"group by (instance, url) ({series})", time, wanted)
+    def detail(self, time, page, id, line=""):
+        """The only alert's link and line of code."""
+        labels = {"page": page, "id": id, "location": line}
+        self.expect(_by(labels, "gpu:gpuwhy_finding_detail:info"), time, [labels])
 
-    def ever(self, *alerts, by=IDENTITY):
-        """These alerts fired, and no other. Each different one would be a notification."""
-        fired = 'max_over_time(ALERTS{alertstate="firing"}[1d])'
-        self.expect(_by(by, fired), (self.steps - 1) * STEP_S, alerts)
+    def only(self, *spans, by=IDENTITY):
+        """Each is an alert with its first and last time. It fired throughout, and no other did."""
+        fired = 'count_over_time(ALERTS{alertstate="firing"}[1d])'
+        samples = [
+            {"labels": _selector(labels.items()), "value": (last - first) // STEP_S + 1}
+            for labels, first, last in spans
+        ]
+        end = f"{(self.steps - 1) * STEP_S}s"
+        self.checks.append(
+            {"expr": f"sum by ({', '.join(by)}) ({fired})", "eval_time": end, "exp_samples": samples}
+        )
+        self.expect(_by(by, fired), (self.steps - 1) * STEP_S, [labels for labels, *_ in spans])
+        for labels, first, _ in spans:
+            self.expect(f"count(ALERTS{_selector(labels.items())})", first, [{}])
+        self.play()
 
     def play(self):
         series = [
@@ -119,7 +112,7 @@ class Fleet:
             for (name, *labels), values in self.series.items()
         ]
         test = {"interval": f"{STEP_S}s", "input_series": series, "promql_expr_test": self.checks}
-        files = [str(FOLDER / f"{name}.rules.yml") for name in ("waits", "findings")]
+        files = [str(FOLDER / "findings.rules.yml")]
         content = {"rule_files": files, "evaluation_interval": f"{STEP_S}s", "tests": [test]}
         (self.folder / "fleet.yml").write_text(json.dumps(content))
         run_tool("promtool", "test", "rules", self.folder / "fleet.yml")

@@ -25,19 +25,24 @@ def _active(state: State) -> dict[tuple[str | int | None, ...], Value]:
     agents = {node.name: node.instance for node in _nodes(state)}
     any_of = {job_id: node.instance for node in _nodes(state)[::-1] for job_id in node.job_ids}
     any_of |= {job_id: instance for instance, job_id in sorted(state.diagnosis.judged)[::-1]}
-    return {
-        (f.code, f.severity, f.job_id, c.gpu, c.rank, f.cause, node, agent): 1
-        for f in _verdicts(state)
-        for c in _spread(f)
-        for node in [c.node or f.node]
-        for agent in [agents.get(node) or any_of.get(f.job_id)]
-    }
+    series: dict[tuple[str | int | None, ...], Value] = {}
+    for f in _verdicts(state):
+        for c in _spread(f):
+            node = (c.node or f.node) if f.node else ""
+            agent, scope = (
+                (agents[node], "node") if node in agents else (any_of.get(f.job_id), "job")
+            )
+            series[
+                f.code, f.severity, f.job_id, c.gpu, c.rank, f.cause, node, agent, scope, f.id
+            ] = 1
+    return series
 
 
 def _spread(finding: Finding) -> list[Culprit]:
     """The first few culprits, and one on each silent node, whose own alert it then inhibits."""
-    on_each = {c.node: c for c in finding.culprits if finding.code == "node_silent"}
-    return [*finding.culprits[:MAX_CULPRITS], *on_each.values()] or [Culprit()]
+    culprits = [c for c in finding.culprits if finding.node or (c.gpu is None and not c.node)]
+    on_each = {c.node: c for c in culprits if finding.code == "node_silent"}
+    return [*culprits[:MAX_CULPRITS], *on_each.values()] or [Culprit()]
 
 
 def _agents(state: State) -> dict[str, Value]:
@@ -66,9 +71,9 @@ HUB: tuple[Metric[State], ...] = (
     Metric(
         "hub_finding_active",
         "Its verdict on a job that spans nodes, as `gpuwhy_finding_active`, unless it is muted. "
-        "`node` is the culprit's, if there is one. Always 1.",
+        "`node` is the culprit's; if there is none, `scope` is job and not node. Always 1.",
         _active,
-        ("code", "severity", "job_id", "gpu", "rank", "cause", "node", "agent"),
+        ("code", "severity", "job_id", "gpu", "rank", "cause", "node", "agent", "scope", "id"),
     ),
     Metric(
         "hub_finding_info",

@@ -1,1 +1,0 @@
-../../../prometheus/waits.rules.yml
