@@ -27,7 +27,7 @@ route:
               group_by: [cluster, job_id]
         - *stuck
         # A rack that loses power is one incident.
-        - matchers: ['code=~"agent_down|node_silent"']
+        - matchers: ['code=~"agent_down|node_silent|no_agent"']
           group_by: [cluster, alertname]
         # What belongs to no job belongs to its node.
         - matchers: ['job_id=""']

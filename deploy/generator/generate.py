@@ -5,7 +5,7 @@ from string import Template
 from textwrap import indent
 
 from gpuwhy.deploy.generator.annotations import WAITS, blame, description, summary
-from gpuwhy.deploy.generator.links import finding_url, port_forward, runbook_url
+from gpuwhy.deploy.generator.links import dashboard_url, finding_url, port_forward, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.queries import IDENTITY
 from gpuwhy.deploy.generator.runbooks import runbook
@@ -61,6 +61,7 @@ def _alert(code: str) -> str:
         + _block("description", "|-", [*description(code, finding_url()), port_forward()])
         + _block("finding_url", ">-", [finding_url()])
         + _block("runbook_url", ">-", [runbook_url(code)])
+        + _block("dashboard_url", ">-", [dashboard_url(code in _JOB_WIDE)])
     )
     body = _block("expr", "|-", expression)
     body += 'labels:\n  severity: "{{ $labels.severity }}"  # the agent decides\n'

@@ -19,6 +19,18 @@ def runbook_url(code: str) -> str:
     return _on_its_page("", "") + f"/runbooks/{code}"
 
 
+def dashboard_url(of_the_job: bool) -> str:
+    """The Job or the Node dashboard. Empty unless the operator has given Grafana's address."""
+    node = "node?var-instance={{ urlquery $labels.instance }}"
+    job = "{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}" + node + "{{ end }}"
+    return (
+        '{{ with query "fleet:gpuwhy_grafana:info" }}'
+        '{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-'
+        + (job if of_the_job else node)
+        + "{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}"
+    )
+
+
 def port_forward() -> str:
     """The command that opens a link to localhost, which is where the chart points by default."""
     port = '{{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}'

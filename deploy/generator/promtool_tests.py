@@ -27,6 +27,9 @@ def _test(code: str, alert: str) -> dict[str, Any]:
     waits = " it probably waits for" if code in WAITS else ""
     link = "http://dgx-1:19473/#5f0c2a9e71"
     on_it = "" if code == "node_silent" else " or `gpuwhy doctor` on the node"
+    board = "node?var-instance=dgx-1%3A19473"
+    if "job_wide" in kind.traits:
+        board = "job?var-job_id=slurm-42.0"
     annotations = {
         "summary": f"{kind.title}:{waits} rank 11, GPU 3, node dgx-1, job slurm-42.0 of ada",
         "description": f"On node dgx-1.\nLikely cause: {CAUSES[cause].explanation}\n"
@@ -34,6 +37,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
         f"Evidence and PIDs: {link}{on_it}.",
         "finding_url": link,
         "runbook_url": f"http://dgx-1:19473/runbooks/{code}",
+        "dashboard_url": f"https://grafana/d/gpuwhy-{board}",
     }
     harmless = {"code": "another"} if finding.severity == "info" else {"severity": "info"}
     owner = {"user": "ada", "job_name": "llama"}
@@ -49,6 +53,7 @@ def _test(code: str, alert: str) -> dict[str, Any]:
             *([_series("finding_active", link_down, "_ _ 1 1 stale")] if code in WAITS else []),
             _series("job_info", {"job_id": finding.job_id, "user": "ada"}, "1x4"),
             _series("job_owner_info", {"job_id": finding.job_id, **owner}, "1x4"),
+            {"series": 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', "values": "1x4"},
         ],
         "alert_rule_test": [
             {"eval_time": time, "alertname": alert, "exp_alerts": expected}

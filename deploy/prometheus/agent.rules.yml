@@ -45,6 +45,9 @@ groups:
             {{ with query "gpuwhy_web_info" }}{{ . | sortByLabel "instance" | first | label "url" }}
             {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
             {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/agent_down
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyCollectorFailing
         expr: gpuwhy_collector_up == 0 unless on (job, instance) (gpuwhy_nvml_released == 1 or gpuwhy_hub_info)
@@ -64,6 +67,9 @@ groups:
             {{- with printf "gpuwhy_web_info{instance=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collector_failing
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       # The timestamp has stopped. Comparing it with time() would fire for a wrong clock too.
       - alert: GpuwhyStaleData
@@ -88,6 +94,9 @@ groups:
             {{- with printf "gpuwhy_web_info{instance=%q,pod!='',url=~'https?://localhost:.*'}" $labels.instance | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:" "" }}`.{{ end }}
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/stale_data
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       # Tickets, since the agents still page without a hub. In Kubernetes, a hub that is gone is
       # no target either.
@@ -111,6 +120,9 @@ groups:
             {{ with query "gpuwhy_web_info" }}{{ . | sortByLabel "instance" | first | label "url" }}
             {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
             {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/hub_down
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyHubBlind
         expr: |-
@@ -134,3 +146,60 @@ groups:
             Next step: Read the error at {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/ or in the hub's log.
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/hub_blind
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}
+
+  # Other exporters know of GPU nodes. `host` is a node's name without its domain, or its address.
+  - name: gpuwhy-coverage
+    interval: 2m
+    rules:
+      - record: host:gpuwhy_agent:known
+        expr: |-
+          group by (cluster, host) (label_replace(
+            label_join(gpuwhy_build_info or instance:gpuwhy_agent:down, "host", ";", "node", "instance"),
+            "host", "$1$2", "host", `;*(?:([a-zA-Z][^.:;]*)|(\[.*?\]|[^:;]+)).*`
+          ))
+
+      # dcgm-exporter's GPUs are known by their UUIDs, whatever their node is called.
+      - record: host:gpuwhy_gpu_node:known
+        expr: |-
+          group by (cluster, job, host, by_uuid) (label_replace(
+            label_join(
+              kube_node_status_capacity{resource=~"nvidia_com_(gpu|mig).*"} > 0
+              or node_pcidevice_info{vendor_id="0x10de", class_id=~"0x03.*"}
+              or label_replace(DCGM_FI_DEV_GPU_TEMP{UUID!=""}, "by_uuid", "yes", "", "") unless on (UUID)
+              label_replace(last_over_time(gpuwhy_gpu_info[1h]), "UUID", "$1", "uuid", "(.*)"),
+              "host", ";", "exported_node", "node", "Hostname", "hostname", "instance"),
+            "host", "$1$2", "host", `;*(?:([a-zA-Z][^.:;]*)|(\[.*?\]|[^:;]+)).*`
+          ))
+
+      # Names that never match an agent's say nothing: one side may have only addresses.
+      - alert: GpuwhyNodeWithoutAgent
+        expr: |-
+          group by (cluster, node) (label_replace(
+            (
+              host:gpuwhy_gpu_node:known{by_uuid="yes"} and on () host:gpuwhy_agent:known
+              or host:gpuwhy_gpu_node:known and on (cluster, job)
+              (host:gpuwhy_gpu_node:known and on (cluster, host) host:gpuwhy_agent:known)
+            )
+            unless on (cluster, host) host:gpuwhy_agent:known,
+            "node", "$1", "host", "(.*)"
+          ))
+        for: 30m  # longer than a new node takes to get its driver
+        labels:
+          code: no_agent
+          severity: warning
+        annotations:
+          summary: "A GPU node has no gpuwhy agent: node {{ $labels.node }}"
+          description: |-
+            Another exporter shows GPUs on {{ $labels.node }}, but Prometheus knows of no agent there, so nothing on it can page.
+            Likely cause: The agent was never installed there, or the node is missing from the scrape job.
+            Next step: Install the agent and add it to the scrape job. In Kubernetes, give the node the label nvidia.com/gpu.present=true.
+          runbook_url: >-
+            {{ with query "gpuwhy_web_info" }}{{ . | sortByLabel "instance" | first | label "url" }}
+            {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
+            {{- else }}{{ $labels.node }}{{ end }}{{ end }}/runbooks/no_agent
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}

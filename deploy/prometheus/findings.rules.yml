@@ -430,6 +430,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_failed
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyThermalThrottle
         expr: |-
@@ -492,6 +494,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/thermal_throttle
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyPowerBrake
         expr: |-
@@ -551,6 +555,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/power_brake
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyClocksLimited
         expr: |-
@@ -613,6 +619,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/clocks_limited
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNodeSilent
         expr: |-
@@ -659,6 +667,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/node_silent
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyCollectiveStall
         expr: |-
@@ -790,6 +800,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_stall
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyCollectiveHang
         expr: |-
@@ -922,6 +934,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_hang
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyCollectiveMismatch
         expr: |-
@@ -968,6 +982,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_mismatch
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyJobStuck
         expr: |-
@@ -1049,6 +1065,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_stuck
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyJobIdle
         expr: |-
@@ -1102,6 +1120,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_idle
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyJobError
         expr: |-
@@ -1189,6 +1209,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_error
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyLossDiverged
         expr: |-
@@ -1235,6 +1257,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/loss_diverged
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyStraggler
         expr: |-
@@ -1355,6 +1379,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/straggler
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNvlinkUnused
         expr: |-
@@ -1415,6 +1441,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_unused
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyMemoryGrowth
         expr: |-
@@ -1474,6 +1502,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_growth
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyHostPressure
         expr: |-
@@ -1540,6 +1570,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/host_pressure
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyCommunicationBound
         expr: |-
@@ -1611,6 +1643,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/communication_bound
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyInputStarved
         expr: |-
@@ -1663,6 +1697,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/input_starved
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyJobSlowdown
         expr: |-
@@ -1730,6 +1766,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_slowdown
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNvlinkDown
         expr: |-
@@ -1779,6 +1817,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_down
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNvlinkErrors
         expr: |-
@@ -1828,6 +1868,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_errors
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyFabricNotReady
         expr: |-
@@ -1880,6 +1922,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/fabric_not_ready
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyPcieDegraded
         expr: |-
@@ -1935,6 +1979,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/pcie_degraded
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNetworkDown
         expr: |-
@@ -1987,6 +2033,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_down
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyNetworkErrors
         expr: |-
@@ -2039,6 +2087,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_errors
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyIommuTranslation
         expr: |-
@@ -2085,6 +2135,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/iommu_translation
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyAcsRedirect
         expr: |-
@@ -2131,6 +2183,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/acs_redirect
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyP2PSuspect
         expr: |-
@@ -2177,6 +2231,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/p2p_suspect
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyXidError
         expr: |-
@@ -2251,6 +2307,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/xid_error
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyMemoryErrors
         expr: |-
@@ -2313,6 +2371,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_errors
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyGpuNeedsReset
         expr: |-
@@ -2376,6 +2436,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_needs_reset
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
@@ -2422,6 +2484,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/leftover_process
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyGpuLost
         expr: |-
@@ -2470,6 +2534,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_lost
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyGpuMissing
         expr: |-
@@ -2516,6 +2582,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_missing
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-
@@ -2562,6 +2630,8 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unresponsive
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
 
       - alert: GpuwhyDriverUnavailable
         expr: |-
@@ -2611,3 +2681,5 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unavailable
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}

@@ -10,6 +10,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_failed", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="exception", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobFailed
@@ -24,7 +25,7 @@ tests:
 
           Next step: Fix the exception, then restart from the last checkpoint.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_failed'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_failed', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyJobFailed
     exp_alerts: []
@@ -36,6 +37,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="thermal_throttle", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="hot_core", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyThermalThrottle
@@ -50,7 +52,7 @@ tests:
 
           Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i 3 -pl WATTS`) usually costs less than the throttling.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/thermal_throttle'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/thermal_throttle', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyThermalThrottle
     exp_alerts: []
@@ -62,6 +64,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="power_brake", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="power_supply", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyPowerBrake
@@ -76,7 +79,7 @@ tests:
 
           Next step: Check the power supplies, their feeds and the BMC''s log (`sudo ipmitool sel list`), then the GPU''s power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/power_brake'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/power_brake', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyPowerBrake
     exp_alerts: []
@@ -88,6 +91,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="clocks_limited", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyClocksLimited
@@ -102,7 +106,7 @@ tests:
 
           Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/clocks_limited'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/clocks_limited', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyClocksLimited
     exp_alerts: []
@@ -114,6 +118,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="node_silent", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="node_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNodeSilent
@@ -128,7 +133,7 @@ tests:
 
           Next step: Try to log in to it. If you can''t, drain it, look at its console, and restart the job on other nodes. If you can, run `systemctl status gpuwhy` and `gpuwhy doctor` there.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/node_silent'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/node_silent', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyNodeSilent
     exp_alerts: []
@@ -141,6 +146,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCollectiveStall
@@ -155,7 +161,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyCollectiveStall
     exp_alerts: []
@@ -168,6 +174,7 @@ tests:
   - {series: 'gpuwhy_finding_active{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCollectiveHang
@@ -182,7 +189,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyCollectiveHang
     exp_alerts: []
@@ -194,6 +201,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="collective_mismatch", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="mismatched_data", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCollectiveMismatch
@@ -208,7 +216,7 @@ tests:
 
           Next step: Distrust what the job has produced since. Pad the tensors at that line to one size, or use `all_gather_object`, and restart from an earlier checkpoint. `TORCH_DISTRIBUTED_DEBUG=DETAIL` turns such a call into an error.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_mismatch'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_mismatch', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyCollectiveMismatch
     exp_alerts: []
@@ -220,6 +228,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_stuck", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="stale_extension_lock", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobStuck
@@ -234,7 +243,7 @@ tests:
 
           Next step: Unless another node is building it, delete the file `lock` in the extension''s folder under `~/.cache/torch_extensions` or `TORCH_EXTENSIONS_DIR`. If the job then fails, delete that folder and restart it.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_stuck', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyJobStuck
     exp_alerts: []
@@ -246,6 +255,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_idle", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="silent_stall", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobIdle
@@ -260,7 +270,7 @@ tests:
 
           Next step: Compare the ranks'' stacks (`sudo gpuwhy stacks slurm-42.0`), then restart or end the job.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_idle'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_idle', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyJobIdle
     exp_alerts: []
@@ -272,6 +282,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_error", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="out_of_memory", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobError
@@ -286,7 +297,7 @@ tests:
 
           Next step: Lower the batch size or the sequence length, and accumulate gradients; or use activation checkpointing, or shard the model. For a server, shorten its context.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_error'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_error', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyJobError
     exp_alerts: []
@@ -298,6 +309,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="loss_diverged", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="nan_loss", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyLossDiverged
@@ -312,7 +324,7 @@ tests:
 
           Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/loss_diverged'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/loss_diverged', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyLossDiverged
     exp_alerts: []
@@ -324,6 +336,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="straggler", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="power_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyStraggler
@@ -338,7 +351,7 @@ tests:
 
           Next step: If that is not intended, restore the default: `sudo nvidia-smi -i 3 -pl WATTS`.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/straggler'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/straggler', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyStraggler
     exp_alerts: []
@@ -350,6 +363,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_unused", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkUnused
@@ -364,7 +378,7 @@ tests:
 
           Next step: Remove the setting from the job''s environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_unused'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_unused', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkUnused
     exp_alerts: []
@@ -376,6 +390,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_growth", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="host_leak", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyMemoryGrowth
@@ -390,7 +405,7 @@ tests:
 
           Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container''s limit) buys time.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_growth'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_growth', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyMemoryGrowth
     exp_alerts: []
@@ -402,6 +417,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="host_pressure", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="memory_limit", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyHostPressure
@@ -416,7 +432,7 @@ tests:
 
           Next step: Ask for more memory (`--mem`, or the container''s limit), or use fewer data-loader workers and less prefetching.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/host_pressure'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/host_pressure', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyHostPressure
     exp_alerts: []
@@ -428,6 +444,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="communication_bound", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="p2p_disabled", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyCommunicationBound
@@ -442,7 +459,7 @@ tests:
 
           Next step: Remove the setting from the job''s environment and /etc/nccl.conf, and restart the job. If it was there to avoid a hang, run `gpuwhy doctor` first.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/communication_bound'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/communication_bound', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyCommunicationBound
     exp_alerts: []
@@ -454,6 +471,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="input_starved", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="busy_host", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyInputStarved
@@ -468,7 +486,7 @@ tests:
 
           Next step: Run `sudo gpuwhy profile` to see what a change has gained.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/input_starved'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/input_starved', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyInputStarved
     exp_alerts: []
@@ -480,6 +498,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="job_slowdown", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="slow_rank", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyJobSlowdown
@@ -494,7 +513,7 @@ tests:
 
           Next step: Read the code at that line, and see what this rank has that the others lack: larger samples, extra logging, a slower shard.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_slowdown'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_slowdown', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m
     alertname: GpuwhyJobSlowdown
     exp_alerts: []
@@ -506,6 +525,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkDown
@@ -520,7 +540,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_down'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_down', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkDown
     exp_alerts: []
@@ -532,6 +552,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="nvlink_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="link_errors", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNvlinkErrors
@@ -546,7 +567,7 @@ tests:
 
           Next step: Watch `nvidia-smi nvlink -e`. If the counts keep rising, drain the node and keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/nvlink_errors', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyNvlinkErrors
     exp_alerts: []
@@ -558,6 +579,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="fabric_not_ready", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="fabric_manager", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyFabricNotReady
@@ -572,7 +594,7 @@ tests:
 
           Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver''s.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/fabric_not_ready'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/fabric_not_ready', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyFabricNotReady
     exp_alerts: []
@@ -584,6 +606,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="pcie_degraded", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="pcie_link", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyPcieDegraded
@@ -598,7 +621,7 @@ tests:
 
           Next step: Reseat the card and its riser, and check the slot''s settings in the BIOS.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/pcie_degraded'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/pcie_degraded', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyPcieDegraded
     exp_alerts: []
@@ -610,6 +633,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="network_down", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_down", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNetworkDown
@@ -624,7 +648,7 @@ tests:
 
           Next step: See `ibstat` and `sudo dmesg -T | grep -i -E ''mlx5|link down''`. The state `Polling` points to the cable, its transceiver or the switch; `Initializing` to the subnet manager. Drain the node, and restart multi-node jobs on other nodes.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_down'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_down', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyNetworkDown
     exp_alerts: []
@@ -636,6 +660,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="network_errors", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="port_errors", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyNetworkErrors
@@ -650,7 +675,7 @@ tests:
 
           Next step: See the counts on the Node dashboard. If they keep rising, drain the node, then clean, reseat or replace the port''s cable.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/network_errors', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyNetworkErrors
     exp_alerts: []
@@ -662,6 +687,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="iommu_translation", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="iommu", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyIommuTranslation
@@ -676,7 +702,7 @@ tests:
 
           Next step: Turn the IOMMU off in the BIOS, or boot with `amd_iommu=off` or `intel_iommu=off`; `iommu=pt` is milder. `iommu=soft` has worked too. All give up DMA isolation. Without a reboot, `NCCL_P2P_DISABLE=1` avoids the hang, but sends all traffic through the host. For RDMA, `NCCL_NET_GDR_LEVEL=LOC` does the same.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/iommu_translation'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/iommu_translation', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyIommuTranslation
     exp_alerts: []
@@ -688,6 +714,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="acs_redirect", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="acs", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyAcsRedirect
@@ -702,7 +729,7 @@ tests:
 
           Next step: Turn ACS off in the BIOS (`sudo lspci -vvv | grep ACSCtl` shows it), unless the host runs virtual machines. `NCCL_P2P_DISABLE=1` avoids a hang, but sends all traffic through the host.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/acs_redirect'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/acs_redirect', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyAcsRedirect
     exp_alerts: []
@@ -714,6 +741,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="p2p_suspect", severity="info", job_id="slurm-42.0", gpu="3", rank="11", cause="false_p2p", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyP2PSuspect
@@ -728,7 +756,7 @@ tests:
 
           Next step: Unless the driver is patched for P2P on purpose, update it, or set `NCCL_P2P_DISABLE=1`.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/p2p_suspect'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/p2p_suspect', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyP2PSuspect
     exp_alerts: []
@@ -740,6 +768,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="xid_error", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="xid_reset", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyXidError
@@ -754,7 +783,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/xid_error'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/xid_error', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyXidError
     exp_alerts: []
@@ -766,6 +795,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="memory_errors", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="uncorrectable_ecc", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyMemoryErrors
@@ -780,7 +810,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. Resume them from a checkpoint made before the error.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_errors'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/memory_errors', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyMemoryErrors
     exp_alerts: []
@@ -792,6 +822,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_needs_reset", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="reset_required", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuNeedsReset
@@ -806,7 +837,7 @@ tests:
 
           Next step: End the jobs on it, run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If it comes back, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_needs_reset'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_needs_reset', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyGpuNeedsReset
     exp_alerts: []
@@ -818,6 +849,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="leftover_process", severity="warning", job_id="slurm-42.0", gpu="3", rank="11", cause="orphaned_rank", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyLeftoverProcess
@@ -832,7 +864,7 @@ tests:
 
           Next step: Check with its user, then end it (`kill` with the PID that `gpuwhy doctor` shows) to free the memory.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/leftover_process'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/leftover_process', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyLeftoverProcess
     exp_alerts: []
@@ -844,6 +876,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_lost", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="off_the_bus", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuLost
@@ -858,7 +891,7 @@ tests:
 
           Next step: Drain the node, keep the output of `sudo nvidia-bug-report.sh` for the vendor, and power-cycle it. If it recurs, reseat the card and check its power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_lost'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_lost', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyGpuLost
     exp_alerts: []
@@ -870,6 +903,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="gpu_missing", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="gpu_not_started", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyGpuMissing
@@ -884,7 +918,7 @@ tests:
 
           Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_missing'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/gpu_missing', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyGpuMissing
     exp_alerts: []
@@ -896,6 +930,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unresponsive", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_blocked", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyDriverUnresponsive
@@ -910,7 +945,7 @@ tests:
 
           Next step: Look for Xid 79, 119 or 120 (`sudo dmesg -T | grep Xid`). `nvidia-smi` will hang too. Drain the node and reboot it.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unresponsive'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unresponsive', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyDriverUnresponsive
     exp_alerts: []
@@ -922,6 +957,7 @@ tests:
   - {series: 'gpuwhy_finding_id_info{job="nodes", instance="dgx-1:19473", rack="a7", code="driver_unavailable", severity="critical", job_id="slurm-42.0", gpu="3", rank="11", cause="driver_missing", id="5f0c2a9e71"}', values: _ _ 1 1 stale}
   - {series: 'gpuwhy_job_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada"}', values: 1x4}
   - {series: 'gpuwhy_job_owner_info{job="nodes", instance="dgx-1:19473", rack="a7", job_id="slurm-42.0", user="ada", job_name="llama"}', values: 1x4}
+  - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana/"}', values: 1x4}
   alert_rule_test:
   - eval_time: 1m
     alertname: GpuwhyDriverUnavailable
@@ -936,7 +972,7 @@ tests:
 
           Next step: Run `nvidia-smi`. After a kernel update, check `dkms status`; in a container, use NVIDIA''s runtime.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unavailable'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/driver_unavailable', dashboard_url: 'https://grafana/d/gpuwhy-node?var-instance=dgx-1%3A19473'}
   - eval_time: 4m
     alertname: GpuwhyDriverUnavailable
     exp_alerts: []

@@ -99,7 +99,11 @@ class Fleet:
         ]
         end = f"{(self.steps - 1) * STEP_S}s"
         self.checks.append(
-            {"expr": f"sum by ({', '.join(by)}) ({fired})", "eval_time": end, "exp_samples": samples}
+            {
+                "expr": f"sum by ({', '.join(by)}) ({fired})",
+                "eval_time": end,
+                "exp_samples": samples,
+            }
         )
         self.expect(_by(by, fired), (self.steps - 1) * STEP_S, [labels for labels, *_ in spans])
         for labels, first, _ in spans:

@@ -1,5 +1,5 @@
 # An alert's labels for routing, and mutes.
-rule_files: [../../deploy/prometheus/findings.rules.yml, ../../deploy/prometheus/waits.rules.yml]
+rule_files: [../../deploy/prometheus/findings.rules.yml]
 evaluation_interval: 1m
 
 tests:
@@ -14,7 +14,7 @@ tests:
       - {series: 'gpuwhy_finding_active{instance="b:1", namespace="monitoring", job_id="p", code="job_failed", severity="warning", cause="exception"}', values: 1x5}
       - {series: 'gpuwhy_job_owner_info{instance="b:1", namespace="monitoring", job_id="p", user="root", exported_namespace="ml"}', values: 1x5}
     promql_expr_test:
-      - expr: group without (alertname, alertstate, code, severity, cause, instance) (count_over_time(ALERTS[10m]))
+      - expr: group without (alertname, alertstate, code, severity, cause, instance, node) (count_over_time(ALERTS[10m]))
         eval_time: 5m
         exp_samples:
           - {labels: '{job_id="j", blame="job", user="ada", job_name="llama", account="vision", partition="gpu"}', value: 1}

@@ -8,7 +8,7 @@ from tests.rig.agent import until
 from tests.rig.servers import binary
 
 DEADLINE_S = 90
-# Longer than the rules' `for` and the routing's group_wait together.
+# Longer than a scrape, an evaluation and the routing's group_wait together.
 SETTLING_S = 10
 
 

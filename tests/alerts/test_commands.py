@@ -53,16 +53,18 @@ def test_an_edited_file_is_kept_until_forced(tmp_path, capsys, manifest):
     assert (tmp_path / RULES).read_text() == shipped
 
 
-def test_an_older_versions_files_are_updated_or_pointed_out(tmp_path, capsys):
+def test_an_older_versions_files_are_updated_removed_or_pointed_out(tmp_path, capsys):
     (tmp_path / "prometheus").mkdir()
-    names = (RULES, "prometheus/retired.rules.yml")
+    names = (RULES, "prometheus/retired.rules.yml", "prometheus/edited.rules.yml")
     for name in names:
         (tmp_path / name).write_text("old")
+    (tmp_path / names[2]).write_text("mine")
     digests = dict.fromkeys(names, hashlib.sha256(b"old").hexdigest())
     (tmp_path / ".gpuwhy-assets").write_text(json.dumps({"version": 1, "sha256": digests}))
     assert main(["assets", str(tmp_path)]) == 0
     assert "groups:" in (tmp_path / RULES).read_text()
-    assert "retired.rules.yml is no longer part of gpuwhy" in capsys.readouterr().out
+    assert [(tmp_path / name).exists() for name in names[1:]] == [False, True]
+    assert "edited.rules.yml is no longer part of gpuwhy" in capsys.readouterr().out
 
 
 def test_a_folder_that_cannot_be_made_is_one_line(tmp_path, capsys):

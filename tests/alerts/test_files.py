@@ -1,23 +1,27 @@
 """The shipped rules, runbooks and configurations, checked by promtool and amtool."""
 
+import json
 import re
 from pathlib import Path
+from urllib.parse import quote_plus
 
 import pytest
 import yaml
 
-from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
-from gpuwhy.deploy.generator.generate import FOLDER, generated
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy
+from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HUB
+from gpuwhy.deploy.generator.generate import FOLDER, LISTS, generated
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy, findings_with
 from gpuwhy.model.settings import Settings
+from scripts.servers import ROOT
 from tests.rig.servers import run_tool
 
 HERE = Path(__file__).parent
 ALERTMANAGER = FOLDER.parent / "alertmanager"
 ROUTING = ALERTMANAGER / "alertmanager.yml"
-RULE_FILES = [FOLDER / f"{name}.rules.yml" for name in ("agent", "findings", "waits")]
+RULE_FILES = [FOLDER / f"{name}.rules.yml" for name in ("agent", "findings")]
+GRAFANA = FOLDER.parent / "examples/grafana.rules.yml"
 RULE_TESTS = sorted(HERE.glob("*.test.yml"))
-AGENT_CODES = ["agent_down", "collector_failing", "stale_data"]
+AGENT_CODES = ["agent_down", "collector_failing", "stale_data", "hub_down", "hub_blind", "no_agent"]
 
 
 def load(path):
@@ -49,8 +53,9 @@ def test_each_alert_has_a_firing_and_a_quiet_test():
 
 
 def test_rules_and_their_text_use_only_metrics_labels_and_causes_that_exist():
-    labels = {m.full_name: {*g.identity, *m.labels} for g in GROUPS for m in g.metrics}
+    labels = {m.full_name: {*g.identity, *m.labels} for g in (*GROUPS, HUB) for m in g.metrics}
     recorded = {rule["record"] for rule in RULES if "record" in rule}
+    recorded.add(load(GRAFANA)["groups"][0]["rules"][0]["record"])
     text = "\n".join(
         f"{rule['expr']} {list(rule.get('annotations', {}).values())}" for rule in RULES
     )
@@ -78,9 +83,33 @@ def test_amtool_accepts_the_configuration(file):
     assert "1 templates" in run_tool("amtool", "check-config", file)
 
 
-def test_routing_names_only_codes_that_exist():
-    codes = re.findall(r'code=~?"([\w|]+)"', ROUTING.read_text())
-    assert codes and set("|".join(codes).split("|")) <= {*FINDINGS, *AGENT_CODES}
+def test_routing_names_only_codes_that_exist_and_its_lists_are_the_catalogue_s():
+    def lists(label):
+        found = re.findall(rf'{label}[=!]~?"([\w|]+)"', ROUTING.read_text())
+        return [set(words.split("|")) for words in found]
+
+    assert set().union(*lists("code")) <= {*FINDINGS, *AGENT_CODES}
+    assert set().union(*lists("cause")) <= set(CAUSES)
+    assert lists("cause").count(set(LISTS["SECOND_HAND"])) == 2  # that it is one, and is none
+    for codes in (
+        findings_with("wait_symptom"),
+        (*findings_with("breaks_gpu"), "network_down"),
+        (*findings_with("slows_node"), "job_slowdown", "job_stuck"),
+        set(LISTS["STOPPED"]) - {"job_stuck"},
+        findings_with("death"),
+    ):
+        assert set(codes) in lists("code")
+
+
+def test_alerts_link_only_to_dashboards_and_variables_that_exist():
+    boards = [json.loads(path.read_text()) for path in ROOT.glob("dashboards/*.json")]
+    variables = {b["uid"]: {v["name"] for v in b["templating"]["list"]} for b in boards}
+    for rule in ALERTS:
+        link = rule["annotations"]["dashboard_url"]
+        named = re.findall(r"(job|node|fleet)(?:\?var-(\w+)|\s)", link.partition("/d/gpuwhy-")[2])
+        assert named
+        for board, variable in named:
+            assert {variable} - {""} <= variables[f"gpuwhy-{board}"]
 
 
 @pytest.mark.parametrize(
@@ -92,16 +121,16 @@ def test_severity_chooses_the_receiver(severity, receiver, labels):
     assert run_tool("amtool", *route, *labels.split()).splitlines()[0] == receiver
 
 
-def test_the_shipped_timings_page_a_silent_hang_within_two_minutes():
+@pytest.mark.parametrize("route", [0, 2], ids=["a hang", "a death"])
+def test_the_shipped_timings_send_the_hub_s_verdict_within_75_seconds(route):
     def seconds(text):
         return int(text.removesuffix("s"))
 
     intervals = load(FOLDER / "prometheus.yml")["global"]
     scrape, evaluation = (seconds(intervals[f"{n}_interval"]) for n in ("scrape", "evaluation"))
-    hang = next(rule for rule in ALERTS if rule["alert"] == "GpuwhyCollectiveHang")
-    pending = -(-seconds(hang["for"]) // evaluation) * evaluation
-    group_wait = seconds(load(ROUTING)["route"]["routes"][0]["group_wait"])
-    assert 2.1 * Settings().window + scrape + evaluation + pending + group_wait < 120
+    group_wait = seconds(load(ROUTING)["route"]["routes"][route]["group_wait"])
+    assert not [rule for rule in ALERTS if "for" in rule and "blame" in rule["labels"]]
+    assert Settings().window + 2 * scrape + evaluation + group_wait < 75
 
 
 def test_no_command_in_an_alert_has_a_placeholder():
@@ -121,15 +150,16 @@ def test_a_job_s_id_does_not_break_a_command(tmp_path, job_id, word):
     pairs = ",".join(f'{name}="{value}"' for name, value in {**labels, "cause": cause}.items())
     link = "http://a:1/"
     notes = {
-        "summary": f"{FINDINGS['job_idle'].title}: node a:1, job {job_id}",
-        "description": f"On node a:1.\nLikely cause: {CAUSES[cause].explanation}\n"
+        "summary": f"{FINDINGS['job_idle'].title}: node a, job {job_id}",
+        "description": f"On node a.\nLikely cause: {CAUSES[cause].explanation}\n"
         f"Next step: {filled_remedy(cause, '', word, (), '')}\n"
         f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",
         "finding_url": link,
         "runbook_url": "http://a:1/runbooks/job_idle",
+        "dashboard_url": f"https://grafana.example.org/d/gpuwhy-job?var-job_id={quote_plus(job_id)}",
     }
     assert f"`sudo gpuwhy stacks{word}`" in notes["description"]
-    labels |= {"cause": cause, "blame": CAUSES[cause].blame}
+    labels |= {"node": "a", "cause": cause, "blame": CAUSES[cause].blame}
     alerts = [{"exp_labels": labels, "exp_annotations": notes}]
     test = {
         "interval": "1m",
@@ -139,5 +169,7 @@ def test_a_job_s_id_does_not_break_a_command(tmp_path, job_id, word):
         ],
     }
     file = tmp_path / "test.yml"
-    file.write_text(yaml.safe_dump({"rule_files": [str(RULE_FILES[1])], "tests": [test]}))
+    file.write_text(
+        yaml.safe_dump({"rule_files": [str(GRAFANA), str(RULE_FILES[1])], "tests": [test]})
+    )
     run_tool("promtool", "test", "rules", file)

@@ -4,45 +4,32 @@ import pytest
 
 from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.errors import UserError
-from tests.alerts.fleet import Fleet, alert
+from tests.alerts.fleet import Fleet, said
 
-HOT = {"cause": "hot_core", "gpu": 0}
+HOT = said(0, "thermal_throttle", "critical", 0, "hot_core")
 
 
 def test_a_link_outlasts_failed_scrapes_and_the_next_occurrence_has_its_own(tmp_path):
     fleet = Fleet(tmp_path, 500, nodes=1)
-    fleet.put(0, "gpuwhy_web_info", 1, job_id="", url="https://proxy/n0")
-    fleet.finding([0], "thermal_throttle", 20, 400, **HOT)
-    fleet.finding([0], "thermal_throttle", 440, **HOT)
+    fleet.finding(HOT, 20, 400)
+    fleet.finding(HOT, 440)
     fleet.outage(0, 100, 350)
-    for time in (20, 340, 390):
-        fleet.links(time, (0, "https://proxy/n0/#thermal_throttle-0-20"))
-    fleet.links(420)
-    fleet.links(440, (0, "https://proxy/n0/#thermal_throttle-0-440"))
-    fleet.ever(alert(0, "thermal_throttle", "critical", "", 0, "hot_core"))
+    for time, id in ((20, "a20"), (340, "a20"), (390, "a20"), (440, "a440")):
+        fleet.detail(time, "http://n0:1", id)
+    fleet.firing(340, HOT)
+    fleet.firing(420)
     fleet.play()
 
 
-def test_an_alert_on_a_node_with_no_finding_links_to_one_that_has_until_the_end(tmp_path):
-    fleet = Fleet(tmp_path, 200, nodes=3)
-    fleet.state(range(4), "spinning", 10)
-    fleet.state([4, 5], "idle", 10)
-    fleet.finding([1], "hang", 50, 150)
-    fleet.finding([0], "hang", 70, 180)
-    for time in (60, 100, 170):
-        fleet.links(time, (2, "http://n1/#collective_hang-1-50"))
-    fleet.links(190)
-    fleet.play()
-
-
-def test_the_pod_to_forward_is_that_of_the_linked_finding(tmp_path):
-    fleet = Fleet(tmp_path, 60, nodes=2)
-    fleet.state([0, 1], "spinning", 10)
-    fleet.state([2, 3], "idle", 10)
-    fleet.finding([0], "hang", 30, pod="gpuwhy-0")
-    link = "group by (instance, pod) (gpu:gpuwhy_waits_link:info)"
-    fleet.expect(link, 60, [{"instance": "n1", "pod": "gpuwhy-0"}])
-    fleet.play()
+def test_a_verdict_links_to_the_hub_s_own_url_and_pod_but_has_its_agent_s_labels(tmp_path):
+    fleet, pod = Fleet(tmp_path, 60), {"pod": "gpuwhy-hub-0", "node": "head"}
+    fleet.hub("hub")
+    fleet.put("hub", "gpuwhy_web_info", 1, job_id="", url="https://proxy/hub")
+    verdict = said(None, "collective_hang", "critical", None, "all_waiting")
+    fleet.verdict("hub", verdict, 30, **pod)
+    link = "group by (url, pod) (gpu:gpuwhy_finding_detail:info)"
+    fleet.expect(link, 60, [{"url": "https://proxy/hub", "pod": pod["pod"]}])
+    fleet.only((verdict, 30, 60), by=(*verdict, *pod))
 
 
 @pytest.mark.parametrize(

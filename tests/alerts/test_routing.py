@@ -51,13 +51,29 @@ def test_causes_silence_their_symptoms_and_nothing_else(tmp_path):
         (False, "stale_data", {"instance": "n4", "collector": "nvml"}),
         (False, "thermal_throttle", {"job_id": "e"}),
         (True, "communication_bound", {"job_id": "e"}),
-        (True, "collective_hang", {"job_id": "e", "cause": "rank_working"}),
         (False, "collective_hang", {"job_id": "e", "cause": "rank_stuck"}),
         (False, "straggler", {"job_id": "f", "instance": "n2", "cause": "uneven_work"}),
-        (True, "job_slowdown", {"job_id": "f", "instance": "n2", "cause": "uneven_work"}),
+        (True, "job_slowdown", {"job_id": "f", "instance": "n1", "cause": "slower_elsewhere"}),
         (True, "communication_bound", {"job_id": "f", "instance": "n3"}),
         (False, "job_error", {"job_id": "g", "instance": "n2", "cause": "custom_pattern"}),
         (False, "job_slowdown", {"job_id": "g", "instance": "n2", "cause": "slow_rank"}),
+        (False, "collective_hang", {"job_id": "hang", "cause": "blocked_on_lock", **critical}),
+        (True, "collective_hang", {"job_id": "hang", "cause": "remote_rank", **critical}),
+        (True, "collective_stall", {"job_id": "hang", "cause": "rank_stuck", **critical}),
+        (True, "job_failed", {"job_id": "hang", "cause": "killed"}),
+        (False, "job_failed", {"job_id": "crash", "cause": "exception"}),
+        (True, "job_failed", {"job_id": "crash", "cause": "peer_closed"}),
+        (True, "collective_hang", {"job_id": "crash", "cause": "remote_rank", **critical}),
+        (True, "job_idle", {"job_id": "crash", "cause": "idle_holder"}),
+        (False, "collective_hang", {"job_id": "unknown", "cause": "remote_rank", **critical}),
+        (True, "collective_stall", {"job_id": "unknown", "cause": "unknown_wait", **critical}),
+        (False, "straggler", {"job_id": "pause", "cause": "rank_sleeping"}),
+        (True, "straggler", {"job_id": "pause", "cause": "remote_rank"}),
+        (False, "job_failed", {"job_id": "pause2", "cause": "terminated"}),
+        (False, "node_silent", {"job_id": "dead", "instance": "n7", **critical}),
+        (True, "agent_down", {"instance": "n7", **critical}),
+        (False, "agent_down", {"instance": "n8", **critical}),
+        (True, "job_failed", {"job_id": "dead", "cause": "peer_closed"}),
         (False, "driver_unavailable", {"instance": "n1", **critical}),
         (True, "stale_data", {"instance": "n1", "collector": "nvml"}),
         (False, "stale_data", {"instance": "n1", "collector": "logs"}),
@@ -66,7 +82,8 @@ def test_causes_silence_their_symptoms_and_nothing_else(tmp_path):
     ]
     with Webhook(lambda _: None) as hook, alertmanager(tmp_path, routing(hook.url)) as server:
         for index, (_, code, labels) in enumerate(alerts):
-            add(server, code, index=index, **labels)
+            labelled = {"alertname": code, "code": code, "index": str(index), **labels}
+            post(server, [{"labels": labelled}])
         expected = {str(index) for index, (silenced, *_) in enumerate(alerts) if silenced}
 
         def silenced():
@@ -94,6 +111,7 @@ def test_the_examples_send_readable_messages(tmp_path, service, address):
             for rank in (6, 7):
                 notes = {"summary": f"rank {rank} of <!channel>", "description": "Do this."}
                 notes["runbook_url"] = "http://node.invalid/runbooks/x"
+                notes["dashboard_url"] = "http://grafana.invalid/d/x"
                 notes["finding_url"] = f"http://node.invalid/#id{rank}"
                 add(server, "collective_hang", notes, job_id="j", severity="critical", rank=rank)
             both = until(
@@ -116,12 +134,22 @@ def test_the_examples_send_readable_messages(tmp_path, service, address):
     assert link == "http://node.invalid/#id6"
     assert body.splitlines() == [
         "Do this.",
+        "Dashboard: http://grafana.invalid/d/x",
         "Runbook: http://node.invalid/runbooks/x",
         "Also: rank 7 of \u2039!channel> http://node.invalid/#id7",
     ]
     if service == "slack":
         assert resolved["title_link"] == link
         assert resolved["text"] == f"No longer firing. What it was: {link}"
+
+
+def test_nodes_that_go_silent_together_are_one_notification(tmp_path):
+    received = []
+    silent = {"alertname": "GpuwhyNodeSilent", "code": "node_silent", "severity": "critical"}
+    with Webhook(received.append) as hook, alertmanager(tmp_path, routing(hook.url)) as server:
+        post(server, [{"labels": silent | {"instance": n, "job_id": n}} for n in "abc"])
+        until("the page", lambda: received, DEADLINE_S)
+    assert [(n["receiver"], len(n["alerts"])) for n in received] == [("page", 3)]
 
 
 def test_the_node_and_network_go_to_the_operators_and_a_job_to_its_owner_once(tmp_path):

@@ -53,12 +53,23 @@ def _write_all(folder: Path, force: bool) -> int:
             continue
         written[name] = new
     for name in sorted(written.keys() - shipped.keys()):
-        if os.path.exists(folder / name):
-            print(f"{_shown(folder / name)} is no longer part of gpuwhy, and can be removed.")
+        _retire(folder, name, written[name])
     replace_file(folder / _MANIFEST, json.dumps({"version": _VERSION, "sha256": written}).encode())
     current = len(shipped) - changed - conflicts
     print(f"{_shown(folder)}: {changed} files written, {current} up to date, {conflicts} kept.")
     return 1 if conflicts else 0
+
+
+def _retire(folder: Path, name: str, digest: str) -> None:
+    """Old rules beside the new ones would page twice, so a file that nobody has edited goes."""
+    path = folder / name
+    if not os.path.isfile(path):
+        return
+    if path.resolve().is_relative_to(folder.resolve()) and _digest(path.read_bytes()) == digest:
+        path.unlink()
+        print(f"Removed {_shown(path)}, which is no longer part of gpuwhy.")
+    else:
+        print(f"{_shown(path)} is no longer part of gpuwhy. You have edited it: remove it by hand.")
 
 
 def _shipped() -> Iterator[tuple[str, bytes]]:

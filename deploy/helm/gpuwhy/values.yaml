@@ -89,6 +89,8 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Grafana's address, as a browser opens it. Each alert then links to its dashboard.
+  grafanaUrl: ""
 # The routes and inhibit rules of deploy/alertmanager/alertmanager.yml.
 alertmanagerConfig:
   enabled: false

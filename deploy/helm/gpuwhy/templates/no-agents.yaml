@@ -12,6 +12,12 @@ spec:
   groups:
     - name: gpuwhy-chart
       rules:
+        {{- with .Values.prometheusRule.grafanaUrl }}
+        - record: fleet:gpuwhy_grafana:info
+          expr: vector(1)
+          labels:
+            url: {{ quote . }}
+        {{- end }}
         # With no pod there is no target to be down, and no agent to serve a runbook.
         - alert: GpuwhyNoAgents
           expr: absent(gpuwhy_build_info)
