@@ -24,13 +24,13 @@ class Inbox(list):
 
 
 @contextmanager
-def paging(folder, ports):
+def paging(folder, ports, unexpected="agent_down|stale_data"):
     binary("prometheus"), binary("alertmanager")
     inbox, targets = Inbox(), [f"127.0.0.1:{port}" for port in ports]
     with monitoring(folder, targets, inbox.append, job="not-the-usual-name") as (prometheus, _):
         until("the first scrapes", lambda: len(prometheus.query("up")) == len(ports), DEADLINE_S)
         yield inbox, prometheus
-        assert not prometheus.query("ALERTS{code=~'agent_down|stale_data'}")
+        assert not prometheus.query(f"ALERTS{{code=~'{unexpected}'}}")
         assert "Evaluating rule failed" not in prometheus.log.read_text()
     assert "error expanding template" not in str(inbox)
 

@@ -150,7 +150,7 @@ def test_a_job_s_id_does_not_break_a_command(tmp_path, job_id, word):
     pairs = ",".join(f'{name}="{value}"' for name, value in {**labels, "cause": cause}.items())
     link = "http://a:1/"
     notes = {
-        "summary": f"{FINDINGS['job_idle'].title}: node a, job {job_id}",
+        "summary": f"{FINDINGS['job_idle'].title}: reported by node a, job {job_id}",
         "description": f"On node a.\nLikely cause: {CAUSES[cause].explanation}\n"
         f"Next step: {filled_remedy(cause, '', word, (), '')}\n"
         f"Evidence and PIDs: {link} or `gpuwhy doctor` on the node.",

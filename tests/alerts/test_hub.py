@@ -44,7 +44,7 @@ class Cluster:
             self.agents = list(pool.map(lambda node: node.agent(interval="500ms"), self.nodes))
         self.hubs = [free_port(), free_port()]
         ports = [*(agent.port for agent in self.agents), *self.hubs]
-        self.inbox, self.prometheus = cleanup.enter_context(paging(folder, ports))
+        self.inbox, self.prometheus = cleanup.enter_context(paging(folder, ports, "stale_data"))
         self.culprit = f"127.0.0.1:{self.agents[1].port}"
 
     def start_hub(self, port):
