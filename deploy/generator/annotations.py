@@ -181,7 +181,8 @@ def summary(code: str) -> list[str]:
         "{{- with $labels.gpu }} GPU {{ . }},{{ end }}",
         "{{- if $labels.node }}",
         "{{- if $labels.gpu }}",
-        f"{{{{- else if and $labels.rank (not ({runs_here})) }}}} whose GPU is not known; reported by",
+        f"{{{{- else if and $labels.rank (not ({runs_here})) }}}} "
+        "whose GPU is not known; reported by",
         f"{{{{- else if {_IS_SECOND_HAND} }}}} reported by{{{{ end }}}}"
         if set(FINDINGS[code].causes) & set(causes_with("second_hand"))
         else "{{- end }}",
