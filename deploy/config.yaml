@@ -73,3 +73,21 @@
 # Where to send messages, such as [{url: "ntfys://ntfy.sh/TOPIC", severity: warning}].
 # `sudo gpuwhy notify --test` tries them.
 #notify: []
+
+#prometheus:
+  # For `gpuwhy hub` only, as is the rest: the Prometheus that scrapes the agents, such as http://127.0.0.1:9090.
+  #url: null
+  # Such as {username: hub, password_file: /etc/gpuwhy/password}.
+  #basic_auth: {}
+  # Or a token: {type: Bearer, credentials_file: /etc/gpuwhy/token}.
+  #authorization: {}
+  # Any of ca_file, cert_file, key_file, server_name and insecure_skip_verify.
+  #tls_config: {}
+
+#agents:
+  # The same, for the agents. With a password or a certificate, the hub gets stacks too.
+  #basic_auth: {}
+  #authorization: {}
+  #tls_config: {}
+  # Only targets with one of these `job` labels are sent the password.
+  #scrape_jobs: [gpuwhy]

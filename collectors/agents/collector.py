@@ -1,177 +1,195 @@
-"""Asks Prometheus which nodes need a look, and those nodes' agents for their reports."""
+"""Asks Prometheus which nodes need a look, and those nodes' agents for their reports.
+
+Requests go on between polls, in a thread of their own, so no poll waits long for a slow answer.
+"""
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
+from threading import Thread
 
-import aiohttp
-
-from gpuwhy.collectors.agents import prometheus
-from gpuwhy.collectors.agents.http import Unanswered, get
-from gpuwhy.collectors.agents.prometheus import ENDED, STALLED, Listing
-from gpuwhy.collectors.agents.received import Receiver
+from gpuwhy.collectors.agents.allowance import Allowance
+from gpuwhy.collectors.agents.http import Credentials, Unanswered, get, new_session
+from gpuwhy.collectors.agents.position import position_of, restored
+from gpuwhy.collectors.agents.prometheus import Listing, Prometheus, Target
+from gpuwhy.collectors.agents.received import Catalogue, Receiver
+from gpuwhy.collectors.agents.roster import Agent, Roster
+from gpuwhy.collectors.agents.standby import Standby
 from gpuwhy.collectors.protocol import Context, Poll, Readings
-from gpuwhy.model.fleet import FORMAT, ROUTE, Fleet, Node, NodeReport
+from gpuwhy.errors import internal_error
+from gpuwhy.model.fleet import ROUTE, Fleet, Node
 from gpuwhy.model.settings import AFTERMATH, JUDGE_EVERY
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 from gpuwhy.text import listed
 
-_AT_ONCE = 64
-_SECONDS, _MOST_BYTES = 3, 8 << 20  # for one agent
-_SECONDS_A_NODE = 0.05  # between two requests to a fleet with nothing wrong
-# In windows, between two requests to one node.
-_AT_REST = 1 / 3  # at least
-_TROUBLED, _LONG_STALLED = 1, 0.5
-_CLOSELY_FOR = 4  # for which a job that has stopped is followed at every poll
+_AT_ONCE = 64  # requests; one that has taken `_TURN` goes on, but lets the next begin
+_TURN, _WAITED_FOR, _SECONDS = 0.25, 1.0, 10
+_NAMES_AT_ONCE = 32  # that are looked up
+_NEW_ADDRESSES = 1 / 3  # windows between two readings of the targets, at least
+_MOST_PROBLEMS = 16
 
 
-@dataclass
-class _Agent:
-    node: Node
-    listing: Listing
-    asked: Listing | None = None  # as it was at the last request
-    asked_at: float = -inf
+@dataclass(frozen=True)
+class Access:
+    """Whom the hub asks, and how."""
+
+    url: str  # of Prometheus
+    window: float
+    prometheus: Credentials = Credentials()  # noqa: RUF009 (it is frozen)
+    agents: Credentials = Credentials()  # noqa: RUF009
+    scrape_jobs: Collection[str] = ()  # whose targets alone are sent the agents' password
+    notify: str = ""  # stands for its destinations, if it has any
+    problem: str = ""  # with the files, whose last good content is in use
 
 
 class AgentCollector:
-    """It connects to Prometheus, and to the targets that Prometheus names."""
+    """It connects to Prometheus, and to the targets that Prometheus names as agents."""
 
-    def __init__(self, url: str, window: float, known_codes: Collection[tuple[str, str]]) -> None:
-        """`known_codes` are the findings and causes that this version can explain."""
-        self._url, self._window, self._known = url, window, known_codes
+    def __init__(self, access: Callable[[], Access], known: Catalogue) -> None:
+        """`access` is called for each round, so that a reload loses nothing that is known."""
+        self._current_access, self._access, self._known = access, access(), known
         self._loop = asyncio.new_event_loop()
-        self._session = self._loop.run_until_complete(_session())
-        self._agents: dict[str, _Agent] = {}  # by instance
-        self._addresses: Mapping[str, str] = {}
-        self._stalled_since: dict[str, float] = {}  # by job_id
-        self._listed_at = self._addressed_at = -inf
-        self._latest = Poll({"fleet": Fleet()})
+        self._loop.set_default_executor(ThreadPoolExecutor(_NAMES_AT_ONCE, "names"))
+        Thread(target=self._loop.run_forever, name="requests", daemon=True).start()
+        self._session = asyncio.run_coroutine_threadsafe(new_session(), self._loop).result()
+        self._roster, self._allowance, self._standby = Roster(), Allowance(), Standby()
+        self._addresses: Mapping[Target, str] = {}
+        self._listing: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._problem = "it has not answered yet"
+        self._polled_at = self._listed_at = self._addressed_at = -inf
+        self._latest = Poll()
 
     def poll(self, context: Context) -> Poll:
-        if context.now - self._listed_at >= JUDGE_EVERY * self._window:
-            self._listed_at = context.now
-            self._latest = self._loop.run_until_complete(self._poll(context.now))
+        if self._polled_at == -inf:
+            self._roster = Roster(restored(context.position))
+        # A poll may come a moment early.
+        if context.now - self._polled_at >= 0.95 * JUDGE_EVERY * self._access.window:
+            self._polled_at, work = context.now, self._round(self._current_access(), context)
+            self._latest = asyncio.run_coroutine_threadsafe(work, self._loop).result()
         return self._latest
 
     def close(self) -> None:
-        self._loop.run_until_complete(self._session.close())
-        self._loop.close()
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _poll(self, now: float) -> Poll:
-        problem = ""
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._session.close()
+
+    async def _round(self, access: Access, context: Context) -> Poll:
+        if access.url != self._access.url:
+            self._addressed_at = -inf
+        self._access, window = access, access.window
+        if not self._listing or self._listing.done():
+            self._listing = self._begin(self._list())
+            await asyncio.wait([self._listing], timeout=_WAITED_FOR)
+        trouble = self._problem  # as of now: the agents that it names later are not yet asked
+        if self._listed_at > -inf:
+            await self._ask_all(self._roster.due(time.monotonic(), window))
+        nodes, standby = tuple(agent.node for agent in self._roster), self._standby
+        since = standby.working_since(time.monotonic(), window) if access.notify else None
+        fleet = Fleet(nodes, not trouble, standby.waits, since, standby.told)
+        problem = trouble and f"Prometheus at {access.url}: {trouble}"
+        return Poll(
+            {"fleet": fleet},
+            problem="; ".join(filter(None, [problem, access.problem])),
+            unchecked=tuple(_unchecked(nodes)),
+            position=position_of(self._roster, context.diagnosis.findings),
+            has_data=not trouble,
+        )
+
+    async def _list(self) -> None:
+        """While Prometheus fails, the agents that it has named are still asked."""
+        access, now = self._access, time.monotonic()
+        server = Prometheus(self._session, access.url, access.prometheus)
         try:
-            await self._list(now)
-        except Unanswered as error:  # the agents that it knows are still asked
-            problem = f"Prometheus at {self._url}: {error}"
-        turn, receiver = asyncio.Semaphore(_AT_ONCE), Receiver()
-        await asyncio.gather(*(self._ask(agent, turn, receiver) for agent in self._due(now)))
-        nodes = tuple(agent.node for agent in self._agents.values())
-        readings = {"fleet": Fleet(nodes, current=not problem)}
-        return Poll(readings, problem=problem, unchecked=tuple(_unchecked(nodes)))
+            if not (listings := await server.listings()):
+                raise Unanswered("it lists no agent")
+            await self._find(server, listings, now)
+            if access.notify and self._can_read():
+                await self._standby.update(server, access.notify, now, access.window)
+            for agent in self._roster.update(listings, self._addresses, now, access.window):
+                self._allowance.forget(agent)
+            self._problem, self._listed_at = "", now
+        except Exception as error:  # nobody awaits this task
+            self._problem = str(error) if isinstance(error, Unanswered) else internal_error(error)
+            self._roster.interrupt()
 
-    async def _list(self, now: float) -> None:
-        listings = await prometheus.listings(self._session, self._url)
-        age = (now - self._addressed_at) / self._window
-        if age >= AFTERMATH or (age >= _AT_REST and listings.keys() - self._addresses.keys()):
-            self._addresses = await prometheus.addresses(self._session, self._url)
-            self._addressed_at = now
-        for instance, listing in listings.items():
-            node = Node(listing.name, instance, listing.cluster)
-            agent = self._agents.get(instance) or _Agent(node, listing)
-            self._agents[instance], agent.listing = agent, listing
-            job_ids = tuple(sorted(name for name, state in listing.jobs.items() if state != ENDED))
-            old = agent.node
-            silent_since = None if listing.up else old.silent_since
-            if (job_ids, silent_since, True) != (old.job_ids, old.silent_since, old.listed):
-                job_ids = job_ids if listing.up or job_ids else old.job_ids
-                agent.node = replace(old, job_ids=job_ids, silent_since=silent_since, listed=True)
-        for instance in self._agents.keys() - listings.keys():
-            node = self._agents[instance].node
-            since = now if node.silent_since is None else node.silent_since
-            self._agents[instance].node = replace(node, listed=False, silent_since=since)
-            if now - since > AFTERMATH * self._window:
-                del self._agents[instance]
+    async def _find(self, server: Prometheus, listings: Sequence[Listing], now: float) -> None:
+        """The list of targets is long, so it is read only when the agents have changed."""
+        age = (now - self._addressed_at) / self._access.window
+        targets = {listing.target for listing in listings}
+        known = {agent.listing.target for agent in self._roster if agent.node.listed}
+        changed = targets != known or not targets <= self._addresses.keys()
+        if age >= AFTERMATH or (changed and age >= _NEW_ADDRESSES):
+            addresses, self._addressed_at = await server.addresses(), now
+            self._addresses = self._addresses if targets.isdisjoint(addresses) else addresses
+        if targets.isdisjoint(self._addresses):  # as for a few seconds after its start
+            raise Unanswered("none of its agents is among its targets, at /metrics")
 
-    def _due(self, now: float) -> list[_Agent]:
-        """All the nodes of a job that has stopped are asked together, to see one moment."""
-        agents = [agent for agent in self._agents.values() if agent.node.listed]
-        nodes_of = Counter(job_id for agent in agents for job_id in agent.listing.jobs)
-        stalled = {job_id for agent in agents for job_id in _stalled(agent) if nodes_of[job_id] > 1}
-        self._stalled_since = {job_id: self._stalled_since.get(job_id, now) for job_id in stalled}
-        reports = (agent.node.report for agent in agents if agent.node.report)
-        troubled = {finding.job_id for report in reports for finding in report.findings}
-        at_rest = max(_AT_REST * self._window, _SECONDS_A_NODE * len(agents))
+    def _can_read(self) -> bool:
+        """A hub that no agent answers has nothing to say, and leaves the messages to another."""
+        return self._listed_at == -inf or any(not agent.node.problem for agent in self._roster)
 
-        def is_due(agent: _Agent) -> bool:
-            waited, listing = now - agent.asked_at, agent.listing
-            if agent.node.silent_since is not None:  # each request may take all its time
-                return waited >= _TROUBLED * self._window
-            if listing != agent.asked or waited >= at_rest:
-                return True
-            for job_id in stalled.intersection(listing.jobs):
-                period = _LONG_STALLED * self._window
-                if now - self._stalled_since[job_id] < _CLOSELY_FOR * self._window:
-                    return True
-                if now // period != agent.asked_at // period:
-                    return True
-            in_trouble = listing.findings or not troubled.isdisjoint(listing.jobs)
-            return bool(in_trouble) and waited >= _TROUBLED * self._window
+    async def _ask_all(self, agents: Iterable[Agent]) -> None:
+        """Waits only for those that are expected to answer, and not long for any."""
+        turns, receiver = asyncio.Semaphore(_AT_ONCE), Receiver(self._known)
 
-        due = list(filter(is_due, agents))
-        for agent in due:
-            agent.asked, agent.asked_at = agent.listing, now
-        return due
+        async def in_turn(agent: Agent) -> None:
+            async with turns:
+                request = self._begin(self._ask(agent, receiver))
+                await asyncio.wait([request], timeout=_TURN)
+            await asyncio.wait([request], timeout=_WAITED_FOR - _TURN)
 
-    async def _ask(self, agent: _Agent, turn: asyncio.Semaphore, receiver: Receiver) -> None:
-        node = agent.node
+        begun = {agent: self._begin(in_turn(agent)) for agent in agents}
+        await asyncio.gather(*(begun[a] for a in begun if a.listing.up and not a.node.problem))
+
+    def _begin(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)  # the loop keeps no task alive
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _ask(self, agent: Agent, receiver: Receiver) -> None:
+        access, target = self._access, agent.listing.target
+        credentials, hint = access.agents, ""
+        if credentials.authorization and target.job not in access.scrape_jobs:
+            credentials = replace(credentials, authorization="")
+            hint = "; it is sent no password, as its `job` is not in agents.scrape_jobs"
         try:
-            if not (address := self._addresses.get(node.instance)):
+            if not (address := self._addresses.get(target)):
+                hint = ""
                 raise Unanswered("Prometheus does not say where it is")
-            async with turn:
-                report = await get(
-                    self._session, address + ROUTE, NodeReport, _SECONDS, _MOST_BYTES
-                )
-            self._check(report)
-        except Unanswered as error:
-            since = agent.asked_at if node.silent_since is None else node.silent_since
-            silent_since = None if agent.listing.up else since
-            agent.node = replace(node, problem=str(error), silent_since=silent_since)
-        else:
-            now = time.monotonic()
-            report = receiver.received(report, node.name, now)
-            agent.node = replace(node, report=report, heard_at=now, problem="", silent_since=None)
-
-    def _check(self, report: NodeReport) -> None:
-        codes = {("finding", finding.code) for finding in report.findings}
-        codes |= {("cause", finding.cause) for finding in report.findings}
-        if report.format != FORMAT or not all(code in self._known for code in codes):
-            raise Unanswered("it runs a newer gpuwhy than the hub")
-
-
-async def _session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-
-
-def _stalled(agent: _Agent) -> Iterable[str]:
-    """By Prometheus, or by its own last report, which is the newer."""
-    if agent.node.silent_since is None:
-        yield from (job_id for job_id, state in agent.listing.jobs.items() if state == STALLED)
-        statuses = agent.node.report.jobs if agent.node.report else ()
-        yield from (one.job.job_id for one in statuses if one.report and one.report.stalled)
+            admit = partial(self._allowance.admit, agent)
+            body = await get(self._session, address + ROUTE, credentials, _SECONDS, admit)
+            agent.answered(receiver.received(body, agent.node.name, time.monotonic()))
+            self._allowance.keep(agent)
+        except Exception as error:  # whatever one agent does costs only its own node
+            problem = str(error) if isinstance(error, Unanswered) else internal_error(error)
+            agent.failed(problem + hint, not self._problem, access.window)
+        finally:
+            self._allowance.discard(agent)
+            agent.busy = False
 
 
 def _unchecked(nodes: Iterable[Node]) -> Iterable[Unchecked]:
     by_problem: dict[str, list[str]] = {}
     for node in nodes:
-        if node.problem and node.listed:
-            by_problem.setdefault(node.problem, []).append(node.name)
+        problem = node.problem or ("" if node.report else "it has not answered yet")
+        if problem and node.listed:
+            has_room = problem in by_problem or len(by_problem) < _MOST_PROBLEMS
+            by_problem.setdefault(problem if has_room else "other troubles", []).append(node.name)
     for problem, names in by_problem.items():
         yield Unchecked(f"node{'s' * (len(names) > 1)} {listed(names)}", problem)
 
 
 def stale_fleet(last: Snapshot, _trouble: str) -> Readings:
-    return {"fleet": replace(last.fleet or Fleet(), current=False)}
+    """No longer at work, so another hub takes over."""
+    return {"fleet": replace(last.fleet or Fleet(), current=False, working_since=None)}

@@ -2,10 +2,10 @@
 
 import json
 import os
-import shlex
 import stat
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
 
 from gpuwhy.atomic import replace_file
 from gpuwhy.daemon.config.schema import Config
@@ -26,16 +26,20 @@ def write_public_config(path: str) -> None:
 
 def exposed_files(path: str | Path | None, config: Config) -> list[str]:
     """Those that hold a URL, and whose mode lets everyone read them."""
-    exposed = []
-    for name in dict.fromkeys(one.url_file or str(path) for one in config.notify):
-        with suppress(OSError):
-            if os.stat(name).st_mode & stat.S_IROTH:
-                exposed.append(name)
-    return exposed
+    names = dict.fromkeys(one.url_file or str(path) for one in config.notify)
+    return list(filter(_is_exposed, names))
+
+
+def _is_exposed(name: str) -> bool:
+    with suppress(OSError):
+        return bool(os.stat(name).st_mode & stat.S_IROTH)
+    return False
 
 
 def exposure_warnings(path: str | None, config: Config) -> list[str]:
+    secrets = filter(_is_exposed, (*config.prometheus.secret_files, *config.agents.secret_files))
+    exposed = dict.fromkeys(secrets, "secret") | dict.fromkeys(exposed_files(path, config), "URL")
     return [
-        printable(f"every user can read the URL in {name}; run chmod o-r {shlex.quote(name)}", 999)
-        for name in exposed_files(path, config)
+        printable(f"every user can read the {what} in {name}; run chmod o-r {quote(name)}", 999)
+        for name, what in exposed.items()
     ]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
@@ -37,6 +38,12 @@ class Destination:
     def name(self, index: int) -> str:
         """For a person, given its place in the list."""
         return f"destination {index + 1} ({self.url.partition(':')[0] or 'url_file'})"
+
+
+def fingerprint(destinations: Iterable[Destination]) -> str:
+    """The same for hubs that send the same messages; too short to help anyone guess a URL."""
+    routes = sorted((d.key, d.severity, d.users, d.blame, d.finished) for d in destinations)
+    return digest(routes)[:4] if routes else ""
 
 
 def read_url(value: object) -> str:

@@ -8,6 +8,7 @@ from typing import cast, get_args
 
 from gpuwhy.collectors.log_formats.custom import check_pattern
 from gpuwhy.daemon.config import values
+from gpuwhy.daemon.config.clients import Agents, Prometheus, read_agents, read_prometheus
 from gpuwhy.daemon.config.destinations import Destination, read_destinations
 from gpuwhy.daemon.config.thresholds import in_windows, read_thresholds
 from gpuwhy.daemon.config.values import Address, Reader
@@ -110,6 +111,8 @@ class Config:
     history: History = field(default_factory=History)
     dcgm: Dcgm = field(default_factory=Dcgm)
     notify: tuple[Destination, ...] = ()
+    prometheus: Prometheus = field(default_factory=Prometheus)
+    agents: Agents = field(default_factory=Agents)
 
     @property
     def window(self) -> float:
@@ -221,6 +224,8 @@ _CONFIG = _section(
         "interval": values.duration(0.05, 600),
         "state_dir": lambda value: Path(values.path(value)),
         "notify": read_destinations,
+        "prometheus": read_prometheus,
+        "agents": read_agents,
         **{name: _section(*section) for name, section in _SECTIONS.items()},
     },
 )

@@ -29,6 +29,7 @@ from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.fleet import FleetPosition
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.runner import call_within
@@ -43,6 +44,7 @@ _LAYOUTS: Mapping[str, type] = {
     "logs": LogPosition,
     "kernel": KernelPosition,
     "ports": PortsPosition,
+    "agents": FleetPosition,
 }
 # In windows. What was open longer ago than this is no news, unless it lasts until it is mended.
 _LONGEST_ABSENCE = 4 * AFTERMATH
@@ -68,6 +70,7 @@ class Checkpoint:
     # When each of their processes began, in ticks since the boot, as a pid can be given out again.
     started: Mapping[int, int | None] = field(default_factory=dict)
     version: int = VERSION
+    wall_time: float = 0.0  # Unix time, beside `time`
 
 
 class CheckpointOutput:
@@ -107,7 +110,8 @@ class CheckpointOutput:
         pids = (pid for job in jobs for pid in job.pids)
         self._started = {pid: known.get(pid) or _start_of(pid, procfs) for pid in pids}
         findings, boot = state.diagnosis.findings, boot_id(procfs)
-        document = encode(Checkpoint({}, findings, now, boot, self._ended, jobs, self._started))
+        content = Checkpoint({}, findings, now, boot, self._ended, jobs, self._started)
+        document = encode(replace(content, wall_time=state.snapshot.wall_time))
         text = json.dumps(document | {"positions": self._positions}, separators=(",", ":"))
         path = config.state_dir / FILE
         try:
@@ -139,10 +143,13 @@ def _outline(positions: Mapping[str, Position]) -> object:
     return set(positions), set(logs.get("globs", ())), len(logs.get("files", ()))
 
 
-def load_checkpoint(state_dir: Path, window: float, procfs: str = "/proc") -> Checkpoint:
+def load_checkpoint(
+    state_dir: Path, window: float, procfs: str = "/proc", hub: bool = False
+) -> Checkpoint:
     """With the findings that may still hold, on today's clock. No trouble with it is fatal."""
+    today = _hub_today if hub else _today
     try:
-        return call_within(LOADING_SECONDS, lambda: _today(_load(state_dir), window, procfs))
+        return call_within(LOADING_SECONDS, lambda: today(_load(state_dir), window, procfs))
     except Exception as error:
         blocked = isinstance(error, TimeoutError)
         trouble = "it is blocked, as on a dead network mount" if blocked else internal_error(error)
@@ -175,6 +182,27 @@ def _today(checkpoint: Checkpoint, window: float, procfs: str) -> Checkpoint:
         for job in checkpoint.jobs
     )
     return replace(checkpoint, findings=findings, jobs=jobs, started=same)
+
+
+def _hub_today(checkpoint: Checkpoint, window: float, procfs: str) -> Checkpoint:
+    """Its findings are of other machines, so they outlast a reboot of its own, or a move."""
+    now = time.monotonic()
+    absence = now - checkpoint.time
+    if checkpoint.boot_id != boot_id(procfs):
+        absence = max(time.time() - checkpoint.wall_time, 0)
+    if absence > _LONGEST_ABSENCE * window:
+        return Checkpoint()
+    shift = now - absence - checkpoint.time
+    findings = (
+        replace(
+            one,
+            began_at=None if one.began_at is None else one.began_at + shift,
+            # Nobody has looked since, so that time does not run out a verdict's grace period.
+            last_seen_at=None if one.last_seen_at is None else one.last_seen_at + shift + absence,
+        )
+        for one in checkpoint.findings
+    )
+    return replace(checkpoint, findings=tuple(findings))
 
 
 def _load(state_dir: Path) -> Checkpoint:

@@ -1,4 +1,4 @@
-"""`gpuwhy check-config`: would the agent accept this file?"""
+"""`gpuwhy check-config`: would the agent, or the hub, accept this file?"""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ import sys
 from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.config.values import as_duration
+from gpuwhy.daemon.credentials import load_credentials
 from gpuwhy.daemon.outputs.web.caller import operators_problem
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.errors import UserError
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.file)
     load_web_config(config.web_config_file)
+    load_credentials(config)
     if problem := operators_problem(config):
         raise UserError(f"{printable(arguments.file)}: {problem}")
     for warning in exposure_warnings(arguments.file, config):

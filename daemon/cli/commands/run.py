@@ -1,10 +1,7 @@
 """`gpuwhy run`: the agent on this node."""
 
 import argparse
-import ctypes
 import os
-import resource
-from contextlib import suppress
 from dataclasses import replace
 
 from gpuwhy.daemon.agent import Agent
@@ -12,14 +9,12 @@ from gpuwhy.daemon.cli.options import SERVICE_CONFIG, add_server_options, flag, 
 from gpuwhy.daemon.cli.secret_urls import exposure_warnings, write_public_config
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.limits import set_limits
 from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput, load_checkpoint
 from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
 from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.log import log
-
-_M_ARENA_MAX = -8
-_ENOUGH_DESCRIPTORS = 16384  # each followed log holds one
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,13 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
         paths = config.logs.paths + flag("--log", values.several(values.path), arguments.log)
         return replace(config, logs=replace(config.logs, paths=paths))
 
-    with suppress(AttributeError):  # glibc would keep a heap for each of the agent's threads
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard)
-        )
+    set_limits()
     agent = Agent(load, keeps_state=True)
     checkpoint = load_checkpoint(
         agent.config.state_dir, agent.config.window, agent.config.host.procfs

@@ -1,4 +1,4 @@
-"""From `tls_server_config` to a TLS context, and the check of a client's certificate."""
+"""From a TLS section to a TLS context, and the check of a client's certificate."""
 
 import ipaddress
 import re
@@ -67,6 +67,22 @@ def build_tls(given: Given, read: Callable[[str], bytes]) -> Tls:
     if "client_allowed_sans" in given and not required:
         raise ValueError("client_allowed_sans needs client_auth_type: RequireAndVerifyClientCert")
     return Tls(context, required, frozenset(given.get("client_allowed_sans", ())))
+
+
+def client_tls(given: Given, read: Callable[[str], bytes]) -> ssl.SSLContext:
+    """From a client's `tls_config`. Otherwise as `build_tls`."""
+    authorities = _pem(given, "ca", read).decode() if "ca_file" in given else None
+    try:
+        context = ssl.create_default_context(cadata=authorities)
+    except ssl.SSLError as error:
+        raise ValueError(f"the CA is unusable: {_reason(error)}") from None
+    # As in Go: an intermediate CA will do, and so will a certificate without key identifiers.
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN | ssl.VERIFY_X509_TRUSTED_FIRST
+    if given.get("insecure_skip_verify"):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if "cert_file" in given:
+        _load_identity(context, _pem(given, "cert", read), _pem(given, "key", read))
+    return context
 
 
 def _choose_protocol(context: ssl.SSLContext, given: Given) -> None:

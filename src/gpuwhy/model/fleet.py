@@ -55,3 +55,23 @@ class Fleet:
     nodes: Annotated[tuple[Node, ...], Meta(max_length=65536)] = ()
     current: bool = False  # Prometheus has answered of late, so nothing that needs a look is missed
     standby: bool = False  # an older hub is at work, and sends the messages
+    working_since: float | None = None  # Unix time: its age among hubs, while it could send
+    told: frozenset[str] = frozenset()  # the fingerprints of what other hubs have sent
+
+
+@dataclass(frozen=True)
+class SavedNode:
+    """A node in trouble, as a restarted hub knows it before it has answered."""
+
+    name: str
+    target: tuple[str, str, str]  # its `cluster`, `job` and `instance` in Prometheus
+    labelled: bool  # with `node`
+    job_ids: tuple[str, ...]
+    silent_since: int | None  # Unix time, as the hub may come back on another machine
+
+
+@dataclass(frozen=True)
+class FleetPosition:
+    """The hub's part of its checkpoint."""
+
+    nodes: tuple[SavedNode, ...] = ()
