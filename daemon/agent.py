@@ -84,6 +84,7 @@ class Agent:
                 positions=feed.positions,
                 output_seconds=seconds,
                 output_counts=publisher.counts(),
+                sent=publisher.sent(),
                 unsaved=publisher.unsaved,
             )
             publisher.publish(state)

@@ -16,6 +16,7 @@ from gpuwhy.model.findings import NO_DIAGNOSIS, Diagnosis
 from gpuwhy.model.fleet import Fleet
 from gpuwhy.model.snapshot import Snapshot
 
+KNOWN = Catalogue(FINDINGS, CAUSES)
 _LONGEST_ROUND = 60  # seconds
 
 
@@ -24,7 +25,7 @@ class HubFeed(LiveFeed):
 
     def __init__(self, config: Config, positions: Mapping[str, Position] | None = None) -> None:
         self._config, self._credentials = config, load_credentials(config)
-        arguments = self._access, Catalogue(FINDINGS, CAUSES)
+        arguments = self._access, KNOWN
         row = CollectorRow(
             "agents", AgentCollector, lambda _: arguments, stale_fleet, 0, _LONGEST_ROUND
         )

@@ -11,15 +11,20 @@ from gpuwhy.daemon.outputs.state import (
     THINNED_SPACING,
     State,
 )
+from gpuwhy.daemon.recording.fleet import in_trouble
+from gpuwhy.daemon.recording.format import MAX_WEIGHT, weight
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.errors import internal_error
 from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import Diagnosis, Finding
+from gpuwhy.model.fleet import Fleet
 from gpuwhy.model.mutes import Mute, muted_until
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH, Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot, Unchecked
+
+FLEET_HISTORY_WEIGHT = MAX_WEIGHT // 2  # which leaves a recording room for what follows a finding
 
 
 def _with_mutes(diagnosis: Diagnosis, mutes: Sequence[Mute]) -> Diagnosis:
@@ -50,6 +55,8 @@ class Pipeline:
         self._settings = settings
         self._recent: deque[Snapshot] = deque()
         self._older: deque[Snapshot] = deque(maxlen=MAX_SNAPSHOTS)
+        self._fleet: Fleet | None = None  # the last that was remembered
+        self._weights: dict[float, int] = {}  # of the hub's snapshots, by their time
 
     def configure(self, settings: Settings) -> None:
         if settings != self._settings:
@@ -63,9 +70,11 @@ class Pipeline:
         except Exception as error:  # a bug in the diagnosis must not take the readings with it
             self._errors.append(error)
             self.diagnosis = replace(self.diagnosis, raised=(), cleared=())
-        if not snapshot.fleet:  # whose findings come with their agents' mutes
+        if snapshot.fleet:  # whose findings come with their agents' mutes
+            self._remember_fleet(snapshot, snapshot.fleet)
+        else:
             self.diagnosis = _with_mutes(self.diagnosis, snapshot.mutes)
-        self._remember(replace(snapshot, counters={}))
+            self._remember(replace(snapshot, counters={}))
         if self._errors:  # a rule may fail only now and then
             until = snapshot.time + AFTERMATH * self._settings.window
             self._failures["diagnosis"] = until, internal_error(self._errors[0])
@@ -99,3 +108,15 @@ class Pipeline:
                 older.append(aged)
         while older and older[0].time < snapshot.time - THINNED_HISTORY * window:
             older.popleft()
+
+    def _remember_fleet(self, snapshot: Snapshot, fleet: Fleet) -> None:
+        """One for each round of requests; and of a large job's trouble, only the last few."""
+        if fleet is self._fleet and not (self.diagnosis.raised or self.diagnosis.cleared):
+            return
+        self._fleet, kept = fleet, replace(snapshot, fleet=in_trouble(fleet, self.diagnosis))
+        self._remember(kept)
+        weights = self._weights | {kept.time: weight(kept)}
+        self._weights = {one.time: weights[one.time] for one in (*self._older, *self._recent)}
+        total = sum(self._weights.values())
+        while total > FLEET_HISTORY_WEIGHT and (self._older or len(self._recent) > 1):
+            total -= self._weights[(self._older or self._recent).popleft().time]

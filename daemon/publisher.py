@@ -100,6 +100,10 @@ class Publisher:
     def counts(self) -> dict[str, dict[str, int]]:
         return {slot.row.name: dict(getattr(slot.output, "counts", {})) for slot in self._slots}
 
+    def sent(self) -> frozenset[str]:
+        held = (getattr(slot.output, "sent", None) for slot in self._slots)
+        return next(filter(None, held), frozenset())
+
     def unsaved(self) -> Unsaved | None:
         """Any thread may ask."""
         held = (getattr(slot.output, "unsaved", None) for slot in self._slots)

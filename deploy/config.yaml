@@ -87,7 +87,9 @@
 #agents:
   # The same, for the agents. With a password or a certificate, the hub gets stacks too.
   #basic_auth: {}
+  # Likewise.
   #authorization: {}
+  # Likewise.
   #tls_config: {}
   # Only targets with one of these `job` labels are sent the password.
   #scrape_jobs: [gpuwhy]

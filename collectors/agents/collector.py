@@ -20,8 +20,9 @@ from gpuwhy.collectors.agents.received import Catalogue, Receiver
 from gpuwhy.collectors.agents.roster import Agent, Roster
 from gpuwhy.collectors.agents.standby import Standby
 from gpuwhy.collectors.protocol import Context, Poll, Readings
+from gpuwhy.decoding import decode
 from gpuwhy.errors import internal_error
-from gpuwhy.model.fleet import ROUTE, Fleet, Node
+from gpuwhy.model.fleet import ROUTE, Fleet, FleetPosition, Node
 from gpuwhy.model.settings import AFTERMATH, JUDGE_EVERY
 from gpuwhy.model.snapshot import Snapshot, Unchecked
 from gpuwhy.text import listed
@@ -66,7 +67,8 @@ class AgentCollector:
 
     def poll(self, context: Context) -> Poll:
         if self._polled_at == -inf:
-            self._roster = Roster(restored(context.position))
+            saved = decode(FleetPosition, dict(context.position or {}), limited=False)
+            self._roster, self._standby = Roster(restored(saved)), Standby(saved.working_since)
         # A poll may come a moment early.
         if context.now - self._polled_at >= 0.95 * JUDGE_EVERY * self._access.window:
             self._polled_at, work = context.now, self._round(self._current_access(), context)
@@ -101,7 +103,7 @@ class AgentCollector:
             {"fleet": fleet},
             problem="; ".join(filter(None, [problem, access.problem])),
             unchecked=tuple(_unchecked(nodes)),
-            position=position_of(self._roster, context.diagnosis.findings),
+            position=position_of(self._roster, context.diagnosis.findings, standby.since),
             has_data=not trouble,
         )
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 from gpuwhy.collectors.agents.prometheus import RUNS, Listing, Target
 from gpuwhy.collectors.agents.roster import Agent
 from gpuwhy.collectors.protocol import Position
-from gpuwhy.decoding import decode, encode
+from gpuwhy.decoding import encode
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.fleet import FleetPosition, SavedNode
 
 
-def position_of(agents: Iterable[Agent], findings: Collection[Finding]) -> Position:
+def position_of(
+    agents: Iterable[Agent], findings: Collection[Finding], working_since: float | None
+) -> Position:
     names, job_ids = {one.node for one in findings}, {one.job_id for one in findings}
     booted = time.time() - time.monotonic()
     nodes = (
@@ -27,13 +29,13 @@ def position_of(agents: Iterable[Agent], findings: Collection[Finding]) -> Posit
         for node in [agent.node]
         if node.silent_since is not None or node.name in names or job_ids & set(node.job_ids)
     )
-    position: Position = encode(FleetPosition(tuple(nodes)))
+    position: Position = encode(FleetPosition(tuple(nodes), working_since))
     return position
 
 
-def restored(position: Position | None) -> Iterable[Agent]:
+def restored(position: FleetPosition) -> Iterable[Agent]:
     now, wall_time = time.monotonic(), time.time()
-    for saved in decode(FleetPosition, dict(position or {}), limited=False).nodes:
+    for saved in position.nodes:
         jobs, since = dict.fromkeys(saved.job_ids, RUNS), saved.silent_since
         target = Target(*saved.target)
         agent = Agent.of(Listing(saved.name, target, since is None, saved.labelled, jobs))

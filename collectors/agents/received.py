@@ -15,6 +15,7 @@ import msgspec
 from gpuwhy.collectors.agents.http import Unanswered, decoded
 from gpuwhy.model.breakdown import PARTS, Breakdown
 from gpuwhy.model.collectives import Group
+from gpuwhy.model.faults import Sign
 from gpuwhy.model.findings import WHOLE_JOB, Finding, JobStatus
 from gpuwhy.model.fleet import FORMAT, NodeReport
 from gpuwhy.model.ranks import JobReport, RankStatus
@@ -58,9 +59,8 @@ class Receiver:
 
     def received(self, body: bytearray, node: str, now: float) -> NodeReport:
         """Raises `Unanswered` if it is of no use."""
-        report = _decoded(body)
+        report: NodeReport = self._sane(_decoded(body))
         self._check(report)
-        report = self._sane(report)
 
         def moved(time: float) -> float:
             return now + min(max(time - report.time, -_AGE), _AGE)
@@ -73,7 +73,8 @@ class Receiver:
         )
 
     def _check(self, report: NodeReport) -> None:
-        told = [one for f in report.findings for one in (f, *f.signs)]
+        told: list[Finding | Sign] = [*report.findings]
+        told += (sign for finding in report.findings for sign in finding.signs)
         ranks = [rank for one in report.jobs if one.report for rank in one.report.ranks]
         causes = {one.cause for one in told} | {r.resource.cause for r in ranks if r.resource}
         causes |= {status.outcome.cause for status in report.jobs} - {""}

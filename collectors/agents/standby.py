@@ -18,8 +18,8 @@ _TAKING_OVER = 2  # after that, for which what it has sent still counts
 class Standby:
     """This hub's place among the others."""
 
-    def __init__(self) -> None:
-        self.since: float | None = None  # Unix time; None while it is not at work
+    def __init__(self, since: float | None = None) -> None:
+        self.since = since  # Unix time: when it began to work, perhaps before a restart
         self.waits = False  # for an older hub
         self.told: frozenset[str] = frozenset()  # by the others, while that matters
         self._worked_at = self._older_at = -inf
@@ -30,14 +30,16 @@ class Standby:
         clock, hubs = await asyncio.gather(
             server.query("vector(0)"), server.query(f"gpuwhy_hub_working_since_seconds{own}")
         )
+        ages = [_number(hub.value[1]) for hub in hubs]
+        # After a break it keeps its place only if the others have not seen it go.
         if now - self._worked_at > _GRACE * window:
-            self.since = None
+            self.since = self.since if self.since in ages else None
             self._older_at = now if self.waits else self._older_at
         self._worked_at = now
         for sample in clock[:1] if self.since is None else ():
             self.since = sample.value[0] + random.random() / 1000  # so that there is no tie
         since = self.since or inf
-        if any(_number(hub.value[1]) < since for hub in hubs):
+        if any(age < since for age in ages):
             self._older_at = now
             sent = await server.query(f"group by (message) (gpuwhy_hub_sent{own} != {since!r})")
             self.told = frozenset(sample.metric.message for sample in sent[:_MOST_TOLD])

@@ -20,16 +20,18 @@ class LogOutput:
     def __init__(self) -> None:
         self._logged_up: dict[str, bool] = {}
         self._failed_at: dict[str, float] = {}
-        self._released = False
+        self._released = self._standby = False
+        self._active: set[str] = set()  # ids, at a hub, whose agents date their own findings
 
     def publish(self, state: State) -> None:
+        fleet, wall_time = state.snapshot.fleet, state.snapshot.wall_time
         for finding in state.diagnosis.raised:
             fields = finding_json(replace(finding, private=None))
             write = {"critical": log.error, "warning": log.warning}.get(finding.severity, log.info)
+            known = finding.id in self._active if fleet else finding.since != wall_time
             write(
-                "finding worsened"
-                if finding.since != state.snapshot.wall_time
-                else "finding raised",
+                "finding worsened" if known else "finding raised",
+                **({"node": finding.node} if finding.node else {}),
                 **{name: fields[name] for name in _FINDING_FIELDS},
                 **({"simulated": True} if state.snapshot.simulated else {}),
             )
@@ -40,7 +42,13 @@ class LogOutput:
                 code=finding.code,
                 job_id=finding.job_id,
                 seconds=round(finding.age_seconds),
+                **({"node": finding.node} if finding.node else {}),
             )
+        if fleet:
+            self._active = {finding.id for finding in state.diagnosis.findings}
+            if fleet.standby != self._standby:
+                self._standby = fleet.standby
+                log.info("an older hub sends the messages" if fleet.standby else "taking over")
         self._log_collectors(state)
         if (released := state.snapshot.driver.state == "released") != self._released:
             self._released = released

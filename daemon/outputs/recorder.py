@@ -16,8 +16,10 @@ from gpuwhy.atomic import replace_file
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.state import FULL_HISTORY, MAX_SNAPSHOTS, State
 from gpuwhy.daemon.recording import encode_recording
+from gpuwhy.daemon.recording.format import MAX_WEIGHT, weight
+from gpuwhy.errors import UserError
 from gpuwhy.log import log
-from gpuwhy.model.findings import Finding, FindingKey
+from gpuwhy.model.findings import Finding
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import printable
@@ -42,11 +44,15 @@ class _OwnRecording:
     snapshots: list[Snapshot]
     saves_due: list[float]  # monotonic times
     most_snapshots: int
+    room: float  # in weight. A hub's stops when it is full, and so keeps the finding's own moment
+    saved: int = 0  # snapshots
 
     def add(self, snapshot: Snapshot) -> None:
-        ends = self.saves_due[-1]
-        if self.snapshots[-1].time < ends and len(self.snapshots) < self.most_snapshots:
-            self.snapshots.append(snapshot)
+        last, ends = self.snapshots[-1], self.saves_due[-1]
+        if last is not snapshot and last.time < ends and len(self.snapshots) < self.most_snapshots:
+            self.room -= weight(snapshot)
+            if self.room >= 0:
+                self.snapshots.append(snapshot)
 
 
 @dataclass
@@ -63,7 +69,7 @@ class RecorderOutput:
         self._own: _OwnRecording | None = None
         self._shared: _SharedRecording | None = None
         self._shared_at = -math.inf
-        self._recorded_at: dict[FindingKey, float] = {}
+        self._recorded_at: dict[tuple[str, ...], float] = {}
         self._latest: State | None = None  # while a recording waits
         self._clock = Clock("", 0, 0)  # of the latest state
         self._logged: object = None  # the last path or problem
@@ -82,8 +88,10 @@ class RecorderOutput:
             self._take(state, raised)
         if (own := self._own) and now >= own.saves_due[0]:
             own.saves_due = [due for due in own.saves_due if due > now]
-            self._own = own if own.saves_due else None
-            self._save(state, own.name, own.snapshots, own.settings)
+            self._own = own if own.saves_due and own.room >= 0 else None
+            if len(own.snapshots) > own.saved:
+                own.saved = len(own.snapshots)
+                self._save(state, own.name, own.snapshots, own.settings)
         if self._shared and now >= max(self._shared.due, self._shared_at + SHARED_EVERY * window):
             self._save_shared(state, self._shared)
         self._latest = state if self._shared else None
@@ -105,13 +113,14 @@ class RecorderOutput:
         horizon = now - NEW_AFTER * window
         self._recorded_at = {key: at for key, at in self._recorded_at.items() if at > horizon}
         critical = [finding for finding in raised if finding.severity == "critical"]
-        new = [finding.key for finding in critical if finding.key not in self._recorded_at]
+        new = [one.fleet_key for one in critical if one.fleet_key not in self._recorded_at]
         self._recorded_at.update(dict.fromkeys(new, now))
         if new and self._own is None:
             saves_due = [now + after * window for after in SAVED_AFTER]
             history, most = list(state.history), len(state.history) + MAX_SNAPSHOTS
+            room = MAX_WEIGHT - sum(map(weight, history)) if state.snapshot.fleet else math.inf
             self._own = _OwnRecording(
-                f"{stamp}-{new[0][0]}", state.settings, history, saves_due, most
+                f"{stamp}-{new[0][0]}", state.settings, history, saves_due, most, room
             )
             return
         name = f"{stamp}-{(critical or raised)[0].code}"
@@ -130,7 +139,7 @@ class RecorderOutput:
         try:
             data = encode_recording(snapshots, settings)
             _store(path, data, snapshots[-1].wall_time, state.config.recordings.max_bytes)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, UserError) as error:
             problem = printable(getattr(error, "strerror", None) or str(error))
             if problem != self._logged:
                 log.warning("recording not saved", folder=str(path.parent), problem=problem)

@@ -49,7 +49,7 @@ def _value(new: Any, old: Any) -> Any:
     if isinstance(new, Mapping):
         before = old if isinstance(old, Mapping) else {}
         return {key: _entry(item, before.get(key)) for key, item in new.items()}
-    return sorted(new) if isinstance(new, frozenset) else list(new)
+    return sorted(new, key=str) if isinstance(new, frozenset) else list(new)
 
 
 def _entry(new: Any, old: Any) -> Any:

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
-        pressure records memory losses
+        pressure records memory losses fleet
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",
@@ -47,6 +47,7 @@ _KEPT = {
     "Exit": "pid rank time status expected",
     "Worker": """
         pid rank gpus gpu_memory_bytes cpu_cores children_cpu_cores io_rate in_disk_wait orphaned
+        node
     """,
     "JobSetup": "nccl_settings shm_bytes memlock_bytes",
     "JobLog": "files progress_bytes stderr_of progress stage",
@@ -93,10 +94,40 @@ _KEPT = {
         pid version backward_passes unrecorded groups collectives late_seconds traffic
     """,
     "Traffic": "seconds passed_bytes sent_bytes repeats span backend operation dtype group_size",
-    "Group": "backend name members default queued",
+    "Group": "backend name members default queued spaced",
     "Collective": """
         backend group sequence operation queued_at open values dtype peer timeout location batched
     """,
     "CollectorStatus": "name up dropped",
+    # At the hub.
+    "Fleet": "nodes current",
+    "Node": "name instance cluster job_ids report heard_at problem silent_since listed",
+    "NodeReport": "format time jobs findings warming_up in_full",
+    "JobStatus": "job running states pace outcome source breakdown training_seconds report",
+    "Pace": "step total step_seconds backward_passes backward_pass_seconds",
+    "Outcome": "result finish basis cause ranks",
+    "JobReport": "job_id user size ranks stalled background",
+    "Background": """
+        watched_seconds unit_seconds paused_seconds stood_seconds computed serves awaits_task
+        finished exit_statuses log_grows network_moves traffic_known
+    """,
+    "RankStatus": """
+        worker state source seconds seconds_on_line collective call resource stack unsettled groups
+        collectives backward_passes spins busy paused_seconds
+    """,
+    "Resource": "cause phrase outlook seconds_left holder child line",
+    "Breakdown": "wall_time seconds step shares best_speedup verdict advice lines ranks exchange",
+    "Advice": "cause problem change",
+    "LostLine": "location share part cause ranks stacks",
+    "RankTime": "pid rank gpus shares late_seconds node",
+    "Exchange": "path share on_gpu advice step_bytes rate path_rate estimated",
+    "Finding": """
+        code severity summary evidence cause job_id culprits missing_ranks suspect_ranks fatal
+        affected_gpus lost_share predates_slowdown pids watts retry variant ended_by location stacks
+        id since age_seconds muted_until ends_at began_at last_seen_at signs user node
+    """,
+    "Culprit": "gpu rank node",
+    "StackGroup": "ranks pids waiting frames",
+    "Sign": "device name code severity cause summary gpu ends_at",
 }
 KEPT_FIELDS = {kind: tuple(names.split()) for kind, names in _KEPT.items()}

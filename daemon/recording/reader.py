@@ -7,9 +7,11 @@ from pathlib import Path
 
 from gpuwhy.daemon.recording.format import (
     FORMAT,
+    LONGEST_LINE,
     MAX_BYTES,
     MAX_SNAPSHOTS,
     MAX_WEIGHT,
+    MOST_OBJECTS,
     VERSION,
     Header,
     weight,
@@ -24,8 +26,6 @@ from gpuwhy.text import byte_size, printable
 _GZIP_MAGIC = b"\x1f\x8b"
 _BLOCK = 1024  # damage loses the block that holds it
 _LONGEST_HEADER = 2**16
-_LONGEST_LINE = 8 * 2**20
-_MOST_OBJECTS = 4 * MAX_WEIGHT
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _read(data: bytes) -> Recording:
     data, whole = _unpack(data) if data.startswith(_GZIP_MAGIC) else (data, True)
     text = data.decode(json.detect_encoding(data), "replace")
     header = _header(text[:_LONGEST_HEADER].partition("\n")[0], whole)
-    if len(data) > MAX_BYTES or text.count("{") > _MOST_OBJECTS:
+    if len(data) > MAX_BYTES or text.count("{") > MOST_OBJECTS:
         raise _too_large()
     lines = text.rstrip().split("\n", MAX_SNAPSHOTS + 1)[1:]
     if len(lines) > MAX_SNAPSHOTS:
@@ -113,7 +113,7 @@ def _snapshots(lines: list[str]) -> tuple[Snapshot, ...]:
     snapshots: list[Snapshot] = []
     total, previous = 0, None
     for number, line in enumerate(lines, 2):
-        if len(line) > _LONGEST_LINE:
+        if len(line) > LONGEST_LINE:
             raise _too_large()
         try:
             snapshot = decode(Snapshot, _with_records(_parse(line), previous), previous)
@@ -143,7 +143,7 @@ def _with_records(change: object, previous: Snapshot | None) -> object:
 
 def _parse(line: str) -> object:
     try:
-        return json.loads(line) if len(line) <= _LONGEST_LINE else None
+        return json.loads(line) if len(line) <= LONGEST_LINE else None
     except (ValueError, RecursionError):
         return None
 

@@ -8,6 +8,7 @@ from math import inf
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.fleet import silence
 from gpuwhy.diagnosis.fleet.jobs import FleetJob, JobKey, group_jobs, whole_status
+from gpuwhy.diagnosis.fleet.unread import unseen_findings, unseen_verdicts
 from gpuwhy.diagnosis.fleet.verdict import judge
 from gpuwhy.diagnosis.job.graph import analyse
 from gpuwhy.diagnosis.job.observations import HangLimits
@@ -80,7 +81,9 @@ class FleetEngine:
             replaced.update(finding.id for finding in job.symptoms)
             answering = (node for node, _ in job.parts if fleet.current and not node.problem)
             judged += [(node.instance, job.key.job_id) for node in answering]
+        verdicts += unseen_verdicts(last.findings, fleet.nodes, {one.job_id for one in verdicts})
         findings = [*verdicts, *self._of_nodes(fleet.nodes, replaced, verdicts, now)]
+        findings += unseen_findings(last.findings, fleet.nodes)
         self._diagnosis = self._tracked(snapshot, findings, tuple(statuses), tuple(judged))
         return self._diagnosis
 

@@ -23,7 +23,7 @@ from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.findings import WHOLE_JOB, Finding
 from gpuwhy.model.ranks import MAY_END
 
-_OF_ITS_DATA = ("collective_mismatch", "loss_diverged")  # which stand beside any other verdict
+OF_ITS_DATA = ("collective_mismatch", "loss_diverged")  # which stand beside any other verdict
 
 
 def judge(
@@ -36,7 +36,7 @@ def judge(
     """`standing` are its verdicts so far."""
     symptoms = [_placed(job, finding) for finding in job.symptoms]
     causes = [finding for finding in job.findings if finding.code not in findings_with("job_wide")]
-    old = next((one for one in standing if one.code not in _OF_ITS_DATA), None)
+    old = next((one for one in standing if one.code not in OF_ITS_DATA), None)
     slow = [f for f in symptoms if is_slowness(f) and f.severity != "info"]
     if case.found.seconds > case.window and not old:  # a node takes a pause for uneven work
         slow = []
@@ -46,7 +46,7 @@ def judge(
         len(job.parts),
     )
     verdicts = [next_verdict(case, new, old)]
-    for code in _OF_ITS_DATA:
+    for code in OF_ITS_DATA:
         alike = [finding for finding in symptoms if finding.code == code]
         verdicts.append(_first_of(alike) if alike else None)
     mutes = [finding.muted_until for finding in symptoms if finding.muted_until]
@@ -79,7 +79,7 @@ def _why_stopped(
     waits = found.root in ("elsewhere", "unknown") and found.seconds >= case.span
     if silent and (deaths or waits or (old and old.code == "node_silent")):
         return silence.of_job(job, silent, found, now)
-    stops = [f for f in symptoms if f not in ends and f.code not in _OF_ITS_DATA]
+    stops = [f for f in symptoms if f not in ends and f.code not in OF_ITS_DATA]
     stops = [finding for finding in stops if not is_slowness(finding)]
     broken = [finding for finding in stops if finding.cause in BROKEN_LINKS]
     if broken and not found.culprits:
@@ -130,7 +130,7 @@ def _placed(job: FleetJob, finding: Finding) -> Finding:
 
 def _follows_from(verdict: Finding, causes: Sequence[Finding]) -> bool:
     """A GPU or a port that has broken under the job has paged by itself."""
-    if verdict.code == "node_silent" or verdict.code in _OF_ITS_DATA:
+    if verdict.code == "node_silent" or verdict.code in OF_ITS_DATA:
         return False
     if verdict.code in DEATHS and not (by_hardware(verdict) or distance(verdict)):
         return False

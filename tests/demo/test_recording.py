@@ -11,6 +11,7 @@ import pytest
 from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.daemon.recording import encode_recording, load_recording, read_recording, writer
 from gpuwhy.daemon.recording.fields import KEPT_FIELDS
+from gpuwhy.daemon.recording.format import weight
 from gpuwhy.daemon.recording.privacy import Anonymizer
 from gpuwhy.errors import UserError
 from gpuwhy.model.settings import Settings
@@ -86,7 +87,7 @@ def test_a_reading_that_is_no_number_becomes_unknown():
 
 
 def test_of_too_much_the_newest_is_kept(monkeypatch):
-    monkeypatch.setattr(writer, "MAX_WEIGHT", sum(map(writer.weight, STALL[-3:])) - 1)
+    monkeypatch.setattr(writer, "MAX_WEIGHT", sum(map(weight, STALL[-3:])) - 1)
     assert read_recording(encode_recording(STALL, Settings())).snapshots == anonymous(STALL[-2:])
 
 
@@ -145,6 +146,11 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
     """List a new one as harmless, or replace it in privacy.py."""
     replaced = "Job.user JobLog.files Event.file Frame.file ProcessStack.file ProcessStack.mount"
     replaced += " Group.name Collective.group AwaitedThread.file AwaitedThread.mount"
+    replaced += """
+        Node.name Node.instance Node.cluster Node.problem Worker.node Culprit.node RankTime.node
+        JobReport.user Finding.user Finding.node Finding.variant Finding.summary Finding.evidence
+        Sign.summary Resource.phrase Breakdown.verdict Advice.problem Advice.change
+    """
     harmless = """
         Driver.version Driver.cuda_version Driver.problem Card.uuid Card.model Card.pci_bus_id
         Card.architecture Card.thresholds_celsius Peer.path Reading.throttle_reasons Link.errors
@@ -158,6 +164,9 @@ def test_every_text_that_is_kept_has_been_judged_for_privacy():
         Snapshot.records TorchRecords.version Collective.operation Collective.dtype
         Snapshot.pressure Snapshot.memory Mount.device Mount.kind Traffic.operation Traffic.dtype
         Snapshot.stacks Snapshot.profiles Frame.function ProcessStack.program ProcessStack.state
+        Node.job_ids JobReport.job_id RankStatus.call Resource.cause Outcome.cause LostLine.cause
+        Advice.cause Finding.id Finding.code Finding.cause Finding.job_id Finding.ended_by
+        Sign.device Sign.name Sign.code Sign.cause
     """
     assert set(text_fields(Snapshot)) == {*replaced.split(), *harmless.split()}
 
@@ -191,8 +200,8 @@ def test_fields_from_a_later_release_are_skipped():
 
 
 def test_a_newer_version_is_refused_whatever_it_holds():
-    said = refusal(packed([{"format": "gpuwhy-recording", "version": 2}, "anything"]))
-    assert "version 2" in said and "upgrade gpuwhy" in said
+    said = refusal(packed([{"format": "gpuwhy-recording", "version": 3}, "anything"]))
+    assert "version 3" in said and "upgrade gpuwhy" in said
 
 
 @pytest.mark.parametrize(

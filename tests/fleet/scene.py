@@ -1,14 +1,13 @@
 """One job on several nodes, each with its own diagnosis and clock, and the hub that reads them."""
 
-import msgspec
-
 from gpuwhy.collectors.agents.received import Receiver
+from gpuwhy.daemon.hub import KNOWN
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.node_report import encoded, node_report
 from gpuwhy.diagnosis.catalogue import remedy
 from gpuwhy.diagnosis.fleet.engine import FleetEngine
-from gpuwhy.model.fleet import Fleet, Node, NodeReport
+from gpuwhy.model.fleet import Fleet, Node
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import SAMPLES_A_WINDOW, WINDOW
@@ -80,7 +79,8 @@ class Cluster:
             self.time += WINDOW / SAMPLES_A_WINDOW
             self.nodes = {name: self._node(name) for name in self.scenes}
             fleet = Fleet(tuple(self.nodes.values()), current=True)
-            self.diagnosis = self.engine.step(Snapshot(self.time, 1.7e9 + self.time, fleet=fleet))
+            self.snapshot = Snapshot(self.time, 1.7e9 + self.time, fleet=fleet)
+            self.diagnosis = self.engine.step(self.snapshot)
             self.raised += [f for f in self.diagnosis.raised if f.severity != "info"]
         assert all(f.summary and f.evidence and remedy(f) for f in self.diagnosis.findings)
         return self
@@ -102,8 +102,7 @@ class Cluster:
             )
         state = State(Snapshot(scene.time, 0), scene.diagnosis, scene.settings, ())
         self.sent = encoded(node_report(state, self.caller))
-        report = msgspec.json.decode(self.sent, type=NodeReport)
-        report = Receiver().received(report, name, self.time)
+        report = Receiver(KNOWN).received(bytearray(self.sent), name, self.time)
         return Node(name, f"{name}:19473", "", tuple(scene.jobs), report, self.time)
 
     def alarms(self):

@@ -21,10 +21,10 @@ from gpuwhy.daemon.recording import Recording, load_recording
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
-from gpuwhy.model.findings import SEVERITIES, Finding, FindingKey
+from gpuwhy.model.findings import SEVERITIES, Finding
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
-from gpuwhy.text import duration, printable
+from gpuwhy.text import duration, on_nodes, printable
 
 MAX_ROWS_SHOWN = 40
 MAX_FINDINGS_SHOWN = 8
@@ -48,7 +48,9 @@ class Outcome:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="saved by the agent, or by doctor --save")
+    parser.add_argument(
+        "file", metavar="FILE", help="saved by an agent or a hub, or by doctor --save"
+    )
     parser.add_argument("--json", action="store_true", help="for scripts")
     parser.add_argument(
         "--config", metavar="FILE", help="use its diagnosis settings, not the recorded ones"
@@ -91,30 +93,39 @@ def recorded_settings(recording: Recording, source: str) -> Settings:
 def replay(snapshots: Sequence[Snapshot], settings: Settings) -> Outcome:
     pipeline, outcome = Pipeline(settings), Outcome()
     timeline, findings = outcome.timeline, outcome.findings
-    places: dict[FindingKey, int] = {}  # of the active ones, in `findings`
+    places: dict[str, int] = {}  # of the active ones, in `findings`
     active: tuple[Finding, ...] = ()
     for snapshot in snapshots:
+        _check_codes(snapshot)
         diagnosis = pipeline.step(snapshot).diagnosis
         active = diagnosis.findings
         if any(finding.cause not in CAUSES for finding in active):  # a fault's code is its cause
             raise UserError("the recording is damaged: an event's code does not fit its kind")
         for finding in diagnosis.cleared:
             timeline.append(Change(snapshot.wall_time, "cleared", finding))
-            place = places.pop(finding.key)
+            place = places.pop(finding.id)
             findings[place] = replace(findings[place], until=finding.until)
         for finding in diagnosis.raised:
-            known = finding.key in places
+            known = finding.id in places
             timeline.append(Change(snapshot.wall_time, "worsened" if known else "raised", finding))
             if not known:
-                places[finding.key] = len(findings)
+                places[finding.id] = len(findings)
                 findings.append(finding)
-            place = places[finding.key]
+            place = places[finding.id]
             findings[place] = min(findings[place], finding, key=_mildness)
     for finding in active:
-        place = places[finding.key]
+        place = places[finding.id]
         findings[place] = min(finding, findings[place], key=_mildness)
     findings.sort(key=_mildness)
     return outcome
+
+
+def _check_codes(snapshot: Snapshot) -> None:
+    """Of what a hub's agents had found."""
+    nodes = snapshot.fleet.nodes if snapshot.fleet else ()
+    findings = (one for node in nodes if node.report for one in node.report.findings)
+    if any(one.code not in FINDINGS or one.cause not in CAUSES for one in findings):
+        raise UserError("the recording has a finding that this gpuwhy does not know; upgrade it")
 
 
 def _mildness(finding: Finding) -> int:
@@ -146,9 +157,8 @@ def as_json(recording: Recording, outcome: Outcome) -> Json:
 def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
     first, last = recording.snapshots[0], recording.snapshots[-1]
     began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(first.wall_time))
-    node = f"{'a SIMULATED node' if last.simulated else 'a node'} with {len(last.gpus)} GPU"
     about = paragraph(
-        f"{duration(last.time - first.time)} of {node}{'s' * (len(last.gpus) != 1)}, from {began}. "
+        f"{duration(last.time - first.time)} of {_subject(recording)}, from {began}. "
         f"Recorded by gpuwhy {printable(recording.written_by, 20)}, and diagnosed with "
         f"diagnosis.window set to {settings.window:.3g}s."
     )
@@ -166,10 +176,19 @@ def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
     return "\n\n".join(parts)
 
 
+def _subject(recording: Recording) -> str:
+    last = recording.snapshots[-1]
+    if last.fleet:
+        count = max(len(one.fleet.nodes) for one in recording.snapshots if one.fleet)
+        return f"a hub's view of {count} node{'s' * (count != 1)}"
+    node = "a SIMULATED node" if last.simulated else "a node"
+    return f"{node} with {len(last.gpus)} GPU{'s' * (len(last.gpus) != 1)}"
+
+
 def _row(change: Change) -> str:
     finding, clock = change.finding, time.strftime("%H:%M:%S", time.gmtime(change.time))
     detail = (
         f"after {duration(finding.age_seconds)}" if change.what == "cleared" else finding.severity
     )
     job = f"  job {printable(finding.job_id, 60)}" if finding.job_id else ""
-    return f"  {clock}  {change.what:<8}  {finding.code} ({detail}){job}"
+    return f"  {clock}  {change.what:<8}  {finding.code} ({detail}){job}{on_nodes([finding.node])}"

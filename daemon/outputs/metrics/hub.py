@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuwhy import __version__
+from gpuwhy.daemon.config.destinations import fingerprint
 from gpuwhy.daemon.outputs.metrics.metric import Metric, Value
 from gpuwhy.daemon.outputs.metrics.node import MAX_CULPRITS
 from gpuwhy.daemon.outputs.state import State
@@ -54,6 +55,15 @@ def _agents(state: State) -> dict[str, Value]:
     return {name: counts[name] for name in ("read", "unread", "silent")}
 
 
+def _working_since(state: State) -> float | None:
+    return state.snapshot.fleet.working_since if state.snapshot.fleet else None
+
+
+def _sent(state: State) -> dict[tuple[str, str], Value]:
+    notify = fingerprint(state.config.notify)
+    return {(notify, message): _working_since(state) for message in state.sent}
+
+
 HUB: tuple[Metric[State], ...] = (
     Metric("hub_info", "The hub's version. Always 1.", lambda _: {__version__: 1}, ("version",)),
     Metric(
@@ -61,6 +71,18 @@ HUB: tuple[Metric[State], ...] = (
         "Agents that Prometheus lists: read, unread (only the hub gets no answer) or silent.",
         _agents,
         ("state",),
+    ),
+    Metric(
+        "hub_working_since_seconds",
+        "Unix time. Of hubs with the same `notify`, the one that has been at work longest sends.",
+        lambda state: {fingerprint(state.config.notify): _working_since(state)},
+        ("notify",),
+    ),
+    Metric(
+        "hub_sent",
+        "A message that another hub need not send. The value is that same time.",
+        _sent,
+        ("notify", "message"),
     ),
     Metric(
         "hub_judged",

@@ -1,13 +1,16 @@
 """Tells each destination with `finished` of each job's end, once, however the job ended."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
+from gpuwhy.collectors.digest import digest
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.outbox import Message, SeenJob
 from gpuwhy.daemon.outputs.restart import may_yet_be_listed
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.deaths import is_hardware_fault
 from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.text import listed
 
 _VERDICT = 2  # windows, within which the rules have said whether a job died
 _LAST_WORDS = 1 / 3  # windows, to read the log of a job that ended while the agent was not running
@@ -33,13 +36,21 @@ class JobEnds:
             job, job_id = status.job, status.job.job_id
             if status.running and any(destination.is_for(job.user) for destination in asking):
                 one = self._seen.setdefault(job_id, SeenJob("", job.user))
-                one.label, one.pids = messages.job_label(job), tuple(w.pid for w in job.workers)
+                one.label = messages.job_label(job)
+                if state.snapshot.fleet:
+                    one.nodes = listed(worker.node for worker in job.workers)
+                else:
+                    one.pids = tuple(worker.pid for worker in job.workers)
                 self._ended_at.pop(job_id, None)
+        found: dict[tuple[str, str], list[Finding]] = {}
+        for finding in state.diagnosis.findings:
+            found.setdefault((finding.job_id, finding.user), []).append(finding)
         for job_id, one in self._seen.items():
-            self._draft(state, job_id, one, jobs.get(job_id))
+            self._draft(state, job_id, one, jobs.get(job_id), found.get((job_id, one.user), []))
 
-    def _draft(self, state: State, job_id: str, one: SeenJob, status: JobStatus | None) -> None:
-        own = [f for f in state.diagnosis.findings if (f.job_id, f.user) == (job_id, one.user)]
+    def _draft(
+        self, state: State, job_id: str, one: SeenJob, status: JobStatus | None, own: list[Finding]
+    ) -> None:
         running = bool(status and status.running)
         if death := next(filter(is_death, own), None):
             if not (one.died and running):
@@ -59,10 +70,12 @@ class JobEnds:
         self, state: State, jobs: Mapping[str, JobStatus], closing: bool
     ) -> Iterator[tuple[Message, set[str]]]:
         """Each end that is to be told now, and to whom."""
-        now = state.snapshot.time
+        now, fleet = state.snapshot.time, state.snapshot.fleet
+        nodes = fleet.nodes if fleet and self._seen.keys() - jobs.keys() else ()
+        unread = {job_id for node in nodes if node.silent_since is None for job_id in node.job_ids}
         for job_id, one in list(self._seen.items()):
             status = jobs.get(job_id)
-            if status.running if status else may_yet_be_listed(state, one.pids):
+            if status.running if status else job_id in unread or may_yet_be_listed(state, one.pids):
                 continue
             # Its last words, and the verdict on them, come a little after its end.
             windows: float = 1 if one.died or (status and status.outcome.finish) else _VERDICT
@@ -72,4 +85,5 @@ class JobEnds:
                 del self._seen[job_id], self._ended_at[job_id]
                 asking = {d.key for d in state.config.notify if d.finished and d.is_for(one.user)}
                 end = one.end or messages.job_ended(state, job_id, one, None, ())
-                yield end, asking - set(one.told)
+                subject = digest("end", job_id, one.user) if fleet else ""
+                yield replace(end, subject=subject), asking - set(one.told)

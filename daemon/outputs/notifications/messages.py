@@ -38,7 +38,7 @@ def headline(state: State, finding: Finding, job: Job | None) -> str:
     """`A job is hung in a collective: rank 3, data.py:88, GPU 3 (job train.py on node7)`."""
     what = ": ".join(filter(None, [FINDINGS[finding.code].title, _where(finding)]))
     label = job_label(job) if job else finding.job_id and quoted(finding.job_id, _NAME)
-    return f"{what} ({_names(state, label)})"
+    return f"{what} ({_names(state, label, finding.node)})"
 
 
 def opened(state: State, kind: Kind, incident: Incident, finding: Finding, graver: bool) -> Message:
@@ -46,13 +46,13 @@ def opened(state: State, kind: Kind, incident: Incident, finding: Finding, grave
     goes_on = graver and finding.code != "job_failed"
     word = f"Now {finding.severity}" if goes_on else finding.severity.capitalize()
     message = _about(state, kind, f"{word}: {incident.headline}", finding, incident.owner)
-    return replace(message, incident=incident.id)
+    return replace(message, incident=incident.id, subject=incident.subject, code=finding.code)
 
 
 def died(state: State, job: SeenJob, death: Finding) -> Message:
     """A job's end, for those whose filters keep its death from them as an incident."""
     word = "Cancelled" if death.cause in causes_with("on_purpose") else "Died"
-    where, names = _where(death), _names(state, job.label)
+    where, names = _where(death), _names(state, job.label, death.node)
     title = f"{word}: {where} ({names})" if where else f"{word}: {names}"
     return _about(state, "finished", title, death, job.user)
 
@@ -62,6 +62,7 @@ def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -
     facts = [
         finding.code,
         f"blame: {cause.blame}",
+        finding.node and f"node {quoted(finding.node)}",
         finding.job_id and f"job {quoted(finding.job_id)}",
         owner and f"user {quoted(owner)}",
         f"since {moment(true_start(state, finding))}",
@@ -95,10 +96,12 @@ def ended(
     if seconds < 1:  # a crash, say
         outcome = f"It happened at {moment(incident.since)}."
     if not cleared:
-        outcome = f"It began {length} ago, and gpuwhy has not seen it since the agent restarted."
+        outcome = (
+            f"It began {length} ago, and gpuwhy has not seen it since {_self(state)} restarted."
+        )
     if incident.job_id and not (job and job.running):
         word, outcome = "Closed", f"The job is not running. {outcome}"
-    elif not cleared and incident.code == "job_slowdown":
+    elif not cleared and incident.code == "job_slowdown" and not state.snapshot.fleet:
         word = "Unknown"
         outcome = "The agent restarted and can't judge the job's pace, so it may still be slow."
 
@@ -108,6 +111,7 @@ def ended(
     private = incident.private_summary and body(incident.private_summary)
     title = f"{word}: {incident.headline}"
     message = Message("ended", "info", title, body(incident.summary), incident.id)
+    message = replace(message, subject=incident.subject)
     particulars = _particulars(state, incident.job_id)
     return replace(message, owner=incident.owner, private_body=private, particulars=particulars)
 
@@ -115,7 +119,8 @@ def ended(
 def continued(incident: Incident, heir: Incident) -> Message:
     """Closes, in a tracker, an incident that has become part of another."""
     title, body = f"Merged: {incident.headline}", f"It goes on as: {heir.headline}."
-    return Message("ended", "info", title, body, incident.id, trackers_only=True)
+    message = Message("ended", "info", title, body, incident.id, trackers_only=True)
+    return replace(message, subject=incident.subject)
 
 
 def job_ended(
@@ -123,6 +128,8 @@ def job_ended(
 ) -> Message:
     """An end with no death. It is "Finished" only on evidence."""
     word, how = "Ended", "It ended while the agent was not running, so how is unknown."
+    if state.snapshot.fleet:
+        how = "Its nodes no longer report it to the hub, so how it ended is unknown."
     if status and (finish := status.outcome.finish):
         word, how = "Finished", _EVIDENCE[finish]
     elif status and (code := next((end.status for end in status.job.exits if end.status), 0)):
@@ -130,7 +137,7 @@ def job_ended(
         how = f"A process of it {how}."
     elif status:
         how = "Nothing shows whether it finished or was stopped."
-        how += " gpuwhy could not read its output." * (not status.log_files)
+        how += " gpuwhy could not read its output." * _has_no_log(state, status)
     step, passes = _step(status), _passes(status)
     body = _text(
         how,
@@ -139,7 +146,8 @@ def job_ended(
         *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
         f"job {quoted(job_id)}, user {quoted(job.user)}",
     )
-    message = Message("finished", "info", f"{word}: {_names(state, job.label)}", body, job_id)
+    title = f"{word}: {_names(state, job.label, job.nodes)}"
+    message = Message("finished", "info", title, body, job_id)
     return replace(message, particulars=_particulars(state, job_id))
 
 
@@ -229,6 +237,18 @@ def _where(finding: Finding) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _names(state: State, job: str) -> str:
-    node = hostname(state).partition(".")[0]
-    return f"job {job} on {node}" if job else node
+def _names(state: State, job: str, nodes: str = "") -> str:
+    """A hub names the `nodes` that a message is about, if any, and never its own machine."""
+    where = hostname(state).partition(".")[0]
+    if state.snapshot.fleet:
+        where = nodes and quoted(nodes, 2 * _NAME)
+    return " on ".join(filter(None, [job and f"job {job}", where])) or "hub"
+
+
+def _self(state: State) -> str:
+    return "the hub" if state.snapshot.fleet else "the agent"
+
+
+def _has_no_log(state: State, status: JobStatus) -> bool:
+    """A hub may not be told of any."""
+    return not (status.log_files or state.snapshot.fleet)

@@ -36,6 +36,8 @@ class Message:
     private_body: str = ""  # with the job's exception messages, if there are any
     trackers_only: bool = False  # an end that is no news to a person
     particulars: str = ""  # follow its title in a digest, to tell jobs of one name apart
+    subject: str = ""  # at a hub: as `incident`, but the same at every hub
+    code: str = ""  # of its finding
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Incident:
     private_summary: str = ""
     boot_id: str = ""  # with `booted`, the clock by which `since` is dated
     booted: float = 0.0
+    node: str = ""  # at a hub: the culprit's
+    subject: str = ""  # as in `Message`
 
 
 @dataclass
@@ -68,6 +72,7 @@ class SeenJob:
     died: bool = False
     told: list[str] = field(default_factory=list)  # destinations that got its death as an incident
     pids: tuple[int, ...] = ()
+    nodes: str = ""  # at a hub: where it runs, in words
 
 
 @dataclass

@@ -12,6 +12,7 @@ from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.delivery import Delivery, Receipt
 from gpuwhy.daemon.outputs.notifications.order import UNCONFIRMED
+from gpuwhy.daemon.outputs.notifications.other_hubs import TRACKER_PREFIX, OtherHubs
 from gpuwhy.daemon.outputs.notifications.outbox import (
     Message,
     Outbox,
@@ -23,6 +24,7 @@ from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.daemon.outputs.protocol import OutputError
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.log import log
+from gpuwhy.model.settings import JUDGE_EVERY
 
 MAX_PENDING = 200  # for each destination; more are dropped
 MOST_AT_ONCE = 4  # senders, of about 40 MiB each
@@ -58,6 +60,12 @@ def _least_needed_first(waiting: Sequence[Message]) -> list[Message]:
     return sorted(waiting, key=lambda message: message.incident not in unheard)
 
 
+def _stands_by(state: State) -> bool:
+    """Until its first round, a hub does not know whether another has taken over."""
+    fleet = state.snapshot.fleet
+    return bool(fleet and (fleet.standby or state.diagnosis.warming_up))
+
+
 class NotificationOutput:
     """Tells each destination when an incident opens, gets worse and ends."""
 
@@ -65,6 +73,9 @@ class NotificationOutput:
         """`own_job`, for `watch`: each destination may get private text, and nothing is saved."""
         self._own_job = own_job
         self.counts: dict[str, int] = {}  # for the metrics
+        self.sent: frozenset[str] = frozenset()  # likewise, at a hub: see `OtherHubs`
+        self._others = OtherHubs()
+        self._planned_at = -math.inf
         self._state: State | None = None
         self._state_dir: Path | None = None
         self._outbox = Outbox()
@@ -87,10 +98,22 @@ class NotificationOutput:
             if problem:
                 log.warning("pending notifications lost", problem=problem)
         self._state_dir = state.config.state_dir
-        self._planner.update(state)
-        self._work(state, hurry=False)
+        if self._is_due(state):
+            self._planner.update(state)
+            self._work(state, hurry=False)
         if problems := self._problems(state):
             raise OutputError("; ".join(problems))
+
+    def _is_due(self, state: State) -> bool:
+        """A hub follows thousands of jobs, and learns nothing of them between two rounds."""
+        now, diagnosis = state.snapshot.time, state.diagnosis
+        busy = diagnosis.raised or diagnosis.cleared or self._outbox.pending or self._sending()
+        known = all(destination.key in self._progress for destination in state.config.notify)
+        soon = now - self._planned_at < JUDGE_EVERY * state.settings.window
+        if state.snapshot.fleet and known and soon and not busy:
+            return False
+        self._planned_at = now
+        return True
 
     def forget_job(self, job_id: str) -> None:
         """Its end is no news."""
@@ -141,6 +164,9 @@ class NotificationOutput:
             if key not in destinations:
                 progress.problem = ""
         self._drop_unwanted(destinations)
+        if fleet := state.snapshot.fleet:
+            self._forget(self._others.needless(state, fleet, self._outbox))
+            self.sent = self._others.sent(state, self._outbox)
         self._save(state)
         # The longest untried first, so that dead receivers do not starve the others.
         for key in sorted(destinations, key=lambda key: self._progress[key].retry_at):
@@ -188,7 +214,7 @@ class NotificationOutput:
         busy = sum(one.delivery is not None for one in self._progress.values())
         if progress.delivery or now < progress.retry_at or (busy >= MOST_AT_ONCE and not hurry):
             return
-        if not waiting:
+        if not waiting or _stands_by(state):
             if not (progress.checked or busy or hurry):  # a slip shows now, not at 02:00
                 progress.delivery = Delivery(destination)
             return
@@ -213,7 +239,8 @@ class NotificationOutput:
         batch = [self._as_allowed(state, message) for message in batch]
         news = [message for message in batch if not message.trackers_only]
         digest = messages.digest(state, news) if len(news) > 1 else None
-        return Delivery(destination, self._outbox.node, batch, digest, receipt)
+        prefix = TRACKER_PREFIX if state.snapshot.fleet else self._outbox.node
+        return Delivery(destination, prefix, batch, digest, receipt)
 
     def _as_allowed(self, state: State, message: Message) -> Message:
         """The one way out for private text, by the configuration at the time of sending.
@@ -232,6 +259,8 @@ class NotificationOutput:
         return [message for message in self._outbox.pending if message.destination == key]
 
     def _forget(self, ids: Collection[str]) -> None:
+        settled = (one for one in self._outbox.pending if one.subject and one.id in ids)
+        self._others.settled(settled, self._planned_at)
         self._outbox.pending = [one for one in self._outbox.pending if one.id not in ids]
         for id in ids:
             self._queued_at.pop(id, None)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 
+from gpuwhy.collectors.digest import digest
 from gpuwhy.daemon.config.destinations import Destination
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.notifications import messages
@@ -15,14 +16,24 @@ from gpuwhy.daemon.outputs.report import true_start, unseen_since
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, findings_with
 from gpuwhy.diagnosis.deaths import is_hardware_fault
-from gpuwhy.model.findings import SEVERITIES, Finding, JobStatus, Severity
+from gpuwhy.diagnosis.fleet.verdict import OF_ITS_DATA
+from gpuwhy.model.findings import SEVERITIES, WHOLE_JOB, Finding, JobStatus, Severity
 
 _ENDED_KEPT = 256
 
 
 def _key(finding: Finding) -> str:
     """Not its id: a restart that has lost the finding raises it again under another."""
-    return " ".join(finding.key)
+    return " ".join(finding.fleet_key)
+
+
+def _subject(state: State, finding: Finding) -> str:
+    """Two hubs may come to a job's verdict by different steps, so its code is no part of it."""
+    if not state.snapshot.fleet:
+        return ""
+    if finding.variant == WHOLE_JOB and finding.code not in OF_ITS_DATA:
+        return digest(finding.job_id, finding.user)
+    return digest(finding.fleet_key)
 
 
 def _worse(severity: Severity, than: Severity) -> bool:
@@ -33,7 +44,12 @@ def _users_hit(state: State, finding: Finding) -> set[str | None]:
     """A GPU's fault is booked to one job at most, but hits every job that is on the GPU."""
     broken = set(finding.gpus if is_hardware_fault(finding) else ())
     jobs = (status.job for status in state.diagnosis.jobs if status.running)
-    return {finding.user or None, *(job.user for job in jobs if broken.intersection(job.gpus))}
+    hit = (
+        job.user
+        for job in (jobs if broken else ())
+        if any(w.node == finding.node and broken.intersection(w.gpus) for w in job.workers)
+    )
+    return {finding.user or None, *hit}
 
 
 def _wants(destination: Destination, finding: Finding, users: Iterable[str | None]) -> bool:
@@ -46,6 +62,7 @@ def _takes_over(finding: Finding, old: Incident) -> bool:
     """The same trouble under another finding, as when a hang ends in the job's death."""
     same_job = bool(old.job_id) and finding.job_id == old.job_id
     same_gpus = not (old.job_id and finding.job_id) and bool(set(old.gpus) & set(finding.gpus))
+    same_gpus &= old.node == finding.node
     explains = old.code in (finding.code, *FINDINGS[finding.code].hides)
     explains |= old.code in findings_with("bad_end") and is_hardware_fault(finding)
     milder = any(_worse(severity, finding.severity) for severity in old.told.values())
@@ -67,7 +84,12 @@ class NotificationPlanner:
             step = Clock.of(state).step_since(incident.boot_id, incident.booted)
             incident.since += step
             incident.booted += step
-        jobs = {status.job.job_id: status for status in diagnosis.jobs}
+        # At a hub, the nodes of a job that share no group each give it a status.
+        running_last = sorted(diagnosis.jobs, key=lambda status: status.running)
+        jobs = {status.job.job_id: status for status in running_last}
+        if state.snapshot.fleet:  # an agent's finding comes back under its id when a verdict goes
+            raised = {finding.id for finding in diagnosis.raised}
+            outbox.ended = [name for name in outbox.ended if name not in raised]
         active = {_key(f): f for f in diagnosis.findings if f.id not in outbox.ended}
         cleared = {_key(finding): finding for finding in diagnosis.cleared}
         self._job_ends.follow(state, jobs)
@@ -153,13 +175,16 @@ class NotificationPlanner:
             private_summary=quoted(finding.private.summary) if finding.private else "",
             boot_id=clock.boot_id,
             booted=clock.booted,
+            node=finding.node,
+            subject=first.subject if first else _subject(state, finding),
         )
         for name in sorted(due):
             kind: Kind = "worse" if name in told else "opened"
             more_severe = name in told and _worse(finding.severity, told[name])
             self._queue(messages.opened(state, kind, incident, finding, more_severe), [name])
         for old in merged:
-            self._queue(messages.continued(old, incident), old.told)
+            if not old.subject or old.subject != incident.subject:
+                self._queue(messages.continued(old, incident), old.told)
         self._job_ends.told(finding, due)
 
     def _queue(self, message: Message, destinations: Iterable[str]) -> None:

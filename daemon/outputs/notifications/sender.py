@@ -61,7 +61,7 @@ def _run(order: Order, outcome: Outcome) -> None:
     due: dict[str, float] = {}  # by key
     for message, ids in _plan(order, service):
         if service.takes(message):
-            key = f"{order.node}-{message.incident or message.id}"
+            key = f"{order.node}-{message.subject or message.incident or message.id}"
             time.sleep(max(due.get(key, 0) - time.monotonic(), 0))
             seconds = _AFTER_SILENCE_SECONDS if outcome.unconfirmed else ANSWER_SECONDS
             if _send(Service(url), message, key, seconds, attempt):

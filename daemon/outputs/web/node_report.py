@@ -14,6 +14,7 @@ from gpuwhy.collectors.digest import digest
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import FOR_OWNER, HARDWARE_FINDINGS, public_summary
+from gpuwhy.diagnosis.private_text import public_phrase
 from gpuwhy.model.breakdown import Advice, Breakdown
 from gpuwhy.model.collectives import Collective, Group
 from gpuwhy.model.findings import Finding, JobStatus, Wait
@@ -24,21 +25,6 @@ from gpuwhy.model.progress import Curve
 from gpuwhy.model.ranks import RankStatus, Resource
 from gpuwhy.model.stacks import Frame, ProcessStack
 
-# A resource's own phrase can name a file, a host or a program.
-_PHRASES = {
-    "rank_working": "is working",
-    "endless_loop": "is busy in a loop",
-    "rank_stopped": "is stopped",
-    "rank_at_prompt": "is stopped in a debugger or at a prompt",
-    "rank_sleeping": "sleeps or retries",
-    "rank_left": "has left its loop and is exiting",
-    "stuck_kernel": "waits for a GPU kernel that does not return",
-    "blocked_in_loader": "waits for its data loader",
-    "blocked_on_lock": "is blocked on a lock or a queue",
-    "blocked_on_file": "is blocked on a file",
-    "blocked_on_socket": "is blocked on a socket",
-    "blocked_on_process": "waits for a subprocess or a pipe",
-}
 _LONGEST_GROUP_NUMBER = 4  # digits
 
 Pids = Mapping[int, int]  # each with the negative number that stands for it
@@ -183,7 +169,7 @@ def _rank(rank: RankStatus, pids: Pids) -> RankStatus:
         resource
         and Resource(
             resource.cause,
-            _PHRASES.get(resource.cause, "makes no progress"),
+            public_phrase(resource.cause),
             resource.outlook,
             resource.seconds_left,
             pids.get(resource.holder or 0),

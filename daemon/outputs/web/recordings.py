@@ -15,6 +15,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.caller import Caller
 from gpuwhy.daemon.outputs.web.visibility import current_caller, only_jobs
 from gpuwhy.daemon.recording import encode_recording, load_recording
+from gpuwhy.daemon.recording.fleet import job_ids_of, only_own, sole_owner
 
 _PART = 40  # characters
 
@@ -26,6 +27,7 @@ class Hidden(Exception):
 class _Content(NamedTuple):
     path: Path | None  # of a saved one; None for the last minutes
     job_ids: frozenset[str] | None  # None for all
+    user: str | None = None  # whose they are
 
 
 def file_name(state: State, wall_time: float, *subject: str) -> str:
@@ -65,6 +67,8 @@ class Recordings:
 def _chosen(caller: Caller, state: State, query: Mapping[str, str]) -> tuple[str, _Content]:
     name, path = file_name(state, state.snapshot.wall_time, "recording"), None
     own = {job.job_id for past in state.history for job in past.jobs if caller.owns(job.user)}
+    if state.snapshot.fleet and not caller.operator:
+        own = job_ids_of(state.snapshot, caller.user)
     if wanted := query.get("id"):
         found = find(state, Search(id=wanted))
         if not found or not (kept := recording_name(state, incident := found[0])):
@@ -76,7 +80,9 @@ def _chosen(caller: Caller, state: State, query: Mapping[str, str]) -> tuple[str
             path, own = state.config.state_dir / FOLDER / Path(saved).name, {incident["job_id"]}
     elif not (own or caller.operator or (caller.user is not None and "hardware" in query)):
         raise Hidden("a recording is only for operators, and for the owner of a job in it")
-    return name, _Content(path, None if caller.operator else frozenset(own))
+    if caller.operator:
+        return name, _Content(path, None)
+    return name, _Content(path, frozenset(own), caller.user)
 
 
 def _encoded(state: State, content: _Content) -> bytes:
@@ -88,4 +94,11 @@ def _encoded(state: State, content: _Content) -> bytes:
         snapshots, settings = saved.snapshots, saved.settings
     if content.job_ids is None:
         return encode_recording(snapshots, settings)
-    return encode_recording(only_jobs(snapshots, content.job_ids), settings)
+    if not state.snapshot.fleet:
+        return encode_recording(only_jobs(snapshots, content.job_ids), settings)
+    user = content.user
+    if content.path:
+        user = sole_owner(snapshots, content.job_ids)
+    elif snapshots:  # of a large fleet, those hold only the jobs in trouble
+        snapshots = (*snapshots[:-1], state.snapshot)
+    return encode_recording([only_own(one, content.job_ids, user) for one in snapshots], settings)

@@ -97,6 +97,13 @@ class Finding:
         return self.code, self.job_id, self.variant
 
     @property
+    def fleet_key(self) -> tuple[str, ...]:
+        """As `key`, where other nodes' findings, or other users' jobs, can have the same."""
+        if self.variant == WHOLE_JOB:
+            return *self.key, self.user
+        return (*self.key, self.node) if self.node else self.key
+
+    @property
     def lasts(self) -> bool:
         """It stays until it is mended or cleared, or the node reboots."""
         return any(sign.lasts for sign in self.signs)

@@ -75,3 +75,4 @@ class FleetPosition:
     """The hub's part of its checkpoint."""
 
     nodes: tuple[SavedNode, ...] = ()
+    working_since: float | None = None  # as in `Fleet`
