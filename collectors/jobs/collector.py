@@ -17,6 +17,7 @@ from gpuwhy.collectors.jobs.procfs import Stat, read_stat
 from gpuwhy.collectors.jobs.starting import StartingRanks, starters_of
 from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.jobs.tracked import Supervisor, TrackedJob
+from gpuwhy.collectors.jobs.unused import UnusedGpus
 from gpuwhy.collectors.jobs.workers import Member, memory_held
 from gpuwhy.collectors.protocol import Context, Poll, Readings
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
@@ -47,12 +48,14 @@ class JobCollector:
     ) -> None:
         """Without `is_pool_worker`, which reads stacks, no process's memory is read at all.
 
-        With `within`, ranks without a GPU are looked for only among that PID's descendants.
+        With `within`, ranks without a GPU are looked for only among that PID's descendants, and
+        unused GPUs not at all.
         """
         self._table = ProcessTable(procfs.rstrip("/"), read_memory=is_pool_worker is not None)
         self._identities: dict[int, Identity] = {}
         self._identifier = Identifier(self._table, self._identities, is_pool_worker)
         self._starting = StartingRanks(self._table, self._identifier, slow_interval, within)
+        self._unused = None if within else UnusedGpus(self._table.procfs, slow_interval)
         self._gpu_count = 0
         self._discover, self._slow_interval, self._sysfs = discover, slow_interval, sysfs
         period = min(slow_interval / _SAMPLES_A_SLOW_INTERVAL, _LONGEST_SAMPLE_SECONDS)
@@ -89,6 +92,9 @@ class JobCollector:
             finally:
                 self._identifier.end_poll()
                 self._table.end_poll(keep_tree=bool(self._jobs))
+        readings, gpus = self._last.readings, context.snapshot.gpus
+        if self._unused and (unused := self._unused.update(now, gpus, readings["jobs"])):
+            return replace(self._last, readings={**readings, "unused": unused})
         return self._last
 
     def _traces_due(self, now: float) -> bool:

@@ -63,6 +63,7 @@ SHAPES = {
     "SLURM_JOB_NAME": _NAME,
     "SLURM_JOB_ACCOUNT": _NAME,
     "SLURM_JOB_PARTITION": _NAME,
+    **dict.fromkeys(("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"), re.compile(r"\d{1,3}(,\d{1,3}){0,255}")),
     "HOSTNAME": _NAME,
     "PET_NNODES": re.compile(r"[\d:]{1,15}"),
     "PET_NPROC_PER_NODE": _NAME,

@@ -55,8 +55,10 @@ class TrackedJob:
         self._next_review = now
         user = printable(user_name(self.uid), 64)
         setup, labels = read_setup(first.process), read_labels(first.process)
-        self.job = Job(job_id, user, "", (), setup=setup, labels=labels, had_gpu=False)
-        self._started = time.time() - first.process.age()
+        self._started = started = time.time() - first.process.age()
+        self.job = Job(
+            job_id, user, "", (), setup=setup, labels=labels, had_gpu=False, started=started
+        )
         self._changed = self._next_trace = now
         self._targets: list[str | None] = []
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gpuwhy.model.findings import Finding, JobStatus
+from gpuwhy.model.jobs import UnusedGpu
 
 ROUTE = "/api/v1/node"
 FORMAT = 1  # a new field with a default needs no new one; a changed meaning does
@@ -31,6 +32,7 @@ class NodeReport:
     gpus: Annotated[tuple[NodeGpu, ...], Meta(max_length=256)] = ()
     warming_up: bool = False
     in_full: bool = False  # with every job's stacks, as for an operator
+    unused: Annotated[tuple[UnusedGpu, ...], Meta(max_length=256)] = ()
 
 
 @dataclass(frozen=True, slots=True)

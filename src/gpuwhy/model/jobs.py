@@ -64,6 +64,29 @@ class JobLabels:
 
 
 @dataclass(frozen=True, slots=True)
+class Holder:
+    """Whom a GPU's time is booked to: a job, or an allocation that has no process on any GPU."""
+
+    job_id: str
+    user: str
+    name: str
+    labels: JobLabels
+
+
+UnusedKind = Literal["held", "allocated"]  # a job has a process on the GPU, or has none
+
+
+@dataclass(frozen=True, slots=True)
+class UnusedGpu:
+    """A GPU that is somebody's, and has done no work for this long."""
+
+    gpu: int
+    kind: UnusedKind
+    holder: Holder
+    seconds: Annotated[float, Meta(ge=0, le=1e9)]
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """The processes on this node that were launched together to work on GPUs."""
 
@@ -81,6 +104,12 @@ class Job:
     oom_kills: int = 0  # in its cgroups, by any out-of-memory killer, since it was first seen
     exits: tuple[Exit, ...] = ()  # since it last replaced a worker
     had_gpu: bool = True  # False while none of its processes has been seen on one
+    # Unix time, by its node's clock. It tells the hub one run from the next, where PIDs are hidden.
+    started: float | None = field(default=None, compare=False)
+
+    @property
+    def holder(self) -> Holder:
+        return Holder(self.job_id, self.user, self.name, self.labels)
 
     @property
     def gpus(self) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from gpuwhy.model.faults import ClearRequest
 from gpuwhy.model.fleet import Fleet
 from gpuwhy.model.gpus import Counters, Driver, Gpu
 from gpuwhy.model.host import Host
-from gpuwhy.model.jobs import Job, JobFile, JobLog
+from gpuwhy.model.jobs import Job, JobFile, JobLog, UnusedGpu
 from gpuwhy.model.memory import HostMemory
 from gpuwhy.model.mutes import Mute
 from gpuwhy.model.network import Port
@@ -73,4 +73,5 @@ class Snapshot:
     mutes: tuple[Mute, ...] = ()  # in force
     clear_requests: tuple[ClearRequest, ...] = ()
     losses: Mapping[str, StoredLoss] = field(default_factory=dict)  # of jobs that print none
+    unused: tuple[UnusedGpu, ...] = ()
     fleet: Fleet | None = None  # all that the hub reads, and nothing that an agent does
