@@ -156,4 +156,8 @@ class Records:
 def _is_same_run(first: Json, second: Json) -> bool:
     """Two records of one run have the same processes, at the same time."""
     at_once = first["since"] <= second["last_seen"] and second["since"] <= first["last_seen"]
+    if first.get("nodes"):  # the hub's, which may not know them
+        return at_once and all(
+            first[key] == second.get(key) for key in ("job_id", "nodes", "since")
+        )
     return at_once and not set(first["pids"]).isdisjoint(second["pids"])

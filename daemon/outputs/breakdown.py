@@ -1,11 +1,17 @@
 """A job's breakdown as JSON and as text, the same in every command."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from gpuwhy.model.breakdown import Breakdown, Shares
 
 Json = dict[str, Any]
+_MAX_RANKS = 8
+
+
+def real_pid(pid: int) -> int | None:
+    """None for the stand-in that an agent gives a hub which has no credentials."""
+    return pid if pid > 0 else None
 
 
 def breakdown_json(found: Breakdown) -> Json:
@@ -24,7 +30,8 @@ def breakdown_json(found: Breakdown) -> Json:
             for line in found.lines
         ],
         "ranks": [
-            asdict(rank) | {"gpus": list(rank.gpus), "shares": _rounded(rank.shares)}
+            asdict(rank)
+            | {"pid": real_pid(rank.pid), "gpus": list(rank.gpus), "shares": _rounded(rank.shares)}
             for rank in found.ranks
         ],
         "exchanged_bytes": exchange and exchange.step_bytes,
@@ -44,6 +51,12 @@ def breakdown_json(found: Breakdown) -> Json:
         "remarks": list(map(asdict, found.remarks)),
         "limits": list(found.limits),
     }
+
+
+def with_latest_ranks(found: Breakdown) -> Breakdown:
+    """Of many ranks, the latest at collectives are the ones worth keeping."""
+    late = set(map(id, sorted(found.ranks, key=lambda one: -(one.late_seconds or 0))[:_MAX_RANKS]))
+    return replace(found, ranks=tuple(rank for rank in found.ranks if id(rank) in late))
 
 
 def _rounded(shares: Shares) -> dict[str, float]:

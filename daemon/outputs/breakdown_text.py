@@ -21,7 +21,7 @@ def breakdown_text(
     advice = [f"Try: {profile['advice']}"] if profile["advice"] else []
     remarks = (f"Also: {one['problem']} {one['change']}" for one in profile["remarks"])
     sections = [
-        [paragraph(profile["verdict"], indent, indent)],
+        [paragraph(profile["verdict"], indent, indent)] if profile["verdict"] else [],
         [indent + bar for bar in share_bars(profile)],
         [indent + line for line in _lines(profile, source)],
         list(_lateness(profile, indent)),

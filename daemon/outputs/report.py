@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuwhy import __version__
-from gpuwhy.daemon.outputs.breakdown import breakdown_json
+from gpuwhy.daemon.outputs.breakdown import breakdown_json, real_pid
+from gpuwhy.daemon.outputs.index import is_reduced, node_names, parts_of
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.unwatched import unwatched
 from gpuwhy.diagnosis.catalogue import CAUSES, causes_with, remedy, retry
@@ -16,9 +17,11 @@ from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
 from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.progress import Pace
 from gpuwhy.model.snapshot import Unchecked
+from gpuwhy.model.stacks import StackGroup
 from gpuwhy.text import duration
 
 Json = dict[str, Any]
+WITHHELD = "its agent gives the details only to the job's owner and to operators, not to this hub"
 
 
 def finding_json(finding: Finding) -> Json:
@@ -34,7 +37,7 @@ def finding_json(finding: Finding) -> Json:
         "cause_code": finding.cause,
         "blame": CAUSES[finding.cause].blame,
         "location": finding.location and asdict(finding.location),
-        "stacks": [asdict(group) for group in finding.stacks],
+        "stacks": list(map(_stack_json, finding.stacks)),
         "remedy": remedy(finding),
         "retry": retry(finding),
         "since": finding.since or None,
@@ -48,6 +51,10 @@ def finding_json(finding: Finding) -> Json:
         "missing_ranks": list(finding.missing_ranks),
         "suspect_ranks": list(finding.suspect_ranks),
     }
+
+
+def _stack_json(group: StackGroup) -> Json:
+    return asdict(group) | {"pids": list(filter(real_pid, group.pids))}
 
 
 def _wall_time(state: State, monotonic: float | None, otherwise: float) -> float:
@@ -104,19 +111,20 @@ def report(state: State) -> Json:
         "recent_findings": [timed_json(state, finding) for finding in diagnosis.recent],
         "gpus": [_gpu_json(gpu) for gpu in snapshot.gpus],
         "ports": [asdict(port) | {"up": port.up} for port in snapshot.ports],
-        "jobs": [_job_json(status, snapshot.gpus) for status in diagnosis.jobs],
-        "checks": [asdict(check) for check in host_checks(snapshot)],
-        "unchecked": [asdict(one) for one in _unchecked(state)],
+        "jobs": [job_json(status, snapshot.gpus) for status in diagnosis.jobs],
+        "checks": [asdict(check) for check in (() if snapshot.fleet else host_checks(snapshot))],
+        "unchecked": [asdict(one) for one in all_unchecked(state)],
         "collectors": [asdict(collector) for collector in snapshot.collectors],
     }
 
 
-def _unchecked(state: State) -> Iterator[Unchecked]:
+def all_unchecked(state: State) -> Iterator[Unchecked]:
     """The most pressing first, as a screen shows only so many."""
     window = state.settings.window
     yield from _maybe_stuck(state.diagnosis, window)
     yield from state.snapshot.unchecked
-    yield from unwatched(state.diagnosis.jobs, window, state.config.logs.discover)
+    if not state.snapshot.fleet:  # the hub is not told of jobs' logs, or how its agents are set
+        yield from unwatched(state.diagnosis.jobs, window, state.config.logs.discover)
 
 
 def _maybe_stuck(diagnosis: Diagnosis, window: float) -> Iterator[Unchecked]:
@@ -174,7 +182,7 @@ def _mig_instances(pid: int, gpus: Sequence[Gpu]) -> list[Json]:
     ]
 
 
-def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
+def job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
     job = status.job
     return {
         "job_id": job.job_id,
@@ -183,6 +191,9 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "launcher": job.launcher,
         "labels": asdict(job.labels),
         "size": job.size,
+        "nodes": node_names(status),
+        "gpu_count": job.gpu_count,
+        "reduced": is_reduced(status),
         "running": status.running,
         "outcome": status.outcome.result,
         "log_files": list(status.log_files),
@@ -199,9 +210,9 @@ def _job_json(status: JobStatus, gpus: Sequence[Gpu]) -> Json:
         "idle_since_start": status.idle_since_start,
         "ranks": [
             asdict(w)
-            | {"waiting": w.pid in part.waiting}
+            | {"pid": real_pid(w.pid), "waiting": w.pid in part.waiting}
             | {"state": part.states.get(w.pid), "mig_instances": _mig_instances(w.pid, gpus)}
-            for part in status.parts or (status,)
+            for part in parts_of(status)
             for w in part.job.workers
         ],
     }

@@ -25,6 +25,7 @@ class Unsaved:
     problem: str
     incidents: Sequence[dict[str, Any]]
     jobs: Sequence[dict[str, Any]]
+    unused: Sequence[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True, slots=True)

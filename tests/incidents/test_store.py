@@ -11,6 +11,7 @@ from pytest import approx
 
 from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.incident import interrupted
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.model.outcome import Outcome
@@ -222,7 +223,30 @@ def test_a_store_of_version_2_opens_whole_and_its_running_job_goes_on(tmp_path):
     assert after["jobs"][0]["profile"]["shares"]["host"] == 0.5
     assert (after["jobs"][1], after["incidents"]) == (before["jobs"][1], before["incidents"])
     with store.opened(scene.path) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        assert database.execute("PRAGMA user_version").fetchone() == (store.VERSION,)
+
+
+def test_a_store_of_version_3_is_read_as_it_is_and_upgraded_whole_by_the_first_write(tmp_path):
+    scene, stored = Kept(tmp_path), VERSION_1.with_name("incidents-version-3.sqlite")
+    shutil.copy(stored, scene.path)
+
+    def documents():
+        with store.opened(scene.path) as database:
+            query = "SELECT document FROM jobs UNION ALL SELECT document FROM incidents"
+            return [json.loads(document) for (document,) in database.execute(query)]
+
+    kept, before = documents(), queries.node_report(scene.path, 0)
+    assert (before["job_count"], before["incident_count"]) == (2, 3)
+    assert before["failing_gpus"][0]["incidents"] == 3 and before["lost_gpu_hours"] > 0
+    assert scene.path.read_bytes() == stored.read_bytes()
+    scene.time = 9000
+    after = queries.node_report(scene.run(1).path, 0)
+    lists = dict.fromkeys(("jobs", "incidents"))
+    assert after | lists == before | lists
+    ended = [one if one["until"] else interrupted(one) for one in kept]
+    assert all(one in documents() for one in ended)
+    with store.opened(scene.path) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (store.VERSION,)
 
 
 def test_a_store_of_version_1_opens_whole_and_is_added_to(tmp_path):

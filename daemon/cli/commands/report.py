@@ -11,7 +11,8 @@ from gpuwhy.daemon.outputs.incidents.comparison import compare
 from gpuwhy.daemon.outputs.incidents.comparison_text import comparison_text
 from gpuwhy.daemon.outputs.incidents.queries import LAST
 from gpuwhy.daemon.outputs.incidents.run import run_json
-from gpuwhy.daemon.outputs.incidents.text import job_text, node_text
+from gpuwhy.daemon.outputs.incidents.sums_text import node_text
+from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.errors import UserError

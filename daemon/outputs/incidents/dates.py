@@ -20,6 +20,13 @@ def is_of_another_boot(record: Json, clock: Clock) -> bool:
     return bool(record.get("boot_id", clock.boot_id) != clock.boot_id)
 
 
+def in_this_boot(record: Json, clock: Clock) -> Json:
+    """A copy to go on with. Only the hub's records go on after a reboot."""
+    if is_of_another_boot(record, clock):
+        return record | stamp(clock)
+    return stamp(clock) | redated(record, clock)
+
+
 def redated(record: Json, clock: Clock) -> Json:
     """By this clock. The same object if that changes nothing."""
     if not (step := clock.step_since(record.get("boot_id", ""), record.get("booted", 0))):

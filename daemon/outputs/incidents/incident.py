@@ -1,22 +1,31 @@
 """A finding as it is kept: with its true start and end, its owner, and what it cost."""
 
-import math
 from pathlib import Path
 
 from gpuwhy.daemon.outputs.clock import Clock
-from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
-from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
-from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.incidents.dates import in_this_boot, stamp
+from gpuwhy.daemon.outputs.index import Index, is_reduced
+from gpuwhy.daemon.outputs.report import (
+    WITHHELD,
+    Json,
+    finding_json,
+    last_sign,
+    node_of,
+    true_start,
+)
 from gpuwhy.diagnosis.catalogue import causes_with
 from gpuwhy.diagnosis.harm import greatest_harm, harm_of
 from gpuwhy.model.findings import Finding
 
 
-def incident_json(state: State, finding: Finding, earlier: Json | None = None) -> Json:
+def incident_json(index: Index, finding: Finding, earlier: Json | None = None) -> Json:
     """`earlier` is the same incident as it last was. It is told as it was at its worst."""
-    told, clock = finding_json(finding), Clock.of(state)
-    seen = last_sign(state, finding)
-    earlier = earlier and stamp(clock) | redated(earlier, clock)
+    state = index.state
+    nodes = dict.fromkeys((finding.node, *(culprit.node for culprit in finding.culprits)))
+    told = finding_json(finding) | {"node": node_of(state, finding)}
+    told |= {"nodes": list(filter(None, nodes)), "reduced": WITHHELD in finding.evidence}
+    seen, clock = last_sign(state, finding), Clock.of(state)
+    earlier = earlier and in_this_boot(migrated(earlier), clock)
     if earlier is None:
         incident: Json = told | {
             **stamp(clock),
@@ -25,6 +34,8 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
             "raised": finding.since,
             "interrupted": False,
             "job_name": "",
+            "account": "",
+            "namespace": "",
             "gpu_uuids": {},
             "lost_gpu_hours": 0.0,
             "recording": None,
@@ -40,16 +51,28 @@ def incident_json(state: State, finding: Finding, earlier: Json | None = None) -
             incident["user"] = earlier["user"]
     incident["last_seen"] = max(seen, incident["since"])
     incident["until"] = None if finding.until is None else incident["last_seen"]
-    for status in state.diagnosis.jobs:
-        if (status.job.job_id, status.job.user) == (incident["job_id"], incident["user"]):
-            incident["job_name"] = status.job.name
-    cards = (gpu.card for gpu in state.snapshot.gpus)
-    incident["gpu_uuids"] = incident["gpu_uuids"] | {
-        card.uuid: card.index
-        for card in cards
-        if (card.uuid in finding.uuids if finding.uuids else card.index in finding.gpus)
-    }
+    incident["interrupted"] &= finding.until is not None
+    if status := index.job(incident["job_id"], incident["user"], finding.node):
+        job, labels = status.job, status.job.labels
+        incident |= {"job_name": job.name, "account": labels.account, "namespace": labels.namespace}
+        incident["reduced"] |= is_reduced(status)
+    incident["gpu_uuids"] = incident["gpu_uuids"] | _uuids(index, finding)
     return incident
+
+
+def migrated(incident: Json) -> Json:
+    """With the fields that version 4 of the store adds."""
+    return {"node": None, "nodes": [], "account": "", "namespace": "", "reduced": False} | incident
+
+
+def _uuids(index: Index, finding: Finding) -> dict[str, int]:
+    """Of its culprits on its own node, each with its index."""
+    gpus = {culprit.gpu for culprit in finding.culprits if culprit.node in ("", finding.node)}
+    return {
+        card.uuid: card.index
+        for card in index.gpus(finding.node)
+        if (card.uuid in finding.uuids if finding.uuids else card.index in gpus)
+    }
 
 
 def _harm_if_worst(finding: Finding, earlier: Json) -> float | None:
@@ -66,38 +89,9 @@ def interrupted(record: Json) -> Json:
     return record | {"until": record["last_seen"], "interrupted": True}
 
 
-class LostTime:
-    """Charges each second of a GPU to one incident at most, so that the sums can be trusted."""
-
-    def __init__(self) -> None:
-        self._charged_until: dict[int, float] = {}  # by GPU
-
-    def charge(self, state: State, finding: Finding, start: float, end: float) -> float:
-        """The GPU-hours that it lost in this span of uptime. Ask for the costliest first."""
-        shares = dict.fromkeys(finding.affected_gpus, finding.lost_share)
-        if finding.lasts and finding.severity == "critical":  # broken, and awaiting repair
-            shares |= dict.fromkeys(set(finding.gpus) - _computing(state), 1.0)
-        seconds = 0.0
-        for gpu, share in shares.items():
-            begin = max(start, self._charged_until.get(gpu, -math.inf))
-            if share > 0 and end > begin:
-                seconds += share * (end - begin)
-                self._charged_until[gpu] = end
-        return seconds / 3600
-
-
-def _computing(state: State) -> set[int]:
-    return {
-        gpu
-        for status in state.diagnosis.jobs
-        for worker in status.job.workers
-        if status.states.get(worker.pid) == "computing"
-        for gpu in worker.gpus
-    }
-
-
-def still_on_disk(incident: Json) -> Json:
-    """Recordings have a cap of their own, and go sooner."""
+def as_read(incident: Json) -> Json:
+    """From the store. Its recording may be gone, as those have a cap of their own."""
+    incident = migrated(incident)
     if not (path := incident["recording"]) or Path(path).exists():
         return incident
     return incident | {"recording": None, "recording_removed": True}

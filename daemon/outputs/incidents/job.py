@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuwhy.daemon.outputs.clock import Clock
-from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
+from gpuwhy.daemon.outputs.incidents.dates import in_this_boot, stamp
 from gpuwhy.daemon.outputs.incidents.profiles import with_profile
+from gpuwhy.daemon.outputs.index import Index, is_reduced, node_name, parts_of
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.history.profiles import STEADY
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.model.findings import JobStatus
-from gpuwhy.model.jobs import Job
 from gpuwhy.model.progress import Pace, Unit
 from gpuwhy.text import duration
 
@@ -23,18 +23,16 @@ PERIOD_FIELDS: dict[Unit, tuple[str, str]] = {
     "backward pass": ("backward_passes", "backward_pass_seconds"),
 }
 MAX_PIDS = 64
+_HUB_GAP = 4  # windows that may pass between two of a node's reports to a large fleet's hub
 
 
-def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
-    """The collector dates a job's start once, by the clock at which it was `first_seen`."""
-    job, clock = status.job, Clock.of(state)
-    now, step = clock.wall_time, clock.step_since(first_seen.boot_id, first_seen.booted)
-    started = [file.job_started for file in state.snapshot.job_files if file.job_id == job.job_id]
+def new_job(state: State, status: JobStatus, since: float) -> Json:
+    clock = Clock.of(state)
     return {
-        "job_id": job.job_id,
+        "job_id": status.job.job_id,
         **stamp(clock),
-        "since": min([now, *(start + step for start in started)]),
-        "last_seen": now,
+        "since": since,
+        "last_seen": clock.wall_time,
         "until": None,
         "interrupted": False,
         "gpus": [],
@@ -46,14 +44,29 @@ def new_job(state: State, status: JobStatus, first_seen: Clock) -> Json:
         "periods": [],
         "progress": None,
         **_since_version_3(),
+        **_since_version_4(0),
     }
 
 
 def migrated(record: Json) -> Json:
-    """With the fields that versions 1 and 2 of the store lack."""
-    if "profiles" in record:
-        return record
-    return record | _since_version_3() | {"unprofiled": "an older version of gpuwhy recorded it"}
+    """With the fields that earlier versions of the store lack."""
+    if "profiles" not in record:
+        why = {"unprofiled": "an older version of gpuwhy recorded it"}
+        record = record | _since_version_3() | why
+    return record if "nodes" in record else record | _since_version_4(len(record["gpus"]))
+
+
+def _since_version_4(gpu_count: int) -> Json:
+    return {
+        "account": "",
+        "namespace": "",
+        "gpu_count": gpu_count,
+        # These are the hub's. `gpus` is empty there for a job on several nodes.
+        "nodes": [],
+        "gpus_by_node": {},
+        "starts": {},  # by node, and by that node's clock
+        "reduced": False,
+    }
 
 
 def _since_version_3() -> Json:
@@ -69,46 +82,71 @@ def _since_version_3() -> Json:
     }
 
 
-def is_same_run(record: Json, status: JobStatus) -> bool:
-    """A job that is launched again the same way gets the same id."""
-    return any(worker.pid in record["pids"] for worker in status.job.workers)
-
-
-def follow_job(record: Json, state: State, status: JobStatus) -> None:
-    job, now, clock = status.job, state.snapshot.wall_time, Clock.of(state)
-    record.update(stamp(clock) | redated(migrated(record), clock))
+def followed(before: Json, index: Index, status: JobStatus, clock: Clock) -> Json:
+    """The record as it is now. `before` stays as it is, since another thread may be reading it."""
+    state, job, now = index.state, status.job, clock.wall_time
+    record = in_this_boot(migrated(before), clock)
     record.update(
         name=job.name,
         user=job.user,
+        account=job.labels.account,
+        namespace=job.labels.namespace,
         launcher=job.launcher,
         size=job.size,
-        gpus=sorted({*record["gpus"], *job.gpus}),
-        pids=[worker.pid for worker in job.workers[:MAX_PIDS]],
+        pids=[worker.pid for worker in job.workers[:MAX_PIDS] if worker.pid > 0],
         exits=[{"rank": one.rank, "status": one.status} for one in job.exits[:MAX_PIDS]],
         finish=status.outcome.finish,
         outcome=status.outcome.result,
+        reduced=is_reduced(status),
     )
+    _follow_gpus(record, index, status)
     if pace := status.pace:
         _follow_progress(record, pace)
+    seconds = max(now - record["last_seen"], 0)
+    longest = state.settings.window * (_HUB_GAP if index.on_hub else 1)
+    # The hub hears of an end soon, but may have last asked long before it.
+    just_ended = index.on_hub and record["until"] is None and seconds <= longest
+    if status.running or just_ended:
+        running = (part for part in parts_of(status) if part.running or not status.running)
+        record["gpu_hours"] += sum(len(part.job.gpus) for part in running) * seconds / 3600
+        record.update(last_seen=now, until=None)
+    record["interrupted"] = False
     if not status.running:
         record["until"] = record["last_seen"]
         ran = record["until"] - record["since"]
         if ran < (STEADY + 1) * state.settings.window and not record["profiles"]:
             record["unprofiled"] = f"it ran for {duration(ran)}, which is too short to be profiled"
-        return
-    seconds = max(now - record["last_seen"], 0)
-    record["last_seen"] = now
+        return record
     if memory := status.host_memory:
         peak = record.get("peak_host_memory_bytes") or 0
         record["peak_host_memory_bytes"] = max(memory.used_bytes, peak)
-    record["gpu_hours"] += len(job.gpus) * seconds / 3600
-    if seconds > state.settings.window:  # nothing is known of a longer absence
+    if seconds > longest:  # nothing is known of a longer absence
         seconds = 0
     if seconds:
         _add_sample(record, state, status, seconds)
-    _follow_setup(record, state, job)
-    profiles = with_profile(record["profiles"], status, state.diagnosis.findings, seconds)
+    _follow_setup(record, state, status)
+    findings = index.findings_of(status) if status.breakdown else ()
+    profiles = with_profile(record["profiles"], status, findings, seconds)
     record.update(profiles=profiles, unprofiled="" if profiles else status.unprofiled)
+    return record
+
+
+def _follow_gpus(record: Json, index: Index, status: JobStatus) -> None:
+    """None is forgotten as its ranks end. `gpu_count` is the most that it had at once."""
+    gpus, starts = dict(record["gpus_by_node"]), dict(record["starts"])
+    models, count = set(record["gpu_models"]), 0
+    for part in parts_of(status):
+        node = node_name(part)
+        known = gpus.get(node, ()) if node else record["gpus"]
+        own = gpus[node] = sorted({*known, *part.job.gpus})
+        starts.setdefault(node, part.job.started)
+        count += len(own)
+        if own != known or not models:
+            models.update(card.model for card in index.gpus(node) if card.index in own)
+    record.update(gpu_count=max(count, record["gpu_count"]), gpu_models=sorted(models))
+    record["gpus"] = next(iter(gpus.values())) if len(gpus) == 1 else []
+    if index.on_hub:
+        record.update(nodes=list(gpus), gpus_by_node=gpus, starts=starts)
 
 
 def _follow_progress(record: Json, pace: Pace) -> None:
@@ -127,23 +165,22 @@ def _follow_progress(record: Json, pace: Pace) -> None:
     record["backward_passes"] = pace.backward_passes or record["backward_passes"]
 
 
-def _follow_setup(record: Json, state: State, job: Job) -> None:
+def _follow_setup(record: Json, state: State, status: JobStatus) -> None:
     """What may set it apart from another run. None of it is forgotten as its ranks end."""
-    snapshot, settings, own = state.snapshot, job.setup.nccl_settings, record["gpus"]
-    if models := sorted({gpu.card.model for gpu in snapshot.gpus if gpu.card.index in own}):
-        record["gpu_models"] = models
-    if settings is not None:
-        record["nccl_settings"] = dict(settings)
+    snapshot, job = state.snapshot, status.job
+    if job.setup.nccl_settings is not None and not record["reduced"]:
+        record["nccl_settings"] = dict(job.setup.nccl_settings)
     versions = (one.version for one in snapshot.records.get(job.job_id, ()))
     record["torch_version"] = next(filter(None, versions), record["torch_version"])
 
 
 def _add_sample(record: Json, state: State, status: JobStatus, seconds: float) -> None:
-    rank_seconds = record["rank_seconds"]
-    doing = ("waiting" if pid in status.waiting else one for pid, one in status.states.items())
+    rank_seconds = record["rank_seconds"] = dict(record["rank_seconds"])
+    parts = parts_of(status)
+    doing = ("waiting" if pid in p.waiting else one for p in parts for pid, one in p.states.items())
     for name, ranks in Counter(one.replace("spinning", "waiting") for one in doing).items():
         rank_seconds[name] = rank_seconds.get(name, 0) + ranks * seconds
-    own, uses = status.job.gpus, []
+    own, uses = () if status.parts else status.job.gpus, []
     for gpu in state.snapshot.gpus:
         if gpu.reading and gpu.card.index in own:
             uses.append(gpu.reading.utilization)
@@ -160,7 +197,7 @@ def _add_sample(record: Json, state: State, status: JobStatus, seconds: float) -
     if status.pace and status.pace.backward_passes:
         sample["backward_passes"] = status.pace.backward_passes
         sample["backward_pass_seconds"] = status.pace.backward_pass_seconds
-    periods = record["periods"]
+    periods = record["periods"] = list(record["periods"])
     if periods and periods[-1]["seconds"] < record["period_seconds"]:
         periods[-1] = joined(periods[-1], sample)
         return

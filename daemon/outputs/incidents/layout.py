@@ -3,8 +3,9 @@
 import time
 from collections.abc import Sequence
 
+from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
-from gpuwhy.text import printable
+from gpuwhy.text import duration, printable
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
@@ -20,6 +21,13 @@ def moment(unix_time: float) -> str:
 
 def hours(count: float) -> str:
     return f"{count:.1f}" if count >= 1 else f"{count:.2g}" if count >= 0.0001 else "0"
+
+
+def length(record: Json) -> str:
+    text = duration(record["last_seen"] - record["since"])
+    if record["interrupted"]:
+        return f"at least {text}"
+    return f"{text} so far" if record["until"] is None else text
 
 
 def line(text: str) -> str:

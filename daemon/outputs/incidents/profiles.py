@@ -8,13 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwhy.daemon.outputs.breakdown import breakdown_json
+from gpuwhy.daemon.outputs.breakdown import breakdown_json, with_latest_ranks
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.model.breakdown import Breakdown
 from gpuwhy.model.findings import Finding, JobStatus
 
 MAX_PROFILES = 3
-_MAX_LINES, _MAX_RANKS, _MAX_NOTES, _MAX_NEIGHBOURS = 5, 8, 3, 16
+_MAX_LINES, _MAX_NOTES, _MAX_NEIGHBOURS = 5, 3, 16
 _LONGEST_TEXT = 600
 _SUMS = ("held_seconds", "wasted_gpu_hours")
 _UNSEEN = "unseen"  # the cause where no stack was read, which a later profile may tell
@@ -41,7 +41,7 @@ def with_profile(
     lost = max((one.lost_share for one in findings if gpus & set(one.affected_gpus)), default=0)
     if lost >= 1:  # it hangs, or its work is useless
         return [*others, present]
-    waste = max(1 - 1 / (found.best_speedup or 1) - lost, 0) * len(gpus) * seconds / 3600
+    waste = max(1 - 1 / (found.best_speedup or 1) - lost, 0) * status.job.gpu_count * seconds / 3600
     sums = {name: present[name] + more for name, more in zip(_SUMS, (seconds, waste), strict=True)}
     return [*others, present | sums]
 
@@ -67,17 +67,15 @@ def _is_like(kept: Json, found: Breakdown) -> bool:
 
 
 def _bounded(found: Breakdown) -> Json:
-    """Of many ranks, the latest at collectives are the ones worth keeping."""
-    late = sorted(found.ranks, key=lambda rank: -(rank.late_seconds or 0))[:_MAX_RANKS]
-    few = replace(
-        found,
-        lines=found.lines[:_MAX_LINES],
-        ranks=tuple(rank for rank in found.ranks if rank in late),
-        neighbours=found.neighbours[:_MAX_NEIGHBOURS],
-        remarks=found.remarks[:_MAX_NOTES],
-        limits=found.limits[:_MAX_NOTES],
+    kept = breakdown_json(
+        replace(
+            with_latest_ranks(found),
+            lines=found.lines[:_MAX_LINES],
+            neighbours=found.neighbours[:_MAX_NEIGHBOURS],
+            remarks=found.remarks[:_MAX_NOTES],
+            limits=found.limits[:_MAX_NOTES],
+        )
     )
-    kept = breakdown_json(few)
     for line in kept["lines"]:  # a job chooses these
         line.update(file=line["file"][-_LONGEST_TEXT:], function=line["function"][:_LONGEST_TEXT])
     return kept

@@ -5,36 +5,44 @@ import math
 import re
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
-from gpuwhy.daemon.outputs.incidents.incident import still_on_disk
+from gpuwhy.daemon.outputs.incidents.failing import failing_gpus, failing_nodes
+from gpuwhy.daemon.outputs.incidents.incident import as_read
+from gpuwhy.daemon.outputs.incidents.job import migrated
 from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import Unsaved
 from gpuwhy.diagnosis.hardware.fault import FAULT_CODES
+from gpuwhy.model.jobs import UnusedKind
 
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id
 MAX_RUNS = 100  # of one name
 _MAX_LIST_BYTES = 2 << 20
 _LISTED_JOBS = 100
-_REPEATED = 2  # faults, for a GPU to count as one that keeps failing
 # An incident that began before the period is charged for the part that lies in it.
 _LOST_IN_PERIOD = (
     "lost_gpu_hours * CASE WHEN since >= :since THEN 1"
     " ELSE (last_seen - :since) / (last_seen - since) END"
 )
+_HOURS_IN_PERIOD = _LOST_IN_PERIOD.replace("lost_", "")
+_HOURS_IN_RUN = (
+    "gpu_hours * (min(last_seen, :last_seen) - max(since, :since)) / (last_seen - since)"
+)
+_ON_ITS_NODES = "node IN (SELECT value FROM json_each(:nodes))"
+_OWNERS = ("user", "account", "namespace")
+_UNUSED = {kind: f"{kind}_gpu_hours" for kind in get_args(UnusedKind)}
 
 
 def incidents(
     path: Path,
     since: float = 0,
     before: float = math.inf,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, object] | None = None,
     last: int | None = None,
     unsaved: Unsaved | None = None,
 ) -> list[Json]:
@@ -55,43 +63,63 @@ def incidents(
             f" ORDER BY {order} LIMIT {most}",
             {"since": since, "before": before, **(columns or {})},
         )
-        return [still_on_disk(one) for one in _documents(rows)]
+        return [as_read(one) for one in _documents(rows)]
 
 
 def node_report(
-    path: Path, since: float, unsaved: Unsaved | None = None, user: str | None = None
+    path: Path,
+    since: float,
+    unsaved: Unsaved | None = None,
+    user: str | None = None,
+    lists: bool = True,
 ) -> Json:
-    """With a `user`, the sums leave other users out."""
+    """Of an agent's node or the hub's fleet. With a `user`, the sums leave other users out."""
     given = {"since": since, "user": user}
-    counted = "(:user IS NULL OR user IN (:user, ''))"
+    # `+` keeps SQLite from the indexes by time, which would have it read every document.
+    counted = "+last_seen >= :since AND (:user IS NULL OR user IN (:user, ''))"
     with reading(path, unsaved) as database:
-        # `+` keeps SQLite from the indexes by time, which would have it read every document.
-        groups = database.execute(
-            f"SELECT code, cause, blame, user, count(*), total({_LOST_IN_PERIOD}) FROM incidents"
-            f" WHERE +last_seen >= :since AND {counted} GROUP BY 1, 2, 3, 4",
+        lost = _rows(
+            database,
+            "SELECT code, cause AS cause_code, blame, user, account, namespace, count(*) AS"
+            f" incidents, total({_LOST_IN_PERIOD}) AS lost_gpu_hours FROM incidents"
+            f" WHERE {counted} GROUP BY 1, 2, 3, 4, 5, 6",
             given,
-        ).fetchall()
+        )
+        unused = _rows(
+            database,
+            "SELECT job_id, user, max(account) AS account, max(namespace) AS namespace,"
+            " min(node) AS node, count(DISTINCT node) AS node_count, max(last_seen) AS last_seen,"
+            f" {_unused_sums(_HOURS_IN_PERIOD)} FROM unused WHERE {counted} GROUP BY 1, 2",
+            given,
+        )
         job_count, gpu_hours = database.execute(
-            f"SELECT count(*), total({_LOST_IN_PERIOD.replace('lost_', '')}) FROM jobs"
-            f" WHERE last_seen >= :since AND {counted}",
+            f"SELECT count(*), total({_HOURS_IN_PERIOD}) FROM jobs WHERE {counted.lstrip('+')}",
             given,
         ).fetchone()
         jobs = database.execute(
             "SELECT document FROM jobs WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
-            (since, _LISTED_JOBS),
+            (since, _LISTED_JOBS * lists),
         )
+        costs = ("incidents", "lost_gpu_hours")
+        owners = {
+            f"by_{name}": _summed([*lost, *unused], [name], *costs, *_UNUSED.values())
+            for name in _OWNERS
+        }
         return {
             "since": since,
-            "incident_count": sum(group[4] for group in groups),
+            "incident_count": sum(row["incidents"] for row in lost),
             "job_count": job_count,
             "gpu_hours": gpu_hours,
-            "lost_gpu_hours": sum(group[5] for group in groups),
-            "by_cause": _summed(groups, {"code": 0, "cause_code": 1, "blame": 2}),
-            "by_blame": _summed(groups, {"blame": 2}),
-            "by_user": _summed(groups, {"user": 3}),
-            "failing_gpus": _failing_gpus(database, since),
-            "jobs": [with_verdict(job, _of_job(database, job)) for job in _documents(jobs)],
-            "incidents": _incidents(database, since),
+            "lost_gpu_hours": sum(row["lost_gpu_hours"] for row in lost),
+            **{name: sum(row[name] for row in unused) for name in _UNUSED.values()},
+            "by_cause": _summed(lost, ["code", "cause_code", "blame"], *costs),
+            "by_blame": _summed(lost, ["blame"], *costs),
+            **owners,
+            "failing_gpus": failing_gpus(database, since),
+            "failing_nodes": failing_nodes(database, since),
+            "unused": _costliest([row for row in unused if _hours(row)])[:_LISTED_JOBS],
+            "jobs": [_told(database, job)[0] for job in _documents(jobs)],
+            "incidents": _incidents(database, since) if lists else [],
         }
 
 
@@ -118,12 +146,12 @@ def job_report(
             query = f"SELECT document FROM jobs WHERE job_id = ? {latest}"
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
             jobs = _documents(database.execute(query, (job_id,)))
-        own = [_of_job(database, job) for job in jobs]
-    distinct = {one["id"]: one for each in own for one in each}
+        told = [_told(database, job) for job in jobs]
+    distinct = {one["id"]: one for _, own in told for one in own}
     found = sorted(distinct.values(), key=lambda one: -one["since"])
     return {
-        "jobs": list(map(with_verdict, jobs, own)),
-        "incidents": [still_on_disk(one) for one in found[:MAX_ROWS]],
+        "jobs": [job for job, _ in told],
+        "incidents": [as_read(one) for one in found[:MAX_ROWS]],
     }
 
 
@@ -141,30 +169,60 @@ def _incidents(database: sqlite3.Connection, since: float) -> list[Json]:
         "SELECT document FROM incidents WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
         (since, MAX_ROWS),
     )
-    return [still_on_disk(one) for one in _documents(rows)]
+    return [as_read(one) for one in _documents(rows)]
 
 
-def _of_job(database: sqlite3.Connection, job: Json) -> list[Json]:
+def _told(database: sqlite3.Connection, job: Json) -> tuple[Json, list[Json]]:
+    """A job as a report has it, and its incidents."""
+    job = migrated(job)
+    run = job | {"node": next(iter(job["nodes"]), ""), "nodes": json.dumps(job["nodes"] or [""])}
+    own = sorted([*_of_job(database, run), *_of_its_gpus(database, run)], key=lambda i: -i["since"])
+    (unused,) = _rows(
+        database,
+        f"SELECT {_unused_sums(_HOURS_IN_RUN)} FROM unused WHERE job_id = :job_id AND user = :user"
+        f" AND {_ON_ITS_NODES} AND last_seen > :since AND since < :last_seen",
+        run,
+    )
+    return with_verdict(job, own) | unused, own
+
+
+def _of_job(database: sqlite3.Connection, run: Json) -> list[Json]:
     """Those of this run: an id comes again when a job is launched again the same way."""
     rows = database.execute(
         "SELECT document FROM incidents WHERE job_id = :job_id AND last_seen >= :since - 0.01 AND"
-        " user IN (:user, '') AND NOT EXISTS (SELECT 1 FROM jobs WHERE job_id = :job_id AND"
-        " jobs.since > :since AND jobs.since <= incidents.since)"
+        f" user IN (:user, '') AND (node = '' OR +{_ON_ITS_NODES}) AND NOT EXISTS (SELECT 1 FROM"
+        " jobs WHERE job_id = :job_id AND (node = :node OR jobs.since > :last_seen) AND"
+        " jobs.user = :user AND jobs.since > :since AND jobs.since <= incidents.since)"
         f" ORDER BY since DESC LIMIT {MAX_ROWS}",
-        job,
+        run,
     )
-    return sorted([*_documents(rows), *_of_its_gpus(database, job)], key=lambda one: -one["since"])
+    return _documents(rows)
 
 
-def _of_its_gpus(database: sqlite3.Connection, job: Json) -> list[Json]:
+def _of_its_gpus(database: sqlite3.Connection, run: Json) -> list[Json]:
     """A GPU's fault is booked to one job at most, but hits every job that is on the GPU."""
     rows = database.execute(
-        "SELECT document FROM incidents WHERE since BETWEEN :since AND :last_seen"
-        f" AND +faulty_gpus IS NOT NULL AND +code IN {FAULT_CODES} AND +job_id != :job_id",
-        job,
+        f"SELECT document FROM incidents WHERE {_ON_ITS_NODES} AND faulty_gpus IS NOT NULL"
+        f" AND +code IN {FAULT_CODES} AND +since BETWEEN :since AND :last_seen"
+        " AND +job_id != :job_id",
+        run,
     )
-    hit = (one for one in _documents(rows) if set(one["gpus"]) & set(job["gpus"]))
-    return [one | {"lost_gpu_hours": 0.0} for one in hit]
+    return [
+        one | {"lost_gpu_hours": 0.0}
+        for one in _documents(rows)
+        if set(one["gpus"]) & set(run["gpus_by_node"].get(one.get("node"), run["gpus"]))
+    ]
+
+
+def _unused_sums(hours: str) -> str:
+    sums = (f"total((kind = '{kind}') * {hours}) AS {name}" for kind, name in _UNUSED.items())
+    return ", ".join(sums)
+
+
+def _rows(database: sqlite3.Connection, query: str, given: Json) -> list[Json]:
+    cursor = database.execute(query, given)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
 
 
 def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
@@ -176,29 +234,19 @@ def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
     return documents
 
 
-def _summed(groups: list[Any], columns: dict[str, int]) -> list[Json]:
-    """The costliest first."""
+def _summed(rows: Iterable[Json], names: Sequence[str], *figures: str) -> list[Json]:
     sums: dict[tuple[str, ...], Json] = {}
-    for group in groups:
-        names = {name: group[column] for name, column in columns.items()}
-        row = sums.setdefault(tuple(names.values()), names | {"incidents": 0, "lost_gpu_hours": 0})
-        row["incidents"] += group[4]
-        row["lost_gpu_hours"] += group[5]
-    return sorted(sums.values(), key=lambda row: (-row["lost_gpu_hours"], -row["incidents"]))
+    for row in rows:
+        if (key := tuple(row[name] for name in names)) not in sums:
+            sums[key] = dict(zip(names, key, strict=True)) | dict.fromkeys(figures, 0)
+        for figure in figures:
+            sums[key][figure] += row.get(figure, 0)
+    return _costliest(sums.values())
 
 
-def _failing_gpus(database: sqlite3.Connection, since: float) -> list[Json]:
-    rows = database.execute(
-        "SELECT faulty_gpus, code, count(*), max(last_seen) FROM incidents"
-        " WHERE faulty_gpus IS NOT NULL AND +last_seen >= ?"
-        " GROUP BY 1, 2 ORDER BY 4",
-        (since,),
-    )
-    gpus: dict[str, Json] = {}
-    for named, code, count, last_seen in rows:
-        for uuid, index in json.loads(named).items():
-            gpu = gpus.setdefault(uuid, {"uuid": uuid, "incidents": 0, "codes": Counter()})
-            gpu.update(gpu=index, last_seen=last_seen, incidents=gpu["incidents"] + count)
-            gpu["codes"][code] += count
-    repeated = (gpu for gpu in gpus.values() if gpu["incidents"] >= _REPEATED)
-    return sorted(repeated, key=lambda gpu: -gpu["incidents"])
+def _costliest(rows: Iterable[Json]) -> list[Json]:
+    return sorted(rows, key=lambda row: (-_hours(row), -row.get("incidents", 0)))
+
+
+def _hours(row: Json) -> float:
+    return float(sum(row.get(name, 0) for name in ("lost_gpu_hours", *_UNUSED.values())))

@@ -1,5 +1,7 @@
 """Gives each incident above info the path of its recording, which may be saved after its end."""
 
+from functools import cache, partial
+
 from gpuwhy.daemon.outputs.recorder import SHARED_EVERY, recording_at
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
@@ -30,8 +32,9 @@ class AwaitedRecordings:
     def link(self, state: State) -> list[Json]:
         """Returns the incidents that it has changed."""
         linked, oldest = [], state.snapshot.time - _LONGEST_WAIT * state.settings.window
+        find = cache(partial(recording_at, state))  # the hub raises many at one moment
         for name, (raised, asked, incident) in list(self._waiting.items()):
-            if path := recording_at(state, raised, incident["severity"] == "critical"):
+            if path := find(raised, incident["severity"] == "critical"):
                 incident["recording"] = path
                 linked.append(incident)
             if path or asked < oldest or not state.config.recordings.max_bytes:

@@ -17,8 +17,11 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
     """`job` and `incidents` are a report's. GPUs and their hours are those of all its nodes."""
     profile, progress = job["profile"] or {}, job["progress"] or {}
     here = len(job["pids"])
-    nodes = job["size"] / here if 0 < here < MAX_PIDS else 1
-    gpus, ran = round(len(job["gpus"]) * nodes), job["last_seen"] - job["since"]
+    nodes = job["size"] / here if 0 < here < MAX_PIDS and not job.get("nodes") else 1
+    gpus, ran = (
+        round(job.get("gpu_count", len(job["gpus"])) * nodes),
+        job["last_seen"] - job["since"],
+    )
     finished, step_seconds = job["outcome"] == "finished", _typical(job, "step")
     step, total = _in_run(job) or (0, None)
     projection = max(total - step, 0) * step_seconds if total and step_seconds else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.incident import incident_json
+from gpuwhy.daemon.outputs.index import Index
 from gpuwhy.daemon.outputs.report import Json, last_sign
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.settings import AFTERMATH
@@ -21,9 +22,11 @@ class Search:
     id: str = ""
     code: str = ""
     job: str = ""
+    node: str = ""  # only the hub has more than one
     gpu: int | None = None
     at: float | None = None  # those that were findings about then, the best match first
     last: int | None = None  # those that are active, and this many that ended last
+    ended: bool = False  # only those that have
 
 
 def find(state: State, search: Search) -> list[Json]:
@@ -37,12 +40,14 @@ def find(state: State, search: Search) -> list[Json]:
     path = state.config.state_dir / store.FILE
     stored: list[Json] = []
     if not state.snapshot.simulated:
-        stored = queries.incidents(path, since, before, columns, search.last, state.unsaved())
+        equal: dict[str, object] = {**columns} | ({"open": 0} if search.ended else {})
+        stored = queries.incidents(path, since, before, equal, search.last, state.unsaved())
     found = [
         one
-        for one in _with_latest(state, stored)
+        for one in _with_latest(state, stored, search)
         if one["last_seen"] >= since and one["since"] < before
         if all(one[name] == value for name, value in columns.items())
+        if not (search.node and one["nodes"]) or search.node in one["nodes"]
         if search.gpu is None or search.gpu in one["gpus"]
     ]
     if search.last is not None:
@@ -59,14 +64,17 @@ def _distance(incident: Json, at: float) -> float:
     return float(max(10 * (incident["raised"] - at), at - incident["last_seen"], 0))
 
 
-def _with_latest(state: State, stored: list[Json]) -> list[Json]:
+def _with_latest(state: State, stored: list[Json], search: Search) -> list[Json]:
     """The file is a little behind. The demo has no file."""
-    found = {incident["id"]: incident for incident in stored}
+    found, index = {incident["id"]: incident for incident in stored}, Index(state)
     oldest = state.snapshot.wall_time - state.config.history.keep
     for finding in state.diagnosis.recent:
         earlier = found.get(finding.id)
         if not (earlier and earlier["until"]) and last_sign(state, finding) >= oldest:
-            found[finding.id] = incident_json(state, finding, earlier)
+            found[finding.id] = incident_json(index, finding, earlier)
     for finding in state.diagnosis.findings:
-        found[finding.id] = incident_json(state, finding, found.get(finding.id))
+        if search.ended:
+            found.pop(finding.id, None)
+        elif search.id in ("", finding.id):
+            found[finding.id] = incident_json(index, finding, found.get(finding.id))
     return list(found.values())

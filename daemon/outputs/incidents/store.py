@@ -5,8 +5,9 @@ that rows are found and summed by. A transaction is all or nothing, even under `
 
 Version 2 adds what a wrong wall clock calls for: the clock by which a row is dated, and the store's
 own `age`, with what that was when the row was last seen. Version 3 adds a job's breakdowns and what
-it ran on to its document; `job.migrated` gives an earlier document those fields as it is read. An
-earlier store is read as it is, and upgraded by the first write.
+it ran on to its document; `job.migrated` gives an earlier document those fields as it is read.
+Version 4 adds accounts and namespaces, unused GPUs, and the `node` of the hub's rows, which is
+empty in an agent's. An earlier store is read as it is, and upgraded by the first write.
 """
 
 import json
@@ -20,9 +21,10 @@ from pathlib import Path
 from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.clock import LEAST_STEP, Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated
+from gpuwhy.daemon.outputs.incidents.failing import is_node_failure
 from gpuwhy.daemon.outputs.report import Json
 
-VERSION = 3
+VERSION = 4
 FILE = "incidents.sqlite"
 WATCH_FOLDER = "watch"  # in the state folder: where `gpuwhy watch` keeps its own
 NOWHERE = Path(os.devnull, FILE)  # for history that is all in memory
@@ -30,7 +32,7 @@ _LOCK_SECONDS = 5
 _PRUNED_SHARE = 20  # one row in this many goes at a time, when the file is too large
 _SAME_START = 0.1  # seconds within which two starts of one job are those of one run
 _BETWEEN_BOOTS = 0.01  # of `history.keep`: the most time that is taken on the wall clock's word
-_TABLES = ("incidents", "jobs")
+_TABLES = ("incidents", "jobs", "unused")
 
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -53,19 +55,53 @@ CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (open, last_seen);
 PRAGMA user_version = 1;
 COMMIT;
 """
+_CLOCK_INDEXES = (
+    "CREATE INDEX {0}_by_clock ON {0} (boot_id, booted)",
+    "CREATE INDEX {0}_by_age ON {0} (seen_at_age, open)",
+)
 _TO_VERSION_2 = (
     *(
         statement.format(table)
-        for table in _TABLES
+        for table in ("incidents", "jobs")
         for statement in (
             "ALTER TABLE {0} ADD COLUMN boot_id TEXT",
             "ALTER TABLE {0} ADD COLUMN booted REAL",
             "ALTER TABLE {0} ADD COLUMN seen_at_age REAL",
-            "CREATE INDEX {0}_by_clock ON {0} (boot_id, booted)",
-            "CREATE INDEX {0}_by_age ON {0} (seen_at_age, open)",
+            *_CLOCK_INDEXES,
         )
     ),
     "CREATE TABLE clock (boot_id TEXT, uptime REAL, wall_time REAL, age REAL)",
+)
+_TO_VERSION_4 = (
+    *(
+        f"ALTER TABLE incidents ADD COLUMN {column} TEXT DEFAULT ''"
+        for column in ("node", "account", "namespace")
+    ),
+    "ALTER TABLE incidents ADD COLUMN faulty_nodes TEXT",
+    "DROP INDEX incidents_by_cause",
+    "CREATE INDEX incidents_by_cause ON incidents"
+    " (code, cause, blame, user, account, namespace, last_seen, since, lost_gpu_hours)",
+    "DROP INDEX incidents_by_gpu",
+    "CREATE INDEX incidents_by_gpu ON incidents (node, faulty_gpus, code, last_seen, since)"
+    " WHERE faulty_gpus IS NOT NULL",
+    "CREATE INDEX incidents_by_node ON incidents"
+    " (since, last_seen, faulty_nodes, code, lost_gpu_hours) WHERE faulty_nodes IS NOT NULL",
+    # Jobs on two nodes can have one id and one start. SQLite can't alter a table's key.
+    "ALTER TABLE jobs RENAME TO earlier_jobs",
+    "CREATE TABLE jobs (job_id TEXT, since REAL, last_seen REAL, open INTEGER, user TEXT,"
+    " gpu_hours REAL, document TEXT, boot_id TEXT, booted REAL, seen_at_age REAL, node TEXT,"
+    " PRIMARY KEY (job_id, node, user, since))",
+    "INSERT INTO jobs (rowid, job_id, since, last_seen, open, user, gpu_hours, document, boot_id,"
+    " booted, seen_at_age, node) SELECT rowid, *, '' FROM earlier_jobs",
+    "DROP TABLE earlier_jobs",
+    "CREATE INDEX jobs_by_start ON jobs (since, last_seen, user, gpu_hours)",
+    "CREATE INDEX jobs_by_end ON jobs (open, last_seen)",
+    "CREATE TABLE unused (job_id TEXT, since REAL, last_seen REAL, open INTEGER, user TEXT,"
+    " gpu_hours REAL, document TEXT, boot_id TEXT, booted REAL, seen_at_age REAL, node TEXT,"
+    " id TEXT PRIMARY KEY, kind TEXT, account TEXT, namespace TEXT)",
+    "CREATE INDEX unused_by_job ON unused"
+    " (job_id, user, node, kind, account, namespace, last_seen, since, gpu_hours)",
+    *(index.format(table) for table in ("jobs", "unused") for index in _CLOCK_INDEXES),
 )
 
 
@@ -83,6 +119,8 @@ def in_memory() -> Iterator[sqlite3.Connection]:
     """An empty store that needs no disk."""
     with closing(sqlite3.connect(":memory:", timeout=_LOCK_SECONDS, uri=True)) as database:
         database.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
+        _begin(database)
+        database.commit()
         yield database
 
 
@@ -138,41 +176,55 @@ def last_seen(database: sqlite3.Connection, count: int) -> list[Json]:
     return [json.loads(document) for (document,) in database.execute(query, (count,))]
 
 
-def save(database: sqlite3.Connection, incidents: Iterable[Json], jobs: Iterable[Json]) -> None:
+def latest(database: sqlite3.Connection, table: str, **columns: list[str]) -> Json | None:
+    """Of the rows that have one of these values in each column, the one that was seen last."""
+    among = " AND ".join(f"{name} IN (SELECT value FROM json_each(?))" for name in columns)
+    query = f"SELECT document FROM {table} WHERE {among} ORDER BY +last_seen DESC LIMIT 1"
+    row = database.execute(query, list(map(_text, columns.values()))).fetchone()
+    return json.loads(row[0]) if row else None
+
+
+def save(
+    database: sqlite3.Connection,
+    incidents: Iterable[Json] = (),
+    jobs: Iterable[Json] = (),
+    unused: Iterable[Json] = (),
+) -> None:
     _begin(database)
     database.executemany(
         "INSERT OR REPLACE INTO incidents VALUES (:id, :since, :last_seen, :until IS NULL, :job_id,"
         " :user, :cause_code, :blame, :code, :lost_gpu_hours, :faulty_gpus, :document, :boot_id,"
-        " :booted, NULL)",
-        (_row(one) | {"faulty_gpus": _faulty_gpus(one)} for one in incidents),
+        " :booted, NULL, :node, :account, :namespace, :faulty_nodes)",
+        (_row(one) | _faults(one) for one in incidents),
     )
+    values = ":job_id, :since, :last_seen, :until IS NULL, :user, :gpu_hours, :document, :boot_id"
+    values += ", :booted, NULL, :node"
     for job in map(_row, jobs):
         database.execute(  # the same run, as it was dated before the clock was set
-            "DELETE FROM jobs WHERE job_id = :job_id AND +boot_id = :boot_id"
-            f" AND abs(since - booted - (:since - :booted)) < {_SAME_START}",
+            "DELETE FROM jobs WHERE job_id = :job_id AND node = :node AND user = :user AND"
+            f" +boot_id = :boot_id AND abs(since - booted - (:since - :booted)) < {_SAME_START}",
             job,
         )
-        database.execute(
-            "INSERT OR REPLACE INTO jobs VALUES (:job_id, :since, :last_seen, :until IS NULL,"
-            " :user, :gpu_hours, :document, :boot_id, :booted, NULL)",
-            job,
-        )
+        database.execute(f"INSERT OR REPLACE INTO jobs VALUES ({values})", job)
+    database.executemany(
+        f"INSERT OR REPLACE INTO unused VALUES ({values}, :id, :kind, :account, :namespace)",
+        map(_row, unused),
+    )
 
 
 def redate(database: sqlite3.Connection, clock: Clock) -> None:
     """Dates this boot's rows by this clock. It writes nothing unless that has been set."""
-    if _version(database) < 2:
+    if (version := _version(database)) < 2:
         return
     early, late = clock.booted - LEAST_STEP, clock.booted + LEAST_STEP
-    for table in _TABLES:
+    for table in _TABLES if version >= 4 else _TABLES[:2]:
         of_this_boot = f"SELECT rowid FROM {table} WHERE boot_id = :boot_id AND booted"
         stale = f"{of_this_boot} < :early UNION ALL {of_this_boot} > :late"
         found = database.execute(stale, {"boot_id": clock.boot_id, "early": early, "late": late})
         for row in found.fetchall():  # one at a time, as all of them may take much memory
             query = f"SELECT document FROM {table} WHERE rowid = ?"
             for (document,) in database.execute(query, row).fetchall():
-                record = [redated(json.loads(document), clock)]
-                save(database, *((record, []) if table == "incidents" else ([], record)))
+                save(database, **{table: [redated(json.loads(document), clock)]})
 
 
 def prune(database: sqlite3.Connection, clock: Clock, history: History) -> None:
@@ -218,6 +270,10 @@ def _age_rows(database: sqlite3.Connection, clock: Clock, keep: float) -> float:
     return age
 
 
+def is_outdated(database: sqlite3.Connection) -> bool:
+    return _version(database) < VERSION
+
+
 def _version(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
@@ -227,13 +283,16 @@ def _begin(database: sqlite3.Connection) -> None:
     if not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
     if (version := _version(database)) < VERSION:
-        for statement in _TO_VERSION_2 if version < 2 else ():
+        for statement in (*(_TO_VERSION_2 if version < 2 else ()), *_TO_VERSION_4):
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def _row(record: Json) -> Json:
-    return {"boot_id": None, "booted": None} | record | {"document": _text(record)}
+    """The first of a record's `nodes` stays the first, so it can be a part of the row's key."""
+    lacking = {"boot_id": None, "booted": None, "account": "", "namespace": ""}
+    node = next(iter(record.get("nodes", ())), "")
+    return lacking | record | {"document": _text(record), "node": node}
 
 
 def _size(database: sqlite3.Connection) -> int:
@@ -244,11 +303,15 @@ def _size(database: sqlite3.Connection) -> int:
     return (pages - free) * page_size
 
 
-def _faulty_gpus(incident: Json) -> str | None:
-    """By UUID, since a GPU's number can change."""
+def _faults(incident: Json) -> Json:
+    """GPUs by UUID, since their numbers can change."""
     faulty = incident["blame"] == "node" and incident["severity"] != "info"
-    return _text(incident["gpu_uuids"]) if faulty and incident["gpu_uuids"] else None
+    gpus, nodes = incident["gpu_uuids"], incident.get("nodes")
+    return {
+        "faulty_gpus": _text(gpus) if faulty and gpus else None,
+        "faulty_nodes": _text(nodes) if nodes and is_node_failure(incident) else None,
+    }
 
 
-def _text(document: Json) -> str:
+def _text(document: object) -> str:
     return json.dumps(document, separators=(",", ":"))

@@ -1,18 +1,18 @@
-"""A job's report and the node's, as plain text for a terminal or a file."""
+"""A job's report, as plain text for a terminal or a file."""
 
 import time
 from collections.abc import Sequence
 
 from gpuwhy.daemon.outputs.breakdown_text import breakdown_text
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS, paces
-from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
+from gpuwhy.daemon.outputs.incidents.layout import hours, length, line, moment, sections, table
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, paragraph
 from gpuwhy.model.progress import Unit
 from gpuwhy.model.stacks import Frame
-from gpuwhy.text import byte_size, capitalized, duration, named, printable, step_time
+from gpuwhy.text import byte_size, capitalized, duration, listed, named, printable, step_time
 
-_ROWS = 10  # of a table in the node's report
+_STACK_LINES = 10
 _INCIDENTS = 20  # of a job
 _BAR = 20  # characters for the fastest period
 _STALE_SECONDS = 600
@@ -51,6 +51,10 @@ def job_text(report: Json) -> str:
 
 def _job(job: Json, incidents: Sequence[Json]) -> str:
     gpus = f" on {named('GPU', job['gpus'])}" if job["gpus"] else ""
+    if nodes := job.get("nodes"):
+        gpus = (
+            f"{gpus} of {nodes[0]}" if gpus else f" on {job['gpu_count']} GPUs of {listed(nodes)}"
+        )
     head = [
         printable(f"Job {job['job_id']}: {job['name']}, run by {job['user']}{gpus}", 400),
         line(_span(job)),
@@ -61,13 +65,17 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
         told.insert(0, line(f"{len(incidents) - _INCIDENTS} earlier ones are in --json."))
     return sections(
         head,
-        ["Speed", *_speed(job)] if job["gpus"] else [],
+        ["Speed", *_speed(job)] if _had_gpus(job) else [],
         _profile("Where its time went", job["profile"], job),
         _profile("Where it went of late", job["latest_profile"], job),
         ["Use of its GPUs", *_use(job)],
         ["Incidents", *(told or [line("None.")])],
         ["Most worth changing", *map(line, last_advice(job))],
     )
+
+
+def _had_gpus(job: Json) -> bool:
+    return bool(job["gpus"] or job.get("gpu_count"))
 
 
 def last_advice(job: Json) -> list[str]:
@@ -111,9 +119,13 @@ def _speed(job: Json) -> list[str]:
 
 
 def _use(job: Json) -> list[str]:
-    if not job["gpus"]:
+    if not _had_gpus(job):
         return [line("It was not seen on a GPU.")]
     lines = [f"{hours(job['gpu_hours'])} GPU-hours, of which {hours(job['lost_gpu_hours'])} lost"]
+    if held := job.get("held_gpu_hours"):
+        lines.append(f"For {hours(held)} of them it held a GPU that did no work")
+    if spare := job.get("allocated_gpu_hours"):
+        lines.append(f"{hours(spare)} more were allocated to it, on GPUs where it had no process")
     if job["utilization"] is not None:
         lines.append(f"Mean utilisation {job['utilization']:.0%}")
     if job["peak_memory_ratio"] is not None:
@@ -133,6 +145,7 @@ def _incident(incident: Json) -> list[str]:
     details = [
         incident["summary"],
         f"{_span(incident)}{cost}. Blame: {incident['blame']}",
+        *([f"Node: {listed(incident['nodes'])}"] if incident.get("nodes") else []),
         *(f"- {text}" for text in incident["evidence"]),
         *([f"Line: {Frame(**incident['location']).place}"] if incident["location"] else []),
         f"Next: {incident['remedy']}",
@@ -142,75 +155,13 @@ def _incident(incident: Json) -> list[str]:
     return [
         line(f"{incident['severity'].upper()} {incident['code']} ({incident['id']})"),
         *(paragraph(text, "    ", "      ") for text in details),
-        *(f"  {text}" for text in stacks[:_ROWS]),
+        *(f"  {text}" for text in stacks[:_STACK_LINES]),
     ]
-
-
-def node_text(report: Json) -> str:
-    head = [
-        printable(f"{report['hostname']}, since {moment(report['since'])}"),
-        line(
-            f"Jobs: {report['job_count']}, with {hours(report['gpu_hours'])} GPU-hours. "
-            f"Incidents: {report['incident_count']}, which lost {hours(report['lost_gpu_hours'])}."
-        ),
-    ]
-    if report["source"] != "agent":
-        head.append(line(f"No agent answered, so this is from {report['source']}"))
-
-    def lost(title: str, key: str, **columns: str) -> list[str]:
-        rows = [
-            (
-                hours(row["lost_gpu_hours"]),
-                str(row["incidents"]),
-                *(row[c] or "-" for c in columns),
-            )
-            for row in report[key]
-        ]
-        return _titled(title, ("GPU-hours", "Incidents", *columns.values()), rows)
-
-    failing = [
-        (
-            str(gpu["gpu"]),
-            gpu["uuid"],
-            moment(gpu["last_seen"]),
-            ", ".join(f"{count} {code}" for code, count in gpu["codes"].items()),
-        )
-        for gpu in report["failing_gpus"]
-    ]
-    incidents = [
-        (moment(one["since"]), _length(one), one["code"], printable(one["summary"], 70))
-        for one in report["incidents"][:_ROWS]
-    ]
-    jobs = [
-        (moment(job["since"]), _length(job), job["job_id"], job["user"], job["outcome"])
-        for job in report["jobs"][:_ROWS]
-    ]
-    return sections(
-        head,
-        lost("Lost, by cause", "by_cause", code="Finding", cause_code="Cause", blame="Blame"),
-        lost("Lost, by blame", "by_blame", blame="Blame"),
-        lost("Lost, by user", "by_user", user="User"),
-        _titled("GPUs that keep failing", ("GPU", "UUID", "Last", "Incidents"), failing),
-        _titled("Latest incidents", ("Began", "Lasted", "Finding", "Summary"), incidents),
-        _titled("Latest jobs", ("Began", "Lasted", "Job", "User", "Outcome"), jobs),
-    )
-
-
-def _titled(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    more = [line(f"{len(rows) - _ROWS} more are in --json.")] if len(rows) > _ROWS else []
-    return [title, *table(headings, rows[:_ROWS]), *more] if rows else []
 
 
 def _span(record: Json) -> str:
     start, seen = moment(record["since"]), moment(record["last_seen"])
     if record["until"] is None and time.time() - record["last_seen"] < _STALE_SECONDS:
-        return f"Since {start} ({_length(record)})"
+        return f"Since {start} ({length(record)})"
     unsure = record["interrupted"] or record["until"] is None
-    return capitalized(f"from {start} to {seen}{' or later' * unsure} ({_length(record)})")
-
-
-def _length(record: Json) -> str:
-    length = duration(record["last_seen"] - record["since"])
-    if record["interrupted"]:
-        return f"at least {length}"
-    return f"{length} so far" if record["until"] is None else length
+    return capitalized(f"from {start} to {seen}{' or later' * unsure} ({length(record)})")

@@ -16,34 +16,53 @@ from gpuwhy.daemon.outputs.state import Unsaved
 
 _WAITING, _LOST = ".waiting", ".lost"
 _ROOM_FOR_A_WRITE = 64 << 10  # bytes, for a few pages and their journal
-_SHARED = "job_id, since, last_seen, open, user, document"
-_INCIDENT = f"{_SHARED}, id, cause, blame, code, lost_gpu_hours, faulty_gpus"
-# A temporary view hides the table of the same name, so every query reads both.
-_VIEWS = f"""
-CREATE TEMP VIEW incidents AS SELECT {_INCIDENT} FROM main.incidents UNION ALL
-    SELECT {_INCIDENT} FROM stored.incidents WHERE id NOT IN (SELECT id FROM main.incidents);
-CREATE TEMP VIEW jobs AS SELECT {_SHARED}, gpu_hours FROM main.jobs UNION ALL
-    SELECT {_SHARED}, gpu_hours FROM stored.jobs old WHERE NOT EXISTS (SELECT 1 FROM main.jobs new
-        WHERE new.job_id = old.job_id AND (old.open OR new.since = old.since));
-"""
+_SHARED = "job_id since last_seen open user document node"
+_COLUMNS = {
+    "incidents": f"{_SHARED} id account namespace cause blame code lost_gpu_hours faulty_gpus"
+    " faulty_nodes",
+    "jobs": f"{_SHARED} gpu_hours",
+    "unused": f"{_SHARED} id account namespace kind gpu_hours",
+}
+_SAME_JOB = (
+    "(new.job_id, new.node) = (old.job_id, old.node) AND (old.open OR new.since = old.since)"
+)
 
 
 @contextmanager
 def reading(path: Path, unsaved: Unsaved | None) -> Iterator[sqlite3.Connection]:
-    """The store together with what waits, which stands alone if the file can't be read."""
+    """The store in today's format with what waits, which stands alone if the file can't be read.
+
+    A temporary view hides the table of the same name, so no query need know of either.
+    """
     if not unsaved and path.stat().st_size:
         with store.opened(path) as database:
+            for table in _COLUMNS if store.is_outdated(database) else ():
+                database.execute(f"CREATE TEMP VIEW {table} AS {_rows(database, 'main', table)}")
             yield database
         return
     with store.in_memory() as database:
         if unsaved:
-            store.save(database, unsaved.incidents, unsaved.jobs)
+            store.save(database, unsaved.incidents, unsaved.jobs, unsaved.unused)
             database.commit()
             with suppress(sqlite3.Error):
                 database.execute("ATTACH ? AS stored", (store.address(path),))
                 database.execute("SELECT 1 FROM stored.incidents, stored.jobs LIMIT 1").fetchall()
-                database.executescript(_VIEWS)
+                for table in _COLUMNS:
+                    same = _SAME_JOB if table == "jobs" else "new.id = old.id"
+                    database.execute(
+                        f"CREATE TEMP VIEW {table} AS {_rows(database, 'main', table)} UNION ALL"
+                        f" SELECT * FROM ({_rows(database, 'stored', table)}) old"
+                        f" WHERE NOT EXISTS (SELECT 1 FROM main.{table} new WHERE {same})"
+                    )
         yield database
+
+
+def _rows(database: sqlite3.Connection, schema: str, table: str) -> str:
+    """A query for all of a table. What an earlier version lacks is empty."""
+    has = {row[1] for row in database.execute(f"PRAGMA {schema}.table_info({table})")}
+    empty = {name: "NULL" if name == "faulty_nodes" else "''" for name in _COLUMNS[table].split()}
+    columns = ", ".join(name if name in has else f"{empty[name]} AS {name}" for name in empty)
+    return f"SELECT {columns} " + (f"FROM {schema}.{table}" if has else "WHERE 0")
 
 
 def mark_waiting(path: Path) -> None:

@@ -18,6 +18,7 @@ from gpuwhy.text import named
 
 _HANGS = findings_with("hang")
 _ALREADY_FAST = "already_fast"
+_ASK_ITS_NODE = "`gpuwhy report` on its node says what to change."
 _JUST_BEFORE_SECONDS = 60
 _WORTH_SAYING = 0.3  # of the ranks' time, spent idle
 _SHORTEST_JUDGED_SECONDS = 120  # a shorter job is mostly its start
@@ -33,7 +34,8 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     job = dict(migrated(job))
     profile, latest = chosen(job.pop("profiles"))
     if not (profile or job["unprofiled"]):
-        job["unprofiled"] = "it was too short to be profiled"
+        unknown = "its agents have sent the hub none"
+        job["unprofiled"] = unknown if job["nodes"] else "it was too short to be profiled"
     last = _last_trouble(job, incidents)
     outcome, ending = _outcome(job, last)
     total = sum(job["rank_seconds"].values())
@@ -106,6 +108,8 @@ def _outcome(job: Json, last: Json | None) -> tuple[str, str]:
     if result == "failed":
         return result, "Its log ends in an error"
     if job["interrupted"]:
+        if job["nodes"]:
+            return "unknown", "Its agents no longer answered, or the hub was not running"
         return "unknown", "It ended while gpuwhy was not running, as in a reboot"
     return "ended", "It ended with no error seen, but nothing shows that it finished"
 
@@ -144,8 +148,17 @@ def _costliest(incidents: Sequence[Json], profiles: Sequence[Json]) -> Json | No
     wasteful = (one for one in profiles if one["cause"] != _ALREADY_FAST)
     waste = max(wasteful, key=lambda one: one["wasted_gpu_hours"], default=None)
     if waste and not (worst and lost[worst["cause_code"]] >= waste["wasted_gpu_hours"]):
-        return _advice(waste["problem"], waste["advice"])
+        return _advice(waste["problem"] or _gain(waste), waste["advice"] or _ASK_ITS_NODE)
     return worst and _advice_on(worst)
+
+
+def _gain(profile: Json) -> str:
+    """All that a hub with no credentials knows of a profile's advice."""
+    if profile["cause"] == _ALREADY_FAST:
+        return "It is already fast."
+    return (
+        f"It could be up to {profile['best_speedup'] or 1:.1f} times faster ({profile['cause']})."
+    )
 
 
 def _idleness(shares: dict[str, float]) -> Json | None:
@@ -172,8 +185,8 @@ def _advice(problem: str, change: str, incident_id: str | None = None) -> Json:
 
 def _why_no_advice(job: Json, profile: Json | None) -> str:
     if profile:
-        return f"{profile['problem']} {profile['advice']}".strip()
-    if not job["gpus"]:
+        return f"{profile['problem'] or _gain(profile)} {profile['advice']}".strip()
+    if not job["gpu_count"]:
         return "Not known, as it was not seen on a GPU."
     why = job["unprofiled"]
     if job["until"] is None:
