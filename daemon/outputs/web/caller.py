@@ -39,6 +39,10 @@ class Caller:
     def owns(self, user: str) -> bool:
         return self.operator or user == self.user
 
+    def may_know_of(self, user: str) -> bool:
+        """One who may not read /metrics learns nothing at all of other users."""
+        return self.owns(user) or not (self.refused_metrics and user)
+
 
 NOBODY = Caller()
 CALLER = ContextVar("caller", default=NOBODY)  # of the request that is being answered

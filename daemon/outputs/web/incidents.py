@@ -14,6 +14,7 @@ from gpuwhy.daemon.outputs.incidents.search import Search, find
 from gpuwhy.daemon.outputs.incidents.unsaved import agents_notice
 from gpuwhy.daemon.outputs.report import Json, hostname
 from gpuwhy.daemon.outputs.state import State, Unsaved
+from gpuwhy.daemon.outputs.web.overview import coverage
 from gpuwhy.daemon.outputs.web.recordings import recording_name
 from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
 
@@ -74,9 +75,11 @@ def _incidents(state: State, query: Query) -> Json:
         id=query.get("id", ""),
         code=query.get("code", ""),
         job=query.get("job", ""),
+        node=query.get("node", ""),
         gpu=_number(query, "gpu"),
         at=_time(query, "at", 0) if query.get("at") else None,
         last=_number(query, "last"),
+        ended=query.get("ended") == "true",
     )
     found = [one | {"recording_name": recording_name(state, one)} for one in find(state, search)]
     path = state.config.state_dir / store.FILE
@@ -95,6 +98,8 @@ def _report(state: State, query: Query) -> Json:
     else:
         since = max(min(_time(query, "since", 0), 2**53), 0)
         alone = caller.user if caller.refused_metrics and not caller.operator else None
-        report = queries.node_report(path, since, unsaved, alone)
+        report = queries.node_report(path, since, unsaved, alone, query.get("lists") != "false")
     notice = agents_notice(path, unsaved, queries.start_of(report))
+    if state.snapshot.fleet:
+        report["fleet"] = coverage(state.snapshot.fleet)
     return report | notice | {"hostname": hostname(state), "simulated": simulated}

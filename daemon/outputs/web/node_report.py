@@ -11,9 +11,10 @@ from dataclasses import replace
 import msgspec
 
 from gpuwhy.collectors.digest import digest
+from gpuwhy.daemon.outputs.report import WITHHELD
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.caller import Caller
-from gpuwhy.daemon.outputs.web.visibility import FOR_OWNER, HARDWARE_FINDINGS, public_summary
+from gpuwhy.daemon.outputs.web.visibility import HARDWARE_FINDINGS, public_summary
 from gpuwhy.diagnosis.private_text import public_phrase
 from gpuwhy.model.breakdown import Advice, Breakdown
 from gpuwhy.model.collectives import Collective, Group
@@ -32,26 +33,23 @@ Pids = Mapping[int, int]  # each with the negative number that stands for it
 
 def node_report(state: State, caller: Caller) -> NodeReport:
     diagnosis, cards = state.diagnosis, (gpu.card for gpu in state.snapshot.gpus)
-
-    def is_listed(user: str) -> bool:
-        return caller.owns(user) or not (caller.refused_metrics and user)
-
     return NodeReport(
         FORMAT,
         state.snapshot.time,
         tuple(
             _sendable(status if caller.owns(status.job.user) else public_status(status))
             for status in diagnosis.jobs
-            if is_listed(status.job.user)
+            if caller.may_know_of(status.job.user)
         ),
         tuple(
             finding if caller.owns(finding.user) else public_finding(finding)
             for finding in diagnosis.findings
-            if is_listed(finding.user)
+            if caller.may_know_of(finding.user)
         ),
         tuple(NodeGpu(card.index, card.uuid, card.model) for card in cards),
         diagnosis.warming_up,
         caller.operator,
+        tuple(one for one in state.snapshot.unused if caller.may_know_of(one.holder.user)),
     )
 
 
@@ -89,7 +87,7 @@ def public_finding(finding: Finding) -> Finding:
         finding.code,
         finding.severity,
         finding.summary if hardware else summary,
-        (FOR_OWNER,),
+        (WITHHELD,),
         finding.cause,
         finding.job_id,
         finding.culprits,
@@ -132,6 +130,7 @@ def public_status(status: JobStatus) -> JobStatus:
             labels=job.labels,
             on_demand=job.on_demand,
             had_gpu=job.had_gpu,
+            started=job.started,
         ),
         status.running,
         {pids[pid]: state for pid, state in status.states.items() if pid in pids},

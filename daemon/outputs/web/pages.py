@@ -20,9 +20,9 @@ class Page(NamedTuple):
     content_type: str
 
 
-def page(path: str) -> Page | None:
+def page(path: str, on_hub: bool = False) -> Page | None:
     """A path is only ever looked up in a listing, never joined to a folder."""
-    file = _files().get(path)
+    file = _STATIC / "hub.html" if on_hub and path == "/" else _files().get(path)
     return _load(file) if file else None
 
 

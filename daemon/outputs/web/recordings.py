@@ -40,6 +40,8 @@ def file_name(state: State, wall_time: float, *subject: str) -> str:
 
 def recording_name(state: State, incident: Json) -> str | None:
     """None unless a file was saved for it, or the last minutes in memory hold it."""
+    if state.snapshot.fleet and not current_caller(state).operator:
+        return None
     in_memory = state.history and incident["raised"] >= state.history[0].wall_time
     if not (incident["recording"] or in_memory or incident["until"] is None):
         return None
@@ -65,6 +67,8 @@ class Recordings:
 
 
 def _chosen(caller: Caller, state: State, query: Mapping[str, str]) -> tuple[str, _Content]:
+    if state.snapshot.fleet and not caller.operator:
+        raise Hidden("the hub's recordings are only for operators; your job's agents have its own")
     name, path = file_name(state, state.snapshot.wall_time, "recording"), None
     own = {job.job_id for past in state.history for job in past.jobs if caller.owns(job.user)}
     if state.snapshot.fleet and not caller.operator:

@@ -1,5 +1,6 @@
 """The output behind the API and the status page: what each path answers."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -10,6 +11,7 @@ from aiohttp.typedefs import Handler
 from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.outputs.report import Json, hostname, report, timed_json
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web import overview
 from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
@@ -33,7 +35,9 @@ def failure(status: int, reason: str, **headers: str) -> web.Response:
 
 def _findings(state: State) -> Json:
     findings = [timed_json(state, finding) for finding in state.diagnosis.findings]
-    return {"findings": findings, "warming_up": state.diagnosis.warming_up}
+    answer = {"findings": findings, "warming_up": state.diagnosis.warming_up}
+    fleet = state.snapshot.fleet
+    return answer | {"fleet": overview.coverage(fleet)} if fleet else answer
 
 
 class WebOutput:
@@ -42,11 +46,13 @@ class WebOutput:
     def __init__(self, metrics: MetricsOutput) -> None:
         self.metrics = metrics
         self._recordings = Recordings()
+        self._turn = asyncio.Lock()
         self.table = [
             web.get("/metrics", self._scrape),
             web.get(HEALTH, self._health),
             web.get("/api/v1/findings", self._json(_findings)),
             web.get("/api/v1/status", self._json(self._status)),
+            web.get(overview.ROUTE, self._overview),
             web.get("/api/v1/history", self._json(self._history)),
             web.get("/api/v1/recording", self._recording),
             web.get(ROUTE, self._node_report),
@@ -59,7 +65,11 @@ class WebOutput:
         self.state, self._published_at = state, time.monotonic()
 
     def _status(self, state: State) -> Json:
-        return report(state) | {
+        fleet, now = state.snapshot.fleet, state.snapshot.time
+        return report(state) | (overview.fleet_json(fleet, now) if fleet else {}) | self._age(state)
+
+    def _age(self, state: State) -> Json:
+        return {
             "hostname": hostname(state),
             "interval_seconds": state.config.interval,
             "age_seconds": round(time.monotonic() - self._published_at, 2),
@@ -71,11 +81,23 @@ class WebOutput:
     def _json(self, build: Callable[[State], Json]) -> Handler:
         async def handle(_: web.Request) -> web.Response:
             state = self.state
-            return json_response(state, build(state))
+            if not state.snapshot.fleet:
+                return json_response(state, build(state))
+            async with self._turn:  # all of a large fleet takes seconds, and a scrape must not wait
+                return await asyncio.to_thread(lambda: json_response(state, build(state)))
 
         return handle
 
+    async def _overview(self, request: web.Request) -> web.Response:
+        state = self.state
+        if not state.snapshot.fleet:
+            return failure(404, "this is an agent, and only the hub knows the fleet")
+        answer = overview.overview(state, current_caller(state), request.query)
+        return json_response(state, answer | self._age(state))
+
     async def _node_report(self, _: web.Request) -> web.Response:
+        if self.state.snapshot.fleet:
+            return failure(404, "this is the hub, and no node's agent")
         body = encoded(node_report(self.state, current_caller(self.state)))
         return web.Response(body=body, content_type="application/json")
 
@@ -105,6 +127,6 @@ class WebOutput:
     async def _page(self, request: web.Request) -> web.Response:
         if request.path == "/runbooks":
             return web.Response(status=308, headers={"Location": "runbooks/"})
-        if found := page(request.path):
+        if found := page(request.path, on_hub=self.state.snapshot.fleet is not None):
             return web.Response(text=found.text, content_type=found.content_type)
         return failure(404, "see / for the status page, and /metrics")

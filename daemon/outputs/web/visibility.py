@@ -28,13 +28,16 @@ _PUBLIC = {
         version time simulated window_seconds warming_up driver ports hostname interval_seconds
         age_seconds seconds_ago since incident_count job_count gpu_hours lost_gpu_hours by_cause
         by_blame failing_gpus history_saved history_lost_until finding_count coverage
+        by_account by_namespace failing_nodes held_gpu_hours allocated_gpu_hours fleet counts
     """,
     "finding": """
         id code severity cause cause_code blame since until muted_until began last_seen raised
         interrupted job_id job_name user gpus gpu_uuids ranks missing_ranks suspect_ranks
-        lost_gpu_hours retry node
+        lost_gpu_hours retry node nodes account namespace reduced unexplained
     """,
     "job": """
+        account namespace gpus_by_node held_gpu_hours allocated_gpu_hours reduced
+        nodes gpu_count heard_ranks states severity finding_id blamed_ranks
         job_id name user launcher labels size running progress idle_since_start since until
         last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
@@ -46,6 +49,7 @@ _PUBLIC = {
     "profile": "time seconds step_seconds unit shares exchanged_bytes best_speedup cause",
     "profiled_rank": "rank node gpus late_seconds",
     "exchange": "path",
+    "node": "name cluster state listed silent_seconds heard_seconds",
 }
 _FIELDS = {kind: frozenset(names.split()) for kind, names in _PUBLIC.items()}
 # The troubles of these collectors name only devices and the agent's own settings.
@@ -58,6 +62,11 @@ HARDWARE_FINDINGS = {"xid_error"} | {
 }
 FOR_OWNER = "the details are shown only to the job's owner and to operators"
 _FOR_OPERATORS = "the details are shown only to operators, as with `sudo gpuwhy doctor`"
+_NOT_TOLD = (
+    "Agents tell the hub only what /metrics holds, as it has no credentials for them, so it has no "
+    "folders, functions, stacks, PIDs or log text. `gpuwhy doctor` and `gpuwhy report` on a job's "
+    "own nodes show them to its owner."
+)
 _WHO_SHARES = re.compile(r"(another process shares [^:]*): job .*", re.IGNORECASE)
 _SHARED = "Another user's job computes on the same GPU."
 
@@ -75,15 +84,28 @@ def json_response(state: State, answer: Json) -> web.Response:
 
 def visible_to(caller: Caller, state: State, answer: Json) -> Json:
     """A route's answer as this caller may see it. `hidden` says what is left out, if anything."""
+    not_told = _NOT_TOLD if _was_not_told(caller, state, answer) else None
     if caller.operator:
-        return answer | {"hidden": None}
-    running = [status.job for status in state.diagnosis.jobs if caller.owns(status.job.user)]
-    view = _View(
-        caller, {job.job_id for job in running}, {w.pid for j in running for w in j.workers}
-    )
+        return answer | {"hidden": not_told}
+    jobs = [status.job for status in state.diagnosis.jobs]
+    own = [job for job in jobs if caller.owns(job.user)]
+    # Across a fleet, two users' jobs can have one id.
+    job_ids = {j.job_id for j in own} - {j.job_id for j in jobs if not caller.owns(j.user)}
+    view = _View(caller, job_ids, {worker.pid for job in own for worker in job.workers})
     shown = _public("answer", answer)
     shown |= {key: show(answer[key]) for key, show in view.parts.items() if key in answer}
-    return shown | {"hidden": _explanation(caller, state) if view.has_hidden else None}
+    reasons = (_explanation(caller, state) if view.has_hidden else None, not_told)
+    return shown | {"hidden": " ".join(filter(None, reasons)) or None}
+
+
+def _was_not_told(caller: Caller, state: State, answer: Json) -> bool:
+    """The hub itself lacks some of what it would show this caller."""
+    if not (fleet := state.snapshot.fleet):
+        return False
+    now = any(node.report and not node.report.in_full for node in fleet.nodes)
+    lists = (answer.get(key) for key in ("findings", "incidents", "jobs"))
+    records = (one for each in lists if isinstance(each, list) for one in each)
+    return any(one.get("reduced", now) and caller.owns(one["user"]) for one in records)
 
 
 class _View:
@@ -100,14 +122,17 @@ class _View:
             "checks": self._checks,
             "unchecked": self._unchecked,
             "collectors": self._collectors,
-            "by_user": lambda rows: [row for row in rows if self._is_listed(row["user"])],
+            "nodes": lambda nodes: [_public("node", node) for node in nodes],
+            **dict.fromkeys(("by_user", "unused"), self._sums),
         }
 
     def _is_listed(self, user: str) -> bool:
-        """One who may not read /metrics learns nothing at all of other users."""
-        listed = not (self._caller.refused_metrics and user) or self._caller.owns(user)
+        listed = self._caller.may_know_of(user)
         self.has_hidden |= not listed
         return listed
+
+    def _sums(self, rows: Sequence[Json]) -> list[Json]:
+        return [row for row in rows if self._is_listed(row["user"])]
 
     def _each(self, records: Sequence[Json], reduced: Callable[[Json], Json]) -> list[Json]:
         self.has_hidden |= not all(self._caller.owns(record["user"]) for record in records)
@@ -219,7 +244,7 @@ def _alone(finding: Json) -> Json:
 def _jobless(finding: Json) -> Json:
     if finding["code"] not in HARDWARE_FINDINGS:
         return finding
-    names = (key for key in ("job_id", "job_name", "user") if key in finding)
+    names = finding.keys() & {"job_id", "job_name", "user", "account", "namespace"}
     return finding | dict.fromkeys(names, "") | {"ranks": []}
 
 
@@ -286,11 +311,13 @@ def _explanation(caller: Caller, state: State) -> str:
             "everything, as with `sudo gpuwhy doctor`, and so do members of operators.group."
         )
     address = from_here(state.config.listen)
-    why = "the agent can't tell who you are"
+    server, machine = ("hub", "machine") if state.snapshot.fleet else ("agent", "node")
+    why = f"the {server} can't tell who you are"
     if caller.foreign_host:
-        why = "this address is neither the node's name nor the agent's external_url"
+        why = f"this address is neither the {machine}'s name nor the {server}'s external_url"
+    where = "one of their nodes" if state.snapshot.fleet else "the node"
     return (
-        f"Jobs' {details}, as {why}. To see your own jobs, run `gpuwhy report last` on the node, "
+        f"Jobs' {details}, as {why}. To see your own jobs, run `gpuwhy report last` on {where}, "
         f"or `ssh -L {address.port}:{address} {hostname(state)}` and then open this page at "
         f"127.0.0.1:{address.port}."
     )

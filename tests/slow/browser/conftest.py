@@ -60,7 +60,7 @@ def open_page(browser):
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", lambda message: errors.append(message.text))
         page.goto(f"http://{credentials}{HOST}:{port}/{link}")
-        page.wait_for_selector("#gpus")
+        page.wait_for_selector("#gpus, #costs")
         return page
 
     yield start

@@ -1,5 +1,6 @@
 // The body of a finding, active or ended: its facts, line, advice, evidence, stacks, its job's profile, and recording.
 
+import { ON_HUB, SERVER } from "./api.js";
 import { command, copyButton, prose } from "./commands.js";
 import { h } from "./dom.js";
 import { clock, duration, named } from "./format.js";
@@ -21,19 +22,26 @@ function when(finding, now) {
   const { since, until, interrupted } = finding;
   if (!until) return `since ${clock(since)} (${duration(now - since)})`;
   const span = lengthOf(finding) ? `${clock(since)} to ${clock(until)} (${lengthOf(finding)})` : `at ${clock(since)}`;
-  return interrupted ? `${span}; the agent was restarted, and did not see it end` : span;
+  return interrupted ? `${span}; the ${SERVER} was restarted, and did not see it end` : span;
+}
+
+/** Where to look, which on the hub comes before all else. */
+export function culprit({ node, ranks, gpus, location }, tag = "p") {
+  const facts = [node && `node ${node}`, named("rank", ranks), node && named("GPU", gpus)].filter(Boolean);
+  const line = location && h("span.line", `${location.file.split("/").at(-1)}:${location.line}`);
+  return ON_HUB && (facts.length > 0 || line) && h(`${tag}.culprit`, facts.map((fact) => h("bdi", fact)), line);
 }
 
 export function account(finding, { status, incidents }) {
   const ended = Boolean(finding.until);
-  const job = status.jobs.find(({ job_id }) => job_id === finding.job_id);
+  const job = status.jobs.find(({ job_id }) => job_id === finding.job_id && !ON_HUB);
   const [user, name] = [finding.user || job?.user, finding.job_name || job?.name];
   const facts = [
     finding.blame !== "unknown" && h("b", `blame: ${finding.blame}`),
     finding.job_id && `job ${name && name !== finding.job_id ? `${name} (${finding.job_id})` : finding.job_id}`,
     user && `user ${user}`,
-    named("rank", finding.ranks),
-    named("GPU", finding.gpus),
+    !ON_HUB && named("rank", finding.ranks),
+    !ON_HUB && named("GPU", finding.gpus),
     h("span.times", inDemo(finding, status) || when(finding, status.time)),
     !ended && finding.muted_until && `muted for another ${duration(finding.muted_until - status.time)}`,
   ];
@@ -42,7 +50,7 @@ export function account(finding, { status, incidents }) {
     "div.account",
     { "data-key": "account" },
     h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
-    locationLine(finding),
+    (!ON_HUB || finding.location?.function) && locationLine(finding),
     h(
       "div.reasoning",
       part("Likely cause", h("p", prose(finding.cause, ended))),
@@ -74,6 +82,6 @@ function actions({ id, code, until, severity, recording_name: file, recording_re
     copyButton(`${location.origin}${location.pathname}#${id}`, "Copy link"),
     file && h("a", { href: `api/v1/recording?id=${encodeURIComponent(id)}`, download: file }, "Save its recording"),
     file && until && command(`gpuwhy replay ${file}`),
-    !file && until && !hidden && h("span.muted", missing()),
+    !file && until && !hidden && !ON_HUB && h("span.muted", missing()),
   );
 }

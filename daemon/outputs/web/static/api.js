@@ -1,4 +1,7 @@
-// Requests to the agent. An error's message follows the words "The agent".
+// Requests to the agent or the hub. An error's message follows the words "The agent" or "The hub".
+
+export const SERVER = document.body.dataset.server ?? "agent";
+export const ON_HUB = SERVER === "hub";
 
 const TIMEOUT_MS = 5000;
 
@@ -17,8 +20,8 @@ export async function request(path, timeout = TIMEOUT_MS) {
   throw Object.assign(new Error(`answers with status ${reply.status}${reason ? `: ${reason}` : ""}`), { status: reply.status });
 }
 
-export async function get(path, parameters) {
-  const { body } = await request(parameters ? `${path}?${new URLSearchParams(parameters)}` : path);
+export async function get(path, parameters, timeout) {
+  const { body } = await request(parameters ? `${path}?${new URLSearchParams(parameters)}` : path, timeout);
   return body.text().then(JSON.parse).catch(() => Promise.reject(new Error("does not answer")));
 }
 

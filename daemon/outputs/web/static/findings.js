@@ -1,16 +1,23 @@
 // What is wrong now, and what was.
 
-import { account, inDemo, lengthOf } from "./account.js";
+import { account, culprit, inDemo, lengthOf } from "./account.js";
+import { ON_HUB, SERVER } from "./api.js";
 import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
 import { clock, count, duration, minute, named } from "./format.js";
 import { blindSpots } from "./host.js";
 import { bestGain } from "./profile.js";
 
-/** Two spells of one trouble. Telling the first as over, beside the second, would mislead. */
-const isSame = (a, b) => a.code === b.code && a.job_id === b.job_id && (a.job_id || String(a.gpus) === String(b.gpus));
+const MOST_CARDS = ON_HUB ? 3 : Infinity; // the others are rows, or a fleet's would fill many screens
 
-export function findingsSection(view) {
+/** Two spells of one trouble. Telling the first as over, beside the second, would mislead. */
+function isSame(a, b) {
+  const samePlace = a.job_id ? !ON_HUB || a.user === b.user : String(a.gpus) === String(b.gpus) && (!ON_HUB || a.node === b.node);
+  return a.code === b.code && a.job_id === b.job_id && samePlace;
+}
+
+/** `calmVerdict` says how things stand while no finding is serious. */
+export function findingsSection(view, calmVerdict = verdict, more = null) {
   const { status, incidents } = view;
   const linkedId = incidents.link?.id;
   const past = incidents.past(status);
@@ -19,7 +26,7 @@ export function findingsSection(view) {
     const { since = one.began, recording_name } = incidents.known.get(one.id) ?? {};
     return { ...one, since, recording_name };
   });
-  const notes = active.filter(({ id, severity }) => severity === "info" && id !== linkedId);
+  const notes = active.filter(({ id, severity }, at) => (severity === "info" || at >= MOST_CARDS) && id !== linkedId);
   const earlier = (one) => past.filter((old) => active.find((other) => isSame(other, old)) === one);
   const calm = active.every(({ severity }) => severity === "info");
   return h(
@@ -28,16 +35,17 @@ export function findingsSection(view) {
     hiddenNotice(view),
     linkNotice(view),
     linked && card(linked, [], view),
-    calm && verdict(view, past[0]),
+    calm && calmVerdict(view, past[0]),
     active.filter((one) => !notes.includes(one)).map((one) => card(one, earlier(one), view)),
     notes.length > 0 && h("div.panel.rows", { "data-key": "notes" }, notes.map((one) => row(one, view, earlier(one)))),
+    more,
   );
 }
 
 export function pastSection(view) {
   const { status, incidents, stale } = view;
   const past = incidents.past(status).filter((old) => !status.findings.some((one) => isSame(one, old)));
-  const problem = incidents.problem && !stale && `Past incidents can't be read. The agent ${incidents.problem}.`;
+  const problem = incidents.problem && !stale && `Past incidents can't be read. The ${SERVER} ${incidents.problem}.`;
   if (!past.length && !problem && !incidents.more) return null;
   const more = incidents.more && h("button.more", { type: "button", id: "more" }, "Show earlier incidents");
   const rows = [problem && h("p.empty", problem), past.map((one) => row(one, view)), more];
@@ -68,27 +76,27 @@ function verdict({ status, stale }, last) {
     state === "ok"
       ? `${stale ? "It was watching" : "Watching"} ${count(read, "GPU")} and ${count(running, "job")}. `
       : `The driver is ${state}${problem && `: ${problem}`}. `;
+  return calmPanel(title, [
+    standing ? waitOf(standing) : detail,
+    state === "unavailable" && ["For what to do, run ", command("gpuwhy doctor"), " "],
+    gain && [h("a", { href: "#jobs" }, gain), " "],
+    unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
+    last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
+  ]);
+}
+
+/** With no `title`, all is well. */
+export function calmPanel(title, details) {
   return h(
     `div.panel.verdict.${title ? "unknown" : "fine"}`,
     { "data-key": "verdict" },
     h("span.mark", title ? "?" : "✓"),
-    h(
-      "div",
-      h("h3", title ?? "Nothing needs attention"),
-      h(
-        "p.muted",
-        standing ? waitOf(standing) : detail,
-        state === "unavailable" && ["For what to do, run ", command("gpuwhy doctor"), " "],
-        gain && [h("a", { href: "#jobs" }, gain), " "],
-        unseen > 0 && [h("a", { href: "#unchecked" }, `${count(unseen, "thing")} could not be checked.`), " "],
-        last && h("a", { href: "#past" }, `The last incident ended ${duration(status.time - last.until)} ago.`),
-      ),
-    ),
+    h("div", h("h3", title ?? "Nothing needs attention"), h("p.muted", details)),
   );
 }
 
 /** Stacks name the rank and the line well before a rule may call it a hang. */
-function waitOf({ name, job_id, waits_for: { ranks, working, location, seconds } }) {
+export function waitOf({ name, job_id, waits_for: { ranks, working, location, seconds } }) {
   const line = location && [" in ", h("b", `${location.file.split("/").at(-1)}:${location.line}`)];
   const wait = `Job ${name || job_id} has stood for at least ${duration(seconds)}: its other ranks probably wait for ${named("rank", ranks)}`;
   return [wait, working && ", still at work", line, ". It may only be a pause. "];
@@ -107,7 +115,7 @@ function linkNotice({ status, incidents: { link, known, problem } }) {
   const about = [`${code} finding`, job && `of job ${job}`, gpu && `on GPU ${gpu}`, at > 0 && at < 1e11 && `around ${minute(at)}`];
   const name = link.id ? `finding ${link.id}` : about.filter(Boolean).join(" ");
   const notice = (id, ...content) => h("div.panel.notice", { id, "data-key": "link", role: "status" }, content);
-  if (!link.missing) return notice("pending-link", problem ? `The ${name} can't be looked up: the agent ${problem}.` : `Looking for the ${name}…`);
+  if (!link.missing) return notice("pending-link", problem ? `The ${name} can't be looked up: the ${SERVER} ${problem}.` : `Looking for the ${name}…`);
   const why = "It has expired from the history, or the link is mistyped or for another node. To list what is kept: ";
   return notice("lost-link", h("h3", `${status.hostname} has no ${name}`), h("p.muted", why, command("gpuwhy report")));
 }
@@ -128,6 +136,7 @@ function card(finding, earlier, view) {
         h("a.close", { href: "#" }, "Close"),
       ),
     h("header", chips.map((chip) => chip && h("span.chip", chip)), h("h3", prose(finding.summary, true))),
+    culprit(finding),
     account(finding, view),
     spells(earlier, view),
   );
@@ -146,7 +155,7 @@ function row(finding, view, earlier = []) {
   return h(
     `details.incident.${severity}`,
     { "data-key": id, "data-id": id, ...(view.incidents.opened.has(id) && { open: "" }) },
-    h("summary", h("span.chip", severity), h("span.what", prose(finding.summary, true)), h("span.when.muted.small", inDemo(finding, view.status) || when)),
+    h("summary", h("span.chip", severity), h("span.what", culprit(finding, "span"), prose(finding.summary, true)), h("span.when.muted.small", inDemo(finding, view.status) || when)),
     account(finding, view),
     spells(earlier, view),
   );

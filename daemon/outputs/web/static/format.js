@@ -1,6 +1,7 @@
 // Numbers and names as people read them.
 
-export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const figure = (number) => (number < 10000 ? String(number) : number.toLocaleString("en"));
+export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const gib = (bytes) => (bytes / 2 ** 30).toFixed(bytes < 10 * 2 ** 30 ? 1 : 0);
 
 export const percent = (ratio) => `${Math.round(100 * ratio)}%`;

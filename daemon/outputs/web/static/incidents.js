@@ -1,13 +1,13 @@
 // What the page knows of the agent's store: the latest incidents, and the one that the address names.
 
-import { get } from "./api.js";
+import { get, ON_HUB } from "./api.js";
 
 const FIRST_ROWS = 5;
 const MORE_ROWS = 25;
 const LOOKED_THROUGH = 200; // of one code and job, for a look-up link
 const RUNS_LOOKED_THROUGH = 20; // of one job's id, for the run that had an incident
 const REFRESH_MS = 30000; // while no finding begins or ends
-const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks"];
+const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks", "nodes", "costs"];
 
 const search = async (parameters) => (await get("api/v1/incidents", parameters)).incidents;
 
@@ -16,11 +16,11 @@ async function jobOf({ id, job_id }) {
   return jobs.find(({ incident_ids }) => incident_ids.includes(id));
 }
 
-/** `#ID`, or `#code=CODE&job=JOB_ID&gpu=N&at=UNIX_SECONDS`, as what to ask the agent for. */
+/** `#ID`, or `#code=CODE&job=JOB_ID&node=NODE&gpu=N&at=UNIX_SECONDS`, as what to ask the agent for. */
 function linkedQuery() {
   const hash = location.hash.slice(1);
   const given = new URLSearchParams(hash);
-  if (given.get("code")) return Object.fromEntries(["code", "job", "gpu", "at"].map((key) => [key, given.get(key) ?? ""]));
+  if (given.get("code")) return Object.fromEntries(["code", "job", "node", "gpu", "at"].map((key) => [key, given.get(key) ?? ""]));
   const id = hash.replace(/[.,)]+$/, "").toLowerCase(); // as a chat program may cut it from a sentence
   return id && !SECTIONS.includes(id) ? { id } : null;
 }
@@ -62,7 +62,7 @@ export class Incidents {
     const { link } = this;
     try {
       const linked = link && (await this.#resolve(link));
-      const { incidents: latest, hidden } = await get("api/v1/incidents", { last: this.#rows + 1 });
+      const { incidents: latest, hidden } = await get("api/v1/incidents", { last: this.#rows + 1, ended: ON_HUB });
       const ended = latest.filter(({ until }) => until).sort((a, b) => b.until - a.until);
       const shown = latest.filter((one) => one !== ended[this.#rows]);
       const known = new Map([...shown, linked].filter(Boolean).map((one) => [one.id, one]));

@@ -5,7 +5,7 @@ import { byteSize, count, named } from "./format.js";
 import { profileOf } from "./profile.js";
 import { progressOf } from "./progress.js";
 
-const STATES = {
+export const STATES = {
   computing: ["computing", "works on its GPU"],
   spinning: ["waiting", "for other ranks, even if its GPU looks busy"],
   host_busy: ["CPU or disk", "works, but not on its GPU"],
@@ -71,13 +71,13 @@ function jobRow(job, view) {
   );
 }
 
-function tile(worker, running, blamed) {
+export function tile(worker, running, blamed) {
   const state = running ? stateOf(worker) : null;
   return h(
     `li.rank.${state ?? "unknown"}.${blamed ? "blamed" : ""}`,
     h("b", worker.rank === null ? "Process" : `Rank ${worker.rank}`),
     h("p.toned", running ? (STATES[state]?.[0] ?? "not known") : "ended"),
-    h("p.muted", named("GPU", worker.gpus)),
+    h("p.muted", [worker.node, named("GPU", worker.gpus)].filter(Boolean).join(", ")),
     worker.pid && h("p.muted", `PID ${worker.pid}`),
   );
 }

@@ -1,6 +1,6 @@
 // The agent's latest answers, and whether they can still be called live.
 
-import { get } from "./api.js";
+import { get, ON_HUB } from "./api.js";
 
 const LATE_SECONDS = 7; // since its last answer
 const STALLED_SECONDS = 5; // beyond two of the agent's intervals
@@ -16,11 +16,13 @@ export class Live {
   #statusAt = instant();
   #historyAt = instant();
 
-  /** A hidden tab asks only for what keeps its title true. */
-  async refresh() {
+  /** A hidden tab asks only for what keeps its title true. The hub has no charts' history. */
+  async refresh(ofFleet) {
     const asked = instant();
     try {
-      const [status, history] = await Promise.all([get("api/v1/status"), !document.hidden && get("api/v1/history")]);
+      const [status, history] = await Promise.all(
+        ON_HUB ? [get("api/v1/fleet", ofFleet), this.history] : [get("api/v1/status"), !document.hidden && get("api/v1/history")],
+      );
       [this.status, this.#statusAt, this.failure] = [status, asked, ""];
       if (history) [this.history, this.#historyAt] = [history, asked];
     } catch (error) {

@@ -1,12 +1,14 @@
-// Asks the agent for its state every few seconds, and draws it.
+// Asks the agent or the hub for its state every few seconds, and draws it.
 
-import { download } from "./api.js";
+import { download, ON_HUB, SERVER } from "./api.js";
+import { Costs, costsSection } from "./costs.js";
 import { Cursor } from "./cursor.js";
 import { h, update } from "./dom.js";
 import { findingsSection, pastSection } from "./findings.js";
+import { fleetFacts, fleetJobsSection, fleetTrouble, fleetVerdict, moreFindings, nodesSection } from "./fleet.js";
 import { clock, count, duration, minute } from "./format.js";
 import { gpusSection } from "./gpus.js";
-import { checksSection, uncheckedSection } from "./host.js";
+import { blindSpots, checksSection, uncheckedSection } from "./host.js";
 import { Incidents } from "./incidents.js";
 import { jobsSection } from "./jobs.js";
 import { Live } from "./live.js";
@@ -20,40 +22,62 @@ const NOTICE_MS = 8000;
 
 const live = new Live();
 const incidents = new Incidents();
+const costs = new Costs();
 const cursor = new Cursor(draw);
 let notice = { text: "", until: 0 }; // what came of the reader's last click
+let search = ""; // for jobs, on the hub
 let revealed = false; // once, so that the page does not scroll back at each refresh
 let wake = () => {};
 
 function banners({ status, stale }, trouble = live.trouble) {
-  const why = trouble ? ` The agent ${trouble}.` : " Waiting for the agent's answer.";
-  const age = status && ` This is the node as it was at ${clock(status.time)}, ${duration(live.age)} ago.`;
+  const why = trouble ? ` The ${SERVER} ${trouble}.` : ` Waiting for the ${SERVER}'s answer.`;
+  const age = status && ` This is the ${ON_HUB ? "fleet" : "node"} as it was at ${clock(status.time)}, ${duration(live.age)} ago.`;
+  const [blind, how] = (ON_HUB && status && fleetTrouble(status)) || [];
   return h(
     "div.banners",
     { "data-key": "banners" },
     status?.simulated &&
       h("p.banner.simulated", { id: "simulated" }, h("b", "Simulated node."), " No reading here is real."),
     stale && h(`p.banner.${trouble ? "critical" : "unknown"}`, { id: "stale" }, h("b", { role: "alert" }, "Not live."), why, age),
+    blind && h("p.banner.warning", { id: "blind" }, h("b", { role: "alert" }, blind), how),
   );
 }
 
-function header({ status, stale }) {
+function hardware(status) {
   const models = status.gpus.map((gpu) => gpu.model);
   const { version, cuda_version } = status.driver;
-  const hardware = [
+  return [
     ...[...new Set(models)].map((model) => `${models.filter((m) => m === model).length} × ${model}`),
     version && `driver ${version}`,
     cuda_version && `CUDA ${cuda_version}`,
   ];
+}
+
+function header({ status, stale }) {
+  const facts = ON_HUB ? fleetFacts(status) : hardware(status);
+  const tone = stale ? "critical" : ON_HUB && fleetTrouble(status) ? "warning" : "fine";
   return h(
     "header.top",
     h(
       "div",
       h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "gpuwhy"),
       h("h1", status.hostname),
-      h("p.facts.hardware", hardware.filter(Boolean).map((fact) => h("span", fact))),
-      h(`span.pulse.${stale ? "critical" : "fine"}`, { title: "The last poll" }, clock(status.time)),
+      h("p.facts.hardware", facts.filter(Boolean).map((fact) => h("span", fact))),
+      h(`span.pulse.${tone}`, { title: "The last poll" }, clock(status.time)),
     ),
+  );
+}
+
+function fleetContent(view) {
+  const { status } = view;
+  return h(
+    view.stale ? "main.stale" : "main",
+    findingsSection(view, fleetVerdict, moreFindings(status)),
+    nodesSection(status),
+    fleetJobsSection(view),
+    costsSection(view),
+    pastSection(view),
+    blindSpots(status).length > 0 && uncheckedSection(status),
   );
 }
 
@@ -76,7 +100,7 @@ function footer({ status }) {
     "footer",
     h("span", `gpuwhy ${status.version}`),
     h("a", { href: "metrics" }, "Metrics"),
-    h("a", { href: "api/v1/status" }, "This page as JSON"),
+    h("a", { href: ON_HUB ? "api/v1/fleet" : "api/v1/status" }, "This page as JSON"),
     h("a", { href: "runbooks/" }, "Runbooks"),
     h("a", { href: "api/v1/recording", download: "" }, "Save the last minutes for gpuwhy replay"),
   );
@@ -95,19 +119,20 @@ function toasts() {
 
 /** A browser may freeze a hidden tab, so its title says how old it is. */
 function title({ status }) {
-  const serious = status.findings.filter((finding) => finding.severity !== "info").length;
+  const { critical = 0, warning = 0 } = status.counts?.findings ?? {};
+  const serious = ON_HUB ? critical + warning : status.findings.filter((finding) => finding.severity !== "info").length;
   const stale = document.hidden ? live.trouble : live.stale;
-  const state = stale ? "Not live" : serious && count(serious, "finding");
+  const state = stale ? "Not live" : serious ? count(serious, "finding") : ON_HUB && fleetTrouble(status)?.[0].slice(0, -1);
   return [state, status.hostname, document.hidden && `at ${minute(status.time)}`, "gpuwhy"].filter(Boolean).join(" · ");
 }
 
 function draw() {
-  const view = { status: live.status, history: live.history, stale: live.stale, incidents, cursor };
+  const view = { status: live.status, history: live.history, stale: live.stale, incidents, cursor, costs, search };
   const show = (...parts) => update(document.getElementById("page"), h("div", { id: "page" }, parts));
   cursor.detach();
   try {
     if (!view.status) return show(banners(view));
-    show(header(view), banners(view), content(view), footer(view), toasts());
+    show(header(view), banners(view), (ON_HUB ? fleetContent : content)(view), footer(view), toasts());
     document.title = title(view);
   } catch (error) {
     // As after an upgrade of the agent. A page that just stopped would still look current.
@@ -128,6 +153,7 @@ function tell(text, milliseconds = NOTICE_MS) {
 async function readStore() {
   if (!live.status || live.failure || document.hidden) return;
   if (await incidents.refresh(live.status)) draw();
+  if (ON_HUB && (await costs.refresh(live.status))) draw();
 }
 
 document.addEventListener("click", (event) => {
@@ -135,17 +161,25 @@ document.addEventListener("click", (event) => {
   if (event.target.closest("#more")) {
     incidents.showMore();
     readStore();
+  } else if (event.target.dataset.days) {
+    costs.days = Number(event.target.dataset.days);
+    draw();
+    readStore();
   } else if (link?.hasAttribute("download")) {
     event.preventDefault();
     tell("Fetching the recording…", Infinity);
     download(link.getAttribute("href")).then(
       () => tell(""),
-      (error) => tell(`Nothing was saved. The agent ${error.message}.`),
+      (error) => tell(`Nothing was saved. The ${SERVER} ${error.message}.`),
     );
   } else if (link && live.failure) {
     event.preventDefault(); // what the page shows may be all that is left of the node
-    tell(`That can't be opened now. The agent ${live.failure}.`);
+    tell(`That can't be opened now. The ${SERVER} ${live.failure}.`);
   }
+});
+document.addEventListener("input", ({ target }) => {
+  search = target.value;
+  wake();
 });
 document.addEventListener(
   "toggle",
@@ -167,11 +201,11 @@ setInterval(() => live.stale && draw(), 1000);
 
 incidents.followAddress();
 for (;;) {
-  const wasHidden = document.hidden;
-  await live.refresh();
+  const [wasHidden, q] = [document.hidden, search];
+  await live.refresh({ q, id: incidents.link?.id ?? "" });
   draw();
   readStore();
-  if (wasHidden && !document.hidden) continue;
+  if ((wasHidden && !document.hidden) || q !== search) continue;
   await new Promise((resolve) => {
     wake = resolve;
     setTimeout(resolve, document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
