@@ -6,13 +6,14 @@ from statistics import median
 
 from gpuwhy.diagnosis.catalogue import causes_with
 from gpuwhy.diagnosis.fleet.breakdown import with_others
-from gpuwhy.diagnosis.history.view import ranks_and_gpus
+from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, ranks_and_gpus
 from gpuwhy.diagnosis.rules.profiled import loses
 from gpuwhy.model.breakdown import Breakdown, RankTime
 from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.text import agreeing, capitalized
 
 _WAITS = 0.25  # of a step, by which the others must wait longer than a rank for it to be the cause
+_ONLY_LATE = ("busy_host", "slower_code")  # which say no more of a late rank than its line does
 
 
 def slow_verdict(
@@ -42,8 +43,13 @@ def slow_verdict(
 
 def _awaited(ranks: Sequence[RankTime]) -> list[RankTime]:
     """Those that spend much less of a step on the others than most do."""
-    usual = median(sorted(map(with_others, ranks))[len(ranks) // 2 :])
+    usual = _usual_share(ranks)
     return [rank for rank in ranks if with_others(rank) <= min(usual - _WAITS, usual / 3)]
+
+
+def _usual_share(ranks: Sequence[RankTime]) -> float:
+    """Of a step, that a rank which is not late spends on the others."""
+    return median(sorted(map(with_others, ranks))[len(ranks) // 2 :])
 
 
 def _of_late_ranks(
@@ -51,24 +57,27 @@ def _of_late_ranks(
 ) -> Finding:
     """`is_theirs` says that their own node has found the cause."""
     culprits = tuple(Culprit(gpu, r.rank, r.node) for r in late for gpu in r.gpus or (None,))
-    waited = median(rank.shares["waiting"] for rank in whole.ranks[:: len(whole.ranks) // 99 + 1])
+    waited = _usual_share(whole.ranks) - max(map(with_others, late))
     holds = f"{ranks_and_gpus(culprits)} {agreeing(len(late), 'holds')} the job back"
     shown = f"by the nodes' profiles, {holds}: the other ranks wait {waited:.0%} of the time"
-    if is_theirs:
-        return replace(best, culprits=culprits, evidence=(shown, *best.evidence))
+    says = f"{best.node} says: {best.summary}"
+    if is_theirs and best.cause not in _ONLY_LATE:
+        evidence = (shown, says, *best.evidence)[:MAX_EVIDENCE]
+        return replace(best, summary=capitalized(holds), culprits=culprits, evidence=evidence)
     numbers = {rank.rank for rank in late}
     line = next((line for line in whole.lines if numbers.intersection(line.ranks)), None)
+    location = line.location if line else best.location if is_theirs else None
     return Finding(
         "straggler",
         "warning",
         capitalized(holds + (f": {loses(line)}" if line else "")),
-        (shown, f"{best.node} says: {best.summary}"),
-        "slow_rank" if line else "uneven_work",
+        (shown, says),
+        "slow_rank" if location else "uneven_work",
         best.job_id,
         culprits,
         affected_gpus=best.affected_gpus,
         lost_share=best.lost_share,
-        location=line.location if line else None,
+        location=location,
         node=late[0].node,
         began_at=best.began_at,
         last_seen_at=best.last_seen_at,

@@ -122,6 +122,8 @@ def _placed(job: FleetJob, finding: Finding) -> Finding:
     nodes = [culprit.node for culprit in culprits if culprit.node]
     own = finding.node if distance(finding) < 2 and not named else ""
     node = nodes[0] if nodes and not is_from_outside(finding) else own
+    if len(set(nodes)) >= max(len(job.parts), 2):  # what all nodes have is no one node's
+        node = ""
     cause = "rank_stuck" if node and finding.cause == "remote_rank" else finding.cause
     pids = finding.pids if node and finding.node in ("", node) and len(set(nodes)) < 2 else ()
     real = tuple(pid for pid in pids if pid > 0)

@@ -32,9 +32,15 @@ def test_a_hang_names_the_node_the_rank_and_the_line(public, backend, ranks):
     assert labels(page) == ("collective_hang", "critical", "blocked_on_lock", "node2", ranks)
     assert page.location.place == "train.py:9" and " on node2, which " in page.summary
     assert bool(page.pids) is not public
+    assert agents_pages(cluster) == ["node2"]  # which is the page where there is no hub
     cluster.keeps(page, 6)
     assert agents_pages(cluster) == ["node2"]
     assert cluster.train().run(5).alarms() == []
+
+
+def test_a_deadlock_of_every_rank_is_no_one_nodes():
+    page = blocked(Cluster(), *range(6)).verdict_within(36)
+    assert (page.cause, page.node, page.location.line) == ("blocked_on_lock", "", 9)
 
 
 def test_anyone_is_told_no_folder_function_or_pid():
@@ -239,6 +245,7 @@ def test_a_slow_rank_is_named_with_its_line_though_every_node_slows_down(public,
     cluster = slowed(Cluster(public=public), late, BACKWARD, augment)
     warning = cluster.verdict_within(150)
     assert (warning.node, warning.ranks, warning.location.line) == ("node2", late, 31)
+    assert warning.cause == "slow_rank"
     cluster.keeps(warning, 8)
 
 

@@ -90,6 +90,8 @@ def _has_stopped(case: Case, seconds: float) -> bool:
         needed = max(seconds, _benefit_of_doubt(case))
     elif stands_alone(found) or not _all_stand(found):
         return False
+    elif found.root == "deadlock" and found.spans_nodes:  # those that wait are on other nodes
+        needed = seconds
     else:
         needed = _seconds_alone(case, 2 * case.span)
     if found.root != "cycle":
