@@ -1,5 +1,5 @@
-# Gives each alert a link to its dashboard. Put in Grafana's address, as a browser opens it, and
-# copy this file beside the other rules. Without it, alerts have no such link.
+# Where alerts link to their dashboards, if not at http://localhost:3000. Put in Grafana's address,
+# as a browser opens it, and copy this file beside the other rules.
 groups:
   - name: gpuwhy-grafana
     rules:

@@ -76,17 +76,25 @@
       "trouble", "stopped", "code", "${STOPPED}"
     )
 
-# The hub speaks for the agents of a job that it judges, also over a failed scrape or two.
+# The hub speaks for the agents of a job that it judges, also over a failed scrape or two, but not
+# once it has stopped reading them.
+- record: instance:gpuwhy_job:judged
+  expr: |-
+    label_replace(
+      group by (agent, job_id) (
+        (gpuwhy_hub_judged or last_over_time(gpuwhy_hub_judged[30s])) unless on (job, instance) (
+          gpuwhy_collector_last_success_timestamp_seconds{collector="agents"}
+          == gpuwhy_collector_last_success_timestamp_seconds{collector="agents"} offset 2m
+        )
+      ),
+      "instance", "$$1", "agent", "(.*)"
+    )
+
 - record: gpu:gpuwhy_finding:heard
   expr: |-
     (gpu:gpuwhy_finding:said and on (${IDENTITY}) gpu:gpuwhy_verdict:given)
     or gpu:gpuwhy_finding:said
-    unless (
-      gpu:gpuwhy_finding:said{trouble!=""} and on (instance, job_id) label_replace(
-        group by (agent, job_id) (gpuwhy_hub_judged or last_over_time(gpuwhy_hub_judged[30s])),
-        "instance", "$$1", "agent", "(.*)"
-      )
-    )
+    unless (gpu:gpuwhy_finding:said{trouble!=""} and on (instance, job_id) instance:gpuwhy_job:judged)
     # A mute on one of a job's nodes holds for those that wait for it.
     unless (
       (gpu:gpuwhy_finding:said{code=~"${WAITS}"} or gpu:gpuwhy_finding:said{cause=~"${SECOND_HAND}"})
@@ -157,6 +165,23 @@
       label_join(gpu:gpuwhy_finding:chosen, "node", ";", "node", "instance"),
       "node", "$$1$$2$$3", "node", "(.+);.*|;${NO_NODE}|;([a-zA-Z][^:]*):[0-9]+|;(.*)"
     ))
+
+# Stopped jobs whose dead node has paged as GpuwhyAgentDown, with no hub. One that returns has no news.
+- record: instance:gpuwhy_job:paged_as_down
+  expr: |-
+    (
+      instance:gpuwhy_job:paged_as_down
+      or instance:gpuwhy_job:unwatched
+      and on (cluster, instance) ALERTS{code="agent_down", alertstate="firing"}
+      unless on (job_id) instance:gpuwhy_job:judged
+      unless on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="node_silent"}
+    )
+    and on (job, instance) up == 0
+    and on (cluster, job_id) (
+      gpuwhy_job_stalled + gpuwhy_job_running == 2
+      or gpu:gpuwhy_finding:said{cause=~"${SECOND_HAND}"}
+      or gpu:gpuwhy_finding:said{code="node_silent"}
+    )
 
 # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
 # even if it was that nothing is known. A verdict on no node names no pod either.

@@ -50,6 +50,8 @@ def _block(key: str, style: str, lines: list[str]) -> str:
 
 def _alert(code: str) -> str:
     series = f'gpu:gpuwhy_finding:current{{code="{code}"}}'
+    if code == "node_silent":
+        series = f"({series} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)"
     expression = [
         series,
         f"* on (cluster, instance, job_id) group_left ({_OWNER_LABELS})",

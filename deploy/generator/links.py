@@ -20,14 +20,15 @@ def runbook_url(code: str) -> str:
 
 
 def dashboard_url(of_the_job: bool) -> str:
-    """The Job or the Node dashboard. Empty unless the operator has given Grafana's address."""
+    """The Job or the Node dashboard. Grafana is at its default address unless one is given."""
     node = "node?var-instance={{ urlquery $labels.instance }}"
     job = "{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}" + node + "{{ end }}"
     return (
         '{{ with query "fleet:gpuwhy_grafana:info" }}'
-        '{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-'
+        '{{ . | first | label "url" | reReplaceAll "/+$" "" }}'
+        "{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-"
         + (job if of_the_job else node)
-        + "{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}"
+        + "{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}"
     )
 
 

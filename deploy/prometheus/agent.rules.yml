@@ -46,8 +46,8 @@ groups:
             {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
             {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/agent_down
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
-            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectorFailing
         expr: gpuwhy_collector_up == 0 unless on (job, instance) (gpuwhy_nvml_released == 1 or gpuwhy_hub_info)
@@ -68,8 +68,8 @@ groups:
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/collector_failing
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
-            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # The timestamp has stopped. Comparing it with time() would fire for a wrong clock too.
       - alert: GpuwhyStaleData
@@ -95,8 +95,8 @@ groups:
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/stale_data
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
-            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Tickets, since the agents still page without a hub. In Kubernetes, a hub that is gone is
       # no target either.
@@ -121,8 +121,8 @@ groups:
             {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
             {{- else }}{{ $labels.instance }}{{ end }}{{ end }}/runbooks/hub_down
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
-            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyHubBlind
         expr: |-
@@ -147,8 +147,8 @@ groups:
           runbook_url: >-
             {{ with printf "gpuwhy_web_info{instance=%q}" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/runbooks/hub_blind
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
-            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}
 
   # Other exporters know of GPU nodes. `host` is a node's name without its domain, or its address.
   - name: gpuwhy-coverage
@@ -201,5 +201,5 @@ groups:
             {{- else }}http://{{ with query "gpuwhy_build_info" }}{{ . | sortByLabel "instance" | first | label "instance" }}
             {{- else }}{{ $labels.node }}{{ end }}{{ end }}/runbooks/no_agent
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-fleet
-            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-fleet
+            {{- with $labels.cluster }}?var-cluster={{ urlquery . }}{{ end }}

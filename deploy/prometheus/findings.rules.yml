@@ -81,17 +81,25 @@ groups:
             "trouble", "stopped", "code", "node_silent|collective_stall|collective_hang|job_stuck|job_failed"
           )
 
-      # The hub speaks for the agents of a job that it judges, also over a failed scrape or two.
+      # The hub speaks for the agents of a job that it judges, also over a failed scrape or two, but not
+      # once it has stopped reading them.
+      - record: instance:gpuwhy_job:judged
+        expr: |-
+          label_replace(
+            group by (agent, job_id) (
+              (gpuwhy_hub_judged or last_over_time(gpuwhy_hub_judged[30s])) unless on (job, instance) (
+                gpuwhy_collector_last_success_timestamp_seconds{collector="agents"}
+                == gpuwhy_collector_last_success_timestamp_seconds{collector="agents"} offset 2m
+              )
+            ),
+            "instance", "$1", "agent", "(.*)"
+          )
+
       - record: gpu:gpuwhy_finding:heard
         expr: |-
           (gpu:gpuwhy_finding:said and on (cluster, instance, code, severity, job_id, gpu, rank, cause) gpu:gpuwhy_verdict:given)
           or gpu:gpuwhy_finding:said
-          unless (
-            gpu:gpuwhy_finding:said{trouble!=""} and on (instance, job_id) label_replace(
-              group by (agent, job_id) (gpuwhy_hub_judged or last_over_time(gpuwhy_hub_judged[30s])),
-              "instance", "$1", "agent", "(.*)"
-            )
-          )
+          unless (gpu:gpuwhy_finding:said{trouble!=""} and on (instance, job_id) instance:gpuwhy_job:judged)
           # A mute on one of a job's nodes holds for those that wait for it.
           unless (
             (gpu:gpuwhy_finding:said{code=~"collective_stall|collective_hang"} or gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"})
@@ -162,6 +170,23 @@ groups:
             label_join(gpu:gpuwhy_finding:chosen, "node", ";", "node", "instance"),
             "node", "$1$2$3", "node", "(.+);.*|;gpuwhy-hub|;([a-zA-Z][^:]*):[0-9]+|;(.*)"
           ))
+
+      # Stopped jobs whose dead node has paged as GpuwhyAgentDown, with no hub. One that returns has no news.
+      - record: instance:gpuwhy_job:paged_as_down
+        expr: |-
+          (
+            instance:gpuwhy_job:paged_as_down
+            or instance:gpuwhy_job:unwatched
+            and on (cluster, instance) ALERTS{code="agent_down", alertstate="firing"}
+            unless on (job_id) instance:gpuwhy_job:judged
+            unless on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="node_silent"}
+          )
+          and on (job, instance) up == 0
+          and on (cluster, job_id) (
+            gpuwhy_job_stalled + gpuwhy_job_running == 2
+            or gpu:gpuwhy_finding:said{cause=~"silent_stall|unknown_wait|startup_wait|remote_rank|terminated|network_error|peer_closed|slower_elsewhere|slower_steps"}
+            or gpu:gpuwhy_finding:said{code="node_silent"}
+          )
 
       # Whose each troubled job is. New labels would be a new notification, so the first answer stays,
       # even if it was that nothing is known. A verdict on no node names no pod either.
@@ -431,7 +456,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_failed
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyThermalThrottle
         expr: |-
@@ -495,7 +520,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/thermal_throttle
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyPowerBrake
         expr: |-
@@ -556,7 +581,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/power_brake
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyClocksLimited
         expr: |-
@@ -620,14 +645,14 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/clocks_limited
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNodeSilent
         expr: |-
-          gpu:gpuwhy_finding:current{code="node_silent"}
+          (gpu:gpuwhy_finding:current{code="node_silent"} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)
           * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
           instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="node_silent"}
+          or on (cluster, instance, job_id) (gpu:gpuwhy_finding:current{code="node_silent"} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -668,7 +693,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/node_silent
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveStall
         expr: |-
@@ -801,7 +826,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_stall
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveHang
         expr: |-
@@ -935,7 +960,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_hang
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveMismatch
         expr: |-
@@ -983,7 +1008,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_mismatch
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobStuck
         expr: |-
@@ -1066,7 +1091,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_stuck
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobIdle
         expr: |-
@@ -1121,7 +1146,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_idle
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobError
         expr: |-
@@ -1210,7 +1235,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_error
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyLossDiverged
         expr: |-
@@ -1258,7 +1283,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/loss_diverged
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyStraggler
         expr: |-
@@ -1380,7 +1405,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/straggler
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNvlinkUnused
         expr: |-
@@ -1442,7 +1467,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_unused
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyMemoryGrowth
         expr: |-
@@ -1503,7 +1528,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_growth
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyHostPressure
         expr: |-
@@ -1571,7 +1596,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/host_pressure
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCommunicationBound
         expr: |-
@@ -1644,7 +1669,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/communication_bound
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyInputStarved
         expr: |-
@@ -1698,7 +1723,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/input_starved
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobSlowdown
         expr: |-
@@ -1767,7 +1792,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/job_slowdown
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNvlinkDown
         expr: |-
@@ -1818,7 +1843,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_down
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNvlinkErrors
         expr: |-
@@ -1869,7 +1894,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/nvlink_errors
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyFabricNotReady
         expr: |-
@@ -1923,7 +1948,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/fabric_not_ready
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyPcieDegraded
         expr: |-
@@ -1980,7 +2005,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/pcie_degraded
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNetworkDown
         expr: |-
@@ -2034,7 +2059,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_down
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNetworkErrors
         expr: |-
@@ -2088,7 +2113,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/network_errors
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyIommuTranslation
         expr: |-
@@ -2136,7 +2161,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/iommu_translation
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyAcsRedirect
         expr: |-
@@ -2184,7 +2209,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/acs_redirect
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyP2PSuspect
         expr: |-
@@ -2232,7 +2257,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/p2p_suspect
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyXidError
         expr: |-
@@ -2308,7 +2333,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/xid_error
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyMemoryErrors
         expr: |-
@@ -2372,7 +2397,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_errors
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuNeedsReset
         expr: |-
@@ -2437,7 +2462,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_needs_reset
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyLeftoverProcess
         expr: |-
@@ -2485,7 +2510,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/leftover_process
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuLost
         expr: |-
@@ -2535,7 +2560,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_lost
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuMissing
         expr: |-
@@ -2583,7 +2608,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/gpu_missing
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyDriverUnresponsive
         expr: |-
@@ -2631,7 +2656,7 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unresponsive
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyDriverUnavailable
         expr: |-
@@ -2682,4 +2707,4 @@ groups:
           runbook_url: >-
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/driver_unavailable
           dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}{{ end }}
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

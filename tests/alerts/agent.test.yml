@@ -10,7 +10,6 @@ tests:
       - {series: 'up{job="mixed", instance="a:9100"}', values: 1x4 0x1510}
       - {series: 'up{job="mixed", instance="b:19473"}', values: 1x1510}
       - {series: 'gpuwhy_build_info{job="mixed", instance="b:19473"}', values: 1x20 stale}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x1510}
     alert_rule_test:
       - {eval_time: 6m, alertname: GpuwhyAgentDown, exp_alerts: []}
       - eval_time: 10m
@@ -24,7 +23,7 @@ tests:
                 Likely cause: The node is down or cut off, or the service has stopped.
                 Next step: If the node answers, run `systemctl status gpuwhy` and `journalctl -u gpuwhy -n 50` on it, then `sudo systemctl restart gpuwhy`. If not, look at its console through the BMC.
               runbook_url: http://b:19473/runbooks/agent_down
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A19473
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A19473
       - eval_time: 25h
         alertname: GpuwhyAgentDown
         exp_alerts:
@@ -33,7 +32,7 @@ tests:
               summary: *summary
               description: *description
               runbook_url: http://a:19473/runbooks/agent_down
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A19473
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A19473
       - {eval_time: 1508m, alertname: GpuwhyAgentDown, exp_alerts: []}
 
   - name: a target that never answered counts only in a job called gpuwhy

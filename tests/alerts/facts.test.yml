@@ -20,7 +20,6 @@ tests:
       - {series: 'gpuwhy_gpu_power_default_limit_watts{instance="a:1", gpu="1"}', values: 700x3}
       - {series: 'gpuwhy_gpu_temperature_celsius{instance="a:1", gpu="1", sensor="core"}', values: 88x3}
       - {series: 'gpuwhy_gpu_temperature_celsius{instance="a:1", gpu="1", sensor="memory"}', values: 91x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyThermalThrottle
@@ -35,7 +34,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/thermal_throttle
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: xid_error
     interval: 1m
@@ -48,7 +47,6 @@ tests:
       - {series: 'gpuwhy_gpu_xid_errors_total{instance="a:1", gpu="1", xid="79"}', values: 1x3}
       - {series: 'gpuwhy_gpu_xid_errors_total{instance="a:1", gpu="1", xid="154"}', values: 1x3}
       - {series: 'gpuwhy_gpu_xid_errors_total{instance="a:1", gpu="1", xid="13"}', values: 0x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyXidError
@@ -63,7 +61,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/xid_error
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: nvlink_unused
     interval: 1m
@@ -76,7 +74,6 @@ tests:
       - {series: 'gpuwhy_pcie_transmit_bytes_total{instance="a:1", gpu="1"}', values: 0+240000000000x3}
       - {series: 'gpuwhy_pcie_width_lanes{instance="a:1", gpu="1"}', values: 16x3}
       - {series: 'gpuwhy_nvlink_transmit_bytes_total{instance="a:1", gpu="1", link="0"}', values: 5x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyNvlinkUnused
@@ -91,7 +88,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_unused
-              dashboard_url: https://grafana/d/gpuwhy-job?var-job_id=j
+              dashboard_url: http://localhost:3000/d/gpuwhy-job?var-job_id=j
 
   - name: input_starved
     interval: 1m
@@ -102,7 +99,6 @@ tests:
         values: 1x3
       - {series: 'gpuwhy_rank_info{instance="a:1", gpu="1", job_id="j", rank="0"}', values: 1x3}
       - {series: 'gpuwhy_gpu_utilization_ratio{instance="a:1", gpu="1"}', values: 0.25x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyInputStarved
@@ -117,7 +113,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/input_starved
-              dashboard_url: https://grafana/d/gpuwhy-job?var-job_id=j
+              dashboard_url: http://localhost:3000/d/gpuwhy-job?var-job_id=j
 
   - name: nvlink_down
     interval: 1m
@@ -128,7 +124,6 @@ tests:
         values: 1x3
       - {series: 'gpuwhy_nvlink_up{instance="a:1", gpu="1", link="0"}', values: 1x3}
       - {series: 'gpuwhy_nvlink_up{instance="a:1", gpu="1", link="4"}', values: 0x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyNvlinkDown
@@ -143,7 +138,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_down
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: nvlink_errors
     interval: 1m
@@ -154,7 +149,6 @@ tests:
         values: 1x3
       - {series: 'gpuwhy_nvlink_errors_total{instance="a:1", gpu="1", link="0", type="crc"}', values: 9x3}
       - {series: 'gpuwhy_nvlink_errors_total{instance="a:1", gpu="1", link="2", type="crc"}', values: 0+50x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyNvlinkErrors
@@ -169,7 +163,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/nvlink_errors
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: pcie_degraded
     interval: 1m
@@ -182,7 +176,6 @@ tests:
       - {series: 'gpuwhy_pcie_max_width_lanes{instance="a:1", gpu="1"}', values: 16x3}
       - {series: 'gpuwhy_pcie_generation{instance="a:1", gpu="1"}', values: 3x3}
       - {series: 'gpuwhy_pcie_max_generation{instance="a:1", gpu="1"}', values: 5x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyPcieDegraded
@@ -197,7 +190,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/pcie_degraded
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: memory_errors
     interval: 1m
@@ -208,7 +201,6 @@ tests:
         values: 1x3
       - {series: 'gpuwhy_gpu_ecc_errors_total{instance="a:1", gpu="1", type="corrected"}', values: 70x3}
       - {series: 'gpuwhy_gpu_ecc_errors_total{instance="a:1", gpu="1", type="uncorrected"}', values: 2x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyMemoryErrors
@@ -223,7 +215,7 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/memory_errors
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1
 
   - name: memory_growth
     interval: 1m
@@ -234,7 +226,6 @@ tests:
         values: 1x3
       - {series: 'gpuwhy_job_memory_left_seconds{instance="a:1", job_id="j"}', values: 3120x3}
       - {series: 'gpuwhy_job_memory_left_seconds{instance="b:1", job_id="j"}', values: 60x3}
-      - {series: 'fleet:gpuwhy_grafana:info{url="https://grafana"}', values: 1x3}
     alert_rule_test:
       - eval_time: 3m
         alertname: GpuwhyMemoryGrowth
@@ -249,4 +240,4 @@ tests:
                 Evidence and PIDs: http://a:1/#5f0c or `gpuwhy doctor` on the node.
               finding_url: http://a:1/#5f0c
               runbook_url: http://a:1/runbooks/memory_growth
-              dashboard_url: https://grafana/d/gpuwhy-node?var-instance=a%3A1
+              dashboard_url: http://localhost:3000/d/gpuwhy-node?var-instance=a%3A1

@@ -20,7 +20,8 @@ def said(node, code, severity, rank, cause):
 class Fleet:
     """One job on two GPUs of each node. A hub is known by its name, and a node by its number."""
 
-    def __init__(self, folder, seconds, nodes=3, **labels):
+    def __init__(self, folder, seconds, nodes=3, rules=("findings",), **labels):
+        self.rules = [str(FOLDER / f"{name}.rules.yml") for name in rules]
         self.folder, self.steps, self.nodes = folder, seconds // STEP_S + 1, range(nodes)
         self.labels, self.series, self.checks = labels, {}, []
         for node in self.nodes:
@@ -116,8 +117,7 @@ class Fleet:
             for (name, *labels), values in self.series.items()
         ]
         test = {"interval": f"{STEP_S}s", "input_series": series, "promql_expr_test": self.checks}
-        files = [str(FOLDER / "findings.rules.yml")]
-        content = {"rule_files": files, "evaluation_interval": f"{STEP_S}s", "tests": [test]}
+        content = {"rule_files": self.rules, "evaluation_interval": f"{STEP_S}s", "tests": [test]}
         (self.folder / "fleet.yml").write_text(json.dumps(content))
         run_tool("promtool", "test", "rules", self.folder / "fleet.yml")
 

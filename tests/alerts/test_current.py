@@ -114,6 +114,36 @@ def test_a_silent_node_s_ranks_are_named_together_and_outlast_the_hub(tmp_path):
     fleet.only(*((whole(labels), 90, 1390) for labels in ranks), by=ALL)
 
 
+@pytest.mark.parametrize(
+    ("hub_starts", "job_stops", "is_news"),
+    [(300, 20, False), (0, 300, True)],
+    ids=["the hub was down", "only the agent was down"],
+)
+def test_after_its_agent_has_paged_a_silent_node_is_news_only_if_the_job_stops(
+    tmp_path, hub_starts, job_stops, is_news
+):
+    fleet = Fleet(tmp_path, 400, nodes=2, rules=("agent", "findings"))
+    silent = said(1, "node_silent", "critical", 2, "node_down")
+    fleet.stall(job_stops)
+    fleet.hub("hub", hub_starts)
+    fleet.verdict("hub", silent, 350)
+    fleet.outage(1, 20)
+    fleet.expect('count(gpu:gpuwhy_finding:current{code="node_silent"})', 400, [{}])
+    down = {"node": "n1", "code": "agent_down", "severity": "critical"}
+    fleet.firing(290, down)
+    fleet.firing(400, down, *[silent] * is_news)
+    fleet.play()
+
+
+def test_a_hub_that_answers_but_has_stopped_reading_hides_no_hang(tmp_path):
+    fleet = Fleet(tmp_path, 200)
+    fleet.hub("hub")
+    read_at = "gpuwhy_collector_last_success_timestamp_seconds"
+    fleet.put("hub", read_at, lambda t: min(t, 30), job_id="", collector="agents")
+    fleet.finding(HANG, 100)
+    fleet.only((HANG, 150, 200))
+
+
 def test_verdicts_on_two_jobs_of_one_node_both_fire(tmp_path):
     fleet, failed = Fleet(tmp_path, 60), said(1, "job_failed", "warning", None, "script_error")
     fleet.hub("hub")

@@ -1,5 +1,5 @@
-# A webhook with a bearer token. Each alert in its JSON has summary, description and runbook_url,
-# and one about a finding has finding_url. dashboard_url needs ../../examples/grafana.rules.yml.
+# A webhook with a bearer token. Each alert in its JSON has summary, description, runbook_url and
+# dashboard_url, and one about a finding has finding_url.
 # Copy `receivers` into ../alertmanager.yml. The rest only makes this file valid on its own.
 templates:
   - ../gpuwhy.tmpl

@@ -89,7 +89,7 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Grafana's address, as a browser opens it. Each alert then links to its dashboard.
+  # Where alerts link to their dashboards, if not at http://localhost:3000.
   grafanaUrl: ""
 # The routes and inhibit rules of deploy/alertmanager/alertmanager.yml.
 alertmanagerConfig:
