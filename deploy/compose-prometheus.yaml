@@ -18,3 +18,9 @@ scrape_configs:
         labels:
           # Alerts link to it, so it is the address that a browser on this machine can open.
           instance: 127.0.0.1:19473
+
+  - job_name: gpuwhy-hub
+    static_configs:
+      - targets: ["hub:19474"]
+        labels:
+          instance: 127.0.0.1:19474

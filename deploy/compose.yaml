@@ -1,4 +1,4 @@
-# The agent, Prometheus, Alertmanager and Grafana on one machine. From a checkout:
+# The agent, the hub, Prometheus, Alertmanager and Grafana on one machine. From a checkout:
 #
 #   export GRAFANA_PASSWORD=...
 #   docker compose -f deploy/compose.yaml --profile gpu up -d     # this machine's GPUs
@@ -7,8 +7,9 @@
 # Run one profile at a time. Grafana is at http://127.0.0.1:3000, as admin, and stores that password
 # at its first start. Alertmanager tells nobody until alertmanager/alertmanager.yml has a receiver.
 #
-# Docker hides who opens a published port, so the status page at http://127.0.0.1:19473 shows only
-# what /metrics holds. For stacks, exceptions and folders, ask inside the agent's container:
+# Docker hides who opens a published port, so the status page at http://127.0.0.1:19473, and the hub's
+# at http://127.0.0.1:19474, show only what /metrics holds. For stacks, exceptions and folders, ask
+# inside the agent's container:
 #
 #   docker compose -p gpuwhy exec agent gpuwhy doctor    # or report, or top
 name: gpuwhy
@@ -61,6 +62,23 @@ services:
     environment:
       NVIDIA_VISIBLE_DEVICES: void
 
+  # One verdict for a job on many nodes, once compose-prometheus.yaml names their agents.
+  hub:
+    <<: *service
+    build: ..
+    read_only: true
+    mem_limit: 1g
+    command: [hub, --config, /etc/gpuwhy/hub.yaml, --prometheus, "http://prometheus:9090", --listen, ":19474"]
+    security_opt: ["no-new-privileges:true"]
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+    ports: ["127.0.0.1:19474:19474"]
+    healthcheck:
+      test: [CMD, python, -I, -S, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 19474); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
+    volumes:
+      - ./hub.yaml:/etc/gpuwhy/hub.yaml:ro
+      - hub:/var/lib/gpuwhy
+
   prometheus:
     <<: *service
     image: prom/prometheus:v3.5.0
@@ -102,6 +120,7 @@ services:
 
 volumes:
   agent:
+  hub:
   prometheus:
   alertmanager:
   grafana:

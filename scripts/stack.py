@@ -1,4 +1,4 @@
-"""`make stack`: the agent or the demo, with Prometheus and Alertmanager, all on loopback."""
+"""`make stack`: the agent or the demo, with the hub, Prometheus and Alertmanager, on loopback."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,13 +21,18 @@ from scripts.servers import ROOT, Alertmanager, Json, Prometheus, Webhook, free_
 
 @contextmanager
 def monitoring(
-    folder: Path, targets: Sequence[str], receive: Callable[[Json], None], job: str = "gpuwhy"
+    folder: Path,
+    targets: Sequence[str],
+    receive: Callable[[Json], None],
+    job: str = "gpuwhy",
+    hubs: Sequence[str] = (),
 ) -> Iterator[tuple[Prometheus, Alertmanager]]:
     """The shipped rules and routing, with the intervals cut to seconds."""
+    jobs = {job: targets, "gpuwhy-hub": hubs}
     with (
         Webhook(receive) as webhook,
         Alertmanager(folder, routing(webhook.url)) as alertmanager,
-        Prometheus(folder, _scraping(job, targets, alertmanager.address)) as prometheus,
+        Prometheus(folder, _scraping(jobs, alertmanager.address)) as prometheus,
     ):
         yield prometheus, alertmanager
 
@@ -44,13 +49,16 @@ def routing(webhook_url: str) -> Json:
     return config
 
 
-def _scraping(job: str, targets: Sequence[str], alertmanager: str) -> Json:
+def _scraping(jobs: Mapping[str, Sequence[str]], alertmanager: str) -> Json:
     folder = ROOT / "deploy/prometheus"
     config: Json = yaml.safe_load((folder / "prometheus.yml").read_text())
     config["global"].update(scrape_interval="1s", evaluation_interval="1s")
     config["rule_files"] = [str(folder / name) for name in config["rule_files"]]
     config["alerting"]["alertmanagers"][0]["static_configs"] = [{"targets": [alertmanager]}]
-    config["scrape_configs"] = [{"job_name": job, "static_configs": [{"targets": list(targets)}]}]
+    config["scrape_configs"] = [
+        {"job_name": job, "static_configs": [{"targets": list(targets)}]}
+        for job, targets in jobs.items()
+    ]
     return config
 
 
@@ -73,23 +81,26 @@ def _show(notification: Json) -> None:
 
 def _run(story: str | None, cleanup: ExitStack) -> None:
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuwhy-stack-")))
-    address, log = f"127.0.0.1:{free_port()}", folder / "agent.log"
-    prometheus, alertmanager = cleanup.enter_context(monitoring(folder, [address], _show))
-    with log.open("wb") as output:
-        agent = subprocess.Popen(
-            [*agent_command(story), "--listen", address],
-            # Its own state, so that it can run beside the service.
-            env={**os.environ, "STATE_DIRECTORY": str(folder / "state")},
-            stdout=output,
-            stderr=output,
-        )
-    cleanup.callback(stop, agent)
-    print(f"Status page   http://{address}/")
+    agent, hub = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    prometheus, alertmanager = cleanup.enter_context(monitoring(folder, [agent], _show, hubs=[hub]))
+    parts = [(server.name, server.process, server.log) for server in (prometheus, alertmanager)]
+    hub_command = [sys.executable, "-m", "gpuwhy", "hub", "--prometheus", prometheus.url]
+    for name, command, address in ("agent", agent_command(story), agent), ("hub", hub_command, hub):
+        with (log := folder / f"{name}.log").open("wb") as output:
+            process = subprocess.Popen(
+                [*command, "--listen", address],
+                # Its own state, so that it can run beside the service.
+                env={**os.environ, "STATE_DIRECTORY": str(folder / name)},
+                stdout=output,
+                stderr=output,
+            )
+        cleanup.callback(stop, process)
+        parts.append((f"the {name}", process, log))
+    print(f"Status page   http://{agent}/")
+    print(f"Hub           http://{hub}/")
     print(f"Prometheus    {prometheus.url}/")
     print(f"Alertmanager  {alertmanager.url}/")
     print("Notifications appear below. Ctrl-C stops everything.", flush=True)
-    parts = [("the agent", agent, log)]
-    parts += [(server.name, server.process, server.log) for server in (prometheus, alertmanager)]
     while True:
         time.sleep(0.5)
         for name, process, file in parts:

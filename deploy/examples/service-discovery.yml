@@ -27,3 +27,15 @@ scrape_configs:
         regex: (.+)
         target_label: instance
         replacement: ${1}:19473
+
+  # The chart's hub. Give it no `node` label: that of its findings is the culprit's.
+  - job_name: gpuwhy-hub
+    scrape_interval: 10s
+    kubernetes_sd_configs:
+      - role: pod
+        namespaces: {names: [gpuwhy]}
+        selectors:
+          - {role: pod, label: app.kubernetes.io/name=gpuwhy-hub}
+    relabel_configs:
+      - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
+      - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}

@@ -21,7 +21,7 @@ from zipfile import ZipFile
 
 from gpuwhy import __version__
 from gpuwhy.daemon.cli.install import files, package
-from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.cli.install.services import AGENT, HUB
 from scripts.lock import GLIBC, LOCK, MINORS, PROCESSORS, ROOT
 
 HERE = Path(__file__).parent
@@ -137,8 +137,11 @@ def build(architecture: str, work: Path) -> Path:
     unpack(wheels, site)
     add_environment(prefix, site)
     write(root / package.PROGRAM.lstrip("/"), (HERE / "gpuwhy").read_text(), 0o755)
-    write(root / package.UNIT_FILE.lstrip("/"), files.unit_text([package.PROGRAM], device=""))
-    write(root / "usr/share/gpuwhy/config.yaml", files.stamped(files.config_text(Config().listen)))
+    for service in (AGENT, HUB):
+        unit = files.unit_text(service, [package.PROGRAM], device="")
+        write(root / package.UNITS.lstrip("/") / service.unit, unit)
+        config = files.stamped(files.config_text(service))
+        write(root / "usr/share/gpuwhy" / Path(service.config_file).name, config)
     write(root / "usr/share/lintian/overrides/gpuwhy", (HERE / "lintian-overrides").read_text())
     add_documents(root / "usr/share/doc/gpuwhy", site)
     add_control(root, architecture)

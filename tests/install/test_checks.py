@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.cli.install import program, scrape
+from gpuwhy.daemon.cli.install.services import AGENT
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.web.config import WebConfig, load_web_config
 from gpuwhy.errors import UserError
@@ -74,13 +75,13 @@ def test_an_agent_behind_mutual_tls_and_a_password_is_seen_to_answer(tmp_path):
         node.spawn([executable(), "run", *options], env=node.env | {"STATE_DIRECTORY": tmp_path})
         assert scrape.await_answer(address, web, seconds=60) == f"https://{address}"
 
-    (job,) = yaml.safe_load(scrape.advice(address, web).split("\n\n")[1])["scrape_configs"]
+    (job,) = yaml.safe_load(scrape.advice(AGENT, address, web).split("\n\n")[1])["scrape_configs"]
     assert job["scheme"] == "https"
     assert job["tls_config"].keys() == {"ca_file", "cert_file", "key_file"}
     assert job["basic_auth"].keys() == {"username", "password_file"}
 
 
 def test_advice_says_who_can_connect():
-    assert "Only this machine" in scrape.advice(Address("127.0.0.1", 1), WebConfig())
-    assert "Anyone who can reach" in scrape.advice(Address("", 1), WebConfig())
-    assert "Anyone" not in scrape.advice(Address("", 1), WebConfig(users={b"a": b"b"}))
+    assert "Only this machine" in scrape.advice(AGENT, Address("127.0.0.1", 1), WebConfig())
+    assert "Anyone who can reach" in scrape.advice(AGENT, Address("", 1), WebConfig())
+    assert "Anyone" not in scrape.advice(AGENT, Address("", 1), WebConfig(users={b"a": b"b"}))

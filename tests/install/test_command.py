@@ -11,10 +11,12 @@ import yaml
 
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.cli.install import files, package, program
+from gpuwhy.daemon.cli.install.services import AGENT
 from gpuwhy.daemon.config.schema import load_config
 
 CONFIG, UNIT = "etc/gpuwhy/config.yaml", "etc/systemd/system/gpuwhy.service"
 ENABLED = "etc/systemd/system/multi-user.target.wants/gpuwhy.service"
+HUB_CONFIG, HUB_UNIT = "etc/gpuwhy/hub.yaml", "etc/systemd/system/gpuwhy-hub.service"
 
 
 @pytest.fixture
@@ -143,6 +145,8 @@ def test_removal_spares_what_others_made(image, install):
         ("web_config_file: /etc/gpuwhy/web.yml", [], "web.yml: cannot read it"),
         (None, ["--listen", "localhost"], "--listen: expected a host and port"),
         (None, ["--listen", ":0"], "needs a fixed port"),
+        (None, ["--prometheus", "http://monitor:9090"], "with --hub"),
+        (None, ["--hub", "--prometheus", "monitor"], "--prometheus: expected"),
     ],
 )
 def test_bad_input_is_refused_before_anything_changes(image, install, config, options, cause):
@@ -176,11 +180,58 @@ def test_removal_keeps_recordings_and_follows_no_link(image, install):
 
 def test_where_the_package_is_installed_the_unit_and_the_removal_are_left_to_it(image, install):
     install()
-    for name in (f"{package.PREFIX}/pyvenv.cfg", package.UNIT_FILE):
+    for name in (f"{package.PREFIX}/pyvenv.cfg", f"{package.UNITS}/{AGENT.unit}"):
         path = image / name.lstrip("/")
         path.parent.mkdir(parents=True)
-        path.write_text(files.unit_text([package.PROGRAM]))
+        path.write_text(files.unit_text(AGENT, [package.PROGRAM]))
     assert "hides the package's unit" in install("--listen", "9400")
     assert not (image / UNIT).exists() and load_config(image / CONFIG).listen.port == 9400
     assert str((image / ENABLED).readlink()).endswith("/lib/systemd/system/gpuwhy.service")
     assert "sudo apt remove gpuwhy" in install("--uninstall", status=2)
+    assert "systemctl disable --now gpuwhy-hub" in install("--hub", "--uninstall", status=2)
+
+
+def test_the_hub_is_installed_alone_and_keeps_its_settings(image, install):
+    said = install("--hub", "--prometheus", "http://monitor:9090")
+    (job,) = yaml.safe_load(said.split("\n\n")[2])["scrape_configs"]
+    assert job["job_name"] == "gpuwhy-hub"
+    assert job["static_configs"] == [{"targets": ["127.0.0.1:19474"]}]
+    install("--hub", "--listen", ":9400")
+    config = load_config(image / HUB_CONFIG)
+    assert (config.listen, config.prometheus.url) == (("", 9400), "http://monitor:9090")
+    assert (image / HUB_CONFIG).stat().st_mode & 0o777 == 0o640
+    assert f"\nExecStart={program.command()[0]} hub " in (image / HUB_UNIT).read_text()
+    assert [link.name for link in (image / ENABLED).parent.iterdir()] == ["gpuwhy-hub.service"]
+    assert not (image / CONFIG).exists() and "\ngpuwhy:" not in (image / "etc/passwd").read_text()
+
+
+def test_the_hub_s_edited_configuration_is_never_touched(image, install):
+    files.write(image / HUB_CONFIG, b"interval: 2s\n")
+    assert "needs prometheus.url" in install("--hub", status=2)
+    assert "under prometheus" in install("--hub", "--prometheus", "http://monitor", status=2)
+    assert (image / HUB_CONFIG).read_text() == "interval: 2s\n"
+
+
+def test_an_upgrade_renews_the_hub_only_if_it_is_enabled(image, install):
+    assert "hub" not in install().partition("\n\n")[0].replace(str(image), "")
+    install("--hub")
+    older = files.stamped("[Service]\nExecStart=/old/gpuwhy hub\n")
+    files.write(image / HUB_UNIT, older)
+    install()
+    assert "Type=notify" in (image / HUB_UNIT).read_text()
+    (image / ENABLED).with_name("gpuwhy-hub.service").unlink()
+    assert "gpuwhy-hub" not in install()
+
+
+def test_the_hub_is_removed_alone_or_with_the_agent(image, install):
+    install()
+    alone = contents(image)
+    install("--hub")
+    install("--hub", "--uninstall")
+    assert not list(image.rglob("*hub*"))
+    assert all(
+        path.read_bytes() == content for path, content in alone.items() if path.name[-1] != "-"
+    )
+    install("--hub")
+    install("--uninstall")
+    assert not list(image.rglob("*gpuwhy*")) and "gpuwhy" not in (image / "etc/passwd").read_text()

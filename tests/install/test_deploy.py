@@ -47,7 +47,8 @@ def test_compose_evaluates_as_often_as_the_example():
 
 def test_prometheus_accepts_the_service_discovery_example(tmp_path):
     example, path = load(DEPLOY / "examples/service-discovery.yml"), tmp_path / "prometheus.yml"
-    del example["scrape_configs"][0]["kubernetes_sd_configs"]  # Debian builds Prometheus without
+    for job in example["scrape_configs"]:
+        del job["kubernetes_sd_configs"]  # Debian builds Prometheus without
     path.write_text(yaml.safe_dump(example))
     assert "SUCCESS" in run_tool("promtool", "check", "config", path)
 

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.cli.install.files import unit_text
+from gpuwhy.daemon.cli.install.services import AGENT, HUB
 from gpuwhy.daemon.config.schema import Config, load_config, parse_config
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -29,20 +30,21 @@ def analyze(*words):
     return subprocess.run(["systemd-analyze", *words], capture_output=True, text=True, check=False)
 
 
-def test_exposure_is_at_most_four():
-    rating = analyze("security", "--offline=true", UNIT).stdout
-    assert float(re.search(r"exposure level for \S+ ([\d.]+)", rating)[1]) <= 4.0
+@pytest.mark.parametrize(("service", "most"), [(AGENT, 4.0), (HUB, 1.5)])
+def test_exposure_is_low(service, most):
+    rating = analyze("security", "--offline=true", UNIT.with_name(service.unit)).stdout
+    assert float(re.search(r"exposure level for \S+ ([\d.]+)", rating)[1]) <= most
 
 
-@pytest.mark.parametrize("folder", ["bin", "100% odd"])
-def test_systemd_accepts_every_line(tmp_path, folder):
-    program, unit = tmp_path / folder / "gpuwhy", tmp_path / "gpuwhy.service"
+@pytest.mark.parametrize(("service", "folder"), [(AGENT, "bin"), (HUB, "100% odd")])
+def test_systemd_accepts_every_line(tmp_path, service, folder):
+    program, unit = tmp_path / folder / "gpuwhy", tmp_path / service.unit
     program.parent.mkdir()
     program.touch(0o755)
-    unit.write_text(unit_text([str(program)]))
+    unit.write_text(unit_text(service, [str(program)]))
     verdict = analyze("verify", "--recursive-errors=no", unit)
     assert verdict.returncode == 0, verdict.stderr
-    assert "gpuwhy.service" not in verdict.stderr
+    assert service.unit not in verdict.stderr
 
     unit.write_text(unit.read_text().replace("WatchdogSec", "WatchdogSecs"))
     assert analyze("verify", "--recursive-errors=no", unit).returncode != 0
@@ -70,9 +72,11 @@ def test_a_device_that_only_a_group_may_open_adds_that_group(tmp_path):
     if os.geteuid() == 0:
         os.chown(device, 0, 44)
     device.chmod(0o660)
-    assert f"\nSupplementaryGroups={device.stat().st_gid}\n" in unit_text(["/x"], str(device))
+    assert f"\nSupplementaryGroups={device.stat().st_gid}\n" in unit_text(
+        AGENT, ["/x"], str(device)
+    )
     device.chmod(0o666)
-    assert "SupplementaryGroups" not in unit_text(["/x"], str(device))
+    assert "SupplementaryGroups" not in unit_text(AGENT, ["/x"], str(device))
 
 
 def test_the_configuration_shows_every_key_with_its_default(monkeypatch):
@@ -84,3 +88,10 @@ def test_the_configuration_shows_every_key_with_its_default(monkeypatch):
         return {key: keys(value) for key, value in tree.items()} if isinstance(tree, dict) else None
 
     assert keys(yaml.safe_load(uncommented)) == keys(dataclasses.asdict(Config()))
+
+
+def test_the_hub_s_configuration_shows_defaults_too():
+    text = CONFIG.with_name("hub.yaml").read_text()
+    uncommented = re.sub(r"^( *)#(?=\w)", r"\1", text, flags=re.MULTILINE)
+    shipped = dataclasses.replace(parse_config(text.encode(), "test"), listen=HUB.listen)
+    assert parse_config(uncommented.encode(), "test") == shipped

@@ -26,9 +26,16 @@ def by_kind(rendered):
     return kinds
 
 
-def pod_of(kinds):
-    pod = kinds["DaemonSet"][0]["spec"]["template"]
+def pod_of(kinds, kind="DaemonSet"):
+    """An agent's, or with "Deployment" the hub's; and its container."""
+    pod = kinds[kind][0]["spec"]["template"]
     return pod, pod["spec"]["containers"][0]
+
+
+def config_of(kinds, pod):
+    (name,) = [one["configMap"]["name"] for one in pod["spec"]["volumes"] if "configMap" in one]
+    (found,) = [one for one in kinds["ConfigMap"] if one["metadata"]["name"] == name]
+    return found["data"]["config.yaml"]
 
 
 def fits(pod, labels):
@@ -50,12 +57,12 @@ def pods_on(kinds, labels):
     return [pod for pod in pods if fits(pod, labels)]
 
 
-def admits(kinds, address, namespace=None, labels=None, port=None):
+def admits(kinds, address, namespace=None, labels=None, port=None, kind="DaemonSet"):
     """Whether the policies let a caller on another node reach the pod, as Kubernetes defines it.
 
     A pod has a `namespace`. It also matches an ipBlock, as it does with some network plugins.
     """
-    pod, agent = pod_of(kinds)
+    pod, agent = pod_of(kinds, kind)
     home = kinds["DaemonSet"][0]["metadata"]["namespace"]
     wanted = {"protocol": "TCP", "port": port or agent["ports"][0]["containerPort"]}
 

@@ -79,8 +79,8 @@ class Machine:
     def findings(self):
         return json.loads(self.get("/api/v1/findings"))["findings"]
 
-    def journal(self):
-        return self.sh("journalctl --sync; journalctl -u gpuwhy -o cat").stdout
+    def journal(self, unit="gpuwhy"):
+        return self.sh(f"journalctl --sync; journalctl -u {unit} -o cat").stdout
 
 
 def _new_cgroups():

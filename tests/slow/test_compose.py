@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpuwhy.daemon.config.schema import load_config
+from scripts.generate_docs import parser_of
 from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, run
 from tests.rig.servers import run_tool
 
 pytestmark = pytest.mark.slow
 
-STACK = {"prometheus", "alertmanager", "grafana"}
+STACK = {"hub", "prometheus", "alertmanager", "grafana"}
 
 
 def compose(profile, password="chosen", check=True):
@@ -88,3 +90,17 @@ def test_grafana_finds_its_dashboards_and_prometheus(tmp_path):
     assert tmp_path / home.lstrip("/") in found
     sources = yaml.safe_load((provisioning / "datasources/gpuwhy.yaml").read_text())["datasources"]
     assert sources[0]["url"] == f"http://prometheus:{stack['prometheus']['ports'][0]['target']}"
+
+
+def test_the_hub_has_no_privileges_and_it_and_prometheus_find_each_other(tmp_path):
+    stack = services("gpu")
+    hub, command = stack["hub"], stack["hub"]["command"]
+    assert hub["cap_drop"] == ["ALL"] and not {"deploy", "devices", "pid", "cap_add"} & hub.keys()
+    options = parser_of("hub").parse_args(command[1:])
+    load_config(mounted(hub, tmp_path) / options.config.lstrip("/"))
+    assert options.prometheus == f"http://prometheus:{stack['prometheus']['ports'][0]['target']}"
+    config = yaml.safe_load(config_file(stack["prometheus"], tmp_path).read_text())
+    (scraped,) = config["scrape_configs"][1]["static_configs"]
+    assert scraped["targets"] == [f"hub{options.listen}"] and "node" not in scraped["labels"]
+    assert options.listen == f":{hub['ports'][0]['target']}"
+    assert options.listen[1:] in hub["healthcheck"]["test"][-1]

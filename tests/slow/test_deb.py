@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 RELEASED = "d02adba"  # 0.1.0, which had no package
 CONFIG, LOCAL_UNIT = "/etc/gpuwhy/config.yaml", "/etc/systemd/system/gpuwhy.service"
 INSTALL = "apt-get install -y /debs/gpuwhy_*.deb"  # a question would fail, as there is no input
+HUB = "gpuwhy-hub"
 PATIENCE = 90
 
 
@@ -129,6 +130,33 @@ def test_an_upgrade_keeps_configuration_and_state_and_restarts(machine, edit):
     assert "not empty" not in machine.sh("apt-get install -y /debs/later.deb 2>&1").stdout
     assert serves(machine, "99", 9400) and machine.sh(kept).stdout == before
     machine.sh(f"test ! -e {LOCAL_UNIT}")
+
+
+def test_the_hub_is_off_until_enabled_and_then_follows_upgrades_and_removal(machine):
+    machine.sh(f"rm /usr/lib/libnvidia-ml.so.1; ldconfig; {INSTALL}; {INSTALL} --reinstall")
+    assert machine.show("UnitFileState", HUB) == "disabled" and not machine.get("/healthz", 19474)
+    machine.sh(f"systemctl disable --now gpuwhy; systemctl enable --now {HUB}")
+    assert f'gpuwhy_hub_info{{version="{__version__}"}}' in machine.get("/metrics", 19474)
+    assert machine.sh("stat -c %a:%G /etc/gpuwhy/hub.yaml").stdout == f"640:{HUB}\n"
+    machine.sh("gpuwhy install --hub --listen 9400; apt-get install -y /debs/later.deb")
+    assert 'gpuwhy_hub_info{version="99"}' in machine.get("/metrics", 9400)
+    assert machine.show("ActiveState") == "inactive"
+    machine.sh("apt-get remove -y gpuwhy")
+    assert not machine.get("/healthz", 9400)
+    left = {path for path in traces(machine) if not path.startswith("/var/lib/dpkg/info/")}
+    assert left == {"/etc/gpuwhy", "/var/lib/gpuwhy", f"/var/lib/{HUB}"}
+    machine.sh(f"apt-get purge -y gpuwhy; ! getent passwd {HUB}")
+    assert traces(machine) == set()
+
+
+def test_it_takes_over_a_hub_that_was_installed_from_the_wheel(machine):
+    machine.sh(f"""
+        python3 -m venv /opt/gpuwhy
+        /opt/gpuwhy/bin/pip install -q --no-index --find-links /debs/wheels gpuwhy
+        /opt/gpuwhy/bin/gpuwhy install --hub --listen 9400
+        apt-get install -y /debs/later.deb; test -e /etc/systemd/system/*.wants/{HUB}.service
+    """)
+    assert 'gpuwhy_hub_info{version="99"}' in machine.get("/metrics", 9400)
 
 
 def test_an_upgrade_leaves_a_disabled_service_off(machine):

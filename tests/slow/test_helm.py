@@ -23,6 +23,7 @@ EVERYTHING = {
     "podMonitor": {"enabled": True, "endpoint": {"tlsConfig": {"serverName": "gpuwhy"}}},
     "prometheusRule": {"enabled": True, "labels": {"release": "monitoring"}},
     "dashboards": {"enabled": True},
+    "hub": {"config": {"agents": {"tls_config": {"server_name": "gpuwhy"}}}, "claimName": "hub"},
 }
 
 
@@ -56,7 +57,7 @@ def test_it_lints(helm, values):
 def test_by_default_it_is_a_daemon_set_that_sees_jobs_and_claims_no_gpu(helm):
     kinds = by_kind(helm("template", {}))
     pod, agent = pod_of(kinds)
-    assert kinds.keys() == {"ConfigMap", "DaemonSet", "NetworkPolicy"}
+    assert kinds.keys() == {"ConfigMap", "DaemonSet", "Deployment", "NetworkPolicy", "Service"}
     assert pod["spec"]["hostPID"] and pod["spec"]["securityContext"]["runAsNonRoot"]
     assert pod["spec"]["runtimeClassName"] == "nvidia"
     assert "nvidia" not in json.dumps(agent["resources"])

@@ -13,7 +13,7 @@ from scripts.servers import Alertmanager, Prometheus, Webhook, free_port, stop
 from scripts.stack import routing
 from tests.alerts.paging import Inbox, text
 from tests.rig.agent import until
-from tests.rig.chart import by_kind, helm_in, pod_of
+from tests.rig.chart import by_kind, config_of, helm_in, pod_of
 from tests.rig.node import H100, TRAINING, Node, executable
 from tests.rig.servers import run_tool
 
@@ -35,33 +35,38 @@ def rule_files(kinds, folder):
     return [str(path) for path in folder.glob("*.rules")]
 
 
-def start_pod(node, kinds):
+def start_pod(node, kinds, kind="DaemonSet"):
     """As the kubelet would, but on loopback and with the node's stand-ins."""
-    _, container = pod_of(kinds)
-    config = yaml.safe_load(kinds["ConfigMap"][0]["data"]["config.yaml"])
+    (pod, container), folder = pod_of(kinds, kind), node.dir / kind
+    config = yaml.safe_load(config_of(kinds, pod))
     config |= {
         "listen": f"127.0.0.1:{container['ports'][0]['containerPort']}",
-        "state_dir": str(node.dir / "state"),
+        "state_dir": str(folder / "state"),
         "logs": {"kernel": str(node.kernel_log)},
         "host": {"procfs": str(node.dir / "proc"), "sysfs": str(node.dir / "sys")},
     }
-    (node.dir / "config.yaml").write_text(json.dumps(config))
-    filled = [e for e in container["env"] if "valueFrom" in e]
-    env = {e["name"]: FIELDS[e["valueFrom"]["fieldRef"]["fieldPath"]] for e in filled}
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yaml").write_text(json.dumps(config))
+    env = {
+        e["name"]: e.get("value") or FIELDS[e["valueFrom"]["fieldRef"]["fieldPath"]]
+        for e in container["env"]
+    }
     arguments = [
-        re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], word).replace("/etc/gpuwhy", str(node.dir))
+        re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], word).replace("/etc/gpuwhy", str(folder))
         for word in container["args"]
     ]
     return node.spawn([executable(), *arguments], env=node.env | env)
 
 
-def scrape_job(kinds, port):
-    """What the Prometheus Operator makes of the PodMonitor, for one pod."""
-    [endpoint] = kinds["PodMonitor"][0]["spec"]["podMetricsEndpoints"]
-    labels = {"namespace": "gpuwhy", "pod": "gpuwhy-x7k2p", "container": "gpuwhy"}
+def scrape_job(monitor, port):
+    """What the Prometheus Operator makes of a PodMonitor, for one pod."""
+    [endpoint] = monitor["spec"]["podMetricsEndpoints"]
+    name = monitor["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"]
+    labels = {"namespace": "gpuwhy", "pod": f"{name}-x7k2p", "container": "gpuwhy"}
+    labels["__meta_kubernetes_pod_name"] = labels["pod"]
     labels["__meta_kubernetes_pod_node_name"] = FIELDS["spec.nodeName"]
     return {
-        "job_name": "gpuwhy",
+        "job_name": name,
         "static_configs": [{"targets": [f"127.0.0.1:{port}"], "labels": labels}],
         "relabel_configs": [
             {re.sub("Label", "_label", key): value for key, value in step.items()}
@@ -89,7 +94,7 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path, h
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": rule_files(kinds, tmp_path),
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [manager.address]}]}]},
-            "scrape_configs": [scrape_job(kinds, port)],
+            "scrape_configs": [scrape_job(kinds["PodMonitor"][0], port)],
         }
         prometheus = cleanup.enter_context(Prometheus(tmp_path, config))
         firing = inbox.wait(code="thermal_throttle")
@@ -112,6 +117,34 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path, h
         start_pod(node, kinds)
         until("the next pod", lambda: prometheus.query("up == 1"), 30)
         assert finding["id"] in get(f"{page}/api/v1/incidents")
+
+
+def test_the_hub_finds_the_agent_and_its_scrape_names_no_node(tmp_path):
+    ports, prometheus = [free_port(), free_port()], Prometheus(tmp_path, {})
+    values = {
+        **MONITORED,
+        "port": ports[0],
+        "config": {"interval": "250ms", "diagnosis": {"window": "2s"}},
+        "hub": {"port": ports[1], "config": {"prometheus": {"url": prometheus.url}}},
+    }
+    by_a_site = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
+    values["podMonitor"] = {"enabled": True, "endpoint": {"relabelings": [by_a_site]}}
+    kinds = by_kind(helm_in(tmp_path)("template", values))
+    prometheus.config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": rule_files(kinds, tmp_path),
+        "scrape_configs": list(map(scrape_job, kinds["PodMonitor"], ports)),
+    }
+    with Node(H100, 2) as node, prometheus:
+        node.job([1], launcher=None)
+        node.load([1], replace(TRAINING, power=0.4, clock=0.25, reasons=0x20, temp=88))
+        start_pod(node, kinds), start_pod(node, kinds, "Deployment")
+        read = "gpuwhy_hub_agents{state='read'} == 1"
+        [series] = until("it reads the agent", lambda: prometheus.query(read), 60)
+        assert series["metric"]["job"] == "gpuwhy-hub" and "node" not in series["metric"]
+        route = f"http://127.0.0.1:{ports[1]}/api/v1/findings"
+        [finding] = until("it has the finding", lambda: json.loads(get(route))["findings"], 60)
+        assert (finding["code"], finding["node"]) == ("thermal_throttle", FIELDS["spec.nodeName"])
 
 
 def test_a_chart_with_no_agent_anywhere_says_so(tmp_path):

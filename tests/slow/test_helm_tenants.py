@@ -39,7 +39,8 @@ def test_only_the_monitoring_prometheus_reaches_the_port(chart, values):
 
 
 def test_messages_can_still_leave(chart):
-    assert [policy["spec"]["policyTypes"] for policy in chart({})["NetworkPolicy"]] == [["Ingress"]]
+    types = [policy["spec"]["policyTypes"] for policy in chart({})["NetworkPolicy"]]
+    assert types == [["Ingress"], ["Ingress"]]
 
 
 def test_another_scraper_takes_its_place_and_a_proxy_joins_it(chart):

@@ -1,20 +1,24 @@
 """The wheel under real systemd in a container, from `gpuwhy install` to its removal."""
 
+import json
 import re
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests.rig.debian import REPOSITORY, require_root_and, wheelhouse
 from tests.rig.machine import Machine
 from tests.rig.node import H100, NODE, SPINNING, TRAINING, WAITING, Node, library, until
+from tests.rig.servers import binary
 
 pytestmark = pytest.mark.slow
 
 GPUWHY, CONFIG = "/opt/gpuwhy/bin/gpuwhy", "/etc/gpuwhy/config.yaml"
 STALL = REPOSITORY / "tests/data/log-cases/hvd_028_missing_ranks.log"
 PIP = "pip install -q --no-index --find-links /wheels"
+HUB = "gpuwhy-hub"
 PATIENCE = 90
 SYS_PTRACE, DAC_READ_SEARCH, SYSLOG = 1 << 19, 1 << 2, 1 << 34
 
@@ -37,6 +41,7 @@ def booted(node, tmp_path_factory):
         STALL: "/stall.log",
         REPOSITORY / "deploy/examples": "/examples",
         "/dev/kmsg": "/dev/kmsg",
+        Path(binary("prometheus")).resolve(): "/prometheus",
     }
     options = [f"--bind-ro={outside}:{inside}" for outside, inside in binds.items()]
     with Machine(node.dir / "console", "--capability=CAP_SYSLOG", *options) as machine:
@@ -56,9 +61,9 @@ def bare(booted, node):
     booted.sh("install /nvml-0/libnvidia-ml.so.1 /usr/lib/; ldconfig")
     node.set(NODE, module_release=0, driver=H100.driver)
     yield booted
-    print(booted.journal()[-4000:])
+    print(booted.journal()[-4000:], booted.journal(HUB)[-4000:])
     booted.sh(f"{GPUWHY} install --uninstall; rm -rf /etc/gpuwhy /run/systemd/system/gpuwhy.*")
-    booted.sh("rm -rf /var/lib/gpuwhy")
+    booted.sh("rm -rf /var/lib/gpuwhy*")
 
 
 @pytest.fixture
@@ -338,3 +343,62 @@ END
     finally:
         node.load([0], TRAINING)
         machine.sh("systemctl stop hook")
+
+
+def test_the_hub_runs_beside_the_agent_with_no_privileges_and_its_own_password(machine, node):
+    machine.sh(rf"""
+        cd /etc/gpuwhy; printf secret >/run/password
+        hash=$(/opt/gpuwhy/bin/python -c 'import bcrypt as b
+print(b.hashpw(b"secret", b.gensalt(4)).decode())')
+        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=node -keyout node.key -out node.crt \
+            -addext subjectAltName=DNS:localhost
+        echo "basic_auth_users: {{hub: '$hash'}}" >web.yml
+        echo 'tls_server_config: {{cert_file: node.crt, key_file: node.key}}' >>web.yml
+        printf 'web_config_file: /etc/gpuwhy/web.yml\ndiagnosis: {{window: 2s}}\n' >>{CONFIG}
+        cat >/run/prometheus.yml <<END
+global: {{scrape_interval: 1s}}
+scrape_configs:
+- {{job_name: gpuwhy, scheme: https, static_configs: [targets: ["localhost:19473"]],
+   basic_auth: {{username: hub, password: secret}}, tls_config: {{ca_file: $PWD/node.crt}}}}
+END
+        systemd-run --unit prometheus /prometheus --config.file /run/prometheus.yml \
+            --storage.tsdb.path /run/series --web.listen-address 127.0.0.1:9091
+        {GPUWHY} install; {GPUWHY} install --hub --prometheus http://127.0.0.1:9091
+    """)
+    try:
+        pid = machine.show("MainPID", HUB)
+        assert machine.sh(f"stat -c %U /proc/{pid} /var/lib/{HUB}").stdout == f"{HUB}\n" * 2
+        assert "CapBnd:\t0000000000000000" in machine.sh(f"cat /proc/{pid}/status").stdout
+        assert machine.sh(f"runuser -u {HUB} ls /var/lib/gpuwhy", check=False).returncode
+
+        def agents(state):
+            return f'gpuwhy_hub_agents{{state="{state}"}} 1' in machine.get("/metrics", 19474)
+
+        until("the agent refuses it", lambda: agents("unread"), PATIENCE)
+        machine.sh(f"""
+            cd /etc/gpuwhy; install -m 640 -g {HUB} /run/password hub.password
+            cat >>hub.yaml <<END
+diagnosis: {{window: 2s}}
+agents:
+  basic_auth: {{username: hub, password_file: $PWD/hub.password}}
+  tls_config: {{ca_file: $PWD/node.crt}}
+END
+            systemctl reload {HUB}
+        """)
+        until("it reads the agent", lambda: agents("read"), PATIENCE)
+        node.load([0], replace(TRAINING, power=0.4, clock=0.25, reasons=0x20, temp=88))
+        status = until(
+            "it has the finding",
+            lambda: "thermal_throttle" in (text := machine.get("/api/v1/status", 19474)) and text,
+            PATIENCE,
+        )
+        assert not json.loads(status).get("hidden"), "from its sandbox it knows root's socket"
+        assert machine.show("MainPID", HUB) == pid
+        machine.sh(f"{GPUWHY} install")
+        assert machine.show("MainPID", HUB) not in (pid, "0")
+        assert not re.search("Traceback|not permitted|denied", machine.journal(HUB))
+        machine.sh(f"{GPUWHY} install --hub --uninstall; systemctl is-active gpuwhy")
+        assert machine.show("LoadState", HUB) == "not-found"
+    finally:
+        node.load([0], TRAINING)
+        machine.sh("systemctl stop prometheus")

@@ -1,6 +1,7 @@
 """The unit and the configuration: their text, and whether a person has edited them."""
 
 import hashlib
+import json
 import os
 import re
 import stat
@@ -9,25 +10,30 @@ from importlib import resources
 from pathlib import Path
 
 from gpuwhy.atomic import replace_file
+from gpuwhy.daemon.cli.install.services import AGENT, Service
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.config.values import Address
 
 _SHIPPED_PROGRAM = "/opt/gpuwhy/bin/gpuwhy"
 _STAMP = "# Checksum by which `gpuwhy install` knows that this file was not edited: "
 
 
-def unit_text(program: Sequence[str], device: str = "/dev/nvidiactl") -> str:
-    text = _shipped("systemd/gpuwhy.service").replace(
+def unit_text(service: Service, program: Sequence[str], device: str = "/dev/nvidiactl") -> str:
+    text = _shipped(f"systemd/{service.unit}").replace(
         _SHIPPED_PROGRAM, " ".join(map(_quoted, program))
     )
-    if group := _device_group(device):
+    if service == AGENT and (group := _device_group(device)):
         text = text.replace("User=gpuwhy\n", f"User=gpuwhy\nSupplementaryGroups={group}\n")
     return text
 
 
-def config_text(listen: Address) -> str:
-    text, default = _shipped("config.yaml"), Config().listen
-    return text if listen == default else text.replace(f"#listen: {default}", f'listen: "{listen}"')
+def config_text(service: Service, config: Config | None = None) -> str:
+    """As shipped, but for what `gpuwhy install` has flags for."""
+    text = _shipped(Path(service.config_file).name)
+    if config and config.listen != service.listen:
+        text = text.replace(f"#listen: {service.listen}", f'listen: "{config.listen}"')
+    if config and (url := config.prometheus.url):
+        text = re.sub(r"(?m)^  url: .*", lambda _: f"  url: {json.dumps(url)}", text)
+    return text
 
 
 def stamped(text: str) -> bytes:

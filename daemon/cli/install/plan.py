@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuwhy.daemon.cli.install import files, package
-from gpuwhy.daemon.cli.install.system import UNIT, USER, System
-from gpuwhy.daemon.cli.options import SERVICE_CONFIG, SERVICE_STATE_DIR
+from gpuwhy.daemon.cli.install.services import AGENT, HUB, Service
+from gpuwhy.daemon.cli.install.system import System
 from gpuwhy.daemon.cli.secret_urls import exposed_files
-from gpuwhy.daemon.config.schema import Config, load_config
+from gpuwhy.daemon.config.schema import Config, load_config, parse_config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs import recorder
 from gpuwhy.errors import UserError
-
-_UNIT_FILE = f"/etc/systemd/system/{UNIT}"
 
 
 class Step(NamedTuple):
@@ -29,29 +27,46 @@ class Step(NamedTuple):
     do: Callable[[], object] = lambda: None
 
 
-def wanted_config(system: System, listen: Address | None) -> Config:
-    """What the service will run with. A bad file is refused before a running agent is touched."""
-    path = system.path(SERVICE_CONFIG)
-    config = load_config(path if path.is_symlink() or path.exists() else None)
-    if listen not in (None, config.listen) and files.is_edited(path):
-        raise UserError(
-            f'{path} was edited, so --listen leaves it alone; put listen: "{listen}" in it, '
-            "and repeat this command"
-        )
-    config = replace(config, listen=listen or config.listen)
+def wanted_config(
+    system: System, service: Service, listen: Address | None = None, url: str | None = None
+) -> Config:
+    """What the service will run with. A bad file is refused before a running one is touched."""
+    path = system.path(service.config_file)
+    if path.is_symlink() or path.exists():
+        config = load_config(path)
+    else:
+        config = parse_config(files.config_text(service).encode(), str(path))
+    if config.listen == AGENT.listen:
+        config = replace(config, listen=service.listen)
+    for option, given, kept, line in (
+        ("--listen", listen, config.listen, f'listen: "{listen}"'),
+        ("--prometheus", url, config.prometheus.url, f'url: "{url}" under prometheus'),
+    ):
+        if given not in (None, kept) and files.is_edited(path):
+            raise UserError(
+                f"{path} was edited, so {option} leaves it alone; put {line} in it, "
+                "and repeat this command"
+            )
+    prometheus = replace(config.prometheus, url=url or config.prometheus.url)
+    config = replace(config, listen=listen or config.listen, prometheus=prometheus)
     if config.listen.port == 0:
         raise UserError(f"cannot listen on {config.listen}: a service needs a fixed port")
+    if service == HUB and not prometheus.url:
+        raise UserError(f"{path}: the hub needs prometheus.url")
     return config
 
 
-def install(system: System, program: Sequence[str], listen: Address) -> Iterator[Step]:
-    if not system.has_user():
-        yield Step(f"add the system user {USER}", partial(system.add_user, SERVICE_STATE_DIR))
+def install(
+    system: System, service: Service, program: Sequence[str], settings: Config
+) -> Iterator[Step]:
+    if not system.has_user(service):
+        yield Step(f"add the system user {service.name}", partial(system.add_user, service))
     replaced: dict[Path, bytes] = {}
-    config, unit = system.path(SERVICE_CONFIG), system.path(_UNIT_FILE)
-    wanted = [(config, files.config_text(listen), f"listen on {listen}")]
+    config, unit = system.path(service.config_file), system.path(service.unit_file)
+    asks = f", and ask {settings.prometheus.url}" if service == HUB else ""
+    wanted = [(config, files.config_text(service, settings), f"listen on {settings.listen}{asks}")]
     if not package.is_installed(system):
-        wanted.append((unit, files.unit_text(program), f"run {' '.join(program)}"))
+        wanted.append((unit, files.unit_text(service, program), f"run {' '.join(program)}"))
     elif files.is_edited(unit):
         yield Step(f"keep {unit}, which was edited, and hides the package's unit")
     elif unit.exists():
@@ -64,57 +79,76 @@ def install(system: System, program: Sequence[str], listen: Address) -> Iterator
         else:
             if path.exists():
                 replaced[path] = path.read_bytes()
-            yield Step(f"write {path}, to {note}", partial(files.write, path, files.stamped(text)))
+            write = partial(_write, system, service, path, files.stamped(text))
+            yield Step(f"write {path}, to {note}", write)
     if files.is_edited(config) and str(config) in exposed_files(config, load_config(config)):
-        yield Step(f"hide {config}, which holds a URL, from others", partial(system.hide, config))
+        hide = partial(system.hide, service, config)
+        yield Step(f"hide {config}, which holds a URL, from others", hide)
     # Plain `enable` would keep a link to a unit that has made way for the package's.
     verb = "reenable" if package.is_installed(system) else "enable"
-    yield Step(f"enable {UNIT}", partial(system.systemctl, verb, UNIT))
+    yield Step(f"enable {service.unit}", partial(system.systemctl, verb, service.unit))
     if system.image is None:
-        yield Step(f"start {UNIT}, or restart it", partial(_restart, system, replaced))
+        restart = partial(_restart, system, service, replaced)
+        yield Step(f"start {service.unit}, or restart it", restart)
 
 
-def _restart(system: System, replaced: dict[Path, bytes]) -> None:
+def _write(system: System, service: Service, path: Path, content: bytes) -> None:
+    files.write(path, content)
+    # No command needs it, and once only root could read it, the hub could not.
+    if path == system.path(HUB.config_file):
+        system.hide(service, path)
+
+
+def _restart(system: System, service: Service, replaced: dict[Path, bytes]) -> None:
     """If the new files don't work, the old ones come back: a slip must not leave a node blind."""
     began = time.time()
     try:
         system.systemctl("daemon-reload")
-        system.systemctl("restart", UNIT)
+        system.systemctl("restart", service.unit)
     except UserError as error:
-        reason = system.last_complaint(began - 1) or f"{error}; see journalctl -u {USER}"
+        reason = system.last_complaint(service, began - 1)
+        reason = reason or f"{error}; see journalctl -u {service.name}"
         for path, content in replaced.items():
-            files.write(path, content)
+            _write(system, service, path, content)
         if replaced:
             with suppress(UserError):
-                _restart(system, {})
+                _restart(system, service, {})
                 reason += " (it runs again with its earlier files)"
         raise UserError(f"the service did not start: {reason}") from None
 
 
-def uninstall(system: System) -> Iterator[Step]:
-    unit, config, state = map(system.path, (_UNIT_FILE, SERVICE_CONFIG, SERVICE_STATE_DIR))
+def uninstall(system: System, services: Sequence[Service]) -> Iterator[Step]:
+    for service in services:
+        yield from _remove(system, service)
+    configs = {system.path(service.config_file) for service in services}
+    folder = system.path(AGENT.config_file).parent
+    if folder.is_dir() and not any(map(files.is_edited, configs)):
+        if set(folder.iterdir()) <= configs:
+            yield Step(f"remove {folder}", folder.rmdir)
+        else:
+            yield Step(f"keep {folder}, which holds other files")
+    if system.image is None and any(system.path(one.unit_file).exists() for one in services):
+        yield Step("reload systemd", partial(system.systemctl, "daemon-reload"))
+
+
+def _remove(system: System, service: Service) -> Iterator[Step]:
+    paths = service.unit_file, service.config_file, service.state_dir
+    unit, config, state = map(system.path, paths)
     if unit.exists():
         if system.image is None:
-            yield Step(f"stop {UNIT}", partial(_stop, system))
-        yield Step(f"disable {UNIT}", partial(system.systemctl, "disable", UNIT))
+            yield Step(f"stop {service.unit}", partial(_stop, system, service))
+        yield Step(f"disable {service.unit}", partial(system.systemctl, "disable", service.unit))
     for path in (unit, config):
         if files.is_edited(path):
             yield Step(f"keep {path}, which was edited")
         elif path.exists():
             yield Step(f"remove {path}", path.unlink)
-    if config.parent.is_dir() and not files.is_edited(config):
-        if set(config.parent.iterdir()) <= {config}:
-            yield Step(f"remove {config.parent}", config.parent.rmdir)
-        else:
-            yield Step(f"keep {config.parent}, which holds other files")
     if state.is_symlink() or state.is_mount():
         yield Step(f"keep {state}, which is a link or a mount")
     elif state.exists():
         yield _clear_state(state)
-    if system.has_own_user():
-        yield Step(f"remove the user {USER}", system.remove_user)
-    if unit.exists() and system.image is None:
-        yield Step("reload systemd", partial(system.systemctl, "daemon-reload"))
+    if system.has_own_user(service):
+        yield Step(f"remove the user {service.name}", partial(system.remove_user, service))
 
 
 def _clear_state(state: Path) -> Step:
@@ -138,7 +172,7 @@ def _spare(kept: Path) -> None:
             path.unlink()
 
 
-def _stop(system: System) -> None:
-    system.systemctl("stop", UNIT)
+def _stop(system: System, service: Service) -> None:
+    system.systemctl("stop", service.unit)
     with suppress(UserError):  # refused if the unit is no longer loaded
-        system.systemctl("reset-failed", UNIT)
+        system.systemctl("reset-failed", service.unit)

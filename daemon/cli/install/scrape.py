@@ -4,6 +4,7 @@ import ipaddress
 import socket
 import time
 
+from gpuwhy.daemon.cli.install.services import Service
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.web import client
 from gpuwhy.daemon.outputs.web.config import WebConfig
@@ -12,7 +13,7 @@ from gpuwhy.errors import UserError
 
 
 def await_answer(listen: Address, web: WebConfig, seconds: float = 15) -> str:
-    """The agent's URL, once its health check passes. That route needs no credentials."""
+    """Its URL, once its health check passes. That route needs no credentials."""
     local = from_here(listen)
     url = f"{'https' if web.tls else 'http'}://{local}"
     deadline = time.monotonic() + seconds
@@ -29,13 +30,13 @@ def await_answer(listen: Address, web: WebConfig, seconds: float = 15) -> str:
         time.sleep(0.25)
 
 
-def advice(listen: Address, web: WebConfig) -> str:
+def advice(service: Service, listen: Address, web: WebConfig) -> str:
     host = listen.host if from_here(listen) == listen else socket.gethostname()
     lines = [
         "Add this to prometheus.yml:",
         "",
         "scrape_configs:",
-        "  - job_name: gpuwhy",
+        f"  - job_name: {service.name}",
         "    scrape_interval: 10s",
         "    static_configs:",
         f'      - targets: ["{Address(host, listen.port)}"]',

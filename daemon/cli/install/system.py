@@ -7,11 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwhy.daemon.cli.install.services import HUB, Service
 from gpuwhy.errors import UserError
 
-USER = "gpuwhy"
-UNIT = "gpuwhy.service"
-_USER_COMMENT = "gpuwhy agent"
 _TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -29,9 +27,10 @@ class System:
         """Whether this program's own files are in it, as when building an image in a chroot."""
         return self.image in (None, Path("/"))
 
-    def check(self) -> None:
+    def check(self, service: Service) -> None:
         if self.image is None and not os.path.isdir("/run/systemd/system"):
-            raise UserError("systemd is not running here; start the agent with `gpuwhy run`")
+            start = "hub with `gpuwhy hub`" if service == HUB else "agent with `gpuwhy run`"
+            raise UserError(f"systemd is not running here; start the {start}")
         if self.is_ours and os.geteuid() != 0:
             raise UserError("setting up or removing a service needs root; try sudo")
         if not self.path("/etc/passwd").is_file():
@@ -40,50 +39,56 @@ class System:
     def systemctl(self, *words: str) -> None:
         _run("systemctl", *([f"--root={self.image}"] if self.image else []), *words)
 
-    def has_user(self) -> bool:
+    def is_enabled(self, service: Service) -> bool:
+        return self.path(f"/etc/systemd/system/multi-user.target.wants/{service.unit}").is_symlink()
+
+    def has_user(self, service: Service) -> bool:
         with suppress(KeyError):
-            if self.is_ours and pwd.getpwnam(USER):  # perhaps from a directory service
+            if self.is_ours and pwd.getpwnam(service.name):  # perhaps from a directory service
                 return True
-        return bool(self._local_user())
+        return bool(self._local_user(service))
 
-    def has_own_user(self) -> bool:
+    def has_own_user(self, service: Service) -> bool:
         """Whether the user is the one that `add_user` made."""
-        return self._local_user()[4:5] == [_USER_COMMENT]
+        return self._local_user(service)[4:5] == [service.comment]
 
-    def add_user(self, home: str) -> None:
+    def add_user(self, service: Service) -> None:
         self._shadow_tool(
-            "useradd", "--system", "--user-group", "--no-create-home", "--no-log-init",
-            "--home-dir", home, "--shell", "/usr/sbin/nologin", "--comment", _USER_COMMENT,
+            service, "useradd", "--system", "--user-group", "--no-create-home", "--no-log-init",
+            "--home-dir", service.state_dir, "--shell", "/usr/sbin/nologin",
+            "--comment", service.comment,
         )  # fmt: skip
 
-    def hide(self, path: Path) -> None:
+    def hide(self, service: Service, path: Path) -> None:
         """From all but its owner and the service, even one that has lost its capabilities."""
         if self.is_ours:
-            os.chown(path, -1, pwd.getpwnam(USER).pw_gid)
+            os.chown(path, -1, pwd.getpwnam(service.name).pw_gid)
+        elif os.geteuid() == 0:
+            os.chown(path, -1, int(self._local_user(service)[3]))
         path.chmod(0o640)
 
-    def remove_user(self) -> None:
-        self._shadow_tool("userdel")
+    def remove_user(self, service: Service) -> None:
+        self._shadow_tool(service, "userdel")
 
-    def last_complaint(self, since: float) -> str | None:
-        """The one line with which the agent refused to start."""
+    def last_complaint(self, service: Service, since: float) -> str | None:
+        """The one line with which it refused to start."""
         with suppress(UserError):
             _run("journalctl", "--sync")
-            journal = _run("journalctl", "-u", UNIT, "-o", "cat", f"--since=@{since:.0f}")
+            journal = _run("journalctl", "-u", service.unit, "-o", "cat", f"--since=@{since:.0f}")
             for line in reversed(journal.splitlines()):
                 if line.startswith("gpuwhy: "):
                     return line.removeprefix("gpuwhy: ")
         return None
 
-    def _local_user(self) -> list[str]:
+    def _local_user(self, service: Service) -> list[str]:
         with suppress(OSError):
             for line in self.path("/etc/passwd").read_text(errors="replace").splitlines():
-                if line.startswith(f"{USER}:"):
+                if line.startswith(f"{service.name}:"):
                     return line.split(":")
         return []
 
-    def _shadow_tool(self, *words: str) -> None:
-        _run(*words, *([] if self.is_ours else ["--prefix", str(self.image)]), USER)
+    def _shadow_tool(self, service: Service, *words: str) -> None:
+        _run(*words, *([] if self.is_ours else ["--prefix", str(self.image)]), service.name)
 
 
 def _run(*command: str) -> str:

@@ -79,6 +79,29 @@ resources:
   requests: {cpu: 20m, memory: 96Mi}
   limits: {cpu: 500m, memory: 512Mi}
 
+# One verdict for a job on many nodes. It shares `image`, `web`, `networkPolicy` and `podMonitor`.
+hub:
+  enabled: true
+  # Two run side by side, and page once.
+  replicas: 1
+  port: 19474
+  # As in deploy/hub.yaml. By default `diagnosis` is the agents', and `prometheus.url` the Prometheus
+  # Operator's: http://prometheus-operated.NAMESPACE.svc:9090, in networkPolicy.prometheusNamespace.
+  # With web.secretName, there is no hub until it has `agents`, such as
+  # {agents: {basic_auth: {username: hub, password_file: /etc/gpuwhy-hub/password}}}
+  config: {}
+  # A Secret with the files that `config` names, mounted at /etc/gpuwhy-hub.
+  secretName: ""
+  # A PersistentVolumeClaim, for one replica. Without it the hub's past incidents go with its pod.
+  claimName: ""
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
 # For the Prometheus Operator. `labels` must match your Prometheus's selectors.
 podMonitor:
   enabled: false

@@ -41,3 +41,29 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "gpuwhy.prometheusName" -}}
 {{- (.Values.networkPolicy).prometheusName | default "prometheus" -}}
 {{- end -}}
+
+{{- /* As a NetworkPolicy's peer. A tenant can give a pod any label, but Kubernetes sets this one of a namespace. */}}
+{{- define "gpuwhy.prometheusPeer" -}}
+- namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: {{ include "gpuwhy.prometheusNamespace" . | quote }}
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: {{ include "gpuwhy.prometheusName" . | quote }}
+{{- end -}}
+
+{{- define "gpuwhy.image" -}}
+{{- printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- end -}}
+
+{{- define "gpuwhy.probes" -}}
+{{- $check := dict "path" "/healthz" "port" "metrics" "scheme" (ternary "HTTPS" "HTTP" .Values.web.tls) -}}
+readinessProbe:
+  httpGet: {{ toJson $check }}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {{ toJson $check }}
+  initialDelaySeconds: 30
+  periodSeconds: 20
+  timeoutSeconds: 10
+{{- end -}}

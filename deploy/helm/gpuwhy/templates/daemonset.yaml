@@ -1,5 +1,5 @@
 {{- $hasAppArmorField := semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
-{{- $image := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $image := include "gpuwhy.image" . }}
 {{- /* SELinux lets a confined pod write to no folder of the node. */}}
 {{- $stateOnNode := and .Values.jobDiscovery .Values.statePath }}
 {{- $nri := include "gpuwhy.nri" . }}
@@ -122,15 +122,7 @@ spec:
               {{- if .Values.hostPort }}
               hostPort: {{ .Values.port }}
               {{- end }}
-          {{- $check := dict "path" "/healthz" "port" "metrics" "scheme" (ternary "HTTPS" "HTTP" .Values.web.tls) }}
-          readinessProbe:
-            httpGet: {{ toJson $check }}
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {{ toJson $check }}
-            initialDelaySeconds: 30
-            periodSeconds: 20
-            timeoutSeconds: 10
+          {{- include "gpuwhy.probes" . | nindent 10 }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
             readOnlyRootFilesystem: true
