@@ -104,7 +104,7 @@ def test_the_stack_prints_a_notification_and_cleans_up_on_ctrl_c(tmp_path):
         assert stack.wait(DEADLINE_S) == 0
     finally:
         stop(stack)
-    assert len(children) == 3 and not any(child.is_running() for child in children)
+    assert len(children) == 4 and not any(child.is_running() for child in children)
     assert not list(temporary.iterdir()) and "Traceback" not in output.read_text()
 
 

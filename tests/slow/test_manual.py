@@ -111,6 +111,7 @@ def test_the_set_up(clone, tmp_path):
 @follows(
     "README#i-run-a-cluster",
     "cluster#each-node",
+    "cluster#the-hub",
     "phone#for-every-job-on-a-machine",
     "install#as-a-service-on-debian-or-ubuntu",
 )
@@ -120,6 +121,9 @@ def test_the_package(clone, tmp_path):
         follow("README#i-run-a-cluster", terminal)
         assert reads_the_gpus(machine)
         assert "scrape_configs:" in follow("cluster#each-node", terminal)
+        own = {"prometheus.example.org": "127.0.0.1"}
+        assert "job_name: gpuwhy-hub" in follow("cluster#the-hub", terminal, own=own)
+        assert "gpuwhy_hub_info" in machine.get("/metrics", 19474)
         machine.sh(f"""
             systemd-run --unit receiver python3 -c {quote(RECEIVER)}
             echo 'notify: [{{url: "ntfy://127.0.0.1:5001/topic"}}]' >>/etc/gpuwhy/config.yaml
