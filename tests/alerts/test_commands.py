@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -99,6 +102,9 @@ def test_the_stack_prints_a_notification_and_cleans_up_on_ctrl_c(tmp_path):
         )
     try:
         until("a page", lambda: "PAGE firing: [SIMULATED] Heat" in output.read_text(), DEADLINE_S)
+        hub = re.search(r"Hub +(\S+)", output.read_text())[1]
+        ask = partial(build_opener(ProxyHandler({})).open, f"{hub}api/v1/findings", timeout=10)
+        until("the hub has it", lambda: b'"[SIMULATED] GPU 2' in ask().read(), DEADLINE_S)
         children = psutil.Process(stack.pid).children()
         os.killpg(stack.pid, signal.SIGINT)
         assert stack.wait(DEADLINE_S) == 0

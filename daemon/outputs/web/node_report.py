@@ -53,6 +53,14 @@ def node_report(state: State, caller: Caller) -> NodeReport:
     )
 
 
+def as_simulated(report: NodeReport) -> NodeReport:
+    """The demo's, labelled piece by piece, since a hub may show it beside real nodes."""
+    label = "[SIMULATED] "
+    jobs = (replace(one, job=replace(one.job, name=label + one.job.name)) for one in report.jobs)
+    findings = (replace(one, summary=label + one.summary) for one in report.findings)
+    return replace(report, jobs=tuple(jobs), findings=tuple(findings))
+
+
 def encoded(report: NodeReport) -> bytes:
     """Not by msgspec, which refuses a name that is not UTF-8."""
     text = json.dumps(msgspec.to_builtins(report), ensure_ascii=False, separators=(",", ":"))

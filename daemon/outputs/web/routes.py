@@ -16,7 +16,7 @@ from gpuwhy.daemon.outputs.web.curves import curves_json
 from gpuwhy.daemon.outputs.web.history import history_json
 from gpuwhy.daemon.outputs.web.incidents import STORE_ERRORS, StoreRoutes
 from gpuwhy.daemon.outputs.web.jobs import JobRoutes
-from gpuwhy.daemon.outputs.web.node_report import encoded, node_report
+from gpuwhy.daemon.outputs.web.node_report import as_simulated, encoded, node_report
 from gpuwhy.daemon.outputs.web.pages import page
 from gpuwhy.daemon.outputs.web.recordings import Hidden, Recordings
 from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
@@ -98,7 +98,8 @@ class WebOutput:
     async def _node_report(self, _: web.Request) -> web.Response:
         if self.state.snapshot.fleet:
             return failure(404, "this is the hub, and no node's agent")
-        body = encoded(node_report(self.state, current_caller(self.state)))
+        report = node_report(self.state, current_caller(self.state))
+        body = encoded(as_simulated(report) if self.state.snapshot.simulated else report)
         return web.Response(body=body, content_type="application/json")
 
     async def _scrape(self, request: web.Request) -> web.Response:
