@@ -157,7 +157,7 @@
       and on (cluster, job_id, trouble, severity) gpu:gpuwhy_finding:kept
     )
 
-# What the alerts and dashboards read. `node` is the target's own, or else the host name in
+# What the alerts and dashboards show. `node` is the target's own, or else the host name in
 # `instance`, or else all of `instance`.
 - record: gpu:gpuwhy_finding:current
   expr: |-
@@ -234,3 +234,15 @@
       gpu:gpuwhy_finding_detail:info{location!="", cause!~"${SECOND_HAND}"}
       or on (cluster, job_id, code) gpu:gpuwhy_finding_detail:info{location!=""}
     ))
+
+# An alert reads only this, so it has all its labels at once even from another group, as in the chart.
+- record: gpu:gpuwhy_finding:alerting
+  expr: |-
+    (
+      gpu:gpuwhy_finding:current
+      * on (cluster, instance, job_id) group_left (${OWNER_LABELS}) instance:gpuwhy_job_owner:info
+      or on (cluster, instance, job_id) gpu:gpuwhy_finding:current
+    )
+    unless on (${IDENTITY}) (
+      gpu:gpuwhy_finding:current{code="node_silent"} and on (instance, job_id) instance:gpuwhy_job:paged_as_down
+    )

@@ -49,15 +49,6 @@ def _block(key: str, style: str, lines: list[str]) -> str:
 
 
 def _alert(code: str) -> str:
-    series = f'gpu:gpuwhy_finding:current{{code="{code}"}}'
-    if code == "node_silent":
-        series = f"({series} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)"
-    expression = [
-        series,
-        f"* on (cluster, instance, job_id) group_left ({_OWNER_LABELS})",
-        "instance:gpuwhy_job_owner:info",
-        f"or on (cluster, instance, job_id) {series}",
-    ]
     annotations = (
         _block("summary", ">-", summary(code))
         + _block("description", "|-", [*description(code, finding_url()), port_forward()])
@@ -65,7 +56,7 @@ def _alert(code: str) -> str:
         + _block("runbook_url", ">-", [runbook_url(code)])
         + _block("dashboard_url", ">-", [dashboard_url(code in _JOB_WIDE)])
     )
-    body = _block("expr", "|-", expression)
+    body = f'expr: gpu:gpuwhy_finding:alerting{{code="{code}"}}\n'
     body += 'labels:\n  severity: "{{ $labels.severity }}"  # the agent decides\n'
     body += indent(_block("blame", ">-", blame(code)), "  ")
     return f"- alert: {alert_name(code)}\n" + indent(
@@ -81,7 +72,9 @@ def _findings() -> str:
         NO_NODE=NO_NODE,
         HELD_BACK=_HELD_BACK,
     )
-    rules = indent("\n".join([records, *map(_alert, FINDINGS)]), " " * 6)
+    # The chart moves the last alerts to a group of their own, which may run an interval later.
+    codes = sorted(FINDINGS, key=lambda code: code not in _JOB_WIDE)
+    rules = indent("\n".join([records, *map(_alert, codes)]), " " * 6)
     return f"{_HEADER}groups:\n  - name: gpuwhy-findings\n    rules:\n{rules}"
 
 

@@ -162,7 +162,7 @@ groups:
             and on (cluster, job_id, trouble, severity) gpu:gpuwhy_finding:kept
           )
 
-      # What the alerts and dashboards read. `node` is the target's own, or else the host name in
+      # What the alerts and dashboards show. `node` is the target's own, or else the host name in
       # `instance`, or else all of `instance`.
       - record: gpu:gpuwhy_finding:current
         expr: |-
@@ -240,12 +240,20 @@ groups:
             or on (cluster, job_id, code) gpu:gpuwhy_finding_detail:info{location!=""}
           ))
 
-      - alert: GpuwhyJobFailed
+      # An alert reads only this, so it has all its labels at once even from another group, as in the chart.
+      - record: gpu:gpuwhy_finding:alerting
         expr: |-
-          gpu:gpuwhy_finding:current{code="job_failed"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_failed"}
+          (
+            gpu:gpuwhy_finding:current
+            * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container) instance:gpuwhy_job_owner:info
+            or on (cluster, instance, job_id) gpu:gpuwhy_finding:current
+          )
+          unless on (cluster, instance, code, severity, job_id, gpu, rank, cause) (
+            gpu:gpuwhy_finding:current{code="node_silent"} and on (instance, job_id) instance:gpuwhy_job:paged_as_down
+          )
+
+      - alert: GpuwhyJobFailed
+        expr: gpu:gpuwhy_finding:alerting{code="job_failed"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -458,201 +466,8 @@ groups:
           dashboard_url: >-
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
-      - alert: GpuwhyThermalThrottle
-        expr: |-
-          gpu:gpuwhy_finding:current{code="thermal_throttle"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="thermal_throttle"}
-        labels:
-          severity: "{{ $labels.severity }}"  # the agent decides
-          blame: >-
-            {{- if eq $labels.cause "hot_core" "hot_memory" "hot_spot" }}node
-            {{- else }}unknown{{ end }}
-        annotations:
-          summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
-            {{- with $labels.rank }} rank {{ . }},{{ end }}
-            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if $labels.node }}
-            {{- if $labels.gpu }}
-            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
-            {{- end }}
-            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
-            {{- with $labels.job_id }} job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
-          description: |-
-            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
-            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
-            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
-            {{- if not $labels.gpu }}
-            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
-            {{- end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
-            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
-            {{- if eq $labels.cause "hot_core" }}
-            Likely cause: The core is at its temperature limit, so the driver cuts the clock.
-            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
-            {{- else if eq $labels.cause "hot_memory" }}
-            Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
-            Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
-            {{- else if eq $labels.cause "hot_spot" }}
-            Likely cause: The core reads cool, so the heat is probably in the memory or a hot spot that this card does not report.
-            Next step: Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, pump and coolant flow; a cool core does not rule heat out.
-            {{- else }}
-            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
-            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-            {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
-          finding_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
-          runbook_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/thermal_throttle
-          dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
-
-      - alert: GpuwhyPowerBrake
-        expr: |-
-          gpu:gpuwhy_finding:current{code="power_brake"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="power_brake"}
-        labels:
-          severity: "{{ $labels.severity }}"  # the agent decides
-          blame: >-
-            {{- if eq $labels.cause "power_supply" "hardware_slowdown" }}node
-            {{- else }}unknown{{ end }}
-        annotations:
-          summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A power problem is slowing a GPU:
-            {{- with $labels.rank }} rank {{ . }},{{ end }}
-            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if $labels.node }}
-            {{- if $labels.gpu }}
-            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
-            {{- end }}
-            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
-            {{- with $labels.job_id }} job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
-          description: |-
-            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
-            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
-            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
-            {{- if not $labels.gpu }}
-            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
-            {{- end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
-            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
-            {{- if eq $labels.cause "power_supply" }}
-            Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
-            Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
-            {{- else if eq $labels.cause "hardware_slowdown" }}
-            Likely cause: The board has slowed itself without heat, which points to its power delivery.
-            Next step: Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
-            {{- else }}
-            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
-            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-            {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
-          finding_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
-          runbook_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/power_brake
-          dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
-
-      - alert: GpuwhyClocksLimited
-        expr: |-
-          gpu:gpuwhy_finding:current{code="clocks_limited"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="clocks_limited"}
-        labels:
-          severity: "{{ $labels.severity }}"  # the agent decides
-          blame: >-
-            {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
-            {{- else }}unknown{{ end }}
-        annotations:
-          summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their normal clock speed:
-            {{- with $labels.rank }} rank {{ . }},{{ end }}
-            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if $labels.node }}
-            {{- if $labels.gpu }}
-            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
-            {{- end }}
-            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
-            {{- with $labels.job_id }} job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
-          description: |-
-            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
-            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
-            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
-            {{- if not $labels.gpu }}
-            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
-            {{- end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
-            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
-            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
-            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
-            {{- if eq $labels.cause "power_limit" }}
-            Likely cause: The power limit is set below the card's default.
-            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
-            {{- else if eq $labels.cause "locked_clocks" }}
-            Likely cause: A setting limits the GPU's clock speed.
-            Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
-            {{- else if eq $labels.cause "unexplained_clocks" }}
-            Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
-            Next step: Try `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc`. If the clock stays low, check cooling and power.
-            {{- else }}
-            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
-            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-            {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
-          finding_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
-          runbook_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/clocks_limited
-          dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
-
       - alert: GpuwhyNodeSilent
-        expr: |-
-          (gpu:gpuwhy_finding:current{code="node_silent"} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) (gpu:gpuwhy_finding:current{code="node_silent"} unless on (instance, job_id) instance:gpuwhy_job:paged_as_down)
+        expr: gpu:gpuwhy_finding:alerting{code="node_silent"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -696,11 +511,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveStall
-        expr: |-
-          gpu:gpuwhy_finding:current{code="collective_stall"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_stall"}
+        expr: gpu:gpuwhy_finding:alerting{code="collective_stall"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -829,11 +640,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveHang
-        expr: |-
-          gpu:gpuwhy_finding:current{code="collective_hang"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_hang"}
+        expr: gpu:gpuwhy_finding:alerting{code="collective_hang"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -963,11 +770,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectiveMismatch
-        expr: |-
-          gpu:gpuwhy_finding:current{code="collective_mismatch"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="collective_mismatch"}
+        expr: gpu:gpuwhy_finding:alerting{code="collective_mismatch"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1011,11 +814,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobStuck
-        expr: |-
-          gpu:gpuwhy_finding:current{code="job_stuck"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_stuck"}
+        expr: gpu:gpuwhy_finding:alerting{code="job_stuck"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1094,11 +893,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobIdle
-        expr: |-
-          gpu:gpuwhy_finding:current{code="job_idle"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_idle"}
+        expr: gpu:gpuwhy_finding:alerting{code="job_idle"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1149,11 +944,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobError
-        expr: |-
-          gpu:gpuwhy_finding:current{code="job_error"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_error"}
+        expr: gpu:gpuwhy_finding:alerting{code="job_error"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1238,11 +1029,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyLossDiverged
-        expr: |-
-          gpu:gpuwhy_finding:current{code="loss_diverged"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="loss_diverged"}
+        expr: gpu:gpuwhy_finding:alerting{code="loss_diverged"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1286,11 +1073,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyStraggler
-        expr: |-
-          gpu:gpuwhy_finding:current{code="straggler"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="straggler"}
+        expr: gpu:gpuwhy_finding:alerting{code="straggler"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1408,11 +1191,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNvlinkUnused
-        expr: |-
-          gpu:gpuwhy_finding:current{code="nvlink_unused"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_unused"}
+        expr: gpu:gpuwhy_finding:alerting{code="nvlink_unused"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1469,141 +1248,8 @@ groups:
           dashboard_url: >-
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
-      - alert: GpuwhyMemoryGrowth
-        expr: |-
-          gpu:gpuwhy_finding:current{code="memory_growth"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="memory_growth"}
-        labels:
-          severity: "{{ $labels.severity }}"  # the agent decides
-          blame: >-
-            {{- if eq $labels.cause "host_leak" "loader_leak" "shared_memory_leak" "gpu_leak" "leak_at_limit" }}job
-            {{- else }}unknown{{ end }}
-        annotations:
-          summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job will run out of memory:
-            {{- with $labels.rank }} rank {{ . }},{{ end }}
-            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if $labels.node }}
-            {{- if $labels.gpu }}
-            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
-            {{- end }}
-            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
-            {{- with $labels.job_id }} job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
-          description: |-
-            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
-            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
-            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
-            {{- if not $labels.gpu }}
-            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
-            {{- end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- with printf "gpuwhy_job_memory_left_seconds{instance=%q,job_id=%q} / 60" $labels.instance $labels.job_id | query }} It runs out in about {{ . | first | value | printf "%.0f" }} min.{{ end }}
-            {{- if eq $labels.cause "host_leak" }}
-            Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
-            Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container's limit) buys time.
-            {{- else if eq $labels.cause "loader_leak" }}
-            Likely cause: The data-loader workers keep more and more host memory (RAM), and the job will be killed once none is left. Most often the dataset is a large Python list or dict: reading an item changes its reference count, so each forked worker ends up with its own copy.
-            Next step: Make sure that it saves a checkpoint before then. Keep the dataset's items in a NumPy array, a tensor or an Arrow table, and bound any cache in it. Fewer workers, or `persistent_workers=False`, buy time.
-            {{- else if eq $labels.cause "shared_memory_leak" }}
-            Likely cause: The job keeps more and more shared or pinned memory, and will be killed once none is left. Most often it keeps tensors from the loader's batches, which arrive in such memory.
-            Next step: Make sure that it saves a checkpoint before then. Keep a copy (`.clone()` or `.tolist()`) of only what is needed from a batch, and not the batch's own tensors.
-            {{- else if eq $labels.cause "gpu_leak" }}
-            Likely cause: The job holds more and more GPU memory, and will fail with an out-of-memory error once none is left. Most often it keeps tensors that are still attached to their autograd graph.
-            Next step: Make sure that it saves a checkpoint before then. Store `loss.item()` or `.detach().cpu()`, and evaluate under `torch.no_grad()`. If `torch.cuda.memory_allocated()` stays level, it is only the allocator's cache: set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.
-            {{- else if eq $labels.cause "leak_at_limit" }}
-            Likely cause: The job has kept more and more host memory (RAM), and so little is left that it waits while the kernel swaps or drops cached files. It may be killed at any moment.
-            Next step: Save a checkpoint and restart it from there. Then look for what it keeps from each step, in the process that the finding names.
-            {{- else }}
-            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
-            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-            {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
-          finding_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
-          runbook_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_growth
-          dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
-
-      - alert: GpuwhyHostPressure
-        expr: |-
-          gpu:gpuwhy_finding:current{code="host_pressure"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="host_pressure"}
-        labels:
-          severity: "{{ $labels.severity }}"  # the agent decides
-          blame: >-
-            {{- if eq $labels.cause "memory_limit" "cpu_limit" "shm_full" }}job
-            {{- else if eq $labels.cause "node_memory" }}node
-            {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
-            {{- else }}unknown{{ end }}
-        annotations:
-          summary: >-
-            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is short of memory, CPU or storage:
-            {{- with $labels.rank }} rank {{ . }},{{ end }}
-            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
-            {{- if $labels.node }}
-            {{- if $labels.gpu }}
-            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
-            {{- end }}
-            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
-            {{- with $labels.job_id }} job {{ . }}{{ end }}
-            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
-          description: |-
-            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
-            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
-            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
-            {{- if not $labels.gpu }}
-            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
-            {{- end }}
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
-            {{- with printf "group by (rank) (gpuwhy_rank_info{instance=%q,job_id=%q,rank!=''})" $labels.instance $labels.job_id | query }} Its ranks there:{{ range $i, $s := sortByLabel "rank" . }}{{ if $i }},{{ end }} {{ $s.Labels.rank }}{{ end }}.{{ end }}
-            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
-            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
-            {{- if eq $labels.cause "memory_limit" }}
-            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
-            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
-            {{- else if eq $labels.cause "node_memory" }}
-            Likely cause: The node has too little memory (RAM) for all that runs on it, so the job waits while the kernel frees some or swaps.
-            Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
-            {{- else if eq $labels.cause "cpu_limit" }}
-            Likely cause: The job keeps using up its CPU quota, and the kernel pauses it each time.
-            Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
-            {{- else if eq $labels.cause "blocked_mount" }}
-            Likely cause: A file system does not answer: its server, or the network to it, is probably down.
-            Next step: Look for its server in `sudo dmesg -T | tail`, and tell those who run the storage. The job usually goes on once it answers.
-            {{- else if eq $labels.cause "disk_full" }}
-            Likely cause: The job's next checkpoint or log line may fail for lack of space.
-            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
-            {{- else if eq $labels.cause "shm_full" }}
-            Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
-            Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
-            {{- else }}
-            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
-            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
-            {{- end }}
-            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
-            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
-          finding_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
-          runbook_url: >-
-            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/host_pressure
-          dashboard_url: >-
-            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
-
       - alert: GpuwhyCommunicationBound
-        expr: |-
-          gpu:gpuwhy_finding:current{code="communication_bound"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="communication_bound"}
+        expr: gpu:gpuwhy_finding:alerting{code="communication_bound"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1672,11 +1318,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyInputStarved
-        expr: |-
-          gpu:gpuwhy_finding:current{code="input_starved"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="input_starved"}
+        expr: gpu:gpuwhy_finding:alerting{code="input_starved"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1726,11 +1368,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyJobSlowdown
-        expr: |-
-          gpu:gpuwhy_finding:current{code="job_slowdown"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="job_slowdown"}
+        expr: gpu:gpuwhy_finding:alerting{code="job_slowdown"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1794,12 +1432,306 @@ groups:
           dashboard_url: >-
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      - alert: GpuwhyThermalThrottle
+        expr: gpu:gpuwhy_finding:alerting{code="thermal_throttle"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "hot_core" "hot_memory" "hot_spot" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}Heat is slowing a GPU:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
+            {{- if eq $labels.cause "hot_core" }}
+            Likely cause: The core is at its temperature limit, so the driver cuts the clock.
+            Next step: Check fans, filters, inlet temperature and coolant flow. Until then, a lower power limit (`sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "0.8 * gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`) usually costs less than the throttling.
+            {{- else if eq $labels.cause "hot_memory" }}
+            Likely cause: The memory is at its temperature limit, so the driver cuts the clock.
+            Next step: Check airflow and the cooler's contact with the memory. If only this GPU is affected, have its cooler reseated.
+            {{- else if eq $labels.cause "hot_spot" }}
+            Likely cause: The core reads cool, so the heat is probably in the memory or a hot spot that this card does not report.
+            Next step: Confirm with `nvidia-smi -q -d PERFORMANCE`. Check the cooler's contact, thermal pads, pump and coolant flow; a cool core does not rule heat out.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/thermal_throttle
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: GpuwhyPowerBrake
+        expr: gpu:gpuwhy_finding:alerting{code="power_brake"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "power_supply" "hardware_slowdown" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A power problem is slowing a GPU:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
+            {{- if eq $labels.cause "power_supply" }}
+            Likely cause: The server is forcing the GPU to slow down (its power brake), usually because a power supply has failed or is overloaded.
+            Next step: Check the power supplies, their feeds and the BMC's log (`sudo ipmitool sel list`), then the GPU's power cables.
+            {{- else if eq $labels.cause "hardware_slowdown" }}
+            Likely cause: The board has slowed itself without heat, which points to its power delivery.
+            Next step: Check the GPU's power cables and the supply's capacity. If it lasts after a power cycle, keep the output of `sudo nvidia-bug-report.sh` for the vendor.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/power_brake
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: GpuwhyClocksLimited
+        expr: gpu:gpuwhy_finding:alerting{code="clocks_limited"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "power_limit" "locked_clocks" "unexplained_clocks" }}node
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}GPUs run far below their normal clock speed:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'} / 1e6" $labels.instance $labels.gpu | query }} SM clock {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_max_hertz{instance=%q,gpu=%q} / 1e6 and gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} of at most {{ . | first | value | printf "%.0f" }} MHz{{ end }}
+            {{- with printf "gpuwhy_gpu_clock_hertz{instance=%q,gpu=%q,clock='sm'}" $labels.instance $labels.gpu | query }}.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Power {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} Limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q} > gpuwhy_gpu_power_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu $labels.instance $labels.gpu | query }} Default limit {{ . | first | value | printf "%.0f" }} W.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='core'}" $labels.instance $labels.gpu | query }} Core {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_gpu_temperature_celsius{instance=%q,gpu=%q,sensor='memory'}" $labels.instance $labels.gpu | query }} Memory {{ . | first | value | printf "%.0f" }} °C.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
+            {{- if eq $labels.cause "power_limit" }}
+            Likely cause: The power limit is set below the card's default.
+            Next step: If that is not intended, restore the default: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -pl {{ with printf "gpuwhy_gpu_power_default_limit_watts{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }}{{ . | first | value | printf "%.0f" }}{{ else }}WATTS{{ end }}`.
+            {{- else if eq $labels.cause "locked_clocks" }}
+            Likely cause: A setting limits the GPU's clock speed.
+            Next step: If that is not intended, reset it: `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc` and `-rac`.
+            {{- else if eq $labels.cause "unexplained_clocks" }}
+            Likely cause: The driver gives no reason. The clocks may be locked, or the card may be overheating or short of power without saying so.
+            Next step: Try `sudo nvidia-smi -i {{ or $labels.gpu "GPU" }} -rgc`. If the clock stays low, check cooling and power.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/clocks_limited
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: GpuwhyMemoryGrowth
+        expr: gpu:gpuwhy_finding:alerting{code="memory_growth"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "host_leak" "loader_leak" "shared_memory_leak" "gpu_leak" "leak_at_limit" }}job
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job will run out of memory:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "gpuwhy_job_memory_left_seconds{instance=%q,job_id=%q} / 60" $labels.instance $labels.job_id | query }} It runs out in about {{ . | first | value | printf "%.0f" }} min.{{ end }}
+            {{- if eq $labels.cause "host_leak" }}
+            Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
+            Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container's limit) buys time.
+            {{- else if eq $labels.cause "loader_leak" }}
+            Likely cause: The data-loader workers keep more and more host memory (RAM), and the job will be killed once none is left. Most often the dataset is a large Python list or dict: reading an item changes its reference count, so each forked worker ends up with its own copy.
+            Next step: Make sure that it saves a checkpoint before then. Keep the dataset's items in a NumPy array, a tensor or an Arrow table, and bound any cache in it. Fewer workers, or `persistent_workers=False`, buy time.
+            {{- else if eq $labels.cause "shared_memory_leak" }}
+            Likely cause: The job keeps more and more shared or pinned memory, and will be killed once none is left. Most often it keeps tensors from the loader's batches, which arrive in such memory.
+            Next step: Make sure that it saves a checkpoint before then. Keep a copy (`.clone()` or `.tolist()`) of only what is needed from a batch, and not the batch's own tensors.
+            {{- else if eq $labels.cause "gpu_leak" }}
+            Likely cause: The job holds more and more GPU memory, and will fail with an out-of-memory error once none is left. Most often it keeps tensors that are still attached to their autograd graph.
+            Next step: Make sure that it saves a checkpoint before then. Store `loss.item()` or `.detach().cpu()`, and evaluate under `torch.no_grad()`. If `torch.cuda.memory_allocated()` stays level, it is only the allocator's cache: set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.
+            {{- else if eq $labels.cause "leak_at_limit" }}
+            Likely cause: The job has kept more and more host memory (RAM), and so little is left that it waits while the kernel swaps or drops cached files. It may be killed at any moment.
+            Next step: Save a checkpoint and restart it from there. Then look for what it keeps from each step, in the process that the finding names.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/memory_growth
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: GpuwhyHostPressure
+        expr: gpu:gpuwhy_finding:alerting{code="host_pressure"}
+        labels:
+          severity: "{{ $labels.severity }}"  # the agent decides
+          blame: >-
+            {{- if eq $labels.cause "memory_limit" "cpu_limit" "shm_full" }}job
+            {{- else if eq $labels.cause "node_memory" }}node
+            {{- else if eq $labels.cause "blocked_mount" "disk_full" }}storage
+            {{- else }}unknown{{ end }}
+        annotations:
+          summary: >-
+            {{ with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }}[SIMULATED] {{ end }}A job is short of memory, CPU or storage:
+            {{- with $labels.rank }} rank {{ . }},{{ end }}
+            {{- with $labels.gpu }} GPU {{ . }},{{ end }}
+            {{- if $labels.node }}
+            {{- if $labels.gpu }}
+            {{- else if and $labels.rank (not (printf "last_over_time(gpuwhy_rank_info{instance=%q,job_id=%q,rank=%q}[5m])" $labels.instance $labels.job_id $labels.rank | query)) }} whose GPU is not known; reported by
+            {{- end }}
+            node {{ $labels.node }}{{ if $labels.job_id }},{{ end }}{{ end }}
+            {{- with $labels.job_id }} job {{ . }}{{ end }}
+            {{- with printf "gpuwhy_job_info{instance=%q,job_id=%q,user!=''} or instance:gpuwhy_job_owner:info{cluster=%q,job_id=%q,instance=%q,user!=''}" $labels.instance $labels.job_id $labels.cluster $labels.job_id $labels.instance | query }} of {{ . | first | label "user" }}{{ end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}, in {{ . | first | label "location" }}{{ end }}
+          description: |-
+            {{ with $labels.node }}On node {{ . }}.{{ else }}No one node is to blame.{{ end }}
+            {{- with printf "last_over_time(gpuwhy_simulated{instance=%q}[6m]) == 1" $labels.instance | query }} This node is simulated; nothing real is wrong.{{ end }}
+            {{- with printf "gpuwhy_gpu_info{instance=%q,gpu=%q}" $labels.instance $labels.gpu | query }} GPU {{ $labels.gpu }}: {{ . | first | label "model" }} at {{ . | first | label "pci_bus_id" }}.{{ end }}
+            {{- if not $labels.gpu }}
+            {{- with printf "group by (gpu) (gpuwhy_rank_info{instance=%q,job_id=%q,gpu!=''})" $labels.instance $labels.job_id | query }} The job's GPUs there:{{ range $i, $s := sortByLabel "gpu" . }}{{ if $i }},{{ end }} {{ $s.Labels.gpu }}{{ end }}.{{ end }}
+            {{- end }}
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
+            {{- with printf "group by (rank) (gpuwhy_rank_info{instance=%q,job_id=%q,rank!=''})" $labels.instance $labels.job_id | query }} Its ranks there:{{ range $i, $s := sortByLabel "rank" . }}{{ if $i }},{{ end }} {{ $s.Labels.rank }}{{ end }}.{{ end }}
+            {{- with printf "gpuwhy_finding_active{cluster=%q,job_id=%q,code='job_slowdown'}" $labels.cluster $labels.job_id | query }} The job has slowed down.{{ end }}
+            {{- with printf "max(gpuwhy_job_step_seconds{cluster=%q,job_id=%q})" $labels.cluster $labels.job_id | query }} A step takes {{ . | first | value | printf "%.2f" }} s.{{ end }}
+            {{- if eq $labels.cause "memory_limit" }}
+            Likely cause: The job needs more host memory (RAM) than its limit, so the kernel keeps swapping it out or dropping its cached files.
+            Next step: Ask for more memory (`--mem`, or the container's limit), or use fewer data-loader workers and less prefetching.
+            {{- else if eq $labels.cause "node_memory" }}
+            Likely cause: The node has too little memory (RAM) for all that runs on it, so the job waits while the kernel frees some or swaps.
+            Next step: See who holds it with `ps -eo pid,user,rss,comm --sort=-rss | head`. End or move the largest, and give jobs memory limits.
+            {{- else if eq $labels.cause "cpu_limit" }}
+            Likely cause: The job keeps using up its CPU quota, and the kernel pauses it each time.
+            Next step: Raise the CPU limit (`--cpus`, or the pod's), or set `OMP_NUM_THREADS` and the number of data-loader workers to fit it.
+            {{- else if eq $labels.cause "blocked_mount" }}
+            Likely cause: A file system does not answer: its server, or the network to it, is probably down.
+            Next step: Look for its server in `sudo dmesg -T | tail`, and tell those who run the storage. The job usually goes on once it answers.
+            {{- else if eq $labels.cause "disk_full" }}
+            Likely cause: The job's next checkpoint or log line may fail for lack of space.
+            Next step: Free some space, such as old checkpoints. `sudo lsof +L1` lists deleted files that still take it up.
+            {{- else if eq $labels.cause "shm_full" }}
+            Likely cause: Data-loader workers and NCCL die with a bus error once shared memory is full.
+            Next step: Remove what ended jobs have left in /dev/shm, give the container more (`--shm-size`), or use fewer data-loader workers.
+            {{- else }}
+            Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
+            Next step: Read the runbook, and update the rules with `gpuwhy assets`.
+            {{- end }}
+            Evidence and PIDs: {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}{{ if $labels.node }} or `gpuwhy doctor` on the node{{ end }}.
+            {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,pod!='',url=~'https?://localhost:.*'}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} The links open after `kubectl port-forward -n {{ . | first | label "namespace" }} {{ . | first | label "pod" }} {{ . | first | label "url" | reReplaceAll ".*:([0-9]+).*" "$1" }}`.{{ end }}
+          finding_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}/#{{ . | first | label "id" }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}/{{ end }}
+          runbook_url: >-
+            {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/host_pressure
+          dashboard_url: >-
+            {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
       - alert: GpuwhyNvlinkDown
-        expr: |-
-          gpu:gpuwhy_finding:current{code="nvlink_down"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_down"}
+        expr: gpu:gpuwhy_finding:alerting{code="nvlink_down"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1846,11 +1778,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNvlinkErrors
-        expr: |-
-          gpu:gpuwhy_finding:current{code="nvlink_errors"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="nvlink_errors"}
+        expr: gpu:gpuwhy_finding:alerting{code="nvlink_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1897,11 +1825,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyFabricNotReady
-        expr: |-
-          gpu:gpuwhy_finding:current{code="fabric_not_ready"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="fabric_not_ready"}
+        expr: gpu:gpuwhy_finding:alerting{code="fabric_not_ready"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -1951,11 +1875,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyPcieDegraded
-        expr: |-
-          gpu:gpuwhy_finding:current{code="pcie_degraded"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="pcie_degraded"}
+        expr: gpu:gpuwhy_finding:alerting{code="pcie_degraded"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2008,11 +1928,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNetworkDown
-        expr: |-
-          gpu:gpuwhy_finding:current{code="network_down"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="network_down"}
+        expr: gpu:gpuwhy_finding:alerting{code="network_down"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2062,11 +1978,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyNetworkErrors
-        expr: |-
-          gpu:gpuwhy_finding:current{code="network_errors"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="network_errors"}
+        expr: gpu:gpuwhy_finding:alerting{code="network_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2116,11 +2028,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyIommuTranslation
-        expr: |-
-          gpu:gpuwhy_finding:current{code="iommu_translation"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="iommu_translation"}
+        expr: gpu:gpuwhy_finding:alerting{code="iommu_translation"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2164,11 +2072,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyAcsRedirect
-        expr: |-
-          gpu:gpuwhy_finding:current{code="acs_redirect"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="acs_redirect"}
+        expr: gpu:gpuwhy_finding:alerting{code="acs_redirect"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2212,11 +2116,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyP2PSuspect
-        expr: |-
-          gpu:gpuwhy_finding:current{code="p2p_suspect"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="p2p_suspect"}
+        expr: gpu:gpuwhy_finding:alerting{code="p2p_suspect"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2260,11 +2160,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyXidError
-        expr: |-
-          gpu:gpuwhy_finding:current{code="xid_error"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="xid_error"}
+        expr: gpu:gpuwhy_finding:alerting{code="xid_error"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2336,11 +2232,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyMemoryErrors
-        expr: |-
-          gpu:gpuwhy_finding:current{code="memory_errors"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="memory_errors"}
+        expr: gpu:gpuwhy_finding:alerting{code="memory_errors"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2400,11 +2292,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuNeedsReset
-        expr: |-
-          gpu:gpuwhy_finding:current{code="gpu_needs_reset"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_needs_reset"}
+        expr: gpu:gpuwhy_finding:alerting{code="gpu_needs_reset"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2465,11 +2353,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyLeftoverProcess
-        expr: |-
-          gpu:gpuwhy_finding:current{code="leftover_process"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="leftover_process"}
+        expr: gpu:gpuwhy_finding:alerting{code="leftover_process"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2513,11 +2397,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuLost
-        expr: |-
-          gpu:gpuwhy_finding:current{code="gpu_lost"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_lost"}
+        expr: gpu:gpuwhy_finding:alerting{code="gpu_lost"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2563,11 +2443,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyGpuMissing
-        expr: |-
-          gpu:gpuwhy_finding:current{code="gpu_missing"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="gpu_missing"}
+        expr: gpu:gpuwhy_finding:alerting{code="gpu_missing"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2611,11 +2487,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyDriverUnresponsive
-        expr: |-
-          gpu:gpuwhy_finding:current{code="driver_unresponsive"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="driver_unresponsive"}
+        expr: gpu:gpuwhy_finding:alerting{code="driver_unresponsive"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
@@ -2659,11 +2531,7 @@ groups:
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyDriverUnavailable
-        expr: |-
-          gpu:gpuwhy_finding:current{code="driver_unavailable"}
-          * on (cluster, instance, job_id) group_left (user, job_name, account, partition, pod, namespace, container, exported_pod, exported_namespace, exported_container)
-          instance:gpuwhy_job_owner:info
-          or on (cluster, instance, job_id) gpu:gpuwhy_finding:current{code="driver_unavailable"}
+        expr: gpu:gpuwhy_finding:alerting{code="driver_unavailable"}
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-

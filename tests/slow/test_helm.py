@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpuwhy.daemon.config.schema import parse_config
+from gpuwhy.deploy.generator.generate import LISTS, alert_name
 from tests.rig.chart import CHART, by_kind, fits, helm_in, pod_of, pods_on
 from tests.rig.conda import program
 from tests.rig.debian import REPOSITORY, run
@@ -221,7 +222,16 @@ def test_a_packaged_chart_holds_the_very_rules_and_dashboards(helm, tmp_path):
     kinds = by_kind(helm("template", EVERYTHING, chart=next(tmp_path.glob("*.tgz"))))
     rules = sorted(REPOSITORY.glob("deploy/prometheus/*.rules.yml"))
     shared = [r for r in kinds["PrometheusRule"] if "no-agents" not in r["metadata"]["name"]]
-    assert [rule["spec"] for rule in shared] == [yaml.safe_load(path.read_text()) for path in rules]
+    groups = [group for rule in shared for group in rule["spec"]["groups"]]
+    [moved] = [group for group in groups if group["name"] == "gpuwhy-findings-2"]
+    assert not {alert_name(code) for code in LISTS["JOB_WIDE"]} & {
+        r["alert"] for r in moved["rules"]
+    }
+    groups[groups.index(moved) - 1]["rules"] += moved["rules"]
+    groups.remove(moved)
+    assert groups == [
+        group for path in rules for group in yaml.safe_load(path.read_text())["groups"]
+    ]
     dashboards = {
         name: json.loads(text)
         for item in kinds["ConfigMap"]

@@ -80,6 +80,7 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path, h
     port, inbox = free_port(), Inbox()
     quick = {"interval": "250ms", "diagnosis": {"window": "2s"}}
     values = {**MONITORED, "port": port, "config": quick, "hostPort": host_port}
+    values["prometheusRule"] = {"enabled": True, "grafanaUrl": "https://grafana.invalid/"}
     kinds = by_kind(helm_in(tmp_path)("template", values))
     pod, _ = pod_of(kinds)
     assert "hostPath" in next(v for v in pod["spec"]["volumes"] if v["name"] == "state")
@@ -105,7 +106,8 @@ def test_every_link_of_an_alert_opens_and_still_does_in_the_next_pod(tmp_path, h
         assert forward == ([] if host_port else [f"port-forward -n gpuwhy gpuwhy-x7k2p {port}"])
         [finding] = json.loads(get(f"{page}/api/v1/findings"))["findings"]
         link, runbook = f"{page}/#{finding['id']}", f"{page}/runbooks/thermal_throttle"
-        assert set(re.findall(r"https?://\S+", text(firing))) == {link, runbook}
+        board = f"https://grafana.invalid/d/gpuwhy-node?var-instance=gpu-7.invalid%3A{port}"
+        assert set(re.findall(r"https?://\S+", text(firing))) == {link, runbook, board}
         assert "<title>" in get(link) and "Mitigation" in get(runbook)
         assert json.loads(get(f"{page}/api/v1/status"))["hostname"] == FIELDS["spec.nodeName"]
 
