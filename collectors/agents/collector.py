@@ -95,6 +95,8 @@ class AgentCollector:
         trouble = self._problem  # as of now: the agents that it names later are not yet asked
         if self._listed_at > -inf:
             await self._ask_all(self._roster.due(time.monotonic(), window))
+            if self._roster.has_new_stall():
+                await self._ask_all(self._roster.due(time.monotonic(), window))
         nodes, standby = tuple(agent.node for agent in self._roster), self._standby
         since = standby.working_since(time.monotonic(), window) if access.notify else None
         fleet = Fleet(nodes, not trouble, standby.waits, since, standby.told)

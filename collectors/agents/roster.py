@@ -111,8 +111,8 @@ class Roster:
     def due(self, now: float, window: float) -> list[Agent]:
         """All the nodes of a job that has stopped are asked together, to see one moment."""
         agents = [agent for agent in self if agent.node.listed]
-        nodes_of = Counter(job_id for agent in agents for job_id in agent.listing.jobs)
-        stalled = {job_id for agent in agents for job_id in _stalled(agent) if nodes_of[job_id] > 1}
+        nodes_of = self._stalled_jobs()
+        stalled = nodes_of.keys()
         self._stalled_since = {job_id: self._stalled_since.get(job_id, now) for job_id in stalled}
         reports = (agent.node.report for agent in agents if agent.node.report)
         troubled = {finding.job_id for report in reports for finding in report.findings}
@@ -139,6 +139,17 @@ class Roster:
         for agent in due:
             agent.asked, agent.asked_at, agent.busy = agent.listing, now, True
         return sorted(due, key=lambda agent: (not agent.listing.up, bool(agent.node.problem)))
+
+    def has_new_stall(self) -> bool:
+        """An answer has told of one, and the other nodes' older reports would pass for work."""
+        return not self._stalled_jobs().keys() <= self._stalled_since.keys()
+
+    def _stalled_jobs(self) -> Mapping[str, int]:
+        """Those on several nodes, and on how many."""
+        agents = [agent for agent in self if agent.node.listed]
+        stalled = {job_id for agent in agents for job_id in _stalled(agent)}
+        nodes_of = Counter(job for agent in agents for job in agent.listing.jobs if job in stalled)
+        return {job_id: count for job_id, count in nodes_of.items() if count > 1}
 
 
 def _as_listed(node: Node, listing: Listing) -> Node:
