@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from gpuwhy import __version__
 from gpuwhy.collectors.jobs.connector import subscribe
@@ -18,13 +19,13 @@ from gpuwhy.text import printable
 COMMANDS = {
     "run": "start the agent",
     "hub": "start the hub, which gives one verdict for a job on many nodes",
-    "doctor": "check this machine and its jobs, and say what is wrong",
-    "top": "show the findings, GPUs and jobs of this node, live",
+    "doctor": "check this machine, or a job on all its nodes, and say what is wrong",
+    "top": "show the findings, GPUs and jobs of this node or of the fleet, live",
     "scan": "find the first error, and the rank behind it, in a job's logs",
     "stacks": "show which line each rank of a job is on",
     "profile": "say where a running job's time goes, and what would make it faster",
     "watch": "run a job, diagnose it meanwhile, and report at its end",
-    "report": "show what happened to a job, compare two runs, or sum up this node's incidents",
+    "report": "show what happened to a job, compare two runs, or sum up the incidents",
     "demo": "start the agent on a simulated node",
     "replay": "diagnose a recording again",
     "check-config": "check a configuration file",
@@ -35,6 +36,16 @@ COMMANDS = {
     "clear": "end a hardware finding after the repair",
     "release": "make the agent let go of the GPUs for a while, for a reset or a driver upgrade",
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_without_logins(message))
+
+
+def _without_logins(text: str) -> str:
+    """A hub's URL may hold a password, also where it was typed in the wrong place."""
+    return re.sub(r"(?<=://)\S*@|(?<![^\s'=])[^\s/:'=]+:(?!//)\S+@", "***@", text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,9 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    parser = argparse.ArgumentParser(
-        prog="gpuwhy", description="Says why a training job is stuck, dead or slow."
-    )
+    parser = _Parser(prog="gpuwhy", description="Says why a training job is stuck, dead or slow.")
     parser.add_argument("--version", action="version", version=f"gpuwhy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, purpose in COMMANDS.items():
@@ -65,11 +74,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
         if words[0] == "doctor" and sys.stdout.isatty() and (advice := sudo.advice(words)):
-            print(printable(advice, 1000), file=sys.stderr)
+            print(printable(_without_logins(advice), 1000), file=sys.stderr)
     except UserError as error:
         advice = sudo.advice(words) if re.search("try sudo|takes root", str(error)) else ""
         message = f"{error}; {advice}" if advice else str(error)
-        print(f"gpuwhy: {printable(message, 2000)}", file=sys.stderr)
+        print(f"gpuwhy: {printable(_without_logins(message), 2000)}", file=sys.stderr)
         return COULD_NOT_RUN
     except KeyboardInterrupt:
         return 130

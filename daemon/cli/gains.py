@@ -9,10 +9,14 @@ _NO_GAIN = {"already_fast": "already fast", "not_stepping": "not training when p
 _LEAST_TIMES = 1.1  # up to here the gain lies within the GPU's own work, which has no figure
 
 
+def rank_states(job: Json) -> list[Json]:
+    """Of each rank; or, in an answer about whole jobs, of each group of like ones."""
+    return list(job.get("rank_groups") or job["ranks"])
+
+
 def is_stepping(status: Json, job: Json) -> bool:
     """It runs, and has no graver trouble, from which advice on its pace would distract."""
-    ranks = job.get("rank_groups") or job["ranks"]
-    stands = job["waits_for"] or job["stalled_at"] or any(one["waiting"] for one in ranks)
+    stands = job["waits_for"] or job["stalled_at"] or any(w["waiting"] for w in rank_states(job))
     grave = (
         finding["severity"] == "critical" or finding["code"] in findings_with("stops_steps")
         for finding in status["findings"]

@@ -42,14 +42,28 @@ def find_jobs(feed: LiveFeed, config: Config) -> Snapshot:
         time.sleep(0.1)
 
 
+def jobs_called(snapshot: Snapshot, wanted: str) -> tuple[Job, ...]:
+    return tuple(job for job in snapshot.jobs if is_called(wanted, job.job_id, job.name))
+
+
+def jobs_of_process(snapshot: Snapshot, wanted: str, procfs: str) -> tuple[Job, ...]:
+    """Those in which the PID `wanted`, or a descendant of it, is a worker."""
+    pid = running_pid(wanted, procfs)
+    family = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
+    return tuple(job for job in snapshot.jobs if any(w.pid in family for w in job.workers))
+
+
+def running_pid(wanted: str, procfs: str) -> int:
+    """0 unless `wanted` is the PID of a process."""
+    pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
+    return pid if pid and read_stat(procfs, pid) else 0
+
+
 def chosen_jobs(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job]:
     jobs = snapshot.jobs
     if wanted is not None:
-        pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
-        family_pids = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
-        named = tuple(job for job in jobs if is_called(wanted, job.job_id, job.name))
-        jobs = named or tuple(j for j in jobs if any(w.pid in family_pids for w in j.workers))
-        if not jobs and pid and read_stat(procfs, pid):
+        jobs = jobs_called(snapshot, wanted) or jobs_of_process(snapshot, wanted, procfs)
+        if not jobs and (pid := running_pid(wanted, procfs)):
             return [Job("", "", "process", (Worker(pid, None, ()),))]
     if jobs:
         return jobs

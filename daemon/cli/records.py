@@ -21,14 +21,22 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.errors import UserError
 from gpuwhy.hostname import own_hostname
 
+ROUTE = "/api/v1/report"
 _EARLIER = re.compile(r"(.+)~([0-9]{1,2})")
 
 
 @dataclass(frozen=True)
-class _Question:
+class Question:
+    """What is asked of each place that keeps records."""
+
     job: str = ""  # empty for the whole node
     runs: int = 1
     since: float = 0
+
+    def query(self, user: str) -> dict[str, str]:
+        """For /api/v1/report."""
+        of_job = {"job": self.job, "user": user, "runs": str(self.runs)}
+        return of_job if self.job else {"since": str(self.since)}
 
 
 class Records:
@@ -43,7 +51,7 @@ class Records:
         self.missing = ""  # why an answer may not be whole
 
     def node(self, since: float) -> Json:
-        reports = self._ask(_Question(since=since))
+        reports = self._ask(Question(since=since))
         if self._problems or not reports:
             empty = "nothing is on record: no agent answers, and there is no saved history here"
             raise UserError("; ".join(self._problems) or empty)
@@ -51,7 +59,7 @@ class Records:
 
     def job(self, name: str) -> Json:
         """With every step of a Slurm job."""
-        return self.run(name) if _EARLIER.fullmatch(name) else self._having(_Question(name))[0]
+        return self.run(name) if _EARLIER.fullmatch(name) else self._having(Question(name))[0]
 
     def run(self, name: str, besides: Json | None = None) -> Json:
         """Of one run: the latest of that name, or with `~2` the second before that.
@@ -60,7 +68,7 @@ class Records:
         """
         earlier = _EARLIER.fullmatch(name)
         base, back = (earlier[1], int(earlier[2])) if earlier else (name, 0)
-        runs = self._distinct(self._having(_Question(base, back + 2)))
+        runs = self._distinct(self._having(Question(base, back + 2)))
         if queries.is_slurm_job(base) and not earlier:
             runs.sort(key=lambda run: -run[0]["gpu_hours"])
         for job, report in runs[back:]:
@@ -82,7 +90,7 @@ class Records:
     def _order(self, job: Json) -> tuple[bool, float]:
         return job["user"] != self._user, -job["since"]
 
-    def _having(self, question: _Question) -> list[Json]:
+    def _having(self, question: Question) -> list[Json]:
         """The reports that have the job, the best first."""
         reports, name = self._ask(question), question.job
         if found := [report for report in reports if report["jobs"]]:
@@ -93,15 +101,18 @@ class Records:
         hint = f"job {name} is not yours. {hidden}" if hidden else hint
         raise UserError("; ".join(self._problems) or hint + (self.missing and f". {self.missing}"))
 
-    def _ask(self, question: _Question) -> list[Json]:
+    def _ask(self, question: Question) -> list[Json]:
         """The demo answers only what nothing real does."""
         self._problems = []
         reports = list(self._reports(question))
-        self.missing = next(filter(None, map(missing_history, reports)), self.missing)
+        self.missing = next(filter(None, map(self._missing, reports)), self.missing)
         real = [report for report in reports if not report["simulated"]]
         return real if any(one["jobs"] or not question.job for one in real) else reports
 
-    def _reports(self, question: _Question) -> Iterator[Json]:
+    def _missing(self, report: Json) -> str:
+        return missing_history(report)
+
+    def _reports(self, question: Question) -> Iterator[Json]:
         """The agent's, from itself or else from its store; then that of this user's `watch`."""
         report = None
         try:
@@ -118,17 +129,16 @@ class Records:
         if (question.job or not report) and (own := self._from_store(self._watch_folder, question)):
             yield own
 
-    def _from_agent(self, question: _Question) -> Json | None:
-        query = {"job": question.job, "user": self._user, "runs": str(question.runs)}
-        query = query if question.job else {"since": str(question.since)}
-        report = ask_json(self._agent, f"/api/v1/report?{urlencode(query, errors='replace')}")
+    def _from_agent(self, question: Question) -> Json | None:
+        query = urlencode(question.query(self._user), errors="replace")
+        report = ask_json(self._agent, f"{ROUTE}?{query}")
         if report is None and self._agent_named:
             raise UserError(f"nothing listens at {self._agent}")
         if report and "simulated" not in report:
             raise Unusable("it runs another version of gpuwhy; restart it")
         return report and report | {"source": "agent"}
 
-    def _from_store(self, folder: Path, question: _Question) -> Json | None:
+    def _from_store(self, folder: Path, question: Question) -> Json | None:
         path = folder / store.FILE
         try:
             path.open("rb").close()  # SQLite would not say why it can't

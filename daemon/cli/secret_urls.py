@@ -9,16 +9,18 @@ from pathlib import Path
 
 from gpuwhy.atomic import replace_file
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.config.values import mapping
+from gpuwhy.daemon.config.values import login_url, mapping
 from gpuwhy.daemon.config.yaml_file import parse_yaml, read_limited
 from gpuwhy.text import printable
 
-PUBLIC_CONFIG = "/run/gpuwhy/config.yaml"  # the service's, without `notify`
+PUBLIC_CONFIG = "/run/gpuwhy/config.yaml"  # the service's, without `notify` or a password
 
 
 def write_public_config(path: str) -> None:
     settings = mapping(parse_yaml(read_limited(path), path))
     settings.pop("notify", None)
+    if settings.get("hub"):
+        settings["hub"] = login_url(settings["hub"]).page
     with suppress(OSError):  # a unit without RuntimeDirectory
         content = json.dumps(settings, default=str, ensure_ascii=False).encode()
         replace_file(Path(PUBLIC_CONFIG), content, mode=0o644, sync=False)
@@ -26,8 +28,9 @@ def write_public_config(path: str) -> None:
 
 def exposed_files(path: str | Path | None, config: Config) -> list[str]:
     """Those that hold a URL, and whose mode lets everyone read them."""
-    exposed = []
-    for name in dict.fromkeys(one.url_file or str(path) for one in config.notify):
+    exposed, names = [], [one.url_file or str(path) for one in config.notify]
+    names += [str(path)] * bool(config.hub and config.hub.login)
+    for name in dict.fromkeys(names):
         with suppress(OSError):
             if os.stat(name).st_mode & stat.S_IROTH:
                 exposed.append(name)

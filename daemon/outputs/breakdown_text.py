@@ -6,10 +6,11 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.model.breakdown import LABELS, PARTS
 from gpuwhy.model.stacks import Frame
-from gpuwhy.text import exact_time, named, printable
+from gpuwhy.text import exact_time, listed, named, on_nodes, printable
 
 _BAR = 30  # characters for a whole step
 _LEAST_SHOWN = 0.005
+MOST_LATE = 16  # ranks that are listed
 
 
 def breakdown_text(
@@ -49,6 +50,7 @@ def _lines(profile: Json, source: Callable[[Frame], str]) -> Iterator[str]:
     for line in profile["lines"]:
         frame = Frame(line["file"], line["line"], line["function"])
         who = f", on {named('rank', line['ranks'])}" if line["ranks"] else ""
+        who += f" ({listed(nodes)})" if (nodes := line.get("nodes")) else ""
         yield printable(
             f"  {line['share']:>4.0%}  {frame.file}:{frame.line} {frame.function}{who}", 400
         )
@@ -58,6 +60,11 @@ def _lines(profile: Json, source: Callable[[Frame], str]) -> Iterator[str]:
 
 def _lateness(profile: Json, indent: str) -> Iterator[str]:
     known = [rank for rank in profile["ranks"] if rank["late_seconds"] is not None]
+    if len(known) > MOST_LATE:
+        known = sorted(known, key=lambda rank: -rank["late_seconds"])[:MOST_LATE]
     if known:
-        late = (f"rank {rank['rank']} {exact_time(rank['late_seconds'])}" for rank in known)
+        late = (
+            f"rank {r['rank']}{on_nodes([r.get('node', '')])} {exact_time(r['late_seconds'])}"
+            for r in known
+        )
         yield paragraph(f"Late at collectives: {', '.join(late)}", indent, f"{indent}  ")

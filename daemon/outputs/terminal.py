@@ -11,7 +11,7 @@ from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import Json, finding_json
 from gpuwhy.model.findings import Finding
 from gpuwhy.model.stacks import Frame, own_frame
-from gpuwhy.text import agreeing, capitalized, named, printable
+from gpuwhy.text import agreeing, capitalized, named, on_nodes, printable
 
 _COLOURS = {"critical": "1;31", "warning": "1;33", "info": "1;34"}
 _WIDEST, _NARROWEST = 100, 40
@@ -37,10 +37,11 @@ def format_finding_json(finding: Json, colour: bool) -> str:
     if colour:
         label = f"\033[{_COLOURS.get(severity, '1')}m{label}\033[0m"
     job = f"  job {finding['job_id']}" if finding["job_id"] else ""
+    node = f"  node {name}" if (name := finding.get("shown_node")) else ""
     blame = f"  blame: {finding['blame']}" if finding["blame"] != "unknown" else ""
     muted = f"  muted until {moment(end)}" if (end := finding["muted_until"]) else ""
     lines = [
-        f"{label}  {printable(finding['code'] + job + blame + muted)}",
+        f"{label}  {printable(finding['code'] + job + node + blame + muted)}",
         _wrapped("", finding["summary"]),
     ]
     lines += [_wrapped("- ", line) for line in finding["evidence"]]
@@ -89,11 +90,12 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
             for index, frame in enumerate(frames)
             if index in (0, second)
         ]
-        who = named("rank", group["ranks"]) if group["ranks"] else named("PID", group["pids"])
+        pids = _pids(group)
+        who = named("rank", group["ranks"]) if group["ranks"] else pids or "a process"
         if group["waiting"]:
             who += ", waiting"
-        elif group["ranks"]:
-            who += f", {named('PID', group['pids'])}"
+        elif group["ranks"] and pids:
+            who += f", {pids}"
         calls = (" ← " if second == 1 else " ← … ← ").join(shown)
         lines.append(paragraph(f"{who}: {calls}", " " * 4, " " * 6))
     if len(groups) > _MOST_GROUPS:
@@ -101,18 +103,25 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
     return ["  Stacks, innermost call first:", *lines] if lines else []
 
 
+def _pids(group: Json) -> str:
+    """They mean nothing across nodes, and the public view has only negative stand-ins."""
+    pids = [pid for pid in group["pids"] if pid > 0]
+    return named("PID", pids) if pids and len(group.get("nodes", ())) < 2 else ""
+
+
 def format_stacks(groups: Sequence[Json], location: Json | None = None) -> str:
     """Groups of like stacks, innermost frame first, with the line to read marked."""
     lines = []
     for group in groups:
-        who = named("PID", group["pids"])
+        pids, nodes = _pids(group), on_nodes(group.get("nodes", ()))
+        who, count = (pids or "a process") + nodes, len(group["pids"] or group["ranks"])
         if group["ranks"]:
             child = "a child of " if group.get("child") else ""
-            who = f"{child}{named('rank', group['ranks'])} ({who})"
+            who = f"{child}{named('rank', group['ranks'])}{nodes}{pids and f' ({pids})'}"
         doing = "waits for other ranks" if group["waiting"] else group.get("doing", "")
         lines.append(
             paragraph(
-                capitalized(f"{who} {agreeing(len(group['pids']), doing) if doing else ''}"),
+                capitalized(f"{who} {agreeing(count, doing) if doing else ''}"),
                 "  ",
                 "    ",
             )

@@ -3,18 +3,26 @@
 The hub answers with this, and so does a command that has gathered a job's nodes by itself.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
 
+from gpuwhy.daemon.outputs.breakdown_text import MOST_LATE
 from gpuwhy.daemon.outputs.report import Json, report
+from gpuwhy.daemon.outputs.stacks import stacks_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.fleet.engine import FRESH
+from gpuwhy.diagnosis.fleet.jobs import Part, group_jobs
+from gpuwhy.diagnosis.job.graph import analyse
+from gpuwhy.model.breakdown import RankTime
 from gpuwhy.model.findings import Finding, JobStatus
 from gpuwhy.model.fleet import Fleet, Node
 from gpuwhy.model.jobs import Worker, is_called
+from gpuwhy.model.ranks import JobReport
 
 ROUTE = "/api/v1/jobs"
-MOST_JOBS, MOST_FINDINGS, _MOST_CLEARED = 100, 100, 10
+MOST_JOBS, MOST_FINDINGS, _MOST_CLEARED, _MOST_SAMPLED = 100, 100, 10, 10
 _AS_IN_STATUS = (
     "version time simulated window_seconds warming_up findings recent_findings jobs unchecked"
 )
@@ -26,11 +34,17 @@ class Question:
 
     job: str = ""  # as a person types it; empty for every job
     ranks: bool = False  # each one by itself too, beside their groups
+    stacks: bool = False  # of those that have been sampled
     only_user: str | None = None  # who may know of no other user's jobs
 
 
-def whole_jobs(state: State, question: Question) -> Json:
-    """As /api/v1/status, with `coverage` to say how far the absence of a finding can be trusted."""
+def whole_jobs(
+    state: State, question: Question, as_seen: Callable[[JobStatus], JobStatus] = lambda one: one
+) -> Json:
+    """As /api/v1/status, with `coverage` to say how far the absence of a finding can be trusted.
+
+    `as_seen` cuts a node's status down to what the reader may know of its stacks.
+    """
     diagnosis, fleet = state.diagnosis, state.snapshot.fleet or Fleet()
     jobs = chosen(diagnosis.jobs, question)
     findings, cleared, nodes = diagnosis.findings, diagnosis.recent, fleet.nodes
@@ -49,7 +63,8 @@ def whole_jobs(state: State, question: Question) -> Json:
     snapshot = replace(state.snapshot, fleet=replace(fleet, nodes=()), unchecked=())
     status = report(replace(state, snapshot=snapshot, diagnosis=narrowed))
     return {key: status[key] for key in _AS_IN_STATUS.split()} | {
-        "jobs": [job | _spread(one) for job, one in zip(status["jobs"], shown, strict=True)],
+        "jobs": [_job_json(job, one) for job, one in zip(status["jobs"], shown, strict=True)],
+        "sampled_jobs": _stacks(state, nodes, shown, as_seen) if question.stacks else [],
         "job_count": len(jobs),
         "finding_count": len(findings),
         "coverage": _coverage(fleet, nodes, jobs, state.snapshot.time),
@@ -112,9 +127,48 @@ def _without_ranks(status: JobStatus) -> JobStatus:
     return replace(
         status,
         job=replace(job, workers=(), world_size=job.size),
-        breakdown=found and replace(found, ranks=()),
+        breakdown=found and replace(found, ranks=tuple(_latest(found.ranks))),
         parts=(),
     )
+
+
+def _latest(ranks: Sequence[RankTime]) -> Sequence[RankTime]:
+    if len(ranks) <= MOST_LATE:
+        return ranks
+    return nlargest(MOST_LATE, ranks, lambda rank: rank.late_seconds or 0)
+
+
+def _job_json(job: Json, status: JobStatus) -> Json:
+    """With nodes beside its ranks, and without the stand-ins that the hub may have for PIDs."""
+    profile = job["profile"] or {"ranks": [], "lines": []}
+    for rank in (*job["ranks"], *profile["ranks"]):
+        rank["pid"] = rank["pid"] if (rank["pid"] or 0) > 0 else None
+    by_rank = {worker.rank: worker for worker in status.job.workers}
+    for line in profile["lines"]:
+        line["nodes"] = _names(by_rank[rank] for rank in line["ranks"] if rank in by_rank)
+    return job | _spread(status)
+
+
+def _stacks(
+    state: State,
+    nodes: Sequence[Node],
+    jobs: Sequence[JobStatus],
+    as_seen: Callable[[JobStatus], JobStatus],
+) -> list[Json]:
+    """By the same reports and the same analysis as the hub's verdicts."""
+    running = {(one.job.job_id, one.job.user): one.job for one in jobs if one.running}
+    since, found = state.snapshot.time - FRESH * state.settings.window, list[Json]()
+    for job in group_jobs(nodes):
+        if (whole := running.get(job.key[1:])) and _was_sampled(job.reports(since)):
+            seen = replace(job, parts=[Part(node, as_seen(status)) for node, status in job.parts])
+            found.append(stacks_json(whole, analyse(seen.reports(since))))
+        if len(found) == _MOST_SAMPLED:
+            break
+    return found
+
+
+def _was_sampled(reports: Iterable[JobReport]) -> bool:
+    return any(rank.stack for report in reports for rank in report.ranks)
 
 
 def _spread(status: JobStatus) -> Json:

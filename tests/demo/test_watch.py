@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwhy.daemon.cli.commands.doctor import LONGEST_SECONDS
 from gpuwhy.daemon.cli.doctor.page import page
-from gpuwhy.daemon.cli.doctor.watch import watch
+from gpuwhy.daemon.cli.doctor.watch import LONGEST_SECONDS, watch
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.simulation import Simulation

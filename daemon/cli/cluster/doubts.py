@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.errors import UserError
 from gpuwhy.model.jobs import slurm_number
 from gpuwhy.text import agreeing, duration, listed, printable
 
 _STUCK_SECONDS = 60
+_MOST_JOBS = 3
 
 
 def hub_doubts(answer: Json) -> list[str]:
@@ -23,25 +25,29 @@ def hub_doubts(answer: Json) -> list[str]:
     return []
 
 
-def doubts(answer: Json) -> list[str]:
-    """Each is a clause. With any, to have no finding does not mean that all is well."""
-    return [*hub_doubts(answer), *_of_nodes(answer)]
+def doubts(answer: Json, of_findings: bool = True) -> list[str]:
+    """Each is a clause. With any, to have no finding does not mean that all is well.
+
+    Only findings take some minutes of history; stacks and profiles do not.
+    """
+    return [*hub_doubts(answer), *_of_nodes(answer, of_findings)]
 
 
-def _of_nodes(answer: Json) -> Iterator[str]:
+def _of_nodes(answer: Json, of_findings: bool) -> Iterator[str]:
     coverage = answer["coverage"]
     if not (coverage["node_count"] or hub_doubts(answer)):
         yield "Prometheus names no agent to the hub"
     for one in coverage["unread"]:
         yield f"{nodes(one['nodes'])} could not be read: {one['problem']}"
-    if young := coverage["warming_up"]:
+    if of_findings and (young := coverage["warming_up"]):
         yield f"{nodes(young)} {agreeing(len(young), 'has')} been watched for too short a time"
-    for job in answer["jobs"]:
-        if job["running"] and (count := job["unheard_ranks"]):
-            yield (
-                f"no node reports {count} of the {job['size']} ranks of job {job['job_id']}: they "
-                "have not started, or their node has no agent that answers"
-            )
+    unheard = [job for job in answer["jobs"] if job["running"] and job["unheard_ranks"]]
+    why = "" if coverage["unread"] else ": they have not started, or their node has no agent"
+    for job in unheard[:_MOST_JOBS]:
+        count = f"{job['unheard_ranks']} of the {job['size']} ranks"
+        yield f"no node reports {count} of job {job['job_id']}{why}"
+    if more := len(unheard[_MOST_JOBS:]):
+        yield f"no node reports some ranks of {more} more jobs"
 
 
 def nodes(names: Sequence[str]) -> str:
@@ -76,12 +82,18 @@ def hidden(answer: Json, command: str) -> str:
     if command != "profile" and all(numbers) and numbers:
         number = min(numbers) if len(numbers) == 1 else "JOB"
         way = f"`gpuwhy {command} {number} --no-hub`, which asks its nodes through Slurm"
-    operator = "an operator, with a password in the hub's URL"
-    why = "the hub does not know them to be yours"
     if answer["coverage"]["public_only"]:
-        why, operator = "the agents do not know the hub", "anyone whom they show it to"
-    rest = f"; so does {operator}" * (not answer["coverage"]["public_only"])
+        why, also = "the hub has no password for the agents", ""
+    else:
+        why = "the hub does not know them to be yours"
+        also = "; an operator puts a password of the hub's in its URL"
     return (
         f"Of jobs this shows only what /metrics holds, with no folder, function, stack or log "
-        f"text, as {why}. A job's owner gets the rest with {way}{rest}."
+        f"text, as {why}. A job's owner gets the rest with {way}{also}."
     )
+
+
+def print_notes(unsure: Sequence[str], notice: str = "") -> None:
+    """Under a command's text: its doubts, and what is hidden."""
+    for note in filter(None, [*(f"Incomplete: {doubt}." for doubt in unsure), notice]):
+        print(f"\n{paragraph(note, '', '  ')}")

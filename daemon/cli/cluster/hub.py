@@ -5,10 +5,13 @@ import base64
 import http.client
 import json
 import ssl
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import urlencode, urlsplit
 
+from gpuwhy.daemon.cli.cluster.doubts import UnknownJob, require_job
+from gpuwhy.daemon.cli.live_jobs import running_pid
 from gpuwhy.daemon.cli.options import flag
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config
@@ -39,12 +42,25 @@ class Hub:
         return f"the hub at {self._url.page}"
 
     def jobs(self, job: str | None, **options: bool) -> Json:
-        """As `whole_jobs`. The options are `ranks` and `stacks`."""
+        """As `whole_jobs`, whose options are `ranks` and `stacks`. The job must be known."""
         query = {"job": job or ""} | {name: "true" for name, on in options.items() if on}
         answer = self.get(whole_jobs.ROUTE, query)
         if "coverage" not in answer:
             raise self.error(_NO_HUB)
-        return answer
+        with self.reading():
+            require_job(answer, job, self)
+        return answer | {"source": "hub"}
+
+    def jobs_unless_a_process(self, job: str | None, procfs: str, **options: bool) -> Json | None:
+        """None for a PID of this machine, which a hub in the configuration does not take over."""
+        try:
+            return self.jobs(job, **options)
+        except UserError as error:
+            if not (self.configured and job and running_pid(job, procfs)):
+                raise
+            why = "knows no such job" if isinstance(error, UnknownJob) else "can't tell"
+            print(f"gpuwhy: {self} {why}, so {job} is taken for a PID here", file=sys.stderr)
+            return None
 
     def get(self, route: str, query: dict[str, str]) -> Json:
         path = f"{route}?{urlencode(query, errors='replace')}"

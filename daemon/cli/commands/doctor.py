@@ -7,27 +7,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuwhy.daemon.cli.cluster.doubts import doubts, hidden, require_job
+from gpuwhy.daemon.cli.cluster.examination import gathered, tell_of_jobs
 from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
 from gpuwhy.daemon.cli.doctor import node
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status, where_to_ask
 from gpuwhy.daemon.cli.doctor.examination import Examination
-from gpuwhy.daemon.cli.doctor.job_page import job_page
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
 from gpuwhy.daemon.cli.doctor.saved import SavedState
-from gpuwhy.daemon.cli.doctor.watch import watch
+from gpuwhy.daemon.cli.doctor.watch import watch_node
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address
-from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.recording import encode_recording
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 from gpuwhy.text import duration, printable
 
-LONGEST_SECONDS = 53  # with start-up and the report, under a minute
 _NODE_PATIENCE_SECONDS = 1.5  # for each of at most two addresses
 _LAST_PATIENCE_SECONDS = 0.3
 _ENOUGH_HISTORY = 3  # windows; the longest span that a rule judges
@@ -58,9 +54,15 @@ def main(arguments: argparse.Namespace) -> int:
     unchecked: dict[str, str] = {}
     config, addresses = where_to_ask(arguments.config, unchecked)
     if hub := chosen_hub(arguments, config, node=arguments.node, save=arguments.save):
+        answer = hub.jobs(arguments.job, ranks=arguments.json and bool(arguments.job))
         with hub.reading():
-            answer = hub.jobs(arguments.job, ranks=arguments.json and bool(arguments.job))
-            return _tell_of_jobs(answer | {"source": "hub"}, str(hub), arguments)
+            return tell_of_jobs(answer, str(hub), arguments.json)
+    if arguments.job is not None:
+        if arguments.node or arguments.save:
+            raise UserError("--node and --save are for this machine, and do not go with a JOB")
+        answer = gathered(arguments.job, arguments.config, arguments.json)
+        source = "its nodes, through srun" if answer["source"] == "srun" else "this node alone"
+        return tell_of_jobs(answer, source, arguments.json)
 
     if not config.logs.kernel:
         unchecked["the kernel log"] = "`logs.kernel` is turned off"
@@ -71,10 +73,7 @@ def main(arguments: argparse.Namespace) -> int:
     elif examination := _from_agent(addresses, unchecked):
         examination = with_own_acs_check(examination, config)
     else:
-        # A request to let go of the GPUs is the agent's to confirm.
-        saved = SavedState.read(config)
-        feed = LiveFeed([row for row in COLLECTORS if row.name != "requests"], saved.positions)
-        examination = watch(feed, config, started + LONGEST_SECONDS - time.monotonic(), saved=saved)
+        examination = watch_node(config, time.monotonic() - started)
     for subject, reason in unchecked.items():
         examination.note_unchecked(subject, reason)
 
@@ -90,20 +89,6 @@ def main(arguments: argparse.Namespace) -> int:
     if examination.found_something:
         return 1
     return 0 if examination.gpus_were_read else COULD_NOT_RUN
-
-
-def _tell_of_jobs(answer: Json, source: str, arguments: argparse.Namespace) -> int:
-    require_job(answer, arguments.job, source)
-    unsure, notice = doubts(answer), hidden(answer, "doctor")
-    if arguments.json:
-        print(json.dumps(answer | {"doubts": unsure, "hidden": notice or None}, indent=1))
-    else:
-        print(job_page(answer, source, notice))
-    if any(finding["severity"] != "info" for finding in answer["findings"]):
-        return 1
-    if unsure and arguments.json:
-        raise UserError(f"can't tell: {unsure[0]}")
-    return COULD_NOT_RUN if unsure else 0
 
 
 def _of_node(config: Config, addresses: list[Address], unchecked: dict[str, str]) -> Examination:

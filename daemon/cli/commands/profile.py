@@ -15,6 +15,8 @@ from multiprocessing.pool import ThreadPool
 from gpuwhy.collectors.jobs.access import open_output
 from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, read_stat
 from gpuwhy.collectors.stacks.profile import profile_job
+from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
+from gpuwhy.daemon.cli.cluster.profiles import tell_profiles
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_status
 from gpuwhy.daemon.cli.live_jobs import NO_JOB, add_job, chosen_jobs, feed_of, find_jobs
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag
@@ -39,6 +41,7 @@ from gpuwhy.runner import call_within
 from gpuwhy.text import duration
 
 _SHORTEST, _LONGEST = 2, 600  # seconds
+_USUAL = "10s"
 _INTERVAL = 0.2
 _START_SECONDS = 1.0  # a slower start comes out of the watch, up to half of it
 _MOST_JOBS = 16
@@ -52,17 +55,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--for",
         dest="length",
         metavar="DURATION",
-        default="10s",
-        help="how long to watch (default %(default)s); it should hold two steps",
+        help=f"how long to watch (default {_USUAL}); it should hold two steps",
     )
     parser.add_argument("--json", action="store_true", help="for scripts")
+    add_hub(parser)
     add_agent_config(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    seconds = flag("--for", values.duration(_SHORTEST, _LONGEST), arguments.length)
+    length = _USUAL if arguments.length is None else arguments.length
+    seconds = flag("--for", values.duration(_SHORTEST, _LONGEST), length)
     config = agent_config(arguments.config)
-    procfs = config.host.procfs
+    procfs, hub = config.host.procfs, chosen_hub(arguments, config, for_=arguments.length)
+    if hub and (
+        answer := hub.jobs_unless_a_process(
+            arguments.job, procfs, ranks=arguments.json and bool(arguments.job)
+        )
+    ):
+        with hub.reading():
+            return tell_profiles(answer, bool(arguments.job), arguments.json)
     # History is kept for three windows. Whoever asks for a profile wants its stacks.
     diagnosis = replace(config.diagnosis, window=max(Config().window, seconds / 2))
     brief = replace(config, interval=_INTERVAL, diagnosis=diagnosis, stacks=Stacks())

@@ -4,7 +4,9 @@ import argparse
 import json
 import time
 
-from gpuwhy.daemon.cli.options import add_agent_config, agent_address, flag
+from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
+from gpuwhy.daemon.cli.cluster.records import HubRecords
+from gpuwhy.daemon.cli.options import add_agent_config, agent_address, agent_config, flag
 from gpuwhy.daemon.cli.records import Records
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.outputs.incidents.comparison import compare
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JOB",
         nargs="?",
         help=f"gpuwhy's id, Slurm's, or your `{LAST}`, and with `~1` the run before, as in "
-        f"`{LAST}~1`; without it, the whole node",
+        f"`{LAST}~1`; without it, the whole node, or the hub's fleet",
     )
     parser.add_argument(
         "--against",
@@ -34,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--since", default="7d", help="the node's period (default %(default)s)")
     parser.add_argument("--json", action="store_true", help="for scripts")
+    add_hub(parser)
     add_agent_config(parser)
     parser.add_argument("--agent", metavar="HOST:PORT", help="where the agent or the demo listens")
 
@@ -41,7 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     since = time.time() - flag("--since", values.duration(1, 36500 * 86400), arguments.since)
     agent = None if arguments.agent is None else agent_address(arguments.agent)
-    records = Records(arguments.config, agent)
+    hub = chosen_hub(arguments, agent_config(arguments.config), agent=agent)
+    if hub is None:
+        return _tell(Records(arguments.config, agent), arguments, since)
+    with hub.reading():
+        return _tell(HubRecords(arguments.config, hub), arguments, since)
+
+
+def _tell(records: Records, arguments: argparse.Namespace, since: float) -> int:
     if arguments.against is not None:
         report, as_text = _comparison(records, arguments.job, arguments.against), comparison_text
     elif arguments.job:

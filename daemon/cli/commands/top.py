@@ -1,14 +1,16 @@
-"""`gpuwhy top`: the node's findings, GPUs and jobs, live in a terminal."""
+"""`gpuwhy top`: the findings, GPUs and jobs of a node or of the fleet, live in a terminal."""
 
 import argparse
 import sys
 import time
 from dataclasses import replace
 
+from gpuwhy.daemon.cli.cluster.doubts import doubts
+from gpuwhy.daemon.cli.cluster.hub import Hub, add_hub, chosen_hub
 from gpuwhy.daemon.cli.doctor.ask import where_to_ask
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG, agent_address
 from gpuwhy.daemon.cli.top import screen
-from gpuwhy.daemon.cli.top.sources import AgentSource, EitherSource, OwnSource
+from gpuwhy.daemon.cli.top.sources import AgentSource, EitherSource, HubSource, OwnSource
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.errors import COULD_NOT_RUN, UserError
 
@@ -16,6 +18,8 @@ _QUIET_SECONDS = 5.5  # past the longest start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", nargs="?", help="with a hub: only this job")
+    add_hub(parser)
     parser.add_argument(
         "--once", action="store_true", help="print one frame in full and exit, as for a pipe"
     )
@@ -31,10 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     unchecked: dict[str, str] = {}
+    config, addresses = where_to_ask(arguments.config, unchecked)
+    if hub := chosen_hub(arguments, config, agent=arguments.agent, no_agent=arguments.no_agent):
+        return _of_hub(hub, arguments)
+    if arguments.job is not None:
+        raise UserError("a JOB takes a hub: give --hub URL, or try `gpuwhy doctor JOB`")
     if arguments.agent is not None:
         source = _named_agent(arguments.agent)
     else:
-        config, addresses = where_to_ask(arguments.config, unchecked)
         agent = None if arguments.no_agent else AgentSource(addresses)
         source = EitherSource(agent, OwnSource(config))
 
@@ -55,6 +63,18 @@ def main(arguments: argparse.Namespace) -> int:
         time.sleep(0.05)
     screen.print_once(view)
     return 0 if view.live and any(gpu["reading"] for gpu in view.status["gpus"]) else COULD_NOT_RUN
+
+
+def _of_hub(hub: Hub, arguments: argparse.Namespace) -> int:
+    source = HubSource(hub, arguments.job)
+    with hub.reading():
+        if screen.is_interactive() and not arguments.once:
+            screen.show(source.view)
+            return 0
+        view = source.view()
+        assert view
+        screen.print_once(view)
+        return 0 if view.live and not doubts(view.status) else COULD_NOT_RUN
 
 
 def _named_agent(given: str) -> EitherSource:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+import msgspec
 import psutil
 
 from gpuwhy import __version__
@@ -23,6 +24,7 @@ from gpuwhy.daemon.outputs.web.listener import from_here
 from gpuwhy.daemon.recording import MAX_BYTES, read_recording
 from gpuwhy.errors import UserError
 from gpuwhy.hostname import own_hostname
+from gpuwhy.model.fleet import ROUTE, NodeReport
 from gpuwhy.runner import call_within
 
 PATIENCE_SECONDS = 8.0
@@ -56,6 +58,16 @@ def ask_agent(address: Address) -> Examination | None:
 def ask_status(address: Address, patience: float) -> Json | None:
     """Without the history, which is quick."""
     return _ask(address, _checked_status, patience)
+
+
+def ask_node_report(address: Address) -> NodeReport | None:
+    """What it would tell the hub."""
+
+    def get(address: Address) -> NodeReport:
+        _status(address)  # raises unless it is this machine's, and at work
+        return msgspec.json.decode(_get(address, ROUTE), type=NodeReport)
+
+    return _ask(address, get, PATIENCE_SECONDS)
 
 
 def ask_any_status(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuwhy.daemon.outputs.report import Json
+from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 
@@ -16,6 +17,7 @@ class Examination:
     report: Json  # as /api/v1/status gives it
     snapshots: tuple[Snapshot, ...]
     settings: Settings
+    state: State | None = None  # that the report is of, if it was made here
 
     @property
     def seconds(self) -> float:

@@ -19,7 +19,7 @@ from gpuwhy.daemon.cli.doctor.tables import (
 from gpuwhy.daemon.outputs.report import Json, over_findings
 from gpuwhy.daemon.outputs.terminal import format_finding_json, heading, paragraph
 from gpuwhy.model.findings import SEVERITIES
-from gpuwhy.text import duration
+from gpuwhy.text import duration, on_nodes
 
 MOST_FINDINGS = 5  # in full; the rest get a line each
 MOST_LINES = 8  # in a list
@@ -145,13 +145,13 @@ def findings_section(findings: Sequence[Json], none: str) -> str:
     counts = (f"{severities.count(n)} {SEVERITIES[n]}" for n in sorted(set(severities)))
     colour = wants_colour(sys.stdout)
     parts = list(_without_repeats(findings[:MOST_FINDINGS], colour))
-    rest = [f"{f['severity']} {f['code']}: {f['summary']}" for f in findings[MOST_FINDINGS:]]
+    rest = [f"{f['severity']} {finding_line(f)}" for f in findings[MOST_FINDINGS:]]
     parts.append(section("Further findings", listed(rest)))
     return f"{heading('Findings: ' + ', '.join(counts))}\n" + "\n\n".join(filter(None, parts))
 
 
 def finding_line(finding: Json) -> str:
-    return f"{finding['code']}: {finding['summary']}"
+    return f"{finding['code']}{on_nodes([finding.get('shown_node', '')])}: {finding['summary']}"
 
 
 def _without_repeats(findings: Sequence[Json], colour: bool) -> Iterator[str]:

@@ -10,14 +10,17 @@ from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.feed import Feed
+from gpuwhy.daemon.live import LiveFeed
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.model.findings import JobStatus
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import duration
 
+LONGEST_SECONDS = 53  # with start-up and the report, under a minute
 WINDOWS = 4  # every rule that judges a span has fired by then
 LONGEST_WINDOW = 11.0
 QUIET_SECONDS = 4.0  # how long to watch a node on which nothing runs
@@ -26,6 +29,14 @@ _SHORTEST_WINDOW = 0.1
 _HANG_WINDOWS = 3.5  # of a shortened window: a pause must fill nearly the whole watch
 _STUCK_WINDOWS = 3
 _BAR_WIDTH = 30
+
+
+def watch_node(config: Config, spent: float = 0) -> Examination:
+    """This machine, by a command that has already `spent` so many seconds."""
+    # A request to let go of the GPUs is the agent's to confirm.
+    saved = SavedState.read(config)
+    feed = LiveFeed([row for row in COLLECTORS if row.name != "requests"], saved.positions)
+    return watch(feed, config, LONGEST_SECONDS - spent, saved=saved)
 
 
 def watch(
@@ -50,7 +61,7 @@ def watch(
         _show("")
     settings = _fitted(config.settings, max(min(window, watched / WINDOWS), _SHORTEST_WINDOW))
     state = saved.diagnose(list(snapshots), settings)
-    examination = Examination("watch", report(state), tuple(snapshots), settings)
+    examination = Examination("watch", report(state), tuple(snapshots), settings, state)
     examination.note_unchecked(
         f"anything before these {duration(examination.seconds)}",
         "a job's old log lines need `gpuwhy scan FILE`; idle jobs and rare faults need the agent "

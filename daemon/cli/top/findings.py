@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpuwhy.daemon.cli import gains
+from gpuwhy.daemon.cli.cluster.doubts import doubts
 from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Need, Part, labelled, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.clock import moment
@@ -22,6 +23,7 @@ _WHOSE = {
     "scheduler": "the scheduler, or whoever ended it",
 }
 _MOST_EARLIER = 3
+_MOST_IN_FULL = 5  # of a fleet's findings
 _SHORTEST_IN_FULL = 4  # lines that a finding takes, with its details
 
 
@@ -30,9 +32,12 @@ def verdict(console: Console, view: View) -> Iterator[Part]:
     status = view.status
     if not view.live:
         text, style = "" if view.alarms else "There was no finding then.", ""
+    elif view.hub and (unsure := doubts(status)):
+        what = "Can't tell the rest" if view.alarms else "Can't tell"
+        text, style = f"{what}: {unsure[0]}.", "bold yellow"
     elif status["driver"]["state"] == "starting":
         text, style = "Waiting for the NVIDIA driver.", "yellow"
-    elif not any(gpu["reading"] for gpu in status["gpus"]):
+    elif not (view.hub or any(gpu["reading"] for gpu in status["gpus"])):
         released = status["driver"]["state"] == "released"
         why = "they were released on request" if released else status["driver"]["problem"]
         text, style = "No GPU can be read" + (f": {why}" if why else "."), "bold yellow"
@@ -66,7 +71,7 @@ def _advice(view: View) -> str:
 def _doubts(view: View) -> Iterator[str]:
     """A hang looks like this for a minute or two, and so does a checkpoint."""
     for job in (job for job in view.status["jobs"] if job["running"]):
-        waiting = (w["waiting"] or w["state"] == "spinning" for w in job["ranks"])
+        waiting = (w["waiting"] or w["state"] == "spinning" for w in gains.rank_states(job))
         if job["size"] > 1 and any(waiting):
             yield f"ranks of job {job['job_id']} are waiting"
         elif stall := job.get("stalled_at"):
@@ -122,12 +127,17 @@ def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
         need = Need.VERDICT if first else Need.FINDINGS
         head = Part(drawn, need, "finding", most=3 if first else 2)
         yield head
+        if view.hub and n >= _MOST_IN_FULL:
+            yield Part(
+                labelled(console, _row_label("Where"), _where(view, finding)), need, DETAILS, head
+            )
+            continue
         if most is not None and n > most // _SHORTEST_IN_FULL:
             yield Part([[]] * (most + 1), Need.EVIDENCE, DETAILS)
             continue
         main = Need.FIRST_FINDING if first else Need.REMEDIES
         rows = [
-            ("Where", _where(finding), main),
+            ("Where", _where(view, finding), main),
             ("Line", _line(finding), main),
             ("Whose", _whose(finding), main),
             ("Why", plain(finding["cause"]), Need.CAUSES),
@@ -144,11 +154,12 @@ def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
                 yield Part(drawn, need, DETAILS, head, 2 if need == Need.FIRST_FINDING else None)
 
 
-def _where(finding: Json) -> Text:
+def _where(view: View, finding: Json) -> Text:
     ranks, gpus = finding["ranks"], finding["gpus"]
     inferred = bool(finding["suspect_ranks"]) and not finding["missing_ranks"]
     places = [
         finding["job_id"] and f"job {finding['job_id']}",
+        view.hub and finding["node"] and f"node {finding['node']}",
         ranks and "probably " * inferred + named("rank", ranks),
         gpus and named("GPU", gpus),
     ]
@@ -177,7 +188,7 @@ def _unchecked(view: View) -> list[str]:
         if reason != status["driver"]["problem"]:  # which the verdict has told
             hint = "; try sudo" * ("CAP_" in reason and not view.from_agent)
             subjects.setdefault(reason + hint, []).append(subject)
-    found = _by_reason(subjects)
+    found = (doubts(status)[1:] if view.hub else []) + _by_reason(subjects)
     if not view.from_agent:
         began = moment(status["time"] - view.watched)
         found.append(f"jobs that died or slowed before top began, {began}")
@@ -208,6 +219,12 @@ def notes(console: Console, view: View) -> Iterator[Part]:
     for finding in over_findings(status)[:_MOST_EARLIER]:
         end = finding["last_seen"]  # it clears a while after its end
         rows.append(("Ended", f"{moment(end)}: {finding['summary']}", Need.NOTES))
+    sent = {"finding": len(status["findings"]), "job": len(status["jobs"])}
+    for noun, count in sent.items() if view.hub else ():
+        if more := status[f"{noun}_count"] - count:
+            rows.append(
+                ("Left out", f"{more} more {noun}s; `gpuwhy top JOB` has one job's", Need.NOTES)
+            )
     if hidden := status.get("hidden"):
         rows.append(("Hidden", hidden, Need.NOTES))
     for n, (name, text, need) in enumerate(rows):

@@ -14,7 +14,7 @@ from gpuwhy.daemon.cli.top.findings import findings, notes, verdict, waits
 from gpuwhy.daemon.cli.top.layout import DETAILS, Line, Need, Part, fit, lines, plain
 from gpuwhy.daemon.cli.top.tables import gpu_parts, job_parts, model
 from gpuwhy.daemon.cli.top.view import View
-from gpuwhy.text import duration
+from gpuwhy.text import capitalized, duration
 
 _ASCII = {"…": "~", "■": "#", "·": ".", "°": " ", "←": "<"}
 
@@ -48,10 +48,15 @@ def _title(console: Console, view: View) -> Iterator[Part]:
     clock = time.strftime("%H:%M:%S", time.localtime(status["time"]))
     source = "from the agent" if view.from_agent else "by itself"
     models = set(map(model, status["gpus"]))
-    about = [
-        "" if status["simulated"] else status["hostname"],
-        f"{len(status['gpus'])} x {min(models)}" if len(models) == 1 else "",
-    ]
+    if view.hub:
+        counts = {"node": status["coverage"]["node_count"], "job": status["job_count"]}
+        source = f"from {view.hub}"
+        about = [f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items()]
+    else:
+        about = [
+            "" if status["simulated"] else status["hostname"],
+            f"{len(status['gpus'])} x {min(models)}" if len(models) == 1 else "",
+        ]
     if console.width >= 100 and status["driver"]["version"]:
         about.append(f"driver {status['driver']['version']}")
     left = Text.assemble(("gpuwhy top", "bold"), "  ", plain("  ".join(filter(None, about))))
@@ -66,7 +71,10 @@ def _title(console: Console, view: View) -> Iterator[Part]:
     if not view.live:
         why = view.trouble or "it has stopped reading the node"
         text = f" All below is {duration(view.age)} old. "
-        text += f"Waiting for the agent: {why}." if view.from_agent else f"This command: {why}."
+        if view.hub:
+            text += f"{capitalized(view.trouble or 'the hub has stopped judging')}."
+        else:
+            text += f"Waiting for the agent: {why}." if view.from_agent else f"This command: {why}."
         banner = Text.assemble(("NOT LIVE", "bold reverse red"), plain(text, "bold red"))
         yield Part(lines(console, banner), Need.TITLE, DETAILS, most=2)
 

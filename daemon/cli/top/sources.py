@@ -7,6 +7,8 @@ from functools import partial
 from threading import Event, Thread
 
 from gpuwhy.collectors.requests import RequestCollector
+from gpuwhy.daemon.cli.cluster.doubts import hidden
+from gpuwhy.daemon.cli.cluster.hub import Hub
 from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_any_status
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import has_answered
@@ -27,6 +29,11 @@ _FIRST_POLLS = 3  # the jobs are found a poll after the GPUs, and their logs a p
 _LONGEST_START = 5.0
 _LONGEST_LOOK = 1.5  # windows for which one frame waits for the stacks of a job that stands
 _LISTS = ("findings", "recent_findings", "gpus", "jobs", "checks", "unchecked", "collectors")
+_NO_MACHINE: Json = {
+    **{key: [] for key in ("gpus", "checks", "collectors")},
+    "driver": {"state": "", "version": "", "problem": ""},
+    "interval_seconds": 60,  # a round of a large fleet
+}
 
 
 class Source:
@@ -118,6 +125,32 @@ class AgentSource(Source):
         if not (here or status["simulated"] or self._any_host):  # such as an SSH tunnel's end
             raise Unusable("it has another host name than this machine")
         return status
+
+
+class HubSource(Source):
+    """Asks the hub about one job or all, and goes on asking when it does not answer."""
+
+    def __init__(self, hub: Hub, job: str | None) -> None:
+        """Raises UserError unless the hub answers now."""
+        super().__init__()
+        self._hub, self._job = hub, job
+        self._ask()
+        self.start()
+
+    def _follow(self) -> None:
+        while not self._stopping.wait(REFRESH_SECONDS):
+            try:
+                self._ask()
+            except UserError as error:
+                self.trouble = str(error)
+
+    def _ask(self) -> None:
+        answer = self._hub.jobs(self._job)
+        with self._hub.reading():
+            # The age of its judgement counts, and no two machines' clocks need agree.
+            made = {"time": time.time() - answer["age_seconds"]}
+            status = answer | _NO_MACHINE | {"hidden": hidden(answer, "doctor")} | made
+            self._take(View(status, from_agent=True, hub=str(self._hub)))
 
 
 class OwnSource(Source):

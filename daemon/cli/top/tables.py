@@ -1,5 +1,6 @@
 """The GPUs and the jobs, a line each, with as many columns as the terminal has room for."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -58,6 +59,7 @@ _JOB_COLUMNS = (
     _Column("Job", 0, least=16),
     _Column("Name", 2, least=10),
     _Column("User", 3, least=8),
+    _Column("Nodes", 1, least=12),
     _Column("GPUs", 1, least=6),
     _Column("Ranks", 9, "right"),
     _Column("Step", 4, "right"),
@@ -163,9 +165,13 @@ def _users(workers: Sequence[tuple[Json, Json]]) -> Row:
 
 def _state(workers: Sequence[Json]) -> Text:
     # A rank that waits on Gloo leaves its GPU idle.
-    states = ["waiting" if w["waiting"] else _STATES.get(w["state"], "") for w in workers]
-    distinct = sorted(set(filter(None, states)), key=lambda state: (-states.count(state), state))
-    counted = [f"{states.count(state)} {state}" for state in distinct]
+    states: Counter[str] = Counter()
+    for one in workers:
+        states["waiting" if one["waiting"] else _STATES.get(one["state"], "")] += one.get(
+            "count", 1
+        )
+    distinct = sorted(filter(None, states), key=lambda state: (-states[state], state))
+    counted = [f"{states[state]} {state}" for state in distinct]
     text = ", ".join(counted if len(distinct) > 1 else distinct)
     return plain(text, "yellow" if "waiting" in states else "")
 
@@ -186,6 +192,8 @@ def job_parts(console: Console, view: View, most: int | None) -> Iterator[Part]:
             j["job_id"],
         ),
     )
+    if not jobs and view.hub:
+        yield Part(lines(console, plain("The hub knows of no job.", "dim")), Need.FIRST_JOB)
     if not jobs:
         read = any(gpu["reading"] for gpu in status["gpus"])
         seen = all(one["up"] for one in status["collectors"] if one["name"] == "jobs")
@@ -234,7 +242,7 @@ def _loss(status: Json, profile: Json) -> Text:
 def _job_row(view: View, job: Json) -> Row:
     findings = [finding for finding in view.alarms if finding["job_id"] == job["job_id"]]
     mark = COLOURS.get(findings[0]["severity"], "") if findings else ""
-    here = len(job["ranks"])
+    here = job["size"] - job["unheard_ranks"] if view.hub else len(job["ranks"])
     row = {
         "Job": plain(job["job_id"], mark and f"bold {mark}"),
         "Name": plain(job["name"]),
@@ -242,9 +250,13 @@ def _job_row(view: View, job: Json) -> Row:
         "GPUs": plain(ranges(gpu for worker in job["ranks"] for gpu in worker["gpus"])),
         "Ranks": plain(f"{here} of {job['size']}" if job["size"] > here else str(here)),
         "Step time": plain("-"),
-        "State": _state(job["ranks"]) if job["running"] else plain("ended", "dim"),
+        "State": _state(gains.rank_states(job)) if job["running"] else plain("ended", "dim"),
         "Log": plain(next(iter(job["log_files"]), ""), "dim"),
     }
+    if view.hub:
+        first, *others = job["nodes"] or [""]
+        row["Nodes"] = plain(first + f" +{len(others)}" * bool(others))
+        row["GPUs"] = plain(str(job["gpu_count"]))
     codes = {finding["code"] for finding in findings}
     if job["running"] and codes.intersection(findings_with("hang")):
         row["State"] = plain("hung", f"bold {mark}")

@@ -28,6 +28,7 @@ class View:
     watched: float = 0.0  # by itself: for how many seconds
     unchecked: Mapping[str, str] = field(default_factory=dict)  # beside the status's own
     standing: Mapping[str, float] = field(default_factory=dict)  # by job: seconds at this count
+    hub: str = ""  # its name, if the status is a hub's answer about whole jobs
 
     @property
     def live(self) -> bool:

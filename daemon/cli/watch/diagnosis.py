@@ -23,9 +23,11 @@ from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.requests import mutes
 from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.colour import wants_colour
+from gpuwhy.daemon.cli.watch.claims import join_launch
 from gpuwhy.daemon.cli.watch.output import RelayedOutput
 from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector, OwnLogCollector
 from gpuwhy.daemon.cli.watch.ring import Ring
+from gpuwhy.daemon.cli.watch.tasks import Speaker
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.config.values import Address
@@ -101,6 +103,7 @@ def _watch(
     parent = os.getppid()
     feed, pipeline = LiveFeed(_collectors(parent, rings)), Pipeline(config.settings)
     relayed = RelayedOutput(list(rings.values()), config.logs.patterns)
+    speaker = _speaker(config, users_folder)
     feed.snapshot(config)  # what a log holds before its first poll counts as history
     os.write(answer, b"ready")
     if not (pid := _read_line(None)):
@@ -118,12 +121,8 @@ def _watch(
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)
         if command.job_id != stand_in:
             notifications.forget_job(stand_in)
-        notes = set()
         incidents.publish(state)
-        try:
-            notifications.publish(state)
-        except OutputError as error:
-            notes.add(str(error))
+        notes = _notify(notifications, state, command, speaker)
         if command.status is None:
             _show(state)
         if command.status is None and snapshot.driver.state == "unavailable":
@@ -162,6 +161,37 @@ def _watch(
     finally:
         for problem in notifications.flush(_SENDING_SECONDS):
             _say(f"not notified: {problem}")
+        if speaker and notifications.is_idle:
+            speaker.sent_all()
+
+
+def _speaker(config: Config, users_folder: Path) -> Speaker | None:
+    """None unless this is one task of several that would each send the same."""
+    try:
+        claims = join_launch(users_folder / store.WATCH_FOLDER / "tasks") if config.notify else None
+    except OSError as error:
+        _say(f"each task will send its own messages: {error.filename}: {error.strerror}")
+        return None
+    return Speaker(claims, config.window) if claims else None
+
+
+def _notify(
+    output: NotificationOutput, state: State, command: Command, speaker: Speaker | None
+) -> set[str]:
+    """Returns what went wrong."""
+    if speaker:
+        if command.status is None:
+            state = speaker.while_running(state, command.job_id)
+        else:
+            state = speaker.at_the_end(state, command.job_id, command.told_to_stop)
+        output.keep_jobs({status.job.job_id for status in state.diagnosis.jobs})
+    try:
+        output.publish(state)
+    except OutputError as error:
+        return {str(error)}
+    if speaker and command.status is None and output.is_idle:
+        speaker.sent_so_far()
+    return set()
 
 
 def _collectors(parent: int, rings: Mapping[str, Ring]) -> list[CollectorRow]:

@@ -19,6 +19,7 @@ from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.daemon.cli.options import user_name
 from gpuwhy.daemon.cli.watch.output import is_relayed
+from gpuwhy.daemon.cli.watch.tasks import explains_an_end
 from gpuwhy.diagnosis.catalogue import FINDINGS
 from gpuwhy.diagnosis.outcome.decide import of_command
 from gpuwhy.diagnosis.outcome.reasons import death
@@ -132,7 +133,7 @@ class Command:
             return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
-        own_ends = [f for f in findings if f.job_id == self.job_id and _explains_an_end(f)]
+        own_ends = [f for f in findings if f.job_id == self.job_id and explains_an_end(f)]
         if (self.status or self._was_cut_short(jobs)) and not own_ends:
             own_ends = [self._death(self.status or -SIGTERM, snapshot)]
             findings, raised = (*own_ends, *findings), (*raised, *own_ends)
@@ -208,8 +209,3 @@ class Command:
             since=snapshot.wall_time,
             user=self._itself.user,
         )
-
-
-def _explains_an_end(finding: Finding) -> bool:
-    broke = bool(finding.signs) and finding.severity == "critical"
-    return finding.code in ("job_failed", "job_error") or finding.fatal or broke

@@ -96,6 +96,15 @@ class NotificationOutput:
         """Its end is no news."""
         self._outbox.jobs.pop(job_id, None)
 
+    def keep_jobs(self, job_ids: Collection[str]) -> None:
+        """The ends of all others are no news."""
+        for job_id in self._outbox.jobs.keys() - job_ids:
+            self.forget_job(job_id)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._outbox.pending
+
     def close(self) -> None:
         """Senders go on after the agent has gone, so what can be sent now is."""
         if self._state:

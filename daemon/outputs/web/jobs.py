@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from aiohttp import web
 
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.node_report import public_status
 from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
 from gpuwhy.daemon.outputs.whole_jobs import ROUTE, Question, whole_jobs
+from gpuwhy.model.findings import JobStatus
 
 
 class JobRoutes:
@@ -29,6 +31,11 @@ class JobRoutes:
 def _answer(state: State, query: Mapping[str, str]) -> web.Response:
     caller = current_caller(state)
     alone = caller.user if caller.refused_metrics and not caller.operator else None
-    question = Question(query.get("job", ""), query.get("ranks") == "true", alone)
+    ranks, stacks = (query.get(name) == "true" for name in ("ranks", "stacks"))
+
+    def as_seen(status: JobStatus) -> JobStatus:
+        return status if caller.owns(status.job.user) else public_status(status)
+
     age = round(time.monotonic() - state.snapshot.time, 2)
-    return json_response(state, whole_jobs(state, question) | {"age_seconds": age})
+    answer = whole_jobs(state, Question(query.get("job", ""), ranks, stacks, alone), as_seen)
+    return json_response(state, answer | {"age_seconds": age})

@@ -96,6 +96,7 @@ class _View:
         self.parts: dict[str, Callable[[Any], object]] = {
             **dict.fromkeys(("findings", "recent_findings", "incidents"), self._findings),
             "jobs": self._jobs,
+            "sampled_jobs": list,  # another user's are made from its `public_status`
             "gpus": self._gpus,
             "checks": self._checks,
             "unchecked": self._unchecked,

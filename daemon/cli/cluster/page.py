@@ -16,18 +16,23 @@ def job_page(answer: Json, source: str, hidden: str) -> str:
     """`source` says where the answer is from, and `hidden` what its reader can't see."""
     unknown = [capitalized(doubt) for doubt in doubts(answer)]
     unknown += page.by_reason((one["subject"], one["reason"]) for one in answer["unchecked"])
-    earlier = [page.finding_line(finding) for finding in over_findings(answer)]
-    findings = answer["findings"]
+    earlier = list(map(page.finding_line, with_nodes(over_findings(answer))))
+    findings = with_nodes(answer["findings"])
     sections = [
         _title(answer, source),
         page.section("Jobs", _jobs(answer)),
         page.findings_section(findings, _no_findings(answer)),
-        _left_out(answer["finding_count"], findings, "findings"),
+        _left_out(answer["finding_count"], len(findings)),
         page.section("Cleared earlier", page.listed(earlier, 3)),
         page.section("Not checked", page.listed(unknown)),
         page.section("Hidden", page.listed([hidden] if hidden else [])),
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def with_nodes(findings: Sequence[Json]) -> list[Json]:
+    """For printing. What is said of one machine leaves its name out."""
+    return [finding | {"shown_node": finding["node"] or ""} for finding in findings]
 
 
 def _title(answer: Json, source: str) -> str:
@@ -37,9 +42,9 @@ def _title(answer: Json, source: str) -> str:
     return f"{heading('gpuwhy doctor ' + answer['version'])}\n{paragraph(told)}"
 
 
-def _left_out(count: int, sent: Sequence[Json], what: str) -> str:
-    told = f"These are the first {len(sent)} of {count} {what}; name a job to get all of its own."
-    return paragraph(told) if count > len(sent) else ""
+def _left_out(count: int, sent: int) -> str:
+    told = f"These are the worst {sent} of {count} findings; the hub's page has them all."
+    return paragraph(told) if count > sent else ""
 
 
 def _jobs(answer: Json) -> list[str]:
@@ -50,12 +55,12 @@ def _jobs(answer: Json) -> list[str]:
     for job in shown:
         profile = profiles.get(job["job_id"])
         gain = f"; {gains.gain(profile)}" if profile else ""
-        lines.append(_job_line(job, job["job_id"] in stopped) + gain)
+        lines.append(job_line(job, job["job_id"] in stopped) + gain)
     more = answer["job_count"] - len(shown)
     return page.listed(lines) + [f"  … and {more} more"] * (more > 0)
 
 
-def _job_line(job: Json, stopped: bool) -> str:
+def job_line(job: Json, stopped: bool = False) -> str:
     about = ", ".join(filter(None, [job["name"], job["user"], job["launcher"]]))
     size = f" {job['size']} ranks" if job["size"] > 1 else ""
     facts = _states(job["rank_groups"]) if job["running"] else [f"has {job['outcome']}"]
