@@ -14,11 +14,13 @@ from tests.stacks.support import SCRIPT, TORCH
 WINDOW = "2s"
 
 
-def gpuwhy(*words, **env):
+def gpuwhy(*words, prefix=(), **env):
     """On a machine with no GPU."""
-    command = [executable(), *map(str, words)]
+    command = [*prefix, executable(), *map(str, words)]
     env = os.environ | {"COLUMNS": "100"} | env
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False, timeout=90)
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, check=False, timeout=300
+    )
     done.text = " ".join((done.stdout + done.stderr).split())
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -1,4 +1,4 @@
-"""A real one-node Slurm. It has a network of its own, with nothing in it but loopback."""
+"""A real Slurm, of one node or several. It has a network of its own, with nothing in it but loopback."""
 
 import os
 import signal
@@ -19,11 +19,11 @@ CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/%n.pid
 SlurmctldLogFile={folder}/controller.log
-SlurmdLogFile={folder}/localhost.log
+SlurmdLogFile={folder}/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -33,9 +33,10 @@ SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
 Epilog={folder}/epilog
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=16
-PartitionName=gpu Nodes=localhost Default=YES State=UP
+{nodes}
+PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
+ONE_NODE = "NodeName=localhost NodeAddr=127.0.0.1 CPUs=16"
 NO_EPILOG = "#!/bin/sh\n"
 
 
@@ -63,6 +64,38 @@ class Slurm:
         until("no job is left", lambda: not self.run("squeue", "--noheader"), 60)
 
 
+class Machine:
+    """One of several nodes: its own name and processes, and its `folder` at the cluster's here/."""
+
+    def __init__(self, slurm, stack, name, folder):
+        self.name, self._env = name, slurm.env
+        here, hosts = slurm.folder / "here", slurm.folder / "hosts"
+        mounts = f"mount --bind {folder} {here} && mount --bind {hosts} /etc/hosts"
+        own = ("--uts", "--pid", "--fork", "--mount-proc", "--kill-child")
+        first = f"hostname {name} && {mounts} && {{ sleep 3600 & wait; }}"
+        holder = subprocess.Popen(slurm.command("unshare", *own, "sh", "-c", first), **_DETACHED)
+        stack.callback(holder.wait)
+        stack.callback(holder.kill)
+        family = psutil.Process(holder.pid).children
+        until("its first process", lambda: "sleep" in [one.name() for one in family(True)], 60)
+        self._first = family()[0].pid
+        self._stack = stack
+
+    def command(self, *words):
+        spaces = ("--net", "--uts", "--pid", "--mount")
+        return ["nsenter", f"--target={self._first}", *spaces, *map(str, words)]
+
+    def start(self, *words, **env):
+        """Gives its process, which ends with the machine at the latest."""
+        outer = subprocess.Popen(self.command(*words), env=self._env | env, **_DETACHED)
+        self._stack.callback(outer.wait)
+        self._stack.callback(outer.kill)
+        return until("it starts", psutil.Process(outer.pid).children, 60)[0]
+
+    def start_slurmd(self):
+        self.slurmd = self.start("slurmd", "-D", "-N", self.name)
+
+
 _DETACHED = {
     **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
     "start_new_session": True,
@@ -79,13 +112,26 @@ def _stop(process):
 
 
 @contextmanager
-def cluster(settings="", prepare=lambda slurm: None):
-    """`settings` are more lines for slurm.conf. `prepare` runs before any daemon does."""
+def cluster(settings="", prepare=lambda slurm: None, machines=None):
+    """`settings` are more lines for slurm.conf. `prepare` runs before any daemon does.
+
+    `machines` has a folder for each node's name. Without it, this machine is the one node.
+    """
+    addresses = {name: f"127.0.0.{11 + n}" for n, name in enumerate(machines or ())}
+    nodes = "\n".join(
+        f"NodeName={name} NodeAddr={address} Port={7000 + n} CPUs=16"
+        for n, (name, address) in enumerate(addresses.items())
+    )
     require_root_and("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         folder.chmod(0o755)
-        (folder / "slurm.conf").write_text((CONFIG + settings).format(folder=folder))
+        (folder / "slurm.conf").write_text(
+            (CONFIG + settings).format(folder=folder, nodes=nodes or ONE_NODE)
+        )
+        hosts = ({"localhost": "127.0.0.1"} | addresses).items()
+        (folder / "hosts").write_text("".join(f"{address} {name}\n" for name, address in hosts))
+        (folder / "here").mkdir()
         (folder / "epilog").write_text(NO_EPILOG)
         (folder / "epilog").chmod(0o755)
         (folder / "munge.key").write_bytes(os.urandom(128))
@@ -103,7 +149,11 @@ def cluster(settings="", prepare=lambda slurm: None):
         slurm.start(stack, "munged", "--foreground", f"--socket={folder}/munge.socket", *files)
         until("munged answers", (folder / "munge.socket").exists)
         slurm.start(stack, "slurmctld", "-D")
-        slurm.start(stack, "slurmd", "-D")
-        until("the node is up", lambda: slurm.state() == "idle", 90)
+        slurm.machines = {name: Machine(slurm, stack, name, machines[name]) for name in addresses}
+        for machine in slurm.machines.values():
+            machine.start_slurmd()
+        if not machines:
+            slurm.start(stack, "slurmd", "-D")
+        until("every node is up", lambda: slurm.state() == "idle", 90)
         stack.callback(slurm.cancel_all)
         yield slurm

@@ -60,7 +60,7 @@ class UnknownJob(UserError):
 
 def require_job(answer: Json, job: str | None, source: object) -> None:
     """Raises unless something is known of the job that was named."""
-    if not job or answer["jobs"] or answer["findings"] or answer["coverage"]["node_count"]:
+    if not job or answer["jobs"] or answer["findings"] or answer["coverage"]["unread"]:
         return
     name = printable(job, 80)
     if doubt := hub_doubts(answer):

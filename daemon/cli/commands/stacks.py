@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gpuwhy.daemon.cli.cluster import slurm
 from gpuwhy.daemon.cli.cluster.doubts import doubts, hidden, print_notes
@@ -36,12 +37,13 @@ def main(arguments: argparse.Namespace) -> int:
     hub = chosen_hub(arguments, config)
     if hub and (answer := hub.jobs_unless_a_process(wanted, config.host.procfs, stacks=True)):
         with hub.reading():
-            return _tell_of_whole(answer, arguments, from_hub=True)
+            own = hub.configured and _sampled_by_owner(answer, arguments)
+            return _tell_of_whole(own or answer, arguments)
     snapshot, obstacle = jobs_and_records(config), ""
     try:
         if wanted and (job := _on_other_nodes(snapshot, wanted, config)):
             answer = through_slurm(job, "stacks", Question(stacks=True), arguments.config)
-            return _tell_of_whole(answer, arguments, from_hub=False)
+            return _tell_of_whole(answer, arguments)
     except slurm.OutOfReach as error:
         obstacle = str(error)
     try:
@@ -54,6 +56,16 @@ def main(arguments: argparse.Namespace) -> int:
         way = obstacle or "--hub URL, or under Slurm the job's number, shows them all"
         print(paragraph(f"{note} on this node; {way}."), file=sys.stderr)
     return 0
+
+
+def _sampled_by_owner(answer: Json, arguments: argparse.Namespace) -> Json | None:
+    """Through Slurm, where the hub has no stacks of the job, or does not show them whole."""
+    if not arguments.job or (answer["sampled_jobs"] and not hidden(answer, "stacks")):
+        return None
+    with suppress(UserError):
+        if job := slurm.own_job(arguments.job):
+            return through_slurm(job, "stacks", Question(stacks=True), arguments.config)
+    return None
 
 
 def _on_other_nodes(snapshot: Snapshot, wanted: str, config: Config) -> slurm.SlurmJob | None:
@@ -96,7 +108,8 @@ def _liveliness(found: JobAnalysis) -> tuple[bool, bool]:
     return "computing" in states, "in_collective" not in states
 
 
-def _tell_of_whole(answer: Json, arguments: argparse.Namespace, from_hub: bool) -> int:
+def _tell_of_whole(answer: Json, arguments: argparse.Namespace) -> int:
+    from_hub = answer["source"] == "hub"
     reports, unsure = answer["sampled_jobs"], doubts(answer, of_findings=False)
     sampled = {report["job_id"] for report in reports}
     if not unsure and (reports or not from_hub):
