@@ -102,6 +102,7 @@ test-stacks: $(DEV_READY) .tools/torch/bin/torchrun
 test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py
 
+test-slurm: .tools/torch/bin/torchrun
 test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$**.py
 

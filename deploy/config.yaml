@@ -14,6 +14,9 @@
 # Where people open the status page, for links in alerts and notifications: https://gpu7.example.org:19473
 #external_url: null
 
+# The hub that doctor, stacks, profile, report and top ask, as with --hub: http://hub.example.org:19474
+#hub: null
+
 #operators:
   # The Unix group whose members see every user's jobs, as root does.
   #group: null

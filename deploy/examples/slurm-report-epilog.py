@@ -100,7 +100,7 @@ def own_report(job: str, user: pwd.struct_passwd) -> tuple[str, str]:
 def view_of(steps: list[Any], incidents: list[Any]) -> str:
     ids = {name for step in steps for name in step["incident_ids"]}
     troubles = [one for one in incidents if one["id"] in ids and one["severity"] != "info"]
-    first_hand = [one for one in troubles if not one.get("second_hand")]
+    first_hand = [one for one in troubles if one.get("node")]  # which an echo does not name
     own = [one for one in first_hand if one["gpus"] and one["blame"] in ("job", "node", "storage")]
     for view, some in zip(VIEWS, (own, first_hand, troubles), strict=False):
         if some:

@@ -1,3 +1,4 @@
+import copy
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,8 +31,13 @@ def command(capsys, monkeypatch):
     return run
 
 
+@pytest.fixture(scope="session")
+def warmed_up():
+    return Cluster().run(4)
+
+
 @pytest.fixture
-def hub(command):
+def hub(command, warmed_up):
     """The hub's own answers about a simulated `cluster`. A test may `edit` them, or give `raw`."""
 
     def answer(query):
@@ -51,7 +57,8 @@ def hub(command):
             self.wfile.write(body)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        hub = SimpleNamespace(cluster=Cluster(), caller=Caller(operator=True), current=True, age=0)
+        hub = SimpleNamespace(caller=Caller(operator=True), current=True, age=0)
+        hub.cluster = copy.deepcopy(warmed_up)
         hub.edit, hub.raw, hub.logins = str, None, []
         hub.url = f"http://127.0.0.1:{server.server_port}"
         hub.job = hub.cluster.diagnosis.jobs[0].job.job_id

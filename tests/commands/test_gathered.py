@@ -52,7 +52,7 @@ def test_the_verdict_is_the_hubs(ask):
 
 
 def test_a_healthy_job_is_clear_only_if_every_node_answers(ask):
-    sent = parts_of(Cluster())
+    sent = parts_of(Cluster().run(4))
     assert ask(sent, "doctor").status == 0
     del sent["node2"]
     done = ask(sent, "doctor")
@@ -64,12 +64,13 @@ def test_lines_of_several_nodes_may_come_mixed_and_among_others():
     sent, rng = parts_of(cluster), random.Random(1)
     queues = [lines(name, part) for name, part in sent.items()]
     assert all(len(queue) > 2 and max(map(len, queue)) < 1024 for queue in queues)
-    whole = parts("\n".join(line for queue in queues for line in queue))
     queues.append(["a task prolog's line"] * 5)
     mixed = []
     while queues := list(filter(None, queues)):
         mixed.append(rng.choice(queues).pop(0))
-    assert parts("\n".join(mixed)) == whole and all(whole[name].report for name in sent)
+    found = parts("\n".join(mixed))
+    for name, part in sent.items():
+        assert lines(name, found[name]) == lines(name, part)
 
 
 def test_a_part_that_is_cut_off_damaged_or_of_another_version_is_no_report():

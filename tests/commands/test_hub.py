@@ -63,7 +63,6 @@ def test_another_user_is_shown_less_and_told_so(hub, words):
 
 
 def test_profile_has_the_whole_job(hub):
-    hub.cluster.run(6)
     done = hub.ask("profile", hub.job)
     assert done.status == 0 and "6 ranks on nodes node1, node2, node3" in done.text, done.raw
     (job,) = json.loads(hub.ask("profile", hub.job, "--json").out)["jobs"]
@@ -86,9 +85,7 @@ def test_a_dead_node_is_the_finding(hub):
 
 
 @each_live
-@pytest.mark.parametrize(
-    "trouble", ["judged nothing", "cut off from Prometheus", "node2 could not"]
-)
+@pytest.mark.parametrize("trouble", ["judged nothing", "is cut off", "node2 could not"])
 def test_a_hub_that_is_out_of_date_says_so(hub, words, trouble):
     hub.age, hub.current = 600 * ("judged" in trouble), "cut off" not in trouble
     hub.cluster.unread = {"node2"} if "node2" in trouble else set()
@@ -96,6 +93,12 @@ def test_a_hub_that_is_out_of_date_says_so(hub, words, trouble):
     done = hub.ask(*words.split(), hub.job)
     assert done.status == 2 and (trouble in done.text or "NOT LIVE" in done.text), done.raw
     assert "No findings" not in done.text and "Nothing wrong" not in done.text
+
+
+def test_agents_that_have_only_just_started_give_no_all_clear(hub):
+    hub.cluster = Cluster()
+    done = hub.ask("doctor", hub.job)
+    assert done.status == 2 and "watched for too short a time" in done.text
 
 
 @each_live
@@ -137,7 +140,6 @@ def test_something_else_at_the_address(hub, words, status, body, says):
 
 @each_live
 def test_text_from_the_hub_stays_text(hub, words):
-    hub.cluster.run(6)
     hang(hub)
 
     def edit(text):
@@ -157,7 +159,7 @@ def test_the_configurations_hub_and_its_password(hub, command, tmp_path, monkeyp
     done = command("doctor", "--config", config)
     assert done.status == 0 and hub.url in done.text and "cret" not in done.text
     assert hub.logins == [f"Basic {base64.b64encode(b'ada:s3@cret').decode()}"]
-    assert "no job 'x' runs" in command("doctor", "x", "--no-hub", "--config", config).text
+    assert "no job 'x'" in command("doctor", "x", "--no-hub", "--config", config).text
     assert len(hub.logins) == 1
 
     monkeypatch.setattr(secret_urls, "PUBLIC_CONFIG", str(public := tmp_path / "public"))

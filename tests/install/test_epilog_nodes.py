@@ -10,7 +10,8 @@ from tests.install.test_epilog import EPILOG
 epilog = SimpleNamespace(**runpy.run_path(str(EPILOG)))
 STEP = {"incident_ids": ["a"], "progress": None}
 OWN = {"id": "a", "severity": "critical", "gpus": [1], "blame": "job", "cause_code": "exception"}
-ECHO = OWN | {"second_hand": True, "cause_code": "nccl_error"}
+OWN |= {"node": "n3"}
+ECHO = OWN | {"node": None, "cause_code": "nccl_error"}
 
 
 def part(node, *incidents, run="4711 on n[1-4]"):

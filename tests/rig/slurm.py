@@ -1,4 +1,4 @@
-"""A real Slurm, of one node or several. It has a network of its own, with nothing in it but loopback."""
+"""A real Slurm, of one node or several, in a network of its own that has only loopback."""
 
 import os
 import signal
@@ -15,7 +15,6 @@ from tests.rig.debian import require_root_and, run
 CONFIG = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
@@ -36,7 +35,10 @@ Epilog={folder}/epilog
 {nodes}
 PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
-ONE_NODE = "NodeName=localhost NodeAddr=127.0.0.1 CPUs=16"
+ONE_NODE = """
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=16
+"""
 NO_EPILOG = "#!/bin/sh\n"
 
 

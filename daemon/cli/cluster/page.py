@@ -54,7 +54,7 @@ def _jobs(answer: Json) -> list[str]:
     lines = []
     for job in shown:
         profile = profiles.get(job["job_id"])
-        gain = f"; {gains.gain(profile)}" if profile else ""
+        gain = f"; {gains.gain(profile)}" if profile and not stands(job) else ""
         lines.append(job_line(job, job["job_id"] in stopped) + gain)
     more = answer["job_count"] - len(shown)
     return page.listed(lines) + [f"  … and {more} more"] * (more > 0)
@@ -86,7 +86,8 @@ def _states(groups: Sequence[Json]) -> list[str]:
 
 
 def stands(job: Json) -> bool:
-    waits = any(group["waiting"] for group in job["rank_groups"])
+    groups = job["rank_groups"]
+    waits = any(g["waiting"] or (g["state"] == "spinning" and job["size"] > 1) for g in groups)
     return bool(job["running"] and (waits or job["stalled_at"] or job["waits_for"]))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated, stamp
-from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, true_start
+from gpuwhy.daemon.outputs.report import Json, finding_json, last_sign, node_of, true_start
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import causes_with
 from gpuwhy.diagnosis.harm import greatest_harm, harm_of
@@ -14,7 +14,8 @@ from gpuwhy.model.findings import Finding
 
 def incident_json(state: State, finding: Finding, earlier: Json | None = None) -> Json:
     """`earlier` is the same incident as it last was. It is told as it was at its worst."""
-    told, clock = finding_json(finding), Clock.of(state)
+    told = finding_json(finding) | {"node": node_of(state, finding)}
+    clock = Clock.of(state)
     seen = last_sign(state, finding)
     earlier = earlier and stamp(clock) | redated(earlier, clock)
     if earlier is None:
