@@ -115,7 +115,7 @@ def with_part(text: str, part: str) -> str:
     What an earlier job left under the same name goes.
     """
     *earlier, new = re.split(f"(?m)^(?={HEADING.pattern.replace('(', '(?:')})", text + part)
-    run, kept = HEADING.findall(new)[0][0], {}
+    run, kept = HEADING.findall(new)[0][0], dict[tuple[int, str], str]()
     for one in (*earlier, new):
         if (heading := HEADING.match(one)) and heading[1] == run:
             kept.setdefault((VIEWS.index(heading[2]), heading[3]), one)

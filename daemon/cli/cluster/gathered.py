@@ -5,13 +5,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpuwhy.collectors.agents.received import Receiver
+from gpuwhy.collectors.agents.http import Unanswered
+from gpuwhy.collectors.agents.received import Catalogue, Receiver
 from gpuwhy.daemon.cli.cluster import slurm
 from gpuwhy.daemon.cli.cluster.doubts import nodes
 from gpuwhy.daemon.cli.cluster.transport import Kind, Part
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.node_report import encoded
 from gpuwhy.daemon.outputs.whole_jobs import Question, whole_jobs
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.errors import UserError
 from gpuwhy.model.fleet import Fleet, Node
@@ -42,13 +45,18 @@ def through_slurm(
 
 def joined(parts: Mapping[str, Part], question: Question) -> Json:
     """As `whole_jobs`. The parts are by node."""
-    now, receiver, fleet = time.monotonic(), Receiver(), []
-    for name, part in parts.items():
-        if part.report:
-            report = receiver.received(part.report, name, now)
-            fleet.append(Node(name, name, report=report, heard_at=now))
-        else:
-            fleet.append(Node(name, name, job_ids=(question.job,), problem=part.problem))
+    now, receiver = time.monotonic(), Receiver(Catalogue(FINDINGS, CAUSES))
+
+    def node(name: str, part: Part) -> Node:
+        try:
+            if not part.report:
+                raise Unanswered(part.problem)
+            report = receiver.received(bytearray(encoded(part.report)), name, now)
+        except Unanswered as error:
+            return Node(name, name, job_ids=(question.job,), problem=str(error))
+        return Node(name, name, report=report, heard_at=now)
+
+    fleet = [node(name, part) for name, part in parts.items()]
     having = {name: part for name, part in parts.items() if _has(part, question.job)}
     # A node that was only watched has too short a past for an agent's patience.
     settings = min(
