@@ -181,7 +181,7 @@ def main() -> None:
     if not report:
         return
     output, node = job_output(job), os.environ["SLURMD_NODENAME"]
-    nodes = os.environ.get("SLURM_JOB_NODELIST", node)
+    nodes = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", node)
     # The user chose the path, so root must not be the one who writes there.
     if user.pw_uid != os.getuid():
         os.initgroups(user.pw_name, user.pw_gid)

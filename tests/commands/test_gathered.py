@@ -70,7 +70,8 @@ def test_lines_of_several_nodes_may_come_mixed_and_among_others():
         mixed.append(rng.choice(queues).pop(0))
     found = parts("\n".join(mixed))
     for name, part in sent.items():
-        assert lines(name, found[name]) == lines(name, part)
+        alone = parts("\n".join(lines(name, part)))[name]
+        assert alone.report and lines(name, found[name]) == lines(name, alone)
 
 
 def test_a_part_that_is_cut_off_damaged_or_of_another_version_is_no_report():

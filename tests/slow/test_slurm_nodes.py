@@ -214,9 +214,9 @@ def test_the_epilog_writes_one_report_from_the_node_where_it_began(site, tmp_pat
             until("both epilogs end", lambda: not site.slurm.run("squeue", "-h"), PATIENCE)
     finally:
         (site.slurm.folder / "epilog").write_text(NO_EPILOG)
-    (report,) = tmp_path.glob("*gpuwhy*.*")
-    text = report.read_text()
-    assert report.name == "job.out.gpuwhy.txt" and text.count("==== Job") == 1, text
+    assert [file.name for file in tmp_path.glob("job.out?*")] == ["job.out.gpuwhy.txt"]
+    text = (tmp_path / "job.out.gpuwhy.txt").read_text()
+    assert text.count("==== Job") == 1, text
     assert "node node2" in text and "Rank 3" in text and "KeyError" in text, text
 
 
