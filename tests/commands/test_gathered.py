@@ -89,3 +89,10 @@ def test_slurms_number_finds_a_torchrun_job_on_its_own_node():
         env = node.env | {"PATH": "/nonexistent"}
         line = f"rank.py:{marked('lock')}"
         until("it is found", lambda: line in gpuwhy("stacks", "4711", **env).text, 60)
+
+
+def test_stacks_are_sampled_through_slurm_where_the_configured_hub_has_none(ask, hub, tmp_path):
+    sent, config = parts_of(blocked(Cluster(), 3).run(2)), tmp_path / "config.yaml"
+    config.write_text(f"hub: {hub.url}")
+    assert "Rank 3 on node2" in ask(sent, "stacks", "--config", config).text
+    assert "The hub has no stacks" in ask(sent, "stacks", "--hub", hub.url).text

@@ -217,7 +217,8 @@ def test_the_epilog_writes_one_report_from_the_node_where_it_began(site, tmp_pat
     assert [file.name for file in tmp_path.glob("job.out?*")] == ["job.out.gpuwhy.txt"]
     text = (tmp_path / "job.out.gpuwhy.txt").read_text()
     assert text.count("==== Job") == 1, text
-    assert "node node2" in text and "Rank 3" in text and "KeyError" in text, text
+    assert "on node[1-2], as seen on node node2" in text, text
+    assert "Rank 3" in text and "KeyError" in text, text
 
 
 @pytest.mark.parametrize(
