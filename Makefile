@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards test-records test-ray test-stacks test-tensorboard test-cluster
+	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -110,7 +110,13 @@ test-helm: $(DEV_READY) tools
 	$(SLOW) tests/slow/test_helm*.py
 
 test-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
+	$(BIN)/pip install -q playwright
 	$(SLOW) tests/dashboards
+
+# For some of the incidents: make draw-dashboards ARGS="hang dead-no-hub"
+draw-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
+	$(BIN)/pip install -q playwright
+	$(BIN)/python -m tests.dashboards.draw $(ARGS)
 
 tests/dashboards/npm/node_modules: tests/dashboards/npm/package-lock.json
 	cd tests/dashboards/npm && npm ci

@@ -6,46 +6,66 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from gpuwhy.dashboards import lost_time, mig, network, progress
 from gpuwhy.dashboards.findings import (
+    ANSWERING,
     COLORS,
     FINDING,
     STANDING,
-    active_findings,
     annotation,
+    shown,
     with_titles,
 )
 from gpuwhy.dashboards.frame import assemble
-from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, by_number, chart, data_origin, number
-from gpuwhy.dashboards.promql import labelled, numbered, peak
-from gpuwhy.dashboards.tables import JOB, NODE, Column, table
-from gpuwhy.model.findings import SEVERITIES
+from gpuwhy.dashboards.panels import (
+    Line,
+    Panel,
+    ValueLabel,
+    by_number,
+    chart,
+    data_origin,
+    in_thirds,
+    number,
+)
+from gpuwhy.dashboards.promql import IN_CLUSTER, in_cluster, peak, with_node
+from gpuwhy.dashboards.states import JOB_STATES, SILENT_SINCE, hub, job_state, silent_ranks
+from gpuwhy.dashboards.tables import CLUSTER, JOB, NAMED_NODE, NODE, Column, table, with_order
+from gpuwhy.dashboards.verdict import NOTHING_WRONG, all_findings, verdict
 
 RULE_INTERVAL_SECONDS = 30  # of recording.rules.yml
 
 _NO_RULES = "No agent, or no recording rules"
-_AGENT_UP = "job_instance:gpuwhy_agent:up"
+_AGENT_UP = in_cluster("job_instance:gpuwhy_agent:up")
 _AGENTS = f"max by (instance) ({_AGENT_UP})"
-_PORTS_DOWN = "instance_device_port:gpuwhy_network_port:down"
+_PORTS_DOWN = in_cluster("instance_device_port:gpuwhy_network_port:down")
 _NODES_BY_CODE = "code_severity:gpuwhy_finding_active:nodes"
 _LAG = "It is a minute or two behind the Node and Job dashboards."
-_LOSING = f"{{{lost_time.COUNTED}}}"
+_LOSING = f"{{{IN_CLUSTER}, {lost_time.COUNTED}}}"
 _LOSS_BY_CODE = f"code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
 _LOSS_BY_NODE = f"instance_code:gpuwhy_finding_lost_gpu_seconds:rate3m{_LOSING}"
 
 
 def build() -> Dashboard:
+    findings = shown(what="since")
+    quiet = (ValueLabel("An agent does not answer", "orange"), NOTHING_WRONG)
+    answering = f"(0 * group({SILENT_SINCE}) or group({in_cluster(ANSWERING)}))"
     return assemble(
         "Fleet",
-        "What is wrong now, the worst nodes, jobs, and GPU-hours lost. Needs recording.rules.yml.",
+        "What is wrong now, silent nodes, jobs, and GPU-hours lost.",
         since="6h",
         annotations=[
             _anywhere("Critical", "critical", shown=True),
             _anywhere("Warnings", "warning", shown=False),
         ],
-        top=[*(total.span(3) for total in _totals()), active_findings(NODE, JOB)],
+        top=[
+            *verdict(findings, answering, quiet, "Cluster", "Job"),
+            *(total.span(3) for total in _totals()),
+            all_findings(findings, (24, 7), "Cluster", "Job"),
+            _silent_nodes(),
+            _blind_spots(),
+            _jobs(),
+        ],
         rows={
-            "Nodes": [_worst_nodes(), _blind_spots(), _lasting_faults()],
+            "Nodes": [_worst_nodes(), _lasting_faults()],
             "Lost time": _lost_time(),
-            "Jobs": [_jobs()],
             "Network and MIG": _network_and_mig(),
             "Load": _load(),
         },
@@ -54,16 +74,23 @@ def build() -> Dashboard:
 
 def _anywhere(name: str, severity: str, shown: bool) -> AnnotationQuery:
     """One for each kind of finding: one for each node would bury the charts."""
-    nodes = peak(f'{_NODES_BY_CODE}{{severity="{severity}"}}')
+    nodes = peak(in_cluster(_NODES_BY_CODE, f'severity="{severity}"'))
     found = annotation(name, severity, f"group by (code, severity) {nodes}", shown)
     return found.text_format("On at least one node").tag_keys("severity")
 
 
 def _findings(severity: str) -> str:
-    return (
-        "sum by (instance) "
-        f'(instance_severity:gpuwhy_finding_active:count{{severity="{severity}"}})'
-    )
+    counts = in_cluster("instance_severity:gpuwhy_finding_active:count", f'severity="{severity}"')
+    return f"sum by (instance) ({counts})"
+
+
+def _sum(name: str) -> str:
+    return f"sum({in_cluster(f'fleet:gpuwhy_{name}')})"
+
+
+def _nodes_with(severity: str) -> str:
+    found = shown(f'severity="{severity}"')
+    return f"count(group by (instance) ({found})) or 0 * count({in_cluster(ANSWERING)})"
 
 
 def _gpu_hours(rate: str, by: str) -> str:
@@ -72,29 +99,28 @@ def _gpu_hours(rate: str, by: str) -> str:
 
 def _totals() -> list[Panel]:
     return [
-        data_origin("fleet:gpuwhy_simulated:max", absent=_NO_RULES),
         *(
             number(
                 f"Nodes: {severity}",
-                f"Nodes with at least one {severity} finding now. Unknown if no agent answers.",
-                f"count({_findings(severity)}) or 0 * count({_AGENTS} == 1)",
+                f"Nodes with at least one {severity} finding now. A job's verdict counts once, "
+                "for its culprit. Unknown if no agent answers.",
+                _nodes_with(severity),
                 alarm=COLORS[severity],
             )
             for severity in ("critical", "warning")
         ),
         number(
-            "Agents down",
-            "Agents that have answered before and do not now. Their nodes' findings are unknown.",
-            f"sum(1 - {_AGENTS})",
+            "Nodes: silent",
+            "Their agents have answered before and do not now, so their findings are unknown.",
+            f"count({SILENT_SINCE}) or 0 * count({in_cluster(ANSWERING)})",
             alarm="red",
         ),
         number(
             "GPUs not answering",
             "Known GPUs that are lost, or whose driver hangs, on nodes whose agent answers.",
-            "fleet:gpuwhy_gpu_up:count - fleet:gpuwhy_gpu_up:sum",
+            f"{_sum('gpu_up:count')} - {_sum('gpu_up:sum')}",
             alarm="red",
         ),
-        number("GPUs answering", "How many GPUs these figures cover.", "fleet:gpuwhy_gpu_up:sum"),
         number(
             "Ports down",
             "InfiniBand, RoCE and EFA ports that have been up since boot and are down now.",
@@ -107,6 +133,8 @@ def _totals() -> list[Panel]:
             known=f"max_over_time({_AGENT_UP}[$__range]) == 1",
             limit=_LAG,
         ),
+        hub(),
+        data_origin(in_cluster("fleet:gpuwhy_simulated:max"), absent=_NO_RULES),
     ]
 
 
@@ -123,49 +151,76 @@ def _worst_nodes() -> Panel:
     return table(
         "Worst nodes",
         "Nodes that lost GPU time in the time range or have a finding now, the greatest loss "
-        "first. The other columns are for now; click one to sort by it. Click a node for its "
-        "dashboard. An empty cell is unknown.",
+        "first. A node loses time while it waits for another, too. The other columns are for now; "
+        "click one to sort by it. Click a node for its dashboard. An empty cell is unknown.",
         NODE,
         figure("GPU-hours lost", f"{hours} or {zero}", decimals=2),
         figure("Critical", f"{_findings('critical')} or {zero}"),
         figure("Warnings", f"{_findings('warning')} or {zero}"),
-        figure("Utilization", "instance:gpuwhy_gpu_utilization_ratio:avg", units.PercentUnit),
-        figure("Hottest core", "instance:gpuwhy_gpu_temperature_celsius:max", units.Celsius),
+        figure(
+            "Utilization",
+            in_cluster("instance:gpuwhy_gpu_utilization_ratio:avg"),
+            units.PercentUnit,
+        ),
+        figure(
+            "Hottest core", in_cluster("instance:gpuwhy_gpu_temperature_celsius:max"), units.Celsius
+        ),
         sort="GPU-hours lost",
         descending=True,
         absent="No node reports a finding or lost time",
-        size=(24, 9),
+        size=(15, 9),
+    )
+
+
+def _silent_nodes() -> Panel:
+    """The hub also knows of a node that Prometheus has stopped listing."""
+    told = shown('code="node_silent"', what="since")
+    since = f"min by (instance) ({SILENT_SINCE} or on (instance) {told})"
+    jobs = f"{silent_ranks()} or {told} or on (instance) {SILENT_SINCE}"
+    ran = Column("Jobs that it has stopped", "job_id", listed=True)
+    rows = f"group by (cluster, instance, node, job_id) ({with_node(jobs)})"
+    rows = with_order(f"{rows} * on (instance) group_left () (time() - {since})", ran)
+    return table(
+        "Silent nodes",
+        "Nodes whose agent does not answer, the latest first. Either the node is down, frozen or "
+        "cut off, or only its agent has stopped; then its jobs go on, and nothing on it can page.",
+        *NAMED_NODE,
+        CLUSTER,
+        Column("Silent for", expr=rows, unit=units.Seconds, decimals=0, width=100),
+        ran,
+        sort="Silent for",
+        absent="No node is reported silent",
+        size=(12, 5),
     )
 
 
 def _blind_spots() -> Panel:
-    silent = labelled(f"{_AGENTS} == 0", "collector", "the whole agent")
+    failing = f"max by (instance, node, collector) ({in_cluster('gpuwhy_collector_up')}) == 0"
     return table(
         "What cannot be seen",
-        "Agents that are down, and collectors that do not work in full. Findings that depend on "
-        "them are missing from this page. The node's status page says what is wrong.",
-        NODE._replace(width=None),
+        "Collectors that do not work in full. Findings that depend on them are missing from this "
+        "page. The node's status page says what is wrong.",
+        *NAMED_NODE,
         Column("Part", "collector"),
-        Column(
-            "State",
-            expr=f"{silent} or max by (instance, collector) (gpuwhy_collector_up) == 0",
-            looks={"0": ValueLabel("failing", "red")},
-        ),
+        Column("State", expr=with_node(failing), looks={"0": ValueLabel("failing", "red")}),
         sort="Node",
-        absent="No failure is reported",
+        absent="No collector is reported failing",
+        size=(12, 5),
     )
 
 
 def _lasting_faults() -> Panel:
+    nodes = in_cluster(_NODES_BY_CODE, f'code=~"{STANDING}"')
     return table(
         "Lasting faults",
         "How many nodes now have each fault or risky setting that stays until it is mended. These "
         "can slow, hang or break a job, but are not counted as lost time.",
         FINDING,
-        Column("Nodes", expr=f'sum by (code) ({_NODES_BY_CODE}{{code=~"{STANDING}"}})', width=90),
+        Column("Nodes", expr=f"sum by (code) ({nodes})", width=90),
         sort="Nodes",
         descending=True,
         absent="None reported",
+        size=(9, 9),
     )
 
 
@@ -175,7 +230,7 @@ def _lost_time() -> list[Panel]:
         "GPUs lost to each kind of finding, as a mean over 3 minutes; the area is the lost "
         f"time. {lost_time.WHAT_COUNTS}",
         units.NoUnit,
-        Line(_LOSS_BY_CODE, "{{code}}"),
+        Line(f"sum by (code) ({_LOSS_BY_CODE})", "{{code}}"),
         absent="None recorded",
         stacked=True,
     )
@@ -183,45 +238,44 @@ def _lost_time() -> list[Panel]:
 
 
 def _jobs() -> Panel:
-    running = "group by (instance, job_id, user) (gpuwhy_job_info)\n"
-    running += "  and on (instance, job_id) gpuwhy_job_running == 1"
-
-    jobs = f"group by (job_id, user) ({running})"
+    running = f"{in_cluster('gpuwhy_job_owner_info')}\n"
+    running += f"  and on (instance, job_id) {in_cluster('gpuwhy_job_running')} == 1"
+    labels = "cluster, job_id, job_name, user"
+    jobs = f"group by ({labels}) ({running})"
 
     def beside(figure: str) -> str:
-        return f"{jobs}\n* on (job_id) group_left () {figure}"
+        return f"{jobs}\n* on (cluster, job_id) group_left () {figure}"
 
     def each(name: str) -> str:
-        return beside(f"max by (job_id) (gpuwhy_{name})")
+        return beside(f"max by (cluster, job_id) ({in_cluster(f'gpuwhy_{name}')})")
 
-    levels = SEVERITIES[::-1]
-    worst = numbered((f'gpuwhy_finding_active{{severity="{s}"}}' for s in levels), by="job_id")
-    looks = [ValueLabel("none"), *(ValueLabel(level, COLORS[level]) for level in levels)]
     return table(
         "Running jobs",
-        "At the end of the time range, those with the worst finding first. Step, step time and "
+        "At the end of the time range, those in the worst state first. Step, step time and "
         "loss are the last that the job printed, even if it hangs; they are empty if none is "
         "read. Click a job for its dashboard.",
         JOB._replace(width=None),
+        Column("Name", "job_name"),
         Column("User", "user"),
-        Column("Finding", expr=f"{beside(worst)} or 0 * {jobs}", looks=by_number(looks)),
-        Column("Nodes", expr=f"count by (job_id, user) ({running})"),
+        CLUSTER,
+        Column("State", expr=beside(job_state('job_id!=""')), looks=by_number(JOB_STATES)),
+        Column("Nodes", expr=f"count by ({labels}) (group by ({labels}, instance) ({running}))"),
         Column("Ranks", expr=each("job_ranks")),
         *progress.columns(each),
-        sort="Finding",
+        sort="State",
         descending=True,
         absent="No running job is reported",
-        size=(24, 9),
+        size=(24, 8),
     )
 
 
 def _traffic(way: str) -> str:
-    return f"fleet:gpuwhy_network_port_{way}_bytes:rate3m"
+    return _sum(f"network_port_{way}_bytes:rate3m")
 
 
 def _network_and_mig() -> list[Panel]:
     def instances(which: str) -> str:
-        return f"sum by (profile) (profile:gpuwhy_mig_instances:{which})"
+        return f"sum by (profile) ({in_cluster(f'profile:gpuwhy_mig_instances:{which}')})"
 
     return [
         network.ports_down(f"group by (instance, device, port) ({_PORTS_DOWN})"),
@@ -250,13 +304,21 @@ def _network_and_mig() -> list[Panel]:
 
 
 def _load() -> list[Panel]:
-    return [
+    return in_thirds(
+        chart(
+            "GPUs answering",
+            "How many GPUs the figures of this page cover.",
+            units.NoUnit,
+            Line(_sum("gpu_up:sum"), "All GPUs"),
+            absent=_NO_RULES,
+            steps=True,
+        ),
         chart(
             "Mean utilization",
             "Share of time in which a kernel ran, over all GPUs that MIG has not split. A hung "
             "job also reads 100%: if this stays high while power falls, GPUs are waiting.",
             units.PercentUnit,
-            Line("fleet:gpuwhy_gpu_utilization_ratio:avg", "All GPUs"),
+            Line(in_cluster("fleet:gpuwhy_gpu_utilization_ratio:avg"), "All GPUs {{cluster}}"),
             absent=_NO_RULES,
         ),
         chart(
@@ -264,7 +326,7 @@ def _load() -> list[Panel]:
             "What all GPUs draw together. It follows real work more closely than utilization "
             "does, but also falls when an agent goes down.",
             units.Watt,
-            Line("fleet:gpuwhy_gpu_power_watts:sum", "All GPUs"),
+            Line(_sum("gpu_power_watts:sum"), "All GPUs"),
             absent=_NO_RULES,
         ),
-    ]
+    )

@@ -9,12 +9,22 @@ from grafana_foundation_sdk.models import dashboard as model
 from gpuwhy.dashboards.panels import DATASOURCE, Panel
 
 SCHEMA_VERSION = 38  # Grafana 10.0's. Later versions migrate from it; none migrates down.
-_LABEL_VALUES = 1  # in the Prometheus variable editor's list of query types
+_LABEL_VALUES, _QUERY_RESULT = 1, 3  # in the Prometheus variable editor's list of query types
 
 
 def variable(name: str, title: str, metric: str, label: str) -> dashboard.QueryVariable:
-    text = f"label_values({metric}, {label})"
-    query: dict[str, Any] = {"query": text, "qryType": _LABEL_VALUES, "refId": name}
+    return _variable(name, title, f"label_values({metric}, {label})", _LABEL_VALUES)
+
+
+def named_variable(name: str, title: str, expr: str) -> dashboard.QueryVariable:
+    """Holds the label `name` of those series, and offers each by its label `choice`."""
+    text = f"query_result(group by (choice, {name}) ({expr}))"
+    pattern = f'/choice="(?<text>.*)",{name}="(?<value>.*)"/'
+    return _variable(name, title, text, _QUERY_RESULT).regex(pattern)
+
+
+def _variable(name: str, title: str, text: str, kind: int) -> dashboard.QueryVariable:
+    query: dict[str, Any] = {"query": text, "qryType": kind, "refId": name}
     return (
         dashboard.QueryVariable(name)
         .label(title)
@@ -42,7 +52,8 @@ def assemble(
     top: Sequence[Panel],
     rows: Mapping[str, Sequence[Panel]],
 ) -> model.Dashboard:
-    """Panels flow from left to right, so the widths on each line must add up to 24."""
+    """The `rows` start collapsed. Panels flow from the left, so each line must be 24 wide."""
+    cluster = several(variable("cluster", "Cluster", "gpuwhy_build_info", "cluster"))
     source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     board = (
         dashboard.Dashboard(f"gpuwhy / {name}")
@@ -54,17 +65,19 @@ def assemble(
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(_other_dashboards())
         .annotations(list(annotations))
-        .variables([source, *variables])
+        .variables([source, cluster.all_value(".*"), *variables])
     )
     for panel in top:
         board.with_panel(panel)
     for title, panels in rows.items():
-        board.with_row(dashboard.Row(title))
+        row = dashboard.Row(title)
         for panel in panels:
-            board.with_panel(panel)
+            row.with_panel(panel)
+        board.with_row(row)
     built = board.build()
     built.schema_version = SCHEMA_VERSION
-    for number, placed in enumerate(built.panels or (), 1):
+    every = (p for one in built.panels or () for p in (one, *getattr(one, "panels", ())))
+    for number, placed in enumerate(every, 1):
         placed.id_val = number
     return built
 

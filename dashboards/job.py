@@ -4,8 +4,8 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
 from gpuwhy.dashboards import lost_time, memory, mig, network, profile, progress
-from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
-from gpuwhy.dashboards.frame import assemble, several, variable
+from gpuwhy.dashboards.findings import annotations, past_findings, shown
+from gpuwhy.dashboards.frame import assemble, named_variable, several, variable
 from gpuwhy.dashboards.panels import (
     Line,
     Panel,
@@ -16,8 +16,20 @@ from gpuwhy.dashboards.panels import (
     number,
     timeline,
 )
-from gpuwhy.dashboards.promql import numbered, peak
-from gpuwhy.dashboards.tables import GPU, NODE, RANK, Column, table
+from gpuwhy.dashboards.promql import (
+    IN_CLUSTER,
+    copied,
+    in_cluster,
+    last_that_fits,
+    numbered,
+    one_of,
+    peak,
+    with_node,
+)
+from gpuwhy.dashboards.states import JOB_STATES, SILENT_SINCE, hub, job_state, silent_ranks
+from gpuwhy.dashboards.tables import GPU, NAMED_NODE, NODE, RANK, Column, table, with_order
+from gpuwhy.dashboards.verdict import FIRST_HAND, NOTHING_WRONG, all_findings, verdict
+from gpuwhy.diagnosis.catalogue import FindingTrait, findings_with
 
 STATE_LOOKS = {
     "computing": ValueLabel("computing", "green"),
@@ -27,42 +39,47 @@ STATE_LOOKS = {
     "asleep": ValueLabel("waiting, asleep", "yellow"),
 }
 
-_IN_JOB = 'job_id="$job_id"'
+_THIS_JOB = 'job_id="$job_id"'
+_IN_JOB = f"{IN_CLUSTER}, {_THIS_JOB}"
 # Without it, each query on a GPU would read the series of the whole fleet.
 _ON_NODES = 'instance=~"$nodes"'
 _SHARED = "It includes another job's loss while both have the same finding on one node."
-_BASES = (ValueLabel("probably late", "orange"), ValueLabel("missing, says a log", "red"))
+_AMBIGUOUS = ValueLabel("Choose its cluster", "orange")
+_SILENT = ValueLabel("its node is silent", "red")
+_DELAYS: tuple[FindingTrait, ...] = ("stops_steps", "slowness", "slows_node")
+# Findings whose ranks the others wait for.
+_HOLDS_BACK = one_of("code", (c for t in _DELAYS for c in findings_with(t)))
 
 
 def build() -> Dashboard:
     nodes = variable("nodes", "Nodes", _job("job_info"), "instance")
+    findings, quiet = _findings(), [*JOB_STATES, _AMBIGUOUS]
+    quiet[:2] = ValueLabel("It has ended", "text"), NOTHING_WRONG
+    quiet[3] = ValueLabel("No progress. It may only be pausing", "orange")
     return assemble(
         "Job",
-        "One job across its nodes: where a step goes, what each rank does, who is waited for.",
+        "One job across its nodes: the verdict, who is waited for, and where a step goes.",
         since="1h",
         variables=[
-            variable("job_id", "Job", "gpuwhy_job_info", "job_id"),
+            named_variable("job_id", "Job", _choices()),
             several(nodes).hide(VariableHide.HIDE_VARIABLE),
         ],
-        annotations=annotations(_IN_JOB, "rank"),
+        annotations=annotations(_THIS_JOB, "rank"),
         top=[
+            *verdict(findings, _one_state(), quiet),
             *(figure.span(3) for figure in _status()),
-            lost_time.total(
-                _hours_lost(), f"last_over_time({_job('job_info')}[$__range])", _SHARED
-            ).span(6),
-            active_findings(NODE, scope=_IN_JOB, nodes=_ON_NODES),
+            _awaited_ranks(),
+            _its_nodes(),
+            all_findings(findings, (24, 5), "Cluster"),
+            *progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
         ],
         rows={
+            "Ranks": [*_ranks(), progress.backward_passes(_IN_JOB)],
             "Where a step goes": profile.of_job(_IN_JOB),
-            "Progress": [
-                *progress.charts(_IN_JOB, "The job prints none, or its output is not read"),
-                progress.backward_passes(_IN_JOB),
-            ],
             "Lost time": [
-                past_findings(_IN_JOB, (14, 7)),
+                past_findings(_THIS_JOB, (14, 7)),
                 lost_time.by_cause(_hours_lost(), (10, 7), _SHARED),
             ],
-            "Ranks": _ranks(),
             "Stalls": _stalls(),
             "The slowest GPU": _speed(),
             "Memory": memory.of_job(_IN_JOB),
@@ -70,6 +87,25 @@ def build() -> Dashboard:
             "MIG": [mig.of_job(_IN_JOB, _ON_NODES)],
         },
     )
+
+
+def _choices() -> str:
+    """Each job of the time range, as "pretrain, by ada (4711)"."""
+    jobs = f"last_over_time({in_cluster('gpuwhy_job_owner_info')}[$__range])"
+    words = copied(jobs, "choice", "job_name", "user", between=", by ")
+    words = copied(words, "choice", "choice", "job_id", between=" (")
+    return f'label_replace({words}, "choice", "$1)", "choice", "(?:, )?(.*)")'
+
+
+def _findings() -> str:
+    """A job that has stopped also has its nodes' faults, such as a port that is down."""
+    faults = shown(_ON_NODES, 'job_id=""', 'severity="critical"', what="since")
+    return f"{shown(_THIS_JOB, what='since')} or ({faults} and on () {_job('job_stalled')} == 1)"
+
+
+def _one_state() -> str:
+    clusters = f"count(group by (cluster) ({_job('job_info')})) > 1"
+    return f"({len(JOB_STATES)} * group({clusters}) or max({job_state(_THIS_JOB)}))"
 
 
 def _job(name: str, *matchers: str) -> str:
@@ -107,13 +143,13 @@ def _status() -> list[Panel]:
     ranked, unranked = _job("rank_info", 'rank!=""'), _job("rank_info", 'rank=""')
     seen = f"group by (instance, rank) ({ranked}) or group by (instance, gpu) ({unranked})"
     return [
-        data_origin(_nodes("simulated")),
         number(
             "State",
             "At the end of the time range. A job is no longer reported soon after it ends: to "
-            "see the tables for an old one, end the time range while it ran.",
-            f"max({_job('job_running')})",
-            looks=(ValueLabel("Ended", "text"), ValueLabel("Running", "green")),
+            "see the tables for an old one, end the time range while it ran. Jobs of several "
+            "clusters can have one id.",
+            _one_state(),
+            looks=(*JOB_STATES, _AMBIGUOUS),
             absent="Not reported",
         ),
         number(
@@ -136,14 +172,23 @@ def _status() -> list[Panel]:
             f"max({_job('job_log_in_view')})",
             looks=(ValueLabel("Not read", "orange"), ValueLabel("Read", "text")),
         ),
+        lost_time.total(_hours_lost(), f"last_over_time({_job('job_info')}[$__range])", _SHARED),
+        hub(),
+        data_origin(_nodes("simulated")),
     ]
 
 
 def _hours_lost() -> str:
-    """What its nodes lost to each kind of finding, at the times when this job had one."""
+    """What its nodes lost while it had a finding. Nodes that wait are charged to the culprit's."""
     rate = f"max by (instance, code) (irate({lost_time.counter(_ON_NODES)}[3m]) > 0)"
-    own = f"{rate} and on (instance, code) {_job('finding_active')}"
-    return f"sum by (code) (sum_over_time(({own})[$__range:30s])) * 30 / 3600"
+    lost = f"({rate} and on (instance, code) {_job('finding_active')})"
+    cause = f"topk(1, group by (code) ({shown(_THIS_JOB, _HOLDS_BACK, FIRST_HAND)}))"
+    following = f"({lost} unless on (instance, code) {shown(_THIS_JOB, FIRST_HAND)})"
+    charged = (
+        f"{cause} * on () group_left () sum({following})\n"
+        f"or ({lost} unless ({following} and on () {cause}))"
+    )
+    return f"sum by (code) (sum_over_time(({charged})[$__range:30s])) * 30 / 3600"
 
 
 def _ranks() -> list[Panel]:
@@ -183,58 +228,89 @@ def _ranks() -> list[Panel]:
     ]
 
 
-def _awaited(missing: str, suspect: str) -> str:
-    """By rank: 2 if a log names it; 1 if an agent, or the join across nodes, suspects it."""
-    named = f"2 * group by (rank) ({missing}) or group by (rank) ({suspect})"
-    stuck = _job("finding_active", 'code=~"collective_hang|collective_stall"')
-    spinning = _in_state("spinning")
-    # No agent can name a rank of another node, so here the states of all nodes are compared.
-    waiting = f"({spinning} == 1 or {_job('rank_waiting')})"
-    ranked = _job("rank_state", 'rank!=""')  # as a number, no rank would show as 0
-    not_waiting = (
-        f"(group by (rank) ({ranked}) unless on (rank) {waiting})\n"
-        f"  and on () {stuck} and on () {waiting} unless on () {missing}"
+def _named() -> str:
+    return shown(_THIS_JOB, _HOLDS_BACK, 'rank!=""')  # as a number, no rank would show as 0
+
+
+def _placed(of: str) -> str:
+    return f"group by (instance, node, {of}) ({_job('rank_info')} or {silent_ranks(_THIS_JOB)})"
+
+
+def _awaited_ranks() -> Panel:
+    """A log can name a rank of another node, so each is placed by the agent that sees it."""
+    placed, named = f"({_placed('gpu, rank')} and on (rank) {_named()})", _named()
+    looks = [ValueLabel("not known"), *STATE_LOOKS.values(), _SILENT]
+    doing = (
+        f"{len(looks) - 1} * {placed} and on (instance) {silent_ranks(_THIS_JOB)}\n"
+        f"or {placed} * on (instance, rank) group_left () {_state()} or 0 * {placed}"
     )
-    return f"(\n  {named}\n  or {not_waiting}\n)"
+    return table(
+        "Who is waited for",
+        "The ranks that a finding names as holding the job back, at the end of the time range. "
+        "No node means that no agent sees the rank.",
+        RANK,
+        *NAMED_NODE,
+        GPU,
+        Column(
+            "Doing",
+            expr=f"{with_node(doing)}\nor on (rank) 0 * group by (rank) ({named})",
+            looks=by_number(looks),
+        ),
+        sort="Rank",
+        absent="No rank is named",
+        size=(10, 6),
+    )
+
+
+def _its_nodes() -> Panel:
+    def nodes(expr: str) -> str:
+        return f"group by (instance) ({expr})"
+
+    named = f"{_job('rank_info')} and on (rank) {_named()}"
+    blamed = shown(_THIS_JOB, FIRST_HAND, 'rank=""', 'severity=~"critical|warning"')
+    down = f"last_over_time({_job('job_running')}[$__range]) == 1 and on (instance) {SILENT_SINCE}"
+    states = {
+        ValueLabel("running", "text"): f"max by (instance) ({_job('job_running')})",
+        ValueLabel("waiting, or no progress", "orange"): nodes(f"{_job('job_stalled')} == 1"),
+        ValueLabel("named by a finding", "red"): nodes(f"{named} or {blamed}"),
+        ValueLabel("SILENT", "red"): nodes(down),
+    }
+    # A node that is silent has only its past.
+    past = f"last_over_time({_job('rank_info')}[$__range]) and on (instance) {SILENT_SINCE}"
+    ranks = f"group by (instance, node, rank) ({_job('rank_info')} or {past})"
+    rows = f"{ranks} * on (instance) group_left () {last_that_fits(states.values())}"
+    listed = RANK._replace(title="Ranks", listed=True, width=None)
+    node, instance = NAMED_NODE
+    return table(
+        "Its nodes",
+        "Those that are silent or named by a finding come before those that only wait. Click one "
+        "for its dashboard.",
+        node._replace(width=190),
+        instance,
+        Column(
+            "State",
+            expr=with_order(with_node(rows), listed),
+            looks=by_number((JOB_STATES[0]._replace(text="ended"), *states)),
+            width=190,
+        ),
+        listed,
+        sort="State",
+        descending=True,
+        order=("Node",),
+        size=(14, 6),
+    )
 
 
 def _stalls() -> list[Panel]:
-    missing, suspect = _job("stall_missing_rank"), _job("stall_suspect_rank")
-    awaited = _awaited(missing, suspect)
-    placed = f"group by (instance, gpu, rank) ({_job('rank_info')})"
     warnings = f"max by (instance, library) ({_nodes('stall_warnings_total')})"
     return [
-        table(
-            "Who is waited for",
-            "The ranks that the others wait for at the end of the time range, and where they "
-            "run, even if the warning came from another node. No node means that no agent sees "
-            "the rank.",
-            RANK,
-            NODE,
-            GPU,
-            Column(
-                "Evidence",
-                expr=f"{placed} * on (rank) group_left () {awaited}\nor on (rank) {awaited}",
-                looks=by_number(_BASES, first=1),
-            ),
-            Column(
-                "Doing",
-                expr=f"{placed} * on (instance, rank) group_left () ({_state()} > 0)\n"
-                f"and on (rank) {awaited}",
-                looks=by_number(list(STATE_LOOKS.values()), first=1),
-            ),
-            sort="Rank",
-            absent="No late rank is reported",
-            size=(10, 8),
-        ),
         timeline(
             "Missing ranks",
             "When each rank was waited for. The same rank at regular times is probably "
             "evaluation or a checkpoint; a bar that does not end is a hang.",
-            Line(_awaited(peak(missing), peak(suspect)), "Rank {{rank}}"),
-            by_number(_BASES, first=1),
+            Line(f"group by (rank) {peak(_named())}", "Rank {{rank}}"),
+            {"1": ValueLabel("waited for", "red")},
             absent="None reported",
-            size=(8, 8),
         ),
         chart(
             "Stall warnings",
@@ -243,7 +319,6 @@ def _stalls() -> list[Panel]:
             units.NoUnit,
             Line(f"sum by (library) ({warnings}) > 0", "{{library}}"),
             absent="None reported",
-            size=(6, 8),
             steps=True,
         ),
     ]

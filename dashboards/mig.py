@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models import units
 
 from gpuwhy.dashboards.gpus import series
 from gpuwhy.dashboards.panels import Line, Panel, chart
-from gpuwhy.dashboards.tables import GPU, JOB, NODE, Column, table
+from gpuwhy.dashboards.tables import CLUSTER, GPU, JOB, NODE, Column, table
 
 NO_MIG = "No MIG instance is reported"
 PROFILE = Column("Profile", "profile")
@@ -26,7 +26,7 @@ def _each(name: str) -> str:
 
 def of_node() -> list[Panel]:
     placed = (
-        f"(group by ({_KEY}, job_id) ({series('mig_job_info')})\n"
+        f"(group by ({_KEY}, cluster, job_id) ({series('mig_job_info')})\n"
         f"  or on ({_KEY}) group by ({_KEY}) ({series('mig_info')}))"
     )
     return [
@@ -37,6 +37,7 @@ def of_node() -> list[Panel]:
             _INSTANCE,
             PROFILE,
             JOB,
+            CLUSTER._replace(hidden=True),
             Column("Processes", expr=_beside(placed, _KEY, _each("mig_processes"))),
             *(
                 Column(title, expr=_beside(placed, _KEY, _each(name)), unit=unit)

@@ -4,8 +4,8 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableSort
 
 from gpuwhy.dashboards import gpus, links, lost_time, mig, network, progress
-from gpuwhy.dashboards.findings import active_findings, annotations, past_findings
-from gpuwhy.dashboards.frame import assemble, several, variable
+from gpuwhy.dashboards.findings import annotations, past_findings, shown
+from gpuwhy.dashboards.frame import assemble, named_variable, several, variable
 from gpuwhy.dashboards.gpus import ON_NODE
 from gpuwhy.dashboards.panels import (
     Line,
@@ -16,7 +16,10 @@ from gpuwhy.dashboards.panels import (
     number,
     timeline,
 )
-from gpuwhy.dashboards.tables import JOB, Column, table
+from gpuwhy.dashboards.promql import copied, in_cluster, with_node
+from gpuwhy.dashboards.states import JOB_STATES, SILENT_SINCE, job_state
+from gpuwhy.dashboards.tables import CLUSTER, JOB, Column, table
+from gpuwhy.dashboards.verdict import NOTHING_WRONG, all_findings, verdict
 
 _HOURS_LOST = f"max by (code) (increase({lost_time.counter(ON_NODE)}[$__range]) > 0) / 3600"
 _NO_STEPS = "None is read here: see the job's own dashboard"
@@ -24,20 +27,30 @@ _NO_STEPS = "None is read here: see the job's own dashboard"
 
 def build() -> Dashboard:
     gpu = variable("gpu", "GPU", _series("gpu_info"), "gpu").sort(VariableSort.NUMERICAL_ASC)
+    agents = f"last_over_time({in_cluster('gpuwhy_build_info')}[$__range]) or {SILENT_SINCE}"
+    # A job that waits here has its culprit on another node.
+    of_jobs = shown('job_id!=""', what="since") + f" and on (cluster, job_id) {_series('job_info')}"
+    findings = f"{shown(ON_NODE, what='since')} or ({of_jobs})"
+    quiet = (ValueLabel("Its agent does not answer", "red"), NOTHING_WRONG)
     return assemble(
         "Node",
         "One node's findings, jobs and ports, and the power, heat, links and errors of its GPUs.",
         since="1h",
-        variables=[variable("instance", "Node", "gpuwhy_build_info", "instance"), several(gpu)],
+        variables=[
+            named_variable("instance", "Node", copied(with_node(agents), "choice", "node")),
+            several(gpu),
+        ],
         annotations=annotations(ON_NODE, "job_id", "gpu", risks=True),
         top=[
-            active_findings(JOB, scope=ON_NODE, nodes=ON_NODE),
+            *verdict(findings, _agent_up(), quiet, "Job", "GPU"),
             *(figure.span(3) for figure in _status()),
+            all_findings(findings, (24, 5), "Job"),
+            _jobs(),
             past_findings(ON_NODE, (14, 7)),
             lost_time.by_cause(_HOURS_LOST, (10, 7)),
         ],
         rows={
-            "Jobs": [_jobs(), *progress.charts(ON_NODE, _NO_STEPS, legend="{{job_id}}")],
+            "Progress": progress.charts(ON_NODE, _NO_STEPS, legend="{{job_id}}"),
             "Power, clocks and throttling": gpus.speed(),
             "Temperatures": gpus.temperatures(),
             "Load": gpus.load(),
@@ -55,6 +68,10 @@ def _series(name: str) -> str:
     return f"gpuwhy_{name}{{{ON_NODE}}}"
 
 
+def _agent_up() -> str:
+    return f"max(up{{{ON_NODE}}} and on (job) last_over_time({_series('build_info')}[1d]))"
+
+
 def _status() -> list[Panel]:
     answering = f"max by (gpu) ({_series('gpu_up')})"
     return [
@@ -63,12 +80,12 @@ def _status() -> list[Panel]:
             "Agent",
             "Whether Prometheus reaches the agent. While it is down, this page cannot show what "
             "is wrong.",
-            f"max(up{{{ON_NODE}}} and on (job) last_over_time({_series('build_info')}[1d]))",
+            _agent_up(),
             looks=(ValueLabel("DOWN", "red"), ValueLabel("Up", "green")),
         ),
         number(
             "Collectors failing",
-            "Sources that do not work in full. The timeline at the foot of the page names them.",
+            "Sources that do not work in full. The row called Agent names them.",
             f"sum(1 - max by (collector) ({_series('collector_up')}))",
             alarm="orange",
         ),
@@ -99,7 +116,7 @@ def _status() -> list[Panel]:
 
 
 def _jobs() -> Panel:
-    labels = "job_id, user, launcher"
+    labels = "cluster, job_id, user, launcher"
     jobs = f"group by ({labels}) (last_over_time({_series('job_info')}[$__range]))"
 
     def each(expr: str) -> str:
@@ -108,7 +125,7 @@ def _jobs() -> Panel:
     def latest(name: str) -> str:
         return f"max by (job_id) (last_over_time({_series(name)}[$__range]))"
 
-    running = each(f"max by (job_id) ({_series('job_running')})")
+    state = f"{jobs} * on (cluster, job_id) group_left () " + job_state('job_id!=""', ON_NODE)
     gone = f"0 * {jobs} and on () {_series('build_info')}"
     return table(
         "Jobs",
@@ -116,12 +133,13 @@ def _jobs() -> Panel:
         "all its nodes. If a job's output is not read, its steps, loss, stall warnings and errors "
         "go unseen.",
         JOB,
+        CLUSTER._replace(hidden=True),
         Column("User", "user"),
         Column("Launcher", "launcher"),
         Column(
             "State",
-            expr=f"{running} or {gone}",
-            looks=by_number((ValueLabel("ended", "text"), ValueLabel("running", "green"))),
+            expr=f"{state} or {gone}",
+            looks=by_number(JOB_STATES),
         ),
         Column("Ranks", expr=each(latest("job_ranks")), unit=units.NoUnit),
         *progress.columns(lambda name: each(latest(name))),
@@ -133,7 +151,7 @@ def _jobs() -> Panel:
         sort="State",
         descending=True,
         absent="No job is reported",
-        size=(24, 6),
+        size=(24, 5),
     )
 
 

@@ -63,12 +63,19 @@ def in_thirds(*panels: Panel) -> list[Panel]:
 
 
 def value_map(looks: Mapping[str, ValueLabel]) -> model.ValueMap:
-    return model.ValueMap(
-        options={
-            value: model.ValueMappingResult(text=look.text, color=look.color, index=index)
-            for index, (value, look) in enumerate(looks.items())
-        }
-    )
+    return model.ValueMap(options={value: _result(look) for value, look in looks.items()})
+
+
+def group_maps(groups: Mapping[ValueLabel, Sequence[str]]) -> list[model.RegexMap]:
+    """For many values with few looks. A dashboard must fit the 256 KiB of `kubectl apply`."""
+    return [
+        model.RegexMap(model.DashboardRegexMapOptions(f"^({'|'.join(values)})$", _result(look)))
+        for look, values in groups.items()
+    ]
+
+
+def _result(look: ValueLabel) -> model.ValueMappingResult:
+    return model.ValueMappingResult(text=look.text, color=look.color)
 
 
 def by_number(looks: Sequence[ValueLabel], first: int = 0) -> dict[str, ValueLabel]:

@@ -2,9 +2,9 @@
 
 from grafana_foundation_sdk.models import units
 
-from gpuwhy.dashboards.findings import next_step
 from gpuwhy.dashboards.panels import Line, Panel, ValueLabel, chart, in_thirds, number
-from gpuwhy.dashboards.tables import NODE, Column, table
+from gpuwhy.dashboards.tables import NODE, Column, card, table
+from gpuwhy.dashboards.verdict import next_step
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.job.advice import CHANGES
 from gpuwhy.diagnosis.job.exchange_advice import USE_DDP
@@ -53,7 +53,7 @@ _WHY_NONE = f"{_NONE}, or ended: the node's status page says why"
 
 
 def of_job(scope: str) -> list[Panel]:
-    return [*_figures(scope), *_shares(scope), _causes(scope)]
+    return [*_figures(scope), *_shares(scope), *_causes(scope)]
 
 
 def _by_node(name: str, *matchers: str, also: str = "") -> str:
@@ -127,7 +127,7 @@ def _shares(scope: str) -> list[Panel]:
     ]
 
 
-def _causes(scope: str) -> Panel:
+def _causes(scope: str) -> list[Panel]:
     info = f"topk by (instance) (1, {_by_node('info', scope, also=', cause, path')})"
     info = f'label_join({info}, "change", "", "cause")'
 
@@ -145,23 +145,43 @@ def _causes(scope: str) -> Panel:
         code: ValueLabel(change + _WHICH_LINE * ("that line" in change.lower()))
         for code, (_, change) in _words().items()
     }
-    return table(
-        "Most worth changing",
-        "A row for each node. The first spends least time on other ranks, so it is the likeliest "
-        "to hold the rest back. For the line of code, run `gpuwhy profile` on that node, or open "
-        "its status page.",
-        NODE,
-        column("GPU computes", share("gpu"), units.PercentUnit),
-        column("On other ranks", share("exchange|waiting"), units.PercentUnit),
-        Column(
-            "Exchange path", "path", looks={p: ValueLabel(t) for p, t in _PATHS.items()}, width=130
+    computes = column("GPU computes", share("gpu"), units.PercentUnit)
+    on_others = column("On other ranks", share("exchange|waiting"), units.PercentUnit)
+    cause, change = Column("Cause", "cause", looks=problems), Column("What to try", "change")
+    paths = {code: ValueLabel(text) for code, text in _PATHS.items()}
+    path = Column("Exchange path", "path", looks=paths, width=130)
+    return [
+        card(
+            "Most worth changing",
+            "For the first node of the table below. For the line of code, run `gpuwhy profile` on "
+            "that node, or open its status page.",
+            cause,
+            change._replace(looks=changes),
+            computes._replace(hidden=True),
+            on_others._replace(hidden=True),
+            NODE._replace(hidden=True),
+            path._replace(hidden=True, looks=None),
+            order=("On other ranks", "GPU computes", "Node"),
+            absent=_WHY_NONE,
+            size=(24, 4),
+            pixels=15,
         ),
-        Column("Cause", "cause", looks=problems, prose=True),
-        Column("What to try", "change", looks=changes, prose=True),
-        sort="On other ranks",
-        absent=_WHY_NONE,
-        size=(24, 5),
-    )
+        table(
+            "Each node's profile",
+            "The first spends least time on other ranks, so it is the likeliest to hold the rest "
+            "back.",
+            NODE,
+            computes,
+            on_others,
+            path,
+            cause,
+            change._replace(hidden=True),
+            sort="On other ranks",
+            order=("GPU computes", "Node"),
+            absent=_WHY_NONE,
+            size=(24, 5),
+        ),
+    ]
 
 
 def _words() -> dict[str, tuple[str, str]]:

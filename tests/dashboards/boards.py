@@ -12,7 +12,12 @@ BOARDS = {
 
 
 def panels(board):
-    return [panel for panel in board["panels"] if panel["type"] != "row"]
+    """With those of its collapsed rows."""
+    return [panel for one in board["panels"] for panel in one.get("panels", [one])]
+
+
+def is_card(panel):
+    return panel["type"] == "stat" and "transformations" in panel
 
 
 def expressions(board):
@@ -22,6 +27,17 @@ def expressions(board):
         *(annotation["expr"] for annotation in board["annotations"]["list"]),
         *(v["definition"] for v in board["templating"]["list"] if v["type"] == "query"),
     ]
+
+
+def words(config):
+    """The text that its mappings give each value."""
+    found = {}
+    for one in config["mappings"]:
+        options = one["options"]
+        if one["type"] == "regex":
+            options = dict.fromkeys(options["pattern"][2:-2].split("|"), options["result"])
+        found |= {value: look["text"] for value, look in options.items()}
+    return found
 
 
 def overrides(panel):

@@ -1,13 +1,11 @@
 """Ten minutes of a small fleet that plays the demo's stories, as Prometheus would store them."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.demo import loads
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import STORIES, Scene, find_story
-from gpuwhy.daemon.outputs.metrics.output import MetricsOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.breakdown import Advice
 from gpuwhy.model.events import Event
@@ -15,17 +13,14 @@ from gpuwhy.model.gpus import Gpu
 from gpuwhy.model.mig import MigInstance
 from gpuwhy.model.network import Port
 from gpuwhy.model.settings import Settings
-from tests.dashboards.boards import RULES
 from tests.dashboards.grafana import STEP
-from tests.rig.servers import prometheus, run_tool
+from tests.dashboards.history import scraped
 from tests.web.profiles import SLOW, profiled, shares
 
 START = 1_750_000_200
 END = START + 600
 TROUBLE = START + 120
 DEATH = START + 300
-# Backfilled series have no staleness markers, so a short lookback ends them instead.
-FLAGS = ["--query.lookback-delta=35s"]
 PROXY = "https://gpus.example.org/nvlink"  # the external_url of that story's node
 _TRAINING = replace(find_story("thermal"), trouble=lambda *_: Scene(loads.TRAINING))
 # One job on three nodes: its ranks there, and their profile. The second node's loader is slow.
@@ -53,8 +48,12 @@ _PROFILES = {
 _TIMES = range(START, END + 1, 5)
 
 
+def host(name):
+    return f"{name}.example.org"
+
+
 def instance(name):
-    return f"{name}.example.org:19473"
+    return f"{host(name)}:19473"
 
 
 def _play(story, name, job_id=""):
@@ -164,52 +163,18 @@ def _with_profile(state, ranks, breakdown):
     return profiled(state, breakdown if age >= 0 else None, age, job=job)
 
 
-def _scrapes(name, snapshots):
-    pipeline, metrics = Pipeline(Settings()), MetricsOutput()
-    config = Config(external_url=PROXY if name == "nvlink" else None)
-    for snapshot in snapshots:
-        state, time = pipeline.step(snapshot), int(snapshot.time)
-        if name == "asleep-b" and time > TROUBLE + 60:
-            state = _seen_waiting(state)
-        if name in _PROFILES:
-            state = _with_profile(state, *_PROFILES[name])
-        if name == "dead" and time > DEATH:
-            yield time, "up 0\n"
-        elif (time - START) % STEP == 0:
-            metrics.publish(replace(state, config=config))
-            yield time, metrics.render()[0].decode() + "up 1\n"
-
-
-def _openmetrics():
-    series = defaultdict(list)
+def scrapes():
     for name, snapshots in _nodes().items():
-        target = f'instance="{instance(name)}",job="any/name"'
-        for time, text in _scrapes(name, snapshots):
-            for line in text.splitlines():
-                if not line.startswith("#"):
-                    selector, _, value = line.rpartition(" ")
-                    series[target, selector].append(f" {value} {time}\n")
+        pipeline, target = Pipeline(Settings()), {"instance": instance(name), "job": "any/name"}
+        config = Config(external_url=PROXY if name == "nvlink" else None)
+        for snapshot in snapshots:
+            state, time = pipeline.step(snapshot), int(snapshot.time)
+            if name == "asleep-b" and time > TROUBLE + 60:
+                state = _seen_waiting(state)
+            if name in _PROFILES:
+                state = _with_profile(state, *_PROFILES[name])
+            if (time - START) % STEP == 0:
+                dead = name == "dead" and time > DEATH
+                yield target, time, scraped(None if dead else replace(state, config=config))
     # Another exporter, which is down and is not an agent.
-    series[f'instance="{instance("healthy")}",job="other"', "up"] = [f" 0 {END}\n"]
-    for (target, selector), samples in series.items():
-        metric, _, labels = selector.partition("{")
-        # A scrape drops empty labels, and a backfill does not.
-        kept = [label for label in labels.rstrip("}").split(",") if label and label[-3:] != '=""']
-        head = f"{metric}{{{','.join([target, *kept])}}}"
-        yield head + head.join(samples)
-    yield "# EOF\n"
-
-
-def backfill(folder):
-    """Returns the folder of blocks, with the recording rules' output among them."""
-    data, file = prometheus(folder, {}).data, folder / "fleet.txt"
-    with file.open("w") as output:
-        output.writelines(_openmetrics())
-    create = ("promtool", "tsdb", "create-blocks-from")
-    run_tool(*create, "openmetrics", file, data)
-    file.unlink()
-    for _ in range(2):  # a rule that reads another's output finds it on the second pass
-        with prometheus(folder, {}, FLAGS) as server:
-            span = f"--start={START}", f"--end={END}"
-            run_tool(*create, "rules", *span, f"--url={server.url}", f"--output-dir={data}", RULES)
-    return data
+    yield {"instance": instance("healthy"), "job": "other"}, END, scraped(None)

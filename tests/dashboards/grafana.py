@@ -1,9 +1,10 @@
 """What Grafana does between a dashboard's JSON and the screen, as far as these ones need it."""
 
+import math
 import re
 import urllib.parse
 
-from tests.dashboards.boards import BOARDS, overrides, panels
+from tests.dashboards.boards import BOARDS, overrides, panels, words
 
 STEP = 15
 _VARIABLE = re.compile(r"\$(\w+)|\$\{([\w.]+)(?::(\w+))?\}")
@@ -16,7 +17,7 @@ class View:
         self.server, self.board = server, BOARDS[name]
         self.start, self.end, self.step = start, end, step
         self.panels = {panel["title"]: panel for panel in panels(self.board)}
-        self.options, self.chosen = {}, {}
+        self.options, self.texts, self.chosen = {}, {}, {}
         self.values = {
             "__range": f"{end - start}s",
             "__interval": f"{step}s",
@@ -27,11 +28,18 @@ class View:
 
     def _choose(self, variable, choice):
         name, text = variable["name"], self._expand(variable["query"]["query"])
-        metric, label = re.fullmatch(r"label_values\((.+),\s*(\w+)\)", text).groups()
-        self.options[name] = options = self.server.api(
-            f"label/{label}/values", start=self.start, end=self.end, **{"match[]": metric}
-        )
-        if variable.get("multi"):
+        if asked := re.fullmatch(r"query_result\((.+)\)", text):
+            found = (one["metric"] for one in self.server.query(asked[1], time=self.end))
+            self.texts[name] = {labels[name]: labels["choice"] for labels in found}
+            options = sorted(self.texts[name])
+        else:
+            metric, label = re.fullmatch(r"label_values\((.+),\s*(\w+)\)", text).groups()
+            span = {"start": self.start, "end": self.end, "match[]": metric}
+            options = self.server.api(f"label/{label}/values", **span)
+        self.options[name] = options
+        if "allValue" in variable and not choice:
+            self.chosen[name], self.values[name] = ["$__all"], variable["allValue"]
+        elif variable.get("multi"):
             self.chosen[name] = [choice] if choice else options
             escaped = (re.sub(r"[.\[\]]", r"\\\\\g<0>", v) for v in self.chosen[name])
             self.values[name] = f"({'|'.join(escaped)})"
@@ -39,7 +47,7 @@ class View:
             self.values[name] = self.chosen[name] = choice or next(iter(options), "")
 
     def _expand(self, expr):
-        return _VARIABLE.sub(lambda match: self.values[match[1]], expr)
+        return _VARIABLE.sub(lambda m: m[0] if m[1].isdecimal() else self.values[m[1]], expr)
 
     def run(self, target):
         """Each series, as its labels and its values."""
@@ -85,11 +93,15 @@ class View:
         if "groupBy" in steps:
             merged = _grouped(merged, steps["groupBy"]["fields"])
         named = [{names[field]: value for field, value in row.items()} for row in merged]
-        (order,) = panel["options"]["sortBy"]
-        column = order["displayName"]
-        assert column in names.values()
-        present = sorted((r for r in named if column in r), key=lambda r: r[column])
-        return present[:: -1 if order["desc"] else 1] + [r for r in named if column not in r]
+        first = [step["id"] for step in panel["transformations"]].index("organize") + 1
+        later = (step["options"].get("sort", ()) for step in panel["transformations"][first:])
+        order = [(by["field"], False) for sort in later for by in sort]
+        order += [(by["displayName"], by["desc"]) for by in panel["options"].get("sortBy", ())]
+        for column, descending in order:
+            assert column in names.values()
+            absent = -math.inf if any(isinstance(r.get(column), float) for r in named) else ""
+            named.sort(key=lambda row: row.get(column, absent), reverse=descending)
+        return named[: steps.get("limit", {}).get("limitField")]
 
     def rows(self, title):
         columns = overrides(self.panels[title])
@@ -97,6 +109,16 @@ class View:
             {name: _shown(value, columns[name]) for name, value in row.items()}
             for row in self.raw_rows(title)
         ]
+
+    def card(self, *titles):
+        """What those cards show, by name."""
+        return {
+            name: value
+            for title in titles
+            for row in self.rows(title)
+            for name, value in row.items()
+            if re.search(self.panels[title]["options"]["reduceOptions"]["fields"][1:-1], name)
+        }
 
     def links(self, title, row, column):
         """Where a click on a cell leads. `row` is one of `raw_rows`."""
@@ -109,7 +131,7 @@ class View:
         }
 
         def value(match):
-            text = known[match[2]]
+            text = known.get(match[2], "")
             return urllib.parse.quote(text, safe="") if match[3] == "percentencode" else text
 
         return [_VARIABLE.sub(value, link["url"]) for link in columns[column]["links"]]
@@ -148,6 +170,7 @@ def _grouped(rows, fields):
 
 def fill(template, labels):
     """A legend. It is an error for it to use a label that the series lacks."""
+    labels = {"cluster": "", **labels}
     return re.sub(r"\{\{(\w+)\}\}", lambda match: labels[match[1]], template)
 
 
@@ -156,4 +179,4 @@ def _shown(value, config):
     if not config.get("mappings"):
         return value
     key = value if isinstance(value, str) else f"{value:g}"
-    return config["mappings"][0]["options"][key]["text"]
+    return words(config)[key]

@@ -12,6 +12,12 @@ def cells(table, *columns):
     return [tuple(row.get(column, "") for column in columns) for row in table["rows"]]
 
 
+def request(view, board=None):
+    """A `View`, as the scripts take it."""
+    times = {"start": view.start, "end": view.end, "step": view.step}
+    return {"board": board or view.board, "url": view.server.url, "chosen": view.chosen, **times}
+
+
 def schema_problems(board):
     command = ["node", FOLDER / "schema.js"]
     return json.loads(subprocess.check_output(command, input=json.dumps(board), text=True))
@@ -24,9 +30,7 @@ def grafana():
     with subprocess.Popen(["node", FOLDER / "panels.js"], **pipes) as process:
 
         def see(view, board=None):
-            request = {"board": board or view.board, "url": view.server.url, "chosen": view.chosen}
-            times = {"start": view.start, "end": view.end, "step": view.step}
-            print(json.dumps(request | times), file=process.stdin, flush=True)
+            print(json.dumps(request(view, board)), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
         yield see

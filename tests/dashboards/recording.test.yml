@@ -72,6 +72,18 @@ tests:
         eval_time: 3m
         exp_samples: []
 
+  - name: a finding that only informs is shown, unless a hub speaks for its job, or two do
+    interval: 1m
+    input_series:
+      - {series: 'gpuwhy_finding_active{instance="a", code="straggler", severity="info", job_id="1"}', values: 1x2}
+      - {series: 'gpuwhy_finding_active{instance="a", code="straggler", severity="info", job_id="2"}', values: 1x2}
+      - {series: 'gpuwhy_hub_judged{instance="hub1", agent="a", job_id="2"}', values: 1x2}
+      - {series: 'gpuwhy_hub_judged{instance="hub2", agent="a", job_id="2"}', values: 1x2}
+    promql_expr_test:
+      - expr: count by (job_id) (gpu:gpuwhy_finding_shown:since)
+        eval_time: 1m
+        exp_samples: [{labels: '{job_id="1"}', value: 1}]
+
   - name: lost time survives a restart of the agent, and a healthy node adds no series
     interval: 1m
     input_series:
@@ -89,6 +101,22 @@ tests:
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="a", code="collective_hang"}', value: 8}
           - {labels: 'instance_code:gpuwhy_finding_gpu_seconds:rate3m{instance="b", code="collective_hang"}', value: 4}
           - {labels: 'code:gpuwhy_finding_gpu_seconds:rate3m{code="collective_hang"}', value: 12}
+
+  - name: a node that waits for a hung one loses its time to the hang
+    interval: 1m
+    input_series:
+      - {series: 'gpuwhy_finding_active{instance="a", code="collective_hang", job_id="1"}', values: 1x4}
+      - {series: 'gpuwhy_finding_active{instance="b", code="straggler", job_id="1"}', values: 1x4}
+      - {series: 'gpuwhy_finding_active{instance="c", code="straggler", job_id="2"}', values: 1x4}
+      - {series: 'gpuwhy_finding_lost_gpu_seconds_total{instance="a", code="collective_hang"}', values: 0+480x4}
+      - {series: 'gpuwhy_finding_lost_gpu_seconds_total{instance="b", code="straggler"}', values: 0+240x4}
+      - {series: 'gpuwhy_finding_lost_gpu_seconds_total{instance="c", code="straggler"}', values: 0+60x4}
+    promql_expr_test:
+      - expr: code:gpuwhy_finding_lost_gpu_seconds:rate3m
+        eval_time: 4m
+        exp_samples:
+          - {labels: 'code:gpuwhy_finding_lost_gpu_seconds:rate3m{code="collective_hang"}', value: 12}
+          - {labels: 'code:gpuwhy_finding_lost_gpu_seconds:rate3m{code="straggler"}', value: 1}
 
   - name: a port or a MIG instance counts once, and an uncabled port is not down
     interval: 1m

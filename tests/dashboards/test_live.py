@@ -42,8 +42,8 @@ def test_what_agents_find_reaches_the_tables_and_links_back_to_them(tmp_path, se
         targets["stand-in"] = f"127.0.0.1:{split_and_cabled(node).port}"
         scrape = {"job_name": "any", "static_configs": [{"targets": list(targets.values())}]}
         config = {
-            "global": {"scrape_interval": "2s"},
-            "rule_files": [str(RULES)],
+            "global": {"scrape_interval": "2s", "evaluation_interval": "5s"},
+            "rule_files": [str(RULES.with_name("*.rules.yml"))],
             "scrape_configs": [scrape],
         }
         with prometheus(tmp_path, config) as server:
@@ -66,16 +66,17 @@ def test_what_agents_find_reaches_the_tables_and_links_back_to_them(tmp_path, se
             ((job_id,),) = cells(own["MIG instances"], "Job")
             on_mig, hung = shown("job", job_id=job_id), shown("job", job_id="demo-loader")
 
-        assert sorted(cells(fleet[WRONG], "Blame", "Node", "Line")) == [
-            ("job", targets["loader"], "data.py:88"),
-            ("network", targets["stand-in"], ""),
-            ("node", targets["thermal"], ""),
+        assert sorted(cells(fleet[WRONG], "Whose problem", "Node", "Line")) == [
+            ("The job's", targets["loader"], "data.py:88"),
+            ("The network's", targets["stand-in"], ""),
+            ("The node's", targets["thermal"], ""),
         ]
         for row, links in zip(fleet[WRONG]["rows"], fleet[WRONG]["links"], strict=True):
             finding, runbook = links["Finding"]
             page, _, found_id = finding.partition("#")
             findings = json.load(_DIRECT.open(f"{page}api/v1/findings"))["findings"]
-            assert [(f["id"], f["blame"]) for f in findings] == [(found_id, row["Blame"])]
+            said = [(f["id"], f"The {f['blame']}'s") for f in findings]
+            assert said == [(found_id, row["Whose problem"])]
             assert _DIRECT.open(runbook).status == 200
 
     assert (fleet["Data"], own["Data"]) == (["SIMULATED"], ["Real"])

@@ -1,6 +1,5 @@
-"""What a user would see, by Grafana's npm packages: `make test-dashboards`. Nothing is drawn."""
+"""What a user would see, by Grafana's npm packages: `make test-dashboards`."""
 
-import copy
 import json
 import re
 from urllib.parse import parse_qs, urlsplit
@@ -9,8 +8,9 @@ import pytest
 
 from gpuwhy.daemon.demo.stories import STORIES
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from tests.dashboards.boards import BOARDS, overrides, panels
-from tests.dashboards.fleet import PROXY, START, instance
+from tests.dashboards.boards import BOARDS, is_card, overrides, panels
+from tests.dashboards.clusters import CLUSTERS
+from tests.dashboards.fleet import PROXY, START, host, instance
 from tests.dashboards.packages import cells, schema_problems
 
 pytestmark = pytest.mark.slow
@@ -36,12 +36,12 @@ def problems(board, seen):
 
 
 @pytest.fixture(scope="module")
-def views(view):
+def views(view, opened):
     """Between them, they fill every table."""
     return {
-        "fleet": [view("fleet")],
+        "fleet": [view("fleet"), opened("fleet")],
         "node": [view("node", instance=instance(name)) for name in NODES],
-        "job": [view("job", job_id=name) for name in JOBS],
+        "job": [view("job", job_id=name) for name in JOBS] + [opened("job", cluster="hang-2")],
     }
 
 
@@ -74,6 +74,9 @@ def test_every_table_has_its_columns_and_every_line_its_name(views, see, name):
             held = each["panels"][title]
             if panel["type"] == "table":  # as many as the quick tests' imitation finds
                 assert len(held["rows"]) == len(view.rows(title)), title
+            elif is_card(panel) and (card := view.card(title)):
+                assert held["row"].keys() >= card.keys(), title
+                assert all(held["row"][k] == text for k, text in card.items() if k != "For"), title
             elif panel["type"] == "stat":
                 assert len(held) == 1, title
             else:
@@ -91,7 +94,7 @@ def misspelt(board, right, wrong):
     ("right", "wrong", "said"),
     [
         ('"location": "Line"', '"locaton": "Line"', "'location'"),
-        ('"options": "Blame"', '"options": "Blmae"', "Blmae"),
+        ('"options": "Line"', '"options": "Lnie"', "Lnie"),
         ('"Value #B": "Critical"', '"Value B": "Critical"', "Value #B"),
         ('"displayName": "Severity"', '"displayName": "severity"', "no column"),
         ('"id": "groupBy"', '"id": "groupby"', "groupby"),
@@ -124,8 +127,8 @@ def test_a_misspelt_option_is_caught():
 def test_a_finding_has_one_row_that_is_the_same_on_all_three_dashboards(shown, fleet, story):
     name, job_id = instance(story.name), f"demo-{story.name}"
     own, job = shown("node", instance=name), shown("job", job_id=job_id)
-    listed = {"rows": [row for row in fleet[WRONG]["rows"] if row["Node"] == name]}
-    columns = ("Finding", "Severity", "Blame", "Rank", "GPU", "Line", "For", "Next step")
+    listed = {"rows": [row for row in fleet[WRONG]["rows"] if row["Node"] == host(story.name)]}
+    columns = ("Finding", "Severity", "Whose problem", "Rank", "GPU", "Line", "For")
     rows = cells(listed, *columns)
     assert rows == cells(own[WRONG], *columns)
     assert rows[:1] == cells(job[WRONG], *columns)[:1]
@@ -136,14 +139,13 @@ def test_a_finding_has_one_row_that_is_the_same_on_all_three_dashboards(shown, f
 
 def test_the_findings_name_blame_culprits_and_line(fleet):
     assert fleet[WRONG]["columns"] == [
-        *("Severity", "Finding", "Blame", "Node", "Job", "Rank", "GPU", "Line", "For"),
-        *("Likely cause", "Next step"),
+        *("Severity", "Finding", "Job", "Node", "Rank", "GPU", "Line", "Whose problem", "For")
     ]
-    rows = cells(fleet[WRONG], "Job", "Severity", "Blame", "Rank", "GPU", "Line")
-    assert ("demo-loader", "critical", "job", "3", "3", "data.py:88") in rows
-    assert ("demo-thermal", "critical", "node", "2", "2", "") in rows
-    assert ("", "warning", "network", "", "", "") in rows
-    assert ("", "warning", "node", "", "0, 1, 2, 3, 4, 5, 6, 7", "") in rows  # the IOMMU
+    rows = cells(fleet[WRONG], "Job", "Severity", "Whose problem", "Rank", "GPU", "Line")
+    assert ("demo-loader", "critical", "The job's", "3", "3", "data.py:88") in rows
+    assert ("demo-thermal", "critical", "The node's", "2", "2", "") in rows
+    assert ("", "warning", "The network's", "", "", "") in rows
+    assert ("", "warning", "The node's", "", "0, 1, 2, 3, 4, 5, 6, 7", "") in rows  # the IOMMU
     assert [row[1] for row in rows] == sorted(row[1] for row in rows)
     assert all(re.fullmatch(r"\d+ (s|mins?)", age) for (age,) in cells(fleet[WRONG], "For"))
 
@@ -165,7 +167,19 @@ def test_a_row_links_to_its_finding_runbook_node_and_job(fleet):
         url = urlsplit(*links["demo-thermal"][column])
         passed = parse_qs(url.query)
         assert (url.path, passed[f"var-{variable}"]) == (f"/d/{uid}", [value])
-        assert {"var-datasource", "from", "to"} < set(passed)
+        assert {"var-datasource", "from", "to"} < set(passed) and "$" not in url.query
+
+
+def test_a_job_is_offered_by_its_name_and_its_link_names_its_cluster(opened, see):
+    seen = see(opened("job", cluster="dead-1"))
+    assert seen["choices"]["job_id"] == {"4711": "pretrain, by demo (4711)"}
+    evidence, runbook = seen["panels"]["Verdict"]["links"]["Verdict"]
+    assert re.fullmatch("http://hub1.dead-1:19473/#[0-9a-f]{10}", evidence)
+    assert runbook == "http://hub1.dead-1:19473/runbooks/node_silent"
+    jobs = see(opened("fleet"))["panels"]["Running jobs"]
+    for row, links in zip(jobs["rows"], jobs["links"], strict=True):
+        assert parse_qs(urlsplit(*links["Job"]).query)["var-cluster"] == [row["Cluster"]]
+    assert len(jobs["rows"]) == len(CLUSTERS)
 
 
 def test_step_time_and_loss_are_on_all_three_dashboards(shown, fleet):
@@ -175,9 +189,9 @@ def test_step_time_and_loss_are_on_all_three_dashboards(shown, fleet):
     assert (own["Step time"], own["Loss"]) == ([["two-hung", step_time]], [["two-hung", loss]])
     columns = ("Job", "Ranks", "Step time", "Loss")
     assert cells(own["Jobs"], *columns) == [("two-hung", "8", step_time, loss)]
-    rows = cells(fleet["Running jobs"], "Finding", "Nodes", *columns)
-    assert ("critical", "2", "two-hung", "8", step_time, loss) in rows
-    assert (rows[0][0], rows[-1][0]) == ("critical", "none")
+    rows = cells(fleet["Running jobs"], "State", "Nodes", *columns)
+    assert ("Hung", "2", "two-hung", "8", step_time, loss) in rows
+    assert (rows[0][0], rows[-1][0]) == ("Hung", "Running")
 
 
 def test_the_network_is_on_all_three_dashboards(shown, fleet):
@@ -219,28 +233,17 @@ def test_gpu_hours_lost_are_on_all_three_dashboards(shown, fleet):
 
 def test_the_awaited_rank_of_another_node_is_placed_and_annotated(view, see):
     seen = see(view("job", job_id="two-late"))
-    rows = cells(seen["panels"]["Who is waited for"], "Rank", "Node", "GPU", "Evidence", "Doing")
-    assert rows == [("6", instance("late-b"), "2", "missing, says a log", "idle or ended")]
+    rows = cells(seen["panels"]["Who is waited for"], "Rank", "Node", "GPU", "Doing")
+    assert rows == [("6", host("late-b"), "2", "idle or ended")]
     assert any("6" in event["tags"] for event in seen["annotations"]["Critical"])
     titles = {event["title"] for event in seen["annotations"]["Critical"]}
     assert titles <= {kind.title for kind in FINDINGS.values()}
 
 
-def with_a_ten(board, label):
-    """As if the agents had called rank or GPU 6 number 10."""
-    board, renamed = copy.deepcopy(board), rf'label_replace(\g<0>, "{label}", "10", "{label}", "6")'
-    for panel in panels(board):
-        if panel["title"] in (WRONG, "Who is waited for"):
-            for target in panel["targets"]:
-                target["expr"] = re.sub(r"gpuwhy_\w+\{[^}]*\}", renamed, target["expr"])
-    return board
-
-
-def test_ranks_and_gpus_sort_as_numbers(view, see):
-    job = see(view("job", job_id="two-hung"), with_a_ten(BOARDS["job"], "rank"))["panels"]
-    assert cells(job["Who is waited for"], "Rank") == [("4",), ("5",), ("7",), ("10",)]
-    fleet = see(view("fleet"), with_a_ten(BOARDS["fleet"], "gpu"))["panels"]
-    assert ("0, 1, 2, 3, 4, 5, 7, 10",) in cells(fleet[WRONG], "GPU")
+def test_ranks_sort_as_numbers(opened, see):
+    job, ranks = see(opened("job", cluster="dead-0"))["panels"], [str(n) for n in range(8, 16)]
+    assert cells(job["Who is waited for"], "Rank") == [(rank,) for rank in ranks]
+    assert job["Where"]["row"]["Rank"] == job[WRONG]["rows"][0]["Rank"] == ", ".join(ranks)
 
 
 @pytest.mark.parametrize("name", BOARDS)

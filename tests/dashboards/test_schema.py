@@ -92,8 +92,8 @@ def test_the_committed_files_are_what_the_generator_writes():
 
 
 def test_gpu_hours_assume_the_interval_of_the_rules():
-    (group,) = yaml.safe_load(RULES.read_text())["groups"]
-    assert group["interval"] == f"{fleet.RULE_INTERVAL_SECONDS}s"
+    groups = {group["name"]: group for group in yaml.safe_load(RULES.read_text())["groups"]}
+    assert groups["gpuwhy.fleet"]["interval"] == f"{fleet.RULE_INTERVAL_SECONDS}s"
 
 
 @pytest.mark.parametrize("name", BOARDS)
@@ -115,6 +115,6 @@ def test_everything_fits_the_schema(name):
     ],
 )
 def test_the_schema_check_notices_mistakes(mistake):
-    panel = copy.deepcopy(panels(BOARDS["node"])[0])
+    panel = copy.deepcopy(next(p for p in panels(BOARDS["node"]) if p["type"] == "table"))
     mistake(panel)
     assert panel_problems(panel)

@@ -3,8 +3,8 @@ const { data } = require("./grafana");
 
 const SCRAPE_SECONDS = 15; // as the provisioned data source has it
 
-/** One frame for each series; with no series, one frame with no fields. */
-async function frames(url, target, { start, end, step }) {
+/** Prometheus's own, and what was asked. */
+async function answer(url, target, { start, end, step }) {
   if (target.interval) step = Math.max(step, data.rangeUtil.intervalToSeconds(target.interval));
   const spans = {
     range: end - start,
@@ -14,10 +14,14 @@ async function frames(url, target, { start, end, step }) {
   const query = target.expr.replace(/\$__(\w+)/g, (_, name) => `${spans[name]}s`);
   const [route, times] = target.instant ? ["query", { time: end }] : ["query_range", { start, end, step }];
   const body = new URLSearchParams({ query, ...times });
-  const answer = await (await fetch(`${url}/api/v1/${route}`, { method: "POST", body })).json();
-  if (answer.error) throw new Error(answer.error);
+  const got = await (await fetch(`${url}/api/v1/${route}`, { method: "POST", body })).json();
+  if (got.error) throw new Error(got.error);
+  return { ...got, query, step };
+}
 
-  const { resultType, result } = answer.data;
+/** One frame for each series; with no series, one frame with no fields. */
+async function frames(url, target, view) {
+  const { data: { resultType, result }, query, step } = await answer(url, target, view);
   const common = {
     refId: target.refId,
     meta: { custom: { resultType }, executedQueryString: `Expr: ${query}\nStep: ${step}s` },
@@ -36,4 +40,4 @@ async function frames(url, target, { start, end, step }) {
   return made.length ? made : [{ ...common, fields: [], length: 0 }];
 }
 
-module.exports = { frames };
+module.exports = { answer, frames };

@@ -1,23 +1,4 @@
-// Grafana's packages, with the little of a browser and of Grafana's own start-up that they need.
-const Module = require("node:module");
-const { JSDOM } = require("jsdom");
-
-console.log = console.info = console.error; // standard output is for the answers
-
-const { window } = new JSDOM("", { url: "http://127.0.0.1/", pretendToBeVisual: true });
-window.grafanaBootData = { settings: {}, user: {}, navTree: [] };
-window.IntersectionObserver = class {};
-window.matchMedia = () => ({ matches: false, addListener() {}, addEventListener() {} });
-window.HTMLCanvasElement.prototype.getContext = () => null;
-for (const name of Object.getOwnPropertyNames(window)) {
-  if (!(name in globalThis) || name.endsWith("Event")) globalThis[name] = window[name];
-}
-
-// Style sheets, the query editor and panel builders load only through a bundler, and are not used.
-const load = Module._load;
-Module._load = (name, ...rest) =>
-  /\.css$|^monaco-promql$|PanelCfg_types/.test(name) ? { promLanguageDefinition: {} } : load(name, ...rest);
-
+// Grafana's packages, with the little of Grafana's own start-up that they need.
 const data = require("@grafana/data");
 const prometheus = require("@grafana/prometheus");
 const scenes = require("@grafana/scenes");
@@ -38,8 +19,10 @@ const processors = {
   thresholds: data.thresholdsOverrideProcessor,
   links: data.dataLinksOverrideProcessor,
   color: data.identityOverrideProcessor,
-  "custom.hidden": data.booleanOverrideProcessor,
 };
+const CUSTOM = `hidden width minWidth align cellOptions fillOpacity spanNulls stacking lineStyle
+  lineInterpolation transform axisSoftMin axisSoftMax`;
+for (const name of CUSTOM.split(/\s+/)) processors[`custom.${name}`] = data.identityOverrideProcessor;
 data.standardFieldConfigEditorRegistry.setInit(() =>
   Object.entries(processors).map(([id, process]) => ({
     id,

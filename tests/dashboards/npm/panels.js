@@ -1,35 +1,12 @@
 // For each line of input, a dashboard opened on a Prometheus, prints a line with what its panels hold.
 const readline = require("node:readline");
 const { firstValueFrom } = require("rxjs");
-const { data, prometheus, scenes } = require("./grafana");
-const backend = require("./backend");
+require("./browser");
+const { data } = require("./grafana");
+const { answers, choices, framesOf, interpolator, source, statValues, theme } = require("./view");
 
 const UNITS = data.getValueFormats().flatMap(({ submenu }) => submenu.map(({ value }) => value));
-const theme = data.createTheme();
-const source = new prometheus.PrometheusDatasource({ uid: "any", jsonData: {}, meta: {} }, {});
 const text = (field, value) => data.formattedValueToString(field.display(value));
-
-/** Grafana's own filling in of variables, with those of this view. */
-function interpolator({ board, chosen, start, end }) {
-  const variables = board.templating.list.map(({ name, multi, includeAll }) => {
-    const value = chosen[name] ?? "any";
-    return new scenes.CustomVariable({ name, value, text: value, isMulti: multi, includeAll });
-  });
-  const [from, to] = [start, end].map((seconds) => new Date(seconds * 1000).toISOString());
-  const scene = new scenes.SceneCanvasText({
-    $variables: new scenes.SceneVariableSet({ variables }),
-    $timeRange: new scenes.SceneTimeRange({ from, to }),
-  });
-  return (template, scoped, format) => scenes.sceneGraph.interpolate(scene, template, scoped, format);
-}
-
-async function answers(view, fill, targets) {
-  const asked = targets.map((target) => {
-    const expr = fill(target.expr, {}, source.interpolateQueryExpr);
-    return backend.frames(view.url, { ...target, expr }, view);
-  });
-  return prometheus.transformV2({ data: (await Promise.all(asked)).flat() }, { targets }, {}).data;
-}
 
 /** Grafana falls back to a suffix for an unknown unit, and to black for an unknown color. */
 function checkNames(field) {
@@ -62,10 +39,13 @@ function table(panel, frames) {
   };
 }
 
-function stat(panel, frames, replaceVariables) {
-  const { fieldConfig, options } = panel;
-  const settings = { data: frames, reduceOptions: options.reduceOptions, fieldConfig, replaceVariables, theme };
-  return data.getFieldDisplayValues(settings).map(({ display }) => data.formattedValueToString(display));
+/** Its values; or, if it shows the first row of a table, that row. */
+function stat(panel, frames, fill) {
+  const values = statValues(panel, frames, fill);
+  const each = (read) => Object.fromEntries(values.map((value) => [value.display.title, read(value)]));
+  const said = ({ display }) => data.formattedValueToString(display);
+  if (!values[0].view || !panel.options.reduceOptions.values) return values.map(said);
+  return { row: each(said), links: each((value) => value.getLinks().map((link) => link.href)) };
 }
 
 /** The legend and the last value of each line. */
@@ -78,10 +58,7 @@ function lines(_, frames) {
 }
 
 async function shown(view, fill, panel) {
-  const answered = await answers(view, fill, panel.targets);
-  const transformed = await firstValueFrom(data.transformDataFrame(panel.transformations ?? [], answered));
-  const { fieldConfig } = panel;
-  const frames = data.applyFieldOverrides({ data: transformed, fieldConfig, replaceVariables: fill, theme });
+  const frames = await framesOf(view, fill, panel);
   frames.flatMap((frame) => frame.fields).forEach(checkNames);
   return ({ table, stat }[panel.type] ?? lines)(panel, frames, fill);
 }
@@ -95,8 +72,8 @@ async function events(view, fill, saved) {
 
 async function open(view) {
   const fill = interpolator(view);
-  const seen = { panels: {}, annotations: {}, errors: [] };
-  for (const panel of view.board.panels.filter(({ type }) => type !== "row")) {
+  const seen = { panels: {}, annotations: {}, choices: {}, errors: [] };
+  for (const panel of view.board.panels.flatMap((panel) => panel.panels ?? panel)) {
     try {
       seen.panels[panel.title] = await shown(view, fill, panel);
     } catch (error) {
@@ -104,6 +81,9 @@ async function open(view) {
     }
   }
   for (const saved of view.board.annotations.list) seen.annotations[saved.name] = await events(view, fill, saved);
+  for (const saved of view.board.templating.list.filter(({ regex }) => regex)) {
+    seen.choices[saved.name] = await choices(view, fill, saved);
+  }
   return seen;
 }
 

@@ -8,6 +8,7 @@ const PANELS = { stat: "Stat", table: "Table", timeseries: "TimeSeries", "state-
 const TRANSFORMATIONS = {
   convertFieldType: "ConvertFieldTypeTransformerOptions",
   groupBy: "GroupByTransformerOptions",
+  limit: "LimitTransformerOptions",
   merge: "MergeTransformerOptions",
   organize: "OrganizeFieldsTransformerOptions",
   sortBy: "SortByTransformerOptions",
@@ -50,7 +51,7 @@ function* parts({ panels, annotations, templating, ...dashboard }) {
     yield [rest.name, schema("AnnotationQuery"), rest];
     yield [rest.name, QUERY, target];
   }
-  for (const panel of panels) {
+  for (const panel of panels.flatMap((one) => (one.panels ? [{ ...one, panels: [] }, ...one.panels] : one))) {
     if (panel.type === "row") yield [panel.title, schema("RowPanel"), panel];
     else for (const part of panelParts(panel)) yield [panel.title, ...part];
   }
