@@ -107,6 +107,8 @@ class FleetEngine:
         if not troubled:
             return []
         found = kept.found or JobAnalysis()
+        if (found.unheard or not reports) and job.awaits_answers(now - FRESH * window):
+            return list(standing)  # the culprit may be among them, and a request soon times out
         kept.pausing_at = now if found.pauses(window) else kept.pausing_at
         limits = HangLimits(**thresholds.get("collective_hang", {}))
         case = Case(found, now, window, limits, kept.pausing_at)

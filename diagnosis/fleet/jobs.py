@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import NamedTuple
 
 from gpuwhy.diagnosis.catalogue import causes_with, findings_with
@@ -38,11 +39,13 @@ class FleetJob:
     key: JobKey
     parts: list[Part] = field(default_factory=list)
     silent: list[Node] = field(default_factory=list)  # that ran it when they last answered
+    unread: list[Node] = field(default_factory=list)  # that run it, and have yet to answer
     findings: list[Finding] = field(default_factory=list)  # of it, by the agents that answer
 
     @property
     def spans_nodes(self) -> bool:
-        several = len({node.instance for node in (*self.silent, *(p.node for p in self.parts))}) > 1
+        nodes = (*self.silent, *self.unread, *(part.node for part in self.parts))
+        several = len({node.instance for node in nodes}) > 1
         return several and any(p.status.job.size > len(p.status.job.workers) for p in self.parts)
 
     @property
@@ -59,6 +62,14 @@ class FleetJob:
             if part.status.running or running.isdisjoint(w.rank for w in part.status.job.workers)
         ]
 
+    def awaits_answers(self, since: float) -> bool:
+        """Whether a node of it has not answered since then, and has not failed to either."""
+        nodes = (node for node, status in self.parts if status.running)
+        return any(
+            (node.heard_at or -inf) <= since and not node.problem and node.silent_since is None
+            for node in (*nodes, *self.unread)
+        )
+
     def reports(self, since: float) -> list[JobReport]:
         """Those that still hold: an older one of a job that ran would pass for work going on."""
         return [
@@ -71,6 +82,7 @@ class FleetJob:
 def group_jobs(nodes: Iterable[Node]) -> list[FleetJob]:
     jobs: dict[JobKey, FleetJob] = {}
     silent: dict[tuple[str, str], list[Node]] = {}
+    unread: dict[tuple[str, str], list[Node]] = {}
     for node in nodes:
         statuses, findings = (node.report.jobs, node.report.findings) if node.report else ((), ())
         for status in statuses:
@@ -80,11 +92,13 @@ def group_jobs(nodes: Iterable[Node]) -> list[FleetJob]:
             for job_id in {*node.job_ids, *(one.job.job_id for one in statuses if one.running)}:
                 silent.setdefault((node.cluster, job_id), []).append(node)
             continue
+        for job_id in () if node.report or node.problem else node.job_ids:
+            unread.setdefault((node.cluster, job_id), []).append(node)
         for finding in findings:
             if job := jobs.get(JobKey(node.cluster, finding.job_id, finding.user)):
                 job.findings.append(finding)
-    for key, job in jobs.items() if silent else ():
-        job.silent = silent.get(key[:2], [])
+    for key, job in jobs.items() if silent or unread else ():
+        job.silent, job.unread = silent.get(key[:2], []), unread.get(key[:2], [])
     return list(jobs.values())
 
 

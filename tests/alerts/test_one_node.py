@@ -57,7 +57,7 @@ def test_a_stall_and_a_throttle_page_with_their_culprits_and_resolve(tmp_path):
         ):
             assert words in text(throttle)
         assert "SIMULATED" not in text(stall) + text(throttle)
-        assert not stall["commonAnnotations"].get("dashboard_url")  # no Grafana is known
+        assert "/d/gpuwhy-job?var-job_id=mpi-" in stall["commonAnnotations"]["dashboard_url"]
         link = urllib.parse.urlsplit(stall["commonAnnotations"]["runbook_url"])
         assert link.netloc == here and "Mitigation" in agent.get(link.path)
 

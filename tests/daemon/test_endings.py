@@ -47,7 +47,7 @@ KNOWN = {
     "all crashed": Case(SIGSEGV, "failed", "crash", "(SIGSEGV), on every rank", 2),
     "all exit 3": Case(-3, "failed", "unexplained_exit", "code 3, on every rank", 2),
     "all terminated": Case(SIGTERM, "failed", "terminated", "by SIGTERM", 2),
-    "Ctrl-C": Case(SIGINT, "cancelled", "cancelled", "Ctrl-C"),
+    "Ctrl-C": Case(SIGINT, "cancelled", "interrupted", "Ctrl-C"),
     "scancel": Case(
         SIGTERM,
         "cancelled",
@@ -59,7 +59,7 @@ KNOWN = {
     "caught": Case(0, "finished", says="exit code 0", prints=TO_THE_END + CAUGHT),
     "swallowed": Case(0, "failed", "exception", "OSError", prints=MIDWAY + CAUGHT),
     "server": Case(SIGKILL, "ended", script="uvicorn"),
-    "restart": Case(-3, "failed", restarts=3),
+    "restart": Case(-3, "ended", restarts=3),
 }
 UNKNOWN = {
     "midway": Case(SIGKILL, "failed", "vanished", "at step 40 of 5000", prints=MIDWAY),
@@ -166,7 +166,8 @@ def test_with_no_status_at_all(unknown, name):
 
 
 def test_a_log_is_read_to_its_end(known):
-    assert known["exit 0"][0]["progress"] == {"step": 150, "total": 150}
+    progress = known["exit 0"][0]["progress"]
+    assert (progress["step"], progress["total"]) == (150, 150)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs the capability")

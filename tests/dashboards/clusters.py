@@ -10,8 +10,9 @@ from gpuwhy.collectors.agents.received import Receiver
 from gpuwhy.daemon.demo import loads, stacks
 from gpuwhy.daemon.demo.simulation import simulate
 from gpuwhy.daemon.demo.stories import Scene, find_story
+from gpuwhy.daemon.hub import KNOWN
 from gpuwhy.daemon.outputs.web.caller import Caller
-from gpuwhy.daemon.outputs.web.node_report import node_report
+from gpuwhy.daemon.outputs.web.node_report import encoded, node_report
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.model.fleet import Fleet, Node
 from gpuwhy.model.settings import Settings
@@ -89,7 +90,8 @@ def _pages(trouble):
                 nodes[name] = replace(nodes[name], silent_since=TROUBLE, problem="no answer")
                 continue
             states[name] = pipelines[name].step(snapshot)
-            report = Receiver().received(node_report(states[name], Caller()), name, time)
+            sent = bytearray(encoded(node_report(states[name], Caller())))
+            report = Receiver(KNOWN).received(sent, name, time)
             nodes[name] = replace(nodes[name], report=report, heard_at=time)
         reads = (CollectorStatus("agents", True, "", time),)
         seen = Snapshot(time, time, collectors=reads, fleet=Fleet(tuple(nodes.values()), True))

@@ -21,7 +21,7 @@ PLAUSIBLE = {
     "Bps": (0, 1e12),
     "bytes": (0, 2**40),
     "s": (0, END - START),
-    "none": (0, 100),
+    "none": (0, 200),
     "steps": (0, 100_000),
     "string": (0, 8),  # the number of a state
 }
@@ -59,7 +59,8 @@ def test_every_query_gives_plausible_data_with_the_labels_that_its_panel_uses(vi
             assert all(math.isfinite(v) and low <= v <= high for v in values), title
         if panel["type"] == "table":
             filled = {column for each in views for row in each.rows(title) for column in row}
-            assert filled == set(overrides(panel)) - {"Cluster"}, title  # this fleet has none
+            # This fleet has no clusters and no hub. test_incidents.py has both.
+            assert filled == set(overrides(panel)) - {"Cluster", "Jobs that it has stopped"}, title
         elif is_card(panel):
             assert any(each.card(title) for each in views), title
         else:

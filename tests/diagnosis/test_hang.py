@@ -95,7 +95,9 @@ def test_a_rank_that_exited_is_the_culprit():
 @pytest.mark.parametrize("count", [1, 8])
 def test_a_node_whose_ranks_all_spin_points_to_the_other_nodes(count):
     scene = Scene(H100, count).job(world_size=32, first_rank=8).load(range(count), SPINNING)
-    finding = scene.raises_only("collective_hang")
+    assert scene.raises_only("straggler").cause == "remote_rank"
+    assert scene.run(14).alarms() == ["straggler"]  # the others may be evaluating
+    finding = scene.run(4).finding("collective_hang")
     assert (finding.cause, finding.ranks) == ("remote_rank", [])
 
 

@@ -278,7 +278,7 @@ def test_two_ranks_in_two_collectives_have_no_culprit():
 @pytest.mark.parametrize(("world", "cause"), [(4, "all_waiting"), (16, "remote_rank")])
 def test_a_victim_on_a_line_of_its_own_is_not_blamed(world, cause):
     scene = stopped(world_size=world).load([1], SPINNING).stand([1], ITEM)
-    finding = scene.raises_only("collective_hang")
+    finding = scene.run(4 if world == 4 else 22).finding("collective_hang")
     assert (finding.ranks, finding.cause, finding.location) == ([], cause, None)
 
 

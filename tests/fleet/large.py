@@ -60,10 +60,16 @@ class LargeHub:
                 since, owner = now - DAYS * 86400 * (1 - number / count), number * jobs // count
                 node = f"dgx{owner * 7 % len(self.layouts):04}"
                 return {
-                    **{"since": since, "raised": since, "last_seen": since + 60},
-                    **{"until": since + 60, "id": f"{chance.getrandbits(40):010x}"},
-                    **{"job_id": f"slurm-{100_000 + owner}.0", "user": f"user{owner % 400}"},
-                    **{"account": f"lab{owner % 40}", "node": node, "nodes": [node]},
+                    "since": since,
+                    "raised": since,
+                    "last_seen": since + 60,
+                    "until": since + 60,
+                    "id": f"{chance.getrandbits(40):010x}",
+                    "job_id": f"slurm-{100_000 + owner}.0",
+                    "user": f"user{owner % 400}",
+                    "account": f"lab{owner % 40}",
+                    "node": node,
+                    "nodes": [node],
                     **dict.fromkeys(("gpu_hours", "lost_gpu_hours"), chance.expovariate(1)),
                 }
 

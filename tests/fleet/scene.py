@@ -23,7 +23,7 @@ class Cluster:
         self.caller, self.time = Caller(operator=not public), 500.0
         self.engine, self.diagnosis = FleetEngine(Settings(WINDOW)), None
         self.scenes, self.nodes, self.raised = {}, {}, []
-        self.silent, self.unread = {}, set()
+        self.silent, self.unread, self.slow = {}, set(), {}
         for number in range(nodes):
             scene = StackScene(H100, each).job(first_rank=number * each, world_size=self.size)
             scene.time = 90_000.0 * number
@@ -89,6 +89,8 @@ class Cluster:
         old, scene = self.nodes.get(name), self.scenes[name]
         if name not in self.silent:
             scene.run(0)
+        if name in self.slow:  # to answer: it stays as the hub last knew it
+            return self.slow[name]
         if name in self.silent or name in self.unread:
             since = self.silent.get(name, float("inf"))
             return Node(

@@ -30,6 +30,8 @@ class Site:
         ]
         config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": scraped}
         self.prometheus = stack.enter_context(prometheus(folder / "prometheus", config))
+        all_there = f"count(gpuwhy_build_info) == {LAYOUT.nodes}"
+        until("every agent is scraped", lambda: self.prometheus.query(all_there), PATIENCE)
 
     def start(self, name):
         config = {

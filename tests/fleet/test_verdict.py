@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.model.events import Event
-from tests.diagnosis.scene import fault, horovod, timeout, words, xid
+from gpuwhy.model.settings import Settings
+from tests.diagnosis.scene import WINDOW, fault, horovod, timeout, words, xid
 from tests.diagnosis.stacks import BACKWARD, ITEM, LOCK, QUEUE, SLEEP, at, calling, own
 from tests.diagnosis.test_job_failed import raised
 from tests.fleet.scene import Cluster, labels
@@ -209,6 +211,18 @@ def test_the_hub_does_not_speak_for_an_agent_that_it_cannot_read():
     blocked(cluster, 3).run(4)
     assert [agent for agent, _ in cluster.diagnosis.judged] == ["node1:19473", "node3:19473"]
     assert [labels(f) for f in cluster.raised] == [("straggler", "warning", "remote_rank", "", [])]
+
+
+@pytest.mark.parametrize("ever_read", [False, True])
+def test_a_long_hang_waits_for_the_answer_of_a_node_that_is_slow_to_give_it(ever_read):
+    cluster = Cluster()
+    earlier = cluster.nodes["node2"]
+    blocked(cluster, 3).run(22)
+    cluster.engine = FleetEngine(Settings(WINDOW))
+    cluster.slow["node2"] = earlier if ever_read else replace(earlier, report=None, heard_at=None)
+    assert cluster.run(0.3).alarms() == []
+    cluster.slow.clear()
+    assert cluster.verdict_within(6).ranks == [3]
 
 
 def test_a_restart_of_the_hub_raises_nothing_anew():

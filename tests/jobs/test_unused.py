@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -9,7 +11,7 @@ from gpuwhy.collectors.jobs.allocations import CHECKPOINT
 from gpuwhy.collectors.jobs.unused import UnusedGpus
 from gpuwhy.model.gpus import Card, Gpu, Reading
 from gpuwhy.model.jobs import Job, JobLabels, Worker
-from tests.jobs.scene import NOBODY, RANK, needs_root
+from tests.jobs.scene import NOBODY, RANK, Scene, needs_root
 from tests.jobs.test_containers import ID, KUBERNETES, POD, contain, write
 from tests.rig.node import H100, Node, until
 
@@ -76,11 +78,11 @@ def test_a_job_that_uses_all_its_gpus_under_other_numbers_leaves_none_unused(sce
 
 
 @needs_root
-def test_a_users_own_program_of_that_name_is_not_slurm(scene):
-    for folder in (scene.folder, *scene.folder.parents[:2]):
-        folder.chmod(0o755)
-    procfs = slurm_step(scene, "batch", {"SLURM_JOB_GPUS": "0"}, user=NOBODY)
-    assert unused(procfs, gpus(0)) == ()
+def test_a_users_own_program_of_that_name_is_not_slurm():
+    with TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
+        scene.folder.chmod(0o755)
+        procfs = slurm_step(scene, "batch", {"SLURM_JOB_GPUS": "0"}, user=NOBODY)
+        assert unused(procfs, gpus(0)) == ()
 
 
 @pytest.mark.parametrize("damaged", [False, True])

@@ -209,7 +209,8 @@ def test_ranks_that_spin_are_hung_only_once_no_data_crosses_the_ports(scene):
     scene.spans_nodes().load(scene.all, SPINNING).run(8)
     assert scene.pages() == []
     scene.traffic = 5e4
-    assert scene.raises_only("collective_hang").cause == "remote_rank"
+    assert scene.raises_only("straggler").cause == "remote_rank"
+    assert scene.run(18).pages() == [("collective_hang", "remote_rank")]
 
 
 def test_a_job_on_one_node_hangs_whatever_the_ports_do(scene):
@@ -222,4 +223,4 @@ def test_a_job_on_one_node_hangs_whatever_the_ports_do(scene):
 def test_a_port_that_the_job_has_long_done_without_is_not_blamed(scene):
     scene.spans_nodes().port(up=False)
     scene.run(12).load(scene.all, SPINNING)
-    assert scene.run(4).finding("collective_hang").cause == "remote_rank"
+    assert scene.run(22).finding("collective_hang").cause == "remote_rank"

@@ -3,10 +3,13 @@
 import json
 import os
 import subprocess
-from contextlib import contextmanager
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.rig.node import H100, TRAINING, Node, executable, until
@@ -74,15 +77,24 @@ def test_bad_input_is_refused(words, says):
     assert done.returncode == 2 and says in done.stderr and not done.stdout
 
 
+def is_read(path):
+    with suppress(psutil.Error):
+        files = (file for child in psutil.Process().children() for file in child.open_files())
+        return any(file.path == path and file.mode == "r" for file in files)
+
+
 def test_a_job_that_stops_meanwhile_gets_no_tuning_advice():
-    steps = "for n in $(seq 50); do echo step $n/900 loss 0.5; sleep 0.05; done; exec sleep 60"
-    with Node(H100, 1) as node:
-        node.job([0], command=("sh", "-c", steps))
+    with Node(H100, 1) as node, ThreadPoolExecutor() as pool:
+        step = f"echo step $n/9000 loss 0.5; sleep 0.05; test -e {node.dir}/stop && break"
+        node.job([0], command=("sh", "-c", f"for n in $(seq 9000); do {step}; done; exec sleep 60"))
         node.load([0], replace(TRAINING, util=40, sm_active=35))
-        done = profile(node, node.children[-1].pid, "--for", "6s")
-    assert (
-        done.stdout.startswith("It has made no step for at least") and "faster" not in done.stdout
-    )
+        pid, log = node.children[-1].pid, os.readlink(f"/proc/{node.children[-1].pid}/fd/1")
+        asked = pool.submit(profile, node, pid, "--for", "9s")
+        until("the command reads the log", lambda: is_read(log), 60)
+        time.sleep(1.5)
+        (node.dir / "stop").touch()
+        told = asked.result().stdout
+    assert told.startswith("It has made no step for at least") and "faster" not in told
 
 
 def test_a_profile_that_began_in_a_long_gap_says_so():

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from gpuwhy.collectors.stacks.sampling import MAX_PROCESSES, sample_job
-from gpuwhy.daemon.recording.privacy import _without_folders
+from gpuwhy.daemon.recording.names import without_folders
 from tests.stacks.sampled import functions, install, playing, settled
 
 PRELUDE = """
@@ -84,7 +84,7 @@ def test_the_awaited_thread_is_followed(tmp_path):
 def test_a_recording_keeps_no_folder_of_the_awaited_threads_file(tmp_path):
     with playing(tmp_path, PRELUDE + "os.mkfifo('f'); start(lambda: open('f')).join()") as pid:
         stack, _ = settled(pid, lambda s, _: s.thread.file == str(tmp_path / "f"))
-    thread = _without_folders(stack).thread
+    thread = without_folders(stack).thread
     assert thread.file == "f" and thread.mount.startswith("a mount (")
 
 
@@ -113,7 +113,7 @@ if __name__ == "__main__":
     {pool}
 """
     with playing(tmp_path, PRELUDE + code) as pid:
-        stack, _ = settled(pid, lambda s, sample: functions(sample[s.peers[0]])[0] == "other")
+        stack, _ = settled(pid, lambda s, seen: "other" in (functions(seen[p])[0] for p in s.peers))
         assert stack.thread is None
 
 
