@@ -4,7 +4,7 @@ READY := .venv/.installed
 DEV_READY := .venv/.dev-installed
 SLOW := $(BIN)/pytest -m slow
 
-.PHONY: run test lint generate verdicts tools stack bench scorecard soak fuzz wheel deb lock test-tool-install \
+.PHONY: run test lint generate verdicts tools stack bench bench-hub scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
 	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster
 
@@ -38,6 +38,11 @@ bench: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.scan
 	$(BIN)/python -m benchmarks.report
+
+# About half an hour. For some of it: ARGS="large_job:public"
+bench-hub: $(DEV_READY) tools
+	$(BIN)/python -m benchmarks.hub $(ARGS)
+	$(BIN)/python -m benchmarks.hub_history
 
 # For example: make scorecard ARGS="--window 30 hang"
 scorecard: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)

@@ -153,7 +153,7 @@ def _status() -> list[Panel]:
             absent="Not reported",
         ),
         number(
-            "Nodes",
+            "Nodes seen",
             "Nodes whose agent reports this job.",
             f"count(group by (instance) ({_job('job_info')}))",
         ),

@@ -298,4 +298,4 @@ def test_rank_states_span_nodes(view):
     assert len(states) == 8 and {row[0] for row in states.values()} == {"computing"}
     assert states[f"Rank 0 on {instance('hung-a')}"][-1] == "spinning"
     assert states[f"Rank 7 on {instance('hung-b')}"][-1] == "idle or ended"
-    assert [job.number(title) for title in ("Nodes", "Ranks", "Ranks not seen")] == [2, 8, 0]
+    assert [job.number(title) for title in ("Nodes seen", "Ranks", "Ranks not seen")] == [2, 8, 0]

@@ -97,7 +97,7 @@ def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
     (make, gigabits), compute = order[0], groups[order[0]]
     if compute + sum(port.make == make for port in down) >= asked:
         return compute
-    whole_groups = accumulate(groups[key] for key in order)
+    whole_groups = set(accumulate(groups[key] for key in order))
     if (compute.bit_count() == 1 and asked in whole_groups) or asked > len(up):
         return len(up)
     return sum(count for (_, speed), count in groups.items() if speed >= gigabits)
