@@ -90,7 +90,18 @@ def node_of(state: State, finding: Finding) -> str | None:
     """The culprit's. An agent knows only whether that is its own."""
     if state.snapshot.fleet:
         return finding.node or None
-    return None if finding.cause in causes_with("second_hand") else hostname(state)
+    if finding.cause in causes_with("second_hand") or _names_others_ranks(state, finding):
+        return None
+    return hostname(state)
+
+
+def _names_others_ranks(state: State, finding: Finding) -> bool:
+    """As from srun's output, which holds what every node's ranks print."""
+    jobs = (status.job for status in state.diagnosis.jobs if status.job.job_id == finding.job_id)
+    if not (finding.ranks and (job := next(jobs, None))):
+        return False
+    here = {worker.rank for worker in job.workers} | {each.rank for each in job.exits}
+    return None not in here and len(here) < job.size and here.isdisjoint(finding.ranks)
 
 
 def hostname(state: State) -> str:

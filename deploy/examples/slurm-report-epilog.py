@@ -32,9 +32,10 @@ LAST_LINES_SECONDS = 4
 LOCK_SECONDS = 10  # after which the node that holds the lock is taken to have died
 MOST_NODES = 3  # in one file
 LARGEST_FILE = 4 << 20
-# What a node saw, the most telling first. The first three are followed by the causes.
+# What a node saw, the most telling first. The first four are followed by the causes.
 VIEWS = (
     "where trouble began",
+    "which read in the job's output how it began",
     "which saw trouble",
     "which saw only what followed from another node's trouble",
     "which printed the job's steps",
@@ -101,8 +102,10 @@ def view_of(steps: list[Any], incidents: list[Any]) -> str:
     ids = {name for step in steps for name in step["incident_ids"]}
     troubles = [one for one in incidents if one["id"] in ids and one["severity"] != "info"]
     first_hand = [one for one in troubles if one.get("node")]  # which an echo does not name
-    own = [one for one in first_hand if one["gpus"] and one["blame"] in ("job", "node", "storage")]
-    for view, some in zip(VIEWS, (own, first_hand, troubles), strict=False):
+    known = [one for one in troubles if one["blame"] in ("job", "node", "storage")]
+    own = [one for one in known if one["gpus"] and one in first_hand]
+    read = [one for one in known if one["code"] == "job_failed"]  # srun gathers every node's
+    for view, some in zip(VIEWS, (own, read, first_hand, troubles), strict=False):
         if some:
             return f"{view}: {', '.join(sorted({one['cause_code'] for one in some}))}"
     printed = any((step["progress"] or {}).get("step") is not None for step in steps)

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from gpuwhy.daemon.outputs.report import node_of
+from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.model.events import Event
 from gpuwhy.model.settings import Settings
+from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import WINDOW, fault, horovod, timeout, words, xid
 from tests.diagnosis.stacks import BACKWARD, ITEM, LOCK, QUEUE, SLEEP, at, calling, own
 from tests.diagnosis.test_job_failed import raised
@@ -223,6 +226,17 @@ def test_a_long_hang_waits_for_the_answer_of_a_node_that_is_slow_to_give_it(ever
     assert cluster.run(0.3).alarms() == []
     cluster.slow.clear()
     assert cluster.verdict_within(6).ranks == [3]
+
+
+@either_view
+def test_a_death_that_only_sruns_node_can_read_is_placed_on_the_ranks_node(public):
+    cluster = Cluster(public=public)
+    first = cluster.scenes["node1"]
+    first.say(*raised(5))
+    page = cluster.end().verdict_within(36)
+    assert (page.cause, page.node, page.ranks) == ("exception", "node3", [5])
+    state = State(Snapshot(first.time, 0), first.diagnosis, first.settings, ())
+    assert node_of(state, first.finding("job_failed")) is None
 
 
 def test_a_restart_of_the_hub_raises_nothing_anew():

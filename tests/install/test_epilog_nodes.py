@@ -10,8 +10,8 @@ from tests.install.test_epilog import EPILOG
 epilog = SimpleNamespace(**runpy.run_path(str(EPILOG)))
 STEP = {"incident_ids": ["a"], "progress": None}
 OWN = {"id": "a", "severity": "critical", "gpus": [1], "blame": "job", "cause_code": "exception"}
-OWN |= {"node": "n3"}
-ECHO = OWN | {"node": None, "cause_code": "nccl_error"}
+OWN |= {"node": "n3", "code": "job_failed"}
+ECHO = OWN | {"node": None, "cause_code": "nccl_error", "blame": "unknown"}
 
 
 def part(node, *incidents, run="4711 on n[1-4]"):
@@ -26,6 +26,12 @@ def test_the_node_where_it_began_is_kept_whichever_comes_first():
         for one in order:
             text = epilog.with_part(text, one)
         assert text == parts[2]
+
+
+def test_the_node_that_has_sruns_output_knows_more_than_the_one_that_saw_the_exit():
+    read = part("n1", OWN | {"node": None, "gpus": []})
+    exited = part("n3", OWN | {"cause_code": "ended_first", "blame": "unknown"})
+    assert epilog.with_part(read, exited) == epilog.with_part(exited, read) == read
 
 
 def test_a_second_cause_is_added_but_not_the_same_one_again():

@@ -243,4 +243,4 @@ def test_a_packaged_chart_holds_the_very_rules_and_dashboards(helm, tmp_path):
         for path in REPOSITORY.glob("dashboards/*.json")
     }
     # `kubectl apply` keeps a copy of each object in an annotation, which holds 256 KiB.
-    assert all(len(json.dumps(item)) < 2**18 for items in kinds.values() for item in items)
+    assert max(len(json.dumps(item)) for items in kinds.values() for item in items) < 2**18

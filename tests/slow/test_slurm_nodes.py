@@ -201,7 +201,7 @@ def test_jobs_that_cannot_be_reached_get_the_reason(site):
         site.slurm.cancel_all()
 
 
-def test_the_epilog_writes_one_report_from_the_node_where_it_began(site, tmp_path):
+def test_the_epilog_writes_one_report_from_the_node_that_knows_most(site, tmp_path):
     example, program = ROOT / "deploy/examples/slurm-report-epilog.py", tmp_path / "gpuwhy"
     program.write_text(f'#!/bin/sh\nexec {executable()} "$@" --config {site.config}\n')
     program.chmod(0o755)
@@ -211,13 +211,14 @@ def test_the_epilog_writes_one_report_from_the_node_where_it_began(site, tmp_pat
         with site.agents():
             site.each_agent_has(site.train(tmp_path))
             (tmp_path / "fail").touch()
+            site.load(WAITING)
             until("both epilogs end", lambda: not site.slurm.run("squeue", "-h"), PATIENCE)
     finally:
         (site.slurm.folder / "epilog").write_text(NO_EPILOG)
     assert [file.name for file in tmp_path.glob("job.out?*")] == ["job.out.gpuwhy.txt"]
     text = (tmp_path / "job.out.gpuwhy.txt").read_text()
     assert text.count("==== Job") == 1, text
-    assert "on node[1-2], as seen on node node2" in text, text
+    assert "on node[1-2], as seen on node node1" in text, text  # where srun writes
     assert "Rank 3" in text and "KeyError" in text, text
 
 

@@ -12,6 +12,6 @@ metadata:
   annotations: {{ toJson $.Values.dashboards.annotations }}
 data:
   {{- /* The sidecar puts every dashboard in one folder, where node.json would collide. */}}
-  gpuwhy-{{ base $path }}: {{ $.Files.Get $path | mustFromJson | toJson | quote }}
+  gpuwhy-{{ base $path }}: {{ $.Files.Get $path | mustFromJson | toRawJson | quote }}
 {{- end }}
 {{- end }}
