@@ -220,6 +220,8 @@ def test_the_agent_s_configuration_its_port_and_the_monitor_agree(helm):
 def test_a_packaged_chart_holds_the_very_rules_and_dashboards(helm, tmp_path):
     run(program("helm"), "package", CHART, "--destination", tmp_path)
     kinds = by_kind(helm("template", EVERYTHING, chart=next(tmp_path.glob("*.tgz"))))
+    # `kubectl apply` keeps a copy of each object in an annotation, which holds 256 KiB.
+    assert max(len(json.dumps(item)) for items in kinds.values() for item in items) < 2**18
     rules = sorted(REPOSITORY.glob("deploy/prometheus/*.rules.yml"))
     shared = [r for r in kinds["PrometheusRule"] if "no-agents" not in r["metadata"]["name"]]
     groups = [group for rule in shared for group in rule["spec"]["groups"]]
@@ -242,5 +244,3 @@ def test_a_packaged_chart_holds_the_very_rules_and_dashboards(helm, tmp_path):
         f"gpuwhy-{path.name}": json.loads(path.read_text())
         for path in REPOSITORY.glob("dashboards/*.json")
     }
-    # `kubectl apply` keeps a copy of each object in an annotation, which holds 256 KiB.
-    assert max(len(json.dumps(item)) for items in kinds.values() for item in items) < 2**18
