@@ -109,6 +109,11 @@ mistakes:
     - ['in loading state_dict|PytorchStreamReader failed|Error while deserializing header|invalid load key|Weights only load failed', 'RuntimeError: Error(s) in loading state_dict for Net:']
   no_access:
     - ['^PermissionError|gated repo|GatedRepoError|40[13] Client Error|api_key not configured', 'PermissionError: [Errno 13] Permission denied: ''/data''']
+  service_unavailable:
+    - ['\b(?:429|50[0234]) (?:Client|Server) Error|(?:HTTP Error|[Ee]rror code:|status code:?) (?:429|50[0234])\b|Too Many Requests|Service Unavailable|Bad Gateway|Gateway Time-?out|\(SlowDown\)|^[\w.]*RateLimitError', 'requests.exceptions.HTTPError: 502 Server Error: Bad Gateway for url: https://hub.example/a']
+    - ['Temporary failure in name resolution|[Rr]ead (?:operation )?timed out|^[\w.]*(?:(?:Read|Connect)Timeout|ChunkedEncodingError|IncompleteRead|RemoteDisconnected)', 'socket.gaierror: [Errno -3] Temporary failure in name resolution']
+  unknown_argument:
+    - ['^TypeError: .{1,200} got an unexpected keyword argument', 'TypeError: Accelerator.__init__() got an unexpected keyword argument "even_batches"']
   missing_file:
     - ['^[\w.]*(?:FileNotFoundError|NotADirectoryError|EntryNotFoundError|DatasetNotFoundError)|No such file or directory', 'FileNotFoundError: [Errno 2] No such file or directory: ''train.jsonl''']
     - ['is not a local folder|does not appear to have a file named|[Nn]o file named|Repo id must be in the form|Incorrect path_or_model_id|Can''t load .* for ''|Can''t find a valid checkpoint', 'OSError: ckpt/last is not a local folder and is not a valid model identifier']

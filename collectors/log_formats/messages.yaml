@@ -203,6 +203,12 @@
   anchors: ["Received SIG"]
   regex: '\] Received (?P<signal>SIGTERM): 15'
   event: failure python stop
+# A trainer's own handler. A server that is stopped has nothing to save.
+- example: "Caught SIGTERM: saving a checkpoint before exiting"
+  anchors: ["SIGTERM"]
+  regex: '(?i:\b(?:received|caught|got) (?:signal )?|(?=SIGTERM (?:received|caught)))(?P<signal>SIGTERM)\b(?=.{0,80}(?i:\bsav(?:e|ing)\b|checkpoint))'
+  unless_prefix: '(?i)\b(?:if|when|once|on|after|print)\b'
+  event: failure python stop
 - example: "Detected KeyboardInterrupt, attempting graceful shutdown ..."
   anchors: ["nterrupt", "training early"]
   regex: '(?:Detected|Caught|Received|[Gg]ot) KeyboardInterrupt(?!["''])|(?<!["''])\bKeyboard ?[Ii]nterrupt(?:ion|ed)?(?:[.!] | (?:received|caught|detected))|(?<!["''])\b(?:Training |Run )?(?:was )?[Ii]nterrupted by (?:the )?(?:user|keyboard|Ctrl)|^Exiting from training early|^(?:\^C)*KeyboardInterrupt:?\s{0,8}$'
@@ -453,10 +459,17 @@
   fatal: true
 - example: "srun: error: Unable to create step for job 77120: More processors requested than permitted"
   anchors: [": error: "]
-  regex: '(?:srun|sbatch): error: (?P<words>(?:Unable to (?:create step|allocate resources)|Batch job submission failed).{1,400})'
+  regex: '(?:srun|sbatch): error: (?P<words>Unable to create step.{1,40}: More processors.{1,400})'
   exception: Slurm refused it
   event: *shell
   mistake: launch_settings
+  fatal: true
+- example: "sbatch: error: Batch job submission failed: Invalid partition name specified"
+  anchors: [": error: "]
+  regex: '(?:srun|sbatch): error: (?P<words>(?:Unable to (?:create step(?!.{1,40}: More processors)|allocate resources)|Batch job submission failed).{1,400})'
+  exception: Slurm refused it
+  event: *shell
+  mistake: bad_request
   fatal: true
 - example: "There are not enough slots available in the system to satisfy the 8"
   anchors: ["not enough slots"]

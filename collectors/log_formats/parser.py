@@ -22,6 +22,7 @@ from gpuwhy.model.events import Event, UserPattern
 
 # How far past trouble every line is read, for rows, tracebacks and echoes that have no anchor.
 AFTERMATH_BYTES = 16 * 1024
+_LOOK_BACK_BYTES = 400
 
 
 class LogParser:
@@ -74,13 +75,14 @@ class LogParser:
         events: list[Event] = []
         if self._cutter.held_bytes:
             line = self._cutter.release_open_line()
-            seen_before = self._counted_early
+            seen_before, just_before = self._counted_early, self._context.just_before
             before = self._incidents.ordinary_bytes
             self._scan(line, events)
             if events or self._unframer.pieces:
                 self._cutter.discard_open_line()
             else:  # a buffered writer may have paused in the middle of a message
                 self._offset -= len(line)
+                self._context.just_before = just_before
                 self._counted_early = seen_before + self._incidents.ordinary_bytes - before
         self._read(self._unframer.flush(), events)
         return events
@@ -104,6 +106,7 @@ class LogParser:
                 start = len(data) if done else line_start(data, position, anchors[next_anchor])
                 if start > position:
                     self._count_ordinary(start - position)
+                    self._passed(data[max(position, start - _LOOK_BACK_BYTES) : start])
                     if context.line_number is not None:
                         context.line_number += data.count(b"\n", position, start)
                 if done:
@@ -122,6 +125,7 @@ class LogParser:
         if ordinary:
             self._count_ordinary(len(raw))
         self._counted_early = 0
+        self._passed(raw[-_LOOK_BACK_BYTES:])
         if context.line_number is not None and raw.endswith(b"\n"):
             context.line_number += 1
 
@@ -142,6 +146,7 @@ class LogParser:
                 events += found
                 self._survival.note(found)
                 if trouble or frame:
+                    self._survival.interrupted(line.text)
                     any_trouble = after_trouble = True
                     continue
                 if not (after_trouble and aftermath.is_echo(line)):
@@ -151,6 +156,9 @@ class LogParser:
                 if not found and self._survival.went_on(line.text):
                     events.append(self._went_on())
         return any_trouble, any_ordinary and not any_trouble
+
+    def _passed(self, end: bytes) -> None:
+        self._context.just_before = end.rstrip() or self._context.just_before
 
     def _went_on(self) -> Event:
         context = self._context

@@ -47,6 +47,7 @@ class Context:
     file: str
     incidents: Incidents
     line_number: int | None = None
+    just_before: bytes = b""  # the end of the output before this line, as it was written
     horovod: HorovodBlock | None = None
     nccl_ranks: dict[str, tuple[int, int]] = field(default_factory=dict)  # host:pid: rank, world
     transports: dict[tuple[str, str], None] = field(default_factory=dict)

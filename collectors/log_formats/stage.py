@@ -25,6 +25,8 @@ _SIGNS_OFF = re.compile(
     r"\btotal training time\b|\btraining (?:time|took) \d+:\d\d:\d\d|(?<![a-z] )\bjob "
     r"(?:is |has |was |successfully )?(?:completed?|finished|done)\b(?! (?:for|on|with)\b)"
 )
+# With `date`'s output, or a time: a script says so even of a job that was killed.
+_DATED = re.compile(r"\b(?:completed?|finished|done|ended)(?: at| on|:)[\w ,:/-]{0,30}\d:\d\d")
 _TROUBLE = re.compile(
     r"traceback \(most|(?:^|\] )terminated\s*$|^fatal\b|\bsigterm(?: received|\))"
 )
@@ -37,11 +39,14 @@ _PART = re.compile(
     r"\b(?:fold|stage|phase|round|trial|seed|task) ?\[?(\d{1,6}) ?(?:/|of) ?(\d{1,6})\b"
 )
 # Hugging Face's Trainer, Lightning, Ultralytics, Slurm's epilogs; verl, OpenPCDet, Ray, torchrun;
-# and any early stop.
+# timm; and any early stop.
 _TRAINER_ENDS = re.compile(
     r"train_runtime|trainer\.fit` stopped|\d epochs completed in|\bstate ?[:=] ?completed\b"
     r"|final validation metrics|\*end training |^job '\S+' succeeded|worker group successfully fin"
     r"|(?:^|[]:-] )early stop(?:ping|ped) (?:triggered|at epoch|after \d)"
+    r"|\*\*\* best metric: |signaling trainer to stop"
+    r"|(?:^|\] |\binfo\W{1,4}|\bepoch \d{1,6}: )early stopping(?:[.!]{0,3}\s*$"
+    r"|\W{1,3}(?:no improvement|\S{1,40} (?:did|has) not improve)(?!.*\d ?(?:/|of|out of) ?\d))"
 )
 _MLPERF = re.compile(
     r':::ml[lp].*\b(?:(run_stop)(?!.*"(?:abort|fail|success": false))|run_start|init_start)\b'
@@ -51,6 +56,7 @@ _FULL_BARS_OF_THE_RUN = ("steps: 100%", "training progress: 100%")
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
 _TRAINS_AGAIN = re.compile(
     r"\b(?:start(?:ing)?|begin(?:ning)?|running) (?:training|fine-?tuning)\b"
+    r"|\b(?:start|beginn)ing (?:stage|phase|fold|round|trial|seed) \d"
     r"|[*=#-]{3} training (?!metrics|summary|result|stat|loss|time)\w"
 )
 _BEGINS_A_RUN = re.compile(r"(?<!up)load|fetch|map\b|tokeniz|process|prepar|cach")
@@ -58,9 +64,15 @@ HINTS = (
     *("complete", "finished", "done", "ended", "succe", "train_runtime", "` stopped"),
     *("training", "tuning", "early stop", ":::ml", "final valid", "exited with"),
     *("traceback (", "terminated", "fatal", "sigterm"),
+    *("best metric", "trainer to stop", "starting ", "beginning "),
 )
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
 _NEARLY = 0.98  # of the total
+
+
+def is_dated_sign_off(text: str) -> bool:
+    """Whether a line in lower case says that the job is over as `echo "… $(date)"` does."""
+    return bool(_DATED.search(text) and (_SAYS_FINISHED.search(text) or _SIGNS_OFF.search(text)))
 
 
 @dataclass(slots=True)
@@ -90,6 +102,7 @@ class StageReader:
         self._troubled = False  # since its last step
         self._run_stopped = False  # by MLPerf's log, in which figures of steps may still follow
         self._epoch: tuple[float, int | None] | None = None  # the latest, and of how many
+        self._from_zero = False  # it has summed up an epoch 0
         self._part = 0, 0  # the same, of folds, stages or the like
 
     @property
@@ -125,7 +138,8 @@ class StageReader:
             self._last_step = self._said_so = self._evaluates = False
         if mlperf := _MLPERF.search(text):
             self._run_stopped = bool(mlperf[1])
-        whole = says and not _OF_A_PART.search(text)
+        only_a_script = self._far and (self._troubled or is_dated_sign_off(text))
+        whole = says and not _OF_A_PART.search(text) and not only_a_script
         if whole or _TRAINER_ENDS.search(text) or (_ONE_RANK_DONE.search(text) and not self._far):
             self._said_so, self._evaluates = True, True
 
@@ -149,11 +163,16 @@ class StageReader:
         if not training:
             return
         if count.name == "epoch" and line.loss:  # it sums one up; any other line begins one
-            self._last_step = step >= total if total else self._last_step
+            self._from_zero |= step == 0
+            self._last_step = step >= self._last_epoch(total) if total else self._last_step
         elif count.name == "epoch" or not total:
             self._last_step = False
         else:
             self._last_step = step >= total and self._counts_to_the_end(count, run)
+
+    def _last_epoch(self, total: int) -> int:
+        """From 0, `9/10` is the last. But a total such as 24 or 299 is the last one's number."""
+        return total - 1 if self._from_zero and (total + 1) % 5 else total
 
     def _counts_to_the_end(self, count: Count, run: Run) -> bool:
         epoch, epochs = self._epoch or (None, None)

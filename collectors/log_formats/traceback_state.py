@@ -25,6 +25,8 @@ class Traceback:
     uncaught: bool = False
     in_thread: bool = False
     harmless: bool = False
+    handled: bool = False  # the job has said that it goes on without what failed
+    handler: Frame | None = None  # its frame in the function that caught the exception before it
 
     def add(self, frame: Frame) -> None:
         own = own_frame((frame, *self.frames))
@@ -38,6 +40,18 @@ class Raised(NamedTuple):
     caught_in: Frame | None  # the outermost frame of its traceback
     continued: bool  # the next one is raised from it, or carries it
     carried: bool = False  # by an uncaught exception, so the rest of its chain is fatal too
+    handled: bool = False  # as in `Traceback`, which holds for the rest of its chain too
+    named_as_cause: bool = False  # by `raise … from`
+
+
+class Unfinished(NamedTuple):
+    """An exception whose message may go on in its writer's next line."""
+
+    event: Event
+    name: str  # with its module
+    words: str
+    writer: str
+    prefix_length: int
 
 
 @dataclass(slots=True)
@@ -60,7 +74,7 @@ class Tracebacks:
     thrown: dict[str, str] = field(default_factory=dict)  # the type of a C++ exception
     prefix_lengths: dict[int, None] = field(default_factory=dict)
     graph_error: tuple[str, int] | None = None  # TensorFlow's: the type, and its prefix's length
-    wordless: tuple[Event, str] | None = None  # its message is on the next line; and its prefix
+    unfinished: Unfinished | None = None
     # What a launcher or a server has said of the traceback that it is about to print.
     next_rank: Who | None = None
     next_is_fatal: bool = False
@@ -105,9 +119,17 @@ class Tracebacks:
     def remember_last(self, writer: str, raised: Raised) -> None:
         remember(self._last, writer, raised, MAX_WRITERS)
 
-    def chain(self, writer: str) -> None:
+    def reword_last(self, writer: str, event: Event) -> None:
         if writer in self._last:
-            self._last[writer] = self._last[writer]._replace(continued=True)
+            self._last[writer] = self._last[writer]._replace(event=event)
+
+    def caught_in(self, writer: str) -> Frame | None:
+        last = self._last.get(writer)
+        return last.caught_in if last else None
+
+    def chain(self, writer: str, *, direct: bool) -> None:
+        if writer in self._last:
+            self._last[writer] = self._last[writer]._replace(continued=True, named_as_cause=direct)
 
     def cause_of(self, writer: str) -> Raised | None:
         """The exception that the writer's next one continues."""

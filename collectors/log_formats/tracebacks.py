@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuwhy.bounded import remember
-from gpuwhy.collectors.log_formats import crashes, prefixes
+from gpuwhy.collectors.log_formats import chains, crashes, prefixes
 from gpuwhy.collectors.log_formats.exceptions import (
     LAUNCHER,
     WRAPPER,
@@ -13,9 +13,11 @@ from gpuwhy.collectors.log_formats.exceptions import (
     described,
     reason_of,
 )
+from gpuwhy.collectors.log_formats.masking import MAX_MESSAGE, masked
 from gpuwhy.collectors.log_formats.prefixes import Line
+from gpuwhy.collectors.log_formats.progress import read_progress
 from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, RANK, Context, Message, Rules, one
-from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS, Raised, Traceback
+from gpuwhy.collectors.log_formats.traceback_state import MAX_WRITERS, Raised, Traceback, Unfinished
 from gpuwhy.model.events import SIGNALS, STOP_SIGNALS, Event, Library
 from gpuwhy.model.stacks import Frame, own_frame
 from gpuwhy.text import printable
@@ -36,7 +38,14 @@ _GOT_SIGNAL = re.compile(r"^Process \d{1,9} got signal: (\d{1,2})")
 _OPERATION_ERROR = re.compile(r' {0,3}(?!File "|Node: |\d+ root error|Detected at)\S.*')
 _REPEATED = re.compile(r"(.{5,}?)\1+")  # by ranks that write to one file at the same moment
 _STOPS = (*STOP_SIGNALS.values(), "debugger_quit")
-_NO_NEWS = ("StopIteration", "Empty")  # raised and caught in the ordinary course of things
+_BEGINS_ANOTHER = ("Traceback (", 'File "', "During handling", "The above", "warnings.warn")
+_MORE_WORDS = re.compile(r"""\s{0,16}(?:[-*] )?["'`A-Za-z]""")
+# What `logging.exception` prints first. Its level alone says little: an error is often logged, and
+# then raised.
+_GOES_ON = re.compile(
+    rb"(?:ERROR|WARN)[^\r\n]*(?i:\b(?:ignor(?:ing|ed)|continuing|carrying on|non-?fatal)\b"
+    rb"|(?:fail|could not|cannot|unable)[^\r\n]*\b(?:skipping|falling back))[^\r\n]*\Z"
+)
 
 # Where a traceback begins when nothing has caught the exception, and when it ends only a thread.
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap", "")
@@ -59,6 +68,7 @@ def _heading(message: Message) -> tuple[()]:
         state.next_rank = message.context.table_rank
     traceback = state.begin(writer, message.who)
     traceback.harmless |= bool(_AS_A_WARNING.search(message.prefix))
+    traceback.handled = bool(_GOES_ON.search(message.context.just_before))
     if message.match[1]:
         traceback.who = prefixes.Who(int(message.match[1]))
     return ()
@@ -86,7 +96,11 @@ def _rich_frame(message: Message) -> tuple[()]:
 
 
 def _add_frame(message: Message, frame: Frame, indent: int) -> None:
-    traceback = message.context.tracebacks.of(message.writer, lambda: message.who)
+    state = message.context.tracebacks
+    traceback = state.of(message.writer, lambda: message.who)
+    caught = state.caught_in(message.writer)
+    if caught and (caught.file, caught.function) == (frame.file, frame.function):
+        traceback.handler = frame
     if traceback.awaits_outermost:
         traceback.awaits_outermost, traceback.outermost = False, frame
         traceback.uncaught |= frame.function in _OUTERMOST
@@ -102,7 +116,7 @@ def _add_frame(message: Message, frame: Frame, indent: int) -> None:
     regex=r"The above exception was the direct cause|During handling of the above exception",
 )
 def _chained(message: Message) -> tuple[()]:
-    message.context.tracebacks.chain(message.writer)
+    message.context.tracebacks.chain(message.writer, direct="direct cause" in message.match[0])
     return ()
 
 
@@ -125,7 +139,7 @@ def _lone_exception(message: Message) -> tuple[()]:
 def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Event | None:
     """The exception that ends a traceback. `events` are the others that the line gave."""
     state, text = context.tracebacks, line.text
-    if state.wordless and (completed := _with_its_words(context, text, events)):
+    if state.unfinished and (completed := _with_more_words(context, line, events)):
         return completed
     if not state.open and "Error: " not in text:
         return None
@@ -143,8 +157,10 @@ def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Eve
             continue
         name, words = _once(match[0], text[match.end() + 1 :])
         event = _exception(message, name, words, traceback, events)
-        if event and event.code == "exception" and not event.detail and text.endswith(": "):
-            state.wordless = None if event.message else (event, message.prefix)
+        state.unfinished = None
+        plain = event and event.code == "exception" and not event.detail and not event.raised_as
+        if event and plain and event.message == masked(words) and (words or text.endswith(": ")):
+            state.unfinished = Unfinished(event, name, words, message.writer, match.start())
         return event
     return _failed_operation(context, line, events) if state.graph_error else None
 
@@ -160,18 +176,28 @@ def _once(name: str, words: str) -> tuple[str, str]:
     return name, repeated[1] if repeated else words
 
 
-def _with_its_words(context: Context, text: str, events: Sequence[Event]) -> Event | None:
-    """An exception whose message begins with a line break."""
-    state = context.tracebacks
-    if not state.wordless or not text.startswith(state.wordless[1].rstrip()):
+def _with_more_words(context: Context, line: Line, events: Sequence[Event]) -> Event | None:
+    """A message goes on in lines that are indented, or that follow a colon."""
+    state, begun = context.tracebacks, context.tracebacks.unfinished
+    if not begun or prefixes.writer(line, begun.prefix_length) != begun.writer:
         return None
-    event, prefix = state.wordless
-    if not (words := text[len(prefix) :][:2000].strip()):
+    rest = line.text[begun.prefix_length :][:2000]
+    if not rest.strip() and not begun.words:
         return None
-    state.wordless = None
-    if events or "Traceback (" in words or words.startswith(("During handling", "The above")):
+    state.unfinished = None
+    if events or begun.writer in state.open or rest.lstrip().startswith(_BEGINS_ANOTHER):
         return None
-    return replace(event, **described(event.exception, words))
+    goes_on = _MORE_WORDS.match(rest) and (rest[0].isspace() or begun.words.endswith(":"))
+    if begun.words and (not goes_on or read_progress(rest)):
+        return None
+    words = f"{begun.words} {rest.strip()}".lstrip()
+    event = replace(begun.event, **described(begun.name, words))
+    if begun.event.mistake and begun.words:
+        event = replace(begun.event, message=event.message)
+    state.reword_last(begun.writer, event)
+    if len(words) < MAX_MESSAGE:
+        state.unfinished = begun._replace(event=event, words=words)
+    return event
 
 
 def _failed_operation(context: Context, line: Line, events: Sequence[Event]) -> Event | None:
@@ -221,20 +247,21 @@ def _exception(
         told = any(event.code == "stop" for event in events)
         return None if told else message.failure("python", "stop", reason)
     carried = bool(earlier and earlier.carried)
+    handled = traceback.handled or bool(earlier and earlier.handled)
     event = message.failure(
         "python",
         "exception",
         reason or ("in_thread" if traceback.in_thread else ""),
         who=traceback.who,
-        fatal=traceback.uncaught or carried,
+        fatal=(traceback.uncaught and not handled) or carried,
         exception=name.rpartition(".")[2][:80],
         location=own_frame(traceback.frames),
         **described(name, words),
     )
     if earlier:
-        event = _joined(earlier.event, event, _is_reworded(earlier, traceback))
+        event = chains.joined(earlier, event, traceback)
     wraps = reason == WRAPPER
-    raised = Raised(event, traceback.outermost, wraps, carried or (wraps and event.fatal))
+    raised = Raised(event, traceback.outermost, wraps, carried or (wraps and event.fatal), handled)
     state.remember_last(message.writer, raised)
     lesser = reason in ("", "peer_closed") and _is_a_trackers_thread(traceback)
     # A loader's thread loses its workers whenever they are ended, as at a Ctrl-C.
@@ -246,47 +273,6 @@ def _is_a_trackers_thread(traceback: Traceback) -> bool:
     """A job goes on without the thread that sends its metrics."""
     place = own_frame(traceback.frames)
     return traceback.in_thread and place is not None and place.package in _TRACKERS
-
-
-def _is_reworded(earlier: Raised, traceback: Traceback) -> bool:
-    """Whether a library caught an exception of its own making, and raised another on purpose."""
-    caught, raised = earlier.caught_in, next(iter(traceback.frames), None)
-    if caught is None or raised is None or _in_own_code(earlier.event):
-        return False
-    return (caught.file, caught.function) == (raised.file, raised.function)
-
-
-def _joined(earlier: Event, later: Event, reworded: bool) -> Event:
-    """One event for a chain, about the exception that explains the rest."""
-    plain = ("", "in_thread")
-    vague = (*plain, WRAPPER, "peer_closed", "timeout", "died")
-    superseded = (
-        earlier.detail == WRAPPER
-        or earlier.exception in _NO_NEWS
-        or (earlier.detail in vague and later.detail not in vague)
-        or (earlier.detail in plain and later.detail not in plain and not _in_own_code(earlier))
-    )
-    reworded &= not superseded and {earlier.detail, later.detail} <= set(plain)
-    reworded &= bool(later.message and (later.mistake or not earlier.mistake))
-    main, other = (later, earlier) if superseded or reworded else (earlier, later)
-    places = [place for place in (main.location, other.location) if place]
-    differs = (other.exception, other.message) != (main.exception, main.message)
-    also = other.exception if differs and not superseded and later.detail != WRAPPER else ""
-    ranks = later.reporting_ranks or earlier.reporting_ranks
-    return replace(
-        main,
-        incident=earlier.incident,
-        reporting_ranks=ranks if earlier.detail == WRAPPER else main.reporting_ranks or ranks,
-        fatal=later.fatal,
-        location=own_frame(places),
-        raised_as="" if reworded else also,
-        raised_from=also if reworded else "",
-        chained_message=other.message if also else "",
-    )
-
-
-def _in_own_code(event: Event) -> bool:
-    return event.location is not None and event.location.package is None
 
 
 def _launchers_report(message: Message, name: str, words: str) -> Event:

@@ -26,11 +26,12 @@ _RETRY = {
 }
 
 
-def format_finding(finding: Finding, colour: bool) -> str:
-    return format_finding_json(finding_json(finding), colour)
+def format_finding(finding: Finding, colour: bool, *, ended_job: bool = False) -> str:
+    """`ended_job`: the job died of it, as it can of a timeout."""
+    return format_finding_json(finding_json(finding), colour, ended_job=ended_job)
 
 
-def format_finding_json(finding: Json, colour: bool) -> str:
+def format_finding_json(finding: Json, colour: bool, *, ended_job: bool = False) -> str:
     """As `format_finding`, for a finding that came from a running agent."""
     severity = printable(finding["severity"])
     label = severity.upper()
@@ -49,7 +50,7 @@ def format_finding_json(finding: Json, colour: bool) -> str:
         lines.append(_wrapped("Line: ", "{file}:{line} {function}".format_map(location)))
     lines += _short_stacks(finding["stacks"], location)
     lines += [_wrapped("Why:  ", finding["cause"]), _wrapped("Next: ", finding["remedy"])]
-    if finding["code"] in _DEATHS and finding["severity"] != "info":
+    if (ended_job or finding["code"] in _DEATHS) and finding["severity"] != "info":
         lines.append(_RETRY.get(finding.get("retry", ""), ""))
     return "\n".join(filter(None, lines))
 

@@ -196,6 +196,10 @@ def first_failure(view: View, messages: FailureMessages, job: JobTrack | None) -
     if reason in _BEHIND_NCCL_ERROR:
         alike += (c for c in candidates if c.reason == "nccl_error" and _same_ranks(c, message))
     places = [c.event.location for c in (message, *alike) if c.event.location]
+    if not places and any(c.event.code == "exception" for c in alike):
+        # An exception in C++ has no line, but the abort that it causes may.
+        aborts = (c for c in others if c.reason == "aborted" and _same_ranks(c, message))
+        places = [c.event.location for c in aborts if c.event.location]
     location = None if reason in VICTIMS else own_frame(places)
     return Failure(message, reason, culprits, inferred, location, tuple(others))
 

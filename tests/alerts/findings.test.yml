@@ -23,7 +23,7 @@ tests:
 
           Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
 
-          Next step: Fix the exception, then restart from the last checkpoint.
+          Next step: Fix the exception and run the job again, from its last checkpoint if it has one.
 
           Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/job_failed', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
   - eval_time: 4m

@@ -202,7 +202,7 @@
   cause: version_mismatch
   says: "ValueError: Transformers does not recognize this architecture. (raised from KeyError: 'qwen9')"
   line: train.py:40
-- {raises: "KeyError: 'dev'", then: "\nThe above exception was the direct cause of the following exception:\n\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\nValueError: no such split", cause: exception, says: "KeyError: 'dev' (raised again as ValueError: no such split)"}
+- {raises: "KeyError: 'dev'", then: "\nThe above exception was the direct cause of the following exception:\n\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\nValueError: no such split", cause: exception, says: "ValueError: no such split (raised from KeyError: 'dev')"}
 - log: |
     Fatal Python error: Segmentation fault
 
@@ -324,7 +324,7 @@
       File "/srv/train.py", line 14, in export
     ValueError: nothing to export
   cause: exception
-  line: train.py:12
+  line: train.py:14
 - log: |
     Traceback (most recent call last):
       File "python/ray/_raylet.pyx", line 9, in ray._raylet.execute_task
@@ -373,3 +373,70 @@
 - {log: "step 9 loss 2.0\nenv-3: Terminated"}
 - {log: "step 9 loss 2.0slurmstepd: error: *** JOB 7 ON oak CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***", cause: time_limit}
 - {log: ':::MLLOG {"key": "run_stop", "value": null, "metadata": {"file": "a.py"}}', outcome: finished}
+
+# What a script runs after a death is no survival of it.
+- {raises: "KeyError: 'a'", then: &scoring "Scoring: 0%|  | 0/2 [00:00<?]\rScoring: 50%|# | 1/2 [00:01<00:01]\rScoring: 100%|##| 2/2 [00:02<00:00]", cause: exception}
+- {log: "step 9/90 loss 2.0\nKilled", then: "Testing: 0%| | {n}/1500 [00:01<00:09]\r", times: 1500, cause: killed}
+- {raises: "KeyError: 'a'", then: "0%|  | 0/2 [00:00<?]\r50%|# | 1/2 [00:01<00:01]\r100%|##| 2/2 [00:02<00:00]", cause: exception}
+- {raises: "KeyError: 'a'", then: "val loss 0.{n}\n", times: 4, cause: exception}
+- raises: "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"
+  then: "Loading: 0%| | 0/1 [00:00<?]\rLoading: 100%|#| 1/1 [00:01<00:00]\rLoading: 100%|#| 1/1 [00:01<00:00]\nTraceback (most recent call last):\n  File \"/srv/test.py\", line 3, in <module>\nFileNotFoundError: last.pt"
+  cause: out_of_memory
+  ending: known_error
+- {raises: "KeyError: 'a'", then: "Scoring: 0%| | 3{n}/90 [00:01<00:09]\r", times: 4}
+- {log: "Scoring: 0%| | 0/90 [00:00<?]Traceback (most recent call last):\n  File \"/srv/a.py\", line 3, in <module>\nKeyError: 'a'", then: "Scoring: 0%| | {n}/90 [00:01<00:09]\r", times: 4}
+- {raises: "KeyError: 'a'", then: "Epoch 2: 0%| | {n}/90 [00:01<00:09]\r", times: 4}
+- {raises: "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB", then: "Trying again with 8\n0%|  | 0/2 [00:00<?]\r50%|# | 1/2 [00:01<00:01]\r100%|##| 2/2 [00:02<00:00]"}
+- {log: *caught, then: *scoring}
+
+# Shell noise, and errors that the job said it would ignore.
+- {log: "sh: 1: hg: not found\nScoring the test set\nF1 0.8", ending: cut_off}
+- {log: "job.sh: line 9: ./solver: No such file or directory\nJob ended\nTue Mar  3 10:00:00 UTC 2026", cause: missing_file}
+- {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nERROR:root:no plot, continuing", raises: "OSError: no display", outcome: finished}
+- {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nERROR:root:the model was not saved", raises: "OSError: no bucket", cause: exception}
+- {log: "step 8/90 loss 2.0\nstep 9/90 loss 1.9\nERROR:root:no plot, continuing", raises: "OSError: no display", cause: exception}
+- {log: "2026-03-03 10:00:00.2: W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'", ending: cut_off}
+- {log: "FATAL no licence\nsrun: error: oak-01: task 0: Exited with exit code 3", cause: unexplained_exit, ending: unknown_error}
+- {log: "srun: error: oak-01: task 0: Exited with exit code 3", cause: unexplained_exit, ending: known_error}
+
+# A fallback's exception is the fatal one; a wrapper's, or that of clearing up, is not.
+- {raises: "ModuleNotFoundError: No module named 'fused'", then: "During handling of the above exception\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\n  File \"/srv/fit.py\", line 7, in fit\nValueError: empty batch", cause: exception, line: "fit.py:7"}
+- {raises: "FileNotFoundError: index.pkl", then: "During handling of the above exception\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\nZeroDivisionError: division by zero", cause: exception, line: "train.py:42"}
+- {raises: "FileNotFoundError: index.pkl", then: "The above exception was the direct cause\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\nRuntimeError: set-up failed", cause: missing_file, says: raised again as RuntimeError}
+- {raises: "FileNotFoundError: index.pkl", then: "During handling of the above exception\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 42, in <module>\nNameError: name 'f' is not defined", cause: missing_file}
+- {raises: "KeyError: 'a'", then: "During handling of the above exception\nTraceback (most recent call last):\n  File \"/srv/train.py\", line 90, in <module>\nValueError: no group", cause: exception}
+
+# Messages of several lines, and advice that fits.
+- {raises: "lightning.MisconfigurationException: You requested gpu: [0, 1]", then: " But your machine only has: [0]", cause: no_such_gpu}
+- {raises: "RuntimeError: Error(s) in loading state_dict for A:", then: "\tMissing key(s): b.\n\tsize mismatch for c", cause: bad_checkpoint, says: "A: Missing key(s): b. size mismatch for c"}
+- {raises: "ValueError: no rows", then: "Closing the file", cause: exception, says: "ValueError: no rows - "}
+- {raises: "urllib.error.HTTPError: HTTP Error 429: Too Many Requests", cause: service_unavailable, retry: same}
+- {raises: "requests.exceptions.HTTPError: 404 Client Error: Not Found for url: https://hub.example/a", cause: exception, retry: "no"}
+- {raises: "TypeError: SFTTrainer.__init__() got an unexpected keyword argument 'tokenizer'", cause: unknown_argument, says: version mismatch}
+- {log: "srun: error: Unable to allocate resources: Invalid account or account/partition combination specified", cause: bad_request, says: --account}
+- {log: "step 9 loss 2.0\nSIGTERM received; saving the model", cause: terminated}
+- {log: "Received SIGTERM, shutting down"}
+- {log: "The run stops if SIGTERM received, after saving"}
+- log: |
+    terminate called after throwing an instance of 'gloo::EnforceNotMet'
+      what():  [enforce fail at pair.cc:510] op.preamble.length <= op.nbytes. 1600 vs 160
+    Fatal Python error: Aborted
+
+    Thread 0x00007f03 (most recent call first):
+      File "/srv/train.py", line 90 in <module>
+  cause: mismatched_calls
+  line: train.py:90
+- {log: "RuntimeError: Socket Timeout", cause: startup_wait, says: "Retry: running it again as it is may help"}
+
+# Early stops, and a script's word for a job that never got there.
+- {log: "Epoch 4/30\nEpoch 4: early stopping", outcome: finished}
+- {log: "step 9/90 loss 2.0\nEarly stopping: val_loss did not improve", outcome: finished}
+- {log: "step 9/90 loss 2.0\nEarly stopping: no improvement for 1/3 epochs"}
+- {log: "Early stopping: patience 3"}
+- {log: "*** Best metric: 80.1 (epoch 3)", outcome: finished}
+- {log: "Epoch 0/3 loss 0.9\nEpoch 1/3 loss 0.8\nEpoch 2/3 loss 0.7", outcome: finished}
+- {log: "Epoch 1/3 loss 0.8\nEpoch 2/3 loss 0.7"}
+- {log: "Epoch 0/24 loss 0.9\nEpoch 23/24 loss 0.7"}
+- {log: "step {n}/90 loss 2.0\n", times: 9, then: "Training completed at Tue Mar  3 10:00:00 UTC 2026", says: stops short of the last step}
+- {log: "step {n}/9 loss 2.0\n", times: 9, then: "Training finished at 10:02", outcome: finished}
+- {log: "{'train_runtime': 9.1}\nStarting phase 2"}

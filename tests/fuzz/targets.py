@@ -42,7 +42,7 @@ def progress(data):
 
 def failures(data):
     """Whatever a log holds, `scan` judges it, and says nothing that drives a terminal."""
-    from gpuwhy.daemon.cli.commands.ending import ending_of
+    from gpuwhy.collectors.log_formats.ending import ending_of
     from gpuwhy.daemon.cli.commands.timeline import timeline
     from gpuwhy.daemon.outputs.report import finding_json
     from gpuwhy.diagnosis.catalogue import FINDINGS

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from gpuwhy.daemon.cli.commands.ending import TAIL_BYTES, ending_of
+from gpuwhy.collectors.log_formats.ending import TAIL_BYTES, ending_of
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents
 from gpuwhy.daemon.outputs.report import finding_json
 from gpuwhy.diagnosis.postmortem import diagnose_log

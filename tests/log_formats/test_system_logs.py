@@ -57,6 +57,18 @@ def test_without_a_telling_prefix_the_writer_decides(scan, prefix):
     assert ending_in("train.py:127") == [("job_failed", "warning")]
 
 
+@pytest.mark.parametrize("prefix", ["", "[Tue Mar  3 10:00:00 2026] "])
+def test_a_drivers_error_is_no_jobs(scan, prefix):
+    for driver in ("nvidia-modeset:", "[drm:nv_drm_load [nvidia_drm]]", "ACPI BIOS Error (bug):"):
+        assert scan(f"{prefix}one\n{prefix}two\n{prefix}{driver} ERROR it is stale\n")[0] == []
+
+
+def test_a_jobs_log_may_name_its_threads_as_fabric_manager_does(scan):
+    line = "[2026-03-03 10:00:00] [{}] [tid 9] {}\n"
+    log = line.format("INFO", "step 1 loss 2.0") + line.format("ERROR", "no store, giving up")
+    assert scan(log)[0] == [("job_failed", "warning")]
+
+
 @pytest.mark.parametrize(
     ("log", "severities"),
     [

@@ -10,19 +10,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 
 from gpuwhy.collectors.jobs.port_holder import with_port_holders
-from gpuwhy.collectors.log_formats.files import LogFile, logs_named
-from gpuwhy.collectors.log_formats.lines import MAX_LINE
-from gpuwhy.collectors.log_formats.parser import LogParser
-from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
-from gpuwhy.collectors.stacks.core import crash_in, is_core
-from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.commands.ending import (
+from gpuwhy.collectors.log_formats.ending import (
     TAIL_BYTES,
     Ending,
     ending_of,
     last_error,
     progress_text,
 )
+from gpuwhy.collectors.log_formats.files import LogFile, logs_named
+from gpuwhy.collectors.log_formats.lines import MAX_LINE
+from gpuwhy.collectors.log_formats.parser import LogParser
+from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
+from gpuwhy.collectors.log_formats.stage import is_dated_sign_off
+from gpuwhy.collectors.stacks.core import crash_in, is_core
+from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.report import Json, finding_json, pace_json
@@ -40,6 +41,7 @@ MAX_FINDINGS_SHOWN = 10
 MAX_ENDINGS_SHOWN = 3
 _ENDINGS = {  # the most telling first
     "unknown_error": "ends in an error that gpuwhy does not know",
+    "known_error": "ends in errors",
     "finished": "shows that the job finished",
     "shut_down": "shows that a server was shut down",
     "cut_off": "stops without an error or a final message: the job is still running, hangs, or was "
@@ -49,6 +51,10 @@ _ENDINGS = {  # the most telling first
 }
 _AT_A_FULL_BAR = (
     "stops at a full progress bar: the job has finished, unless more work was to follow"
+)
+_AT_A_SIGN_OFF = (
+    "stops short of the last step, and then has what a script prints however its job ends: the job "
+    "was killed, or stopped early"
 )
 # As people name each rank's file, and as torchrun's --log-dir does.
 _RANK_FILE = re.compile(
@@ -98,7 +104,7 @@ def main(arguments: argparse.Namespace) -> int:
         result = "unknown" if outcome.result == "running" else outcome.result
         print(f'{opening}\n], "findings": {listed}, "endings": {ends}, "outcome": "{result}"}}')
     elif findings or not damage:  # no finding in what could not be read is no all-clear
-        print(_report(events, findings, kept.left_out, endings))
+        print(_report(events, findings, kept.left_out, endings, outcome))
     if damage:
         raise UserError("; ".join(damage))
     return int(any(finding.severity != "info" for finding in findings))
@@ -178,7 +184,11 @@ def _with_progress(log: LogFile) -> Iterator[bytes]:
 
 
 def _report(
-    events: Sequence[Event], findings: Sequence[Finding], left_out: int, endings: Sequence[Ending]
+    events: Sequence[Event],
+    findings: Sequence[Finding],
+    left_out: int,
+    endings: Sequence[Ending],
+    outcome: Outcome,
 ) -> str:
     parts = []
     if rows := timeline(events, several_files=len(endings) != 1 or any(not e.line for e in events)):
@@ -189,12 +199,24 @@ def _report(
     if paces:
         parts.append(progress_text(max(paces, key=lambda pace: pace.step or 0)))
     colour = wants_colour(sys.stdout)
-    parts += [format_finding(finding, colour) for finding in findings[:MAX_FINDINGS_SHOWN]]
+    parts += [
+        format_finding(finding, colour, ended_job=outcome.result == "failed" and at == 0)
+        for at, finding in enumerate(findings[:MAX_FINDINGS_SHOWN])
+    ]
     if len(findings) > MAX_FINDINGS_SHOWN:
         parts.append(f"{len(findings) - MAX_FINDINGS_SHOWN} more findings; --json lists them all.")
     if all(finding.cause == "unexplained_exit" for finding in findings):
         parts += _without_a_cause(endings, said_nothing=not findings, survived=bool(rows))
     return "\n\n".join(parts)
+
+
+def _how_it_ends(ending: Ending) -> str:
+    last = ending.last_lines[-3:] if ending.ending == "cut_off" else ()  # it may save after its bar
+    pace, bars = ending.pace, [line for line in last if "%|" in line]
+    short = pace and pace.total and (pace.step or 0) < pace.total
+    if short and any(is_dated_sign_off(line.lower()) for line in last):
+        return _AT_A_SIGN_OFF
+    return _AT_A_FULL_BAR if bars and "100%|" in bars[-1] else _ENDINGS[ending.ending]
 
 
 def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived: bool) -> list[str]:
@@ -205,10 +227,7 @@ def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived:
         parts.append(f"No cause of a failure found.{went_on}")
     for ending in ordered[:MAX_ENDINGS_SHOWN]:
         log = printable(ending.file) if len(endings) > 1 else "The log"
-        bars = [line for line in ending.last_lines[-3:] if "%|" in line]  # it may then save
-        full_bar = ending.ending == "cut_off" and bars and "100%|" in bars[-1]
-        how = _AT_A_FULL_BAR if full_bar else _ENDINGS[ending.ending]
-        heading = f"{log} {how}{':' if ending.last_lines else '.'}"
+        heading = f"{log} {_how_it_ends(ending)}{':' if ending.last_lines else '.'}"
         parts.append("\n  | ".join([heading, *ending.last_lines]))
     if len(ordered) > MAX_ENDINGS_SHOWN:
         parts.append(f"{len(ordered) - MAX_ENDINGS_SHOWN:,} more files; --json says how each ends.")

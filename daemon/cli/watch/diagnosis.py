@@ -24,6 +24,7 @@ from gpuwhy.collectors.requests import mutes
 from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.watch.claims import join_launch
+from gpuwhy.daemon.cli.watch.last_words import LastWords
 from gpuwhy.daemon.cli.watch.output import RelayedOutput
 from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector, OwnLogCollector
 from gpuwhy.daemon.cli.watch.ring import Ring
@@ -81,7 +82,7 @@ def main(
     config = replace(given, state_dir=_NO_FOLDER, logs=own_logs, listen=Address("", 0))
     try:
         rings = {link: Ring(*copy) for link, copy in copies.items()}
-        _watch(config, answer, name, rings, given.state_dir)
+        _watch(config, answer, name, rings, LastWords(files), given.state_dir)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
     senders = list(filter(_is_python, psutil.Process().children()))  # py-spy ends when we do
@@ -98,7 +99,12 @@ def _is_python(child: psutil.Process) -> bool:
 
 
 def _watch(
-    config: Config, answer: int, name: str, rings: Mapping[str, Ring], users_folder: Path
+    config: Config,
+    answer: int,
+    name: str,
+    rings: Mapping[str, Ring],
+    last_words: LastWords,
+    users_folder: Path,
 ) -> None:
     parent = os.getppid()
     feed, pipeline = LiveFeed(_collectors(parent, rings)), Pipeline(config.settings)
@@ -153,6 +159,7 @@ def _watch(
         time.sleep(_LAST_POLL_SECONDS)
     command.status, told_to_stop = map(int, status.split())
     command.told_to_stop = bool(told_to_stop)
+    command.last_error = last_words.error(relayed.ends) if command.status else None
     step()
     notifications.close()  # so that they are on their way, whatever becomes of the report
     try:

@@ -23,6 +23,7 @@ from gpuwhy.model.jobs import JobFile, JobLog
 from gpuwhy.model.snapshot import Snapshot
 
 _SURELY_LATER_SECONDS = 2  # by which one stream may trail the other
+_END_BYTES = 4096
 
 
 class _Stream:
@@ -31,6 +32,7 @@ class _Stream:
     def __init__(self, ring: Ring, patterns: Sequence[UserPattern]) -> None:
         self.ring, self.parser = ring, new_parser(ring.name, patterns)
         self.tail = b""
+        self.end = b""  # as `tail`, but kept from poll to poll
         # Of a flood, the first name the cause, and the last are the job's last words.
         self._first: list[Event] = []
         self._last: deque[Event] = deque(maxlen=MAX_EVENTS)
@@ -42,6 +44,7 @@ class _Stream:
         while time.monotonic() < deadline and (block := self.ring.read(end)):
             self.add(self.parser.feed(block))
             self.tail, last = (self.tail + block[-TAIL_BYTES:])[-TAIL_BYTES:], block
+            self.end = (self.end + block[-_END_BYTES:])[-_END_BYTES:]
         return last
 
     def add(self, events: Sequence[Event]) -> None:
@@ -89,6 +92,10 @@ class RelayedOutput:
             for other in self._streams:
                 if running and other is not stream:
                     other.see_beside(block)
+
+    @property
+    def ends(self) -> list[bytes]:
+        return [stream.end for stream in self._streams]
 
     def read_to_end(self) -> None:
         self.read(math.inf, running=False)

@@ -25,7 +25,7 @@ from gpuwhy.diagnosis.outcome.decide import of_command
 from gpuwhy.diagnosis.outcome.reasons import death
 from gpuwhy.diagnosis.rules.messages import ended_by, how_it_ended
 from gpuwhy.model.events import Event
-from gpuwhy.model.findings import Diagnosis, Finding, JobStatus
+from gpuwhy.model.findings import Diagnosis, Finding, JobStatus, PrivateText
 from gpuwhy.model.jobs import Exit, Job, JobFile, Worker
 from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.snapshot import Snapshot
@@ -103,6 +103,7 @@ class Command:
         self.pid = pid
         self.status: int | None = None  # its exit code or minus its signal, once it has ended
         self.told_to_stop = False  # by SIGTERM, shortly before it ended
+        self.last_error: str | None = None  # in which its output ends, once it has failed
         # Stands in until a real one is seen.
         self._itself = Job(f"watch-{pid}", user_name(), "process", (Worker(pid, None, ()),), name)
         self.job_id = self._itself.job_id  # of the latest
@@ -129,13 +130,13 @@ class Command:
 
     def narrowed(self, diagnosis: Diagnosis, snapshot: Snapshot) -> Diagnosis:
         def own(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-            kept = filter(self._is_own, findings)
+            kept = map(self._with_last_error, filter(self._is_own, findings))
             return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         own_ends = [f for f in findings if f.job_id == self.job_id and explains_an_end(f)]
         if (self.status or self._was_cut_short(jobs)) and not own_ends:
-            own_ends = [self._death(self.status or -SIGTERM, snapshot)]
+            own_ends = [self._with_last_error(self._death(self.status or -SIGTERM, snapshot))]
             findings, raised = (*own_ends, *findings), (*raised, *own_ends)
         # One from before the job was seen on its GPUs, or one that was held back, is news now.
         raised += tuple(f for f in findings if f.id not in {*self._shown, *(r.id for r in raised)})
@@ -147,6 +148,14 @@ class Command:
         return replace(
             diagnosis, findings=findings, raised=raised, cleared=own(diagnosis.cleared), jobs=jobs
         )
+
+    def _with_last_error(self, finding: Finding) -> Finding:
+        unexplained = finding.cause == "unexplained_exit" and finding.job_id == self.job_id
+        if not (self.last_error and unexplained):
+            return finding
+        told, more = finding.in_full(), ", and its output ends in an error"
+        private = PrivateText(f"{told.summary}{more}: {self.last_error}", told.evidence)
+        return replace(finding, summary=finding.summary + more, private=private)
 
     def _ended(self, status: JobStatus, snapshot: Snapshot, ends: list[Finding]) -> JobStatus:
         """The command's 0 is a finish, unless the job died: a shell's is of `tee`, or of `echo`."""
@@ -197,11 +206,12 @@ class Command:
         if not self.status:
             how = "was told to stop by SIGTERM, and then exited with status 0"
         interrupted = outcome.result == "cancelled"
+        unknown = "" if self.last_error else ", and its output shows no error that gpuwhy knows"
         return Finding(
             "job_failed",
             "info" if interrupted else "warning",
             "The job was interrupted" if interrupted else f"The job {how}",
-            (f"its command {how}, and its output shows no error that gpuwhy knows",),
+            (f"its command {how}{unknown}",),
             outcome.cause,
             self.job_id,
             ended_by=ended_by(status),

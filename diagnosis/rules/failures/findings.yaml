@@ -93,7 +93,7 @@ causes:
     blame: job
     explanation: >-
       The job raised an exception. Errors and timeouts on other ranks only follow from it.
-    remedy: Fix the exception, then restart from the last checkpoint.
+    remedy: Fix the exception and run the job again, from its last checkpoint if it has one.
 
   port_in_use:
     blame: job
@@ -160,6 +160,27 @@ causes:
       Check the path's owner and permissions (`namei -l`). For a model hub or a tracker, check that
       the job has your token, and that the token has access.
 
+  service_unavailable:
+    blame: job
+    traits: [mistake]
+    retry: same
+    explanation: >-
+      A service that the job uses, such as a model hub, was busy or could not be reached. That often
+      passes.
+    remedy: >-
+      Run it again later. If it recurs, check that the node can reach that host, or download the
+      files beforehand (`HF_HUB_OFFLINE=1`).
+
+  unknown_argument:
+    blame: job
+    traits: [mistake]
+    explanation: >-
+      A function was given an argument that it does not take. If the function is a library's, that
+      is probably a version mismatch: the code was written for another release.
+    remedy: >-
+      Check the argument's spelling, and the library's version (`pip list`) against the one that the
+      code asks for. Install that one, or use the argument's new name.
+
   bad_checkpoint:
     blame: job
     traits: [mistake]
@@ -219,6 +240,14 @@ causes:
       Start it with `torchrun`, which sets `RANK`, `LOCAL_RANK` and `MASTER_ADDR`, and call
       `init_process_group` once. Check that its numbers agree with what you asked the scheduler for,
       and that every node knows that address and interface.
+
+  bad_request:
+    blame: job
+    traits: [mistake]
+    explanation: Slurm refused what the job asked for, so its command did not run.
+    remedy: >-
+      Compare its `--gres`, `--partition`, `--account`, `--mem` and `--time` with what the cluster
+      has (`sinfo -o '%P %G %m %l'`). An `srun` can ask for no more than its job was given.
 
   bad_usage:
     blame: job

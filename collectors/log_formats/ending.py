@@ -10,9 +10,10 @@ from gpuwhy.collectors.log_formats.framing import Unframer
 from gpuwhy.collectors.log_formats.last_progress import last_progress
 from gpuwhy.collectors.log_formats.lines import LineCutter
 from gpuwhy.collectors.log_formats.masking import masked
+from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.prefixes import split_writers
 from gpuwhy.collectors.log_formats.survival import shows_progress
-from gpuwhy.model.events import UserPattern
+from gpuwhy.model.events import Event, UserPattern, signal_of_status
 from gpuwhy.model.outcome import Finish
 from gpuwhy.model.progress import Pace
 from gpuwhy.text import step_time
@@ -33,7 +34,7 @@ _NOISE = re.compile(
     r"|NCCL (?:INFO|WARN \[(?:Service|Proxy))|^(?: ?\d{1,6}:)?[\s=*#-]*$"
     # Errors in name only, after which a job goes on.
     r"|(?i:pmix)|OPAL ERROR|UCX  WARN|pip's dependency resolver|from LD_PRELOAD cannot"
-    r"|Unable to register cu|couldn't chdir to `"
+    r"|Unable to register cu|couldn't chdir to `|: W \S{1,200}\.cc:\d{1,5}\] "
     r"|(?:slurmstepd\S{0,80}|^\[[\dT:.-]{19,30}\]) (?:error: )?"
     r"(?:.{0,40}(?:TMPDIR|cgroup|_is_a_lwp|container_[gp]_)|Exceeded \w+ memory limit at some)"
     # vLLM's, where the parser has found them to be part of a clean stop.
@@ -50,14 +51,22 @@ _OF_THE_SYSTEM = re.compile(
     # In syslog: the kernel, NVIDIA's services, and the daemons that write most.
     r"| kernel: \[|^\S.{0,40}:\d\d\S* \S+ (?:kernel"
     r"|(?:nv(?:idia)?-[\w.-]{1,40}|nvlsm|sshd|CRON|kubelet|containerd|dockerd)\[\d+\]): "
-    # With any prefix: NVIDIA's modules, Fabric Manager, a PCI device's driver, and common others.
-    r"|nvidia-peermem |NVRM: |\] \[tid \d+\] |nvidia-fabricmanager\.service: "
-    r"|(?:^|\] )(?:\w{1,32} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|audit|ACPI|IPv6|Lustre\w*): "
+    # Fabric Manager's own log.
+    r"|^\[[A-Z][a-z]{2} \d\d \d{4} [\d:]{8}\] \[[A-Z]{4,8}\] \[tid \d+\] "
+    # With any prefix: NVIDIA's modules, a device's driver, and common others.
+    r"|nvidia-peermem |NVRM: |nvidia-fabricmanager\.service: |(?:^|\] )(?:\[drm[]:]"
+    r"|(?:\w{1,32} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|audit"
+    r"|ACPI(?: \w{1,12}){0,2}(?: \(bug\))?"
+    r"|IPv6|Lustre\w*|nvidia[-_](?:modeset|uvm|drm|nvlink|nvswitch)|usb \d[\d.-]*|docker\d"
+    r"|(?:EXT4-fs|XFS)[ a-z]{0,8} \([\w -]{1,40}\)): )"
 )
 _CTIME = re.compile(r"\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] ")  # `dmesg -T`, and some jobs
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
 
-Kind = Literal["finished", "shut_down", "cut_off", "unknown_error", "empty", "system_log"]
+
+Kind = Literal[
+    "finished", "shut_down", "cut_off", "known_error", "unknown_error", "empty", "system_log"
+]
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> E
         return Ending(file, "system_log", tuple(map(masked, shown)))
     last_step = max((at for at, line in enumerate(told) if shows_progress(line)), default=-1)
     errors = [at for at in range(last_step + 1, len(told)) if _ERROR.search(told[at])]
+    errors, known = _not_survived(told, errors) if errors else ([], False)
     kind: Kind = "cut_off" if lines else "empty"
     finish: Finish | None = None
     # After its last step a job still saves its work, and may fail at that.
@@ -90,8 +100,31 @@ def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> E
         kind = "shut_down"
     elif errors:
         start = min(errors[0], max(len(told) - LINES_SHOWN, 0))
-        kind, shown = "unknown_error", told[start : start + LINES_SHOWN]
+        kind, shown = "known_error" if known else "unknown_error", told[start : start + LINES_SHOWN]
     return Ending(file, kind, tuple(map(masked, shown)), finish, pace)
+
+
+def _not_survived(lines: list[str], errors: list[int]) -> tuple[list[int], bool]:
+    """Those of the `errors` that the job did not outlive, and whether the parser explains them."""
+    parser = LogParser(file="", stream="")
+    standing: list[Event] = []
+    read: set[int] = set()  # as trouble
+    for at, line in enumerate(lines):
+        before = parser.ordinary_bytes
+        events = parser.feed(f"{line}\n".encode(errors="replace"))
+        standing += (event for event in events if event.kind != "notice")
+        if parser.ordinary_bytes == before:
+            read.add(at)
+        if any(event.code == "went_on" for event in events):
+            errors, standing = [one for one in errors if one not in read], []
+    return errors, any(map(_is_a_cause, standing)) or bool(standing and read.issuperset(errors))
+
+
+def _is_a_cause(event: Event) -> bool:
+    """An exit code, or a lost peer, follows from any error."""
+    if event.code == "exit":
+        return signal_of_status(event.exit_code) is not None
+    return event.code != "rank_exit" and "peer_closed" not in (event.code, event.detail)
 
 
 def _is_the_systems(lines: list[str]) -> bool:
