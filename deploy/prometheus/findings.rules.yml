@@ -257,7 +257,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "exception" "port_in_use" "no_such_gpu" "no_gpu" "version_mismatch" "missing_module" "missing_file" "no_access" "bad_checkpoint" "shape_mismatch" "type_mismatch" "device_mismatch" "unused_parameters" "different_models" "launch_settings" "bad_usage" "command_not_found" "script_error" "gpu_taken" "nan_loss" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "interrupted" "out_of_memory" "memory_fragmented" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
+            {{- if eq $labels.cause "exception" "port_in_use" "no_such_gpu" "no_gpu" "version_mismatch" "missing_module" "missing_file" "no_access" "service_unavailable" "unknown_argument" "bad_checkpoint" "shape_mismatch" "type_mismatch" "device_mismatch" "unused_parameters" "different_models" "launch_settings" "bad_request" "bad_usage" "command_not_found" "script_error" "gpu_taken" "nan_loss" "crash" "small_shm" "host_memory" "memory_limit" "hangup" "interrupted" "out_of_memory" "memory_fragmented" "cuda_error" "shared_memory" "duplicate_gpu" "mismatched_calls" "left_early" }}job
             {{- else if eq $labels.cause "killed" "worker_died" "unexplained_exit" "peer_closed" "engine_stuck" "terminated" "nccl_error" "hung_task" "ended_first" "vanished" }}unknown
             {{- else if eq $labels.cause "cancelled" "time_limit" "preempted" }}scheduler
             {{- else if eq $labels.cause "node_failure" "gpu_fault" "nvswitch_setup" "hung_in_driver" }}node
@@ -287,7 +287,7 @@ groups:
             {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- if eq $labels.cause "exception" }}
             Likely cause: The job raised an exception. Errors and timeouts on other ranks only follow from it.
-            Next step: Fix the exception, then restart from the last checkpoint.
+            Next step: Fix the exception and run the job again, from its last checkpoint if it has one.
             {{- else if eq $labels.cause "port_in_use" }}
             Likely cause: The job's port is taken by another process: another job, or what is left of an earlier run.
             Next step: End that process if it is yours, or choose another port (`--master-port`, `MASTER_PORT`). On one node, `torchrun --standalone` finds a free one.
@@ -309,6 +309,12 @@ groups:
             {{- else if eq $labels.cause "no_access" }}
             Likely cause: The job was denied access to a file or a service.
             Next step: Check the path's owner and permissions (`namei -l`). For a model hub or a tracker, check that the job has your token, and that the token has access.
+            {{- else if eq $labels.cause "service_unavailable" }}
+            Likely cause: A service that the job uses, such as a model hub, was busy or could not be reached. That often passes.
+            Next step: Run it again later. If it recurs, check that the node can reach that host, or download the files beforehand (`HF_HUB_OFFLINE=1`).
+            {{- else if eq $labels.cause "unknown_argument" }}
+            Likely cause: A function was given an argument that it does not take. If the function is a library's, that is probably a version mismatch: the code was written for another release.
+            Next step: Check the argument's spelling, and the library's version (`pip list`) against the one that the code asks for. Install that one, or use the argument's new name.
             {{- else if eq $labels.cause "bad_checkpoint" }}
             Likely cause: The checkpoint does not fit this model or this PyTorch, or is cut short.
             Next step: Check that the model's settings are those that it was saved with, and its names too (DDP adds `module.`). If the file is smaller than the others, use the one before it.
@@ -330,6 +336,9 @@ groups:
             {{- else if eq $labels.cause "launch_settings" }}
             Likely cause: The job's distributed set-up is wrong: its launcher, its numbers of ranks and tasks, or the address at which they meet.
             Next step: Start it with `torchrun`, which sets `RANK`, `LOCAL_RANK` and `MASTER_ADDR`, and call `init_process_group` once. Check that its numbers agree with what you asked the scheduler for, and that every node knows that address and interface.
+            {{- else if eq $labels.cause "bad_request" }}
+            Likely cause: Slurm refused what the job asked for, so its command did not run.
+            Next step: Compare its `--gres`, `--partition`, `--account`, `--mem` and `--time` with what the cluster has (`sinfo -o '%P %G %m %l'`). An `srun` can ask for no more than its job was given.
             {{- else if eq $labels.cause "bad_usage" }}
             Likely cause: The program refused its command line, so nothing ran.
             Next step: Compare the arguments with its `--help`. In a script, look for an empty variable, or a space after a `\`.
