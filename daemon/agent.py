@@ -85,6 +85,7 @@ class Agent:
                 output_seconds=seconds,
                 output_counts=publisher.counts(),
                 sent=publisher.sent(),
+                cannot_send=publisher.cannot_send(),
                 unsaved=publisher.unsaved,
             )
             publisher.publish(state)

@@ -104,6 +104,9 @@ class Publisher:
         held = (getattr(slot.output, "sent", None) for slot in self._slots)
         return next(filter(None, held), frozenset())
 
+    def cannot_send(self) -> bool:
+        return any(getattr(slot.output, "cannot_send", False) for slot in self._slots)
+
     def unsaved(self) -> Unsaved | None:
         """Any thread may ask."""
         held = (getattr(slot.output, "unsaved", None) for slot in self._slots)

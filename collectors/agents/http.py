@@ -20,7 +20,7 @@ Answer = TypeVar("Answer")
 _STATUSES = {
     401: "it needs a user and password, or refuses the hub's",
     403: "it refuses the hub, and may need a client certificate",
-    404: "it has no such page, so it may be an older version",
+    404: "it has no such page: the address is wrong, or it is an older version",
 }
 _PATH = re.compile(r" - at `(\$[\w.\[\]]*)`$")
 _INDEX = re.compile(r"\[[^]]*]")

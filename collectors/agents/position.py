@@ -19,11 +19,12 @@ def position_of(
     booted = time.time() - time.monotonic()
     nodes = (
         SavedNode(
-            node.name,
+            agent.listing.name,
             agent.listing.target,
             agent.listing.labelled,
             node.job_ids,
             None if node.silent_since is None else round(node.silent_since + booted),
+            agent.listing.ambiguous,
         )
         for agent in agents
         for node in [agent.node]
@@ -38,7 +39,8 @@ def restored(position: FleetPosition) -> Iterable[Agent]:
     for saved in position.nodes:
         jobs, since = dict.fromkeys(saved.job_ids, RUNS), saved.silent_since
         target = Target(*saved.target)
-        agent = Agent.of(Listing(saved.name, target, since is None, saved.labelled, jobs))
+        listing = Listing(saved.name, target, since is None, saved.labelled, jobs)
+        agent = Agent.of(replace(listing, ambiguous=saved.ambiguous))
         if since is not None:
             agent.node = replace(agent.node, silent_since=now - max(wall_time - since, 0))
         yield agent

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -92,6 +93,16 @@ class Listing:
     labelled: bool = False  # `name` is its `node` label, which outlasts a pod's address
     jobs: dict[str, int] = field(default_factory=dict)  # ENDED, RUNS or STALLED, by id
     findings: set[tuple[str, ...]] = field(default_factory=set)  # each begins with its id
+    ambiguous: bool = False  # another agent has that name
+
+    @property
+    def own_name(self) -> str:
+        """The hub knows a node by this alone, so no two agents have the same."""
+        if not self.ambiguous:
+            return self.name
+        cluster, _, instance = self.target
+        name = self.name if self.labelled else instance
+        return printable(f"{cluster}/{name}" if cluster else name)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -122,7 +133,11 @@ class Prometheus:
             if listing := found.get(labels.target):
                 listing.findings.add((labels.id, labels.severity, labels.cause, labels.rank))
         best_last = sorted(found.values(), key=lambda one: (one.up, bool(one.jobs), one.target))
-        return list({listing.key: listing for listing in best_last}.values())
+        listings = list({listing.key: listing for listing in best_last}.values())
+        names = Counter(listing.name for listing in listings)
+        for listing in listings:
+            listing.ambiguous = names[listing.name] > 1
+        return listings
 
     async def addresses(self) -> Mapping[Target, str]:
         """The URL above each target's `/metrics`. Its `instance` may have been relabelled."""

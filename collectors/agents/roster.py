@@ -156,7 +156,7 @@ def _as_listed(node: Node, listing: Listing) -> Node:
     job_ids = tuple(sorted(name for name, state in listing.jobs.items() if state != ENDED))
     return replace(
         node,
-        name=listing.name,
+        name=listing.own_name,
         instance=printable(listing.target.instance),
         cluster=printable(listing.target.cluster),
         job_ids=job_ids if listing.up or job_ids else node.job_ids,

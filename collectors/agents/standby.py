@@ -22,7 +22,7 @@ class Standby:
         self.since = since  # Unix time: when it began to work, perhaps before a restart
         self.waits = False  # for an older hub
         self.told: frozenset[str] = frozenset()  # by the others, while that matters
-        self._worked_at = self._older_at = -inf
+        self._worked_at = self._older_at = self._told_at = -inf
 
     async def update(self, server: Prometheus, notify: str, now: float, window: float) -> None:
         """For a hub that is at work. `notify` stands for its destinations."""
@@ -39,12 +39,14 @@ class Standby:
         for sample in clock[:1] if self.since is None else ():
             self.since = sample.value[0] + random.random() / 1000  # so that there is no tie
         since = self.since or inf
-        if any(age < since for age in ages):
+        if older := any(age < since for age in ages):
             self._older_at = now
+        if older or (ages and since not in ages):  # one that can't send has left its place
+            self._told_at = now
             sent = await server.query(f"group by (message) (gpuwhy_hub_sent{own} != {since!r})")
             self.told = frozenset(sample.metric.message for sample in sent[:_MOST_TOLD])
         self.waits = now - self._older_at <= _GRACE * window
-        if now - self._older_at > (_GRACE + _TAKING_OVER) * window:
+        if now - max(self._older_at, self._told_at) > (_GRACE + _TAKING_OVER) * window:
             self.told = frozenset()
 
     def working_since(self, now: float, window: float) -> float | None:

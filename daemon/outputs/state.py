@@ -41,4 +41,5 @@ class State:
     output_seconds: Mapping[str, float] = field(default_factory=dict)  # of each one's last call
     output_counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     sent: frozenset[str] = frozenset()  # at a hub: fingerprints of its messages, for other hubs
+    cannot_send: bool = False  # what waits, so another hub should
     unsaved: Callable[[], Unsaved | None] = field(default=lambda: None)  # at the time of the call

@@ -12,6 +12,7 @@ from gpuwhy.daemon.outputs.report import Json, report
 from gpuwhy.daemon.outputs.stacks import stacks_json
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import findings_with
+from gpuwhy.diagnosis.fleet import silence
 from gpuwhy.diagnosis.fleet.engine import FRESH
 from gpuwhy.diagnosis.fleet.jobs import Part, group_jobs
 from gpuwhy.diagnosis.job.graph import analyse
@@ -46,11 +47,11 @@ def whole_jobs(
     `as_seen` cuts a node's status down to what the reader may know of its stacks.
     """
     diagnosis, fleet = state.diagnosis, state.snapshot.fleet or Fleet()
-    jobs = chosen(diagnosis.jobs, question)
+    jobs, now = chosen(diagnosis.jobs, question), state.snapshot.time
     findings, cleared, nodes = diagnosis.findings, diagnosis.recent, fleet.nodes
     if question.job:
         scope = _Scope(jobs, fleet, question)
-        findings, cleared, nodes = scope.own(findings), scope.own(cleared), scope.nodes
+        findings, cleared, nodes = scope.own(findings, now), scope.own(cleared, now), scope.nodes
     troubled = {finding.job_id for finding in findings if finding.severity != "info"}
     jobs.sort(key=lambda one: (one.job.job_id not in troubled, not one.running, -one.job.size))
     shown = jobs[:MOST_JOBS]
@@ -67,8 +68,20 @@ def whole_jobs(
         "sampled_jobs": _stacks(state, nodes, shown, as_seen) if question.stacks else [],
         "job_count": len(jobs),
         "finding_count": len(findings),
-        "coverage": _coverage(fleet, nodes, jobs, state.snapshot.time),
+        "coverage": _coverage(fleet, nodes, jobs, now) | _unused(fleet, question),
     }
+
+
+def _unused(fleet: Fleet, question: Question) -> Json:
+    """The GPUs on which the job that was named does no work. It may have no process on any."""
+    seconds = [
+        one.seconds
+        for node in (fleet.nodes if question.job else ())
+        for one in (node.report.unused if node.report and not node.problem else ())
+        if question.only_user in (None, one.holder.user)
+        and is_called(question.job, one.holder.job_id, one.holder.name)
+    ]
+    return {"unused_gpus": len(seconds), "unused_seconds": min(seconds, default=None)}
 
 
 def chosen(statuses: Iterable[JobStatus], question: Question) -> list[JobStatus]:
@@ -96,20 +109,31 @@ class _Scope:
             if node.name in self._gpus or any(map(self._is_its_id, node.job_ids))
         )
         self._names = {node.name for node in self.nodes}
+        self._runs = not jobs or any(status.running for status in jobs)
 
     def _is_its_id(self, job_id: str) -> bool:
         by_name = self._question.only_user is None and is_called(self._question.job, job_id)
         return job_id in self._ids or by_name
 
-    def own(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    def own(self, findings: Sequence[Finding], now: float) -> tuple[Finding, ...]:
         silent = (f for f in findings if f.code == "node_silent" and self._is_its_id(f.job_id))
         told = {node for finding in silent for node in _nodes_of(finding)}
-        return tuple(f for f in findings if self._is_its_id(f.job_id) or self._touches(f, told))
+        own = (f for f in findings if self._is_its_id(f.job_id) or self._touches(f, told))
+        return tuple(self._without_other_jobs(finding, now) for finding in own)
+
+    def _without_other_jobs(self, finding: Finding, now: float) -> Finding:
+        """A silent node's verdict on another job speaks of that job's ranks."""
+        if finding.code != "node_silent" or not finding.job_id or self._is_its_id(finding.job_id):
+            return finding
+        node = next(node for node in self.nodes if node.name in _nodes_of(finding))
+        node = replace(node, silent_since=finding.began_at)
+        alone = silence.of_node(node, finding.last_seen_at or now)
+        return replace(alone, id=finding.id, since=finding.since, until=finding.until)
 
     def _touches(self, finding: Finding, told: set[str]) -> bool:
         """A node or a GPU that is broken for another job is broken for this one too."""
         if finding.code == "node_silent":
-            return not self._names.isdisjoint(_nodes_of(finding) - told)
+            return self._runs and not self._names.isdisjoint(_nodes_of(finding) - told)
         if finding.node not in self._names:
             return False
         if finding.job_id and finding.code not in findings_with("breaks_gpu"):

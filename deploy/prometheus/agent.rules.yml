@@ -50,7 +50,7 @@ groups:
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: GpuwhyCollectorFailing
-        expr: gpuwhy_collector_up == 0 unless on (job, instance) (gpuwhy_nvml_released == 1 or gpuwhy_hub_info)
+        expr: gpuwhy_collector_up{collector!="agents"} == 0 unless on (job, instance) gpuwhy_nvml_released == 1
         for: 5m
         labels:
           code: collector_failing

@@ -18,9 +18,11 @@ _THEN = "then: "
 
 def next_verdict(case: Case, new: Finding | None, old: Finding | None) -> Finding | None:
     """`new` is what the reports come to now, and `old` the verdict so far."""
+    lingers = old and case.now - (old.last_seen_at or 0) < LINGER * case.window
     if new is None:
-        lingers = old and case.now - (old.last_seen_at or 0) < LINGER * case.window
         return old if lingers else None
+    if old and lingers and old.code == "node_silent" and new.code not in (old.code, *DEATHS):
+        return old  # the node is back, and the job looks stopped for a moment as it goes on
     new = replace(new, last_seen_at=new.last_seen_at or case.now)
     if old is None or old.severity == "info":
         return _held(new, case)

@@ -78,7 +78,7 @@ class FleetEngine:
                 continue
             if kept.status and any(self._may_run(node, now) for node, _ in job.parts):
                 statuses.append(kept.status)
-            replaced.update(finding.id for finding in job.symptoms)
+            replaced.update(job.spoken_for())
             answering = (node for node, _ in job.parts if fleet.current and not node.problem)
             judged += [(node.instance, job.key.job_id) for node in answering]
         verdicts += unseen_verdicts(last.findings, fleet.nodes, {one.job_id for one in verdicts})

@@ -1,6 +1,6 @@
 """Puts together the parts of each job that the nodes report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
@@ -53,6 +53,13 @@ class FleetJob:
         """Those of its findings that another node's trouble could have caused."""
         return [finding for finding in self.findings if finding.code in findings_with("job_wide")]
 
+    def spoken_for(self) -> Iterator[str]:
+        """The ids of the findings that a verdict stands in for, also those of silent nodes."""
+        silent = (n.report for n, _ in self.parts if n.report and n.silent_since is not None)
+        last_words = (f for report in silent for f in report.findings)
+        own = (f for f in last_words if (f.job_id, f.user) == self.key[1:])
+        yield from (f.id for f in (*self.findings, *own) if f.code in findings_with("job_wide"))
+
     def current_parts(self) -> list[Part]:
         """Without those of an earlier launch, whose ranks now run on other nodes."""
         running = {w.rank for p in self.parts if p.status.running for w in p.status.job.workers}
@@ -85,7 +92,7 @@ def group_jobs(nodes: Iterable[Node]) -> list[FleetJob]:
     unread: dict[tuple[str, str], list[Node]] = {}
     for node in nodes:
         statuses, findings = (node.report.jobs, node.report.findings) if node.report else ((), ())
-        for status in statuses:
+        for status in statuses if node.silent_since is None else map(_as_last_heard, statuses):
             key = JobKey(node.cluster, status.job.job_id, status.job.user)
             (jobs.get(key) or jobs.setdefault(key, FleetJob(key))).parts.append(Part(node, status))
         if node.silent_since is not None:
@@ -100,6 +107,14 @@ def group_jobs(nodes: Iterable[Node]) -> list[FleetJob]:
     for key, job in jobs.items() if silent or unread else ():
         job.silent, job.unread = silent.get(key[:2], []), unread.get(key[:2], [])
     return list(jobs.values())
+
+
+def _as_last_heard(status: JobStatus) -> JobStatus:
+    """On a silent node, whose ranks may have stopped, so they have no state and no speed."""
+    if not status.running:
+        return status
+    pace = status.pace and replace(status.pace, step_seconds=None, backward_pass_seconds=None)
+    return replace(status, states={}, waiting=frozenset(), pace=pace)
 
 
 def whole_status(job: FleetJob, found: JobAnalysis | None) -> JobStatus:

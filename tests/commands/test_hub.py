@@ -2,12 +2,14 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import pytest
 
 from gpuwhy.daemon.cli import secret_urls
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.outputs.web.caller import Caller
+from gpuwhy.model.jobs import Holder, JobLabels, UnusedGpu
 from tests.fleet.scene import Cluster
 from tests.fleet.test_verdict import blocked
 from tests.rig.node import free_port
@@ -41,6 +43,28 @@ def test_a_hang_is_one_finding_with_its_node_rank_and_line(hub, public):
         text = hub.ask(*words.split(), hub.job).text
         assert "3 on node2" in text and "train.py:9" in text, text
         assert ("the hub has no password for the agents" in text) == public
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_silent_node_concerns_its_other_jobs_only_while_they_run(hub, running):
+    scene = hub.cluster.scenes["node3"]
+    own = scene.jobs["train"]
+    worker = replace(own.workers[0], pid=7000, rank=None)
+    scene.jobs["eval"] = replace(own, job_id="eval", workers=(worker,), world_size=None)
+    hub.cluster.run(1)
+    if not running:
+        del scene.jobs["eval"]
+    hub.cluster.run(1).wait([0, 1, 2, 3]).silence("node3").verdict_within(120)
+    text = hub.ask("doctor", "eval").text
+    assert ("node3 has been silent" in text) == running and "other ranks" not in text
+
+
+@pytest.mark.parametrize("kind", ["held", "allocated"])
+def test_a_jobs_unused_gpus_are_told(hub, kind):
+    node, job = hub.cluster.nodes["node1"], hub.job if kind == "held" else "slurm-4714"
+    idle = UnusedGpu(1, kind, Holder(job, "ada", "shell", JobLabels()), 600)
+    hub.cluster.nodes["node1"] = replace(node, report=replace(node.report, unused=(idle,)))
+    assert "1 of its GPUs has done no work for 10 min" in hub.ask("doctor", job).text
 
 
 def test_stacks_begin_with_the_rank_that_is_waited_for(hub):

@@ -95,12 +95,13 @@ class Prometheus(Server):
     """It tells the hub's queries apart by the metric that each one reads."""
 
     def __init__(self, agents):
-        self.agents, self.down = agents, set()
+        self.agents, self.down, self.more_labels = agents, set(), {}
         self.targets = {n: ("gpuwhy", f"{agents.url}/{n}/metrics") for n in range(LAYOUT.nodes)}
         super().__init__(self._answer)
 
     def _answer(self, path, query):
         labels = {n: {"job": job, "instance": f"gpu{n}:1"} for n, (job, _) in self.targets.items()}
+        labels = {n: own | self.more_labels.get(n, {}) for n, own in labels.items()}
         if path.endswith("/targets"):
             active = [{"labels": labels[n], "scrapeUrl": self.targets[n][1]} for n in labels]
             return json.dumps({"data": {"activeTargets": active}}).encode()

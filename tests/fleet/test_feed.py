@@ -261,3 +261,11 @@ def test_a_wrong_configuration_is_refused_with_its_cause(tmp_path, text, words):
     with pytest.raises(UserError, match=words) as refusal:
         command._load(parser.parse_args(["--config", str(path)]))
     assert "s3cret" not in str(refusal.value)
+
+
+def test_nodes_of_one_name_in_two_clusters_are_told_apart(server, start):
+    server.more_labels = {n: {"node": "dgx", "cluster": c} for n, c in enumerate(["east", "west"])}
+    hub = start()
+    hub.until("all are listed", lambda: len(hub.state.snapshot.fleet.nodes) == LAYOUT.nodes)
+    names = {node.name for node in hub.state.snapshot.fleet.nodes}
+    assert names == {"east/dgx", "west/dgx", "gpu2", "gpu3", "gpu4"}

@@ -1,6 +1,7 @@
 """Real hubs under a real Prometheus, with simulated agents and a webhook."""
 
 import json
+import os
 import subprocess
 import time
 from contextlib import ExitStack, closing
@@ -33,7 +34,7 @@ class Site:
         all_there = f"count(gpuwhy_build_info) == {LAYOUT.nodes}"
         until("every agent is scraped", lambda: self.prometheus.query(all_there), PATIENCE)
 
-    def start(self, name):
+    def start(self, name, **env):
         config = {
             "listen": f"127.0.0.1:{self.ports[name]}",
             "interval": 0.2,
@@ -44,7 +45,8 @@ class Site:
         }
         (path := self.folder / f"{name}.yaml").write_text(json.dumps(config))
         with (self.folder / f"{name}.log").open("w") as log:
-            hub = subprocess.Popen([executable(), "hub", "--config", path], stdout=log, stderr=log)
+            command = [executable(), "hub", "--config", path]
+            hub = subprocess.Popen(command, env=os.environ | env, stdout=log, stderr=log)
         self.stack.callback(stop, hub)
         self.hubs[name] = hub
         at_work = f'gpuwhy_hub_working_since_seconds{{instance="{config["listen"]}"}}'
@@ -99,3 +101,12 @@ def test_two_hubs_send_once_and_the_second_goes_on_when_the_first_dies(site):
     site.logs("second", "taking over")
     site.agents.hung = False
     assert site.titles(2) == [title, title.replace("Critical", "Over")]
+
+
+def test_the_second_hub_sends_what_the_first_cannot(site):
+    site.start("first", http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="")
+    site.start("second")
+    site.logs("second", "an older hub sends")
+    site.agents.hung = True
+    (title,) = site.titles(1)
+    assert title.startswith("Critical") and "taking over" in site.log("second")

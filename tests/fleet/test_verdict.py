@@ -239,6 +239,24 @@ def test_a_death_that_only_sruns_node_can_read_is_placed_on_the_ranks_node(publi
     assert node_of(state, first.finding("job_failed")) is None
 
 
+def test_a_waiting_node_that_goes_silent_does_not_repeat_its_last_findings():
+    cluster = blocked(Cluster(), 3)
+    page = cluster.verdict_within(36)
+    cluster.keeps(page, 3)
+    assert cluster.scenes["node3"].alarms() == ["straggler"]
+    cluster.silence("node3").keeps(page, 5)
+    (status,) = cluster.diagnosis.jobs
+    assert [len(part.states) for part in status.parts] == [2, 2, 0]
+
+
+def test_a_node_that_comes_back_pages_for_no_hang_while_the_job_goes_on():
+    cluster = Cluster().wait([0, 1, 2, 3]).silence("node3").run(4)
+    assert [finding.code for finding in cluster.raised] == ["node_silent"]
+    cluster.wait([4, 5]).silent.clear()  # they have just joined
+    cluster.run(0.5).train().run(5)
+    assert len(cluster.raised) == 1 and cluster.alarms() == []
+
+
 def test_a_restart_of_the_hub_raises_nothing_anew():
     cluster = blocked(Cluster(), 3)
     page = cluster.verdict_within(36)

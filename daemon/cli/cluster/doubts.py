@@ -58,6 +58,18 @@ class UnknownJob(UserError):
     """The hub answers, and has no such job."""
 
 
+class JobWithoutProcess(UnknownJob):
+    """The scheduler has given it GPUs, and it has used none."""
+
+
+def unused(answer: Json) -> str:
+    """As a clause. Empty if the job that was named uses all its GPUs."""
+    count, seconds = answer["coverage"]["unused_gpus"], answer["coverage"]["unused_seconds"]
+    if not count:
+        return ""
+    return f"{count} of its GPUs {agreeing(count, 'has')} done no work for {duration(seconds)}"
+
+
 def require_job(answer: Json, job: str | None, source: object) -> None:
     """Raises unless something is known of the job that was named."""
     if not job or answer["jobs"] or answer["findings"] or answer["coverage"]["unread"]:
@@ -65,6 +77,8 @@ def require_job(answer: Json, job: str | None, source: object) -> None:
     name = printable(job, 80)
     if doubt := hub_doubts(answer):
         raise UserError(f"{source} can't say whether job '{name}' runs: {doubt[0]}")
+    if idle := unused(answer):
+        raise JobWithoutProcess(f"job '{name}' has no process on a GPU, and {idle}")
     raise UnknownJob(
         f"{source} knows no job '{name}' that runs on a GPU, or has just ended; `gpuwhy top` "
         f"lists the jobs, and `gpuwhy report {shlex.quote(name)}` shows a past one"

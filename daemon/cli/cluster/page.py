@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuwhy.daemon.cli import gains
-from gpuwhy.daemon.cli.cluster.doubts import doubts, nodes
+from gpuwhy.daemon.cli.cluster.doubts import doubts, nodes, unused
 from gpuwhy.daemon.cli.doctor import page
 from gpuwhy.daemon.cli.doctor.tables import STATES, progress_text
 from gpuwhy.daemon.outputs.report import Json, over_findings
@@ -102,5 +102,5 @@ def _no_findings(answer: Json) -> str:
         return f"No findings so far, but job {stopped['job_id']} has stopped{whom}{where}"
     if failed := next((job for job in answer["jobs"] if job["outcome"] == "failed"), None):
         return f"No findings now, but job {failed['job_id']} has failed; see `gpuwhy report`"
-    gain = gains.best_gain(answer)
+    gain = unused(answer) or gains.best_gain(answer)
     return f"No findings, but {gain}" if gain else "No findings"

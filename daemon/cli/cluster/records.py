@@ -1,9 +1,8 @@
 """What the hub has on record of jobs, and of the fleet."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from gpuwhy.daemon.cli.cluster.doubts import UnknownJob, doubts, hub_doubts
+from gpuwhy.daemon.cli.cluster.doubts import JobWithoutProcess, UnknownJob, doubts, hub_doubts
 from gpuwhy.daemon.cli.cluster.hub import Hub
 from gpuwhy.daemon.cli.records import ROUTE, Question, Records
 from gpuwhy.daemon.outputs.incidents.text import missing_history
@@ -27,10 +26,13 @@ class HubRecords(Records):
     def _reports(self, question: Question) -> Iterator[Json]:
         now = self._hub.jobs(None)  # which an agent would not answer
         unsure = hub_doubts(now) if question.job else doubts(now, of_findings=False)
-        if question.job and not unsure:
-            with suppress(UnknownJob):  # it has ended
-                unsure = doubts(self._hub.jobs(question.job), of_findings=False)
         report = self._hub.get(ROUTE, question.query(self._user))
+        if question.job and not unsure:
+            try:
+                unsure = doubts(self._hub.jobs(question.job), of_findings=False)
+            except UnknownJob as error:  # it has ended, or has yet to use a GPU
+                if isinstance(error, JobWithoutProcess) and not report["jobs"]:
+                    raise
         if question.job and unsure and not report["jobs"]:
             raise UserError(f"{self._hub} has no record of that job, but {unsure[0]}")
         hidden = _HIDDEN if report["hidden"] and (report["jobs"] or not question.job) else None

@@ -240,7 +240,8 @@ def _loss(status: Json, profile: Json) -> Text:
 
 
 def _job_row(view: View, job: Json) -> Row:
-    findings = [finding for finding in view.alarms if finding["job_id"] == job["job_id"]]
+    own = (finding for finding in view.alarms if finding["job_id"] == job["job_id"])
+    findings = [finding for finding in own if finding["user"] in ("", job["user"])]
     mark = COLOURS.get(findings[0]["severity"], "") if findings else ""
     here = job["size"] - job["unheard_ranks"] if view.hub else len(job["ranks"])
     row = {
@@ -260,7 +261,7 @@ def _job_row(view: View, job: Json) -> Row:
     codes = {finding["code"] for finding in findings}
     if job["running"] and codes.intersection(findings_with("hang")):
         row["State"] = plain("hung", f"bold {mark}")
-    elif not job["running"] and "job_failed" in codes:
+    elif not job["running"] and ("job_failed" in codes or job["outcome"] == "failed"):
         row["State"] = plain("failed", f"bold {mark}")
     if held := job.get("host_memory_bytes"):
         row["RAM"] = plain(byte_size(held))

@@ -24,6 +24,7 @@ LAST = "last"  # in place of a job's id
 MAX_RUNS = 100  # of one name
 _MAX_LIST_BYTES = 2 << 20
 _LISTED_JOBS = 100
+_LEAST_UNUSED = 0.01  # GPU-hours. Less is what lies between a hang and its finding
 # An incident that began before the period is charged for the part that lies in it.
 _LOST_IN_PERIOD = (
     "lost_gpu_hours * CASE WHEN since >= :since THEN 1"
@@ -117,7 +118,9 @@ def node_report(
             **owners,
             "failing_gpus": failing_gpus(database, since),
             "failing_nodes": failing_nodes(database, since),
-            "unused": _costliest([row for row in unused if _hours(row)])[:_LISTED_JOBS],
+            "unused": _costliest([row for row in unused if _hours(row) >= _LEAST_UNUSED])[
+                :_LISTED_JOBS
+            ],
             "jobs": [_told(database, job)[0] for job in _documents(jobs)],
             "incidents": _incidents(database, since) if lists else [],
         }

@@ -306,6 +306,7 @@ def _size(database: sqlite3.Connection) -> int:
 def _faults(incident: Json) -> Json:
     """GPUs by UUID, since their numbers can change."""
     faulty = incident["blame"] == "node" and incident["severity"] != "info"
+    faulty &= incident["code"] != "fabric_not_ready"  # which a node's service does to all of them
     gpus, nodes = incident["gpu_uuids"], incident.get("nodes")
     return {
         "faulty_gpus": _text(gpus) if faulty and gpus else None,

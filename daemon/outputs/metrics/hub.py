@@ -59,6 +59,11 @@ def _working_since(state: State) -> float | None:
     return state.snapshot.fleet.working_since if state.snapshot.fleet else None
 
 
+def _place(state: State) -> dict[str, Value]:
+    """None while it fails to send, so that another hub takes over."""
+    return {fingerprint(state.config.notify): None if state.cannot_send else _working_since(state)}
+
+
 def _sent(state: State) -> dict[tuple[str, str], Value]:
     notify = fingerprint(state.config.notify)
     return {(notify, message): _working_since(state) for message in state.sent}
@@ -75,7 +80,7 @@ HUB: tuple[Metric[State], ...] = (
     Metric(
         "hub_working_since_seconds",
         "Unix time. Of hubs with the same `notify`, the one that has been at work longest sends.",
-        lambda state: {fingerprint(state.config.notify): _working_since(state)},
+        _place,
         ("notify",),
     ),
     Metric(

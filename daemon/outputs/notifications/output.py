@@ -74,6 +74,7 @@ class NotificationOutput:
         self._own_job = own_job
         self.counts: dict[str, int] = {}  # for the metrics
         self.sent: frozenset[str] = frozenset()  # likewise, at a hub: see `OtherHubs`
+        self.cannot_send = False  # likewise
         self._others = OtherHubs()
         self._planned_at = -math.inf
         self._state: State | None = None
@@ -176,6 +177,8 @@ class NotificationOutput:
         if fleet := state.snapshot.fleet:
             self._forget(self._others.needless(state, fleet, self._outbox))
             self.sent = self._others.sent(state, self._outbox)
+            failing = {key for key, progress in self._progress.items() if progress.failures > 1}
+            self.cannot_send = any(m.destination in failing for m in self._outbox.pending)
         self._save(state)
         # The longest untried first, so that dead receivers do not starve the others.
         for key in sorted(destinations, key=lambda key: self._progress[key].retry_at):

@@ -70,6 +70,7 @@ class SavedNode:
     labelled: bool  # with `node`
     job_ids: tuple[str, ...]
     silent_since: int | None  # Unix time, as the hub may come back on another machine
+    ambiguous: bool = False  # another agent has its name
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ function timeLeft({ total, seconds_left, run_seconds_left }) {
   return seconds_left && `${duration(seconds_left)} to step ${total}`;
 }
 
-function facts({ progress, running, memory_seconds_left }, silence) {
+function facts({ progress, running, memory_seconds_left, waits_for, stalled_at }, silence) {
   const { step, total, backward_passes } = progress;
   const shortOfMemory = typeof memory_seconds_left === "number";
   const byPasses = step === null && backward_passes !== null;
@@ -50,7 +50,7 @@ function facts({ progress, running, memory_seconds_left }, silence) {
     byPasses && `backward pass ${backward_passes}`,
     step !== null && `step ${step}${total ? ` of ${total}` : ""}`,
     running && silence && h("b", `no new ${byPasses ? "backward pass" : "step"} for ${duration(silence)}`),
-    running && !silence && timeLeft(progress),
+    running && !(silence || waits_for || stalled_at) && timeLeft(progress),
     shortOfMemory && h("b", `memory runs out in ${duration(memory_seconds_left)}`),
   ];
 }
