@@ -173,7 +173,7 @@ class JobStatus:
     memory_seconds_left: float | None = None  # while `memory_growth` stands
     training_seconds: float = 0.0  # for how long it has been seen to train, without a rest
     report: JobReport | None = None  # on an agent: what the hub joins with the other nodes'
-    parts: tuple["JobStatus", ...] = ()  # at the hub, if it spans nodes: each one's, with `states`
+    parts: "tuple[JobStatus, ...]" = ()  # at the hub, if it spans nodes: each one's, with `states`
 
 
 @dataclass(frozen=True, slots=True)
