@@ -16,7 +16,10 @@ _UNREAD = {
     "free_threaded": "py-spy cannot read free-threaded Python 3.13; it can read 3.14's",
     "replaced": "its Python library was replaced or deleted after it started, so py-spy cannot "
     "read it until the job is restarted",
-    "many_threads": "it has too many threads for py-spy to read within gpuwhy's limits",
+    "many_threads": "it has too many threads, or too deep stacks, for py-spy to read within "
+    "gpuwhy's limits",
+    "timed_out": "py-spy ran out of time: the process has too many threads or too deep stacks, or "
+    "the machine is overloaded",
     "failed": "py-spy could not read it; try `gpuwhy stacks {pid}` again in a moment",
 }
 _UNRECORDED = {

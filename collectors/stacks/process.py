@@ -18,7 +18,7 @@ from gpuwhy.text import printable
 
 _REPLACED = re.compile(rb"/libpython[^/\n]* \(deleted\)$", re.MULTILINE)
 _FREE_THREADED = re.compile(rb"python3\.13t|cpython-313t")
-_MANY_THREADS = 500  # with deep stacks, these outgrow what we take from py-spy
+_MANY_THREADS = 500  # py-spy gives up on thousands, in words that do not say why
 _PATIENCE_SECONDS = 0.5
 
 

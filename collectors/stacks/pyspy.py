@@ -117,6 +117,8 @@ class _Run:
             self._shell.wait(_DYING_SECONDS)
 
     def reason(self) -> Unread:
+        if len(self.output) > _MOST_OUTPUT and self.output.startswith(b"["):
+            return "many_threads"  # it could read them, and we cut it short
         found = (reason for reason, said in _REASONS.items() if said.search(self.output[:4096]))
         return next(found, "failed")
 
@@ -148,6 +150,8 @@ def dump(pid: int) -> list[PythonThread]:
     for _ in range(_ATTEMPTS):
         with closing(_Run(pid, ["dump", "--json"], TIMEOUT_SECONDS)) as run:
             run.read(time.monotonic() + TIMEOUT_SECONDS)
+            if not run.ended:
+                raise Unreadable("timed_out")
         try:
             return [_thread(thread) for thread in json.loads(run.output)]
         except (ValueError, LookupError, TypeError):

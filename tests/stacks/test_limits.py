@@ -33,7 +33,8 @@ def reason(monkeypatch, tmp_path, script):
         ("echo 'Permission Denied: Try running again' >&2", "no_permission"),
         ("echo '[{\"frames\": 3}]'", "failed"),
         ("exec yes", "failed"),
-        ("exec sleep 60", "failed"),
+        ("exec yes '[{'", "many_threads"),
+        ("exec sleep 60", "timed_out"),
     ],
 )
 def test_whatever_it_does_there_is_a_reason(monkeypatch, tmp_path, script, expected):

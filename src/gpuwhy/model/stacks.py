@@ -64,7 +64,7 @@ Role = Literal["joined", "holder", "likely"]
 # Why a process has no frames.
 Unread = Literal[
     "", "not_python", "no_permission", "too_new", "no_py_spy", "namespace", "free_threaded",
-    "replaced", "many_threads", "failed",
+    "replaced", "many_threads", "timed_out", "failed",
 ]  # fmt: skip
 
 
