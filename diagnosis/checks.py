@@ -58,7 +58,8 @@ def _gpu_count(snapshot: Snapshot, name: str) -> Check:
     if not on_bus:
         return Check(name, "unknown", "sysfs shows no NVIDIA GPU to compare the driver's with")
     uses = list(on_bus.values())
-    ours, counted = uses.count("ours"), sum(not gpu.lost for gpu in snapshot.gpus)
+    ours = uses.count("ours") + uses.count("dropped")
+    counted = sum(not gpu.lost for gpu in snapshot.gpus)
     if counted < ours:
         return Check(name, "problem", f"the driver sees {counted} of the {ours} on the PCI bus")
     if hidden := uses.count("hidden"):

@@ -36,6 +36,7 @@ class HostCollector:
         self._vendor, self._virtual = _read_cpu(procfs, sysfs)
         self._fabric_manager = _FabricManager(procfs)
         self._devices = NvidiaDevices(procfs, sysfs)
+        self._lapsed = False
         self._buses: list[str] | None = None
         self._slots: dict[str, Slot] = {}
         self._next_look = self._next_read = float("-inf")
@@ -44,6 +45,9 @@ class HostCollector:
     def poll(self, context: Context) -> Poll:
         now, cards = context.now, [gpu.card for gpu in context.snapshot.gpus]
         buses = [card.pci_bus_id for card in cards]
+        # A reset shows as a fabric that is not ready, or not read: the agent must let go for it.
+        set_up = any(gpu.health and gpu.health.fabric == "ready" for gpu in context.snapshot.gpus)
+        self._lapsed &= set_up or context.snapshot.driver.state == "unresponsive"
         if buses == self._buses and now < self._next_look:
             return self._last
         self._next_look = now + self._slow_interval
@@ -56,16 +60,19 @@ class HostCollector:
             virtual = True
         answering = {gpu.card.pci_bus_id for gpu in context.snapshot.gpus if gpu.reading}
         gpus, nvswitches = self._devices.read(answering, context.snapshot.driver.version, due)
+        managed = self._fabric_manager.running(due)
+        self._lapsed |= set_up and managed is False
         host = Host(
             self._kernel,
             self._vendor,
             virtual,
-            self._fabric_manager.running(due),
+            managed,
             self._slots,
             gpus,
             nvswitches,
             rdma=any(Path(self._sysfs, "class/infiniband").glob("*")),
             fabric_manager_seen=self._fabric_manager.ever_seen,
+            fabric_manager_lapsed=self._lapsed,
         )
         if host != self._last.readings["host"]:
             self._last = Poll({"host": host})

@@ -17,6 +17,15 @@ _EXCLUDED = re.compile(rb"(?:GPU Excluded|Blacklisted):\s+Yes")
 # PCI device ids. Fermi's lie between Kepler's; later generations follow one another.
 _KEPLER = (range(0x0FC0, 0x1040), range(0x1180, 0x1200), range(0x1280, 0x1300))
 _FIRST_MAXWELL, _FIRST_TURING = 0x1340, 0x1E00
+# Nobody buys these only for a screen: GK110, GM204, GP100, GM200, GP102 and GP104, and GV100.
+_LARGE_CHIPS = (
+    range(0x1000, 0x1040),
+    range(0x13C0, 0x1400),
+    range(0x15F0, 0x1600),
+    range(0x17C0, 0x1800),
+    range(0x1B00, 0x1C00),
+    range(0x1D80, 0x1E00),
+)
 
 
 class NvidiaDevices:
@@ -47,6 +56,9 @@ class NvidiaDevices:
             gpu.name: "ours" if gpu.name in answering else self._use(gpu, version)
             for gpu in self._gpus
         }
+        dropped = [gpu for gpu in self._gpus if uses[gpu.name] == "dropped"]
+        if len(dropped) == 1 and not any(_device_id(dropped[0]) in ids for ids in _LARGE_CHIPS):
+            uses[dropped[0].name] = "legacy"  # one small card is there for the screen
         return uses, self._nvswitches
 
     def _use(self, gpu: Path, version: str | None) -> GpuUse:
@@ -54,8 +66,8 @@ class NvidiaDevices:
         information = read(str(self._driver_gpus / gpu.name / "information"))
         if driver not in ("", "nvidia") or _EXCLUDED.search(information or b""):
             return "other_driver"
-        if self._is_legacy(gpu, version):
-            return "legacy"
+        if self._is_too_old(gpu, version):
+            return "dropped"
         # NVIDIA's container runtime leaves a GPU out of /proc, and Slurm denies its device file.
         unlisted = driver == "nvidia" and information is None and self._driver_gpus.is_dir()
         minor = _MINOR.search(information or b"")
@@ -63,12 +75,12 @@ class NvidiaDevices:
         some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void", "")
         return "hidden" if unlisted or denied or some else "ours"
 
-    def _is_legacy(self, gpu: Path, version: str | None) -> bool:
-        """A compute card that the driver has dropped is not excused: it was bought to be used."""
-        device, release = _value(gpu / "device"), (version or "").partition(".")[0]
-        if _value(gpu / "class") != _DISPLAY_CLASS or not device or not release.isdecimal():
+    def _is_too_old(self, gpu: Path, version: str | None) -> bool:
+        """Whether it is a graphics card that the driver ignores. A data-centre GPU is missing."""
+        number, release = _device_id(gpu), (version or "").partition(".")[0]
+        if _value(gpu / "class") != _DISPLAY_CLASS or not release.isdecimal():
             return False
-        if (number := int(device, 16)) >= _FIRST_TURING:
+        if not 0 < number < _FIRST_TURING:
             return False
         # The open kernel modules never ran anything before Turing.
         return b"Open Kernel" in _value(self._driver_version) or int(release) > _last_driver(number)
@@ -79,6 +91,10 @@ def _last_driver(device: int) -> int:
     if device >= _FIRST_MAXWELL:
         return 580
     return 470 if any(device in ids for ids in _KEPLER) else 390
+
+
+def _device_id(gpu: Path) -> int:
+    return int(_value(gpu / "device") or b"0", 16)
 
 
 def _value(path: Path) -> bytes:

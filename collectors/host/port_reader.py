@@ -16,7 +16,7 @@ _STATES: dict[str, PortState] = {
     "ACTIVE_DEFER": "active",
 }
 _KINDS = {"InfiniBand": "InfiniBand", "Ethernet": "RoCE"}
-_RATE = re.compile(r"(\d{1,6}(?:\.\d)?) Gb/sec")
+_RATE = re.compile(r"(\d{1,6}(?:\.\d)?) Gb/sec(?: \((\d{1,2})X)?")
 _ONE_LANE = re.compile(r"\(1X(?! XDR)")  # only XDR is cabled a lane at a time
 _WORDS = ("port_rcv_data", "port_xmit_data")  # in counters/, of four bytes each
 _BYTES = ("rx_bytes", "tx_bytes")  # in hw_counters/, on EFA and Broadcom's adapters
@@ -86,6 +86,7 @@ class PortReader:
         self._errors = [_Counters(own, _EFA_ERRORS if self._kind == "EFA" else _RETRIES)]
         if not self.virtual:  # the link is its parent's
             self._errors.append(_Counters(counters, _LINK_ERRORS))
+        self.lanes = 0  # at the last read; 0 if it is down, a bond, or does not say
         self._last: tuple[float, int | None, int | None] = (0, None, None)
 
     @property
@@ -98,7 +99,7 @@ class PortReader:
         received, sent = self._bytes()
         (then, received_then, sent_then), self._last = self._last, (now, received, sent)
         errors = {name: n for counters in self._errors for name, n in counters.read().items()}
-        gigabits, best = self._gigabits() if state == "active" else (None, None)
+        gigabits, best, self.lanes = self._link() if state == "active" else (None, None, 0)
         return Port(
             printable(self._device),
             self._number,
@@ -129,15 +130,15 @@ class PortReader:
             for name in _WORDS
         ]
 
-    def _gigabits(self) -> tuple[float | None, float | None]:
-        """Its speed, and the speed that it should have by what it shows."""
+    def _link(self) -> tuple[float | None, float | None, int]:
+        """Its speed, the speed that it should have by what it shows, and its lanes."""
         if self._kind == "RoCE" and (bonded := self._bond_gigabits()):
-            return bonded, bonded
+            return bonded, bonded, 0
         text = _text(f"{self._folder}/rate")
         if not (rate := _RATE.match(text)):
-            return None, None
+            return None, None, 0
         narrow = self._kind == "InfiniBand" and _ONE_LANE.search(text)
-        return float(rate[1]), float(rate[1]) * (4 if narrow else 1)
+        return float(rate[1]), float(rate[1]) * (4 if narrow else 1), int(rate[2] or 0)
 
     def _bond_gigabits(self) -> float | None:
         """A bond's port gives one member's rate, and stays active when it loses the other."""

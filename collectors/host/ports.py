@@ -1,7 +1,6 @@
 """The InfiniBand, RoCE and EFA ports, and which of them have been up since boot."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -64,7 +63,7 @@ class PortCollector:
         ports = [
             self._with_past(reader, reader.read(context.now)) for reader in self._readers.values()
         ]
-        ports = [_beside_its_like(port, ports) for port in ports]
+        ports = _at_full_width(ports, [reader.lanes for reader in self._readers.values()])
         unchecked = list(_unread(ports, list(self._readers.values())))
         if len(found) > MAX_PORTS:
             reason = f"the limit is {MAX_PORTS}; leave some out with `network.exclude`"
@@ -150,19 +149,25 @@ def _has_been_up(port: Port) -> bool:
     return port.state == "active" or moved > _MANAGEMENT_BYTES
 
 
-def _beside_its_like(port: Port, ports: Sequence[Port]) -> Port:
-    """A port that has been slow since boot shows only against the others of its make.
+def _at_full_width(ports: Sequence[Port], lanes: Sequence[int]) -> list[Port]:
+    """A port that has lacked lanes since boot shows only against a wider one of its make.
 
-    Storage may be cabled slower on purpose, through the same model of adapter. So a slower port
-    counts only where the fast ones are no full set (2, 4, 8, ...) without it.
+    Their lanes must be equally fast: slower lanes are another generation of cable or switch, which
+    may be meant. So may Ethernet on one lane.
     """
-    if not (own := port.best_gigabits):
-        return port
-    speeds = Counter(p.best_gigabits for p in ports if p.make == port.make and p.best_gigabits)
-    usual, fast = speeds.most_common(1)[0]
-    slow = speeds[own]
-    belongs = fast.bit_count() > 1 and (slow == 1 or (fast + slow).bit_count() == 1)
-    return replace(port, best_gigabits=usual) if own < usual and belongs else port
+    kinds = [
+        (port.make, port.gigabits / count)
+        if port.gigabits and port.was_up and count >= (1 if port.kind == "InfiniBand" else 2)
+        else None
+        for port, count in zip(ports, lanes, strict=True)
+    ]
+    pairs = list(zip(ports, kinds, strict=True))
+
+    def widened(port: Port, kind: object) -> Port:
+        widest = max(other.gigabits or 0 for other, its_kind in pairs if its_kind == kind)
+        return replace(port, best_gigabits=max(port.best_gigabits or 0, widest))
+
+    return [widened(port, kind) if kind else port for port, kind in pairs]
 
 
 def _unread(ports: Sequence[Port], readers: Sequence[PortReader]) -> Iterator[Unchecked]:

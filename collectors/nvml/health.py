@@ -65,7 +65,6 @@ class HealthReader:
         self,
         links: tuple[Link, ...],
         thermal_share: float | None,
-        power_cap_share: float | None,
         margin_celsius: float | None,
         memory_reserved_bytes: int | None,
         joules_since_reset: int | None,
@@ -100,7 +99,6 @@ class HealthReader:
             recovery=_recovery(field(230)),
             fabric_faults=_fabric_faults(health_mask),
             joules_since_reset=joules_since_reset,
-            power_cap_share=power_cap_share,
             sram_threshold_exceeded=self._sram_threshold_exceeded,
             unrepairable_memory=self._unrepairable_memory,
         )

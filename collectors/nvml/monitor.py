@@ -204,7 +204,6 @@ class Monitor:
         health = self.health_reader.read(
             self._nvlinks.links,
             self._throttle.thermal_share,
-            self._throttle.power_cap_share,
             self._margin,
             self._memory_reserved,
             self._joules,

@@ -45,7 +45,6 @@ class Throttle:
         self._device = device
         self.seconds = seconds  # the driver's counter where there is one, else our own sum
         self.thermal_share: float | None = None
-        self.power_cap_share: float | None = None  # only while there is a thermal share
         self.slowed = False  # by heat or the hardware, since the last slow read
         self._supported = reason_names(device.reasons("Supported") or _CLASSIC_REASONS)
         keys = _counter_keys(driver_version)
@@ -57,8 +56,7 @@ class Throttle:
         self._counted: set[str] = set()  # by the driver, at the last read
         self._driver_seconds: dict[str, float] = {}
         self._shares = {
-            name: Rate(ceiling=_MAX_SHARE)
-            for name in ("any", "sw_thermal", "hw_thermal", "sw_power_cap")
+            name: Rate(ceiling=_MAX_SHARE) for name in ("any", "sw_thermal", "hw_thermal")
         }
 
     def probe(self) -> None:
@@ -93,8 +91,6 @@ class Throttle:
             shares.append(self._share("hw_thermal", time))
         known = [share for share in shares if share is not None]
         self.thermal_share = min(max(known), 1.0) if known else None
-        capped = self._share("sw_power_cap", time)
-        self.power_cap_share = min(capped, 1.0) if capped and self.thermal_share else None
         self.slowed = False
 
     def _share(self, reason: str, time: float) -> float | None:

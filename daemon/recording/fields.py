@@ -31,7 +31,7 @@ _KEPT = {
         ecc_uncorrected_aggregate remapped_rows_correctable remapped_rows_uncorrectable
         remap_pending remap_failed retired_pages_single_bit retired_pages_double_bit
         retirement_pending memory_reserved_bytes encoder_utilization decoder_utilization
-        vgpu_licensed recovery fabric_faults joules_since_reset power_cap_share
+        vgpu_licensed recovery fabric_faults joules_since_reset
         sram_threshold_exceeded unrepairable_memory
     """,
     "Link": "index state remote_type remote_gpu errors",
@@ -73,7 +73,7 @@ _KEPT = {
     "GpuMemory": "requested total free allocated unused own other_pid other_bytes",
     "Host": """
         kernel cpu_vendor virtual fabric_manager_running slots pci_gpus nvswitches rdma
-        fabric_manager_seen
+        fabric_manager_seen fabric_manager_lapsed
     """,
     "Slot": "iommu iommu_unknown acs_bridges acs_unknown card_width",
     "Port": """

@@ -23,6 +23,8 @@ GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpu
 TOLERATED = {"thermal_throttle", "power_brake", "iommu_translation", "acs_redirect"}
 # These come and go, and the node works meanwhile.
 TOLERATED |= {"nvlink_errors", "network_errors", "pcie_replays"}
+# These ports may only be spare ones.
+TOLERATED |= {"port_in_doubt"}
 
 
 def main() -> int:

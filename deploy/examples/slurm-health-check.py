@@ -11,7 +11,8 @@ Optionally, so that no job starts on a broken node, or lands on what the last on
     Epilog=/etc/slurm/slurm-health-check.py
 
 Add that parameter to any that you have. With it, a batch job is requeued to run elsewhere; without
-it, Slurm holds the job until somebody releases it.
+it, Slurm holds the job until somebody releases it. Slurm lifts every drain as a node returns from
+`scontrol reboot ASAP`, so only the Prolog keeps jobs off it until the next check.
 
 Running jobs go on, and a job's own failure never drains a node. One that is still coming up is
 waited for, then drained as "not ready", and returns by itself. Any other stays drained. After the
@@ -34,11 +35,18 @@ GPUWHY = os.environ.get("GPUWHY") or shutil.which("gpuwhy", path=PLACES) or "gpu
 TOLERATED = {"thermal_throttle", "power_brake", "iommu_translation", "acs_redirect"}
 # These come and go, and the node works meanwhile.
 TOLERATED |= {"nvlink_errors", "network_errors", "pcie_replays"}
+# These ports may only be spare ones.
+TOLERATED |= {"port_in_doubt"}
 # slurmd runs this as it starts, which may be before the driver, the fabric and the ports are up.
-AT_BOOT = {"driver_unavailable", "fabric_not_ready", "nvlink_down", "network_down"}
+# They are causes, not codes: a Fabric Manager that has died is not one that is still starting.
+AT_BOOT = {"driver_missing", "driver_mismatch", "driver_blocked", "gpu_not_started"}
+AT_BOOT |= {"fabric_unhealthy", "link_down", "port_down", "port_slow"}
 BOOT_SECONDS = 900
 WAIT_SECONDS = 40  # Slurm kills a health check after 60
 NOT_READY = "gpuwhy: not ready: "
+# The reasons that Slurm gives by itself, and may withdraw by itself. It joins them with " : ".
+SLURMS_OWN = {"", "none", "Not responding", "Node unexpectedly rebooted", "ResumeTimeout reached"}
+SLURMS_OWN |= {"Reboot ASAP", "reboot requested", "reboot issued", "reboot timed out"}
 
 
 def examine() -> "list[dict[str, str]] | None":
@@ -58,11 +66,8 @@ def examine() -> "list[dict[str, str]] | None":
 def broken(faults: "list[dict[str, str]]") -> "list[dict[str, str]]":
     """Those that waiting will not mend. The fabric is also set up anew after a reset."""
     booting = time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_SECONDS
-    return [
-        fault
-        for fault in faults
-        if fault["cause_code"] != "fabric_manager" and not (booting and fault["code"] in AT_BOOT)
-    ]
+    passing = {"fabric_manager", *(AT_BOOT if booting else ())}
+    return [fault for fault in faults if fault["cause_code"] not in passing]
 
 
 def main() -> int:
@@ -76,17 +81,20 @@ def main() -> int:
     if not faults and "SLURM_JOB_ID" in os.environ:
         return 0
     query = ["sinfo", "--noheader", "--all", "--nodes", node, "--format", "%T %E"]
-    state, _, reason = subprocess.check_output(query).decode().partition(" ")
+    state, _, reason = subprocess.check_output(query).decode().strip().partition(" ")
     waiting = reason.startswith(NOT_READY)
     update = ["scontrol", "update", f"NodeName={node}"]
     if not faults:
         if waiting:
             subprocess.run([*update, "State=UNDRAIN"], check=True)
         return 0
-    if waiting or ("drain" not in state and "down" not in state):  # else it keeps its first reason
-        fault, start = (broken(faults)[0], "gpuwhy: ") if broken(faults) else (faults[0], NOT_READY)
+    lasting = broken(faults)
+    if waiting or SLURMS_OWN.issuperset(reason.split(" : ")):
+        fault, start = (lasting[0], "gpuwhy: ") if lasting else (faults[0], NOT_READY)
         reason = f"{start}{fault['code']}: {fault['summary']}"
-        subprocess.run([*update, "State=DRAIN", f"Reason={reason}"], check=True)
+    elif not lasting or state.startswith(("drain", "down", "fail")):
+        return 1  # an administrator's reason is never replaced, nor our first one
+    subprocess.run([*update, "State=DRAIN", f"Reason={reason}"], check=True)
     return 1
 
 

@@ -1865,8 +1865,8 @@ groups:
             Likely cause: Fabric Manager has not set up the NVSwitches, so new CUDA jobs fail to start.
             Next step: See `systemctl status nvidia-fabricmanager`. Its version must equal the driver's.
             {{- else if eq $labels.cause "fabric_manager_stopped" }}
-            Likely cause: Fabric Manager has stopped. Running jobs may go on, but new ones cannot set up NVLink SHARP.
-            Next step: See why with `journalctl -u nvidia-fabricmanager`. Drain the node, then run `sudo gpuwhy release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`; or reboot. Starting it without that reset leaves NVLink SHARP broken.
+            Likely cause: Fabric Manager has stopped since the GPUs were last reset. Running jobs may go on, but new ones cannot set up NVLink SHARP.
+            Next step: See why with `journalctl -u nvidia-fabricmanager`. Drain the node, then run `sudo gpuwhy release`, `sudo systemctl stop nvidia-fabricmanager`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`; or reboot. Without that reset, NVLink SHARP stays broken.
             {{- else if eq $labels.cause "fabric_unhealthy" }}
             Likely cause: The NVSwitch fabric has lost bandwidth, a route or its manager, or is wrongly configured.
             Next step: Read the Fabric section of `nvidia-smi -q`, and Fabric Manager's log: on the node, or in an NVL72 rack on the switch trays. Never restart it on a node without resetting the GPUs.
@@ -1941,7 +1941,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "port_down" "port_slow" }}network
+            {{- if eq $labels.cause "port_down" "port_slow" "port_in_doubt" }}network
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -1973,6 +1973,9 @@ groups:
             {{- else if eq $labels.cause "port_slow" }}
             Likely cause: A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives across nodes go at the pace of the slowest link.
             Next step: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
+            {{- else if eq $labels.cause "port_in_doubt" }}
+            Likely cause: Ports that have not been up since boot may be the compute ports, or spare ones with no cable.
+            Next step: See `ibstat`. If jobs need them, drain the node and check their cables and switch. Either way, set `diagnosis.thresholds.network_down.gigabits` to the compute ports' speed.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -2456,7 +2459,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "gpu_not_started" }}node
+            {{- if eq $labels.cause "gpu_not_started" "card_too_old" }}node
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -2482,6 +2485,9 @@ groups:
             {{- if eq $labels.cause "gpu_not_started" }}
             Likely cause: The driver could not start this GPU, or it fell off the bus before the agent started.
             Next step: Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If the GPU stays away, reseat the card and check its power cables.
+            {{- else if eq $labels.cause "card_too_old" }}
+            Likely cause: The driver no longer supports this card, so jobs cannot use it.
+            Next step: `sudo dmesg -T | grep NVRM` names the driver that does; install that one, without the open kernel modules. If the card is not meant for jobs, bind it to `pci-stub`.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.

@@ -211,6 +211,13 @@ def test_a_gpu_that_the_driver_lacks_until_it_is_given_away():
     on_the_bus(scene, 4, "other_driver").clears(2)
 
 
+def test_a_card_that_the_driver_has_dropped_is_a_warning():
+    scene = on_the_bus(node(3), 4, "dropped")
+    finding = scene.raises_only("gpu_missing", 1)
+    assert (finding.severity, finding.cause) == ("warning", "card_too_old")
+    on_the_bus(scene, 4, "other_driver").clears(2)
+
+
 @pytest.mark.parametrize(("count", "last"), [(3, "ours"), (4, "other_driver"), (4, "hidden")])
 def test_no_gpu_is_missing(count, last):
     on_the_bus(node(3), count, last).stays_quiet(2)
@@ -233,6 +240,9 @@ def test_a_lost_gpu_that_a_restart_finds_missing_is_the_same_finding():
         (149, "none", "warning"),
         (150, "none", "critical"),
         (147, None, "warning"),
+        (145, "none", "info"),
+        (145, None, "warning"),
+        (145, "reset", "critical"),
     ],
 )
 def test_an_nvlink_xid_without_its_line(number, action, severity):

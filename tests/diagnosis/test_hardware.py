@@ -306,6 +306,23 @@ def test_a_fabric_that_reads_ready_without_its_manager(model, host, missed):
         scene.stays_quiet(3)
 
 
+def test_a_fabric_manager_that_was_restarted_with_no_reset():
+    scene = Scene(H100, 2)
+    scene.host = replace(scene.host, nvswitches=4, fabric_manager_lapsed=True)
+    finding = scene.raises_only("fabric_not_ready")
+    assert finding.cause == "fabric_manager_stopped" and "need a reset" in finding.summary
+
+
+def test_the_links_of_a_gpu_that_is_joining_the_fabric_are_not_yet_down():
+    scene = Scene(H100, 2).run(1)
+    scene.health(1, fabric="in_progress")
+    for link in range(H100.links):
+        scene.link(1, link, state="down")
+    assert scene.raises_only("fabric_not_ready").cause == "fabric_manager"
+    scene.health(1, fabric="ready")
+    scene.raises_only("nvlink_down")
+
+
 @pytest.mark.parametrize("cause", ["nvswitch_setup", "fabric_manager_stopped"])
 def test_fabric_manager_is_started_only_after_a_reset(cause):
     before, start, _ = CAUSES[cause].remedy.partition("start nvidia-fabricmanager")

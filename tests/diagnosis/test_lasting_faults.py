@@ -82,6 +82,13 @@ def test_what_is_cleared_stays_so_through_a_restart_but_a_new_fault_is_raised():
     assert scene.run(0).alarms() == ["xid_error"]
 
 
+@pytest.mark.parametrize("flag", ["unrepairable_memory", "sram_threshold_exceeded"])
+def test_a_card_that_the_driver_condemns_can_not_be_cleared(flag):
+    scene = node()
+    scene.health(2, **{flag: True})
+    assert clear(scene.run(1)).run(1).alarms() == ["memory_errors"]
+
+
 def test_the_same_count_after_a_reset_is_a_new_fault():
     scene = node()
     scene.health(2, ecc_uncorrected_volatile=1)

@@ -51,7 +51,7 @@ def test_flapping_heat_pages_once():
 
 
 def test_throttling_between_polls_is_seen_in_the_drivers_counters():
-    scene = training(H100, 2).load([0], TRAINING, clock=0.55)
+    scene = training(H100, 2).load([0], TRAINING, clock=0.55, temp=84)
     for _ in range(8):
         scene.health(0, thermal_share=0.5)
         scene.run(0.5)
@@ -66,30 +66,34 @@ def counting(scene, **shares):
 
 
 @pytest.mark.parametrize(
-    ("load", "changes", "capped"),
+    ("card", "load", "changes"),
     [
-        (TRAINING, {}, None),
-        (POWER_CAPPED, {}, 0.9),
-        (POWER_CAPPED, {"clock": 0.45}, None),
-        (TRAINING, {"clock": 0.6}, 0.9),  # bursts at the cap, which fall between the polls
-        (TRAINING, {"clock": 0.5, "power": 0.4, "reasons": 0x2}, None),  # a clock that is set
+        (B200, TRAINING, {}),
+        (B200, POWER_CAPPED, {}),
+        (B200, POWER_CAPPED, {"clock": 0.45}),
+        (B200, TRAINING, {"clock": 0.6}),  # bursts at the cap, which fall between the polls
+        (B200, TRAINING, {"clock": 0.72, "power": 0.45, "reasons": 0x4}),
+        (B200, TRAINING, {"clock": 0.72, "power": 0.85}),
+        (B200, TRAINING, {"clock": 0.15, "power": 0.19}),  # its memory would show the heat
+        (B200, TRAINING, {"clock": 0.5, "power": 0.4, "reasons": 0x2}),  # a clock that is set
+        (RTX4090, TRAINING, {"clock": 0.15, "power": 0.19, "reasons": 0x2}),
+        (RTX4090, TRAINING, {"clock": 0.6, "power": 0.45}),
     ],
 )
-def test_a_cool_gpus_thermal_counter_alone_raises_nothing(load, changes, capped):
-    scene = Scene(B200, 1).job().load([0], load, temp=27, **changes)
-    assert counting(scene, thermal_share=0.9, power_cap_share=capped) == []
+def test_a_cool_gpus_thermal_counter_alone_raises_nothing(card, load, changes):
+    scene = Scene(card, 1).job().load([0], load, temp=27, **changes)
+    assert counting(scene, thermal_share=0.9) == []
 
 
-@pytest.mark.parametrize("capped", [None, 0.9])
-def test_the_counter_and_a_collapse_of_clock_and_power_page_on_a_cool_core(capped):
+def test_the_counter_and_a_collapse_of_clock_and_power_page_on_a_cool_core():
     scene = training(RTX4090, 4).load([0], TRAINING, clock=0.15, power=0.19, temp=45)
-    (finding,) = counting(scene, thermal_share=0.9, power_cap_share=capped)
+    (finding,) = counting(scene, thermal_share=0.9)
     assert (finding.severity, finding.cause) == ("critical", "hot_spot")
 
 
 def test_on_a_hot_core_the_counter_is_believed_at_the_power_cap_too():
     scene = Scene(H100, 1).job().load([0], POWER_CAPPED, clock=0.45, temp=86)
-    (finding,) = counting(scene, thermal_share=0.9, power_cap_share=0.9)
+    (finding,) = counting(scene, thermal_share=0.9)
     assert (finding.severity, finding.cause) == ("critical", "hot_core")
 
 

@@ -92,6 +92,14 @@ def test_the_slurm_check_drains_once_and_only_for_broken_hardware():
         (60, ["fabric_manager off_the_bus", ""], "none", "State=DRAIN Reason=gpuwhy: gpu_lost"),
         (60, [""], "gpuwhy: gpu_lost: x", None),
         (60, ["fabric_manager"], "new cables", None),
+        (60, ["fabric_manager_stopped", ""], "none", "State=DRAIN Reason=gpuwhy: fabric_not"),
+        (30, ["gpu_not_started"], "none", "State=DRAIN Reason=gpuwhy: not ready: gpu_missing"),
+        (1e6, ["gpu_not_started"], "none", "State=DRAIN Reason=gpuwhy: gpu_missing"),
+        (60, ["off_the_bus"], "down*|Not responding", "State=DRAIN Reason=gpuwhy: gpu_lost"),
+        (60, ["off_the_bus"], "Reboot ASAP : reboot issued", "State=DRAIN Reason=gpuwhy: gpu_lost"),
+        (60, ["off_the_bus"], "down*|new cables : Not responding", None),
+        (60, ["off_the_bus"], "reboot^|new kernel", "State=DRAIN Reason=new kernel"),
+        (60, ["fabric_manager"], "reboot^|new kernel", None),
     ],
 )
 def test_the_slurm_check_waits_for_a_node_that_is_coming_up(uptime, seen, reason, change):
@@ -100,6 +108,8 @@ def test_the_slurm_check_waits_for_a_node_that_is_coming_up(uptime, seen, reason
     looks, sleeps, calls = chain(seen, repeat(seen[-1])), [], []
     codes = {cause: code for code, kind in FINDINGS.items() for cause in kind.causes}
     usual = {"severity": "warning", "summary": "x"}
+    state, _, reason = reason.rpartition("|")
+    state = state or ("idle" if reason == "none" else "drained")
     main.__globals__.update(
         examine=lambda: [usual | {"code": codes[c], "cause_code": c} for c in next(looks).split()],
         time=SimpleNamespace(
@@ -109,7 +119,7 @@ def test_the_slurm_check_waits_for_a_node_that_is_coming_up(uptime, seen, reason
             sleep=sleeps.append,
         ),
         subprocess=SimpleNamespace(
-            check_output=lambda _: f"{'idle' if reason == 'none' else 'drained'} {reason}".encode(),
+            check_output=lambda _: f"{state} {reason}\n".encode(),
             run=lambda words, check: calls.append(" ".join(words[3:])),
         ),
     )

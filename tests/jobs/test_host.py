@@ -7,7 +7,7 @@ import pytest
 
 from gpuwhy.collectors.host.collector import HostCollector
 from gpuwhy.collectors.protocol import Context
-from gpuwhy.model.gpus import Card, Driver, Gpu
+from gpuwhy.model.gpus import Card, Driver, Gpu, Health
 from gpuwhy.model.snapshot import Snapshot
 
 BUS, SWITCH, ROOT_PORT = "0000:1a:00.0", "0000:19:08.0", "0000:17:00.0"
@@ -154,6 +154,25 @@ def test_the_fabric_manager_starts_and_stops(machine, scene):
     assert host_of(source, 45, CARDS).fabric_manager_running is False
 
 
+def test_a_lapse_of_fabric_manager_is_kept_until_the_gpus_are_let_go(machine):
+    source = machine.source()
+    (machine.proc / "2").mkdir()
+    (machine.proc / "2/comm").write_text("kthreadd\n")
+
+    def lapsed(now, fabric, driver="ok"):
+        gpus = (Gpu(CARDS[0], health=fabric and Health((), fabric)),)
+        host = source.poll(Context(Snapshot(now, 0, Driver(driver), gpus))).readings["host"]
+        return host.fabric_manager_lapsed
+
+    assert not lapsed(0, "in_progress") and lapsed(15, "ready")
+    (machine.proc / "9").mkdir()
+    (machine.proc / "9/comm").write_text("nv-fabricmanage\n")
+    (machine.proc / "9/stat").write_text("9 (nv-fabricmanage) S" + " 1" * 50)
+    assert lapsed(30, None, "unresponsive") and lapsed(45, "ready")
+    lapsed(46, None, "released")
+    assert not lapsed(60, "ready")
+
+
 def test_the_same_object_is_handed_on_until_something_changes(machine):
     source = machine.source()
     assert host_of(source, 0, []).slots == {}
@@ -217,6 +236,7 @@ def test_whose_an_uncounted_gpu_is(machine, monkeypatch, driver, information, vi
         ("0x1d01", "0x030000", "580.95.05", "x86_64", "ours"),  # GT 1030
         ("0x1d01", "0x030000", "580.95.05", "Open", "legacy"),
         ("0x1d01", "0x030000", "590.48.01", "x86_64", "legacy"),
+        ("0x1d81", "0x030000", "590.48.01", "x86_64", "dropped"),  # TITAN V
         ("0x2684", "0x030000", "590.48.01", "Open", "ours"),  # RTX 4090
         ("0x1db5", "0x030200", "590.48.01", "Open", "ours"),  # V100
         ("0x128b", "0x030000", None, "x86_64", "ours"),
@@ -228,6 +248,12 @@ def test_a_display_card_too_old_for_the_driver(machine, device, kind, version, m
     text = f"NVRM version: NVIDIA UNIX {module} Kernel Module {version}\n"
     (machine.proc / "driver/nvidia/version").write_text(text)
     assert host_of(machine.source(), 0, CARDS, version).pci_gpus == {"0000:2a:00.0": use}
+
+
+def test_several_old_cards_are_not_there_for_the_screen(machine):
+    for bus in ("0000:2a:00.0", "0000:3a:00.0"):
+        (pci_device(machine, bus, "0x030000") / "device").write_text("0x1c03\n")  # GTX 1060
+    assert set(host_of(machine.source(), 0, CARDS, "590.48.01").pci_gpus.values()) == {"dropped"}
 
 
 def test_with_no_list_of_the_drivers_in_proc_nothing_says_that_a_gpu_is_hidden(machine):

@@ -87,14 +87,24 @@ def test_a_count_that_is_asked_for_finds_a_port_that_never_came_up(tmp_path):
     assert "2 of 3" in short.summary and "mlx5_2" in words(short)
 
 
-def cabled(sysfs, layout, asked=0):
-    """A letter a port: Compute, down (c), Half its width, Storage, uncabled (s), Ethernet."""
-    storage = {"rate": "100 Gb/sec (4X EDR)"}
-    files = {"H": {"rate": "200 Gb/sec (2X NDR)"}, "S": storage, "E": {"link_layer": "Ethernet"}}
+def cabled(sysfs, layout, asked=0, gigabits=0):
+    """A letter a port, small if it is down.
+
+    On one model of adapter: Compute, Half its width, an Older generation, Ethernet. On another:
+    Storage, and RoCE.
+    """
+    files = {
+        "H": {"rate": "200 Gb/sec (2X NDR)"},
+        "O": {"rate": "200 Gb/sec (4X HDR)"},
+        "E": {"link_layer": "Ethernet"},
+        "S": {"rate": "100 Gb/sec (4X EDR)"},
+        "R": {"rate": "200 Gb/sec (4X HDR)", "link_layer": "Ethernet"},
+        "r": {"link_layer": "Ethernet"},
+    }
     for number, letter in enumerate(layout):
         adapter = port(sysfs, f"mlx5_{number}", letter.isupper(), files=files.get(letter, ()))
-        (adapter / "board_id").write_text("fast\n" if letter in "CcHE" else "other\n")
-    scene = Scene(H100, 2, thresholds={"network_down": {"ports": asked}})
+        (adapter / "board_id").write_text("fast\n" if letter in "CcHOE" else "other\n")
+    scene = Scene(H100, 2, thresholds={"network_down": {"ports": asked, "gigabits": gigabits}})
     snapshot = scene.snapshot()
     ports = PortCollector(str(sysfs), (), WINDOW).poll(Context(snapshot)).readings["ports"]
     findings = Engine(scene.settings).step(replace(snapshot, ports=ports)).findings
@@ -115,6 +125,12 @@ def cabled(sysfs, layout, asked=0):
         ("CCCCCCCCSSSS", 12, None),
         ("CCCCCCCCSSss", 10, None),
         ("CCCCCCCCSSSs", 12, 11),
+        ("CCCCCCCCOOcc", 10, None),
+        ("CCCCCCCCRRcc", 10, None),
+        ("CCCCSSSS", 8, None),
+        ("CCCCccccSSSS", 8, 4),
+        ("CCCCrrrr", 4, None),
+        ("CCCCSSss", 4, None),
     ],
 )
 def test_other_ports_do_not_make_up_for_compute_ports(tmp_path, layout, asked, up):
@@ -123,15 +139,32 @@ def test_other_ports_do_not_make_up_for_compute_ports(tmp_path, layout, asked, u
 
 
 @pytest.mark.parametrize(
+    ("layout", "asked", "up"),
+    [("ccccRRRR", 4, 0), ("CCccRRRR", 4, 2), ("CCCCSSSS", 8, 4), ("CCCO", 4, 3), ("CCccS", 2, 2)],
+)
+def test_with_a_least_speed_no_slower_port_counts(tmp_path, layout, asked, up):
+    expected = f"Only {up} of {asked} network ports are up at 400 Gb/s" * (up < asked)
+    assert cabled(tmp_path, layout, asked, gigabits=400) == expected
+
+
+@pytest.mark.parametrize(("layout", "asked"), [("ccccRRRR", 4), ("CCccRRRR", 4), ("ccRR", 2)])
+def test_better_ports_that_are_down_are_in_doubt_until_a_speed_is_given(tmp_path, layout, asked):
+    assert cabled(tmp_path, layout, asked).endswith("are down, and may be meant for compute")
+    assert cabled(tmp_path, layout, asked, gigabits=200) == ""
+
+
+@pytest.mark.parametrize(
     ("layout", "slow"),
     [
         ("HCCCCCCCSS", "mlx5_0 port 1 runs"),
         ("HHCCCCCC", "mlx5_0 port 1, mlx5_1 port 1 run"),
         ("CCCH", "mlx5_3 port 1 runs"),
-        ("CCCCCCCCH", None),
-        ("CCCCCCCCHH", None),
+        ("CCCCCCCCH", "mlx5_8 port 1 runs"),
+        ("CCCCCCCCHH", "mlx5_8 port 1, mlx5_9 port 1 run"),
+        ("CHCH", "mlx5_1 port 1, mlx5_3 port 1 run"),
+        ("HHHC", "mlx5_0 port 1, mlx5_1 port 1, mlx5_2 port 1 run"),
         ("HHHHHHHH", None),
-        ("HHHHHHHC", None),
+        ("CCCCCCCO", None),
         ("CCCCCCCS", None),
     ],
 )

@@ -222,17 +222,6 @@ def test_thermal_share_sees_throttling_between_polls(rig):
         assert not poller.poll(SLOW_S).gpus[0].health.thermal_share
 
 
-def test_the_power_caps_share_is_given_beside_a_thermal_share(rig):
-    node, poller = rig(H100, 1)
-    node.set(0, field74=0, field269=0)
-    poller.poll()
-    node.set(0, field74=6e9)
-    assert poller.poll(SLOW_S).gpus[0].health.power_cap_share is None
-    node.set(0, field74=12e9, field269=6e9)
-    health = poller.poll(SLOW_S).gpus[0].health
-    assert health.power_cap_share == health.thermal_share == approx(0.4)
-
-
 def test_energy_is_the_drivers_counter_carried_forward(rig):
     node, poller = rig(H100, 1)
     node.set(0, field83=5e6, power_mw=100e3)

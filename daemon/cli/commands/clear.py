@@ -10,7 +10,7 @@ from gpuwhy.daemon.cli.options import add_agent_config, agent_config, state_erro
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.checkpoint import peek_checkpoint
 from gpuwhy.errors import UserError
-from gpuwhy.model.faults import BLOCKED, RECOVERY, UNCLEARABLE, ClearRequest
+from gpuwhy.model.faults import BLOCKED, CONDEMNED, RECOVERY, UNCLEARABLE, ClearRequest
 from gpuwhy.model.findings import Finding
 from gpuwhy.text import printable
 
@@ -18,6 +18,7 @@ _ANSWER_SECONDS = 2
 _STAYS = {
     RECOVERY: "`gpu_needs_reset` stays until the driver stops asking for the GPU to be recovered",
     BLOCKED: "`driver_unresponsive` stays until the driver answers",
+    **dict.fromkeys(CONDEMNED, "`memory_errors` stays for as long as the driver flags the card"),
 }
 
 
@@ -78,4 +79,4 @@ def _find(config: Config, wanted: str) -> Finding:
 
 def _what_stays(finding: Finding) -> str:
     names = {sign.name for sign in finding.signs}
-    return "; ".join(text for name, text in _STAYS.items() if name in names)
+    return "; ".join(dict.fromkeys(text for name, text in _STAYS.items() if name in names))

@@ -80,6 +80,11 @@ def gpu_missing(
             evidence,
             needs_reboot=True,
         )
+    on_bus = view.snapshot.host.pci_gpus if view.snapshot.host and settled else {}
+    evidence = (f"driver {view.snapshot.driver.version} ignores cards of that age",)
+    for device in (device for device, use in on_bus.items() if use == "dropped"):
+        summary = "is too old for the driver"
+        yield Sign(device, "too_old", "gpu_missing", "warning", "card_too_old", summary, evidence)
 
 
 def driver_unresponsive(

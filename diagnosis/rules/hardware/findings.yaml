@@ -43,7 +43,8 @@ findings:
     standing: true
     raised_when: A link that was up is down, or a GPU has fewer links up than the others.
     quiet_when: >-
-      The link is asleep; no bridge is fitted; MIG mode; a virtual machine with only some GPUs.
+      The link is asleep; the GPU is joining the fabric; no bridge is fitted; MIG mode; a virtual
+      machine with only some GPUs.
     hides: [job_slowdown]
     causes: [link_down]
 
@@ -85,11 +86,11 @@ findings:
     traits: [slows_node]
     standing: true
     raised_when: >-
-      An InfiniBand or RoCE port that was up is down or gone, or is slower than before or than its
-      like. `critical` under a multi-node job.
+      An InfiniBand or RoCE port that was up is down or gone, is slower than before, or has fewer
+      lanes than its like. `critical` under a multi-node job.
     quiet_when: Ports that have not been up since boot, such as uncabled ones; virtual functions.
     hides: [network_errors]
-    causes: [port_down, port_slow]
+    causes: [port_down, port_slow, port_in_doubt]
 
   network_errors:
     title: A network port's errors are rising
@@ -132,7 +133,7 @@ findings:
     standing: true
     raised_when: >-
       A GPU has uncorrectable ECC errors, too many SRAM errors, or bad memory that is not replaced.
-      Lasts until it is mended, or `gpuwhy clear`.
+      Lasts until it is mended.
     quiet_when: ECC errors from before the last reset or reboot.
     hides: [collective_hang]
     causes:
@@ -175,13 +176,14 @@ findings:
   gpu_missing:
     title: A GPU is missing from the driver
     order: 225
-    severities: [critical]
+    severities: [critical, warning]
     standing: true
-    raised_when: The PCI bus shows more GPUs than the driver does.
+    raised_when: >-
+      The PCI bus shows more GPUs than the driver does. `warning` for graphics cards too old for it.
     quiet_when: >-
-      GPUs assigned to virtual machines or another driver; a display card too old for the driver; a
-      container or Slurm job that sees only some.
-    causes: [gpu_not_started]
+      GPUs assigned to virtual machines or another driver; one small display card too old for the
+      driver; a container or Slurm job that sees only some.
+    causes: [gpu_not_started, card_too_old]
 
   driver_unresponsive:
     title: The NVIDIA driver does not answer
@@ -235,6 +237,13 @@ causes:
       Look for the reason with `sudo dmesg -T | grep NVRM`. Drain the node and power-cycle it. If
       the GPU stays away, reseat the card and check its power cables.
 
+  card_too_old:
+    blame: node
+    explanation: The driver no longer supports this card, so jobs cannot use it.
+    remedy: >-
+      `sudo dmesg -T | grep NVRM` names the driver that does; install that one, without the open
+      kernel modules. If the card is not meant for jobs, bind it to `pci-stub`.
+
   driver_blocked:
     blame: node
     explanation: >-
@@ -280,11 +289,12 @@ causes:
   fabric_manager_stopped:
     blame: node
     explanation: >-
-      Fabric Manager has stopped. Running jobs may go on, but new ones cannot set up NVLink SHARP.
+      Fabric Manager has stopped since the GPUs were last reset. Running jobs may go on, but new ones
+      cannot set up NVLink SHARP.
     remedy: >-
       See why with `journalctl -u nvidia-fabricmanager`. Drain the node, then run `sudo gpuwhy
-      release`, `sudo nvidia-smi -r` and `sudo systemctl start nvidia-fabricmanager`; or reboot.
-      Starting it without that reset leaves NVLink SHARP broken.
+      release`, `sudo systemctl stop nvidia-fabricmanager`, `sudo nvidia-smi -r` and `sudo systemctl
+      start nvidia-fabricmanager`; or reboot. Without that reset, NVLink SHARP stays broken.
 
   fabric_unhealthy:
     blame: node
@@ -349,6 +359,14 @@ causes:
       A link came up at a lower speed or with fewer lanes, or a bond lost a member. Collectives
       across nodes go at the pace of the slowest link.
     remedy: Compare the rates in `ibstat`. Drain the node, then reseat or replace the port's cable.
+
+  port_in_doubt:
+    blame: network
+    explanation: >-
+      Ports that have not been up since boot may be the compute ports, or spare ones with no cable.
+    remedy: >-
+      See `ibstat`. If jobs need them, drain the node and check their cables and switch. Either way,
+      set `diagnosis.thresholds.network_down.gigabits` to the compute ports' speed.
 
   port_errors:
     blame: network

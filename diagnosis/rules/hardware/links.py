@@ -15,6 +15,7 @@ from gpuwhy.text import duration, named
 _STEADY_RISES = 3  # a counter that rises at this many reads is no stray error, however slowly
 _GIGATRANSFERS = (2.5, 5, 8, 16, 32, 64)  # a second on a lane, from Gen1
 _BIT_ERROR_RATE = 1e-12  # that the PCIe specification allows
+_JOINING = ("not_started", "in_progress")
 _UNTIL_REGISTERED = {"no_partition", "fabric_manager_disconnected"}  # no faults of their own then
 
 
@@ -48,6 +49,9 @@ def nvlink_down(
     view: View, *, windows: Annotated[float, "how long a link is down"] = 1
 ) -> Iterator[Finding]:
     def judge(gpu: GpuTrack) -> Verdict | None:
+        # Its links come up as it joins the fabric. If it never does, `fabric_not_ready` says so.
+        if any(health.fabric in _JOINING for health in view.health(gpu, windows)):
+            return None
         if evidence := links_down(view, gpu, windows):
             down = max(len(gpu.links) - len(_working(gpu.links)), 1)
             return Verdict(
@@ -100,13 +104,13 @@ def fabric_not_ready(
     # Fabric Manager runs where the switches are, which may be outside a virtual machine.
     unmanaged = managed is False and (switches or not is_virtual(view.snapshot))
     seen, x86 = host and host.fabric_manager_seen, host and host.cpu_vendor in ("amd", "intel")
+    restarted = host and managed and host.fabric_manager_lapsed
 
     def judge(gpu: GpuTrack) -> Verdict | None:
         healths = view.health(gpu, windows)
         if not healths or not view.samples(gpu, windows):
             return None
-        joining = healths[-1].fabric in ("not_started", "in_progress")
-        expected = _UNTIL_REGISTERED if joining else set()
+        expected = _UNTIL_REGISTERED if healths[-1].fabric in _JOINING else set()
         if all(set(health.fabric_faults) - expected for health in healths):
             evidence = f"fabric health: {', '.join(healths[-1].fabric_faults).replace('_', ' ')}"
             summary = "has an unhealthy NVSwitch fabric"
@@ -117,13 +121,17 @@ def fabric_not_ready(
             # An HGX B200's switches are not on the PCI bus. Nor are those of a rack of
             # superchips, whose Fabric Manager runs on the switch trays.
             on_hgx = switches or (x86 and has_nvswitch(gpu.gpu) and uses_pcie(gpu.gpu))
-            if on_hgx and (unmanaged or (seen and managed is False)):
+            if on_hgx and restarted:
+                evidence = "nv-fabricmanager stopped, and was started again with no reset between"
+                summary = "needs a reset, as Fabric Manager was restarted"
+            elif on_hgx and (unmanaged or (seen and managed is False)):
                 evidence = "the fabric was set up, but nv-fabricmanager is not running"
                 summary = "has lost Fabric Manager"
-                return Verdict(
-                    gpu, "warning", "fabric_manager_stopped", summary, (evidence,), job_id=""
-                )
-            return None
+            else:
+                return None
+            return Verdict(
+                gpu, "warning", "fabric_manager_stopped", summary, (evidence,), job_id=""
+            )
         if states[-1] is not None:
             evidence = f"fabric state: {states[-1].replace('_', ' ')}"
         elif unmanaged and (switches or has_nvswitch(gpu.gpu)):

@@ -47,23 +47,37 @@ def network_down(
     view: View,
     *,
     ports: Annotated[float, "how many compute ports must be up, even if they never were"] = 0,
+    gigabits: Annotated[float, "the least speed, in Gb/s, of a port that `ports` counts"] = 0,
 ) -> Iterator[Finding]:
     known = view.network.ports
     down, slowed = [p for p in known if p.went_down], [p for p in known if p.slowed]
     evidence = [describe_down(port) for port in down]
     evidence += (f"{p.name} runs at {p.gigabits:g} of {p.best_gigabits:g} Gb/s" for p in slowed)
     up = [port for port in known if port.was_up and not port.went_down]
-    counted = _counted(up, [port for port in known if port.up is False], ports)
+    unused = [port for port in known if port.up is False]
+    never_up = [f"{port.name} has not been up since boot" for port in unused]
+    if gigabits:
+        counted = sum((port.best_gigabits or 0) >= gigabits for port in up)
+    else:
+        counted = _counted(up, unused, ports)
     if down:
         cause, summary = "port_down", _subject(down, "is down")
     elif counted < ports and _ports_were_read(view):
         cause, summary = "port_down", f"Only {counted} of {ports:g} network ports are up"
+        summary += f" at {gigabits:g} Gb/s" * bool(gigabits)
         if others := len(up) - counted:
             evidence.append(f"not counted, as they are slower or of another kind: {others} more")
-        evidence += [f"{p.name} has not been up since boot" for p in known if p.up is False]
+        evidence += never_up
         evidence.append(f"`diagnosis.thresholds.network_down.ports` asks for {ports:g}")
     elif slowed:
         cause, summary = "port_slow", _subject(slowed, "runs below full speed")
+    elif not gigabits and (doubtful := _may_be_for_compute(up, unused, ports)):
+        summary = f"{_subject(doubtful, 'is down')}, and may be meant for compute"
+        evidence.append(f"`ports` asks for {ports:g}, which only other ports make up")
+        yield _finding(
+            "network_down", "warning", summary, evidence + never_up, "port_in_doubt", None, 1
+        )
+        return
     else:
         return
     if down:
@@ -80,27 +94,55 @@ def network_down(
     yield _finding("network_down", severity, summary, evidence, cause, job, harm)
 
 
-def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
-    """How many of the ports that are `up` count towards the number `asked` for.
-
-    The compute ports are the like ones that together carry most. Those for storage or management
-    must not stand in for them, so they count only where the number plainly includes them: beside
-    a full set (2, 4, 8, ...) of compute ports.
-    """
-    groups: dict[tuple[tuple[str, str], float], int] = {}
+def _sets(up: Sequence[Port]) -> list[list[Port]]:
+    """The ports by make and speed. First come those that together carry most."""
+    sets: dict[tuple[tuple[str, str], float], list[Port]] = {}
     for port in up:
-        key = port.make, port.best_gigabits or 0
-        groups[key] = groups.get(key, 0) + 1
-    if not groups:
+        sets.setdefault((port.make, _speed(port)), []).append(port)
+    return sorted(sets.values(), key=lambda like: (-sum(map(_speed, like)), -len(like)))
+
+
+def _speed(port: Port) -> float:
+    return port.best_gigabits or 0
+
+
+def _is_full_set(count: float) -> bool:
+    """Compute ports come in twos, fours, eights and so on, as GPUs do."""
+    return int(count).bit_count() == 1
+
+
+def _counted(up: Sequence[Port], down: Sequence[Port], asked: float) -> int:
+    """How many of the ports that are `up` count towards `asked`, where no speed is given.
+
+    The compute ports are taken to be the like ones that together carry most. Slower ones count
+    only where the number plainly includes them: beside a full set of compute ports.
+    """
+    if not (sets := _sets(up)):
         return 0
-    order = sorted(groups, key=lambda key: (key[1] * groups[key], groups[key]), reverse=True)
-    (make, gigabits), compute = order[0], groups[order[0]]
-    if compute + sum(port.make == make for port in down) >= asked:
+    first, compute = sets[0][0], len(sets[0])
+    if _is_full_set(asked) and compute + sum(port.make == first.make for port in down) >= asked:
         return compute
-    whole_groups = set(accumulate(groups[key] for key in order))
-    if (compute.bit_count() == 1 and asked in whole_groups) or asked > len(up):
+    if (_is_full_set(compute) and asked in set(accumulate(map(len, sets)))) or asked > len(up):
         return len(up)
-    return sum(count for (_, speed), count in groups.items() if speed >= gigabits)
+    return sum(_speed(port) >= _speed(first) for port in up)
+
+
+def _may_be_for_compute(up: Sequence[Port], down: Sequence[Port], asked: float) -> list[Port]:
+    """Ports that are down, of a better make than those counted, and enough to be the ones meant.
+
+    They look the same as spare ports without a cable, and show no speed while they are down.
+    """
+    if not (asked and up):
+        return []
+    first = _sets(up)[0][0]
+
+    def is_rival(port: Port) -> bool:
+        speeds = [_speed(other) for other in up if other.make == port.make]
+        better = max(speeds) > _speed(first) if speeds else port.kind == "InfiniBand"
+        fitted = len(speeds) + sum(other.make == port.make for other in down)
+        return better and len(speeds) < asked <= fitted
+
+    return [port for port in down if port.make != first.make and is_rival(port)]
 
 
 def _ports_were_read(view: View) -> bool:

@@ -9,7 +9,7 @@ from gpuwhy.diagnosis.history.series import mean, quantile, share
 from gpuwhy.diagnosis.history.view import Verdict, View
 from gpuwhy.diagnosis.rules.hardware.clocks import clock_limit, clock_of, limit_ratio, megahertz
 from gpuwhy.model.findings import Finding
-from gpuwhy.model.gpus import THERMAL_REASONS, Card, Health, Reading
+from gpuwhy.model.gpus import THERMAL_REASONS, Card, Reading
 from gpuwhy.text import duration
 
 _NEAR_LIMIT_CELSIUS = 5
@@ -20,8 +20,7 @@ COOLER_POWER_RATIO = 0.8  # of its limit: what a hot GPU is advised to run at
 _USUAL_CLOCK = 0.9
 _USUAL_GEFORCE_CLOCK = 0.82
 _USUAL_CAPPED_CLOCK = 0.6
-_LEAST_CAPPED_POWER = 0.5  # of its limit; below that, no burst of power explains a low clock
-_SAME_COUNT = 0.9  # two counters of the same time are not read at quite the same moment
+_COLLAPSED = 0.5  # of the usual clock, and of the power limit
 
 
 def thermal_throttle(
@@ -53,14 +52,8 @@ def thermal_throttle(
         clock, cause = clock_of(slowed), _where_the_heat_is(gpu, slowed)
         usual, source = _usual_clock(view, gpu, slowed, own_readings=bool(hot))
         loss = 1 - clock / usual if clock is not None and usual else None
-        # Cool GB200s count time at the power cap as thermal slowdown too. So with no other sign of
-        # heat, the counter needs a loss of clock speed that nothing else explains.
-        unconfirmed = not seen and cause == "hot_spot"
-        if unconfirmed and (
-            (loss or 0) < clock_loss_ratio
-            or clock_limit(gpu, loaded).cause == "locked_clocks"
-            or _is_capped(loaded, healths, counted)
-        ):
+        # Cool GB200s count seconds of thermal slowdown too, so the counter needs a second sign.
+        if not seen and cause == "hot_spot" and not _may_hide_heat(gpu, loaded, loss):
             return None
         span = duration(windows * view.window)
         evidence = [f"throttled by heat for {throttled:.0%} of its time under load in {span}"]
@@ -141,14 +134,16 @@ def _is_hot(card: Card, sample: Sample) -> bool:
     return (sample.reading.core_celsius or 0) >= limit - _NEAR_LIMIT_CELSIUS
 
 
-def _is_capped(loaded: Sequence[Sample], healths: Sequence[Health], counted: float) -> bool:
-    """Whether the power cap accounts for the share of time that was `counted` as heat."""
-    if share(loaded, lambda sample: at_power_limit(sample.reading)) >= 0.5:
-        return True
-    capped = mean(health.power_cap_share or 0 for health in healths) or 0
+def _may_hide_heat(gpu: GpuTrack, loaded: Sequence[Sample], loss: float | None) -> bool:
+    """Whether clock and power have collapsed, unasked, on a card with no sensor in its memory."""
+    last = loaded[-1].reading
     watts = mean(sample.reading.power_watts for sample in loaded) or 0
-    limit = loaded[-1].reading.power_limit_watts or 0
-    return capped >= _SAME_COUNT * counted and watts >= _LEAST_CAPPED_POWER * limit
+    return (
+        last.memory_celsius is None
+        and (loss or 0) >= 1 - _COLLAPSED
+        and watts <= _COLLAPSED * (last.power_limit_watts or 0)
+        and clock_limit(gpu, loaded).cause == "unexplained_clocks"
+    )
 
 
 def _usual_clock(

@@ -103,7 +103,7 @@ def _identify(view: View, fault: NodeFault, gpu: GpuTrack | None) -> tuple[str, 
         harmless = fault.last - fault.last_harmful > AFTERMATH * view.window
         detail = HARMLESS if harmless and fault.line.detail == HARMLESS else fault.recovery
         return f"Xid {xid}", describe_xid(xid, event.fatal, detail)
-    info = describe_unworded_xid(xid, driver_advises=_recovery(gpu) is not None)
+    info = describe_unworded_xid(xid, _recovery(gpu))
     if info != describe_xid(xid) and view.now - fault.began < _LINE_WINDOWS * view.window:
         info = replace(info, action="ignore")
     return f"Xid {xid}", info

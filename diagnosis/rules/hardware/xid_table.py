@@ -35,7 +35,7 @@ _MEDIA_ENGINES = (60, 65, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
 MEMORY_XIDS = (48, 63, 64, 92, 94, 95, 140, 171, 172)
 # A GPU also logs these when a peer or a switch fails.
 SPREADING_XIDS = (43, 45, 74, 137, *NVLINK5_XIDS, 155)
-_NEVER_FATAL, _ALWAYS_FATAL = (147, 148), 150
+_NEVER_FATAL, _OFTEN_FATAL, _ALWAYS_FATAL = (147, 148), 149, 150
 
 _TABLE: tuple[tuple[tuple[int, ...], str, Fault, Action, str], ...] = (
     ((8,), "the GPU stopped making progress on a program's work", "unknown", "restart_job", ""),
@@ -160,17 +160,21 @@ def describe_xid(xid: int, fatal: bool = False, detail: str = "") -> XidInfo:
     return info
 
 
-def describe_unworded_xid(xid: int, driver_advises: bool) -> XidInfo:
-    """NVML's event has only the number. With `driver_advises`, the recovery action is read too."""
+def describe_unworded_xid(xid: int, recovery: str | None) -> XidInfo:
+    """NVML's event has only the number, so the driver's `recovery` action, if any, decides."""
     info = describe_xid(xid, fatal=xid == _ALWAYS_FATAL)
-    if xid == RECOVERY_XID and driver_advises:
+    if xid == RECOVERY_XID and recovery:
         return replace(info, action="ignore", advice="")
-    if xid not in NVLINK5_XIDS or xid in (*_NEVER_FATAL, _ALWAYS_FATAL):
+    if xid not in NVLINK5_XIDS or xid == _ALWAYS_FATAL:
+        return info
+    if recovery == "none" and xid != _OFTEN_FATAL:
+        return replace(info, meaning="an NVLink error that needs no recovery", action="ignore")
+    if xid in _NEVER_FATAL:
         return info
     return XidInfo(
         "an NVLink error that may be fatal",
         "hardware",
-        "investigate" if driver_advises else "reset",
+        "reset" if xid == _OFTEN_FATAL and not recovery else "investigate",
         f"Only the kernel log says whether it is: `sudo dmesg -T | grep 'Xid.*: {xid},'`.",
     )
 

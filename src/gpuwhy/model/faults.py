@@ -8,8 +8,9 @@ from typing import Literal
 GONE = "gone"  # lost, or never seen by the driver
 RECOVERY = "recovery"  # the driver asks for a reset or the like
 BLOCKED = "blocked"  # a call into the driver does not return; it has no device
-# The driver refuses work meanwhile, whatever an operator says.
-UNCLEARABLE = (RECOVERY, BLOCKED)
+CONDEMNED = ("unrepairable_memory", "sram_threshold")  # the driver's flags on a card beyond repair
+# These are the driver's own verdicts, which hold whatever an operator says.
+UNCLEARABLE = (RECOVERY, BLOCKED, *CONDEMNED)
 
 
 @dataclass(frozen=True, slots=True)

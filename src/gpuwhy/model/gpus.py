@@ -165,9 +165,6 @@ class Health:
     # The driver's energy count, in persistence mode. It falls at a reset. Rounded down to a power
     # of two, so that it seldom changes.
     joules_since_reset: int | None = None
-    # Like thermal_share, and read only beside it: on some GPUs that is the same time counted twice.
-    power_cap_share: float | None = None
-    # Neither is undone by a reset.
     sram_threshold_exceeded: bool | None = None
     unrepairable_memory: bool | None = None
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 # Whose a GPU on the PCI bus is. `hidden`: the driver has it, and keeps it from this process.
 # `legacy`: a display card that is too old for the driver, which ignores it.
-GpuUse = Literal["ours", "other_driver", "hidden", "legacy"]
+# `dropped`: the same, but it was probably bought to compute.
+GpuUse = Literal["ours", "other_driver", "hidden", "legacy", "dropped"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +34,4 @@ class Host:
     nvswitches: int = 0
     rdma: bool = False  # there is an InfiniBand, RoCE or EFA adapter
     fabric_manager_seen: bool = False  # running, at any time since the agent started
+    fabric_manager_lapsed: bool = False  # seen stopped, at any time since the fabric was set up
