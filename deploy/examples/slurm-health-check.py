@@ -11,8 +11,8 @@ Optionally, so that no job starts on a broken node, or lands on what the last on
     Epilog=/etc/slurm/slurm-health-check.py
 
 Add that parameter to any that you have. With it, a batch job is requeued to run elsewhere; without
-it, Slurm holds the job until somebody releases it. Slurm lifts every drain as a node returns from
-`scontrol reboot ASAP`, so only the Prolog keeps jobs off it until the next check.
+it, Slurm holds the job until somebody releases it. A drain made during `scontrol reboot ASAP` is
+lifted as the node returns, so only the Prolog keeps jobs off it until the next check.
 
 Running jobs go on, and a job's own failure never drains a node. One that is still coming up is
 waited for, then drained as "not ready", and returns by itself. Any other stays drained. After the
