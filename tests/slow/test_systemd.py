@@ -351,14 +351,14 @@ def test_the_hub_runs_beside_the_agent_with_no_privileges_and_its_own_password(m
         hash=$(/opt/gpuwhy/bin/python -c 'import bcrypt as b
 print(b.hashpw(b"secret", b.gensalt(4)).decode())')
         openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=node -keyout node.key -out node.crt \
-            -addext subjectAltName=DNS:localhost
+            -addext subjectAltName=IP:127.0.0.1
         echo "basic_auth_users: {{hub: '$hash'}}" >web.yml
         echo 'tls_server_config: {{cert_file: node.crt, key_file: node.key}}' >>web.yml
         printf 'web_config_file: /etc/gpuwhy/web.yml\ndiagnosis: {{window: 2s}}\n' >>{CONFIG}
         cat >/run/prometheus.yml <<END
 global: {{scrape_interval: 1s}}
 scrape_configs:
-- {{job_name: gpuwhy, scheme: https, static_configs: [targets: ["localhost:19473"]],
+- {{job_name: gpuwhy, scheme: https, static_configs: [targets: ["127.0.0.1:19473"]],
    basic_auth: {{username: hub, password: secret}}, tls_config: {{ca_file: $PWD/node.crt}}}}
 END
         systemd-run --unit prometheus /prometheus --config.file /run/prometheus.yml \
