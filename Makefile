@@ -6,7 +6,7 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench bench-hub scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster
+	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster test-hub
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
@@ -82,6 +82,9 @@ test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 test-cluster: $(DEV_READY) tools .tools/torch/bin/torchrun
 	$(SLOW) -n 3 tests/slow/cluster $(ARGS)
 
+test-hub: $(DEV_READY) tools
+	$(SLOW) -n 3 tests/alerts tests/commands tests/fleet tests/watch
+
 test-ray: $(DEV_READY) .tools/torch/bin/torchrun
 	test -d .tools/ray || .tools/torch/bin/python -m pip install -q --target .tools/ray 'ray[train,tune]==2.61.0' joblib
 	$(SLOW) tests/slow/test_ray.py
@@ -102,7 +105,7 @@ test-records: $(DEV_READY)
 	$(SLOW) tests/slow/test_records.py $(ARGS)
 
 test-stacks: $(DEV_READY) .tools/torch/bin/torchrun
-	$(SLOW) tests/slow/test_stacks.py
+	$(SLOW) tests/slow/test_stacks.py tests/stacks
 
 test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import count
 
 from gpuwhy.diagnosis.history.duplicates import merged
 from gpuwhy.model.events import HARMLESS, RECOVERY_XID, Event
@@ -39,7 +38,7 @@ class NodeFaults:
         self.recent: dict[tuple[str, str, int | None], NodeFault] = {}
         self.xid_counts: Counter[tuple[str, int]] = Counter()  # by bus id and Xid
         self.last_xid: dict[str, int] = {}  # by bus id
-        self._serials = count()
+        self._serial = 0
 
     def add(self, now: float, event: Event, job_id: str, burst_seconds: float) -> None:
         key = (event.code, event.pci_bus_id, event.xid or event.sxid)
@@ -50,7 +49,8 @@ class NodeFaults:
             fault.burst.clear()
             fault.job_id = job_id or fault.job_id
         fault.event, fault.last = merged(fault.event, event), now
-        fault.serial, fault.past = next(self._serials), fault.past and event.past
+        fault.serial, fault.past = self._serial, fault.past and event.past
+        self._serial += 1
         if event.library == "kernel":
             fault.line = event
             fault.last_harmful = fault.last_harmful if event.detail == HARMLESS else now

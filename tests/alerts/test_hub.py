@@ -81,6 +81,7 @@ def cluster(tmp_path):
         yield Cluster(cleanup, tmp_path)
 
 
+@pytest.mark.slow
 def test_two_hubs_page_once_and_their_death_sends_nothing(cluster):
     hubs = [cluster.start_hub(port) for port in cluster.hubs]
     page = cluster.hang()
@@ -94,6 +95,7 @@ def test_two_hubs_page_once_and_their_death_sends_nothing(cluster):
     assert not cluster.prometheus.query("instance:gpuwhy_agent:down")
 
 
+@pytest.mark.slow
 def test_with_no_hub_the_culprit_pages_once_through_a_timeout_and_a_hub_s_start(cluster):
     page = cluster.hang()
     assert links(page) == links_of(cluster.agents[1], code="collective_hang")

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from scripts.servers import stop
 from tests.commands.support import Site, gpuwhy
 from tests.rig.node import until
 from tests.stacks.support import marked
 
 
+@pytest.mark.slow
 def test_a_hang_as_a_login_node_sees_it(tmp_path):
     with Site(tmp_path) as site:
         site.start().hang()

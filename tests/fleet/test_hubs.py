@@ -90,6 +90,7 @@ def test_a_hang_is_one_message_through_a_restart_and_its_recording_replays(site)
     assert (found["code"], found["ranks"]) == ("collective_hang", [rank])
 
 
+@pytest.mark.slow
 def test_two_hubs_send_once_and_the_second_goes_on_when_the_first_dies(site):
     site.start("first")
     site.start("second")
@@ -103,6 +104,7 @@ def test_two_hubs_send_once_and_the_second_goes_on_when_the_first_dies(site):
     assert site.titles(2) == [title, title.replace("Critical", "Over")]
 
 
+@pytest.mark.slow
 def test_the_second_hub_sends_what_the_first_cannot(site):
     site.start("first", http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="")
     site.start("second")

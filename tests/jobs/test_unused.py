@@ -108,7 +108,7 @@ def test_a_lone_agent_reports_the_held_gpu_and_tells_the_hub():
         def report():
             return json.loads(agent.get("/api/v1/report"))
 
-        until("it is booked", lambda: report()["held_gpu_hours"] > 0, 60)
+        until("it is booked", lambda: report()["held_gpu_hours"] > 1 / 3600, 60)
         (held,), (row,) = json.loads(agent.get("/api/v1/node"))["unused"], report()["unused"]
         assert (held["gpu"], held["kind"], held["holder"]["job_id"]) == (1, "held", row["job_id"])
         assert report()["jobs"][0]["job_id"] == row["job_id"]

@@ -88,7 +88,9 @@ while True:
     assert share(native, lambda s: not s.holds_gil and s.state == "R") > 0.7
     assert share(nap, lambda s: (s.state, s.sleep, s.holds_gil) == ("S", "timer", False)) > 0.6
     assert 0.1 < share(stacks, python.__contains__) < 0.45
-    assert max(s.position for s in python) < native[0].position < nap[0].position
+    usual = (max(some, key=lambda s: s.count) for some in (python, native, nap))  # none is torn
+    first, second, third = (stack.position for stack in usual)
+    assert first < second < third
     assert [stack.count for stack in stacks] == sorted((s.count for s in stacks), reverse=True)
 
 

@@ -30,6 +30,7 @@ def launch(node, script, home):
     return [task.wait(120) for task in tasks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "statuses", "says"),
     [

@@ -1,6 +1,7 @@
 """`gpuwhy hub`: the agent, with other agents as its one collector."""
 
 import argparse
+import gc
 import os
 from dataclasses import replace
 
@@ -18,6 +19,9 @@ from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.errors import UserError
 from gpuwhy.log import log
 
+# Reports hold no cycles, and Python would search all of them again and again as new ones come.
+_YOUNG_OBJECTS = 100_000
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -29,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     set_limits()
+    gc.set_threshold(_YOUNG_OBJECTS)
     agent = Agent(lambda: _load(arguments), keeps_state=True)
     config = agent.config
     checkpoint = load_checkpoint(config.state_dir, config.window, config.host.procfs, hub=True)

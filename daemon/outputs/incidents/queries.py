@@ -24,7 +24,7 @@ LAST = "last"  # in place of a job's id
 MAX_RUNS = 100  # of one name
 _MAX_LIST_BYTES = 2 << 20
 _LISTED_JOBS = 100
-_LEAST_UNUSED = 0.01  # GPU-hours. Less is what lies between a hang and its finding
+_LEAST_UNUSED = 1 / 3600  # GPU-hours. Less is left over from a hang, whose hours count as lost
 # An incident that began before the period is charged for the part that lies in it.
 _LOST_IN_PERIOD = (
     "lost_gpu_hours * CASE WHEN since >= :since THEN 1"
