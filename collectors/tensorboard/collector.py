@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from heapq import nsmallest
+from math import inf
 from typing import TYPE_CHECKING
 
 from gpuwhy.collectors.jobs.access import open_output
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 MAX_FILES = 8  # of a job; the newest are followed
 _READS_A_SLOW_INTERVAL = 3
 _LONGEST_BACKOFF = 64  # reads between two searches
+_MOST_SEARCHES = 16  # at once. After those, the node's jobs share one for each read
 _ALONG_SECONDS = 60
 # Keras and `add_scalars` give each split a folder, and the same tags. A run may be named `test`.
 _VALIDATION = re.compile(r"(?<![a-z])(?:e?val|valid|validation|evaluation)(?:_loss)?$")
@@ -41,6 +44,7 @@ class TensorBoardCollector:
         self._procfs, self._interval = procfs, interval
         self._period = slow_interval / _READS_A_SLOW_INTERVAL
         self._watches: dict[str, _Watch] = {}
+        self._searches, self._polled_at = float(_MOST_SEARCHES), -inf  # that may begin now
         self._pool: Pool[_Watch, StoredLoss | None] = Pool(
             "tensorboard", interval, lambda watch: watch.job.user
         )
@@ -54,6 +58,7 @@ class TensorBoardCollector:
                 if not (watch and watch.is_of(job)):
                     watch = _Watch(job, self._procfs, now + self._period)
                 watches[job.job_id], watch.job = watch, job
+        self._share_searches(now)
         due = [watch for watch in watches.values() if now >= watch.due]
         deadline = time.monotonic() + self._interval / 2
         outcomes = self._pool.run(partial(_Watch.look, jobs=jobs), due, now, deadline)
@@ -71,6 +76,14 @@ class TensorBoardCollector:
             ),
         )
 
+    def _share_searches(self, now: float) -> None:
+        """A search is dear, so a node with many jobs begins with those that are newest to it."""
+        earned = (now - self._polled_at) / self._period
+        self._searches, self._polled_at = min(self._searches + earned, _MOST_SEARCHES), now
+        waiting = (watch for watch in self._watches.values() if watch.awaits_search)
+        for watch in nsmallest(int(self._searches), waiting, key=lambda one: one.next_search):
+            watch.may_search, self._searches = True, self._searches - 1
+
     def close(self) -> None:
         self._pool.close()
 
@@ -83,7 +96,12 @@ class _Watch:
         self.loss: StoredLoss | None = None
         self._procfs = procfs
         self._files: dict[str, tuple[JobFile, EventLoss]] = {}  # by name, oldest first
-        self._idle_reads, self._next_search = 0, 0
+        self._idle_reads, self.next_search = 0, 0
+        self.may_search = False
+
+    @property
+    def awaits_search(self) -> bool:
+        return self._idle_reads >= self.next_search and not self.may_search
 
     def is_of(self, job: Job) -> bool:
         pids = {worker.pid for worker in self.job.workers}
@@ -93,8 +111,9 @@ class _Watch:
         """Searches ever less often while no loss comes, as a new trial writes a new file."""
         before = self._best()
         reports = before and before[1].losses.count
-        if self._idle_reads >= self._next_search:
-            self._next_search = self._idle_reads + min(self._idle_reads + 1, _LONGEST_BACKOFF)
+        if self.may_search:
+            self.may_search = False
+            self.next_search = self._idle_reads + min(self._idle_reads + 1, _LONGEST_BACKOFF)
             self._search(jobs)
         for file, loss in self._files.values():
             with suppress(OSError):  # it is gone, or is not the job's to show
@@ -102,7 +121,7 @@ class _Watch:
                 loss.read(descriptor.number)
         best = self._best()
         if best != before or (best and best[1].losses.count != reports):
-            self._idle_reads, self._next_search = 0, 1
+            self._idle_reads, self.next_search = 0, 1
         else:
             self._idle_reads += 1
         return best and _stored(*best)
