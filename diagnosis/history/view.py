@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpuwhy.diagnosis.history.failure_messages import FailureMessage
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
@@ -93,8 +94,15 @@ class View:
         """The likeliest to be using it first."""
         if self.by_index.get(gpu.index) is not gpu:
             return []
-        jobs = [track for track in self.jobs if gpu.index in track.job.gpus]
-        return sorted(jobs, key=_claim)
+        return sorted(self._jobs_by_gpu.get(gpu.index, ()), key=_claim)
+
+    @cached_property
+    def _jobs_by_gpu(self) -> dict[int, list[JobTrack]]:
+        found: dict[int, list[JobTrack]] = {}
+        for track in self.jobs:
+            for index in track.job.gpus:
+                found.setdefault(index, []).append(track)
+        return found
 
     def findings(
         self, code: str, verdicts: Iterable[Verdict | None], variant: str = ""

@@ -190,3 +190,11 @@ def test_logs_discover_turns_it_off():
 def test_protobuf_is_not_loaded_until_a_file_is_found():
     code = "import sys, gpuwhy.daemon.parts; print('google.protobuf' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_many_jobs_share_the_searches_and_each_has_its_turn(node):
+    losses = {node.trains(): float(number) for number in range(20)}
+    for pid, loss in losses.items():
+        node.writes("runs", pid, loss)
+    assert 16 <= len(node.losses()) < 20
+    assert node.losses(4) == losses
