@@ -6,13 +6,13 @@ SLOW := $(BIN)/pytest -m slow
 
 .PHONY: run test lint generate verdicts tools stack bench bench-hub scorecard soak fuzz wheel deb lock test-tool-install \
 	test-browser test-torchrun test-trainers test-systemd test-image test-helm test-compose test-slurm test-kills test-manual \
-	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster test-hub
+	test-dashboards draw-dashboards test-records test-ray test-stacks test-tensorboard test-cluster test-long
 
 run: $(READY)
 	@$(BIN)/python -m scripts.run
 
 test: $(DEV_READY) tools
-	$(BIN)/pytest -n 4 --dist worksteal --timeout 240
+	$(BIN)/pytest -n 6 --dist worksteal --timeout 240
 
 lint: $(DEV_READY)
 	$(BIN)/ruff check .
@@ -82,8 +82,8 @@ test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 test-cluster: $(DEV_READY) tools .tools/torch/bin/torchrun
 	$(SLOW) -n 3 tests/slow/cluster $(ARGS)
 
-test-hub: $(DEV_READY) tools
-	$(SLOW) -n 3 tests/alerts tests/commands tests/fleet tests/watch
+test-long: $(DEV_READY) tools
+	$(SLOW) -n 4 --dist worksteal --ignore tests/slow --ignore tests/dashboards
 
 test-ray: $(DEV_READY) .tools/torch/bin/torchrun
 	test -d .tools/ray || .tools/torch/bin/python -m pip install -q --target .tools/ray 'ray[train,tune]==2.61.0' joblib
@@ -105,7 +105,7 @@ test-records: $(DEV_READY)
 	$(SLOW) tests/slow/test_records.py $(ARGS)
 
 test-stacks: $(DEV_READY) .tools/torch/bin/torchrun
-	$(SLOW) tests/slow/test_stacks.py tests/stacks
+	$(SLOW) tests/slow/test_stacks.py
 
 test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py

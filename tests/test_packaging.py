@@ -69,5 +69,6 @@ def test_the_wheel_built_from_the_sdist_holds_every_file_and_runs(clone, tmp_pat
     install_and_use(wheel, tmp_path)
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_git_url(clone, tmp_path):
     install_and_use(f"git+{clone.as_uri()}", tmp_path)

@@ -6,6 +6,8 @@ import urllib.parse
 from contextlib import ExitStack
 from dataclasses import replace
 
+import pytest
+
 from scripts.servers import stop
 from tests.alerts.paging import horovod_warning, links, links_of, named, paging, text
 from tests.rig.node import H100, TRAINING, WAITING, Node, append, executable, free_port
@@ -62,6 +64,7 @@ def test_a_stall_and_a_throttle_page_with_their_culprits_and_resolve(tmp_path):
         assert link.netloc == here and "Mitigation" in agent.get(link.path)
 
 
+@pytest.mark.slow
 def test_each_story_reaches_the_webhook_as_something_to_act_on(tmp_path):
     ports = {story: free_port() for story in STORIES}
     with ExitStack() as cleanup:

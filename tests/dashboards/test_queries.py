@@ -47,6 +47,7 @@ def unit_of(panel, target):
     return overrides(panel)[names.get(f"Value #{target['refId']}") or names["Value"]]["unit"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOARDS)
 def test_every_query_gives_plausible_data_with_the_labels_that_its_panel_uses(view, name):
     variable, first = CHOICES[name], view(name)

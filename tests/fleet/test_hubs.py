@@ -72,6 +72,7 @@ def site(tmp_path):
         yield Site(stack, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_hang_is_one_message_through_a_restart_and_its_recording_replays(site):
     site.agents.hung, (node, rank) = True, LAYOUT.culprit
     site.start("first")

@@ -16,7 +16,10 @@ from tests.diagnosis.test_job_failed import raised
 from tests.fleet.scene import Cluster, labels
 from tests.rig.cards import TRAINING, WAITING
 
-either_view = pytest.mark.parametrize("public", [False, True], ids=["full", "public"])
+either_view = pytest.mark.parametrize(
+    "public",
+    [pytest.param(False, id="full", marks=pytest.mark.slow), pytest.param(True, id="public")],
+)
 either_backend = pytest.mark.parametrize("backend", ["nccl", "gloo"])
 
 

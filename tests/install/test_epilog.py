@@ -38,6 +38,7 @@ def install_gpuwhy(node):
     pytest.skip("no other user can run this checkout")
 
 
+@pytest.mark.slow
 def test_each_user_gets_their_own_job_alone_in_a_file_that_only_they_can_read():
     with Node(H100, 3) as node:
         node.dir.chmod(0o755)

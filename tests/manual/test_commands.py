@@ -6,6 +6,8 @@ import shutil
 import sys
 from dataclasses import replace
 
+import pytest
+
 from tests.manual.terminal import Terminal
 from tests.notifications.receivers import webhook
 from tests.rig.manual import ROOT, follow, follows, sections
@@ -89,6 +91,7 @@ def test_a_dead_job():
         follow("dead-job#ask-the-agent", home)
 
 
+@pytest.mark.slow
 @follows(
     "README#it-is-slow", "slow-job#see-where-a-step-goes", "slow-job#if-more-gpus-are-no-faster"
 )
@@ -107,6 +110,7 @@ def test_a_job_that_never_was_fast(tmp_path):
         assert "train.py:5" in follow("slow-job#if-more-gpus-are-no-faster", terminal)
 
 
+@pytest.mark.slow
 @follows(
     "slow-job#find-what-holds-it-back",
     "slow-job#watch-it-live",

@@ -37,6 +37,7 @@ def profile(node, *words):
     return subprocess.run(command, env=node.env, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["", "prefetches"])
 def test_json_names_the_line_and_holds_no_source(tmp_path, case):
     with wasteful(tmp_path, case) as (node, process):
@@ -56,6 +57,7 @@ def test_the_verdict_comes_first_and_the_source_stays_text(tmp_path):
     assert "Try: " in text and "Not seen: its step time" in text
 
 
+@pytest.mark.slow
 def test_a_file_that_was_edited_since_is_not_quoted(tmp_path):
     with wasteful(tmp_path) as (node, process):
         os.utime(tmp_path / "train.py", (4e9, 4e9))
