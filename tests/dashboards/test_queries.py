@@ -12,6 +12,8 @@ from gpuwhy.diagnosis.job.advice import CHANGES
 from tests.dashboards.boards import BOARDS, is_card, overrides
 from tests.dashboards.fleet import DEATH, END, START, TROUBLE, host, instance
 
+pytestmark = pytest.mark.slow
+
 WRONG = "What is wrong now"
 PLAUSIBLE = {
     "percentunit": (0, 1),
@@ -47,7 +49,6 @@ def unit_of(panel, target):
     return overrides(panel)[names.get(f"Value #{target['refId']}") or names["Value"]]["unit"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", BOARDS)
 def test_every_query_gives_plausible_data_with_the_labels_that_its_panel_uses(view, name):
     variable, first = CHOICES[name], view(name)

@@ -21,6 +21,8 @@ from tests.rig.cards import H100, SPINNING, WAITING
 from tests.rig.node import RTX4090, TRAINING, Node, executable, until
 from tests.web.site import kept, playing
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 YEARS = 3650 * DAY
 SETTABLE_CLOCK = """

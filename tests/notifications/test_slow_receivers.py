@@ -15,6 +15,8 @@ from scripts.servers import free_port
 from tests.notifications.receivers import HANG, hot, publish_until, state_of, webhook
 from tests.rig.agent import until
 
+pytestmark = pytest.mark.slow
+
 PAGE = Message("opened", "critical", "Critical: Hot", "The collective timed out.", "aa", id="1")
 MAIL = "mailto://127.0.0.1:{}?from=gpuwhy@example.org&to=ada@example.org"
 

@@ -8,7 +8,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from tests.rig.node import H100, POWER_CAPPED, RTX4090, TRAINING, Node, free_port, until
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 SCRIPT = HERE.parents[1] / "scripts/compare_nvidia_smi.py"

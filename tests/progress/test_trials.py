@@ -4,6 +4,8 @@ import pytest
 
 from tests.progress.support import Job, Trainer, bar
 
+pytestmark = pytest.mark.slow
+
 # What comes between two trials. Optuna's and Hydra's are as their releases print them.
 BETWEEN = [
     "\x1b[32m[I 2026-03-09 14:22:07,318]\x1b[0m Trial {0} finished with value: 0.38 and parameters:"

@@ -11,9 +11,7 @@ import pytest
 from tests.rig.node import H100, TRAINING, WAITING, Node, executable, until
 from tests.stacks.support import SCRIPT, agent_on, marked, ranks, stop_computing
 
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
+pytestmark = pytest.mark.slow
 
 
 def found(agent, code, **fields):
@@ -32,19 +30,19 @@ def found(agent, code, **fields):
     ("case", "cause", "blame", "says"),
     [
         ("lock", "blocked_on_lock", "job", "a lock"),
-        slow("empty_queue", "blocked_on_lock", "job", "a queue"),
-        slow("file_lock", "blocked_on_lock", "job", "cache.lock"),
+        ("empty_queue", "blocked_on_lock", "job", "a queue"),
+        ("file_lock", "blocked_on_lock", "job", "cache.lock"),
         ("file", "blocked_on_file", "storage", "shard.tar on /"),
-        slow("silent_socket", "blocked_on_socket", "job", "a socket"),
-        slow("program", "blocked_on_process", "job", "cat (PID"),
-        slow("python_child", "blocked_on_lock", "job", "subprocess"),
-        slow("loader_beside_a_monitor", "blocked_on_lock", "job", "data-loader worker"),
-        slow("joins", "blocked_on_socket", "job", "a thread"),
-        slow("python_command", "blocked_on_process", "job", "python (PID"),
-        slow("shared_queue", "blocked_on_lock", "job", "queue"),
+        ("silent_socket", "blocked_on_socket", "job", "a socket"),
+        ("program", "blocked_on_process", "job", "cat (PID"),
+        ("python_child", "blocked_on_lock", "job", "subprocess"),
+        ("loader_beside_a_monitor", "blocked_on_lock", "job", "data-loader worker"),
+        ("joins", "blocked_on_socket", "job", "a thread"),
+        ("python_command", "blocked_on_process", "job", "python (PID"),
+        ("shared_queue", "blocked_on_lock", "job", "queue"),
         ("sleeps", "rank_sleeping", "job", "sleeps"),
         ("stopped", "rank_stopped", "unknown", "stopped"),
-        slow("leaves", "rank_left", "job", "exiting"),
+        ("leaves", "rank_left", "job", "exiting"),
         ("branch", "mismatched_calls", "job", f"rank.py:{marked('waits')}"),
     ],
 )
@@ -61,7 +59,6 @@ def test_a_hang_of_sleeping_ranks(case, cause, blame, says):
         ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
@@ -158,7 +155,6 @@ def test_with_stacks_off_the_hang_comes_without_a_line():
         assert "stacks.enabled" in finding["evidence"][-1]
 
 
-@pytest.mark.slow
 def test_the_stacks_command(tmp_path):
     (config := tmp_path / "config.yaml").write_text("{}")
 
@@ -193,7 +189,6 @@ def test_the_stacks_command(tmp_path):
         assert refused.returncode == 2 and "the jobs on the GPUs: " in refused.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("spinning", "waits"), [([0], True), ([], False)])
 def test_stacks_takes_native_code_for_a_wait_only_over_a_gpu_that_spins(tmp_path, spinning, waits):
     (config := tmp_path / "config.yaml").write_text("{}")

@@ -18,6 +18,8 @@ from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.rig.node import TRAINING, until
 from tests.watch.support import all_end, processes, running, send, start, words
 
+pytestmark = pytest.mark.slow
+
 DATA = random.Random(0).randbytes(3 << 20)
 FLOOD = """
 import sys

@@ -11,6 +11,8 @@ import pytest
 from tests.rig.node import until
 from tests.watch.support import Terminal, all_end, processes, running, send, start, words
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("USR1", "USR2", "HUP", "INT", "QUIT", "XCPU", "ALRM", "CONT", "URG", "PWR", "TERM")
 SIGNALS = [signal.Signals[f"SIG{name}"] for name in NAMES]
 # Takes each signal at once, so that a second one is seen. SIGRTMIN ends it.
