@@ -76,7 +76,8 @@ def test_every_table_has_its_columns_and_every_line_its_name(views, see, name):
                 assert len(held["rows"]) == len(view.rows(title)), title
             elif is_card(panel) and (card := view.card(title)):
                 assert held["row"].keys() >= card.keys(), title
-                assert all(held["row"][k] == text for k, text in card.items() if k != "For"), title
+                texts = {k: text for k, text in card.items() if k != "For"}
+                assert {k: held["row"][k] for k in texts} == texts, title
             elif panel["type"] == "stat":
                 assert len(held) == 1, title
             else:
@@ -104,7 +105,7 @@ def misspelt(board, right, wrong):
 )
 def test_a_misspelt_column_transformation_unit_or_color_is_caught(views, see, right, wrong, said):
     board = misspelt(BOARDS["fleet"], right, wrong)
-    assert said in " ".join(problems(board, [see(views["fleet"][0], board)]))
+    assert said in " ".join(problems(board, [see(each, board) for each in views["fleet"]]))
 
 
 def test_a_misspelt_option_is_caught():
