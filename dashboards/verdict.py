@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import units
 
 from gpuwhy.dashboards.findings import ANSWERING, COLORS, FINDING, LEVELS
 from gpuwhy.dashboards.panels import Panel, Size, ValueLabel, by_number
-from gpuwhy.dashboards.promql import copied, with_node
+from gpuwhy.dashboards.promql import copied, labelled, with_node
 from gpuwhy.dashboards.tables import (
     CLUSTER,
     GPU,
@@ -76,6 +76,8 @@ def _rows(since: str) -> str:
 
 
 def _second_hand(rows: str) -> str:
+    """Every row gets the label, as Grafana sorts an empty cell last."""
+    rows = labelled(rows, "second", "0")
     return f'label_replace({rows}, "second", "1", "cause", "{_SECOND_HAND}")'
 
 

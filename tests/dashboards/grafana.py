@@ -99,7 +99,8 @@ class View:
         order += [(by["displayName"], by["desc"]) for by in panel["options"].get("sortBy", ())]
         for column, descending in order:
             assert column in names.values()
-            absent = -math.inf if any(isinstance(r.get(column), float) for r in named) else ""
+            # Grafana sorts empty text last.
+            absent = -math.inf if any(isinstance(r.get(column), float) for r in named) else "\uffff"
             named.sort(key=lambda row: row.get(column, absent), reverse=descending)
         return named[: steps.get("limit", {}).get("limitField")]
 

@@ -162,6 +162,15 @@ def test_the_fleet_lists_the_worst_first_and_annotates_each_kind_once(view):
     assert titles.count(FINDINGS["collective_hang"].title) == 1
 
 
+def test_a_cause_leads_the_fleet_before_newer_findings_that_may_only_follow_from_one(view):
+    fleet = view("fleet")
+    critical = [row for row in fleet.rows(WRONG) if row["Severity"] == "critical"]
+    witnesses = [row["Node"].startswith("seen from") for row in critical]
+    assert witnesses == sorted(witnesses) and set(witnesses) == {False, True}
+    assert critical[-1]["For"] < critical[1]["For"]
+    assert fleet.card("Where")["Node"] == host("dead")
+
+
 def test_a_quiet_fleet_reads_zero(view):
     fleet = view("fleet", end=TROUBLE - 15)
     assert [fleet.number(t) for t in ("Nodes: critical", "Nodes: silent")] == [0, 0]
