@@ -63,8 +63,8 @@ def _rows(since: str) -> str:
     newest = f"bottomk by (severity, second) ({ROWS_A_SEVERITY}, {each})"
     rows = _second_hand(with_node(rows))
     rows = f"{rows}\nand on (instance, code, job_id, severity) {newest}"
-    # That node may only be feeling another's trouble, unless it has named a rank.
-    rows = copied(rows, "witness", "second", "node", "rank", between=";")
+    # That node may only be feeling another's trouble, unless it has named a GPU of its own.
+    rows = copied(rows, "witness", "second", "node", "gpu", between=";")
     rows = f'label_replace({rows}, "node", "seen from $1", "witness", "1;(.+);")'
     rows = copied(rows, "verdict", "severity", "code", between=" ")
     for level, severity in enumerate(COLORS):  # as numbers, they sort worst first

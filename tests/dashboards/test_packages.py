@@ -232,13 +232,24 @@ def test_gpu_hours_lost_are_on_all_three_dashboards(shown, fleet):
         assert 0.5 < float(total) == pytest.approx(sum(float(h) for _, h in rows), abs=0.05)
 
 
+def annotated(seen, kind):
+    return {(event["title"], *event["tags"]) for event in seen["annotations"][kind]}
+
+
 def test_the_awaited_rank_of_another_node_is_placed_and_annotated(view, see):
     seen = see(view("job", job_id="two-late"))
     rows = cells(seen["panels"]["Who is waited for"], "Rank", "Node", "GPU", "Doing")
     assert rows == [("6", host("late-b"), "2", "idle or ended")]
-    assert any("6" in event["tags"] for event in seen["annotations"]["Critical"])
-    titles = {event["title"] for event in seen["annotations"]["Critical"]}
-    assert titles <= {kind.title for kind in FINDINGS.values()}
+    # Only the late rank's own node can tell a pause from a hang, so the log's word is a warning.
+    assert annotated(seen, "Warnings") == {(FINDINGS["collective_stall"].title, "6", "warning")}
+    assert annotated(seen, "Critical") == {(FINDINGS["collective_hang"].title, "critical")}
+    named = [row for row in cells(seen["panels"][WRONG], "Rank", "Node") if row[0]]
+    assert named == [("6", f"seen from {host('late-a')}")]
+
+
+def test_a_page_is_annotated_with_the_rank_that_it_names(opened, see):
+    seen = see(opened("job", cluster="hang-1"))
+    assert (FINDINGS["collective_hang"].title, "11", "critical") in annotated(seen, "Critical")
 
 
 def test_ranks_sort_as_numbers(opened, see):
