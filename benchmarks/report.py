@@ -13,8 +13,10 @@ from gpuwhy.daemon.demo.history import tried_yesterday
 from gpuwhy.daemon.demo.stories import find_story
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.job import migrated
+from gpuwhy.daemon.outputs.incidents.past_jobs import settle_outcomes
 from gpuwhy.daemon.outputs.incidents.profiles import MAX_PROFILES
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.history.curve import MAX_POINTS
 from gpuwhy.model.settings import Settings
 
 INCIDENTS, JOBS, DAYS, BAR_SECONDS = 100_000, 20_000, 90, 1.0
@@ -25,6 +27,10 @@ COMMANDS = (
     "last",
     "12345 --against 345",
     "last --against last~99",
+    "--jobs",
+    "--jobs nothing-has-this-name",
+    "--jobs user7 failed",
+    "--jobs cancelled",
 )
 SAMPLE = Path(__file__).parents[1] / "tests/data/incidents-version-1.sqlite"
 
@@ -35,9 +41,11 @@ def fill(path: Path) -> None:
             json.loads(database.execute(f"SELECT document FROM {table}").fetchone()[0])
             for table in ("incidents", "jobs")
         )
-    # Its jobs are of today's version, with as many profiles as a record holds.
+    # Its jobs are of today's version, with as many profiles and points as a record holds.
     (profiled,) = tried_yesterday(find_story("nvlink"), Settings())
     job = migrated(job) | {"profiles": profiled["profiles"][:1] * MAX_PROFILES}
+    point = profiled["curve_state"]["points"][-1]
+    job["curve_state"] = profiled["curve_state"] | {"points": [point] * MAX_POINTS}
     chance, start, span = random.Random(1), time.time() - DAYS * 86400, DAYS * 86400
 
     def common(number: int) -> dict[str, object]:
@@ -57,6 +65,7 @@ def fill(path: Path) -> None:
     with store.opened(path) as database:
         jobs = (job | common(number) for number in range(0, INCIDENTS, INCIDENTS // JOBS))
         store.save(database, map(one, range(INCIDENTS)), jobs)
+        settle_outcomes(database, time.time(), JOBS)
 
 
 def main() -> int:

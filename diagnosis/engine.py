@@ -80,6 +80,7 @@ class Engine:
         self._has_read |= first_reading
         if snapshot.driver.state == "starting" or first_reading:
             self._started = now  # the rules' spans begin with the first readings, however late
+        view = replace(view, watched_since=self._started)
         warming_up = now - self._started < WARM_UP * window
         self._count_gpu_seconds(now)
         raised: tuple[Finding, ...] = ()

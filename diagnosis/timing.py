@@ -15,13 +15,33 @@ from gpuwhy.model.settings import AFTERMATH
 def timed(view: View, finding: Finding) -> Finding:
     seen = _last_seen(view, finding) if finding.last_seen_at is None else finding.last_seen_at
     known = [finding.began_at, seen, *(sign.began for sign in finding.signs)]
-    return replace(finding, began_at=min(filter(None, known), default=seen), last_seen_at=seen)
+    began, job = min(filter(None, known), default=seen), view.tracks.get(finding.job_id)
+    return replace(
+        finding,
+        began_at=began,
+        last_seen_at=seen,
+        found_at_start=finding.found_at_start or view.found_at_start(began, job),
+        job_ended=_job_ended(view, finding),
+    )
 
 
 def continued(reported: Finding, old: Finding) -> Finding:
     """`reported` as an update of `old`: its start stays, and its end only moves on."""
     seen = max(reported.last_seen_at or 0, old.last_seen_at or 0)
-    return replace(reported, id=old.id, since=old.since, began_at=old.began_at, last_seen_at=seen)
+    return replace(as_begun(reported, old), id=old.id, since=old.since, last_seen_at=seen)
+
+
+def as_begun(reported: Finding, old: Finding) -> Finding:
+    """With the start that was known of `old`."""
+    return replace(reported, began_at=old.began_at, found_at_start=old.found_at_start)
+
+
+def _job_ended(view: View, finding: Finding) -> bool:
+    """A device's trouble outlives its job. A job that died unseen is known only by its log."""
+    if finding.signs or finding.uuids or not finding.job_id:
+        return False
+    job = view.tracks.get(finding.job_id)
+    return not job.running if job else finding.ends_at is not None
 
 
 def _last_seen(view: View, finding: Finding) -> float:

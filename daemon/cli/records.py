@@ -15,6 +15,7 @@ from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.past_jobs import JobSearch, list_jobs
 from gpuwhy.daemon.outputs.incidents.text import missing_history
 from gpuwhy.daemon.outputs.incidents.unsaved import files_notice
 from gpuwhy.daemon.outputs.report import Json
@@ -32,9 +33,17 @@ class Question:
     job: str = ""  # empty for the whole node
     runs: int = 1
     since: float = 0
+    search: JobSearch | None = None  # for a list of jobs
+
+    @property
+    def of_jobs(self) -> bool:
+        """Rather than of the node's sums."""
+        return bool(self.job or self.search)
 
     def query(self, user: str) -> dict[str, str]:
         """For /api/v1/report."""
+        if search := self.search:
+            return {"search": search.text, "since": str(search.since), "last": str(search.most)}
         of_job = {"job": self.job, "user": user, "runs": str(self.runs)}
         return of_job if self.job else {"since": str(self.since)}
 
@@ -51,11 +60,19 @@ class Records:
         self.missing = ""  # why an answer may not be whole
 
     def node(self, since: float) -> Json:
-        reports = self._ask(Question(since=since))
-        if self._problems or not reports:
-            empty = "nothing is on record: no agent answers, and there is no saved history here"
-            raise UserError("; ".join(self._problems) or empty)
-        return reports[0]
+        return self._whole(Question(since=since))[0]
+
+    def jobs(self, search: JobSearch) -> Json:
+        """With those of this user's `watch` that the agent does not have."""
+        reports = self._whole(Question(search=search))
+        if not all("more" in report for report in reports):
+            raise UserError("the agent or the hub runs another version of gpuwhy; restart it")
+        jobs, *others = (report["jobs"] for report in reports)
+        for own in others:
+            jobs = jobs + [job for job in own if not any(_is_same_run(job, one) for one in jobs)]
+        jobs.sort(key=lambda job: -job["last_seen"])
+        more = len(jobs) > search.most or any(report["more"] for report in reports)
+        return reports[0] | {"search": search.text, "jobs": jobs[: search.most], "more": more}
 
     def job(self, name: str) -> Json:
         """With every step of a Slurm job."""
@@ -90,6 +107,14 @@ class Records:
     def _order(self, job: Json) -> tuple[bool, float]:
         return job["user"] != self._user, -job["since"]
 
+    def _whole(self, question: Question) -> list[Json]:
+        """At least one report, and only if every place could be read."""
+        reports = self._ask(question)
+        if self._problems or not reports:
+            empty = "nothing is on record: no agent answers, and there is no saved history here"
+            raise UserError("; ".join(self._problems) or empty)
+        return reports
+
     def _having(self, question: Question) -> list[Json]:
         """The reports that have the job, the best first."""
         reports, name = self._ask(question), question.job
@@ -107,7 +132,9 @@ class Records:
         reports = list(self._reports(question))
         self.missing = next(filter(None, map(self._missing, reports)), self.missing)
         real = [report for report in reports if not report["simulated"]]
-        return real if any(one["jobs"] or not question.job for one in real) else reports
+        if any(one["jobs"] or not question.of_jobs for one in real):
+            return real
+        return [report for report in reports if report["simulated"]] or real
 
     def _missing(self, report: Json) -> str:
         return missing_history(report)
@@ -126,7 +153,9 @@ class Records:
             self._problems.clear()
         if report:
             yield report
-        if (question.job or not report) and (own := self._from_store(self._watch_folder, question)):
+        if (question.of_jobs or not report) and (
+            own := self._from_store(self._watch_folder, question)
+        ):
             yield own
 
     def _from_agent(self, question: Question) -> Json | None:
@@ -147,6 +176,8 @@ class Records:
                     store.redate(database, Clock.now(self._config.host.procfs))
             if job := question.job.encode(errors="replace").decode():
                 report = queries.job_report(path, job, self._user, runs=question.runs)
+            elif question.search:
+                report = list_jobs(path, question.search)
             else:
                 report = queries.node_report(path, question.since)
             report |= files_notice(path, queries.start_of(report))

@@ -34,8 +34,8 @@ from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.settings import AFTERMATH
 from gpuwhy.runner import call_within
 
-VERSION = 4
-_VERSIONS = (1, 2, 3, VERSION)  # that open
+VERSION = 5
+_VERSIONS = (1, 2, 3, 4, VERSION)  # that open
 FILE = "checkpoint.json"
 MAX_BYTES = 32 << 20
 LOADING_SECONDS = 5.0  # after which the agent starts without it

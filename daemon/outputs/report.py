@@ -42,6 +42,8 @@ def finding_json(finding: Finding) -> Json:
         "retry": retry(finding),
         "since": finding.since or None,
         "until": finding.until,
+        "found_at_start": finding.found_at_start,
+        "job_ended": finding.job_ended,
         "muted_until": finding.muted_until,
         "job_id": finding.job_id,
         "node": finding.node or None,
@@ -57,9 +59,12 @@ def _stack_json(group: StackGroup) -> Json:
     return asdict(group) | {"pids": list(filter(real_pid, group.pids))}
 
 
+def wall_time(state: State, monotonic: float) -> float:
+    return state.snapshot.wall_time - (state.snapshot.time - monotonic)
+
+
 def _wall_time(state: State, monotonic: float | None, otherwise: float) -> float:
-    now = state.snapshot
-    return otherwise if monotonic is None else now.wall_time - (now.time - monotonic)
+    return otherwise if monotonic is None else wall_time(state, monotonic)
 
 
 def true_start(state: State, finding: Finding) -> float:

@@ -125,6 +125,7 @@ _KEPT = {
         code severity summary evidence cause job_id culprits missing_ranks suspect_ranks fatal
         affected_gpus lost_share predates_slowdown pids watts retry variant ended_by location stacks
         id since age_seconds muted_until ends_at began_at last_seen_at signs user node
+        found_at_start job_ended
     """,
     "Culprit": "gpu rank node",
     "StackGroup": "ranks pids waiting frames",

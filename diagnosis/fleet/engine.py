@@ -13,6 +13,7 @@ from gpuwhy.diagnosis.fleet.verdict import judge
 from gpuwhy.diagnosis.job.graph import analyse
 from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.diagnosis.rules.waits.table import STRAGGLER, Case
+from gpuwhy.diagnosis.timing import as_begun
 from gpuwhy.diagnosis.tracker import RECENT_KEPT, in_order, new_id, urgency
 from gpuwhy.model.findings import WHOLE_JOB, Diagnosis, Finding, JobStatus
 from gpuwhy.model.fleet import Fleet, Node
@@ -49,6 +50,7 @@ class FleetEngine:
         self._recent: deque[Finding] = deque(maxlen=RECENT_KEPT)
         self._known: dict[JobKey, _Known] = {}
         self._fleet, self._judged_at = Fleet(), -inf
+        self._watched_since = -inf  # its first answer from Prometheus
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
@@ -58,6 +60,8 @@ class FleetEngine:
         due = now - self._judged_at >= JUDGE_EVERY * self._settings.window
         if (fleet is self._fleet and not due) or (last.warming_up and not fleet.current):
             return replace(last, raised=(), cleared=())
+        if last.warming_up:
+            self._watched_since = now
         self._fleet, self._judged_at = fleet, now
         standing: dict[tuple[str, str], list[Finding]] = {}
         for one in (one for one in last.findings if one.variant == WHOLE_JOB):
@@ -86,6 +90,13 @@ class FleetEngine:
         findings += unseen_findings(last.findings, fleet.nodes)
         self._diagnosis = self._tracked(snapshot, findings, tuple(statuses), tuple(judged))
         return self._diagnosis
+
+    def _dated(self, finding: Finding) -> Finding:
+        """A node that was silent when the hub started may have been so for long."""
+        if finding.code != "node_silent" or finding.began_at is None:
+            return finding
+        at_start = abs(finding.began_at - self._watched_since) <= self._settings.window
+        return replace(finding, found_at_start=at_start)
 
     def _may_run(self, node: Node, now: float) -> bool:
         return silence.silent_for(node, now) < AFTERMATH * self._settings.window
@@ -146,11 +157,10 @@ class FleetEngine:
             if _is_ours(finding):
                 since = old.since if old else wall_time
                 finding = replace(  # noqa: PLW2901
-                    finding,
+                    as_begun(finding, old) if old else self._dated(finding),
                     id=old.id if old else new_id(finding, wall_time),
                     since=since,
                     age_seconds=max(wall_time - since, 0),
-                    began_at=old.began_at if old else finding.began_at,
                 )
             active.append(finding)
             if old is None or urgency(finding) > urgency(old):

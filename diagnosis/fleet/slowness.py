@@ -80,6 +80,7 @@ def _of_late_ranks(
         location=location,
         node=late[0].node,
         began_at=best.began_at,
+        found_at_start=best.found_at_start,
         last_seen_at=best.last_seen_at,
         age_seconds=best.age_seconds,
     )

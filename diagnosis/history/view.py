@@ -1,5 +1,6 @@
 """The recent past of the node, as rules see it."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -55,10 +56,23 @@ class View:
         FailureMessage
     ] = ()  # kills, hung tasks and outages, whichever job they hit
     stopped_at: Mapping[str, float] = field(default_factory=dict)  # from before a restart
+    watched_since: float = -math.inf  # the agent's first readings
 
     @property
     def now(self) -> float:
         return self.snapshot.time
+
+    def found_at_start(self, began: float, job: JobTrack | None) -> bool:
+        """Whether a trouble first seen at `began` may be older than the agent's first readings.
+
+        A rule needs up to a window, and one of the job's steps, to see it. A time well before the
+        first readings is from the job's own records.
+        """
+        age = self.snapshot.wall_time - job.job.started if job and job.job.started else math.inf
+        if self.now - age > self.watched_since:
+            return False
+        gap = (job.usual_gap if job else None) or 0
+        return -self.window <= began - self.watched_since <= self.window + gap
 
     @property
     def jobs(self) -> list[JobTrack]:

@@ -1,5 +1,6 @@
 """Numbers and untrusted names, made fit for a sentence."""
 
+import math
 from collections.abc import Iterable
 from itertools import groupby
 
@@ -70,6 +71,10 @@ def step_time(seconds: float) -> str:
     if seconds < 0.1:
         return f"{seconds * 1000:.2g} ms" if seconds < 0.01 else f"{seconds * 1000:.0f} ms"
     return f"{seconds:.{2 if seconds < 1 else 1}f} s" if seconds < 20 else duration(seconds)
+
+
+def loss_text(loss: float) -> str:
+    return f"{loss:.4g}" if math.isfinite(loss) else "NaN or infinite"
 
 
 def exact_time(seconds: float) -> str:

@@ -129,8 +129,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_is_tried_again(tmp_path):
         (lambda text: text.replace('"logs":', '"kernel":{"ring":{}},"logs":'), "is corrupt"),
         (lambda text: text.replace('"line":88', '"line":null'), "is corrupt"),
         (lambda text: text.replace('"since":1.5', '"since":NaN'), "is corrupt"),
-        (lambda text: text.replace('"version":4', '"version":"4"'), "is corrupt"),
-        (lambda text: text.replace('"version":4', '"version":5'), "is from a newer gpuwhy"),
+        (lambda text: text.replace('"version":5', '"version":"5"'), "is corrupt"),
+        (lambda text: text.replace('"version":5', '"version":6'), "is from a newer gpuwhy"),
         (lambda text: text + " " * checkpoint.MAX_BYTES, "is larger than 32 MiB"),
     ],
 )
@@ -277,6 +277,15 @@ def test_a_checkpoint_of_version_3_opens_with_its_jobs_pace(tmp_path):
     assert [list(span[:3]) for span in job.passes.normal] == before["passes"]["normal"]
     assert encode(job.progress.timing.slowdown) == before["progress"]["timing"]["slowdown"]
     assert (job.progress.latest.step, job.progress.divergence.reports) == (560, 80)
+
+
+def test_a_checkpoint_of_version_4_opens_with_its_findings_whole(tmp_path):
+    stored = json.loads((VERSION_1.parent / "checkpoint-version-4.json").read_text())
+    today = {"boot_id": boot_id(), "time": time.monotonic()}
+    (tmp_path / checkpoint.FILE).write_text(json.dumps(stored | today))
+    (finding,), (before,) = load(tmp_path).findings, stored["findings"]
+    kept = encode(replace(finding, age_seconds=before["age_seconds"]))
+    assert kept == before | {"found_at_start": False, "job_ended": False}
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,11 @@ import pytest
 
 from gpuwhy.daemon.cli.commands.replay import replay
 from gpuwhy.daemon.outputs.checkpoint import FILE, CheckpointOutput, load_checkpoint
-from gpuwhy.daemon.outputs.notifications.outbox import load_outbox
+from gpuwhy.daemon.outputs.notifications.messages import digest
+from gpuwhy.daemon.outputs.notifications.outbox import Outbox, load_outbox
 from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
+from gpuwhy.daemon.outputs.notifications.plain_text import rendered
+from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.recording import encode_recording, read_recording
 from gpuwhy.daemon.recording.fleet import only_own
@@ -106,6 +109,17 @@ def test_a_hub_that_takes_over_sends_only_what_the_other_had_not(tmp_path):
         settle(second, at_hub(tmp_path / "second", notify, *own))
     hang, heat = (message["title"] for message in server.took)
     assert hang.endswith("(job llama on gpu7)") and heat.endswith("(gpu1)")
+
+
+def test_a_digest_names_the_nodes_to_blame_or_else_those_of_the_job(tmp_path):
+    (job,) = Cluster(nodes=2).diagnosis.jobs
+    nowhere = replace(VERDICT, node="", job_id=job.job.job_id)
+    state = at_hub(
+        tmp_path, [{"url": "json://127.0.0.1/"}], hot(0, node="gpu9"), nowhere, jobs=(job,)
+    )
+    NotificationPlanner(outbox := Outbox()).update(state)
+    title = rendered(digest(state, outbox.pending).title, markup=False)
+    assert title == "Digest: 2 critical (gpu9, node1, node2)"
 
 
 def test_the_same_fault_on_two_nodes_is_two_incidents(tmp_path):

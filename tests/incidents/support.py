@@ -11,7 +11,8 @@ from gpuwhy.model.breakdown import PARTS, Advice, Breakdown, LostLine
 from gpuwhy.model.progress import UnitTime
 from gpuwhy.model.stacks import Frame
 from tests.diagnosis.scene import SAMPLES_A_WINDOW, Scene
-from tests.rig.cards import RTX4090, TRAINING
+from tests.diagnosis.test_job_failed import raised
+from tests.rig.cards import IDLE, RTX4090, TRAINING
 
 HOT = replace(TRAINING, power=0.19, clock=0.12, reasons=0x20, temp=52)
 
@@ -76,6 +77,26 @@ class Kept(Scene):
         self.told |= {"breakdown": found, "unprofiled": why_not}
         return self
 
+    def launch(self, name="train", user="ada"):
+        """With new processes, and a log of its own."""
+        self.printers.pop(name, None)
+        started = 1.7e9 + self.time + self.clock_error
+        job = self.job(name=name, started=started).load(self.all, TRAINING).jobs[name]
+        workers = tuple(replace(w, pid=w.pid + 10 * int(self.time)) for w in job.workers)
+        self.jobs[name] = replace(job, user=user, workers=workers)
+        return self
+
+    def learn(self, name="train", seconds=1.0, windows=4):
+        """Its loss falls from 4 towards 1."""
+        for _ in range(round(windows * SAMPLES_A_WINDOW)):
+            done = self.printers[name].done if name in self.printers else 0
+            self.steps(seconds, name, loss=round(1 + 3 / (1 + done * seconds / 40), 3)).run(0)
+        return self
+
+    def end(self, name="train"):
+        del self.jobs[name]
+        return self.load(self.all, IDLE)
+
     def heat(self, windows=2, gpu=1):
         """One spell, from its start until its finding has cleared."""
         self.load([gpu], HOT).run(windows)
@@ -106,3 +127,17 @@ class Kept(Scene):
 
     def job_report(self, name="train"):
         return queries.job_report(self.path, name)
+
+
+def night(folder, **config):
+    """Ada's `llama` finished, Bob's `vit` died, and `llama` ran again, slower, and finished."""
+    scene = Kept(folder, **config).run(2)
+    for name, user, seconds in (("llama", "ada", 1), ("vit", "bob", 1), ("llama", "ada", 2)):
+        scene.launch(name, user).profiled(breakdown(seconds, host=1 - 0.9 / seconds))
+        scene.learn(name, seconds, windows=10)
+        if name == "vit":
+            scene.say(*raised(1), name=name)
+        else:
+            scene.logs[name] = replace(scene.logs[name], stage="own_word")
+        scene.steps(None, name).run(0).end(name).run(12)
+    return scene

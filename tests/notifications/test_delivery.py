@@ -103,7 +103,7 @@ def test_version_1_files_open_and_a_corrupt_one_is_set_aside(tmp_path, capsys):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     outbox, problem = load_outbox(tmp_path)
     assert not problem and "data.py:88" in outbox.pending[0].title and outbox.jobs
-    assert outbox.pending[0].body.startswith("Rank 3 is stuck.\n") and outbox.version == 2
+    assert outbox.pending[0].body.startswith("Rank 3 is stuck.\n") and outbox.version == 3
     assert [list(one.told.values()) for one in outbox.incidents.values()] == [["critical"]]
     (config := tmp_path / "config.yaml").write_text(f"state_dir: {tmp_path}")
     assert main(["mute", "--config", str(config)]) == 0

@@ -1,9 +1,11 @@
 """Who is told what, and in which words."""
 
+import json
 import re
 import subprocess
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +13,10 @@ from gpuwhy.collectors.requests import read_mutes
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.config.schema import parse_config
 from gpuwhy.daemon.outputs.notifications.messages import digest
-from gpuwhy.daemon.outputs.notifications.outbox import Outbox
+from gpuwhy.daemon.outputs.notifications.outbox import FILE, Outbox, load_outbox
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted, rendered
 from gpuwhy.daemon.outputs.notifications.planner import NotificationPlanner
+from gpuwhy.decoding import encode
 from gpuwhy.diagnosis.catalogue import CAUSES, remedy
 from gpuwhy.errors import UserError
 from gpuwhy.model.findings import PrivateText
@@ -163,6 +166,37 @@ def test_a_death_is_heard_of_once_whatever_the_filter(route, death, word, last_w
     if death.code == "job_failed":
         said += tell(cleared=(death,), jobs=(end,), closing=True)
     assert said == [word]
+
+
+def test_finished_gives_the_duration_the_last_figures_and_a_link_to_that_run():
+    began = time.time() - 3 * 3600
+    running = replace(JOB, job=replace(JOB.job, started=began))
+    (tell := teller(finished=True))(jobs=(running,))
+    outcome, pace = Outcome("finished", "exit_status"), Pace(990, 1000, 0.123456)
+    tell(jobs=(replace(running, running=False, outcome=outcome, pace=pace),), closing=True)
+    body = tell.outbox.pending[0].body
+    assert "ran for 3.0 h.\nIts last step was 990 of 1000.\nIts last loss was 0.1235.\n" in body
+    linked = re.search(r":19473/#job=slurm-7-abc%40(\d+)\n", body)
+    assert int(linked[1]) == pytest.approx(began + 5400, abs=60)
+
+
+def test_an_end_that_was_not_seen_has_a_link_but_no_duration():
+    (tell := teller(finished=True))()
+    after_restart = NotificationPlanner(tell.outbox)
+    notify = [{"url": "json://127.0.0.1/", "finished": True}]
+    after_restart.update(state_of("/unused", notify, jobs=()), closing=True)
+    (message,) = tell.outbox.pending
+    assert "#job=slurm-7-abc%40" in message.body and "ran for" not in message.body
+
+
+def test_an_outbox_of_version_2_opens_whole(tmp_path):
+    text = (Path(__file__).parents[1] / "data/notifications-version-2.json").read_text()
+    (tmp_path / FILE).write_text(text)
+    (outbox, problem), stored = load_outbox(tmp_path), json.loads(text)
+    assert not problem and encode(outbox.incidents) == stored["incidents"]
+    (message,), (before,) = outbox.pending, stored["pending"]
+    assert {name: getattr(message, name) for name in before} == before and message.nodes == ()
+    assert [job.nodes for job in outbox.jobs.values()] == [(), ("gpu1", "gpu2")]
 
 
 def test_a_job_that_its_launcher_restarted_can_still_finish():

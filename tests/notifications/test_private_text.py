@@ -106,4 +106,4 @@ def test_a_message_from_version_1_is_whole_only_for_its_owner(tmp_path, entry, g
         (tmp_path / FILE).write_text(json.dumps(document | {"pending": document["pending"][:1]}))
         assert told(tmp_path, hook, [entry], [], ([], {"warming_up": True})) == [gets]
         assert "job_failed, blame: job" in hook.took[0]["message"]
-        assert json.loads((tmp_path / FILE).read_text())["version"] == 2
+        assert json.loads((tmp_path / FILE).read_text())["version"] == 3

@@ -16,7 +16,16 @@ from tests.web.test_visibility import ADA, BOB, STRANGER, get
 # A folder, a function, a log's text and its name, and a PID.
 PRIVATE = {"/home/", "cached", "4471", "train.log", "1001"}
 QUERIES = {
-    "/api/v1/report": ["job=train&runs=9", "job=last", f"job=last&user={ADA}", "lists=false"],
+    "/api/v1/report": [
+        "job=train&runs=9",
+        "job=last",
+        f"job=last&user={ADA}",
+        "lists=false",
+        "search=",
+        "search=train+failed",
+        "job=train@1800000000@node3",
+        "job=train&against=last",
+    ],
     "/api/v1/incidents": ["node=node3", "last=5"],
     "/api/v1/fleet": ["q=node3"],
 }

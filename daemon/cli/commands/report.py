@@ -1,4 +1,4 @@
-"""`gpuwhy report`: one job's story, two runs side by side, or what the node's incidents cost."""
+"""`gpuwhy report`: one job's story, two runs side by side, past jobs, or the node's sums."""
 
 import argparse
 import json
@@ -11,7 +11,9 @@ from gpuwhy.daemon.cli.records import Records
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.outputs.incidents.comparison import compare
 from gpuwhy.daemon.outputs.incidents.comparison_text import comparison_text
-from gpuwhy.daemon.outputs.incidents.queries import LAST
+from gpuwhy.daemon.outputs.incidents.jobs_text import jobs_text
+from gpuwhy.daemon.outputs.incidents.past_jobs import LISTED, JobSearch
+from gpuwhy.daemon.outputs.incidents.queries import LAST, MAX_ROWS
 from gpuwhy.daemon.outputs.incidents.run import run_json
 from gpuwhy.daemon.outputs.incidents.sums_text import node_text
 from gpuwhy.daemon.outputs.incidents.text import job_text
@@ -19,6 +21,7 @@ from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.errors import UserError
 
+_PERIOD = "7d"
 _SIMULATED = "SIMULATED: this is from `gpuwhy demo`, and no real job was measured."
 
 
@@ -35,7 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JOB",
         help="set the job beside this one; the same name twice means the run before",
     )
-    parser.add_argument("--since", default="7d", help="the node's period (default %(default)s)")
+    parser.add_argument(
+        "--jobs",
+        metavar="WORD",
+        nargs="*",
+        help="list past jobs, or those with each word in their name, id, user, node or outcome",
+    )
+    parser.add_argument("--since", help=f"the period (default {_PERIOD}, or all with --jobs)")
     parser.add_argument("--json", action="store_true", help="for scripts")
     add_hub(parser)
     add_agent_config(parser)
@@ -43,7 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    since = time.time() - flag("--since", values.duration(1, 36500 * 86400), arguments.since)
+    listing, since = arguments.jobs is not None, 0.0
+    if listing and (arguments.job or arguments.against):
+        raise UserError(
+            "--jobs lists jobs, so it takes no JOB or --against; put the words after it"
+        )
+    if arguments.since is not None or not listing:
+        period = _PERIOD if arguments.since is None else arguments.since
+        since = time.time() - flag("--since", values.duration(1, 36500 * 86400), period)
     agent = None if arguments.agent is None else agent_address(arguments.agent)
     hub = chosen_hub(arguments, agent_config(arguments.config), agent=agent)
     if hub is None:
@@ -57,6 +73,9 @@ def _tell(records: Records, arguments: argparse.Namespace, since: float) -> int:
         report, as_text = _comparison(records, arguments.job, arguments.against), comparison_text
     elif arguments.job:
         report, as_text = records.job(arguments.job), job_text
+    elif arguments.jobs is not None:
+        search = JobSearch(" ".join(arguments.jobs), since, MAX_ROWS if arguments.json else LISTED)
+        report, as_text = records.jobs(search), jobs_text
     else:
         report, as_text = records.node(since), node_text
     if arguments.json:

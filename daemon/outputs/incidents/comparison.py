@@ -99,7 +99,14 @@ def _count(a: Json, b: Json) -> _Count | None:
         counts += [_both(a, b, "last_step"), passes]
         if counts_by_epoch(a) or counts_by_epoch(b):
             counts.insert(0, passes)
+        elif (_stopped_early(a) or _stopped_early(b)) and (made := _both(a, b, "last_step")):
+            return made
     return _both(a, b, "run_steps") or next(filter(None, counts), None)
+
+
+def _stopped_early(run: Json) -> bool:
+    step, total = run["last_step"], run["total_steps"]
+    return bool(step and total and step < total and not _is_same(step, total))
 
 
 def _speed(a: Json, b: Json, unit: Unit | None, count: _Count | None) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from gpuwhy.daemon.outputs.incidents.comparison import PATHS, counts_by_epoch, pace
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS
 from gpuwhy.daemon.outputs.incidents.layout import hours, line, moment, sections, table
-from gpuwhy.daemon.outputs.incidents.text import last_advice
+from gpuwhy.daemon.outputs.incidents.text import last_advice, last_loss
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import paragraph
 from gpuwhy.model.breakdown import LABELS, PARTS, Part
@@ -20,9 +20,8 @@ _LEAST_SHARE = 0.005
 def comparison_text(report: Json) -> str:
     runs = a, b = report["runs"]
     rows = [
-        (title, *(printable(cell or "-", _WIDEST_CELL) for cell in cells))
-        for title, show in _rows(report["unit"])
-        if any(cells := [show(run) for run in runs])
+        (title, *(printable(cell, _WIDEST_CELL) for cell in cells))
+        for title, *cells in [("Began", *(moment(run["since"]) for run in runs)), *figures(report)]
     ]
     heads = [f"{run['label']}: {run['job_id']}" for run in runs]
     unseen = [
@@ -43,13 +42,22 @@ def comparison_text(report: Json) -> str:
     )
 
 
+def figures(report: Json) -> list[tuple[str, ...]]:
+    """The table's rows, for the page too: a title, and a cell for each run."""
+    return [
+        (title, *(cell or "-" for cell in cells))
+        for title, show in _rows(report["unit"])
+        if any(cells := [show(run) for run in report["runs"]])
+    ]
+
+
 def _rows(unit: Unit | None) -> Iterator[tuple[str, Callable[[Json], str]]]:
-    yield "Began", lambda run: moment(run["since"])
     yield "Outcome", lambda run: f"{run['outcome']}, after {long_duration(run['ran_seconds'])}"
     yield "GPUs", lambda run: f"{run['gpu_count']} {', '.join(run['gpu_models'])}".strip()
     for each in [unit] if unit else PERIOD_FIELDS:
         yield f"A {each}", _pace(each)
     yield "Steps", _steps
+    yield "Last loss", lambda run: last_loss(run["progress"] or {})
     yield "Time to finish", lambda run: _at_finish(run, "finish_seconds", long_duration)
     yield "GPU-hours", _gpu_hours
     for part in PARTS:

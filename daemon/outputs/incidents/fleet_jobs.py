@@ -59,7 +59,7 @@ class FleetJobs:
         for status in (status for status in statuses if id(status) not in unchanged):
             run = self._run_of(status, listed, recall)
             before = run and run.record
-            run = run or _Run(new_job(index.state, status, _start(status, clock)))
+            run = run or self._new_run(index.state, status, clock)
             listed.add(run)
             run.status = status
             # An ended job's nodes forget it one by one, and what is left says less.
@@ -78,6 +78,11 @@ class FleetJobs:
             if run.record["until"] is None:
                 news.append(interrupted(run.record))
         return news
+
+    def _new_run(self, state: State, status: JobStatus, clock: Clock) -> _Run:
+        job = status.job
+        last = self._by_seat.get((job.job_id, job.user, node_name(parts_of(status)[0])))
+        return _Run(new_job(state, status, _start(status, clock), last.record if last else None))
 
     def _run_of(self, status: JobStatus, taken: set[_Run], recall: Recall) -> _Run | None:
         job, nodes = status.job, node_names(status)

@@ -46,11 +46,12 @@ def incident_json(index: Index, finding: Finding, earlier: Json | None = None) -
         if same and told["location"] and not earlier["location"]:
             incident |= {"location": told["location"], "stacks": told["stacks"]}
     else:
-        incident = earlier | told | {"since": earlier["since"], "harm": harm}
+        incident = earlier | told | start_of(earlier) | {"harm": harm}
         if not finding.user and finding.job_id == earlier["job_id"]:  # as after a migration
             incident["user"] = earlier["user"]
     incident["last_seen"] = max(seen, incident["since"])
     incident["until"] = None if finding.until is None else incident["last_seen"]
+    incident["job_ended"] = finding.job_ended
     incident["interrupted"] &= finding.until is not None
     if status := index.job(incident["job_id"], incident["user"], finding.node):
         job, labels = status.job, status.job.labels
@@ -61,8 +62,14 @@ def incident_json(index: Index, finding: Finding, earlier: Json | None = None) -
 
 
 def migrated(incident: Json) -> Json:
-    """With the fields that version 4 of the store adds."""
-    return {"node": None, "nodes": [], "account": "", "namespace": "", "reduced": False} | incident
+    """With the fields that versions 4 and 5 of the store add."""
+    added: Json = {"node": None, "nodes": [], "account": "", "namespace": "", "reduced": False}
+    return added | {"found_at_start": False, "job_ended": False} | incident
+
+
+def start_of(incident: Json) -> Json:
+    """The fields that say when it began."""
+    return {"since": incident["since"], "found_at_start": migrated(incident)["found_at_start"]}
 
 
 def _uuids(index: Index, finding: Finding) -> dict[str, int]:

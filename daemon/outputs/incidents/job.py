@@ -1,10 +1,12 @@
 """A job as it is kept: what it ran on, its speed, where its time went, and how its ranks ended."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from gpuwhy.daemon.outputs.clock import Clock
+from gpuwhy.daemon.outputs.incidents.curve import drawn, new_curve, shows_earlier_run
 from gpuwhy.daemon.outputs.incidents.dates import in_this_boot, stamp
 from gpuwhy.daemon.outputs.incidents.profiles import with_profile
 from gpuwhy.daemon.outputs.index import Index, is_reduced, node_name, parts_of
@@ -26,7 +28,8 @@ MAX_PIDS = 64
 _HUB_GAP = 4  # windows that may pass between two of a node's reports to a large fleet's hub
 
 
-def new_job(state: State, status: JobStatus, since: float) -> Json:
+def new_job(state: State, status: JobStatus, since: float, earlier: Json | None) -> Json:
+    """`earlier` is the record of the last run with its id, if that has only just ended."""
     clock = Clock.of(state)
     return {
         "job_id": status.job.job_id,
@@ -45,6 +48,7 @@ def new_job(state: State, status: JobStatus, since: float) -> Json:
         "progress": None,
         **_since_version_3(),
         **_since_version_4(0),
+        "curve_state": new_curve(earlier and earlier.get("curve_state")),
     }
 
 
@@ -53,7 +57,21 @@ def migrated(record: Json) -> Json:
     if "profiles" not in record:
         why = {"unprofiled": "an older version of gpuwhy recorded it"}
         record = record | _since_version_3() | why
-    return record if "nodes" in record else record | _since_version_4(len(record["gpus"]))
+    if "nodes" not in record:
+        record = record | _since_version_4(len(record["gpus"]))
+    return (
+        record if "curve_state" in record else record | {"curve_state": _curve_of_periods(record)}
+    )
+
+
+def _curve_of_periods(record: Json) -> Json:
+    """Before version 5 a record has only these few times, and no loss."""
+    periods, curve = record["periods"], new_curve()
+    for one, *times in zip(periods, *(paces(periods, unit) for unit in PERIOD_FIELDS), strict=True):
+        if any(times):
+            seconds = one["since"] + one["seconds"] - record["since"]
+            curve["points"].append([round(seconds, 1), one["step"], *times, None, False])
+    return curve
 
 
 def _since_version_4(gpu_count: int) -> Json:
@@ -100,8 +118,6 @@ def followed(before: Json, index: Index, status: JobStatus, clock: Clock) -> Jso
         reduced=is_reduced(status),
     )
     _follow_gpus(record, index, status)
-    if pace := status.pace:
-        _follow_progress(record, pace)
     seconds = max(now - record["last_seen"], 0)
     longest = state.settings.window * (_HUB_GAP if index.on_hub else 1)
     # The hub hears of an end soon, but may have last asked long before it.
@@ -110,6 +126,12 @@ def followed(before: Json, index: Index, status: JobStatus, clock: Clock) -> Jso
         running = (part for part in parts_of(status) if part.running or not status.running)
         record["gpu_hours"] += sum(len(part.job.gpus) for part in running) * seconds / 3600
         record.update(last_seen=now, until=None)
+    if pace := status.pace:
+        record["curve_state"] = drawn(
+            record["curve_state"], record["last_seen"] - record["since"], pace
+        )
+        if not shows_earlier_run(record["curve_state"]):
+            _follow_progress(record, pace)
     record["interrupted"] = False
     if not status.running:
         record["until"] = record["last_seen"]
@@ -156,11 +178,14 @@ def _follow_progress(record: Json, pace: Pace) -> None:
     # The first may be an earlier run's last, and another total is of other work, such as loading.
     elif step not in (None, record["first_step"]) and pace.step is not None and pace.total == total:
         record["step_restarts"] += pace.step < step
+    finite = math.isfinite(pace.loss or 0)
     record["progress"] = {
         "step": pace.step,
         "total": pace.total,
         "run_step": pace.run_step,
         "run_total": pace.run_total,
+        "loss": pace.loss if finite else None,
+        "diverged": not finite,
     }
     record["backward_passes"] = pace.backward_passes or record["backward_passes"]
 

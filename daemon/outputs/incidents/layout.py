@@ -23,11 +23,20 @@ def hours(count: float) -> str:
     return f"{count:.1f}" if count >= 1 else f"{count:.2g}" if count >= 0.0001 else "0"
 
 
+def began(record: Json) -> str:
+    """Of an incident or a job."""
+    return "before " * bool(record.get("found_at_start")) + moment(record["since"])
+
+
+def goes_on(record: Json) -> bool:
+    """A dead job's incident stays open for a while, though it is over."""
+    return record["until"] is None and not record.get("job_ended")
+
+
 def length(record: Json) -> str:
-    text = duration(record["last_seen"] - record["since"])
-    if record["interrupted"]:
-        return f"at least {text}"
-    return f"{text} so far" if record["until"] is None else text
+    unsure = bool(record["interrupted"] or record.get("found_at_start"))
+    text = "at least " * unsure + duration(record["last_seen"] - record["since"])
+    return text + " so far" * goes_on(record)
 
 
 def line(text: str) -> str:

@@ -5,6 +5,7 @@ from gpuwhy.daemon.outputs.incidents.dates import is_of_another_boot, redated
 from gpuwhy.daemon.outputs.incidents.incident import interrupted
 from gpuwhy.daemon.outputs.incidents.job import followed, new_job
 from gpuwhy.daemon.outputs.incidents.recall import Recall
+from gpuwhy.daemon.outputs.incidents.store import SAME_START
 from gpuwhy.daemon.outputs.index import Index
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.restart import may_yet_be_listed
@@ -46,10 +47,16 @@ class NodeJobs:
         self._first_seen = {name: self._first_seen.get(name, clock) for name in ids}
         for status in state.diagnosis.jobs_on_record:
             job_id, begins = status.job.job_id, False
+            last = before.get(job_id) or ended.get(job_id)
             if job_id in before and _is_same_run(before[job_id], status):
                 record = before.pop(job_id)
             elif status.running:
-                record, begins = new_job(state, status, self._start(state, job_id, clock)), True
+                record, begins = (
+                    new_job(state, status, self._start(state, status, clock), last),
+                    True,
+                )
+                if last and abs(redated(last, clock)["since"] - record["since"]) < SAME_START:
+                    record = before.pop(job_id, last)  # its launcher has replaced all its workers
             elif job_id in ended and _is_same_run(ended[job_id], status):
                 record = ended[job_id]
             else:
@@ -65,13 +72,12 @@ class NodeJobs:
                 news.append(interrupted(record))
         return news
 
-    def _start(self, state: State, job_id: str, clock: Clock) -> float:
+    def _start(self, state: State, status: JobStatus, clock: Clock) -> float:
         """The collector dates a job's start once, by the clock at which it was first seen."""
-        first = self._first_seen[job_id]
+        job, first = status.job, self._first_seen[status.job.job_id]
         step = clock.step_since(first.boot_id, first.booted)
-        starts = (
-            one.job_started + step for one in state.snapshot.job_files if one.job_id == job_id
-        )
+        of_files = (one.job_started for one in state.snapshot.job_files if one.job_id == job.job_id)
+        starts = (start + step for start in (job.started, *of_files) if start is not None)
         return min([clock.wall_time, *starts])
 
 

@@ -10,9 +10,10 @@ from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import store
 from gpuwhy.daemon.outputs.incidents.dates import is_of_another_boot, redated
 from gpuwhy.daemon.outputs.incidents.fleet_jobs import FleetJobs
-from gpuwhy.daemon.outputs.incidents.incident import incident_json, interrupted
+from gpuwhy.daemon.outputs.incidents.incident import incident_json, interrupted, start_of
 from gpuwhy.daemon.outputs.incidents.lost_time import LostTime
 from gpuwhy.daemon.outputs.incidents.node_jobs import NodeJobs
+from gpuwhy.daemon.outputs.incidents.past_jobs import settle_outcomes
 from gpuwhy.daemon.outputs.incidents.recall import Recall
 from gpuwhy.daemon.outputs.incidents.recordings import AwaitedRecordings
 from gpuwhy.daemon.outputs.incidents.unsaved import mark_lost, mark_saved, mark_waiting
@@ -173,7 +174,7 @@ class IncidentOutput:
             if is_of_another_boot(record, self._clock) and not state.snapshot.fleet:
                 self._unsaved_incidents[name] = interrupted(record)
             elif name in self._incidents:  # it could not be read at the start
-                self._incidents[name]["since"] = redated(record, self._clock)["since"]
+                self._incidents[name] |= start_of(redated(record, self._clock))
             else:
                 self._incidents[name] = record
         for record in store.left_open(database, "jobs"):
@@ -194,6 +195,7 @@ class IncidentOutput:
         everything = not state.snapshot.fleet or now >= self._due
         held = self._held(everything)
         store.save(database, *held)
+        settle_outcomes(database, self._clock.wall_time)
         store.prune(database, self._clock, state.config.history)
         database.commit()
         mark_saved(path)

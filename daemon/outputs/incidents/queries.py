@@ -12,6 +12,7 @@ from typing import get_args
 from gpuwhy.daemon.outputs.incidents.failing import failing_gpus, failing_nodes
 from gpuwhy.daemon.outputs.incidents.incident import as_read
 from gpuwhy.daemon.outputs.incidents.job import migrated
+from gpuwhy.daemon.outputs.incidents.run_name import RunName, run_name
 from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
@@ -121,7 +122,7 @@ def node_report(
             "unused": _costliest([row for row in unused if _hours(row) >= _LEAST_UNUSED])[
                 :_LISTED_JOBS
             ],
-            "jobs": [_told(database, job)[0] for job in _documents(jobs)],
+            "jobs": [_told(database, job)[0] | {"curve": None} for job in _documents(jobs)],
             "incidents": _incidents(database, since) if lists else [],
         }
 
@@ -133,6 +134,8 @@ def job_report(
 
     The last one is `user`'s own. It is anyone's with no `user`, or for root if root has had none.
     """
+    if not (unsaved or path.exists()):
+        return {"jobs": [], "incidents": []}
     # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
     latest = f"ORDER BY since > {time.time()}, since DESC LIMIT {min(runs, MAX_RUNS)}"
     with reading(path, unsaved) as database:
@@ -141,6 +144,12 @@ def job_report(
             jobs = _documents(database.execute(query, (user,)))
             if not jobs and user == "root":
                 jobs = _documents(database.execute(query, ("",)))
+        elif run := RunName.parse(name):
+            query = (
+                "SELECT document FROM jobs WHERE job_id = ?1 AND since <= ?2 AND ('' IN (node, ?3)"
+                f" OR ?3 IN (SELECT value FROM json_each(document, '$.nodes'))) {latest}"
+            )
+            jobs = _documents(database.execute(query, run))
         elif is_slurm_job(name):  # each of its steps is a job here
             query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
@@ -178,15 +187,26 @@ def _incidents(database: sqlite3.Connection, since: float) -> list[Json]:
 def _told(database: sqlite3.Connection, job: Json) -> tuple[Json, list[Json]]:
     """A job as a report has it, and its incidents."""
     job = migrated(job)
-    run = job | {"node": next(iter(job["nodes"]), ""), "nodes": json.dumps(job["nodes"] or [""])}
-    own = sorted([*_of_job(database, run), *_of_its_gpus(database, run)], key=lambda i: -i["since"])
+    own = incidents_of(database, job)
     (unused,) = _rows(
         database,
         f"SELECT {_unused_sums(_HOURS_IN_RUN)} FROM unused WHERE job_id = :job_id AND user = :user"
         f" AND {_ON_ITS_NODES} AND last_seen > :since AND since < :last_seen",
-        run,
+        _as_parameters(job),
     )
-    return with_verdict(job, own) | unused, own
+    return with_verdict(job, own) | unused | {"run_name": run_name(job)}, own
+
+
+def incidents_of(database: sqlite3.Connection, job: Json) -> list[Json]:
+    """Of one run, newest first."""
+    run = _as_parameters(job)
+    return sorted(
+        [*_of_job(database, run), *_of_its_gpus(database, run)], key=lambda i: -i["since"]
+    )
+
+
+def _as_parameters(job: Json) -> Json:
+    return job | {"node": next(iter(job["nodes"]), ""), "nodes": json.dumps(job["nodes"] or [""])}
 
 
 def _of_job(database: sqlite3.Connection, run: Json) -> list[Json]:
@@ -206,7 +226,7 @@ def _of_its_gpus(database: sqlite3.Connection, run: Json) -> list[Json]:
     """A GPU's fault is booked to one job at most, but hits every job that is on the GPU."""
     rows = database.execute(
         f"SELECT document FROM incidents WHERE {_ON_ITS_NODES} AND faulty_gpus IS NOT NULL"
-        f" AND +code IN {FAULT_CODES} AND +since BETWEEN :since AND :last_seen"
+        f" AND +code IN {FAULT_CODES} AND since BETWEEN :since AND :last_seen"
         " AND +job_id != :job_id",
         run,
     )

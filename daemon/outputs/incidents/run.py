@@ -9,7 +9,7 @@ from gpuwhy.model.progress import Unit
 
 _COPIED = """
     job_id name user launcher since until outcome gpu_models nccl_settings torch_version unprofiled
-    backward_passes step_restarts advice why_no_advice
+    backward_passes step_restarts advice why_no_advice progress
 """
 
 

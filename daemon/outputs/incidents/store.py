@@ -7,7 +7,8 @@ Version 2 adds what a wrong wall clock calls for: the clock by which a row is da
 own `age`, with what that was when the row was last seen. Version 3 adds a job's breakdowns and what
 it ran on to its document; `job.migrated` gives an earlier document those fields as it is read.
 Version 4 adds accounts and namespaces, unused GPUs, and the `node` of the hub's rows, which is
-empty in an agent's. An earlier store is read as it is, and upgraded by the first write.
+empty in an agent's. Version 5 adds a job's curve, and the `words` and `outcome` by which it is
+searched for. An earlier store is read as it is, and upgraded by the first write.
 """
 
 import json
@@ -22,15 +23,16 @@ from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.clock import LEAST_STEP, Clock
 from gpuwhy.daemon.outputs.incidents.dates import redated
 from gpuwhy.daemon.outputs.incidents.failing import is_node_failure
+from gpuwhy.daemon.outputs.incidents.words import words_of, words_of_document
 from gpuwhy.daemon.outputs.report import Json
 
-VERSION = 4
+VERSION = 5
 FILE = "incidents.sqlite"
 WATCH_FOLDER = "watch"  # in the state folder: where `gpuwhy watch` keeps its own
 NOWHERE = Path(os.devnull, FILE)  # for history that is all in memory
 _LOCK_SECONDS = 5
 _PRUNED_SHARE = 20  # one row in this many goes at a time, when the file is too large
-_SAME_START = 0.1  # seconds within which two starts of one job are those of one run
+SAME_START = 0.1  # seconds within which two starts of one job are those of one run
 _BETWEEN_BOOTS = 0.01  # of `history.keep`: the most time that is taken on the wall clock's word
 _TABLES = ("incidents", "jobs", "unused")
 
@@ -103,6 +105,17 @@ _TO_VERSION_4 = (
     " (job_id, user, node, kind, account, namespace, last_seen, since, gpu_hours)",
     *(index.format(table) for table in ("jobs", "unused") for index in _CLOCK_INDEXES),
 )
+_TO_VERSION_5 = (
+    "ALTER TABLE jobs ADD COLUMN words TEXT",
+    "UPDATE jobs SET words = words_of(document)",
+    "ALTER TABLE jobs ADD COLUMN outcome TEXT",
+    "CREATE INDEX jobs_by_words ON jobs"
+    " (last_seen, open, user, job_id, node, since, words, outcome)",
+    "CREATE INDEX jobs_unsettled ON jobs (last_seen) WHERE outcome IS NULL",
+    "CREATE INDEX incidents_by_fault ON incidents (node, since, code)"
+    " WHERE faulty_gpus IS NOT NULL",
+)
+_UPGRADES = {2: _TO_VERSION_2, 4: _TO_VERSION_4, 5: _TO_VERSION_5}
 
 
 class Unusable(Exception):
@@ -114,10 +127,16 @@ def address(path: Path) -> str:
     return f"{path.absolute().as_uri()}?mode=rw"
 
 
+def _connect(name: str) -> sqlite3.Connection:
+    database = sqlite3.connect(name, timeout=_LOCK_SECONDS, uri=True)
+    database.create_function("words_of", 1, words_of_document)
+    return database
+
+
 @contextmanager
 def in_memory() -> Iterator[sqlite3.Connection]:
     """An empty store that needs no disk."""
-    with closing(sqlite3.connect(":memory:", timeout=_LOCK_SECONDS, uri=True)) as database:
+    with closing(_connect(":memory:")) as database:
         database.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
         _begin(database)
         database.commit()
@@ -128,7 +147,7 @@ def in_memory() -> Iterator[sqlite3.Connection]:
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on a file that exists. OperationalError is trouble that may pass."""
     try:
-        with closing(sqlite3.connect(address(path), timeout=_LOCK_SECONDS, uri=True)) as database:
+        with closing(_connect(address(path))) as database:
             database.execute("PRAGMA temp_store = MEMORY")  # the service can't write to /tmp
             if (version := _version(database)) > VERSION:
                 raise Unusable("is from a newer gpuwhy")
@@ -202,10 +221,11 @@ def save(
     for job in map(_row, jobs):
         database.execute(  # the same run, as it was dated before the clock was set
             "DELETE FROM jobs WHERE job_id = :job_id AND node = :node AND user = :user AND"
-            f" +boot_id = :boot_id AND abs(since - booted - (:since - :booted)) < {_SAME_START}",
+            f" +boot_id = :boot_id AND abs(since - booted - (:since - :booted)) < {SAME_START}",
             job,
         )
-        database.execute(f"INSERT OR REPLACE INTO jobs VALUES ({values})", job)
+        searchable = job | {"words": words_of(job)}
+        database.execute(f"INSERT OR REPLACE INTO jobs VALUES ({values}, :words, NULL)", searchable)
     database.executemany(
         f"INSERT OR REPLACE INTO unused VALUES ({values}, :id, :kind, :account, :namespace)",
         map(_row, unused),
@@ -283,7 +303,7 @@ def _begin(database: sqlite3.Connection) -> None:
     if not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
     if (version := _version(database)) < VERSION:
-        for statement in (*(_TO_VERSION_2 if version < 2 else ()), *_TO_VERSION_4):
+        for statement in (one for to, steps in _UPGRADES.items() if version < to for one in steps):
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {VERSION}")
 

@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from gpuwhy.daemon.outputs.incidents.layout import hours, length, line, moment, sections, table
+from gpuwhy.daemon.outputs.incidents.jobs_text import HEADINGS, job_row
+from gpuwhy.daemon.outputs.incidents.layout import (
+    began,
+    hours,
+    length,
+    line,
+    moment,
+    sections,
+    table,
+)
+from gpuwhy.daemon.outputs.incidents.run_name import run_name
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.text import listed, printable
 
@@ -32,12 +42,13 @@ def node_text(report: Json) -> str:
     if report["source"] not in ("agent", "hub"):
         head.append(line(f"No agent answered, so this is from {report['source']}"))
     incidents = [
-        (moment(i["since"]), length(i), i["code"], _nodes(i), printable(i["summary"], 70))
+        (began(i), length(i), i["code"], _nodes(i), printable(i["summary"], 70))
         for i in report["incidents"][:_ROWS]
     ]
+    latest = {job["job_id"]: job for job in reversed(report["jobs"])}  # which its id alone names
     jobs = [
-        (moment(j["since"]), length(j), j["job_id"], j["user"], j["outcome"], _nodes(j))
-        for j in report["jobs"][:_ROWS]
+        job_row(job, job["job_id"] if latest[job["job_id"]] is job else run_name(job))
+        for job in report["jobs"][:_ROWS]
     ]
     causes = {"code": "Finding", "cause_code": "Cause", "blame": "Blame"}
     return sections(
@@ -50,7 +61,7 @@ def node_text(report: Json) -> str:
         _failing_gpus(report["failing_gpus"]),
         _unused(report.get("unused", [])),
         _titled("Latest incidents", ("Began", "Lasted", "Finding", "Node", "Summary"), incidents),
-        _titled("Latest jobs", ("Began", "Lasted", "Job", "User", "Outcome", "Nodes"), jobs),
+        _titled("Latest jobs", HEADINGS, jobs),
     )
 
 

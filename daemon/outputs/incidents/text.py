@@ -1,21 +1,41 @@
 """A job's report, as plain text for a terminal or a file."""
 
+import math
 import time
 from collections.abc import Sequence
 
 from gpuwhy.daemon.outputs.breakdown_text import breakdown_text
 from gpuwhy.daemon.outputs.incidents.job import PERIOD_FIELDS, paces
-from gpuwhy.daemon.outputs.incidents.layout import hours, length, line, moment, sections, table
+from gpuwhy.daemon.outputs.incidents.layout import (
+    began,
+    goes_on,
+    hours,
+    length,
+    line,
+    moment,
+    sections,
+    table,
+)
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, paragraph
 from gpuwhy.model.progress import Unit
 from gpuwhy.model.stacks import Frame
-from gpuwhy.text import byte_size, capitalized, duration, listed, named, printable, step_time
+from gpuwhy.text import (
+    byte_size,
+    capitalized,
+    duration,
+    listed,
+    loss_text,
+    named,
+    printable,
+    step_time,
+)
 
 _STACK_LINES = 10
 _INCIDENTS = 20  # of a job
 _BAR = 20  # characters for the fastest period
 _STALE_SECONDS = 600
+_ROUNDING = 0.1  # seconds, of a curve's times
 _RANK_TIME = {
     "computing": "computing",
     "waiting": "waiting or exchanging",
@@ -59,6 +79,7 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
         printable(f"Job {job['job_id']}: {job['name']}, run by {job['user']}{gpus}", 400),
         line(_span(job)),
         line(f"{job['outcome'].upper()}. {job['ending']}"),
+        *map(line, _last_figures(job["progress"] or {})),
     ]
     told = [text for incident in reversed(incidents[:_INCIDENTS]) for text in _incident(incident)]
     if len(incidents) > _INCIDENTS:
@@ -72,6 +93,19 @@ def _job(job: Json, incidents: Sequence[Json]) -> str:
         ["Incidents", *(told or [line("None.")])],
         ["Most worth changing", *map(line, last_advice(job))],
     )
+
+
+def last_loss(progress: Json) -> str:
+    """Empty if it is not known."""
+    loss = math.nan if progress.get("diverged") else progress.get("loss")
+    return "" if loss is None else loss_text(loss)
+
+
+def _last_figures(progress: Json) -> list[str]:
+    step, total, loss = progress.get("step"), progress.get("total"), last_loss(progress)
+    of_step = "" if step is None else f"last step {step}" + f" of {total}" * bool(total)
+    text = ", ".join(filter(None, [of_step, loss and f"last loss {loss}"]))
+    return [capitalized(text)] if text else []
 
 
 def _had_gpus(job: Json) -> bool:
@@ -109,13 +143,28 @@ def _speed(job: Json) -> list[str]:
             moment(period["since"]),
             "" if made is None else str(made),
             step_time(pace) if pace else f"no {unit}" if period.get(each) else "",
+            _loss_in(job, period),
             "" if period["utilization"] is None else f"{period['utilization']:.0%}",
             "#" * max(round(_BAR * fastest / pace), 1) if pace else "",
         )
         for period, made, pace in zip(periods, counts, times, strict=True)
     ]
-    shown = table(("From", unit.capitalize(), f"A {unit}", "Utilisation", "Speed"), rows)
+    shown = table(("From", unit.capitalize(), f"A {unit}", "Loss", "Utilisation", "Speed"), rows)
     return shown + ([] if fastest else [line("No step time was read from its output.")])
+
+
+def _loss_in(job: Json, period: Json) -> str:
+    """The last one."""
+    if not (curve := job.get("curve")):
+        return ""
+    start = period["since"] - job["since"]
+    points = zip(curve["seconds"], curve["loss"], curve["diverged"], strict=True)
+    within = [
+        last_loss({"loss": loss, "diverged": diverged})
+        for at, loss, diverged in points
+        if start < at - _ROUNDING <= start + period["seconds"]
+    ]
+    return within[-1] if within else ""
 
 
 def _use(job: Json) -> list[str]:
@@ -160,8 +209,8 @@ def _incident(incident: Json) -> list[str]:
 
 
 def _span(record: Json) -> str:
-    start, seen = moment(record["since"]), moment(record["last_seen"])
-    if record["until"] is None and time.time() - record["last_seen"] < _STALE_SECONDS:
+    start, seen = began(record), moment(record["last_seen"])
+    if goes_on(record) and time.time() - record["last_seen"] < _STALE_SECONDS:
         return f"Since {start} ({length(record)})"
-    unsure = record["interrupted"] or record["until"] is None
+    unsure = record["interrupted"] or goes_on(record)
     return capitalized(f"from {start} to {seen}{' or later' * unsure} ({length(record)})")

@@ -20,9 +20,10 @@ _SHARED = "job_id since last_seen open user document node"
 _COLUMNS = {
     "incidents": f"{_SHARED} id account namespace cause blame code lost_gpu_hours faulty_gpus"
     " faulty_nodes",
-    "jobs": f"{_SHARED} gpu_hours",
+    "jobs": f"{_SHARED} gpu_hours words outcome",
     "unused": f"{_SHARED} id account namespace kind gpu_hours",
 }
+_STAND_INS = {"faulty_nodes": "NULL", "outcome": "NULL", "words": "words_of(document)"}
 _SAME_JOB = (
     "(new.job_id, new.node) = (old.job_id, old.node) AND (old.open OR new.since = old.since)"
 )
@@ -58,11 +59,13 @@ def reading(path: Path, unsaved: Unsaved | None) -> Iterator[sqlite3.Connection]
 
 
 def _rows(database: sqlite3.Connection, schema: str, table: str) -> str:
-    """A query for all of a table. What an earlier version lacks is empty."""
+    """A query for all of a table. What an earlier version lacks has a stand-in, or is empty."""
     has = {row[1] for row in database.execute(f"PRAGMA {schema}.table_info({table})")}
-    empty = {name: "NULL" if name == "faulty_nodes" else "''" for name in _COLUMNS[table].split()}
+    empty = {name: _STAND_INS.get(name, "''") for name in _COLUMNS[table].split()}
+    if not has:
+        return f"SELECT {', '.join(f'NULL AS {name}' for name in empty)} WHERE 0"
     columns = ", ".join(name if name in has else f"{empty[name]} AS {name}" for name in empty)
-    return f"SELECT {columns} " + (f"FROM {schema}.{table}" if has else "WHERE 0")
+    return f"SELECT {columns} FROM {schema}.{table}"
 
 
 def mark_waiting(path: Path) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from signal import SIGKILL, SIGTERM
 
+from gpuwhy.daemon.outputs.incidents.curve import curve_json
 from gpuwhy.daemon.outputs.incidents.job import joined, migrated
 from gpuwhy.daemon.outputs.incidents.profiles import chosen
 from gpuwhy.daemon.outputs.report import Json
@@ -16,6 +17,7 @@ from gpuwhy.model.jobs import Exit
 from gpuwhy.model.stacks import Frame
 from gpuwhy.text import named
 
+OUTCOMES = frozenset(("running", "finished", "failed", "cancelled", "ended", "unknown"))
 _HANGS = findings_with("hang")
 _ALREADY_FAST = "already_fast"
 _ASK_ITS_NODE = "`gpuwhy report` on its node says what to change."
@@ -33,6 +35,7 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     """`incidents` are the job's, newest first."""
     job = dict(migrated(job))
     profile, latest = chosen(job.pop("profiles"))
+    points = job.pop("curve_state")["points"]
     if not (profile or job["unprofiled"]):
         unknown = "its agents have sent the hub none"
         job["unprofiled"] = unknown if job["nodes"] else "it was too short to be profiled"
@@ -50,6 +53,7 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     return job | {
         "outcome": outcome,
         "ending": ending,
+        "curve": curve_json(points),
         "utilization": whole.get("utilization"),
         "rank_time": shares,
         "lost_gpu_hours": sum(incident["lost_gpu_hours"] for incident in incidents),
@@ -59,6 +63,11 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
         "advice": advice,
         "why_no_advice": None if advice else _why_no_advice(job, profile),
     }
+
+
+def outcome_of(job: Json, incidents: Sequence[Json]) -> tuple[str, str]:
+    """One of `OUTCOMES` and a sentence, as in its verdict."""
+    return _outcome(job, _last_trouble(job, incidents))
 
 
 def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:

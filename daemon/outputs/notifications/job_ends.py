@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpuwhy.collectors.digest import digest
+from gpuwhy.daemon.outputs.index import node_names, parts_of
 from gpuwhy.daemon.outputs.notifications import messages
 from gpuwhy.daemon.outputs.notifications.outbox import Message, SeenJob
 from gpuwhy.daemon.outputs.restart import may_yet_be_listed
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.deaths import is_hardware_fault
 from gpuwhy.model.findings import Finding, JobStatus
-from gpuwhy.text import listed
 
 _VERDICT = 2  # windows, within which the rules have said whether a job died
 _LAST_WORDS = 1 / 3  # windows, to read the log of a job that ended while the agent was not running
@@ -22,12 +23,30 @@ def is_death(finding: Finding) -> bool:
     return finding.code == "job_failed" or caused
 
 
+class _Run(NamedTuple):
+    """How long a job has run, in monotonic times, so that setting the clock changes nothing."""
+
+    started: float | None  # as its node tells it, which sets it apart from the next run
+    began: float
+    last_seen: float
+
+
+def _still_running(state: State, status: JobStatus, known: _Run | None) -> _Run:
+    now = state.snapshot
+    started = min(filter(None, (part.job.started for part in parts_of(status))), default=None)
+    if known and known.started == started:
+        return known._replace(last_seen=now.time)
+    age = max(now.wall_time - started, 0) if started else 0
+    return _Run(started, now.time - age, now.time)
+
+
 class JobEnds:
     """Follows the outbox's jobs."""
 
     def __init__(self, seen: dict[str, SeenJob]) -> None:
         self._seen = seen
         self._ended_at: dict[str, float] = {}  # by job_id
+        self._runs: dict[str, _Run] = {}  # likewise
 
     def follow(self, state: State, jobs: Mapping[str, JobStatus]) -> None:
         """Notes new jobs, and drafts what to say of those that have ended."""
@@ -38,10 +57,12 @@ class JobEnds:
                 one = self._seen.setdefault(job_id, SeenJob("", job.user))
                 one.label = messages.job_label(job)
                 if state.snapshot.fleet:
-                    one.nodes = listed(worker.node for worker in job.workers)
+                    one.nodes = tuple(node_names(status))
                 else:
                     one.pids = tuple(worker.pid for worker in job.workers)
                 self._ended_at.pop(job_id, None)
+                self._runs[job_id] = _still_running(state, status, self._runs.get(job_id))
+        self._runs = {job_id: run for job_id, run in self._runs.items() if job_id in self._seen}
         found: dict[tuple[str, str], list[Finding]] = {}
         for finding in state.diagnosis.findings:
             found.setdefault((finding.job_id, finding.user), []).append(finding)
@@ -59,7 +80,9 @@ class JobEnds:
             if not state.diagnosis.warming_up:  # its launcher may have restarted it
                 one.end, one.died, one.told = None, False, []
         elif status and not one.died:
-            one.end = messages.job_ended(state, job_id, one, status, own)
+            run = self._runs.get(job_id)
+            span = (run.began, run.last_seen) if run else None
+            one.end = messages.job_ended(state, job_id, one, status, own, span)
 
     def told(self, finding: Finding, destinations: Iterable[str]) -> None:
         """Whoever is sent a death as an incident has heard of the job's end."""

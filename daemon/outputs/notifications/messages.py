@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from urllib.parse import urlencode
 
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.clock import moment
+from gpuwhy.daemon.outputs.incidents.run_name import RunName
+from gpuwhy.daemon.outputs.index import node_names
 from gpuwhy.daemon.outputs.notifications.outbox import Incident, Kind, Message, SeenJob
 from gpuwhy.daemon.outputs.notifications.plain_text import quoted
-from gpuwhy.daemon.outputs.report import hostname, last_sign, true_start
+from gpuwhy.daemon.outputs.report import hostname, last_sign, true_start, wall_time
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, remedy
@@ -17,7 +20,7 @@ from gpuwhy.errors import UserError
 from gpuwhy.model.findings import SEVERITIES, Finding, JobStatus, Severity
 from gpuwhy.model.jobs import Job
 from gpuwhy.model.outcome import Finish
-from gpuwhy.text import duration, named
+from gpuwhy.text import duration, listed, long_duration, loss_text, named
 
 MOST_LISTED = 30  # in a digest
 _NAME = 40  # characters
@@ -65,7 +68,7 @@ def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -
         finding.node and f"node {quoted(finding.node)}",
         finding.job_id and f"job {quoted(finding.job_id)}",
         owner and f"user {quoted(owner)}",
-        f"since {moment(true_start(state, finding))}",
+        f"since {'before ' * finding.found_at_start}{moment(true_start(state, finding))}",
     ]
 
     def body(told: Finding) -> str:
@@ -82,6 +85,7 @@ def _about(state: State, kind: Kind, title: str, finding: Finding, owner: str) -
 
     private = body(finding.in_full()) if finding.private else ""
     message = Message(kind, finding.severity, title, body(finding), finding.id)
+    message = replace(message, nodes=_nodes(state, finding.node, finding.job_id))
     particulars = _particulars(state, finding.job_id)
     return replace(message, owner=owner, private_body=private, particulars=particulars)
 
@@ -92,9 +96,10 @@ def ended(
     """Without `cleared`, the agent was not running when it ended."""
     end = last_sign(state, cleared) if cleared else state.snapshot.wall_time
     length = duration(seconds := max(end - incident.since, 0))
-    word, outcome = "Over", f"It is over, after {length}."
+    unsure = bool(cleared and cleared.found_at_start)
+    word, outcome = "Over", f"It is over, after {'at least ' * unsure}{length}."
     if seconds < 1:  # a crash, say
-        outcome = f"It happened at {moment(incident.since)}."
+        outcome = f"It happened {'before' if unsure else 'at'} {moment(incident.since)}."
     if not cleared:
         outcome = (
             f"It began {length} ago, and gpuwhy has not seen it since {_self(state)} restarted."
@@ -111,7 +116,8 @@ def ended(
     private = incident.private_summary and body(incident.private_summary)
     title = f"{word}: {incident.headline}"
     message = Message("ended", "info", title, body(incident.summary), incident.id)
-    message = replace(message, subject=incident.subject)
+    nodes = _nodes(state, incident.node, incident.job_id)
+    message = replace(message, subject=incident.subject, nodes=nodes)
     particulars = _particulars(state, incident.job_id)
     return replace(message, owner=incident.owner, private_body=private, particulars=particulars)
 
@@ -124,9 +130,14 @@ def continued(incident: Incident, heir: Incident) -> Message:
 
 
 def job_ended(
-    state: State, job_id: str, job: SeenJob, status: JobStatus | None, findings: Sequence[Finding]
+    state: State,
+    job_id: str,
+    job: SeenJob,
+    status: JobStatus | None,
+    findings: Sequence[Finding],
+    span: tuple[float, float] | None = None,
 ) -> Message:
-    """An end with no death. It is "Finished" only on evidence."""
+    """An end with no death. It is "Finished" only on evidence. `span` is monotonic, if known."""
     word, how = "Ended", "It ended while the agent was not running, so how is unknown."
     if state.snapshot.fleet:
         how = "Its nodes no longer report it to the hub, so how it ended is unknown."
@@ -139,16 +150,22 @@ def job_ended(
         how = "Nothing shows whether it finished or was stopped."
         how += " gpuwhy could not read its output." * _has_no_log(state, status)
     step, passes = _step(status), _passes(status)
+    since, until = (wall_time(state, one) for one in span or [state.snapshot.time] * 2)
+    run = RunName.of(job_id, since, until, next(iter(job.nodes), ""))
+    loss = status.pace.loss if status and status.pace else None
     body = _text(
         how,
+        f"It ran for {long_duration(until - since)}." if span else "",
         step and f"Its last step was {step}.",
         passes and f"Its last backward pass was number {passes}.",
+        "" if loss is None else f"Its last loss was {loss_text(loss)}.",
+        link(state, urlencode({"job": run}, errors="replace")),
         *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
         f"job {quoted(job_id)}, user {quoted(job.user)}",
     )
-    title = f"{word}: {_names(state, job.label, job.nodes)}"
+    title = f"{word}: {_names(state, job.label, listed(job.nodes))}"
     message = Message("finished", "info", title, body, job_id)
-    return replace(message, particulars=_particulars(state, job_id))
+    return replace(message, particulars=_particulars(state, job_id), nodes=job.nodes)
 
 
 def digest(state: State, messages: Sequence[Message]) -> Message:
@@ -173,20 +190,21 @@ def digest(state: State, messages: Sequence[Message]) -> Message:
     kind: Kind = "ended" if all(message.kind == "ended" for message in messages) else "opened"
     severity: Severity = ordered[0].severity if is_open(ordered[0]) else "info"
     body = _text(*lines, link(state, ""))
-    return Message(kind, severity, f"Digest: {title} ({_names(state, '')})", body)
+    nodes = listed(node for message in messages for node in message.nodes)
+    return Message(kind, severity, f"Digest: {title} ({_names(state, '', nodes)})", body)
 
 
-def link(state: State, finding_id: str) -> str:
-    """To the status page, if there is one."""
+def link(state: State, place: str) -> str:
+    """To the status page, if there is one. `place` is a finding's id, or names a job."""
     if state.config.external_url:
-        return f"{state.config.external_url}/{finding_id and '#'}{finding_id}"
+        return f"{state.config.external_url}/{place and '#'}{place}"
     host, port = state.config.listen
     try:
         secure = load_web_config(state.config.web_config_file).tls is not None
     except UserError:
         secure = True
     address = Address(hostname(state) if host in ("", "0.0.0.0", "::") else host, port)
-    return f"http{'s' * secure}://{address}/{finding_id and '#'}{finding_id}" if port else ""
+    return f"http{'s' * secure}://{address}/{place and '#'}{place}" if port else ""
 
 
 def _text(*lines: str) -> str:
@@ -206,8 +224,19 @@ def _passes(status: JobStatus | None) -> str:
     return str(pace.backward_passes or "") if pace and pace.step is None else ""
 
 
+def _status(state: State, job_id: str) -> JobStatus | None:
+    return next((one for one in state.diagnosis.jobs if one.job.job_id == job_id), None)
+
+
+def _nodes(state: State, culprit: str, job_id: str) -> tuple[str, ...]:
+    """At a hub: the node to blame, or else all of the job's."""
+    if culprit:
+        return (culprit,)
+    return tuple(node_names(status)) if (status := _status(state, job_id)) else ()
+
+
 def _particulars(state: State, job_id: str) -> str:
-    status = next((one for one in state.diagnosis.jobs if one.job.job_id == job_id), None)
+    status = _status(state, job_id)
     step, passes = _step(status), _passes(status)
     parts = [
         job_id and quoted(job_id),

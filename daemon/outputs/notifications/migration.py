@@ -1,7 +1,8 @@
-"""Opens version 1 of the outbox, where nothing marks an exception's message.
+"""Opens earlier versions of the outbox.
 
-Each line that could hold one becomes private text. So every pending message is still sent: whole
-to its job's owner, and without those lines to anyone else.
+In version 1 nothing marks an exception's message, so each line that could hold one becomes private
+text. Every pending message is still sent: whole to its job's owner, and without those lines to
+anyone else.
 """
 
 import re
@@ -29,6 +30,14 @@ def from_version_1(document: Json) -> Json:
     for message in document["pending"]:
         _set_apart(message)
     return document | {"version": 2}
+
+
+def from_version_2(document: Json) -> Json:
+    """It has a job's nodes in words, of which only the names can be kept."""
+    for job in document["jobs"].values():
+        names = re.sub(r" and \d+ more$", "", job.get("nodes", ""))
+        job["nodes"] = list(filter(None, names.split(", ")))
+    return document | {"version": 3}
 
 
 def _set_apart(message: Json) -> None:

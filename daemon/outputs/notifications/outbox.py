@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwhy.atomic import replace_file, set_aside
-from gpuwhy.daemon.outputs.notifications.migration import from_version_1
+from gpuwhy.daemon.outputs.notifications.migration import from_version_1, from_version_2
 from gpuwhy.decoding import Invalid, decode, encode
 from gpuwhy.hostname import own_hostname
 from gpuwhy.model.findings import Severity
 
-VERSION = 2
+VERSION = 3
 FILE = "notifications.json"
 
 # "ended" is an incident's end, and "finished" a job's, good or bad.
@@ -38,6 +38,7 @@ class Message:
     particulars: str = ""  # follow its title in a digest, to tell jobs of one name apart
     subject: str = ""  # at a hub: as `incident`, but the same at every hub
     code: str = ""  # of its finding
+    nodes: tuple[str, ...] = ()  # at a hub: those that it is about, for a digest's title
 
 
 @dataclass
@@ -72,7 +73,7 @@ class SeenJob:
     died: bool = False
     told: list[str] = field(default_factory=list)  # destinations that got its death as an incident
     pids: tuple[int, ...] = ()
-    nodes: str = ""  # at a hub: where it runs, in words
+    nodes: tuple[str, ...] = ()  # at a hub: where it runs
 
 
 @dataclass
@@ -95,6 +96,8 @@ def load_outbox(state_dir: Path) -> tuple[Outbox, str]:
         document = json.loads(path.read_bytes())
         if document["version"] == 1:
             document = from_version_1(document)
+        if document["version"] == 2:
+            document = from_version_2(document)
         if document["version"] == VERSION:
             return decode(Outbox, document, limited=False), ""
     except (FileNotFoundError, NotADirectoryError):

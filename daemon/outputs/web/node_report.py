@@ -116,6 +116,8 @@ def public_finding(finding: Finding) -> Finding:
         ends_at=finding.ends_at,
         began_at=finding.began_at,
         last_seen_at=finding.last_seen_at,
+        found_at_start=finding.found_at_start,
+        job_ended=finding.job_ended,
         uuids=finding.uuids,
         signs=tuple(replace(sign, evidence=(), mark="") for sign in finding.signs),
         user=finding.user,

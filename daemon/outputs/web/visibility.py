@@ -28,12 +28,13 @@ _PUBLIC = {
         version time simulated window_seconds warming_up driver ports hostname interval_seconds
         age_seconds seconds_ago since incident_count job_count gpu_hours lost_gpu_hours by_cause
         by_blame failing_gpus history_saved history_lost_until finding_count coverage
-        by_account by_namespace failing_nodes held_gpu_hours allocated_gpu_hours fleet counts
+        by_account by_namespace failing_nodes held_gpu_hours allocated_gpu_hours fleet counts more
     """,
     "finding": """
         id code severity cause cause_code blame since until muted_until began last_seen raised
         interrupted job_id job_name user gpus gpu_uuids ranks missing_ranks suspect_ranks
         lost_gpu_hours retry node nodes account namespace reduced unexplained
+        found_at_start job_ended
     """,
     "job": """
         account namespace gpus_by_node held_gpu_hours allocated_gpu_hours reduced
@@ -42,7 +43,7 @@ _PUBLIC = {
         last_seen interrupted gpus gpu_hours lost_gpu_hours utilization peak_memory_ratio
         rank_seconds rank_time period_seconds periods finish outcome incident_ids
         host_memory_bytes host_memory_free_bytes memory_seconds_left peak_host_memory_bytes
-        nodes gpu_count unheard_ranks rank_groups
+        nodes gpu_count unheard_ranks rank_groups run_name curve
     """,
     "rank": "rank node gpus state waiting mig_instances",
     # Its sentences can name files and functions, and so can the reason for having none.
@@ -119,6 +120,7 @@ class _View:
             **dict.fromkeys(("findings", "recent_findings", "incidents"), self._findings),
             "jobs": self._jobs,
             "sampled_jobs": list,  # another user's are made from its `public_status`
+            "comparison": lambda found: found,  # it is made only of the caller's own jobs
             "gpus": self._gpus,
             "checks": self._checks,
             "unchecked": self._unchecked,

@@ -40,7 +40,7 @@ def job_slowdown(view: View) -> Iterator[Finding | StackRequest]:
         finding = Finding(
             "job_slowdown",
             "warning",
-            capitalized(_steps(view, slowdown)),
+            capitalized(_steps(view, job, slowdown)),
             (_cost(view, job, slowdown),),
             "slower_steps",
             job.job.job_id,
@@ -74,7 +74,7 @@ def with_step_time(view: View, finding: Finding, active: Iterable[Finding]) -> F
         )
         return replace(finding, evidence=(*finding.evidence, line), predates_slowdown=True)
     if slowdown:
-        evidence = (_steps(view, slowdown), _cost(view, job, slowdown), *finding.evidence)
+        evidence = (_steps(view, job, slowdown), _cost(view, job, slowdown), *finding.evidence)
         lost = 1 - slowdown.before / slowdown.now
         harm = harm_of(finding) + extra_time(lost)
         return replace(finding, evidence=evidence, lost_share=lost, harm=harm)
@@ -140,11 +140,13 @@ def _grown_line(job: JobTrack, found: Breakdown, added: float) -> LostLine | Non
     return line if sum(alike) >= _EXPLAINS * added else None
 
 
-def _steps(view: View, slowdown: Slowdown) -> str:
+def _steps(view: View, job: JobTrack, slowdown: Slowdown) -> str:
     ago = view.now - slowdown.since
     hours, minutes = divmod(int((view.snapshot.wall_time - ago) % _DAY // 60), 60)
     now, before = _seconds(slowdown.now), _seconds(slowdown.before)
-    return f"{slowdown.units} take {now}, up from {before} since {hours:02}:{minutes:02} UTC"
+    return f"{slowdown.units} take {now}, up from {before} since {hours:02}:{minutes:02} UTC" + (
+        " or earlier" * view.found_at_start(slowdown.since, job)
+    )
 
 
 def _cost(view: View, job: JobTrack, slowdown: Slowdown) -> str:

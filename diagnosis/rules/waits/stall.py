@@ -131,6 +131,7 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
         pids=tuple(worker.pid for worker in local) if job and job.running else (),
         lost_share=1.0,
         began_at=stall.began - stall.waited_before,
+        found_at_start=view.found_at_start(stall.began, job),
         last_seen_at=stall.last if resumed else None,
         location=line if seen else _last_known_line(job_log, ranks),
         stacks=wording.stack_groups(seen.culprits, seen.waiters) if seen else (),

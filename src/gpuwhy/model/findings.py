@@ -77,6 +77,9 @@ class Finding:
     # Monotonic: the trouble's own start, and its last sign so far. `since` and `until` are later.
     began_at: float | None = field(default=None, compare=False)
     last_seen_at: float | None = field(default=None, compare=False)
+    # It was there when gpuwhy first looked, so it began at some time before `began_at`.
+    found_at_start: bool = field(default=False, compare=False)
+    job_ended: bool = field(default=False, compare=False)  # so it is over, and only stays in view
     uuids: tuple[str, ...] = ()  # of the culprits' GPUs, which a restart may number afresh
     signs: tuple[Sign, ...] = ()  # of a hardware fault; first the one that gave it its code
     user: str = ""  # its job's owner, who may see all of it

@@ -55,12 +55,14 @@ def open_page(browser):
     pages, requests, errors = [], [], []
 
     def start(port, link="", credentials="", **options):
-        pages.append(page := browser.new_page(timezone_id="UTC", locale="en-GB", **options))
+        pages.append(
+            page := browser.new_page(**{"timezone_id": "UTC", "locale": "en-GB"} | options)
+        )
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", lambda message: errors.append(message.text))
         page.goto(f"http://{credentials}{HOST}:{port}/{link}")
-        page.wait_for_selector("#gpus, #costs")
+        page.wait_for_selector("#gpus, #costs, #run")
         return page
 
     yield start

@@ -50,7 +50,7 @@ def test_keys_go_through_a_jobs_step_time_and_loss(visit):
     site, page = visit(*states)
     now = page.inner_text(".step-time .value")
     assert float(now.split()[0]) > 3 and page.locator(".curves .axis").count() == 2
-    page.focus(".actions a >> nth=-1")
+    page.focus(".job h3 a")
     for key in ("Tab", "Home", "PageDown", "ArrowRight", "ArrowRight", "ArrowLeft"):
         page.keyboard.press(key)
     assert page.inner_text(".step-time .value") in ("0.59 s", "0.60 s", "0.61 s")

@@ -3,26 +3,39 @@
 import { ON_HUB, SERVER } from "./api.js";
 import { command, copyButton, prose } from "./commands.js";
 import { h } from "./dom.js";
-import { clock, duration, named } from "./format.js";
+import { clock, duration, minute, named } from "./format.js";
 import { profileOf } from "./profile.js";
+import { addressOf, runName } from "./runs.js";
 import { locationLine, stacksPart } from "./stacks.js";
 
+/** A dead job's finding stays in view for a while, though it is over. */
+const endOf = ({ until, job_ended, last_seen }) => until ?? (job_ended ? last_seen : null);
+const began = ({ since, found_at_start }, time) => `${found_at_start ? "before " : ""}${time(since)}`;
+
 /** Empty for what happened in an instant, such as a crash. */
-export function lengthOf({ since, until, interrupted }) {
-  return until - since < 1 ? "" : `${interrupted ? "at least " : ""}${duration(until - since, true)}`;
+function lengthOf(finding) {
+  const seconds = endOf(finding) - finding.since;
+  return seconds < 1 ? "" : `${finding.interrupted || finding.found_at_start ? "at least " : ""}${duration(seconds, true)}`;
 }
 
 /** The demo's time runs fast, so a time of day would not stay put there. */
-export function inDemo(finding, { simulated, time }) {
+function inDemo(finding, { simulated, time }) {
   if (!simulated) return "";
-  return finding.until ? `${duration(time - finding.since)} ago, for ${lengthOf(finding) || "a moment"}` : `for ${duration(time - finding.since)}`;
+  return endOf(finding) ? `${duration(time - finding.since)} ago, for ${lengthOf(finding) || "a moment"}` : `for ${duration(time - finding.since)}`;
 }
 
 function when(finding, now) {
-  const { since, until, interrupted } = finding;
-  if (!until) return `since ${clock(since)} (${duration(now - since)})`;
-  const span = lengthOf(finding) ? `${clock(since)} to ${clock(until)} (${lengthOf(finding)})` : `at ${clock(since)}`;
+  const { since, found_at_start, interrupted } = finding;
+  const [start, end] = [began(finding, clock), endOf(finding)];
+  if (!end) return `since ${start} (${found_at_start ? "at least " : ""}${duration(now - since)})`;
+  const span = lengthOf(finding) ? `${start} to ${clock(end)} (${lengthOf(finding)})` : `${found_at_start ? "" : "at "}${start}`;
   return interrupted ? `${span}; the ${SERVER} was restarted, and did not see it end` : span;
+}
+
+/** For a row in a list. */
+export function whenInShort(finding, status) {
+  const start = began(finding, minute);
+  return inDemo(finding, status) || (endOf(finding) ? [start, lengthOf(finding)].filter(Boolean).join(", for ") : `since ${start}`);
 }
 
 /** Where to look, which on the hub comes before all else. */
@@ -32,13 +45,18 @@ export function culprit({ node, ranks, gpus, location }, tag = "p") {
   return ON_HUB && (facts.length > 0 || line) && h(`${tag}.culprit`, facts.map((fact) => h("bdi", fact)), line);
 }
 
+/** Until the store has said which run had it, the last that had begun by then. */
+function itsRun({ id, job_id, last_seen, node }, incidents) {
+  return addressOf(incidents.jobs.get(id)?.run_name ?? runName(job_id, last_seen, ON_HUB && node));
+}
+
 export function account(finding, { status, incidents }) {
   const ended = Boolean(finding.until);
   const job = status.jobs.find(({ job_id }) => job_id === finding.job_id && !ON_HUB);
   const [user, name] = [finding.user || job?.user, finding.job_name || job?.name];
   const facts = [
     finding.blame !== "unknown" && h("b", `blame: ${finding.blame}`),
-    finding.job_id && `job ${name && name !== finding.job_id ? `${name} (${finding.job_id})` : finding.job_id}`,
+    finding.job_id && ["job ", h("a", { href: itsRun(finding, incidents) }, name && name !== finding.job_id ? `${name} (${finding.job_id})` : finding.job_id)],
     user && `user ${user}`,
     !ON_HUB && named("rank", finding.ranks),
     !ON_HUB && named("GPU", finding.gpus),

@@ -1,5 +1,7 @@
 // Requests to the agent or the hub. An error's message follows the words "The agent" or "The hub".
 
+import { withLocalTime } from "./format.js";
+
 export const SERVER = document.body.dataset.server ?? "agent";
 export const ON_HUB = SERVER === "hub";
 
@@ -22,7 +24,12 @@ export async function request(path, timeout = TIMEOUT_MS) {
 
 export async function get(path, parameters, timeout) {
   const { body } = await request(parameters ? `${path}?${new URLSearchParams(parameters)}` : path, timeout);
-  return body.text().then(JSON.parse).catch(() => Promise.reject(new Error("does not answer")));
+  const answer = await body.text().then(JSON.parse).catch(() => Promise.reject(new Error("does not answer")));
+  for (const one of [answer.findings, answer.incidents].filter(Array.isArray).flat()) {
+    const local = (text) => withLocalTime(text, one.began ?? one.since);
+    Object.assign(one, { summary: local(one.summary), evidence: one.evidence.map(local) });
+  }
+  return answer;
 }
 
 /** Fetched first, since following the link would leave the page for the browser's error. */

@@ -10,9 +10,8 @@ const GAP = 5; // times the usual wait between two points, for nothing to be dra
 export class Timeline {
   pointed = null;
 
-  constructor(end, secondsAgo, stale) {
-    Object.assign(this, { end, stale });
-    this.span = Math.max(secondsAgo[0] ?? 0, SHORTEST_SPAN);
+  constructor(end, secondsAgo, stale, span = Math.max(secondsAgo[0] ?? 0, SHORTEST_SPAN)) {
+    Object.assign(this, { end, stale, span });
     this.times = secondsAgo.map((ago) => end - ago);
     this.xs = secondsAgo.map((ago) => +(100 - (100 * ago) / this.span).toFixed(2));
     this.waits = secondsAgo.map((ago, index) => (secondsAgo[index - 1] ?? ago) - ago);

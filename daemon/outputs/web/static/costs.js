@@ -2,7 +2,8 @@
 
 import { get } from "./api.js";
 import { h, section } from "./dom.js";
-import { count, figure, minute } from "./format.js";
+import { count, figure, gpuHours, minute } from "./format.js";
+import { historyGap } from "./past-jobs.js";
 
 const PERIODS = [1, 7, 30]; // days
 const REFRESH_MS = 60000;
@@ -29,9 +30,8 @@ export class Costs {
   }
 }
 
-const hours = (value) => (value >= 100 ? figure(Math.round(value)) : value >= 0.1 ? value.toFixed(1) : value > 0 ? "<0.1" : "0");
 const codes = (one) => Object.entries(one.codes).map(([code, times]) => `${times} ${code}`).join(", ");
-const inHours = (title, name) => [title, (row) => hours(row[name]), "number"];
+const inHours = (title, name) => [title, (row) => gpuHours(row[name]), "number"];
 const LOST = inHours("Lost", "lost_gpu_hours");
 const UNUSED = [inHours("Held", "held_gpu_hours"), inHours("Allocated", "allocated_gpu_hours")];
 const INCIDENTS = ["Incidents", (row) => figure(row.incidents), "number"];
@@ -68,10 +68,10 @@ export function costsSection({ costs, status }) {
 }
 
 function sums(report, { fleet }) {
-  const total = (value, words) => h("div.panel", h("b", hours(value)), h("p.muted.small", words));
+  const total = (value, words) => h("div.panel", h("b", gpuHours(value)), h("p.muted.small", words));
   const now = (kind) => (fleet.unused_gpus[kind] ? `; ${count(fleet.unused_gpus[kind], "GPU")} now` : "");
   const nodes = ({ node, node_count }) => node + (node_count > 1 ? ` and ${figure(node_count - 1)} more` : "");
-  const gap = report.history_saved ? report.history_lost_until && `Some history up to ${minute(report.history_lost_until)} could not be saved.` : "History is not being saved.";
+  const gap = historyGap(report);
   return [
     gap && h("p.panel.empty", gap),
     h(

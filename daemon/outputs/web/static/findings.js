@@ -1,6 +1,6 @@
 // What is wrong now, and what was.
 
-import { account, culprit, inDemo, lengthOf } from "./account.js";
+import { account, culprit, whenInShort } from "./account.js";
 import { ON_HUB, SERVER } from "./api.js";
 import { command, prose } from "./commands.js";
 import { h, section } from "./dom.js";
@@ -150,12 +150,11 @@ function spells(earlier, view) {
 }
 
 function row(finding, view, earlier = []) {
-  const { id, severity, since, until } = finding;
-  const when = until ? [minute(since), lengthOf(finding)].filter(Boolean).join(", for ") : `since ${minute(since)}`;
+  const { id, severity } = finding;
   return h(
     `details.incident.${severity}`,
     { "data-key": id, "data-id": id, ...(view.incidents.opened.has(id) && { open: "" }) },
-    h("summary", h("span.chip", severity), h("span.what", culprit(finding, "span"), prose(finding.summary, true)), h("span.when.muted.small", inDemo(finding, view.status) || when)),
+    h("summary", h("span.chip", severity), h("span.what", culprit(finding, "span"), prose(finding.summary, true)), h("span.when.muted.small", whenInShort(finding, view.status))),
     account(finding, view),
     spells(earlier, view),
   );

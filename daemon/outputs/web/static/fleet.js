@@ -6,6 +6,7 @@ import { clock, count, duration, figure, named } from "./format.js";
 import { STATES, tile } from "./jobs.js";
 import { profileOf } from "./profile.js";
 import { progressOf } from "./progress.js";
+import { addressOf, runName } from "./runs.js";
 
 const NODES_NAMED = 4;
 const NODE_STATES = { silent: ["critical", "silent"], unread: ["warning", "not read"], warming_up: ["unknown", "starting"] };
@@ -123,6 +124,7 @@ function jobRow(job, key, view) {
     h(
       "div.inside",
       job.finding_id && h("p", h("a", { href: `#${job.finding_id}` }, ["Its finding", named("rank", job.blamed_ranks)].filter(Boolean).join(", which names "))),
+      h("p", h("a", { href: addressOf(runName(job.job_id, view.status.time, job.nodes[0])) }, "Its whole run")),
       h("ul.ranks", ranks.map((rank) => tile(rank, job.running, blamed.includes(rank)))),
       others > 0 && h("p.muted.small", `And ${count(others, "more rank")}.`),
       job.nodes.length > NODES_NAMED && h("details", h("summary.muted.small", "All its nodes"), h("p.muted.small", job.nodes.join(", "))),

@@ -4,6 +4,8 @@ export const figure = (number) => (number < 10000 ? String(number) : number.toLo
 export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const gib = (bytes) => (bytes / 2 ** 30).toFixed(bytes < 10 * 2 ** 30 ? 1 : 0);
 
+export const lossText = (loss) => String(Number(loss.toPrecision(4)));
+export const gpuHours = (value) => (value >= 100 ? figure(Math.round(value)) : value >= 0.1 ? value.toFixed(1) : value > 0 ? "<0.1" : "0");
 export const percent = (ratio) => `${Math.round(100 * ratio)}%`;
 export const byteSize = (bytes) => (bytes >= 2 ** 30 ? `${gib(bytes)} GiB` : `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`);
 
@@ -35,6 +37,14 @@ export function clock(unixTime, style = SECOND) {
 }
 
 export const minute = (unixTime) => clock(unixTime, MINUTE);
+
+/** A slowdown's sentence gives a time of day in UTC, which is put in the reader's zone. It is the one nearest to `near`. */
+export function withLocalTime(text, near) {
+  return text.replace(/(up from [^,]{1,20} since )(\d\d):(\d\d) UTC/, (_, before, hours, minutes) => {
+    const ofDay = hours * 3600 + minutes * 60;
+    return before + minute(ofDay + 86400 * Math.round((near - ofDay) / 86400));
+  });
+}
 
 /** On a time axis that is `span` seconds long. */
 export function tick(unixTime, span) {

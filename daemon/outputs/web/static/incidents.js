@@ -1,13 +1,14 @@
 // What the page knows of the agent's store: the latest incidents, and the one that the address names.
 
 import { get, ON_HUB } from "./api.js";
+import { linkedRuns } from "./runs.js";
 
 const FIRST_ROWS = 5;
 const MORE_ROWS = 25;
 const LOOKED_THROUGH = 200; // of one code and job, for a look-up link
 const RUNS_LOOKED_THROUGH = 20; // of one job's id, for the run that had an incident
 const REFRESH_MS = 30000; // while no finding begins or ends
-const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks", "nodes", "costs"];
+const SECTIONS = ["findings", "jobs", "gpus", "mig", "ports", "past", "topology", "unchecked", "checks", "nodes", "costs", "past-jobs"];
 
 const search = async (parameters) => (await get("api/v1/incidents", parameters)).incidents;
 
@@ -21,6 +22,7 @@ function linkedQuery() {
   const hash = location.hash.slice(1);
   const given = new URLSearchParams(hash);
   if (given.get("code")) return Object.fromEntries(["code", "job", "node", "gpu", "at"].map((key) => [key, given.get(key) ?? ""]));
+  if (linkedRuns()) return null;
   const id = hash.replace(/[.,)]+$/, "").toLowerCase(); // as a chat program may cut it from a sentence
   return id && !SECTIONS.includes(id) ? { id } : null;
 }

@@ -14,6 +14,9 @@ import { jobsSection } from "./jobs.js";
 import { Live } from "./live.js";
 import { migSection } from "./mig.js";
 import { portsSection } from "./network.js";
+import { pastJobsSection } from "./past-jobs.js";
+import { runContent, runTitle } from "./run.js";
+import { Runs } from "./runs.js";
 import { topologySection } from "./topology.js";
 
 const REFRESH_MS = 2000;
@@ -23,7 +26,8 @@ const NOTICE_MS = 8000;
 const live = new Live();
 const incidents = new Incidents();
 const costs = new Costs();
-const cursor = new Cursor(draw);
+const runs = new Runs();
+const cursor = new Cursor(() => queueMicrotask(draw)); // drawing can itself take the focus from a chart
 let notice = { text: "", until: 0 }; // what came of the reader's last click
 let search = ""; // for jobs, on the hub
 let revealed = false; // once, so that the page does not scroll back at each refresh
@@ -75,6 +79,7 @@ function fleetContent(view) {
     findingsSection(view, fleetVerdict, moreFindings(status)),
     nodesSection(status),
     fleetJobsSection(view),
+    pastJobsSection(view),
     costsSection(view),
     pastSection(view),
     blindSpots(status).length > 0 && uncheckedSection(status),
@@ -87,6 +92,7 @@ function content(view) {
     view.stale ? "main.stale" : "main",
     findingsSection(view),
     jobsSection(view),
+    pastJobsSection(view),
     gpusSection(view),
     migSection(status),
     portsSection(status),
@@ -108,11 +114,13 @@ function footer({ status }) {
 
 /** They float, so that they are in sight wherever the reader is, and move nothing. */
 function toasts() {
-  const back = h("button", { type: "button", id: "to-now" }, "Back to now");
+  const back = h("button", { type: "button", id: "to-now" }, runs.link ? "Back to the last" : "Back to now");
+  const cancel = h("button", { type: "button", "data-compare": "" }, "Cancel");
   return h(
     "div.toasts",
     { "data-key": "toasts", role: "status" },
     notice.text !== "" && Date.now() < notice.until && h("p.toast", { id: "notice", "data-key": "notice" }, notice.text),
+    runs.chosen && h("p.toast", { id: "choosing", "data-key": "choosing" }, h("span", "Choose the run to compare ", h("bdi", runs.chosen.name), " with"), cancel),
     cursor.time !== null && h("p.toast.past", { id: "past-reading" }, `Past reading, from ${clock(cursor.time)}`, back),
   );
 }
@@ -123,16 +131,16 @@ function title({ status }) {
   const serious = ON_HUB ? critical + warning : status.findings.filter((finding) => finding.severity !== "info").length;
   const stale = document.hidden ? live.trouble : live.stale;
   const state = stale ? "Not live" : serious ? count(serious, "finding") : ON_HUB && fleetTrouble(status)?.[0].slice(0, -1);
-  return [state, status.hostname, document.hidden && `at ${minute(status.time)}`, "gpuwhy"].filter(Boolean).join(" · ");
+  return [state, runTitle(runs), status.hostname, document.hidden && `at ${minute(status.time)}`, "gpuwhy"].filter(Boolean).join(" · ");
 }
 
 function draw() {
-  const view = { status: live.status, history: live.history, stale: live.stale, incidents, cursor, costs, search };
+  const view = { status: live.status, history: live.history, stale: live.stale, incidents, cursor, costs, runs, search };
   const show = (...parts) => update(document.getElementById("page"), h("div", { id: "page" }, parts));
   cursor.detach();
   try {
     if (!view.status) return show(banners(view));
-    show(header(view), banners(view), (ON_HUB ? fleetContent : content)(view), footer(view), toasts());
+    show(header(view), banners(view), (runs.link ? runContent : ON_HUB ? fleetContent : content)(view), footer(view), toasts());
     document.title = title(view);
   } catch (error) {
     // As after an upgrade of the agent. A page that just stopped would still look current.
@@ -152,8 +160,16 @@ function tell(text, milliseconds = NOTICE_MS) {
 
 async function readStore() {
   if (!live.status || live.failure || document.hidden) return;
-  if (await incidents.refresh(live.status)) draw();
-  if (ON_HUB && (await costs.refresh(live.status))) draw();
+  for (const part of runs.link ? [runs] : [incidents, runs, ...(ON_HUB ? [costs] : [])]) {
+    if (await part.refresh(live.status)) draw();
+  }
+}
+
+/** A second click, or Cancel, takes it back. From a run's own page it leads to the list. */
+function choose({ compare: run, name }) {
+  runs.chosen = run && run !== runs.chosen?.run ? { run, name } : null;
+  if (runs.chosen && runs.link) location.hash = "past-jobs";
+  draw();
 }
 
 document.addEventListener("click", (event) => {
@@ -161,6 +177,12 @@ document.addEventListener("click", (event) => {
   if (event.target.closest("#more")) {
     incidents.showMore();
     readStore();
+  } else if (event.target.closest("#more-jobs")) {
+    runs.showMore();
+    draw();
+    readStore();
+  } else if ("compare" in event.target.dataset) {
+    choose(event.target.dataset);
   } else if (event.target.dataset.days) {
     costs.days = Number(event.target.dataset.days);
     draw();
@@ -178,8 +200,14 @@ document.addEventListener("click", (event) => {
   }
 });
 document.addEventListener("input", ({ target }) => {
-  search = target.value;
-  wake();
+  if (target.id === "find-past") {
+    runs.find(target.value);
+    draw();
+    readStore();
+  } else {
+    search = target.value;
+    wake();
+  }
 });
 document.addEventListener(
   "toggle",
@@ -187,9 +215,14 @@ document.addEventListener(
   true,
 );
 window.addEventListener("hashchange", () => {
+  const hadRun = Boolean(runs.link);
   incidents.followAddress();
+  runs.followAddress();
   revealed = false;
   draw();
+  // The browser could not scroll to what was not yet drawn.
+  if (runs.link) scrollTo(0, 0);
+  else if (hadRun && !incidents.link) document.getElementById(location.hash.slice(1) || "past-jobs")?.scrollIntoView();
   readStore();
 });
 document.addEventListener("visibilitychange", () => {
@@ -200,6 +233,7 @@ document.addEventListener("visibilitychange", () => {
 setInterval(() => live.stale && draw(), 1000);
 
 incidents.followAddress();
+runs.followAddress();
 for (;;) {
   const [wasHidden, q] = [document.hidden, search];
   await live.refresh({ q, id: incidents.link?.id ?? "" });

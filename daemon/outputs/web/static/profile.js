@@ -45,13 +45,18 @@ export function profileOf(job, status) {
   const stepping = isStepping(job, status);
   if (!profile) return stepping && unprofiled && h("p.profile.muted.small", prose(`Not profiled: ${unprofiled}.`));
   const taken = `${duration(status.time - profile.time)} ago`;
-  const content = [
+  const content = profileContent(job, stepping);
+  if (!stepping) return h("details.profile", h("summary", `Where its step went ${taken}`), content);
+  return h("div.profile", h("header", h("h4", "Where a step goes"), h("span.muted.small", `profiled ${taken}`)), content);
+}
+
+export function profileContent(job, stepping) {
+  const { profile } = job;
+  return [
     h(`p.gist.${canGain(profile) ? "slow" : ""}`, profile.verdict ? prose(profile.verdict) : `It ${gain(profile)}.`),
     bar(profile),
     h("div.aspects", [advice(job, stepping), lostLines(profile), together(profile)].map((one) => one && h("div", one))),
   ];
-  if (!stepping) return h("details.profile", h("summary", `Where its step went ${taken}`), content);
-  return h("div.profile", h("header", h("h4", "Where a step goes"), h("span.muted.small", `profiled ${taken}`)), content);
 }
 
 /** The legend is in the bar's order, and the bar repeats its figures, so neither needs colour. */

@@ -2,14 +2,13 @@
 
 import { Timeline } from "./charts.js";
 import { h } from "./dom.js";
-import { duration, stepTime } from "./format.js";
+import { duration, lossText, stepTime } from "./format.js";
 
 const SHORTEST_SILENCE = 20; // seconds
 const NOT_FINITE = "NaN or infinite";
 const STEPS = { series: "step_seconds", title: "Step time", shown: "printed" };
 const PASSES = { series: "backward_pass_seconds", title: "Time a backward pass", shown: "advanced" };
 
-const lossText = (loss) => String(Number(loss.toPrecision(4)));
 const known = (values) => values.filter((value) => value !== null);
 
 /** `{facts, charts}`; neither for a job that prints no steps and no loss, and makes no backward passes. */
@@ -18,14 +17,29 @@ export function progressOf(job, { history, cursor, stale }) {
   const curve = new Map(Object.entries(history.jobs)).get(job.job_id);
   if (!curve) return { facts: facts(job, 0) };
   const timeline = new Timeline(history.time, curve.seconds_ago, stale);
-  const byPasses = !known(curve.step_seconds).length && known(curve.backward_pass_seconds).length > 0;
-  const pace = byPasses ? PASSES : STEPS;
-  const group = cursor.attach(`job ${job.job_id}`, timeline, `${pace.title} and loss`);
   const wait = curve.seconds_ago.at(-1);
   const silence = wait > Math.max(3 * curve.usual_wait_seconds, SHORTEST_SILENCE) ? wait : 0;
-  const shown = (name) => (timeline.pointed === null ? job.progress[name] : curve[name][timeline.pointed]);
+  const old = (shown) => (silence || !job.running) && `last ${shown} ${duration(wait)} ago`;
+  return { facts: facts(job, silence), charts: charts(`job ${job.job_id}`, curve, job.progress, timeline, cursor, old) };
+}
+
+/** The charts of a job on record, from its start to its end. */
+export function curveOfRun({ job_id, since, last_seen, curve, progress }, cursor) {
+  if (!curve?.seconds.length) return null;
+  const ran = last_seen - since;
+  const timeline = new Timeline(last_seen, curve.seconds.map((at) => Math.max(ran - at, 0)), true, Math.max(ran, 1));
+  const last = Object.fromEntries(Object.entries(curve).map(([name, values]) => [name, values.at(-1)]));
+  return charts(`run ${job_id} ${since}`, curve, { ...last, ...progress }, timeline, cursor, () => "its last");
+}
+
+/** `latest` has the figures to show while no point is pointed at, and `note` says what to put beside them. */
+function charts(name, curve, latest, timeline, cursor, note) {
+  const byPasses = !known(curve.step_seconds).length && known(curve.backward_pass_seconds).length > 0;
+  const pace = byPasses ? PASSES : STEPS;
+  const group = cursor.attach(name, timeline, `${pace.title} and loss`);
+  const shown = (series) => (timeline.pointed === null ? latest[series] : curve[series][timeline.pointed]);
   const step = timeline.pointed !== null && shown("step") !== null && h("span.muted", ` at step ${shown("step")}`);
-  const old = () => (silence || !job.running) && h("p.muted", `last ${pace.shown} ${duration(wait)} ago`);
+  const old = () => note(pace.shown) && h("p.muted", note(pace.shown));
   const cell = (name, title, value, scale, chart) =>
     h(
       `div.cell.${name}`,
@@ -33,8 +47,7 @@ export function progressOf(job, { history, cursor, stale }) {
       h("div.plot", h("p.scale", scale.map((text) => h("span", text))), chart, timeline.axis(3)),
     );
   const cells = [paceCell(pace, curve, shown, timeline, cell), lossCell(curve, shown, timeline, cell, step)].filter(Boolean);
-  const charts = cells.length > 0 && h(`div.curves.${timeline.pointed === null ? "" : "past"}`, group, cells);
-  return { facts: facts(job, silence), charts };
+  return cells.length > 0 && h(`div.curves.${timeline.pointed === null ? "" : "past"}`, group, cells);
 }
 
 function timeLeft({ total, seconds_left, run_seconds_left }) {
