@@ -15,7 +15,7 @@ from gpuwhy.diagnosis.outcome.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.performance.slowdown import with_step_time
 from gpuwhy.diagnosis.rules.registry import STILL_HOLDS, rules
 from gpuwhy.diagnosis.rules.waits.stall import is_too_new_to_judge
-from gpuwhy.diagnosis.timing import timed
+from gpuwhy.diagnosis.timing import timed, with_job_end
 from gpuwhy.diagnosis.tracker import FindingTracker
 from gpuwhy.diagnosis.without_gpu import is_our_business
 from gpuwhy.model.faults import Sign
@@ -100,7 +100,7 @@ class Engine:
             raised, cleared = self._tracker.update(
                 now, snapshot.wall_time, self._judge(view, reported), ended, LINGER * window
             )
-            self._findings = self._tracker.active(now)
+            self._findings = tuple(with_job_end(view, one) for one in self._tracker.active(now))
             span = _RANK_STATE_SPAN * window
             self._jobs = tuple(job_status(view, one, span) for one in view.tracks.values())
             self._unjudged = _has_unjudged_events(view)

@@ -36,6 +36,12 @@ def as_begun(reported: Finding, old: Finding) -> Finding:
     return replace(reported, began_at=old.began_at, found_at_start=old.found_at_start)
 
 
+def with_job_end(view: View, finding: Finding) -> Finding:
+    """For one that only lingers too, as no rule reports a hang once its job has been killed."""
+    known = finding.job_id in view.tracks
+    return replace(finding, job_ended=_job_ended(view, finding)) if known else finding
+
+
 def _job_ended(view: View, finding: Finding) -> bool:
     """A device's trouble outlives its job. A job that died unseen is known only by its log."""
     if finding.signs or finding.uuids or not finding.job_id:

@@ -50,8 +50,10 @@ def judge(
         alike = [finding for finding in symptoms if finding.code == code]
         verdicts.append(_first_of(alike) if alike else None)
     mutes = [finding.muted_until for finding in symptoms if finding.muted_until]
+    muted_until = max(mutes, default=None)
+    ended = not (job.silent or any(status.running for _, status in job.parts))
     kept = [
-        replace(one, variant=WHOLE_JOB, user=job.key.user, muted_until=max(mutes, default=None))
+        replace(one, variant=WHOLE_JOB, user=job.key.user, muted_until=muted_until, job_ended=ended)
         for one in verdicts
         if one and not _follows_from(one, causes)
     ]

@@ -1,6 +1,7 @@
 """Jobs that have ended: listing and searching them, their names, and their curves."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.outputs.incidents import queries, store
 from gpuwhy.daemon.outputs.incidents.past_jobs import JobSearch, list_jobs
+from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.state import Unsaved
 from gpuwhy.daemon.outputs.web import incidents as routes
 from gpuwhy.daemon.outputs.web.caller import CALLER, Caller
@@ -88,6 +90,15 @@ def test_the_curve_is_whole_and_bounded_over_a_lost_checkpoint_and_a_set_clock(t
     assert curve["seconds"][0] < 20 and curve["seconds"][-1] == pytest.approx(ran)
     assert curve["loss"][0] > 3 and curve["loss"][-1] == job["progress"]["loss"] < 1.2
     assert 1 <= curve["diverged"].count(True) <= 2 and curve["step_seconds"][-1] == 1
+
+
+def test_a_periods_loss_is_that_of_its_last_step_though_the_agent_was_down(tmp_path):
+    scene = Kept(tmp_path).launch().steps(1, loss=3).run(1.5)
+    scene.output.close()
+    scene.time += 200
+    scene.kill().steps(1, loss=2).run(1).output.close()
+    rows = re.findall(r" 1\.0 s +(\d) ", job_text(scene.job_report()))
+    assert rows[:2] == ["3", "2"]
 
 
 def test_a_job_that_dies_at_its_start_has_not_the_figures_of_the_run_before(tmp_path):

@@ -9,8 +9,11 @@ from gpuwhy.daemon.outputs.incidents.sums_text import node_text
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.web.node_report import public_finding
 from tests.diagnosis.scene import horovod
+from tests.diagnosis.stacks import LOCK
 from tests.diagnosis.test_job_failed import raised
+from tests.fleet.kept import KeptCluster
 from tests.fleet.scene import Cluster
+from tests.fleet.test_verdict import blocked
 from tests.incidents.support import HOT, Kept
 from tests.notifications.receivers import HANG
 from tests.notifications.test_planner import teller
@@ -79,6 +82,23 @@ def test_a_dead_jobs_incident_is_over_while_it_is_still_in_view(tmp_path):
     assert scene.finding("job_failed").job_ended
     text = job_text(scene.job_report()) + node_text(node_report(scene.path, 0) | _SOURCE)
     assert "job_failed" in text and "so far" not in text and "or later" not in text
+
+
+@pytest.mark.parametrize("public", [False, True])
+@pytest.mark.parametrize("hung_first", [False, True])
+def test_so_it_is_at_the_hub(tmp_path, public, hung_first):
+    cluster = KeptCluster(tmp_path, public=public)
+    if hung_first:
+        blocked(cluster, 5, stack=LOCK).run(3)
+    cluster.scenes["node3"].say(*raised(5))
+    cluster.run(0.3).end().run(3)
+    assert cluster.diagnosis.findings and "so far" not in job_text(cluster.job_report())
+
+
+def test_so_is_a_finding_that_only_lingers_after_its_job(tmp_path):
+    scene = Kept(tmp_path).train().steps(1, loss="nan").run(3)
+    assert not scene.finding("loss_diverged").job_ended
+    assert scene.end().run(0).finding("loss_diverged").job_ended
 
 
 def test_a_gpus_trouble_goes_on_after_its_job(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from gpuwhy.daemon.outputs.breakdown_text import breakdown_text
@@ -143,28 +144,25 @@ def _speed(job: Json) -> list[str]:
             moment(period["since"]),
             "" if made is None else str(made),
             step_time(pace) if pace else f"no {unit}" if period.get(each) else "",
-            _loss_in(job, period),
+            loss,
             "" if period["utilization"] is None else f"{period['utilization']:.0%}",
             "#" * max(round(_BAR * fastest / pace), 1) if pace else "",
         )
-        for period, made, pace in zip(periods, counts, times, strict=True)
+        for period, made, pace, loss in zip(periods, counts, times, _losses(job), strict=True)
     ]
     shown = table(("From", unit.capitalize(), f"A {unit}", "Loss", "Utilisation", "Speed"), rows)
     return shown + ([] if fastest else [line("No step time was read from its output.")])
 
 
-def _loss_in(job: Json, period: Json) -> str:
-    """The last one."""
-    if not (curve := job.get("curve")):
-        return ""
-    start = period["since"] - job["since"]
-    points = zip(curve["seconds"], curve["loss"], curve["diverged"], strict=True)
-    within = [
-        last_loss({"loss": loss, "diverged": diverged})
-        for at, loss, diverged in points
-        if start < at - _ROUNDING <= start + period["seconds"]
-    ]
-    return within[-1] if within else ""
+def _losses(job: Json) -> list[str]:
+    """The last one of each period."""
+    starts = [period["since"] - job["since"] for period in job["periods"]]
+    losses = [""] * len(starts)
+    if starts and (curve := job.get("curve")):
+        for at, loss, bad in zip(curve["seconds"], curve["loss"], curve["diverged"], strict=True):
+            period = max(bisect_left(starts, at - _ROUNDING) - 1, 0)
+            losses[period] = last_loss({"loss": loss, "diverged": bad})
+    return losses
 
 
 def _use(job: Json) -> list[str]:

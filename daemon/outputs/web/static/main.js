@@ -31,6 +31,7 @@ const cursor = new Cursor(() => queueMicrotask(draw)); // drawing can itself tak
 let notice = { text: "", until: 0 }; // what came of the reader's last click
 let search = ""; // for jobs, on the hub
 let revealed = false; // once, so that the page does not scroll back at each refresh
+let scrolled = 0; // where the reader was before opening a run
 let wake = () => {};
 
 function banners({ status, stale }, trouble = live.trouble) {
@@ -216,13 +217,15 @@ document.addEventListener(
 );
 window.addEventListener("hashchange", () => {
   const hadRun = Boolean(runs.link);
+  if (!hadRun) scrolled = scrollY;
   incidents.followAddress();
   runs.followAddress();
   revealed = false;
   draw();
   // The browser could not scroll to what was not yet drawn.
   if (runs.link) scrollTo(0, 0);
-  else if (hadRun && !incidents.link) document.getElementById(location.hash.slice(1) || "past-jobs")?.scrollIntoView();
+  else if (hadRun && !location.hash) scrollTo(0, scrolled);
+  else if (hadRun) document.getElementById(location.hash.slice(1))?.scrollIntoView();
   readStore();
 });
 document.addEventListener("visibilitychange", () => {

@@ -62,7 +62,7 @@ function row(job, chosen) {
     h(
       "a.about",
       { href: addressOf(job.run_name) },
-      h("div", h("h3", h("bdi", nameOf(job)), " ", outcomeChip(job)), h("p.facts", spans([job.user, placeOf(job)]))),
+      h("div", h("h3", h("bdi", nameOf(job)), " ", outcomeChip(job)), h("p.facts", spans([job.user, placeOf(job), job.name && job.job_id]))),
       h("div", h("p", `Ended ${job.interrupted ? "after " : ""}${minute(job.until)}`), h("p.facts", `ran for ${ranFor(job)}`)),
       h("div", h("p.facts.progress", spans(lastFigures(job))), why && h("p.why.muted", why.replaceAll("`", ""))),
     ),

@@ -52,7 +52,7 @@ function found(report, { job, against }, view) {
 
 function run(job, report, view) {
   const { run_name, since, until } = job;
-  const when = until ? `${clock(since)} to ${clock(until)}${job.interrupted ? " or later" : ""} (${ranFor(job)})` : `since ${clock(since)} (${ranFor(job)})`;
+  const when = until ? `${clock(since)} to ${clock(until)}${job.interrupted ? " or later" : ""} (${ranFor(job)})` : `since ${clock(since)}, as recorded at ${clock(job.last_seen)}`;
   const asText = `gpuwhy report ${run_name}`;
   const charts = curveOfRun(job, view.cursor);
   const head = h(
