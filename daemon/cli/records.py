@@ -127,14 +127,16 @@ class Records:
         raise UserError("; ".join(self._problems) or hint + (self.missing and f". {self.missing}"))
 
     def _ask(self, question: Question) -> list[Json]:
-        """The demo answers only what nothing real does."""
+        """The demo answers only what nothing real does, unless it is asked for its own jobs."""
         self._problems = []
         reports = list(self._reports(question))
         self.missing = next(filter(None, map(self._missing, reports)), self.missing)
         real = [report for report in reports if not report["simulated"]]
-        if any(one["jobs"] or not question.of_jobs for one in real):
-            return real
-        return [report for report in reports if report["simulated"]] or real
+        demos = [report for report in reports if report["simulated"]]
+        if demos and question.search and self._agent_named:
+            return demos
+        answered = any(one["jobs"] or not question.of_jobs for one in real)
+        return real if answered else demos or real
 
     def _missing(self, report: Json) -> str:
         return missing_history(report)

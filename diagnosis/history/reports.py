@@ -126,6 +126,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         unit_seconds=job.unit_seconds,
         paused_seconds=job.pauses.longest(None),
         stood_seconds=None if job.seen_working else stood,
+        found_running=job.found_running,
         computed=job.last_computed is not None,
         serves=job.serves,
         awaits_task=any(rank.stack and frames.awaits_a_task(rank.stack) for rank in ranks),

@@ -73,6 +73,7 @@ def _together(nodes: Sequence[Background]) -> Background:
         watched_seconds=max(node.watched_seconds for node in nodes),
         unit_seconds=max(node.unit_seconds for node in nodes),
         paused_seconds=min(node.paused_seconds for node in nodes),
+        found_running=any(node.found_running for node in nodes),
         stood_seconds=min(stood) if len(stood) == len(nodes) else None,
         computed=any(node.computed for node in nodes),
         serves=any(node.serves for node in nodes),

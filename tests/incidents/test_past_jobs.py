@@ -9,6 +9,7 @@ import pytest
 
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
 from gpuwhy.daemon.outputs.incidents.past_jobs import JobSearch, list_jobs
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.state import Unsaved
@@ -114,6 +115,16 @@ def test_a_job_whose_launcher_replaces_all_its_workers_keeps_its_curve(tmp_path)
     scene.jobs["train"] = replace(job, workers=workers)
     scene.learn().end().run(1)
     assert found(scene.path) == ["train ended"] and only_job(scene)["curve"]["loss"][0] > 3
+
+
+def test_a_clock_that_is_set_again_and_again_pushes_no_job_out_of_memory(tmp_path):
+    scene = Kept(tmp_path)
+    scene.output = IncidentOutput(in_memory=True, most=2)
+    for name in ("first", "second"):
+        scene.launch(name).run(1).end(name)
+    for step in range(1, 6):
+        scene.set_clock(-60 * step).run(0)
+    assert [job["name"] for job in scene.output.unsaved.jobs] == ["first", "second"]
 
 
 def test_what_waits_for_the_disk_is_listed_too(morning):

@@ -9,7 +9,7 @@ from gpuwhy.daemon.outputs.incidents.sums_text import node_text
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.web.node_report import public_finding
 from tests.diagnosis.scene import horovod
-from tests.diagnosis.stacks import LOCK
+from tests.diagnosis.stacks import ITEM, LOCK
 from tests.diagnosis.test_job_failed import raised
 from tests.fleet.kept import KeptCluster
 from tests.fleet.scene import Cluster
@@ -17,6 +17,7 @@ from tests.fleet.test_verdict import blocked
 from tests.incidents.support import HOT, Kept
 from tests.notifications.receivers import HANG
 from tests.notifications.test_planner import teller
+from tests.rig.cards import SPINNING, WAITING
 
 _SOURCE = {"hostname": "node7", "source": "agent"}
 TROUBLES = {
@@ -65,6 +66,18 @@ def test_a_node_that_the_hub_finds_silent_fell_silent_before(while_down):
     cluster.silence("node2").wait([0, 1, 4, 5]).run(4)
     found = {one.found_at_start for one in cluster.diagnosis.findings if one.code == "node_silent"}
     assert found == {while_down}
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+def test_a_hang_that_no_record_dates_began_before_its_agents_did(while_down):
+    cluster = Cluster()
+    for scene in cluster.scenes.values():
+        scene.records, scene.passing = {}, set()
+        if while_down:
+            scene.restart()
+    cluster.stand(cluster.others(5), SPINNING, ITEM, cpu_seconds=1).stand([5], WAITING, LOCK).run(6)
+    (hang,) = cluster.diagnosis.findings
+    assert (hang.code, hang.found_at_start) == ("collective_hang", while_down)
 
 
 def test_messages_say_before_and_at_least():

@@ -119,7 +119,8 @@ class IncidentOutput:
         self._news |= bool(news)
         for job in (job for job in news if job["until"] or on_hub):
             first_node = next(iter(job.get("nodes", ())), "")
-            self._unsaved_jobs[job["job_id"], job["user"], job["since"], first_node] = job
+            start = round(job["since"] - job.get("booted", 0), 1)  # whatever the clock is set to
+            self._unsaved_jobs[job["job_id"], job["user"], start, first_node] = job
 
     def _follow_findings(self, index: Index, recall: Recall) -> None:
         state = index.state

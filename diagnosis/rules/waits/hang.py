@@ -157,7 +157,7 @@ def hang_finding(found: JobAnalysis, now: float, fitting: Collection[str] = ()) 
         stacks=wording.stack_groups(culprits, waiters),
         lost_share=1.0,
         began_at=now - found.seconds,
-        found_at_start=_found_stopped(found),
+        found_at_start=found.background.found_running and _never_seen_to_work(found),
     )
 
 
@@ -235,12 +235,12 @@ def _stuck(view: View, job: JobTrack, found: JobAnalysis) -> Finding:
     )
 
 
-def _found_stopped(found: JobAnalysis) -> bool:
+def _never_seen_to_work(found: JobAnalysis) -> bool:
     """It may have stopped long before the agent started."""
     return found.background.stood_seconds is not None and found.source != "records"
 
 
 def _how_long(found: JobAnalysis) -> str:
-    if not _found_stopped(found):
+    if not _never_seen_to_work(found):
         return duration(found.seconds)
     return f"at least {duration(max(found.seconds, found.background.stood_seconds or 0))}"

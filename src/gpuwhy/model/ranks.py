@@ -121,6 +121,7 @@ class Background:
     log_grows: bool = False
     network_moves: bool = False
     traffic_known: bool = False  # its GPUs would show an exchange that still goes on
+    found_running: bool = False  # when its agent started
 
 
 @dataclass(frozen=True, slots=True)

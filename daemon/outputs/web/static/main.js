@@ -167,8 +167,8 @@ async function readStore() {
 }
 
 /** A second click, or Cancel, takes it back. From a run's own page it leads to the list. */
-function choose({ compare: run, name }) {
-  runs.chosen = run && run !== runs.chosen?.run ? { run, name } : null;
+function choose({ compare: run, name, identity: id }) {
+  runs.chosen = run && id !== runs.chosen?.id ? { run, name, id } : null;
   if (runs.chosen && runs.link) location.hash = "past-jobs";
   draw();
 }

@@ -29,7 +29,7 @@ export function curveOfRun({ job_id, since, last_seen, curve, progress }, cursor
   const ran = last_seen - since;
   const timeline = new Timeline(last_seen, curve.seconds.map((at) => Math.max(ran - at, 0)), true, Math.max(ran, 1));
   const last = Object.fromEntries(Object.entries(curve).map(([name, values]) => [name, values.at(-1)]));
-  return charts(`run ${job_id} ${since}`, curve, { ...last, ...progress }, timeline, cursor, () => "its last");
+  return charts(`run ${job_id}`, curve, { ...last, ...progress }, timeline, cursor, () => "its last");
 }
 
 /** `latest` has the figures to show while no point is pointed at, and `note` says what to put beside them. */

@@ -46,6 +46,7 @@ function found(report, { job, against }, view) {
     return notice(`${report.hostname} has no record of ${against ? "one of these jobs" : `job ${job}`}`, why, command("gpuwhy report --jobs"));
   }
   if (!against) return report.jobs.map((one) => run(one, report, view));
+  if (report.jobs[0].run_name === report.jobs[1].run_name) return notice("These can't be compared", "They are the same run.");
   if (!report.comparison) return notice("These can't be compared", "Only a job's owner and operators see all that a comparison needs.");
   return comparison(report);
 }
@@ -70,7 +71,7 @@ function run(job, report, view) {
     ),
   );
   const incidents = report.incidents.filter(({ id }) => job.incident_ids.includes(id));
-  return h("div", { "data-key": `${job.job_id} ${Math.round(since)}` }, head, advice(job), incidentsSection(incidents, view), profiles(job));
+  return h("div", { "data-key": job.job_id }, head, advice(job), incidentsSection(incidents, view), profiles(job));
 }
 
 function use({ gpu_hours, lost_gpu_hours, utilization }) {
