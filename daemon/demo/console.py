@@ -6,11 +6,14 @@ from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.demo.simulation import Simulation
 from gpuwhy.daemon.demo.stories import STORIES, Story
 from gpuwhy.daemon.demo.tour import Tour
+from gpuwhy.daemon.outputs.breakdown import breakdown_json
+from gpuwhy.daemon.outputs.breakdown_text import breakdown_text
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
 from gpuwhy.model.findings import Finding
 
 _SLOWER = "steps take"
+_ADVICE = "No finding, as nothing has changed, so nobody is paged. But its profile says:"
 
 
 class DemoConsole:
@@ -51,15 +54,25 @@ class DemoConsole:
         for finding in state.diagnosis.cleared:
             _say(f"  {finding.code} has cleared.")
         if playing.age >= story.told and not (story.finding or state.diagnosis.findings):
-            self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
+            self._tell_no_finding(state)
         if (one := story.on_one_gpu) and playing.age >= story.told:
             self._once(
                 "The same script was tried on one GPU. To see the two simulated runs side by side, "
                 f"run this in another terminal: `gpuwhy report {story.job_id} --against "
                 f"{one.job_id} --agent {self._address}`"
             )
-        if self._tour.holding:
+        if self._tour.holding and story.finding:
             self._once("The problem continues, now at normal speed, so that Prometheus can see it.")
+
+    def _tell_no_finding(self, state: State) -> None:
+        """A job that never was fast gets advice, and pages nobody either."""
+        profiles = [status.breakdown for status in state.diagnosis.jobs if status.breakdown]
+        if not (slow := next((one for one in profiles if one.lines), None)):
+            if not self._tour.playing.over:
+                self._once("No finding. On a healthy node gpuwhy says nothing, and pages nobody.")
+        elif _ADVICE not in self._said:
+            self._once(_ADVICE)
+            _say("", breakdown_text(breakdown_json(slow), indent="  "))
 
     def _tell_step_time(self, state: State) -> None:
         """A finding of heat comes before the steps have shown what it costs."""

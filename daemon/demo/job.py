@@ -5,9 +5,9 @@ from random import Random
 
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_tracker import ProgressTracker
-from gpuwhy.daemon.demo.stacks import IN_A_STEP
+from gpuwhy.daemon.demo.loads import Load
 from gpuwhy.daemon.demo.stories import Scene, Story
-from gpuwhy.model.collectives import TorchRecords, Traffic
+from gpuwhy.model.collectives import Collective, Group, TorchRecords, Traffic
 from gpuwhy.model.events import Event
 from gpuwhy.model.jobs import Job, JobLog, JobSetup, Worker
 from gpuwhy.model.settings import Settings
@@ -82,10 +82,31 @@ class SimulatedJob:
             for rank in range(self._story.ranks)
         )
 
-    def profile(self) -> tuple[ProcessStack, ...]:
+    def open_calls(self, scene: Scene, since: float) -> tuple[TorchRecords, ...]:
+        """Of a pipeline that has stopped. Each stage is a group, and receives from the next."""
+        each, number = self._story.ranks // self._story.stages, int(self._steps) + 1
+        found = []
+        for rank, records in enumerate(self.records(0, 1)):
+            load, stage = scene.exceptions.get(rank, scene.load), rank // each
+            members, receives = tuple(range(stage * each, (stage + 1) * each)), load.call == "recv"
+            group = Group("nccl", str(1 + stage), members, queued=number - receives)
+            call = Collective(
+                "nccl",
+                "0" if receives else group.name,
+                number,
+                load.call,
+                since,
+                peer=rank + each if receives else None,
+                timeout=600,
+                location=load.stacks[0].frames[0],
+            )
+            found.append(replace(records, groups=(group,), collectives=(call,)))
+        return tuple(found)
+
+    def profile(self, load: Load) -> tuple[ProcessStack, ...]:
         """Of a job that trains."""
         pids = range(self._first_pid, self._first_pid + self._story.ranks)
-        return tuple(replace(stack, pid=pid, worker=pid) for pid in pids for stack in IN_A_STEP)
+        return tuple(replace(stack, pid=pid, worker=pid) for pid in pids for stack in load.profile)
 
     def stacks(self, scene: Scene) -> tuple[ProcessStack, ...]:
         found = []

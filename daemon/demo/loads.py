@@ -25,8 +25,10 @@ class Load:
     cpu_cores: float = 0
     loader_cores: float = 0
     step_seconds: float | None = None  # at the default window; None prints no steps
+    profile: tuple[ProcessStack, ...] = stacks.IN_A_STEP  # where it is seen while it makes steps
     stacks: tuple[ProcessStack, ...] = ()  # where it has stopped; without any, none is read
     loader_stack: ProcessStack | None = None  # of a data-loader worker
+    call: str = ""  # the collective that it waits in, by PyTorch's records
 
 
 UNUSED = Load(power=0.10, clock=0.17, celsius=33, reasons=frozenset({"gpu_idle"}))
@@ -66,6 +68,21 @@ EXCHANGING = replace(
 WAITING_IN_HOROVOD = replace(POLLING_ON_CPU, stacks=(stacks.IN_HOROVOD,))
 WAITING_IN_BACKWARD = replace(SPINNING, stacks=(stacks.IN_BACKWARD,))
 LOADER_LOCKED = replace(ASLEEP, stacks=(stacks.IN_LOADER,), loader_stack=stacks.LOCKED_WORKER)
+RECEIVING = replace(SPINNING, stacks=(stacks.IN_RECEIVE,), call="recv")
+AVERAGING_LOSS = replace(SPINNING, stacks=(stacks.IN_LOSS,), call="all_reduce")
+SKIPPING_A_BATCH = replace(SPINNING, stacks=(stacks.IN_SKIP,), call="barrier")
+LOGGING_EACH_STEP = replace(
+    TRAINING,
+    utilization=0.57,
+    memory_utilization=0.4,
+    sm_active=0.52,
+    power=0.55,
+    celsius=55,
+    link_rate=6e8,
+    loader_cores=1.4,
+    step_seconds=1.05,
+    profile=stacks.IN_A_SLOW_STEP,
+)
 LIQUID_COOLED = replace(TRAINING, power=0.95, celsius=52, pcie_rate=1.2e9)
 OVERHEATED = replace(
     LIQUID_COOLED,

@@ -110,7 +110,7 @@ class Simulation:
             return snapshot
         log, events = self._job.write_log(scene, elapsed, window)
         if step_seconds := scene.load.step_seconds:
-            profile = self._profiled(time, window)
+            profile = self._profiled(scene, time, window)
             snapshot = replace(
                 snapshot,
                 stacks={},
@@ -119,15 +119,19 @@ class Simulation:
             )
         elif processes := self._job.stacks(scene):  # a job that has stopped is looked at
             snapshot = replace(snapshot, stacks={job.job_id: JobStacks(time, processes)})
+        if scene.load.call:
+            records = self._job.open_calls(scene, self._steady[1])
+            snapshot = replace(snapshot, records={job.job_id: records})
         owned = tuple(replace(event, job_id=job.job_id) for event in events)
         memory = {job.job_id: HostMemory(0, len(workers) * 11 << 30, 150 << 30, 256 << 30)}
         return replace(snapshot, jobs=(job,), logs={job.job_id: log}, events=owned, memory=memory)
 
-    def _profiled(self, time: float, window: float) -> JobStacks | None:
+    def _profiled(self, scene: Scene, time: float, window: float) -> JobStacks | None:
         """A fresh one for each window of steady steps, as often as a rule may ask."""
         last = self._profile.time if self._profile else -math.inf
         if time >= max(self._steady[1], last) + STEADY * window:
-            self._profile = JobStacks(time - window, self._job.profile(), _PROFILED * window)
+            stacks = self._job.profile(scene.load)
+            self._profile = JobStacks(time - window, stacks, _PROFILED * window)
         return self._profile
 
     def _scene(self) -> Scene | None:

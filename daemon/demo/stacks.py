@@ -1,5 +1,7 @@
 """Where the simulated job's processes stand. `count` is how often, of 40 looks."""
 
+from dataclasses import replace
+
 from gpuwhy.model.stacks import Frame, ProcessStack
 
 _PYTHON = "/opt/conda/lib/python3.12"
@@ -19,6 +21,11 @@ def _library(file: str, line: int, function: str) -> Frame:
 
 def _training(line: int) -> tuple[Frame, ...]:
     return _own("train.py", line, "train_epoch"), _own("train.py", 141, "main"), _MODULE
+
+
+def _in_pipeline(call: Frame) -> ProcessStack:
+    """Under NCCL it spins, waiting for the call's result."""
+    return ProcessStack(0, 0, (call, _own("pipeline.py", 140, "step"), *_training(56)), state="R")
 
 
 _MODULE = _own("train.py", 160, "<module>")
@@ -55,6 +62,13 @@ IN_FORWARD = ProcessStack(
     0, 0, (_own("model.py", 74, "forward"), *_training(55)), state="R", holds_gil=True, count=6
 )
 IN_A_STEP = IN_BACKWARD, IN_FORWARD
+IN_LOGGING = ProcessStack(
+    0, 0, (_own("metrics.py", 31, "log_norms"), *_training(61)), state="R", holds_gil=True, count=17
+)
+IN_A_SLOW_STEP = replace(IN_BACKWARD, count=19), replace(IN_FORWARD, count=4), IN_LOGGING
+IN_RECEIVE = _in_pipeline(_own("pipeline.py", 112, "recv_gradients"))
+IN_LOSS = _in_pipeline(_own("pipeline.py", 87, "average_loss"))
+IN_SKIP = _in_pipeline(_own("pipeline.py", 79, "skip_batch"))
 IN_HOROVOD = ProcessStack(0, 0, _HOROVOD, state="S", sleep="timer")
 IN_EVALUATE = ProcessStack(0, 0, _EVALUATE, state="R")
 IN_LOADER = ProcessStack(0, 0, _LOADER, state="S", sleep="poll")

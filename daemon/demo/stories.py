@@ -30,6 +30,7 @@ class Story:
     machine: Machine
     launcher: str = "torchrun"
     ranks: int
+    stages: int = 1  # of its pipeline, each with as many ranks
     nccl_settings: Mapping[str, str] = field(default_factory=dict)
     iommu_translates: bool = False  # until the trouble ends
     # A scene of None is a node without a job.
@@ -68,6 +69,7 @@ class Story:
 
 
 _TRAINING = Scene(loads.TRAINING)
+_LAST_STAGE = dict.fromkeys((4, 5, 7), loads.AVERAGING_LOSS) | {6: loads.SKIPPING_A_BATCH}
 _SHORT_WAIT, _SHORT_RUN = 1.6, 2.2
 _LONG_WAIT, _LONG_RUN = 19, 10  # the wait stays under the 20 windows after which it would page
 _THIRD_WAIT = 2 * (_SHORT_WAIT + _SHORT_RUN)
@@ -198,6 +200,33 @@ STORIES = (
         lead=2,
         told=2,
         finding="collective_hang",
+    ),
+    Story(
+        name="pipeline",
+        title="One rank of a pipeline makes another call",
+        seen="8 H100s train a model in two pipeline stages, and stop. All eight read 100% busy, "
+        "and every stack ends in a wait for other ranks. Which of them is wrong?",
+        machine=hardware.DGX_H100,
+        ranks=8,
+        stages=2,
+        before=_TRAINING,
+        trouble=lambda *_: Scene(loads.RECEIVING, _LAST_STAGE),
+        ending="The job is stopped, and its ranks are made to skip a batch together.",
+        lead=2,
+        told=1.5,
+        finding="collective_hang",
+    ),
+    Story(
+        name="slow",
+        title="It never was fast",
+        seen="8 H100s have taken a second a step from the start. Nothing has slowed down and "
+        "nothing is broken, but the GPUs read about 57% busy. Where does the rest go?",
+        machine=hardware.DGX_H100,
+        ranks=8,
+        trouble=lambda *_: Scene(loads.LOGGING_EACH_STEP),
+        ending="The job is stopped, to log its norms only every 100 steps.",
+        told=3.5,
+        finding="",
     ),
 )
 

@@ -10,6 +10,7 @@ from gpuwhy.daemon.outputs.breakdown import breakdown_json, real_pid
 from gpuwhy.daemon.outputs.index import is_reduced, node_names, parts_of
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.unwatched import unwatched
+from gpuwhy.daemon.outputs.wait_graph import wait_graph_json
 from gpuwhy.diagnosis.catalogue import CAUSES, causes_with, remedy, retry
 from gpuwhy.diagnosis.checks import host_checks
 from gpuwhy.hostname import own_hostname
@@ -38,6 +39,7 @@ def finding_json(finding: Finding) -> Json:
         "blame": CAUSES[finding.cause].blame,
         "location": finding.location and asdict(finding.location),
         "stacks": list(map(_stack_json, finding.stacks)),
+        "wait_graph": wait_graph_json(finding.wait_graph),
         "remedy": remedy(finding),
         "retry": retry(finding),
         "since": finding.since or None,

@@ -5,7 +5,9 @@ from dataclasses import asdict
 
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.terminal import format_stacks, heading, paragraph
+from gpuwhy.daemon.outputs.wait_graph import wait_graph_json, wait_rows
 from gpuwhy.diagnosis.job.graph import without
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.diagnosis.rules.waits.evidence import of_records
 from gpuwhy.diagnosis.rules.waits.wording import cause_of, phrase_of, stack_groups
 from gpuwhy.diagnosis.sources import unread_remedy
@@ -28,6 +30,7 @@ def stacks_json(job: Job, found: JobAnalysis) -> Json:
         "name": job.name,
         "user": job.user,
         "waits": of_records(found),
+        "wait_graph": wait_graph_json(wait_graph(found)),
         "stacks": [_group_json(group, members.of(group)) for group in groups],
         "unread": [
             {"pid": _shown(rank.worker.pid), "rank": rank.rank, "node": rank.node, "reason": why}
@@ -92,11 +95,19 @@ def stacks_text(report: Json) -> str:
     notes = [f"… and {more} more stacks; --json lists them"] * bool(more) + _unread(report)
     lines = [
         title,
-        *(paragraph(capitalized(line), "  ", "    ") for line in report["waits"]),
+        *_waits(report),
         format_stacks(shown),
         *(paragraph(note, "  ", "    ") for note in notes),
     ]
     return "\n".join(filter(None, lines))
+
+
+def _waits(report: Json) -> list[str]:
+    """There is no graph while it is too early to say who holds up whom, or from an older hub."""
+    if not (graph := report.get("wait_graph")):
+        return [paragraph(capitalized(line), "  ", "    ") for line in report["waits"]]
+    rows = (paragraph(row.text, f"    {row.first}", f"    {row.rest}") for row in wait_rows(graph))
+    return ["  Who waits for whom:", *rows]
 
 
 def _unread(report: Json) -> list[str]:

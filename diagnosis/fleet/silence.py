@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpuwhy.diagnosis.fleet.jobs import FleetJob
 from gpuwhy.diagnosis.history.view import culprits_of
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.model.findings import Culprit, Finding
 from gpuwhy.model.fleet import Node
 from gpuwhy.model.ranks import JobAnalysis
@@ -59,6 +60,7 @@ def of_job(job: FleetJob, nodes: Sequence[Node], found: JobAnalysis, now: float)
         lost_share=1.0,
         node=nodes[0].name,
         began_at=nodes[0].silent_since,
+        wait_graph=wait_graph(found, {c.rank: c.node for c in culprits if c.rank is not None}),
     )
 
 

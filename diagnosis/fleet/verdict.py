@@ -15,6 +15,7 @@ from gpuwhy.diagnosis.fleet.jobs import FleetJob
 from gpuwhy.diagnosis.fleet.kinds import DEATHS, distance, is_from_outside, is_slowness
 from gpuwhy.diagnosis.fleet.slowness import slow_verdict
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, culprits_of
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.diagnosis.rules.waits.hang import BROKEN_LINKS, hang_finding
 from gpuwhy.diagnosis.rules.waits.pause import pause_finding
 from gpuwhy.diagnosis.rules.waits.table import Case, is_hung, warns
@@ -45,6 +46,8 @@ def judge(
         whole,
         len(job.parts),
     )
+    if new and new.id and new.wait_graph:  # an agent's, which has drawn only its own node's part
+        new = replace(new, wait_graph=wait_graph(case.found))
     verdicts = [next_verdict(case, new, old)]
     for code in OF_ITS_DATA:
         alike = [finding for finding in symptoms if finding.code == code]

@@ -5,6 +5,7 @@ import pytest
 
 from gpuwhy.daemon.cli.commands.demo import DemoFeed
 from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.demo.console import DemoConsole
 from gpuwhy.daemon.demo.stories import STORIES, find_story
 from gpuwhy.daemon.demo.tour import Tour
 from gpuwhy.daemon.pipeline import Pipeline
@@ -25,6 +26,8 @@ ENDINGS = {
     "hang": [("collective_hang", "critical", "rank_stuck", [5])],
     "healthy": [],
     "loader": [("collective_hang", "critical", "blocked_on_lock", [3])],
+    "pipeline": [("collective_hang", "critical", "mismatched_calls", [6])],
+    "slow": [],
 }
 
 
@@ -76,6 +79,7 @@ def test_the_stall_comes_from_a_log_and_recurs_without_ever_paging():
             r"7 ranks wait for rank 3, .* a lock in data.py:88 \(`__getitem__`\)",
             "data.py:88",
         ),
+        ("pipeline", r"rank 6 called `barrier` .* `all_reduce` \(pipeline.py:87", "pipeline.py:79"),
     ],
 )
 def test_a_story_gives_its_line_or_its_step_time(name, words, line):
@@ -84,6 +88,17 @@ def test_a_story_gives_its_line_or_its_step_time(name, words, line):
     (finding,) = last.diagnosis.findings
     assert re.search(words, "; ".join((finding.summary, *finding.evidence)))
     assert (finding.location and finding.location.place) == line
+
+
+def test_a_job_that_never_was_fast_is_told_with_its_line_and_its_gain(capsys):
+    tour, pipeline = Tour(find_story("slow")), Pipeline(Settings())
+    console = DemoConsole(tour)
+    for time in range(0, 5 * WINDOW, 5):
+        console.publish(state := pipeline.step(tour.snapshot(time, time, WINDOW)))
+    assert 1.6 < state.diagnosis.jobs[0].breakdown.best_speedup < 2
+    said = " ".join(capsys.readouterr().out.split())
+    assert said.count("its profile says") == 1 and "metrics.py:31" in said and "Try: " in said
+    assert "healthy node" not in said and "problem continues" not in said
 
 
 def test_the_iommu_is_reported_before_any_job_runs():
@@ -144,6 +159,6 @@ def test_a_seed_repeats_and_nodes_differ():
 
 def test_stories_are_found_by_number_name_or_finding():
     assert find_story("5") is find_story("Thermal") is find_story("thermal_throttle")
-    for unknown in ("0", "9", "", "\x1b[2J"):
-        with pytest.raises(UserError, match=r"^no story '[^\x1b]*'; give 1 to 8, or stall, "):
+    for unknown in ("0", "11", "", "\x1b[2J"):
+        with pytest.raises(UserError, match=r"^no story '[^\x1b]*'; give 1 to 10, or stall, "):
             find_story(unknown)

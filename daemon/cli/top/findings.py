@@ -7,10 +7,11 @@ from rich.text import Text
 
 from gpuwhy.daemon.cli import gains
 from gpuwhy.daemon.cli.cluster.doubts import doubts
-from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Need, Part, labelled, lines, plain
+from gpuwhy.daemon.cli.top.layout import COLOURS, DETAILS, Line, Need, Part, labelled, lines, plain
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.daemon.outputs.clock import moment
 from gpuwhy.daemon.outputs.report import Json, over_findings
+from gpuwhy.daemon.outputs.wait_graph import wait_rows
 from gpuwhy.model.settings import WARM_UP
 from gpuwhy.text import capitalized, duration, named
 
@@ -152,6 +153,17 @@ def findings(console: Console, view: View, most: int | None) -> Iterator[Part]:
                 label = _row_label(name) + Text("- " * (need == Need.EVIDENCE), "dim")
                 drawn = labelled(console, label, text)
                 yield Part(drawn, need, DETAILS, head, 2 if need == Need.FIRST_FINDING else None)
+            if name == "Line" and (graph := finding.get("wait_graph")):
+                room = Need.FIRST_WAITS if first else Need.CAUSES
+                yield Part(list(_wait_lines(console, graph, colour)), room, DETAILS, head)
+
+
+def _wait_lines(console: Console, graph: Json, colour: str) -> Iterator[Line]:
+    for n, row in enumerate(wait_rows(graph)):
+        text = plain(row.text)
+        text.stylize(f"bold {colour}", 0, len(row.mark))
+        label = _row_label("Waits" * (not n)) + Text(row.first, "dim")
+        yield from labelled(console, label, text, _row_label("") + Text(row.rest, "dim"))
 
 
 def _where(view: View, finding: Json) -> Text:

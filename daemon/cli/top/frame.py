@@ -16,7 +16,8 @@ from gpuwhy.daemon.cli.top.tables import gpu_parts, job_parts, model
 from gpuwhy.daemon.cli.top.view import View
 from gpuwhy.text import capitalized, duration
 
-_ASCII = {"…": "~", "■": "#", "·": ".", "°": " ", "←": "<"}
+_ASCII = {"…": "~", "■": "#", "·": ".", "°": " ", "←": "<", "─": "-", "│": "|"}
+_ASCII |= dict.fromkeys("┌├└", "+")
 
 
 def frame(console: Console, view: View, height: int | None = None) -> list[Line]:

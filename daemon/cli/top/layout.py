@@ -28,6 +28,7 @@ class Need(IntEnum):
     FIRST_GPUS = auto()
     FIRST_UNCHECKED = auto()
     FINDINGS = auto()
+    FIRST_WAITS = auto()  # who waits for whom, in the worst finding
     GPUS = auto()
     FIRST_JOBS = auto()
     GAP = auto()
@@ -61,10 +62,10 @@ def lines(console: Console, drawn: RenderableType) -> list[Line]:
     return console.render_lines(drawn, pad=False)
 
 
-def labelled(console: Console, label: Text, text: Text) -> list[Line]:
-    """`text`, wrapped in a column to the right of `label`."""
-    width = max(min(console.width, _WIDEST_TEXT) - label.cell_len, 1)
-    indent = Text(" " * label.cell_len)
+def labelled(console: Console, label: Text, text: Text, indent: Text | None = None) -> list[Line]:
+    """`text`, wrapped in a column to the right of `label`. `indent` goes before its later lines."""
+    indent = indent or Text(" " * label.cell_len)
+    width = max(min(console.width, _WIDEST_TEXT) - max(label.cell_len, indent.cell_len), 1)
     wrapped = [(indent if n else label) + line for n, line in enumerate(text.wrap(console, width))]
     return [
         Segment.adjust_line_length(list(line.render(console)), console.width, pad=False)

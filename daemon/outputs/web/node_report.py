@@ -25,6 +25,8 @@ from gpuwhy.model.outcome import Outcome
 from gpuwhy.model.progress import Curve
 from gpuwhy.model.ranks import RankStatus, Resource
 from gpuwhy.model.stacks import Frame, ProcessStack
+from gpuwhy.model.wait_graph import Box, WaitGraph
+from gpuwhy.text import agreeing
 
 _LONGEST_GROUP_NUMBER = 4  # digits
 
@@ -122,7 +124,23 @@ def public_finding(finding: Finding) -> Finding:
         signs=tuple(replace(sign, evidence=(), mark="") for sign in finding.signs),
         user=finding.user,
         node=finding.node,
+        wait_graph=finding.wait_graph and _wait_graph(finding.wait_graph),
     )
+
+
+def _wait_graph(graph: WaitGraph) -> WaitGraph:
+    """It says no more than the public form of the ranks that it was drawn from."""
+
+    def box(one: Box) -> Box:
+        doing = agreeing(one.count, public_phrase(one.cause)) if one.cause else one.doing
+        line = _place(one.line)
+        return Box(one.ranks, one.count, one.place, doing, "", line, one.mark, one.edge, one.depth)
+
+    trees = (
+        replace(tree, heads=tuple(map(box, tree.heads)), waiters=tuple(map(box, tree.waiters)))
+        for tree in graph.trees
+    )
+    return WaitGraph(tuple(trees), graph.notes)
 
 
 def public_status(status: JobStatus) -> JobStatus:

@@ -11,6 +11,7 @@ from gpuwhy.diagnosis.job.mismatches import by_call
 from gpuwhy.diagnosis.outcome.root_cause import is_undecided
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.waits import evidence, wording
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.diagnosis.rules.waits.table import case_of, is_hung, is_stuck
 from gpuwhy.diagnosis.rules.waits.wording import doing_where, names, placed
 from gpuwhy.model.findings import Finding
@@ -158,6 +159,9 @@ def hang_finding(found: JobAnalysis, now: float, fitting: Collection[str] = ()) 
         lost_share=1.0,
         began_at=now - found.seconds,
         found_at_start=found.background.found_running and _never_seen_to_work(found),
+        wait_graph=wait_graph(
+            replace(found, culprits=(), cycle=(), waiters=tuple(waiters)) if fitting else found
+        ),
     )
 
 

@@ -2,6 +2,7 @@
 
 from gpuwhy.diagnosis.history.view import culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.rules.waits import wording
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.diagnosis.rules.waits.evidence import of_records, of_timeout
 from gpuwhy.diagnosis.rules.waits.table import is_held_up, stands_alone
 from gpuwhy.diagnosis.rules.waits.wording import cause_of, stack_evidence
@@ -48,4 +49,5 @@ def pause_finding(found: JobAnalysis, now: float) -> Finding | None:
         location=found.location,
         stacks=wording.stack_groups(culprits, waiters),
         began_at=now - found.seconds,
+        wait_graph=wait_graph(found),
     )

@@ -12,6 +12,7 @@ from gpuwhy.diagnosis.rules.messages import message_of, place_of
 from gpuwhy.diagnosis.rules.registry import still_holds
 from gpuwhy.diagnosis.rules.suspects import Suspects, infer_suspects, ranks_in
 from gpuwhy.diagnosis.rules.waits import wording
+from gpuwhy.diagnosis.rules.waits.drawing import wait_graph
 from gpuwhy.diagnosis.rules.waits.evidence import describe, host_causes, of_records
 from gpuwhy.diagnosis.rules.waits.table import case_of, seconds_to_page
 from gpuwhy.model.events import Event
@@ -137,6 +138,7 @@ def _judge(view: View, job_log: LogHistory, stall: Stall, job: JobTrack | None) 
         stacks=wording.stack_groups(seen.culprits, seen.waiters) if seen else (),
         variant=job_log.file,
         ends_at=stall.last + expiry(stall, view.window),
+        wait_graph=wait_graph(seen) if seen else None,
     )
 
 

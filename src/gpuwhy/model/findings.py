@@ -13,6 +13,7 @@ from gpuwhy.model.progress import Curve, Pace
 from gpuwhy.model.ranks import JobReport, Source
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.stacks import Frame, StackGroup, StackRequest
+from gpuwhy.model.wait_graph import WaitGraph
 
 FindingKey = tuple[str, str, str]
 Severity = Literal["critical", "warning", "info"]
@@ -85,6 +86,7 @@ class Finding:
     user: str = ""  # its job's owner, who may see all of it
     private: PrivateText | None = None
     node: str = ""  # the culprit's, at the hub; empty there if no one node is to blame
+    wait_graph: WaitGraph | None = None  # where ranks wait for others
 
     def in_full(self) -> "Finding":
         """With its private text. Never log this, and send it only to the job's owner."""

@@ -7,6 +7,7 @@ import { clock, duration, minute, named } from "./format.js";
 import { profileOf } from "./profile.js";
 import { addressOf, runName } from "./runs.js";
 import { locationLine, stacksPart } from "./stacks.js";
+import { waitsPart } from "./waits.js";
 
 /** A dead job's finding stays in view for a while, though it is over. */
 const endOf = ({ until, job_ended, last_seen }) => until ?? (job_ended ? last_seen : null);
@@ -69,6 +70,7 @@ export function account(finding, { status, incidents }) {
     { "data-key": "account" },
     h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
     (!ON_HUB || finding.location?.function) && locationLine(finding),
+    waitsPart(finding),
     h(
       "div.reasoning",
       part("Likely cause", h("p", prose(finding.cause, ended))),
