@@ -13,6 +13,7 @@ from gpuwhy.daemon.outputs.state import (
 )
 from gpuwhy.daemon.recording.fleet import in_trouble
 from gpuwhy.daemon.recording.format import MAX_WEIGHT, weight
+from gpuwhy.daemon.recording.onsets import Onsets
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.diagnosis.fleet.engine import FleetEngine
 from gpuwhy.errors import internal_error
@@ -54,7 +55,8 @@ class Pipeline:
         self._failures: dict[str, tuple[float, str]] = {}  # each part's last: until when, and what
         self._settings = settings
         self._recent: deque[Snapshot] = deque()
-        self._older: deque[Snapshot] = deque(maxlen=MAX_SNAPSHOTS)
+        self._older: deque[Snapshot] = deque()
+        self._onsets = Onsets()
         self._fleet: Fleet | None = None  # the last that was remembered
         self._weights: dict[float, int] = {}  # of the hub's snapshots, by their time
 
@@ -74,7 +76,8 @@ class Pipeline:
             self._remember_fleet(snapshot, snapshot.fleet)
         else:
             self.diagnosis = _with_mutes(self.diagnosis, snapshot.mutes)
-            self._remember(replace(snapshot, counters={}))
+            dropped = self._remember(replace(snapshot, counters={}))
+            self._onsets.take(dropped, self.diagnosis, self._settings.window)
         if self._errors:  # a rule may fail only now and then
             until = snapshot.time + AFTERMATH * self._settings.window
             self._failures["diagnosis"] = until, internal_error(self._errors[0])
@@ -83,7 +86,13 @@ class Pipeline:
             output.name: (snapshot.time, output.problem) for output in failing_outputs
         }
         history = (*self._older, *self._recent)
-        return State(self._with_failures(snapshot), self.diagnosis, self._settings, history)
+        return State(
+            self._with_failures(snapshot),
+            self.diagnosis,
+            self._settings,
+            history,
+            with_onsets=self._onsets.with_history(history),
+        )
 
     def _with_failures(self, snapshot: Snapshot) -> Snapshot:
         """A diagnosis or output that fails is shown, logged and alerted on as a collector is."""
@@ -99,15 +108,18 @@ class Pipeline:
                 unchecked.append(Unchecked(subject, problem, collector=name))
         return replace(snapshot, collectors=tuple(statuses.values()), unchecked=tuple(unchecked))
 
-    def _remember(self, snapshot: Snapshot) -> None:
+    def _remember(self, snapshot: Snapshot) -> list[Snapshot]:
+        """Returns those that have grown too old."""
         window, recent, older = self._settings.window, self._recent, self._older
         recent.append(snapshot)
         while recent[0].time < snapshot.time - FULL_HISTORY * window or len(recent) > MAX_SNAPSHOTS:
             aged = recent.popleft()
             if aged.events or not older or aged.time - older[-1].time >= THINNED_SPACING * window:
                 older.append(aged)
-        while older and older[0].time < snapshot.time - THINNED_HISTORY * window:
-            older.popleft()
+        dropped, oldest = [], snapshot.time - THINNED_HISTORY * window
+        while older and (older[0].time < oldest or len(older) > MAX_SNAPSHOTS):
+            dropped.append(older.popleft())
+        return dropped
 
     def _remember_fleet(self, snapshot: Snapshot, fleet: Fleet) -> None:
         """One for each round of requests; and of a large job's trouble, only the last few."""

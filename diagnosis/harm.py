@@ -36,5 +36,7 @@ def worse_of(worst: Finding, latest: Finding) -> Finding:
     if harm is not None:
         return replace(latest, harm=harm)
     if latest.location and not worst.location and latest.culprits == worst.culprits:
-        worst = replace(worst, location=latest.location, stacks=latest.stacks)
+        worst = replace(
+            worst, location=latest.location, stacks=latest.stacks, wait_graph=latest.wait_graph
+        )
     return replace(worst, last_seen_at=latest.last_seen_at, ends_at=latest.ends_at)

@@ -27,6 +27,9 @@ class _Entry:
     confirmed_at: float  # when a rule last reported `finding`, or worse
     seen_at: float  # when a rule last reported it in any form
     restored: bool = False  # from before a restart, and no rule has confirmed it since
+    # A restored hang whose job has not moved since. A first glance can confirm one that the next,
+    # still too brief, takes for a pause.
+    held: bool = False
 
 
 def urgency(finding: Finding) -> int:
@@ -101,18 +104,20 @@ class FindingTracker:
         """Takes over findings from before a restart, without raising them again."""
         for finding in findings:
             raised_at, long_ago = now - finding.age_seconds, float("-inf")
+            hang = "hang" in FINDINGS[finding.code].traits
             self._entries[finding.key] = _Entry(
-                finding, finding, raised_at, long_ago, long_ago, restored=not finding.signs
+                finding, finding, raised_at, long_ago, long_ago, not finding.signs, hang
             )
 
     def review_restored(self, still_holds: Callable[[Finding], bool]) -> None:
         for entry in self._entries.values():
             entry.restored = entry.restored and still_holds(entry.finding)
+            entry.held = entry.held and still_holds(entry.finding)
 
     def confirm_restored(self, now: float) -> None:
         """Marks them as seen now: after the warm-up, only those that still hold are left."""
         for entry in self._entries.values():
-            if entry.restored and entry.finding.ends_at is None:
+            if (entry.restored or entry.held) and entry.finding.ends_at is None:
                 entry.finding = replace(entry.finding, last_seen_at=now)
 
     def active(self, now: float) -> tuple[Finding, ...]:
@@ -148,7 +153,7 @@ class FindingTracker:
                 current[key] = replace(
                     successor, job_id=old.job_id, user=old.user, culprits=culprits
                 )
-            elif not successor and (entry.restored or now - entry.seen_at < linger):
+            elif not successor and (entry.restored or entry.held or now - entry.seen_at < linger):
                 lingering[key] = old
         merged = list(map(set_apart, self._deaths.merge((lingering | current).values(), current)))
         current = {finding.key: finding for finding in merged if finding.key in current}

@@ -117,7 +117,7 @@ class RecorderOutput:
         self._recorded_at.update(dict.fromkeys(new, now))
         if new and self._own is None:
             saves_due = [now + after * window for after in SAVED_AFTER]
-            history, most = list(state.history), len(state.history) + MAX_SNAPSHOTS
+            history, most = list(state.to_record), len(state.to_record) + MAX_SNAPSHOTS
             room = MAX_WEIGHT - sum(map(weight, history)) if state.snapshot.fleet else math.inf
             self._own = _OwnRecording(
                 f"{stamp}-{new[0][0]}", state.settings, history, saves_due, most, room
@@ -130,7 +130,7 @@ class RecorderOutput:
     def _save_shared(self, state: State, shared: _SharedRecording) -> None:
         self._shared, self._shared_at = None, state.snapshot.time
         name = shared.name if shared.critical else shared.name + _WARNINGS
-        self._save(state, name, state.history, state.settings)
+        self._save(state, name, state.to_record, state.settings)
 
     def _save(
         self, state: State, name: str, snapshots: Sequence[Snapshot], settings: Settings

@@ -43,3 +43,8 @@ class State:
     sent: frozenset[str] = frozenset()  # at a hub: fingerprints of its messages, for other hubs
     cannot_send: bool = False  # what waits, so another hub should
     unsaved: Callable[[], Unsaved | None] = field(default=lambda: None)  # at the time of the call
+    with_onsets: tuple[Snapshot, ...] = ()  # `history`, after the start of each hang that is older
+
+    @property
+    def to_record(self) -> tuple[Snapshot, ...]:
+        return self.with_onsets or self.history

@@ -9,7 +9,7 @@ _KEPT = {
     "RecordedSettings": "window disable thresholds",
     "Snapshot": """
         time wall_time driver gpus jobs logs events host collectors simulated stacks profiles ports
-        pressure records memory losses fleet
+        pressure records memory losses fleet after_gap
     """,
     "Driver": "state version cuda_version problem version_mismatch library_replaced",
     "Gpu": "card reading health processes lost instances reset_required",

@@ -60,6 +60,8 @@ class Folded(NamedTuple):
 def fold(found: JobAnalysis, silent: Collection[int] = ()) -> Folded:
     """`silent` are the ranks of nodes that answer nobody. Those are then the root."""
     by_rank = {rank.rank: rank for rank in found.ranks if rank.rank is not None}
+    # A rank of an earlier launch can have the number of one that waits.
+    by_rank |= {r.rank: r for r in found.ranks if r.collective and r.rank is not None}
     gone = {number for number in silent if number not in by_rank}
     awaits = _awaits(found, by_rank, gone)
     blamed = _blamed(found, awaits, by_rank, gone)

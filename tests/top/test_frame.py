@@ -54,6 +54,15 @@ def crowded():
     return node
 
 
+def test_a_hang_is_drawn_where_there_is_room_also_in_ascii():
+    text = drawn(node := status("pipeline"), 100, 40)
+    assert "┌ ROOT Rank 6 (pipeline.py:79) called `barrier`" in text
+    assert "└─ Ranks 0, 1, 3 (pipeline.py:112) wait in `recv` for ranks 4, 5, 7" in text
+    assert "+- Ranks 0, 1, 3" in drawn(node, 100, 40, in_ascii)
+    del node["findings"][0]["wait_graph"]  # as from an older agent
+    assert "ROOT" not in drawn(node, 100, 40)
+
+
 def test_a_hang_eight_gpus_and_the_job_fit_80_by_24():
     text = drawn(node := status("loader"))
     told = ("SIMULATED", "CRITICAL", "probably rank 3", "project/data.py:88", "the job's problem")

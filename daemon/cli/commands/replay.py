@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpuwhy.colour import wants_colour
@@ -21,7 +22,7 @@ from gpuwhy.daemon.recording import Recording, load_recording
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
 from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.errors import UserError
-from gpuwhy.model.findings import SEVERITIES, Finding
+from gpuwhy.model.findings import SEVERITIES, Diagnosis, Finding
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.text import duration, on_nodes, printable
@@ -36,6 +37,7 @@ class Change(NamedTuple):
     time: float  # Unix time
     what: str  # raised, worsened or cleared
     finding: Finding
+    successor: str = ""  # the code of the finding that it was cleared to make way for
 
 
 @dataclass
@@ -95,14 +97,17 @@ def replay(snapshots: Sequence[Snapshot], settings: Settings) -> Outcome:
     timeline, findings = outcome.timeline, outcome.findings
     places: dict[str, int] = {}  # of the active ones, in `findings`
     active: tuple[Finding, ...] = ()
-    for snapshot in snapshots:
+    for before, snapshot in zip((*snapshots[:1], *snapshots), snapshots, strict=False):
         _check_codes(snapshot)
+        if snapshot.after_gap:
+            pipeline = _restarted(pipeline.diagnosis, settings, snapshot.time - before.time)
         diagnosis = pipeline.step(snapshot).diagnosis
         active = diagnosis.findings
         if any(finding.cause not in CAUSES for finding in active):  # a fault's code is its cause
             raise UserError("the recording is damaged: an event's code does not fit its kind")
         for finding in diagnosis.cleared:
-            timeline.append(Change(snapshot.wall_time, "cleared", finding))
+            successor = _successor(finding, diagnosis.raised)
+            timeline.append(Change(snapshot.wall_time, "cleared", finding, successor))
             place = places.pop(finding.id)
             findings[place] = replace(findings[place], until=finding.until)
         for finding in diagnosis.raised:
@@ -120,12 +125,24 @@ def replay(snapshots: Sequence[Snapshot], settings: Settings) -> Outcome:
     return outcome
 
 
+def _restarted(last: Diagnosis, settings: Settings, away: float) -> Pipeline:
+    """Past a gap it goes on as an agent does that was stopped for that long."""
+    findings = [replace(one, age_seconds=one.age_seconds + away) for one in last.findings]
+    return Pipeline(settings, findings, last.ended_signs, [j.outdated() for j in last.saved_jobs])
+
+
 def _check_codes(snapshot: Snapshot) -> None:
     """Of what a hub's agents had found."""
     nodes = snapshot.fleet.nodes if snapshot.fleet else ()
     findings = (one for node in nodes if node.report for one in node.report.findings)
     if any(one.code not in FINDINGS or one.cause not in CAUSES for one in findings):
         raise UserError("the recording has a finding that this gpuwhy does not know; upgrade it")
+
+
+def _successor(cleared: Finding, raised: Sequence[Finding]) -> str:
+    """A warning that has become a hang is no trouble that has ended."""
+    same_job = (one for one in raised if cleared.job_id and one.job_id == cleared.job_id)
+    return next((one.code for one in same_job if cleared.code in FINDINGS[one.code].hides), "")
 
 
 def _mildness(finding: Finding) -> int:
@@ -144,7 +161,7 @@ def as_json(recording: Recording, outcome: Outcome) -> Json:
                 "severity": f.severity,
                 "job_id": f.job_id,
             }
-            for when, what, f in outcome.timeline
+            for when, what, f, _ in outcome.timeline
         ],
         "start": snapshots[0].wall_time,
         "end": snapshots[-1].wall_time,
@@ -157,8 +174,10 @@ def as_json(recording: Recording, outcome: Outcome) -> Json:
 def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
     first, last = recording.snapshots[0], recording.snapshots[-1]
     began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(first.wall_time))
+    gaps = sum(new.time - old.time for old, new in pairwise(recording.snapshots) if new.after_gap)
+    left_out = f", without {duration(gaps)} in the middle of a hang" if gaps else ""
     about = paragraph(
-        f"{duration(last.time - first.time)} of {_subject(recording)}, from {began}. "
+        f"{duration(last.time - first.time)} of {_subject(recording)}, from {began}{left_out}. "
         f"Recorded by gpuwhy {printable(recording.written_by, 20)}, and diagnosed with "
         f"diagnosis.window set to {settings.window:.3g}s."
     )
@@ -168,10 +187,14 @@ def as_text(recording: Recording, settings: Settings, outcome: Outcome) -> str:
             f"raised{' in the part that could be read' * recording.truncated}."
         )
     rows = [_row(change) for change in outcome.timeline[:MAX_ROWS_SHOWN]]
+    replaced = {change.finding.id for change in outcome.timeline if change.successor}
+    findings = [finding for finding in outcome.findings if finding.id not in replaced]
+    shown = findings[:MAX_FINDINGS_SHOWN]
+    rows += (_row(Change(last.wall_time, "still on", f)) for f in shown if f.until is None)
     colour = wants_colour(sys.stdout)
     parts = [about, "\n".join([heading("Timeline"), *rows])]
-    parts += [format_finding(finding, colour) for finding in outcome.findings[:MAX_FINDINGS_SHOWN]]
-    if len(outcome.timeline) > MAX_ROWS_SHOWN or len(outcome.findings) > MAX_FINDINGS_SHOWN:
+    parts += [format_finding(finding, colour) for finding in shown]
+    if len(outcome.timeline) > MAX_ROWS_SHOWN or len(findings) > MAX_FINDINGS_SHOWN:
         parts.append("There is more than is shown here; --json lists it all.")
     return "\n\n".join(parts)
 
@@ -187,8 +210,10 @@ def _subject(recording: Recording) -> str:
 
 def _row(change: Change) -> str:
     finding, clock = change.finding, time.strftime("%H:%M:%S", time.gmtime(change.time))
-    detail = (
-        f"after {duration(finding.age_seconds)}" if change.what == "cleared" else finding.severity
-    )
+    what, detail = change.what, str(finding.severity)
+    if change.successor:
+        what, detail = "replaced", f"by {change.successor}"
+    elif what == "cleared":
+        detail = f"after {duration(finding.age_seconds)}"
     job = f"  job {printable(finding.job_id, 60)}" if finding.job_id else ""
-    return f"  {clock}  {change.what:<8}  {finding.code} ({detail}){job}{on_nodes([finding.node])}"
+    return f"  {clock}  {what:<8}  {finding.code} ({detail}){job}{on_nodes([finding.node])}"

@@ -136,7 +136,7 @@ def verdict(state: State, saved: SavedState, agent: Json | None) -> Examination:
         filter(_is_the_machines, findings), key=lambda f: SEVERITIES.index(f["severity"])
     )
     ours |= {"findings": findings, "recent_findings": []}
-    return Examination("node", ours, state.history, state.settings)
+    return Examination("node", ours, state.to_record, state.settings)
 
 
 def _has_just_read_gpus(agent: Json) -> bool:

@@ -44,7 +44,7 @@ def incident_json(index: Index, finding: Finding, earlier: Json | None = None) -
         incident = dict(earlier)
         same = all(told[key] == earlier[key] for key in ("user", "ranks"))
         if same and told["location"] and not earlier["location"]:
-            incident |= {"location": told["location"], "stacks": told["stacks"]}
+            incident |= {key: told[key] for key in ("location", "stacks", "wait_graph")}
     else:
         incident = earlier | told | start_of(earlier) | {"harm": harm}
         if not finding.user and finding.job_id == earlier["job_id"]:  # as after a migration

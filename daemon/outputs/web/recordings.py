@@ -90,7 +90,7 @@ def _chosen(caller: Caller, state: State, query: Mapping[str, str]) -> tuple[str
 
 
 def _encoded(state: State, content: _Content) -> bytes:
-    snapshots, settings = state.history, state.settings
+    snapshots, settings = state.to_record, state.settings
     if content.path and content.job_ids is None:
         return content.path.read_bytes()
     if content.path:

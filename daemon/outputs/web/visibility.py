@@ -372,4 +372,5 @@ def _only_jobs(snapshot: Snapshot, job_ids: Collection[str], pids: Collection[in
         losses=own(snapshot.losses),
         records=own(snapshot.records),
         memory=own(snapshot.memory),
+        after_gap=snapshot.after_gap,
     )

@@ -75,3 +75,4 @@ class Snapshot:
     losses: Mapping[str, StoredLoss] = field(default_factory=dict)  # of jobs that print none
     unused: tuple[UnusedGpu, ...] = ()
     fleet: Fleet | None = None  # all that the hub reads, and nothing that an agent does
+    after_gap: bool = False  # in a recording, which leaves out the time before this one
