@@ -285,7 +285,7 @@ def test_a_checkpoint_of_version_4_opens_with_its_findings_whole(tmp_path):
     (tmp_path / checkpoint.FILE).write_text(json.dumps(stored | today))
     (finding,), (before,) = load(tmp_path).findings, stored["findings"]
     kept = encode(replace(finding, age_seconds=before["age_seconds"]))
-    assert kept == before | {"found_at_start": False, "job_ended": False}
+    assert kept == before | {"found_at_start": False, "job_ended": False, "wait_graph": None}
 
 
 @pytest.fixture(scope="module")
