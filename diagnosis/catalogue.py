@@ -139,8 +139,11 @@ def filled_remedy(cause: str, gpus: str, job: str, pids: Sequence[int], watts: s
 
 def retry(finding: Finding) -> Retry:
     """Whether running the job again can help."""
-    cause = CAUSES[finding.cause]
-    return finding.retry or cause.retry or _RETRY[cause.blame]
+    return finding.retry or usual_retry(finding.cause)
+
+
+def usual_retry(cause: str) -> Retry:
+    return CAUSES[cause].retry or _RETRY[CAUSES[cause].blame]
 
 
 def remedy(finding: Finding) -> str:

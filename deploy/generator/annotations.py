@@ -5,8 +5,17 @@ changes can then neither hide the alert nor make it a new one. Each optional cla
 `{{-` and brings its own space.
 """
 
+from collections.abc import Callable
+
 from gpuwhy.deploy.generator.queries import DETAIL, each, label, number, query, when
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, causes_with, filled_remedy, findings_with
+from gpuwhy.diagnosis.catalogue import (
+    CAUSES,
+    FINDINGS,
+    causes_with,
+    filled_remedy,
+    findings_with,
+    usual_retry,
+)
 from gpuwhy.diagnosis.rules.hardware.throttling import COOLER_POWER_RATIO
 
 WAITS = findings_with("collective_wait")
@@ -234,9 +243,18 @@ def causes_of(code: str) -> list[str]:
 
 def blame(code: str) -> list[str]:
     """The label, which follows from the cause."""
+    return _by_cause(code, lambda name: CAUSES[name].blame)
+
+
+def retry(code: str) -> list[str]:
+    """Only for a wait: a death's own can differ from its cause's."""
+    return _by_cause(code, usual_retry)
+
+
+def _by_cause(code: str, word: Callable[[str], str]) -> list[str]:
     causes: dict[str, list[str]] = {}
     for name in causes_of(code):
-        causes.setdefault(CAUSES[name].blame, []).append(f'"{name}"')
+        causes.setdefault(word(name), []).append(f'"{name}"')
     lines = [
         f"{{{{- {'else if' if index else 'if'} eq $labels.cause {' '.join(names)} }}}}{who}"
         for index, (who, names) in enumerate(causes.items())

@@ -4,7 +4,7 @@ from pathlib import Path
 from string import Template
 from textwrap import indent
 
-from gpuwhy.deploy.generator.annotations import WAITS, blame, description, summary
+from gpuwhy.deploy.generator.annotations import WAITS, blame, description, retry, summary
 from gpuwhy.deploy.generator.links import dashboard_url, finding_url, port_forward, runbook_url
 from gpuwhy.deploy.generator.promtool_tests import findings_tests
 from gpuwhy.deploy.generator.queries import IDENTITY
@@ -55,6 +55,7 @@ def _alert(code: str) -> str:
         + _block("finding_url", ">-", [finding_url()])
         + _block("runbook_url", ">-", [runbook_url(code)])
         + _block("dashboard_url", ">-", [dashboard_url(code in _JOB_WIDE)])
+        + (_block("retry", ">-", retry(code)) if code in WAITS else "")
     )
     body = f'expr: gpu:gpuwhy_finding:alerting{{code="{code}"}}\n'
     body += 'labels:\n  severity: "{{ $labels.severity }}"  # the agent decides\n'

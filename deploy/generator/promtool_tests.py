@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from gpuwhy.deploy.generator.annotations import WAITS
-from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy
+from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, remedy, retry
 from gpuwhy.model.findings import Culprit, Finding
 
 _TARGET = {"job": "nodes", "instance": "dgx-1:19473", "rack": "a7"}
@@ -39,6 +39,8 @@ def _test(code: str, alert: str) -> dict[str, Any]:
         "runbook_url": f"http://dgx-1:19473/runbooks/{code}",
         "dashboard_url": f"https://grafana/d/gpuwhy-{board}",
     }
+    if code in WAITS:
+        annotations["retry"] = retry(finding)
     harmless = {"code": "another"} if finding.severity == "info" else {"severity": "info"}
     owner = {"user": "ada", "job_name": "llama"}
     added = {"blame": CAUSES[cause].blame, "node": "dgx-1", **owner}

@@ -647,6 +647,11 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_stall
           dashboard_url: >-
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+          retry: >-
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_file" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" "rank_working" "rank_overdue" "mismatched_calls" }}no
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "earlier_fault" "startup_wait" "unknown_wait" }}same
+            {{- else if eq $labels.cause "port_down" "iommu" "acs" "false_p2p" "link_down" }}elsewhere
+            {{- else }}unknown{{ end }}
 
       - alert: GpuwhyCollectiveHang
         expr: gpu:gpuwhy_finding:alerting{code="collective_hang"}
@@ -777,6 +782,11 @@ groups:
             {{ with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }}{{ or (first .).Labels.url (first .).Labels.page }}{{ else }}{{ with printf "last_over_time(gpuwhy_web_info{instance=%q}[6m])" $labels.instance | query }}{{ . | first | label "url" }}{{ else }}http://{{ $labels.instance }}{{ end }}{{ end }}/runbooks/collective_hang
           dashboard_url: >-
             {{ with query "fleet:gpuwhy_grafana:info" }}{{ . | first | label "url" | reReplaceAll "/+$" "" }}{{ else }}http://localhost:3000{{ end }}/d/gpuwhy-{{ with $labels.job_id }}job?var-job_id={{ urlquery . }}{{ else }}node?var-instance={{ urlquery $labels.instance }}{{ end }}{{ with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+          retry: >-
+            {{- if eq $labels.cause "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_file" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_left" "endless_loop" "mismatched_calls" "silent_stall" "rank_stuck" "rank_overdue" }}no
+            {{- else if eq $labels.cause "rank_stopped" "rank_exited" "remote_rank" "startup_wait" "all_waiting" }}same
+            {{- else if eq $labels.cause "port_down" "iommu" "acs" "false_p2p" "link_down" }}elsewhere
+            {{- else }}unknown{{ end }}
 
       - alert: GpuwhyCollectiveMismatch
         expr: gpu:gpuwhy_finding:alerting{code="collective_mismatch"}

@@ -161,7 +161,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_stall', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0', retry: elsewhere}
   - eval_time: 4m
     alertname: GpuwhyCollectiveStall
     exp_alerts: []
@@ -189,7 +189,7 @@ tests:
 
           Next step: See `nvidia-smi nvlink -s`. Drain the node and run `sudo gpuwhy release`, then `sudo nvidia-smi -r -i 3`. If the link stays down, reseat the bridge or call the vendor.
 
-          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0'}
+          Evidence and PIDs: http://dgx-1:19473/#5f0c2a9e71 or `gpuwhy doctor` on the node.', finding_url: 'http://dgx-1:19473/#5f0c2a9e71', runbook_url: 'http://dgx-1:19473/runbooks/collective_hang', dashboard_url: 'https://grafana/d/gpuwhy-job?var-job_id=slurm-42.0', retry: elsewhere}
   - eval_time: 4m
     alertname: GpuwhyCollectiveHang
     exp_alerts: []
