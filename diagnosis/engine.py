@@ -60,6 +60,7 @@ class Engine:
         self._lost_gpu_seconds = dict.fromkeys(FINDINGS, 0.0)
         self._requests: tuple[StackRequest, ...] = ()
         self._findings: tuple[Finding, ...] = ()
+        self._hangs: tuple[Finding, ...] = ()
         self._jobs: tuple[JobStatus, ...] = ()
         self._has_read = self._unjudged = False
         self._previous: Snapshot | None = None
@@ -97,8 +98,10 @@ class Engine:
             self._tracker.review_restored(lambda old: _still_holds(view, old, warming_up))
             if not warming_up:
                 self._tracker.confirm_restored(now)
+            judged = self._judge(view, reported)
+            self._hangs = tuple(one for one in judged if one.code == "collective_hang")
             raised, cleared = self._tracker.update(
-                now, snapshot.wall_time, self._judge(view, reported), ended, LINGER * window
+                now, snapshot.wall_time, judged, ended, LINGER * window
             )
             self._findings = tuple(with_job_end(view, one) for one in self._tracker.active(now))
             span = _RANK_STATE_SPAN * window
@@ -118,6 +121,7 @@ class Engine:
             self._unjudged,
             ended_signs=self._faults.ended,
             saved_jobs=self._history.saved_jobs,
+            hangs=self._hangs,
         )
 
     def outcome_of_log(self, job_id: str) -> Outcome:

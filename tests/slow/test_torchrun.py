@@ -1,5 +1,6 @@
 """A real torchrun job on gloo, piped through tee, beside an agent that is told of no log."""
 
+import json
 import os
 import shlex
 import signal
@@ -10,7 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.manual.terminal import settings
 from tests.rig.node import H100, TRAINING, WAITING, Node, free_port, until
+from tests.watch import hung
+from tests.watch.support import running
 
 pytestmark = pytest.mark.slow
 
@@ -168,3 +172,31 @@ def test_a_signal_after_the_last_step_is_a_death_as_the_model_may_be_unsaved():
         launcher.wait()
         agent.expect("job_failed", cause_code="terminated")
         assert '"finished"' not in agent.get("/api/v1/report")
+
+
+@pytest.mark.parametrize("trouble", ["deadlock", "deaf", "stopped"])
+def test_watch_stops_a_hung_job_and_a_retry_loop_restarts_it(trouble):
+    """torchrun would restart its ranks by itself, if it saw them end."""
+    with Node(H100, 2) as node:
+        node.config = node.dir / "watch.yaml"
+        node.config.write_text(json.dumps(settings(node)))
+        (node.dir / "train.py").write_text(hung.TRAIN)
+        command = [TORCHRUN, "--standalone", "--nproc-per-node=2", "--max-restarts=3", "train.py"]
+        loop = ["sh", "-c", 'while "$@"; [ $? = 75 ]; do touch finish; echo RETRYING; done', "sh"]
+        env = {"GLOO_SOCKET_IFNAME": "lo"} | ({"DEAF": "1"} if trouble == "deaf" else {})
+        with hung.watched(node, command, around=loop, **env) as job:
+            job.train()
+            if trouble == "stopped":
+                job.ranks[1].suspend()
+                node.load([0, 1], WAITING)
+            else:
+                job.hang()
+            job.says("stopping the job")
+            (node.dir / "hang").unlink(missing_ok=True)
+            job.says("RETRYING")
+            assert not running(job.ranks)
+            assert job.process.wait(180) == 0
+        assert job.text.count("FAILED. Stopped by --stop-on-hang") == 1, job.text
+        assert job.text.count("It finished") == job.text.count("RETRYING") == 1, job.text
+        (saved,) = node.dir.glob("state/watch/hangs/*/hang.txt")
+        assert ("stopped" if trouble == "stopped" else hung.LINE) in saved.read_text()

@@ -8,7 +8,6 @@ import errno
 import json
 import math
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwhy.daemon.cli.watch import yama
+from gpuwhy.daemon.cli.watch.answers import STOPPED_ON_HANG, Answers, Word
 from gpuwhy.daemon.cli.watch.relay import Relay, is_file, relays
 from gpuwhy.daemon.cli.watch.signals import AWAITED, Forwarder, end_as, is_a_key, shield
 from gpuwhy.errors import COULD_NOT_RUN, UserError
@@ -25,6 +25,7 @@ from gpuwhy.text import printable
 
 _START_SECONDS = 10  # that the job waits for the diagnosis, at most
 _REPORT_SECONDS = 30  # and that its end waits for the report and the last notifications
+_STOPPING_SECONDS = 120  # and for --stop-on-hang to end the processes that are left
 _OUTPUT_SECONDS = 5  # and that the report waits for a slow reader of the job's output
 _SAVING_SECONDS = 300  # a job that ends later than this after SIGTERM has ignored it
 _TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
@@ -47,13 +48,19 @@ _DIAGNOSE = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--config FILE] -- COMMAND..."
+    parser.usage = "%(prog)s [-h] [--config FILE] [--stop-on-hang TIME] -- COMMAND..."
     parser.epilog = (
         "So that a hang gets its collective and a crash its line, the job runs with "
         "TORCH_FR_BUFFER_SIZE=2000 and PYTHONFAULTHANDLER=1. "
         "Your own values are kept: TORCH_FR_BUFFER_SIZE=0 and PYTHONFAULTHANDLER= turn them off."
     )
     parser.add_argument("--config", metavar="FILE", help="to send messages; none is needed")
+    parser.add_argument(
+        "--stop-on-hang",
+        metavar="TIME",
+        help="end the job once a hang has paged for this long, such as 5m, and exit with "
+        f"{STOPPED_ON_HANG}",
+    )
     parser.add_argument(
         "command",
         metavar="COMMAND",
@@ -82,10 +89,10 @@ def main(arguments: argparse.Namespace) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     streams: dict[int, Relay] = {}
-    diagnosis = None
+    diagnosis, answers = None, Answers()
     try:
         streams = relays()
-        diagnosis = _start_diagnosis(arguments.config, Path(command[0]).name, {*streams.values()})
+        diagnosis = _start_diagnosis(arguments, Path(command[0]).name, {*streams.values()}, answers)
     except OSError as error:
         _say(f"the job runs without a diagnosis: {error}")
     except _Refused:
@@ -95,20 +102,20 @@ def main(arguments: argparse.Namespace) -> int:
     except OSError as error:
         _say(f"{command[0]}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-    return end_as(_follow(job, signals, {*streams.values()}, diagnosis))
+    return end_as(_follow(job, signals, {*streams.values()}, diagnosis, answers))
 
 
 class _Refused(Exception):
-    """The configuration is wrong, and the diagnosis has said how."""
+    """An option or the configuration is wrong, and the diagnosis has said how."""
 
 
 def _start_diagnosis(
-    config: str | None, name: str, every: Collection[Relay]
+    arguments: argparse.Namespace, name: str, every: Collection[Relay], answers: Answers
 ) -> subprocess.Popen[bytes]:
-    answers, answer = os.pipe()
     order = {
-        "answer": answer,
-        "config_file": config,
+        "answer": answers.pipe,
+        "config_file": arguments.config,
+        "stop_on_hang": arguments.stop_on_hang,
         "name": name,
         "files": [os.readlink(f"/proc/self/fd/{stream}") for stream in (1, 2) if is_file(stream)],
         "copies": {relay.link: (relay.copy.name, relay.copy.descriptor) for relay in every},
@@ -118,12 +125,12 @@ def _start_diagnosis(
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=2,
-        pass_fds=[answer, *(relay.copy.descriptor for relay in every)],
+        pass_fds=[answers.pipe, *(relay.copy.descriptor for relay in every)],
         start_new_session=True,
         preexec_fn=shield,  # noqa: PLW1509 (there is no thread)
     )
-    os.close(answer)
-    if select.select([answers], [], [], _START_SECONDS)[0] and os.read(answers, 16) == b"refused":
+    os.close(answers.pipe)
+    if answers.has("refused", _START_SECONDS):
         raise _Refused
     return diagnosis
 
@@ -133,12 +140,15 @@ def _follow(
     signals: Forwarder,
     every: Collection[Relay],
     diagnosis: subprocess.Popen[bytes] | None,
+    answers: Answers,
 ) -> int:
     """Until the job has ended and been reported. Returns its status."""
     _tell(diagnosis, job.pid)
-    told_to_stop = -math.inf
-    while (status := job.poll()) is None:
+    told_to_stop, interrupted = -math.inf, False
+    # A process that waits for a dead file server can outlive SIGKILL.
+    while (status := job.poll()) is None and not answers.has("stopped"):
         received = signal.sigwaitinfo(AWAITED)
+        interrupted |= received.si_signo == signal.SIGINT and answers.has("stopping")
         if received.si_signo == signal.SIGTERM:
             told_to_stop = time.monotonic()
         if sum(relay.resize() for relay in every):
@@ -164,12 +174,32 @@ def _follow(
     patient = _wait_until(passed_on, _OUTPUT_SECONDS, is_a_key)
     if reporter := diagnosis:
         if patient:
-            _tell(reporter, status, int(stopped))
-            patient = _wait_until(lambda: reporter.poll() is not None, _REPORT_SECONDS, is_a_key)
+            _tell(reporter, status or 0, int(stopped))
+        patient = _await_report(reporter, answers, patient)
         reporter.kill()
     if patient:
         _wait_until(passed_on, math.inf, lambda _: True)
+    if status is None or answers.has("stopping"):  # after Ctrl-C, no retry loop may go on
+        return STOPPED_ON_HANG if patient and not interrupted else -signal.SIGINT
     return status
+
+
+def _await_report(reporter: subprocess.Popen[bytes], answers: Answers, patient: bool) -> bool:
+    """Returns False after a key. That does not cut a stop short, which would leave ranks behind."""
+
+    def until(word: Word | None, seconds: float) -> bool:
+        return _wait_until(
+            lambda: reporter.poll() is not None or bool(word and answers.has(word)),
+            seconds,
+            is_a_key,
+        )
+
+    patient = patient and until("stopping", _REPORT_SECONDS)
+    if not answers.has("stopping"):
+        return patient
+    while not until("stopped", _STOPPING_SECONDS):
+        patient = False
+    return patient and until(None, _REPORT_SECONDS)
 
 
 def _start_job(

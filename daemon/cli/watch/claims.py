@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,7 @@ from gpuwhy.collectors.jobs.environment import is_step, parse_environment, rank_
 
 _KEPT_SECONDS = 86400  # since its last task was alive
 _TOUCH_SECONDS = 600
+_LOOK_SECONDS = 0.25
 _LAUNCH = (
     "SLURM_JOB_ID SLURM_STEP_ID SLURM_RESTART_COUNT PMIX_NAMESPACE OMPI_MCA_ess_base_jobid "
     "TORCHELASTIC_RESTART_COUNT"
@@ -131,6 +133,14 @@ class Claims:
             return set(os.listdir(self._folder / name))
         except OSError:
             return set()
+
+
+def wait_for(done: Callable[[], bool], seconds: float) -> bool:
+    """Until another task has done something, or for `seconds`. Returns whether it has."""
+    deadline = time.monotonic() + seconds
+    while not (result := done()) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+    return result
 
 
 def _changed_at(path: Path) -> float:

@@ -1,7 +1,7 @@
 """The process that diagnoses a watched job. The job runs on, whatever becomes of this one.
 
-It writes `ready` or `refused` to a pipe. On its input it reads the job's PID, and later its status
-and whether it was told to stop. It starts with every signal blocked, as do its senders.
+It writes its answers to a pipe. On its input it reads the job's PID, and later its status and
+whether it was told to stop. It starts with every signal blocked, as do its senders.
 """
 
 import glob
@@ -12,7 +12,7 @@ import signal
 import sqlite3
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,15 +23,19 @@ from gpuwhy.collectors.jobs.procfs import read_stat
 from gpuwhy.collectors.requests import mutes
 from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.colour import wants_colour
-from gpuwhy.daemon.cli.watch.claims import join_launch
+from gpuwhy.daemon.cli.options import flag
+from gpuwhy.daemon.cli.watch.answers import Word, send
+from gpuwhy.daemon.cli.watch.claims import Claims, join_launch
 from gpuwhy.daemon.cli.watch.last_words import LastWords
 from gpuwhy.daemon.cli.watch.output import RelayedOutput
 from gpuwhy.daemon.cli.watch.own_job import Command, OwnJobCollector, OwnLogCollector
+from gpuwhy.daemon.cli.watch.process_tree import ProcessTree
 from gpuwhy.daemon.cli.watch.ring import Ring
+from gpuwhy.daemon.cli.watch.stop import Stopper
 from gpuwhy.daemon.cli.watch.tasks import Speaker
 from gpuwhy.daemon.cli.watch.yama import what_opens_stacks
 from gpuwhy.daemon.config.schema import Config, load_config
-from gpuwhy.daemon.config.values import Address
+from gpuwhy.daemon.config.values import Address, duration
 from gpuwhy.daemon.live import CollectorRow, LiveFeed
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import store
@@ -54,6 +58,7 @@ _CATCHING_UP_SECONDS = 5  # more, for a log file that had a flood
 _READING_SECONDS = 0.05  # between two reads of the relayed output, and for each
 _SENDING_SECONDS = 20  # for the last notifications
 _GRACE_SECONDS = 5  # more, before a sender that has no answer is ended
+_A_WEEK = 7 * 86400
 _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
 # The outputs keep everything in memory, since a `watch` that is killed could not remove a folder.
 _NO_FOLDER = Path(os.devnull)
@@ -62,6 +67,7 @@ _NO_FOLDER = Path(os.devnull)
 def main(
     answer: int,
     config_file: str | None,
+    stop_on_hang: str | None,
     name: str,
     files: Sequence[str],
     copies: Mapping[str, tuple[str, int]],
@@ -70,19 +76,22 @@ def main(
     hide_events("")
     # A profile ends on a SIGINT to py-spy, which can undo an inherited "ignore" but not a block.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    # And with SIGCHLD blocked, the shell around py-spy would wait for it for ever.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGCHLD])
     try:
-        given = load_config(config_file)
+        given, stop_after = load_config(config_file), None
+        if stop_on_hang is not None:
+            stop_after = flag("--stop-on-hang", duration(1, _A_WEEK), stop_on_hang)
     except UserError as error:
         _say(str(error))
-        os.write(answer, b"refused")
+        send(answer, "refused")
         return
     own_logs = replace(given.logs, paths=tuple(map(glob.escape, dict.fromkeys(files))))
     # With no port, a message has no link to a status page.
     config = replace(given, state_dir=_NO_FOLDER, logs=own_logs, listen=Address("", 0))
     try:
         rings = {link: Ring(*copy) for link, copy in copies.items()}
-        _watch(config, answer, name, rings, LastWords(files), given.state_dir)
+        _watch(config, answer, name, rings, LastWords(files), given.state_dir, stop_after)
     except Exception as error:
         _say(f"the diagnosis has stopped, which does not affect the job: {internal_error(error)}")
     senders = list(filter(_is_python, psutil.Process().children()))  # py-spy ends when we do
@@ -105,19 +114,30 @@ def _watch(
     rings: Mapping[str, Ring],
     last_words: LastWords,
     users_folder: Path,
+    stop_after: float | None,
 ) -> None:
     parent = os.getppid()
     feed, pipeline = LiveFeed(_collectors(parent, rings)), Pipeline(config.settings)
     relayed = RelayedOutput(list(rings.values()), config.logs.patterns)
-    speaker = _speaker(config, users_folder)
+    claims = _claims(users_folder) if config.notify or stop_after else None
+    speaker = Speaker(claims, config.window) if claims and config.notify else None
     feed.snapshot(config)  # what a log holds before its first poll counts as history
-    os.write(answer, b"ready")
+    send(answer, "ready")
     if not (pid := _read_line(None)):
         return
     command = Command(int(pid), name)
     incidents, notifications = IncidentOutput(in_memory=True), NotificationOutput(own_job=True)
     said: set[str] = set()
-    stand_in = command.job_id
+    stand_in, stopper, death = command.job_id, None, None
+
+    def tell(word: Word) -> None:
+        with suppress(OSError):  # `watch` has been killed
+            send(answer, word)
+            os.kill(parent, signal.SIGCHLD)  # which wakes it
+
+    if stop_after:
+        folder = users_folder / store.WATCH_FOLDER / "hangs"
+        stopper = Stopper(stop_after, ProcessTree(command.pid), claims, folder, _say, tell)
 
     def step() -> None:
         snapshot = feed.snapshot(config, pipeline.diagnosis)
@@ -128,9 +148,13 @@ def _watch(
         if command.job_id != stand_in:
             notifications.forget_job(stand_in)
         incidents.publish(state)
-        notes = _notify(notifications, state, command, speaker)
+        notes = set()
         if command.status is None:
             _show(state)
+            if stopper:
+                state = stopper.follow(state)
+                notes = stopper.notes()
+        notes |= _notify(notifications, state, command, speaker)
         if command.status is None and snapshot.driver.state == "unavailable":
             notes.add("no GPU can be read, so a death will be seen, but not a hang or a slowdown")
         if pids := {worker.pid for job in snapshot.jobs for worker in job.workers}:
@@ -146,20 +170,23 @@ def _watch(
         if time.monotonic() >= due:
             if (stat := read_stat("/proc", parent)) and stat.state != "T":  # Ctrl-Z is no hang
                 step()
+                if stopper and (death := stopper.stop_if_due(command.job_id)):
+                    break
             due = time.monotonic() + config.interval
         status = _read_line(_READING_SECONDS if rings else config.interval)
-    if not status:
+    code, told_to_stop = map(int, (status or b"0 0").split())
+    if stopper and code:  # perhaps because another task has stopped its own ranks
+        death = stopper.stop_if_due(command.job_id, failed=True)
+    if not (status or death):
         _say("`watch` was killed, so nothing more will be said of its job")
         return
     relayed.read_to_end()
-    polls, deadline, positions = 0, time.monotonic() + _CATCHING_UP_SECONDS, None
-    while polls < _LAST_POLLS or (positions != feed.positions and time.monotonic() < deadline):
-        polls, positions = polls + 1, feed.positions
-        step()
-        time.sleep(_LAST_POLL_SECONDS)
-    command.status, told_to_stop = map(int, status.split())
-    command.told_to_stop = bool(told_to_stop)
-    command.last_error = last_words.error(relayed.ends) if command.status else None
+    if death:
+        command.stopped(death)
+    else:
+        _catch_up(feed, step)
+        command.status, command.told_to_stop = code, bool(told_to_stop)
+        command.last_error = last_words.error(relayed.ends) if code else None
     step()
     notifications.close()  # so that they are on their way, whatever becomes of the report
     try:
@@ -172,14 +199,22 @@ def _watch(
             speaker.sent_all()
 
 
-def _speaker(config: Config, users_folder: Path) -> Speaker | None:
-    """None unless this is one task of several that would each send the same."""
+def _catch_up(feed: LiveFeed, step: Callable[[], None]) -> None:
+    """With what the job wrote as it ended."""
+    polls, deadline, positions = 0, time.monotonic() + _CATCHING_UP_SECONDS, None
+    while polls < _LAST_POLLS or (positions != feed.positions and time.monotonic() < deadline):
+        polls, positions = polls + 1, feed.positions
+        step()
+        time.sleep(_LAST_POLL_SECONDS)
+
+
+def _claims(users_folder: Path) -> Claims | None:
+    """None unless this is one task of several."""
     try:
-        claims = join_launch(users_folder / store.WATCH_FOLDER / "tasks") if config.notify else None
+        return join_launch(users_folder / store.WATCH_FOLDER / "tasks")
     except OSError as error:
-        _say(f"each task will send its own messages: {error.filename}: {error.strerror}")
+        _say(f"each task will act and send messages by itself: {error.filename}: {error.strerror}")
         return None
-    return Speaker(claims, config.window) if claims else None
 
 
 def _notify(

@@ -18,6 +18,7 @@ from gpuwhy.collectors.jobs.streams import Tracer
 from gpuwhy.collectors.logs.collector import LogCollector
 from gpuwhy.collectors.protocol import Context, Poll
 from gpuwhy.daemon.cli.options import user_name
+from gpuwhy.daemon.cli.watch.answers import STOPPED_ON_HANG
 from gpuwhy.daemon.cli.watch.output import is_relayed
 from gpuwhy.daemon.cli.watch.tasks import explains_an_end
 from gpuwhy.diagnosis.catalogue import FINDINGS
@@ -54,7 +55,7 @@ class OwnJobCollector(JobCollector):
     def poll(self, context: Context) -> Poll:
         readings = super().poll(context).readings
         for job in readings["jobs"]:
-            if job.job_id not in self._own and self._descends(job.workers[0].pid):
+            if job.job_id not in self._own and any(self._descends(w.pid) for w in job.workers):
                 self._own.add(job.job_id)
         own = {
             name: tuple(x for x in all_ if x.job_id in self._own) for name, all_ in readings.items()
@@ -104,6 +105,7 @@ class Command:
         self.status: int | None = None  # its exit code or minus its signal, once it has ended
         self.told_to_stop = False  # by SIGTERM, shortly before it ended
         self.last_error: str | None = None  # in which its output ends, once it has failed
+        self._stopped: Finding | None = None  # its death, if `watch` has ended it
         # Stands in until a real one is seen.
         self._itself = Job(f"watch-{pid}", user_name(), "process", (Worker(pid, None, ()),), name)
         self.job_id = self._itself.job_id  # of the latest
@@ -111,9 +113,14 @@ class Command:
         self._gpus: set[int] = set()
         self._shown: set[str] = set()  # findings' ids
 
+    def stopped(self, death: Finding) -> None:
+        """By `--stop-on-hang`. Whatever the job says as it goes is no cause of its end."""
+        self.status, self.job_id = STOPPED_ON_HANG, death.job_id
+        self._stopped = replace(death, user=self._itself.user)
+
     def with_owned_events(self, snapshot: Snapshot) -> Snapshot:
         """Every log that is read is this command's, but for the kernel's."""
-        for job in snapshot.jobs:
+        for job in () if self._stopped else snapshot.jobs:
             self.job_id = job.job_id
             self._gpus.update(job.gpus)
             remember(self._jobs, job.job_id, job, _JOBS_KEPT)
@@ -134,8 +141,14 @@ class Command:
             return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
+        if self._stopped:
+            told = ("job_failed", *FINDINGS["job_failed"].hides)
+            findings, raised = tuple(f for f in findings if f.code not in told), ()
         own_ends = [f for f in findings if f.job_id == self.job_id and explains_an_end(f)]
-        if (self.status or self._was_cut_short(jobs)) and not own_ends:
+        if self._stopped:
+            own_ends = [self._stopped]
+            findings, raised = (*own_ends, *findings), (*raised, *own_ends)
+        elif (self.status or self._was_cut_short(jobs)) and not own_ends:
             own_ends = [self._with_last_error(self._death(self.status or -SIGTERM, snapshot))]
             findings, raised = (*own_ends, *findings), (*raised, *own_ends)
         # One from before the job was seen on its GPUs, or one that was held back, is news now.

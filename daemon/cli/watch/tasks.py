@@ -5,11 +5,10 @@ gives the others time, and speaks if none has. Whatever goes wrong here, a messa
 rather than never.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuwhy.daemon.cli.watch.claims import Claims
+from gpuwhy.daemon.cli.watch.claims import Claims, wait_for
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.catalogue import findings_with
 from gpuwhy.diagnosis.deaths import is_hardware_fault
@@ -26,7 +25,6 @@ _HOLD_SECONDS = (0, 3, 4, 8)
 _CRITICAL_HOLD = 2  # windows, at most
 _FRESH = 2  # windows for which a claim outlasts its trouble, as the others' findings linger
 _SENDING_SECONDS = 12  # that the others wait for the one that speaks of the end
-_LOOK_SECONDS = 0.25
 _TOLD, _TOLD_SO_FAR = "told", "told so far"  # of a death: by a task that has ended, or has not
 
 
@@ -68,13 +66,13 @@ class Speaker:
         end = min(ends, key=lambda one: (one.id not in self._spoken, _distance(one)), default=None)
         claims.leave(failed=end is not None)
         if end is None:
-            _wait(claims.all_came, _HOLD_SECONDS[_ECHO] - claims.age)
+            wait_for(claims.all_came, _HOLD_SECONDS[_ECHO] - claims.age)
             self._tells_the_end = claims.all_finished() and claims.take("finished")
             return self._as_sent(state, job_id)
         # The task that has told of a hang tells how it ended. And SIGKILL soon follows SIGTERM.
         has_the_word = any(one.code in findings_with("job_wide") for one in self._sent)
         hold = 0 if has_the_word else _HOLD_SECONDS[_distance(end)] / (1 + told_to_stop)
-        _wait(self._was_told, hold)
+        wait_for(self._was_told, hold)
         if self._claim(end, is_end=True) or end.id in self._spoken or self._steps_in(end):
             self._tells_the_end = True
             self._spoken.add(end.id)
@@ -94,7 +92,7 @@ class Speaker:
 
     def _steps_in(self, end: Finding) -> bool:
         """The task that took the word may have been killed, or be cut off from the receiver."""
-        if not self._may_speak(end) or _wait(self._was_told, _SENDING_SECONDS):
+        if not self._may_speak(end) or wait_for(self._was_told, _SENDING_SECONDS):
             return False
         return self._claims.take("second try")
 
@@ -150,10 +148,3 @@ def _names(finding: Finding, is_end: bool) -> Iterator[str]:
     is_a_stop = finding.code in (*findings_with("stops_steps"), "straggler", "job_error")
     topic = "stopped" if is_a_stop else "slow" if is_slowness(finding) else finding.code
     yield from (f"{topic} {far} {one}" for far in range(max(own, 1), _ECHO + 1) for one in milder)
-
-
-def _wait(done: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (result := done()) and time.monotonic() < deadline:
-        time.sleep(_LOOK_SECONDS)
-    return result

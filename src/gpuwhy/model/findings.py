@@ -198,6 +198,8 @@ class Diagnosis:
     saved_jobs: tuple[SavedJob, ...] = ()  # for a restart
     # At the hub: the instances of agents, each with a job for which the hub speaks in its place.
     judged: tuple[tuple[str, str], ...] = ()
+    # On a node: each `collective_hang` that holds now. None lingers, and no cause hides one.
+    hangs: tuple[Finding, ...] = ()
 
     @property
     def jobs_on_record(self) -> tuple[JobStatus, ...]:

@@ -1,0 +1,248 @@
+"""`--stop-on-hang`: when it acts, and which processes it ends."""
+
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from gpuwhy.daemon.cli.watch import process_tree
+from gpuwhy.daemon.cli.watch.evidence import MOST_KEPT, save_evidence
+from gpuwhy.daemon.cli.watch.hang_timer import HangTimer
+from gpuwhy.daemon.cli.watch.own_job import Command
+from gpuwhy.daemon.cli.watch.process_tree import ProcessTree
+from gpuwhy.daemon.cli.watch.stop import Stopper
+from gpuwhy.daemon.outputs.state import State
+from gpuwhy.model.findings import Diagnosis
+from gpuwhy.model.mutes import Mute
+from gpuwhy.model.snapshot import Snapshot
+from tests.diagnosis.scene import SAMPLES_A_WINDOW, WINDOW, Scene, horovod, xid
+from tests.diagnosis.test_hang import waiting_for_rank_1
+from tests.fleet.scene import Cluster
+from tests.fleet.test_verdict import blocked
+from tests.rig.cards import H100, SPINNING, TRAINING, WAITING
+from tests.rig.node import until
+from tests.watch.support import running, send
+from tests.watch.test_tasks import claims_of
+
+
+def state_of(scene, mutes=()):
+    snapshot = Snapshot(scene.time, 1.7e9, mutes=mutes)
+    return State(snapshot, scene.diagnosis, scene.settings, (snapshot,))
+
+
+def counted(timer, scene, windows, **more):
+    """At each poll, for how many seconds the hang has paged; None if there is none."""
+    found = []
+    for _ in range(round(windows * SAMPLES_A_WINDOW)):
+        hangs = timer.follow(state_of(scene.run(0), **more))
+        found.append(scene.time - hangs[0].since if hangs else None)
+    return found
+
+
+def test_the_count_begins_with_the_page():
+    scene, timer = waiting_for_rank_1(), HangTimer()
+    seconds = counted(timer, scene, 6)
+    assert seconds[0] is None
+    assert seconds[-1] == pytest.approx(scene.finding("collective_hang").age_seconds)
+
+
+def test_a_warning_is_never_counted():
+    scene = waiting_for_rank_1()
+    scene.rank(1, cpu_cores=1.0)
+    assert set(counted(HangTimer(), scene, 15)) == {None}
+    assert scene.alarms() == ["straggler"]
+
+
+def test_a_hang_that_has_ended_is_not_counted_while_its_finding_lingers():
+    scene, timer = waiting_for_rank_1().steps(None), HangTimer()
+    assert counted(timer, scene, 6)[-1]
+    scene.load(scene.all, TRAINING).steps(1)
+    assert counted(timer, scene, 0.5)[-1] is None and scene.alarms() == ["collective_hang"]
+    scene.load(scene.all, SPINNING, pcie=7.5e7).load([1], WAITING).steps(None)
+    assert next(one for one in counted(timer, scene, 14) if one is not None) == 0
+
+
+def test_a_logs_word_alone_stops_no_job_that_trains():
+    scene = Scene(H100, 4).job().steps(1)
+    scene.load(scene.all, TRAINING).run(3).say(horovod(1))
+    assert set(counted(HangTimer(), scene, 3)) == {None}
+    assert "collective_stall" in [finding.code for finding in scene.raised]
+
+
+def test_a_hang_counts_under_the_fault_that_has_paged_for_it():
+    scene, timer = waiting_for_rank_1(), HangTimer()
+    scene.events.append(xid(119, 1))
+    assert counted(timer, scene, 6)[-1] and "collective_hang" not in scene.alarms()
+    (paged,) = timer.follow(state_of(scene))
+    assert paged.page.signs
+
+
+def test_a_muted_hang_is_not_counted():
+    mutes = (Mute("collective_hang", 2e9),)
+    assert set(counted(HangTimer(), waiting_for_rank_1(), 6, mutes=mutes)) == {None}
+
+
+def test_the_time_for_which_watch_was_suspended_is_not_counted():
+    scene, timer = waiting_for_rank_1(), HangTimer()
+    assert counted(timer, scene, 6)[-1]
+    assert counted(timer, scene.run(10), 1)[0] == 0
+
+
+class Ranks(set):
+    """In place of a `ProcessTree`."""
+
+    ended, survivors = False, ()
+
+    def remember(self, _):
+        pass
+
+    def end(self, _):
+        self.ended = True
+        return list(self.survivors)
+
+
+class Task:
+    def __init__(self, scene, folder, claims=None):
+        self.scene, self.said, self.answers, self.death = scene, [], [], None
+        (self.job_id,) = scene.jobs
+        self.ranks = Ranks(worker.pid for worker in scene.jobs[self.job_id].workers)
+        self.stopper = Stopper(
+            WINDOW, self.ranks, claims, folder, self.said.append, self.answers.append
+        )
+
+    def poll(self):
+        if not self.death:
+            self.sent = self.stopper.follow(state_of(self.scene))
+            self.death = self.stopper.stop_if_due(self.job_id)
+
+    def run(self, windows):
+        for _ in range(windows * SAMPLES_A_WINDOW):
+            self.scene.run(0)
+            self.poll()
+        return self
+
+
+def test_the_page_announces_the_stop_and_the_death_has_its_cause(tmp_path):
+    task = Task(waiting_for_rank_1(), tmp_path).run(6)
+    (page,) = task.sent.diagnosis.findings
+    assert "will stop the job in 30 s" in page.advice
+    assert (task.death.cause, task.death.ranks) == (page.cause, [1])
+    assert task.answers == ["stopping", "stopped"] and task.ranks.ended
+    (folder,) = tmp_path.iterdir()
+    assert str(folder) in task.death.evidence[1] and folder.stat().st_mode & 0o777 == 0o700
+    assert "collective_hang" in (folder / "hang.txt").read_text()
+
+
+def test_a_job_is_stopped_though_nothing_can_be_saved_and_a_survivor_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    task = Task(waiting_for_rank_1(), tmp_path / "file/hangs")
+    task.ranks.survivors = [1001]
+    evidence = " ".join(task.run(6).death.evidence)
+    assert "Not a directory" in evidence and "PID 1001 outlived SIGKILL" in evidence
+
+
+def test_a_job_with_no_process_below_watch_is_left_alone(tmp_path):
+    task = Task(waiting_for_rank_1(), tmp_path)
+    task.ranks.clear()
+    assert not (task.run(8).death or task.answers or task.said)
+
+
+def test_only_the_latest_evidence_is_kept(tmp_path):
+    for number in range(MOST_KEPT):
+        (tmp_path / f"20200101T0000{number:02}Z-node-1").mkdir()
+    scene = waiting_for_rank_1().run(4)
+    (paged,) = HangTimer().follow(state_of(scene))
+    new = save_evidence(tmp_path, paged, state_of(scene))
+    kept = sorted(tmp_path.iterdir())
+    assert (len(kept), kept[0].name[13:15], kept[-1]) == (MOST_KEPT, "01", new)
+
+
+def test_tasks_that_wait_follow_the_one_that_stops_and_one_that_trains_does_not(tmp_path):
+    cluster, (*claims, last) = blocked(Cluster(), 3), claims_of(tmp_path / "tasks", 4)
+    scenes = zip(cluster.scenes.values(), claims, strict=True)
+    tasks = [Task(scene, tmp_path / "hangs", own) for scene, own in scenes]
+    apart = Scene(H100, 2).job(world_size=4)
+    apart = Task(apart.load(apart.all, TRAINING), tmp_path / "hangs", last)
+    for _ in range(8 * SAMPLES_A_WINDOW):
+        cluster.run(0)
+        for task in tasks:
+            task.poll()
+    causes = [task.death.cause for task in tasks]
+    assert causes == ["remote_rank", "blocked_on_lock", "remote_rank"]
+    assert len(list((tmp_path / "hangs").iterdir())) == 1 and not apart.run(4).death
+    assert apart.stopper.stop_if_due("train", failed=True)  # it has lost its peers after all
+
+
+def test_a_task_whose_job_is_all_its_own_keeps_its_own_failure(tmp_path):
+    first, second = claims_of(tmp_path, 2)
+    assert Task(waiting_for_rank_1(), tmp_path / "hangs", first).run(6).death
+    scene = Scene(H100, 2).job()
+    task = Task(scene.load(scene.all, TRAINING), tmp_path / "hangs", second).run(1)
+    assert task.stopper.stop_if_due("train", failed=True) is None
+
+
+def test_a_task_that_was_never_seen_on_a_gpu_follows_when_it_fails(tmp_path):
+    first, second = claims_of(tmp_path, 2)
+    assert Task(waiting_for_rank_1(), tmp_path / "hangs", first).run(6).death
+    task, command = Task(Scene(H100, 1).job(), tmp_path / "hangs", second), Command(1000, "python")
+    task.scene.diagnosis = command.narrowed(Diagnosis(), Snapshot(0, 0))
+    task.poll()
+    assert not task.death and task.stopper.stop_if_due(command.job_id, failed=True)
+
+
+STUBBORN = """
+import os, signal, sys, time
+for kind in ("plain", "deaf", "stopped", "forks"):
+    if not os.fork():
+        os.setsid()
+        if kind == "deaf":
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        elif kind == "stopped":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
+        elif kind == "forks":
+            signal.signal(signal.SIGTERM, lambda *_: os.fork())
+        os.write(1, b"%d\\n" % os.getpid())
+        if kind == "stopped":
+            signal.raise_signal(signal.SIGSTOP)
+        time.sleep(60)
+        os._exit(0)
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("launcher_is_gone", [False, True])
+def test_every_process_of_the_command_ends_and_no_other(launcher_is_gone):
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with (
+        subprocess.Popen(["sleep", "60"]) as neighbour,  # in the same group and session
+        subprocess.Popen([sys.executable, "-c", STUBBORN], **pipes) as job,
+    ):
+        ranks = [psutil.Process(int(job.stdout.readline())) for _ in range(4)]
+        try:
+            until("one stops", lambda: psutil.STATUS_STOPPED in [one.status() for one in ranks])
+            tree = ProcessTree(job.pid)
+            tree.remember([neighbour.pid, *(rank.pid for rank in ranks if launcher_is_gone)])
+            if launcher_is_gone:
+                job.kill()
+                job.wait()
+            assert tree.end(0.5) == [] == running(ranks)
+            assert job.communicate(timeout=10)[1] == b"saved\n"  # and no fork holds the pipe
+            assert neighbour.poll() is None
+        finally:
+            send(ranks, signal.SIGKILL)
+            job.kill()
+            neighbour.kill()
+
+
+def test_a_pid_that_has_been_given_out_again_is_not_signalled(monkeypatch):
+    with subprocess.Popen(["sleep", "60"]) as heir:
+        now = process_tree.read_stat("/proc", heir.pid)
+        with monkeypatch.context() as earlier:
+            earlier.setattr(process_tree, "read_stat", lambda *_: now._replace(started=1))
+            tree = ProcessTree(heir.pid)
+        tree.end(0)
+        survived = heir.poll() is None
+        heir.kill()
+    assert survived
