@@ -32,7 +32,7 @@ def test_assets_are_usable_where_they_are_written(tmp_path, capsys):
     assert json.loads((folder / "dashboards/node.json").read_text())["panels"]
     assert list(folder.glob("grafana/**/*.yaml")) and not list(folder.rglob("*.pyc"))
     assert {path.parent.name for path in folder.rglob("*.py")} == {"examples"}
-    for name in ("slurm-health-check.py", "slurm-report-epilog.py"):
+    for name in ("slurm-health-check.py", "slurm-report-epilog.py", "slurm-requeue.py"):
         assert (folder / "examples" / name).stat().st_mode & 0o777 == 0o755
     assert main(["assets", str(folder)]) == 0
     assert ": 0 files written" in capsys.readouterr().out

@@ -83,13 +83,14 @@ class Machine:
         self._first = family()[0].pid
         self._stack = stack
 
-    def command(self, *words):
-        spaces = ("--net", "--uts", "--pid", "--mount")
+    def command(self, *words, own_network=True):
+        spaces = (*["--net"] * own_network, "--uts", "--pid", "--mount")
         return ["nsenter", f"--target={self._first}", *spaces, *map(str, words)]
 
-    def start(self, *words, **env):
+    def start(self, *words, own_network=True, **env):
         """Gives its process, which ends with the machine at the latest."""
-        outer = subprocess.Popen(self.command(*words), env=self._env | env, **_DETACHED)
+        command = self.command(*words, own_network=own_network)
+        outer = subprocess.Popen(command, env=self._env | env, **_DETACHED)
         self._stack.callback(outer.wait)
         self._stack.callback(outer.kill)
         return until("it starts", psutil.Process(outer.pid).children, 60)[0]
