@@ -25,6 +25,8 @@ ROUTES = (
     "report",
     "report?job=4711",
     "report?job=last",
+    "report?search=&last=8&ended=true",
+    "report?search=nothing&last=8&ended=true",
 )
 
 

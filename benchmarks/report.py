@@ -44,8 +44,8 @@ def fill(path: Path) -> None:
     # Its jobs are of today's version, with as many profiles and points as a record holds.
     (profiled,) = tried_yesterday(find_story("nvlink"), Settings())
     job = migrated(job) | {"profiles": profiled["profiles"][:1] * MAX_PROFILES}
-    point = profiled["curve_state"]["points"][-1]
-    job["curve_state"] = profiled["curve_state"] | {"points": [point] * MAX_POINTS}
+    point = profiled["curve_state"]["points"].splitlines()[-1]
+    job["curve_state"] = profiled["curve_state"] | {"points": "\n".join([point] * MAX_POINTS)}
     chance, start, span = random.Random(1), time.time() - DAYS * 86400, DAYS * 86400
 
     def common(number: int) -> dict[str, object]:

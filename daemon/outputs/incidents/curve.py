@@ -1,13 +1,16 @@
 """A job's step time and loss over its whole run, as its record keeps them.
 
 The record draws its own curve, so that this outlasts a lost checkpoint, and exists at the hub too.
-Times are seconds since the run began, which setting the clock does not change.
+Times are seconds since the run began, which setting the clock does not change. The points are
+one text with a line of JSON each, which takes a sixth of the memory: a hub has thousands of curves.
 """
 
+import json
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.diagnosis.history.curve import extended
+from gpuwhy.diagnosis.history.curve import MAX_POINTS, extended
 from gpuwhy.model.progress import Curve, CurvePoint, Pace
 
 _SERIES = ("seconds", *CurvePoint._fields[1:])
@@ -15,7 +18,7 @@ _SERIES = ("seconds", *CurvePoint._fields[1:])
 
 def new_curve(earlier: Json | None = None) -> Json:
     """`earlier` is that of the last run with the same id, whose figures may still be in view."""
-    return {"points": [], "spacing": 1.0, "shown": earlier["shown"] if earlier else ""}
+    return {"points": "", "spacing": 1.0, "shown": earlier["shown"] if earlier else ""}
 
 
 def shows_earlier_run(curve: Json) -> bool:
@@ -25,8 +28,10 @@ def shows_earlier_run(curve: Json) -> bool:
 
 def drawn(kept: Json, seconds: float, pace: Pace) -> Json:
     """With the job's pace `seconds` into its run. The same object if that is no news."""
-    points = tuple(p if isinstance(p, CurvePoint) else CurvePoint(*p) for p in kept["points"])
-    if len(points) == 1 and pace.step is not None and pace.step < (points[0].step or 0):
+    lines = kept["points"].splitlines()
+    settled = lines[:-1] if len(lines) < MAX_POINTS else []  # until all of them are thinned
+    points = tuple(CurvePoint(*json.loads(line)) for line in lines[len(settled) :])
+    if len(lines) == 1 and pace.step is not None and pace.step < (points[0].step or 0):
         points = ()  # that was the last line of an earlier run, in the same log
     pace = replace(
         pace,
@@ -37,11 +42,17 @@ def drawn(kept: Json, seconds: float, pace: Pace) -> Json:
     before = Curve(points, kept["spacing"], kept["shown"])
     if (after := extended(before, round(seconds, 1), pace)) is before:
         return kept
-    return {"points": list(after.points), "spacing": after.spacing, "shown": after.shown}
+    text = "\n".join([*settled, points_text(after.points)])
+    return {"points": text, "spacing": after.spacing, "shown": after.shown}
 
 
-def curve_json(points: list[CurvePoint]) -> Json:
+def points_text(points: Iterable[CurvePoint]) -> str:
+    return "\n".join(json.dumps(point, separators=(",", ":")) for point in points)
+
+
+def curve_json(kept: Json) -> Json:
     """A list for each series."""
+    points = json.loads(f"[{','.join(kept['points'].splitlines())}]")
     return {name: [point[at] for point in points] for at, name in enumerate(_SERIES)}
 
 

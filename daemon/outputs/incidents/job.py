@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuwhy.daemon.outputs.clock import Clock
-from gpuwhy.daemon.outputs.incidents.curve import drawn, new_curve, shows_earlier_run
+from gpuwhy.daemon.outputs.incidents.curve import drawn, new_curve, points_text, shows_earlier_run
 from gpuwhy.daemon.outputs.incidents.dates import in_this_boot, stamp
 from gpuwhy.daemon.outputs.incidents.profiles import with_profile
 from gpuwhy.daemon.outputs.index import Index, is_reduced, node_name, parts_of
@@ -15,7 +15,7 @@ from gpuwhy.daemon.outputs.state import State
 from gpuwhy.diagnosis.history.profiles import STEADY
 from gpuwhy.diagnosis.history.series import mean
 from gpuwhy.model.findings import JobStatus
-from gpuwhy.model.progress import Pace, Unit
+from gpuwhy.model.progress import CurvePoint, Pace, Unit
 from gpuwhy.text import duration
 
 MAX_PERIODS = 16  # past this, neighbours are joined, so a long job takes no more room
@@ -66,12 +66,16 @@ def migrated(record: Json) -> Json:
 
 def _curve_of_periods(record: Json) -> Json:
     """Before version 5 a record has only these few times, and no loss."""
-    periods, curve = record["periods"], new_curve()
-    for one, *times in zip(periods, *(paces(periods, unit) for unit in PERIOD_FIELDS), strict=True):
-        if any(times):
+    periods, points = record["periods"], []
+    for one, step, backward_pass in zip(
+        periods, *(paces(periods, unit) for unit in PERIOD_FIELDS), strict=True
+    ):
+        if step or backward_pass:
             seconds = one["since"] + one["seconds"] - record["since"]
-            curve["points"].append([round(seconds, 1), one["step"], *times, None, False])
-    return curve
+            points.append(
+                CurvePoint(round(seconds, 1), one["step"], step, backward_pass, None, False)
+            )
+    return new_curve() | {"points": points_text(points)}
 
 
 def _since_version_4(gpu_count: int) -> Json:

@@ -35,7 +35,7 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     """`incidents` are the job's, newest first."""
     job = dict(migrated(job))
     profile, latest = chosen(job.pop("profiles"))
-    points = job.pop("curve_state")["points"]
+    curve = curve_json(job.pop("curve_state"))
     if not (profile or job["unprofiled"]):
         unknown = "its agents have sent the hub none"
         job["unprofiled"] = unknown if job["nodes"] else "it was too short to be profiled"
@@ -53,7 +53,7 @@ def with_verdict(job: Json, incidents: Sequence[Json]) -> Json:
     return job | {
         "outcome": outcome,
         "ending": ending,
-        "curve": curve_json(points),
+        "curve": curve,
         "utilization": whole.get("utilization"),
         "rank_time": shares,
         "lost_gpu_hours": sum(incident["lost_gpu_hours"] for incident in incidents),
