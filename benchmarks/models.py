@@ -31,7 +31,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._times = open(os.devnull if RANK else FOLDER / "steps", "w", buffering=1)  # noqa: SIM115
-        self._steps, self._first, self._trace, self._began, self._traced = 0, 0, None, 0.0, 0
+        self._steps, self._first, self._trace, self._began, self._traced = 0, 0, None, 0, 0
 
     def step(self) -> None:
         print(time.monotonic(), file=self._times)
@@ -42,9 +42,9 @@ class Meter:
         if self._trace is None and asked > self._traced:
             self._trace = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
             self._trace.start()
-            self._began, self._traced, self._first = time.monotonic(), asked, self._steps
-        elif self._trace and time.monotonic() - self._began > TRACE_SECONDS:
-            step = (time.monotonic() - self._began) / (self._steps - self._first)
+            self._began, self._traced, self._first = time.time_ns(), asked, self._steps
+        elif self._trace and (now := time.time_ns()) - self._began > TRACE_SECONDS * 1e9:
+            step = (now - self._began) / 1e9 / (self._steps - self._first)
             self._trace.stop()
             events = self._trace.profiler.kineto_results.events()
             kernels = [
@@ -52,7 +52,8 @@ class Meter:
                 for event in events
                 if event.device_type() == torch.autograd.DeviceType.CUDA
             ]
-            (FOLDER / f"draft.{RANK}").write_text(json.dumps({"step": step, "kernels": kernels}))
+            trace = {"step": step, "began": self._began, "ended": now, "kernels": kernels}
+            (FOLDER / f"draft.{RANK}").write_text(json.dumps(trace))
             (FOLDER / f"draft.{RANK}").rename(FOLDER / f"kernels.{RANK}")
             self._trace = None
 
@@ -119,7 +120,7 @@ def trainer() -> None:
 
 
 def augment() -> None:
-    np.sort(np.random.rand(5_000_000))  # <- ddp
+    np.sort(np.random.rand(5_000_000))  # <- ddp ddp_one
 
 
 def ddp(exchange: bool = False) -> None:
@@ -147,6 +148,7 @@ MODELS = {
     "resnet_loader": lambda: resnet(loader=True),
     "trainer": trainer,
     "ddp": ddp,
+    "ddp_one": ddp,
     "ddp_exchange": lambda: ddp(exchange=True),
     "ddp_gloo": lambda: ddp(exchange=True),
 }

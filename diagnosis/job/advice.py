@@ -20,6 +20,7 @@ from gpuwhy.text import agreeing, capitalized, duration, exact_time, named, prin
 _FAST = 0.9  # the GPU's share of a step from which there is little to gain
 _IDLE = 0.01
 _MOST_LINES = 5
+_MOST_OF_GAIN = 0.85  # of the best speed-up; a fix that gains less is given its own figure
 _UNDERFILLED = 0.35  # SM activity, of the time in which the GPU runs kernels
 
 # By cause. Those of the exchange, and of a job's set-up, are worded where they are found.
@@ -131,7 +132,7 @@ def _best_speedup(facts: Facts) -> float | None:
 
 def _advise(facts: Facts) -> tuple[str, Advice, tuple[Advice, ...]]:
     """The verdict, the one thing to try, and what else would help."""
-    remarks, gain = [*facts.remarks, *_small_kernels(facts)], _best_speedup(facts)
+    remarks = [*facts.remarks, *_small_kernels(facts)]
     if facts.stopped_seconds or facts.shares["gpu"] < _IDLE:
         what = f"computed nothing on its GPU in these {duration(facts.seconds)}"
         if facts.stopped_seconds:
@@ -151,10 +152,15 @@ def _advise(facts: Facts) -> tuple[str, Advice, tuple[Advice, ...]]:
     if facts.shares["gpu"] >= _FAST:
         problem = f"It is already fast: the GPU computes {facts.shares['gpu']:.0%} of the time."
         return f"{_pace(facts)} It is already fast.", _advice("already_fast", problem), ()
-    clause, advice = _greatest_loss(facts)
-    times = f"{gain:.0f}" if gain and gain >= 10 else f"{gain:.1f}"
-    others = tuple(remark for remark in remarks if remark.change != advice.change)
-    return f"{_pace(facts)} Up to {times} times faster: {clause}.", advice, others
+    clause, share, advice = _greatest_loss(facts)
+    verdict = f"{_pace(facts)} Up to {_times(1 / facts.shares['gpu'])} faster: {clause}."
+    if facts.shares["gpu"] < _MOST_OF_GAIN * (1 - share):
+        verdict += f" Without that alone, it would be {_times(1 / (1 - share))} faster."
+    return verdict, advice, tuple(one for one in remarks if one.change != advice.change)
+
+
+def _times(gain: float) -> str:
+    return f"{gain:.0f} times" if gain >= 10 else f"{gain:.1f} times"
 
 
 def sharing(neighbours: Sequence[Neighbour]) -> str:
@@ -191,7 +197,8 @@ def _pace(facts: Facts, with_gpu: bool = True) -> str:
     return f"{takes}, and the GPU computes for {part}." if with_gpu else f"{takes}."
 
 
-def _greatest_loss(facts: Facts) -> tuple[str, Advice]:
+def _greatest_loss(facts: Facts) -> tuple[str, float, Advice]:
+    """In words, as the share of a step that the words give, and what to try."""
     shares, causes = facts.shares, facts.causes
     of = "of each step" if facts.step and facts.step.unit == "step" else "of the time"
     unseen = shares["host"] + shares["input"] + shares["checkpoint"] - sum(causes.values())
@@ -199,9 +206,10 @@ def _greatest_loss(facts: Facts) -> tuple[str, Advice]:
     waiting = shares["waiting"] * (sum(causes.values()) < shares["waiting"] / 2)
     losses = {**causes, "unseen": unseen, "exchange": shares["exchange"], "uneven_work": waiting}
     cause = max(losses, key=losses.__getitem__)
-    lost = f"{losses[cause]:.0%} {of}"
+    share = losses[cause]
+    lost = f"{share:.0%} {of}"
     if cause == "exchange" and facts.exchange:
-        return f"{lost} goes to exchanging data between its GPUs", facts.exchange.advice
+        return f"{lost} goes to exchanging data between its GPUs", share, facts.exchange.advice
     if cause in ("exchange", "uneven_work"):
         most = max(rank.shares["waiting"] for rank in facts.ranks)
         busy = [
@@ -217,13 +225,13 @@ def _greatest_loss(facts: Facts) -> tuple[str, Advice]:
     elif line := next((line for line in facts.lines if line.cause == cause), None):
         who = f", on {named('rank', line.ranks)}, while the others wait" if line.ranks else ""
         # A loader's time is one loss, on however many lines its workers spend it.
-        spread = losses[cause] > 1.5 * line.share
-        clause = f"{line.share:.0%} {of} is lost {spent_in(line)}{who}"
-        if spread:
+        if share > 1.5 * line.share:
             clause = f"{lost} is lost in several lines, the most {spent_in(line)}{who}"
+        else:
+            share, clause = line.share, f"{line.share:.0%} {of} is lost {spent_in(line)}{who}"
     else:
         cause, clause = "unseen", f"{lost} is lost outside the GPU, on no line that could be seen"
-    return clause, _advice(cause, f"{capitalized(clause)}.")
+    return clause, share, _advice(cause, f"{capitalized(clause)}.")
 
 
 def _small_kernels(facts: Facts) -> Iterator[Advice]:

@@ -61,6 +61,13 @@ def profiled(step, busy, children=()):
     return breakdown(training(1, busy).stand([0], *counted(step), children=children))
 
 
+def test_one_of_several_losses_is_promised_only_its_own_gain():
+    norms, plots = (at(own(name, 117), own("main", 53), state="R") for name in ("norms", "plots"))
+    verdict = profiled({FORWARD: 8, BACKWARD: 22, norms: 50, plots: 20}, 30).verdict
+    assert "Up to 3.3 times faster: 50% of each step is lost in train.py:117 (`norms`)." in verdict
+    assert verdict.endswith("Without that alone, it would be 2.0 times faster.")
+
+
 def test_the_verdict_comes_with_no_alert():
     norms = at(own("gradient_norms", 117), own("main", 53), state="R")
     step = {FORWARD: 8, BACKWARD: 10, norms: 80, OPTIMIZER: 2}
