@@ -18,6 +18,7 @@ from pathlib import Path
 from tests.rig.node import H100, IDLE, SPINNING, TRAINING, WAITING, Node, executable
 
 NODES, GPUS, PORT, SLURM_JOB = ("node1", "node2", "node3"), 2, 21300, "4711"
+COMPUTE = 1  # of the phases that a rank tells
 TRAIN = Path(__file__).with_name("train.py")
 PYTHON = os.environ.get("TORCH_PYTHON") or TRAIN.parents[3] / ".tools/torch/bin/python"
 
@@ -59,9 +60,12 @@ def start_job(machine, index, home, case, options):
         "SLURM_PROCID": str(index),
         "SLURM_NTASKS": str(len(NODES)),
         "SLURM_STEP_NUM_TASKS": str(len(NODES)),
-        **({"STREAM": "1"} if "nccl" in options else {}),
     }
-    launcher = [PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={GPUS}"]
+    if "cuda" in options:
+        env |= {"CUDA": "1", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    elif "nccl" in options:
+        env["STREAM"] = "1"
+    launcher = ["nice", PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={GPUS}"]
     launcher += [f"--nnodes={len(NODES)}", f"--node-rank={index}"]
     launcher += ["--master-addr=node1", f"--master-port={PORT + 1}"]
     with (home / "job.log").open("a") as out:
@@ -78,7 +82,7 @@ def main(name, folder, case, *options):
         machine.set(gpu, uuid=f"GPU-00000{index}0{gpu}-aaaa-bbbb-cccc-0123456789ab")
     agent = start_agent(machine, index, home)
     launcher = start_job(machine, index, home, case, options)
-    by_phase = WAITING, TRAINING, SPINNING if "nccl" in options else WAITING
+    by_phase = WAITING, TRAINING, SPINNING if {"nccl", "cuda"} & {*options} else WAITING
     recent, shown, pids = [deque(maxlen=5) for _ in range(GPUS)], {}, {}
     while not (case == "frozen" and name == "node2" and (run / "trigger").exists()):
         time.sleep(0.2)
@@ -86,10 +90,10 @@ def main(name, folder, case, *options):
         for gpu in range(GPUS):
             try:
                 told = (run / f"rank.{index * GPUS + gpu}").read_bytes()
-                pids[gpu], phase = struct.unpack("ii", told)
+                pids[gpu], phase, computes_until = struct.unpack("iid", told)
             except (OSError, struct.error):
                 continue
-            recent[gpu].append(phase)
+            recent[gpu].append(COMPUTE if time.monotonic() < computes_until else phase)
             alive = os.path.exists(f"/proc/{pids[gpu]}/exe")
             if shown.get(gpu) != (state := (alive, sorted(recent[gpu]))):
                 shown[gpu] = state

@@ -2,9 +2,11 @@
 
 Each node has its own processes and host name, and a stand-in for NVML. A case takes about seven
 minutes, mostly asleep. With `nccl`, a GPU that waits spins, and kernels run off the main thread.
+With CUDA=1 in the environment, the ranks share a real GPU over NCCL.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -46,7 +48,8 @@ WATCHED_SECONDS = 330
 
 def played(folder, words):
     command = [sys.executable, "-m", "tests.slow.cluster.play", folder, str(WATCHED_SECONDS)]
-    subprocess.run([*OWN_PIDS, "--net", *command, *words.split()], check=True)
+    command += [*words.split(), *["cuda"] * ("CUDA" in os.environ)]
+    subprocess.run([*OWN_PIDS, "--net", *command], check=True)
     result = json.loads((folder / "result.json").read_text())
     return [one for one in result["sent"] if one["status"] == "firing"], result["doctor"]
 

@@ -1,6 +1,7 @@
-"""A real Gloo job over several nodes that goes wrong, or only looks so, once $RUN/trigger exists.
+"""A real job over several nodes that goes wrong, or only looks so, once $RUN/trigger exists.
 
-GPU work is a sleep. Each rank tells its stand-in node what it is doing through $RUN/rank.N.
+With $CUDA the ranks share a real GPU over NCCL. Otherwise they use Gloo, and GPU work is a sleep.
+Each rank tells its stand-in node what it is doing through $RUN/rank.N.
 The line that a page should name ends in `# <- CASE`.
 """
 
@@ -18,12 +19,14 @@ import torch.distributed as dist
 
 CASE, RUN, STREAM = sys.argv[1], os.environ["RUN"], "STREAM" in os.environ
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+CUDA = "CUDA" in os.environ
+CYCLES_A_SECOND = 1.98e9  # an H100's
 HOST, COMPUTE, COLLECTIVE = range(3)
 PAUSE_S = 120
 with open(f"{RUN}/rank.{RANK}", "w+b") as file:
-    file.write(struct.pack("ii", os.getpid(), HOST))
+    file.write(struct.pack("iid", os.getpid(), HOST, 0))
     file.flush()
-    shown = mmap.mmap(file.fileno(), 8)
+    shown = mmap.mmap(file.fileno(), 16)
 
 
 @contextlib.contextmanager
@@ -34,8 +37,14 @@ def doing(phase):
 
 
 def kernels(seconds):
-    with doing(COMPUTE):
-        time.sleep(seconds)
+    """On a GPU they are only queued, and the node is told when they will end."""
+    if CUDA:
+        torch.cuda._sleep(int(seconds * CYCLES_A_SECOND))
+        begin = max(time.monotonic(), *struct.unpack_from("d", shown, 8))
+        struct.pack_into("d", shown, 8, begin + seconds)
+    else:
+        with doing(COMPUTE):
+            time.sleep(seconds)
 
 
 def next_batch():
@@ -49,11 +58,12 @@ def augment():
 def evaluate():
     for _ in range(PAUSE_S * 2):
         kernels(0.5)
+        torch.zeros(()).item()
 
 
 def save_checkpoint():
     """About 16 MB/s to a real file."""
-    end, shard = time.monotonic() + PAUSE_S, torch.zeros(1 << 20)
+    end, shard = time.monotonic() + PAUSE_S, torch.zeros(1 << 20, device="cpu")
     while time.monotonic() < end:
         with open(f"{RUN}/checkpoint.pt", "wb") as out:
             torch.save(shard, out)
@@ -113,7 +123,7 @@ def pipeline_step(pair, fault):
     if before >= 0:
         dist.send(x, before)
     kernels(0.3)
-    return 1.0
+    return x.mean()
 
 
 def on_the_stream(stream, bucket):
@@ -135,18 +145,21 @@ def data_parallel_step(model, fault):
     loss = model(torch.randn(4, 8)).square().mean()
     if STREAM:
         loss.backward()
-        return loss.item()
+        return loss
     kernels(0.15 if CASE == "slow_light" else 0.7)  # light: the sleep hardly shows in stacks
     with doing(COLLECTIVE):
         loss.backward()
-    return loss.item()
+    return loss
 
 
 def main():
     torch.set_num_threads(1)
-    dist.init_process_group(
-        "gloo", timeout=dist.default_pg_timeout / (10 if CASE == "timeout" else 1)
-    )  # 3 or 30 minutes
+    if CUDA:
+        # NCCL refuses two ranks on one GPU unless it takes them for separate hosts.
+        os.environ.update(NCCL_HOSTID=f"host{RANK}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+        torch.set_default_device("cuda:0")
+    timeout = dist.default_pg_timeout / (10 if CASE == "timeout" else 1)  # 3 or 30 minutes
+    dist.init_process_group("nccl" if CUDA else "gloo", timeout=timeout)
     if CASE.startswith("chain"):
         pairs = [dist.new_group([r, r + 1]) for r in range(0, WORLD, 2)]
         take_step, state = pipeline_step, pairs[RANK // 2]
@@ -166,7 +179,9 @@ def main():
             misbehave(faults == 1)
 
     for step in range(1, 100000):
-        loss = take_step(state, fault)
+        result = take_step(state, fault)
+        with doing(COLLECTIVE):  # NCCL's calls have only queued their work
+            loss = result.item()
         if RANK == 0:
             print(f"step {step}/100000 | loss {loss:.4f}", flush=True)
             if step == 3:
