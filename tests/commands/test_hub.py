@@ -64,7 +64,8 @@ def test_a_jobs_unused_gpus_are_told(hub, kind):
     node, job = hub.cluster.nodes["node1"], hub.job if kind == "held" else "slurm-4714"
     idle = UnusedGpu(1, kind, Holder(job, "ada", "shell", JobLabels()), 600)
     hub.cluster.nodes["node1"] = replace(node, report=replace(node.report, unused=(idle,)))
-    assert "1 of its GPUs has done no work for 10 min" in hub.ask("doctor", job).text
+    for command in ("doctor", "report") if kind == "allocated" else ("doctor",):
+        assert "1 of its GPUs has done no work for 10 min" in hub.ask(command, job).text
 
 
 def test_stacks_begin_with_the_rank_that_is_waited_for(hub):

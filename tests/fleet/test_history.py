@@ -88,6 +88,15 @@ def test_a_node_that_goes_silent_twice_keeps_failing(tmp_path):
     assert "Nodes that keep failing" in text(cluster.report())
 
 
+def test_a_fabric_that_stops_twice_is_its_nodes_failure_and_no_gpus(tmp_path):
+    cluster = KeptCluster(tmp_path)
+    for state in ("in_progress", "ready") * 2:
+        cluster.scenes["node2"].health(0, fabric=state)
+        report = cluster.run(7).report()
+    assert [one["codes"] for one in report["failing_nodes"]] == [{"fabric_not_ready": 2}]
+    assert report["failing_gpus"] == []
+
+
 def test_a_gpu_that_breaks_costs_the_whole_job_and_is_one_failure_of_its_node(tmp_path):
     cluster = KeptCluster(tmp_path).wait([0, 1, 4, 5])
     cluster.scenes["node2"].events.append(xid(79, 1))
