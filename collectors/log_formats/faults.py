@@ -62,8 +62,8 @@ def fault(
     message: Message, library: Library, code: EventCode, *, rank: int | None = None
 ) -> Iterator[Event]:
     incidents = message.context.incidents
-    if code in ("peer_closed", "nccl_error") and incidents.recent_timeout():
-        return  # the teardown after a timeout
+    if code in ("peer_closed", "nccl_error") and incidents.is_teardown(message.torch_seconds):
+        return
     after = _EXPLANATIONS if code == "nccl_error" else ("nccl_error",)
     text = message.line.text[message.match.start() :][:2000]
     yield message.event(

@@ -9,6 +9,7 @@ from gpuwhy.collectors.digest import digest
 ECHO_BYTES = 8192
 QUEUED_COLLECTIVES = 256  # how far past the stuck collective those that time out with it reach
 ERROR_ECHO_SECONDS = 120
+SIGNALLED_ERROR_SECONDS = 15  # a rank that has timed out keeps its connections for longer
 KERNEL_BURST_SECONDS = 2
 MARK_BYTES = 4096  # of ordinary output, for which a line such as "Shutting down" holds
 _DAY = 86400
@@ -25,6 +26,7 @@ class Episode:
     operation: str = ""  # what the first reporter had called at `sequence`
     subgroup: bool = False
     fatal: bool = True
+    only_signalled: bool = False  # no rank has said that it timed out itself
     reporters: dict[int | None, None] = field(default_factory=dict)
     # The global rank behind each watchdog message, whose echoes give only the rank in the group.
     messages: dict[tuple[int | None, int | None, str], int | None] = field(default_factory=dict)
@@ -62,6 +64,18 @@ class Incidents:
         episode = self.timeout
         return episode if episode and episode.fatal and self._is_recent(episode) else None
 
+    def is_teardown(self, seconds: float | None) -> bool:
+        """Whether a connection lost now is lost to a timeout.
+
+        PyTorch signals any rank's NCCL error to the others as a "timeout". If a connection is lost
+        within moments of that, it was no timeout.
+        """
+        episode = self.recent_timeout()
+        dated = episode and episode.only_signalled and None not in (episode.seconds, seconds)
+        if episode and dated and _gap(episode.seconds, seconds) <= SIGNALLED_ERROR_SECONDS:
+            self.timeout = None
+        return self.recent_timeout() is not None
+
     def recent_error(self) -> bool:
         return any(self._is_recent(episode) for episode in self._errors.values())
 
@@ -75,6 +89,7 @@ class Incidents:
             episode = Episode(f"{name}#{self.next_round(name)}", 0, seconds, sequence)
             self.timeout = episode
         remember(episode.reporters, rank, None)
+        episode.only_signalled = False
         return self._touch(episode, seconds)
 
     def join_error(self, code: str, seconds: float | None, *, after: tuple[str, ...] = ()) -> str:

@@ -120,8 +120,11 @@ def _dump_signal(message: Message) -> Iterator[Event]:
         counters is not None and enqueued == completed and "this local" not in message.match[0]
     )
     # In a file of its own, the counters alone say which collective this is about.
-    stuck = None if completed is None or incidents.recent_timeout() else max(completed, 0) + 1
+    earlier = incidents.recent_timeout()
+    stuck = None if completed is None or earlier else max(completed, 0) + 1
+    only_signalled = earlier is None or earlier.only_signalled
     episode = incidents.join_timeout(None, stuck, message.torch_seconds, ECHO_SECONDS)
+    episode.only_signalled = only_signalled
     reporter = optional_int(message.match[1]) if outside else message.rank
     yield timed_out(
         message, "pytorch", "dump_signal", episode=episode, reporting_ranks=one(reporter)

@@ -211,6 +211,9 @@ class FailureMessages:
     def drop_teardown(self) -> None:
         self._drop([message for message in self.all if is_teardown(message.event)])
 
+    def drop_signals(self) -> None:
+        self._drop([message for message in self.all if message.event.code == "dump_signal"])
+
     def forget(self, before: float) -> None:
         self._drop([message for message in self.all if message.last < before])
 

@@ -1,7 +1,7 @@
 """What the logs of one job have said so far. A file of no known job has a history of its own."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuwhy.diagnosis.history.duplicates import merged
 from gpuwhy.diagnosis.history.failure_messages import (
@@ -40,6 +40,7 @@ class Stall:
     bystanders: tuple[Worker, ...] = ()
     all_waiting: bool = False
     seen_waiting: bool = False  # the other ranks' GPUs have confirmed it
+    only_signalled: bool = True  # all that tells of it is another rank's dump signal
 
     @property
     def last(self) -> float:
@@ -52,6 +53,11 @@ class Stall:
     @property
     def waited_before(self) -> float:
         return self.incidents[0].event.waited_seconds or 0
+
+
+def as_lost_peer(signal: Event) -> Event:
+    """What a dump signal says when no rank timed out: PyTorch sends it after any NCCL error."""
+    return replace(signal, kind="error", code="peer_closed", fatal=False, detail="signalled")
 
 
 class LogHistory:
@@ -84,6 +90,8 @@ class LogHistory:
     def add(self, now: float, event: Event) -> bool:
         """Take in `event`, and say whether it is a new stall or fault and no duplicate."""
         self.last_entry = now
+        if event.code in ("peer_closed", "nccl_error") and self.stall and self.stall.only_signalled:
+            self._take_back(now, self.stall)
         self.world_size = min(max(self.world_size, event.world_size or 0), MAX_RANKS)
         self.messages.add(now, event)
         if event.kind == "failure":
@@ -104,9 +112,12 @@ class LogHistory:
         if len(self._incidents) > MAX_INCIDENTS:
             del self._incidents[next(iter(self._incidents))]
         if event.kind == "stall":
-            first_fault = self.faults[0].event if self.faults else None
+            first_fault = next(
+                (f.event for f in self.faults if f.event.detail != "signalled"), None
+            )
             self.stall = self.stall or Stall(now, after_fault=first_fault)
             self.stall.warnings += not original
+            self.stall.only_signalled &= event.code == "dump_signal"
             self.stall.files.add(event.file)
         listed = self.stall.incidents if event.kind == "stall" and self.stall else self.faults
         if not any(other is incident for other in listed):
@@ -153,6 +164,15 @@ class LogHistory:
         if self.faults and not any(message.event.code == code for message in self.messages.all):
             self.faults = [fault for fault in self.faults if fault.event.code != code]
 
+    def _take_back(self, now: float, stall: Stall) -> None:
+        """The parser passes on a lost connection only if the signal before it was no timeout's."""
+        self.stall = None
+        self.outside_collective.clear()
+        self.messages.drop_signals()
+        for incident in stall.incidents:
+            self._incidents.pop(("stall", incident.event.incident), None)
+            self.add(now, as_lost_peer(incident.event))
+
     def _copy_in_another_file(self, event: Event) -> Incident | None:
         """A launcher may write a rank's output both to a file of its own and to the job's."""
         if not (self.stall and event.timestamp and event.kind == "stall"):
@@ -171,7 +191,7 @@ class LogHistory:
             self.forget_teardown()
         elif event.code == "p2p_disabled":
             self.p2p_disabled = True
-        elif event.code == "outside_collective":
+        elif event.code == "outside_collective" and self.stall:
             self.outside_collective.update(ranks)
         elif event.code == "rank_exit" and ranks:
             self.exit_codes[ranks[0]] = event.exit_code or 0

@@ -8,7 +8,7 @@ from gpuwhy.diagnosis.history.activity import Classifier
 from gpuwhy.diagnosis.history.failure_messages import FailureMessages
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
-from gpuwhy.diagnosis.history.log_history import LogHistory
+from gpuwhy.diagnosis.history.log_history import LogHistory, as_lost_peer
 from gpuwhy.diagnosis.history.memory import GrowthLimits
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
@@ -153,11 +153,20 @@ class NodeHistory:
             self.job_logs[key] = LogHistory(job_id, "" if job_id else event.file)
         job_log = self.job_logs[key]
         stalled = job_log.stall is not None
+        if event.code == "dump_signal" and not stalled and self._has_just_advanced(now, job_id):
+            event = as_lost_peer(event)
         if job_log.add(now, event):
             counts = self.stall_warnings if event.kind == "stall" else self.log_errors
             counts[event.library] += 1
         if job_log.stall and not stalled and job_id in self.jobs:
             note_who_waits(job_log.stall, self.jobs[job_id])
+
+    def _has_just_advanced(self, now: float, job_id: str) -> bool:
+        """If so, none of its ranks can have waited long enough to time out."""
+        job = self.jobs.get(job_id)
+        if job is None or job.last_advance is None:
+            return False
+        return now - job.last_advance < (job.usual_gap or 0) + self._window
 
     def _job_at(self, now: float, event: Event) -> str:
         """The job that a GPU's fault hit. It has often died of it by now."""

@@ -8,7 +8,7 @@ _MESSAGES = {
     "horovod_stall": "Horovod warned of a stall",
     "watchdog_timeout": "PyTorch's NCCL watchdog caught a timeout",
     "watchdog_stuck": "PyTorch's NCCL watchdog got stuck",
-    "dump_signal": "PyTorch signalled a timeout on another rank",
+    "dump_signal": "PyTorch signalled a timeout or an error on another rank",
     "desync": "PyTorch reported that ranks are out of sync",
     "monitored_barrier": "a monitored barrier timed out",
     "gloo_timeout": "Gloo timed out",
@@ -112,6 +112,8 @@ def message_of(event: Event) -> str:
         return _failure(event)
     if event.code == "custom":
         return f"the pattern '{printable(event.detail, 60)}' matched"
+    if event.detail == "signalled":
+        return "PyTorch signalled an error on another rank"
     message = _MESSAGES.get(event.code, event.code.replace("_", " "))
     if event.operation:
         message += f" in {event.operation}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuwhy.daemon.cli.commands.replay import replay
 from gpuwhy.daemon.recording import load_recording
 from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.model.gpus import THROTTLE_REASONS, Card, Driver, Gpu, Reading
@@ -106,6 +107,25 @@ def test_recordings_of_real_jobs(name, expected):
     """Three NCCL ranks that share the GPU; the last three are single processes."""
     raised = (finding for diagnosis in replayed(name) for finding in diagnosis.raised)
     assert {(f.code, tuple(f.ranks)) for f in raised if f.severity != "info"} == expected
+
+
+def test_a_crash_on_another_node_is_no_timeout_and_pages_nobody_here():
+    """Real NCCL. The two ranks get PyTorch's dump signal, and abort in turn a minute later."""
+    raised = [finding for diagnosis in replayed("lost-peer") for finding in diagnosis.raised]
+    assert [(f.code, f.severity, f.cause, f.ranks) for f in raised] == [
+        ("job_error", "warning", "peer_closed", []),
+        ("job_failed", "warning", "peer_closed", []),
+    ]
+
+
+def test_the_hub_follows_a_real_nccl_pipeline_to_its_blocked_rank():
+    recording = load_recording(DATA / "hub-pipeline.recording")
+    (found,) = replay(recording.snapshots, recording.settings).findings
+    assert (found.code, found.ranks, found.location.function) == (
+        "collective_hang",
+        [5],
+        "next_batch",
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuwhy.diagnosis.postmortem import diagnose_events
 from tests.log_formats.support import case, horovod_stall, incidents, new_parser, parse, watchdog
 
 TRAINING = "step 100 loss 1.92\n" * 2000
@@ -76,6 +77,26 @@ def test_the_teardown_after_a_timeout_is_no_error():
 def test_the_dump_signal_after_a_fault_is_no_stall():
     signal = next(line for line in case("real_nccl_hang").splitlines() if b"this local" in line)
     assert {event.kind for event in parse(case("pt_watchdog_cuda_error") + signal)} == {"error"}
+
+
+@pytest.mark.parametrize(
+    ("timed_out", "lost_at", "alarm"),
+    [
+        (False, "04:31:20", ("job_error", "peer_closed")),
+        (False, "04:32:20", ("collective_stall", "unknown_wait")),
+        (True, "04:31:20", ("collective_stall", "unknown_wait")),
+    ],
+)
+def test_a_dump_signal_is_an_errors_if_a_peer_is_lost_at_once(timed_out, lost_at, alarm):
+    *_, signal, own_timeout = case("pt_27_dump_signal").decode().splitlines(keepends=True)
+    lost = (
+        f"[rank5]:[E618 {lost_at}.915608727 ProcessGroupNCCL.cpp:612] [Rank 5] Collective WorkNCCL"
+        "(SeqNum=904, OpType=ALLREDUCE, NumelIn=72, NumelOut=72, Timeout(ms)=600000) raised the "
+        "following async exception: NCCL error: remote process exited or there was a network "
+        "error\n"
+    )
+    found = diagnose_events(parse(signal + own_timeout * timed_out + lost))
+    assert [(finding.code, finding.cause) for finding in found] == [alarm]
 
 
 def ordinary(data):

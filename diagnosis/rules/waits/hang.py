@@ -30,7 +30,8 @@ def collective_hang(view: View) -> Iterator[Finding]:
             continue
         fitting = _host_causes(view, job)
         broken = not fitting.keys().isdisjoint(BROKEN_LINKS)
-        if is_hung(case_of(view, job), broken) and not _may_have_died(view, job):
+        dying = _may_have_died(view, job) or _follows_a_death_elsewhere(view, job)
+        if is_hung(case_of(view, job), broken) and not dying:
             yield _hang(view, job, fitting)
 
 
@@ -84,6 +85,15 @@ def _may_have_died(view: View, job: JobTrack) -> bool:
     log = view.job_logs.get(job.job.job_id)
     leaving = any(rank.state == "exiting" for rank in job.analysis.culprits)
     return bool(leaving and log and is_undecided(view, log.messages, job))
+
+
+def _follows_a_death_elsewhere(view: View, job: JobTrack) -> bool:
+    """Ranks that have lost a peer abort one by one, and the first to go is no culprit."""
+    log, culprits = view.job_logs.get(job.job.job_id), job.analysis.culprits
+    if log is None or job.all_ranks_local or not culprits:
+        return False
+    cut_off = {r for one in log.messages.all if one.reason == "peer_closed" for r in one.ranks}
+    return all(rank.state == "exited" and rank.worker.rank in cut_off for rank in culprits)
 
 
 def _went_on(view: View, job: JobTrack, mismatch: Mismatch) -> bool:
