@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from prometheus_client.openmetrics import parser as strict
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -55,6 +56,22 @@ def test_the_released_names_and_labels_stay_as_they_are():
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(text)
     assert set(GOLDEN.read_text().splitlines()) - set(text.splitlines()) == set()
+
+
+@pytest.mark.parametrize("accept", ["", OPENMETRICS])
+def test_a_scrape_is_the_same_whatever_was_scraped_before(accept):
+    def own(text):
+        return [line for line in text.splitlines() if not line.startswith("process_")]
+
+    scene, output = Scene(A6000, 2).job().load([0], SPINNING).load([1], WAITING), MetricsOutput()
+    for change in (
+        lambda: scene.say(horovod(1)),
+        lambda: scene.load([1], SPINNING),
+        scene.jobs.clear,
+    ):
+        change()
+        output.publish(state := state_after(scene, 3))
+        assert own(output.render(accept)[0].decode()) == own(rendered(state, accept))
 
 
 def test_hostile_names_stay_label_values_and_no_series_repeats():

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from prometheus_client.core import Metric as Family
-
 from gpuwhy.daemon.outputs.metrics import gpus, hub, jobs, mig, network, node, profiles
-from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, label_values
+from gpuwhy.daemon.outputs.metrics.metric import LabelValues, Metric, Series, label_values
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.model.gpus import Counters, Health, Reading
 
@@ -43,11 +41,10 @@ HTTP_REFUSED: Metric[Mapping[str, int]] = Metric(
 )
 
 
-def families(state: State) -> Iterator[Family]:
+def all_series(state: State) -> Iterator[Series]:
     if state.snapshot.fleet:
         shared = (metric for metric in node.AGENT if metric.name.startswith(_ALSO_OF_THE_HUB))
-        served = (metric.family((), [((), state)]) for metric in (*HUB.metrics, *shared))
-        yield from (family for family in served if family.samples)
+        yield from (metric.series((), [((), state)]) for metric in (*HUB.metrics, *shared))
         return
     subjects: dict[tuple[str, ...], Sequence[tuple[LabelValues, object]]] = {
         _GPU: list(_gpus(state)),
@@ -58,9 +55,7 @@ def families(state: State) -> Iterator[Family]:
     }
     for group in GROUPS:
         own = list(group.subjects(state)) if group.subjects else subjects[group.identity]
-        for metric in group.metrics:
-            if (family := metric.family(group.identity, own)).samples:
-                yield family
+        yield from (metric.series(group.identity, own) for metric in group.metrics)
 
 
 def _gpus(state: State) -> Iterator[tuple[LabelValues, gpus.GpuValues]]:

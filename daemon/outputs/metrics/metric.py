@@ -1,9 +1,9 @@
 """A metric's definition, which is also how its values are read."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
@@ -33,20 +33,33 @@ class Metric(Generic[Subject]):
     def kind(self) -> str:
         return "counter" if self.name.endswith("_total") else "gauge"
 
-    def family(
-        self, identity: Sequence[str], subjects: Iterable[tuple[LabelValues, Subject]]
-    ) -> Family:
-        """The series of each subject, which comes with its values for the `identity` labels."""
-        build = CounterMetricFamily if self.kind == "counter" else GaugeMetricFamily
-        family = build(self.full_name, self.help, labels=(*identity, *self.labels))
+    def series(
+        self, identity: tuple[str, ...], subjects: Iterable[tuple[LabelValues, Subject]]
+    ) -> "Series":
+        """Of each subject, which comes with its values for the `identity` labels."""
+        samples: list[tuple[LabelValues, float]] = []
         for own, subject in subjects:
             values = self.read(subject)
-            if isinstance(values, int | float):
-                family.add_metric(own, values)
+            if isinstance(values, (int, float)):
+                samples.append((own, values))
             elif values:
-                for key, value in values.items():
-                    if value is not None:
-                        family.add_metric(own + label_values(key), value)
+                samples += [(own + label_values(k), v) for k, v in values.items() if v is not None]
+        return Series(self, identity, samples)
+
+
+class Series(NamedTuple):
+    """One metric's values, in a form that is cheap to compare with the last scrape's."""
+
+    metric: Metric[Any]
+    identity: tuple[str, ...]
+    samples: list[tuple[LabelValues, float]]
+
+    def family(self) -> Family:
+        metric = self.metric
+        build = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+        family = build(metric.full_name, metric.help, labels=(*self.identity, *metric.labels))
+        for labels, value in self.samples:
+            family.add_metric(labels, value)
         return family
 
 
