@@ -1,8 +1,9 @@
 """Follows the counters in one job's output, and tells which of them is its training step."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Literal
 
 from gpuwhy.bounded import remember
@@ -21,6 +22,8 @@ from gpuwhy.model.progress import Point, Progress, Stage
 # Of each poll, only the end is read: matching every line is hundreds of times slower than tailing.
 TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
 TAIL_LINES = 48
+_NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
+_LAST_FRAMES = 8  # of a bar that is drawn over and over: one from each of eight ranks
 MAX_COUNTERS = 256
 MOVES_TO_TAKE_OVER = 3
 _SAME_TOTAL = 0.1  # by how much the lengths of two epochs may differ, as with a bucketing sampler
@@ -99,7 +102,7 @@ class ProgressTracker:
         named = _with_any(HINTS, b"".join(lines[: -TAIL_LINES - redrawn]))
         for text in _texts(named):
             self._trials.read(plain(text), self.read(text))
-        self.read_lines(file, lines[-TAIL_LINES - redrawn :])
+        self.read_lines(file, _without_old_frames(lines[-TAIL_LINES - redrawn :]))
 
     def feed_to_next_run(self, file: str, tail: bytes) -> bytes | None:
         """Reads as far as the line at which training begins again, and returns the rest, if any."""
@@ -135,7 +138,7 @@ class ProgressTracker:
         remember(self._open_lines, file, open_line[-TAIL_BYTES:], MAX_COUNTERS)
         return [*lines, open_line] if redrawn else lines, redrawn
 
-    def read_lines(self, file: str, lines: Sequence[bytes]) -> None:
+    def read_lines(self, file: str, lines: Iterable[bytes]) -> None:
         for text in _texts(lines):
             line, words = self.read(text), plain(text)
             self._trials.read(words, line)
@@ -304,13 +307,24 @@ def _is_near(total: int | None, other: int | None) -> bool:
     return bool(total and other and abs(total - other) <= _SAME_TOTAL * total)
 
 
+def _without_old_frames(lines: Sequence[bytes]) -> Iterator[bytes]:
+    """Of a bar's frames that differ only in their numbers, the first and last few say it all."""
+    for letters, run in groupby(lines, _letters_of_frame):
+        frames = list(run)
+        yield from [frames[0], *frames[1:][-_LAST_FRAMES:]] if letters else frames
+
+
+def _letters_of_frame(line: bytes) -> bytes:
+    return line.translate(None, _NOT_LETTERS) if line.endswith(b"\r") else b""
+
+
 def _with_any(hints: Sequence[bytes], text: bytes) -> list[bytes]:
     """The last line that holds each."""
     starts = {line_start(text, 0, at) for hint in hints if (at := text.rfind(hint)) >= 0}
     return [text[start : line_end(text, start)] for start in sorted(starts)]
 
 
-def _texts(lines: Sequence[bytes]) -> Iterator[str]:
+def _texts(lines: Iterable[bytes]) -> Iterator[str]:
     for line in lines:
         if line.startswith(b'{"log":"'):
             frames = Unframer().unframe(line, 0)[-TAIL_LINES // 4 :]

@@ -119,6 +119,13 @@ def test_megatron_counts_nan_and_omits_the_loss(scanned):
     assert finding["summary"].endswith("since step 20")
 
 
+def test_a_bar_that_turns_to_nan_among_many_frames_gives_that_step():
+    frames = (bar(n, 1000, postfix=f", loss={'nan' if n >= 120 else 0.5}") for n in range(100, 145))
+    job = Job().prints("".join(frames))
+    divergence = job.latest.divergence
+    assert (divergence.last_good.step, divergence.first.step, job.latest.step) == (119, 120, 144)
+
+
 def test_losses_from_a_buffer_are_not_given_the_bars_later_step():
     job = Job().prints(bar(900, 1000))
     job.prints(logged(1.2, 0.9, 0.1) + logged(0.0, "nan", 0.2) + logged(0.0, "nan", 0.3), 1, "out")
