@@ -78,7 +78,7 @@ test-browser: $(DEV_READY)
 test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py
 
-# About an hour. For some: ARGS="-k frozen"
+# About an hour. For some: ARGS="-k frozen". Over NCCL, on a real GPU: CUDA=1
 test-cluster: $(DEV_READY) tools .tools/torch/bin/torchrun
 	$(SLOW) -n 3 tests/slow/cluster $(ARGS)
 
