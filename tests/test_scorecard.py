@@ -62,7 +62,7 @@ def test_a_false_alarm_before_the_cue_does_not_hide_its_twin_after_it():
 
 def test_every_fault_in_the_jobs_own_code_has_a_marked_line():
     unmarked = {name for name, case in CASES.items() if case.codes and not case.line()}
-    assert unmarked == {"stopped", "killed", "uneven", "nan"}
+    assert unmarked == {"stopped", "killed", "lone_killed", "uneven", "nan", "neighbour"}
 
 
 def test_the_jobs_own_output_gets_credit_for_what_it_says():
@@ -71,3 +71,19 @@ def test_the_jobs_own_output_gets_credit_for_what_it_says():
     assert own_output.so_far(text, 3) == "`KeyError` on rank 2"
     assert own_output.so_far("step 9/100 | loss 0.1\n", 38) == "nothing"
     assert own_output.at_timeout(text, 38) is None
+
+
+@pytest.mark.parametrize(
+    ("printed", "said"),
+    [
+        ("missing ranks: {1, 2}\nexpected ranks: {0, 1, 2, 3}\n", "blames ranks 1, 2"),
+        (
+            "error msg: Culprit rank 1; Error type\nf at /a/train.py:38\n",
+            "blames rank 1; has the line",
+        ),
+        ("tabulate is not installed. Proceeding without it.\n", "blames no rank"),
+        ("Traceback (most recent call last):\nKeyError: ('0', 2)\n", "crashes"),
+    ],
+)
+def test_so_does_the_flight_recorders_analyser(printed, said):
+    assert own_output.by_analyser(printed, 38) == said

@@ -42,6 +42,9 @@ class Job:
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={case.processes}"]
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
         settings = {"CUES": self.cues, "PAUSE_S": pause, "TIMEOUT_S": timeout}
+        self._dumps = self.node.dir / "dumps"
+        self._dumps.mkdir()
+        settings["TORCH_FR_DUMP_TEMP_FILE"] = self._dumps / "rank_"
         self.process = self.node.spawn(
             [PYTHON, *(torchrun if case.processes > 1 else []), HERE / case.script, case.name],
             env=os.environ
@@ -74,6 +77,16 @@ class Job:
     def output(self) -> str:
         printed = self._on_screen if self.case.terminal else self.log.read_bytes()
         return printed.decode(errors="replace")
+
+    def dumped_at(self) -> list[float]:
+        """The Unix time of each rank's Flight Recorder dump, which an NCCL timeout brings."""
+        return [file.stat().st_mtime for file in self._dumps.iterdir()]
+
+    def analyse_dumps(self) -> str:
+        command = [PYTHON, "-m", "torch.distributed.flight_recorder.fr_trace", self._dumps]
+        command += ["--prefix", "rank_", "--allow-incomplete-ranks"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        return done.stdout + done.stderr
 
     def _show_on_stand_in(self) -> None:
         self.node.mirror_proc()

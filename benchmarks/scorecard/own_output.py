@@ -5,6 +5,7 @@ import re
 TIMED_OUT = re.compile(r"Watchdog caught collective operation timeout|Timed out waiting \d+ms")
 _EXCEPTION = re.compile(r"^(?:\[rank(\d+)\]: )?(?:\w+\.)*(\w+Error): ", re.MULTILINE)
 _ROOT_CAUSE = re.compile(r"Root Cause .*?rank\s*: (\d+).*?exitcode\s*: (-?\d+)", re.DOTALL)
+_ANALYSED = re.compile(r"missing ranks: \{([\d, ]+)\}|Culprit rank (\d+)")
 _RANK = re.compile(r"\[rank ?(\d+)\]", re.IGNORECASE)
 
 
@@ -35,6 +36,17 @@ def at_timeout(text: str, line: int | None) -> str | None:
     ranks = sorted({found[1] for row in reports if (found := _RANK.search(row))})
     who = f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}" if ranks else "a rank"
     return f"{who} timed out" + ("; has the line" if _names(text, line) else "")
+
+
+def by_analyser(text: str, line: int | None) -> str:
+    """Which ranks `torchfrtrace` blames, and whether it prints the fault's line."""
+    if "Traceback (most recent call last)" in text:
+        return "crashes"
+    blamed = {
+        int(n) for found in _ANALYSED.findall(text) for n in re.findall(r"\d+", " ".join(found))
+    }
+    who = f"rank{'s' * (len(blamed) > 1)} {', '.join(map(str, sorted(blamed)))}"
+    return f"blames {who if blamed else 'no rank'}" + "; has the line" * _names(text, line)
 
 
 def _names(text: str, line: int | None) -> bool:

@@ -33,6 +33,7 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
 
     watch(fault_at - time.monotonic())
     job.cue("fault")
+    cued_at = time.time()
     seen.printed_before = len(job.output())
     watch(PATIENCE * window, lambda: answer(case, seen) or (case.codes and not job.runs()))
     if case.codes and not job.runs():  # there is little left to learn of a job that has ended
@@ -48,6 +49,9 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
             time.sleep(0.2)
         if job.runs():
             time.sleep(SETTLE_S)
+        if job.dumped_at():
+            time.sleep(SETTLE_S * (len(job.dumped_at()) < case.processes))
+            seen.dumped_after, seen.analysis = max(job.dumped_at()) - cued_at, job.analyse_dumps()
     seen.ended, seen.output = not job.runs(), job.output()
     healthy_end = case.codes or not job.process.returncode
     assert healthy_end, f"the healthy job failed: {seen.output[-1000:]}"

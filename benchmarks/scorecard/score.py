@@ -8,7 +8,8 @@ from pathlib import Path
 from benchmarks.scorecard import own_output
 from benchmarks.scorecard.cases import CASES, Case
 
-FAULTS = ("Fault", "Seen as", "Rank", "Line", "Seconds", "Its output by then", "At the timeout")
+FAULTS = ("Fault", "Seen as", "Rank", "Line", "Seconds")
+FAULTS += ("Its output by then", "At the timeout", "Flight Recorder's analyser")
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Observation:
     printed_before: int = 0
     printed_by_then: int = 0
     ended: bool = False
+    dumped_after: float | None = None  # when the last rank's Flight Recorder had been dumped
+    analysis: str = ""  # what PyTorch's analyser printed of those dumps
 
     def note(self, after: float, findings: list[dict], printed: int) -> None:
         known = [_gist(one) for one in self.sightings]
@@ -41,7 +44,7 @@ def _gist(finding: dict) -> tuple:
 
 
 def _right_rank(case: Case, finding: dict) -> bool:
-    return case.rank is None or finding["ranks"] == [case.rank]
+    return not case.ranks or finding["ranks"] == list(case.ranks)
 
 
 def _right_line(case: Case, seen: Observation, finding: dict) -> bool:
@@ -89,11 +92,17 @@ def fault_row(case: Case, seen: Observation) -> tuple[str, ...]:
     own = own_output.so_far(seen.output[seen.printed_before : then], seen.line)
     late = own_output.at_timeout(seen.output[seen.printed_before :], seen.line)
     late = f"{seen.timeout:g} s: {late}" if late else "has ended" if seen.ended else "no timeout"
+    said = own_output.by_analyser(seen.analysis, seen.line)
+    theirs = (
+        own,
+        late,
+        "no dump" if seen.dumped_after is None else f"{seen.dumped_after:.0f} s: {said}",
+    )
     if best is None:
-        return case.story, f"**missed**{also}", "", "", f"over {seen.watched:.0f}", own, late
-    rank = _verdict(case.rank is not None, _right_rank(case, best), best["ranks"])
+        return case.story, f"**missed**{also}", "", "", f"over {seen.watched:.0f}", *theirs
+    rank = _verdict(bool(case.ranks), _right_rank(case, best), best["ranks"])
     line = _verdict(seen.line is not None, _right_line(case, seen, best), best["location"])
-    return case.story, f"`{best['code']}`{also}", rank, line, f"{best['after']:.0f}", own, late
+    return case.story, f"`{best['code']}`{also}", rank, line, f"{best['after']:.0f}", *theirs
 
 
 def _verdict(exists: bool, right: bool, named: object) -> str:
