@@ -23,6 +23,8 @@ def test_a_hang_as_a_login_node_sees_it(tmp_path):
             done = gpuwhy(*words.split(), "--config", config)
             assert done.returncode == 0 and "driver" not in done.text, done.text
             assert f"rank.py:{marked('lock')}" in done.text and "3 on node2" in done.text
+        (run,) = (word for word in site.ask("report", "--jobs", "4712").text.split() if "@" in word)
+        assert run.endswith("@node2") and "run4712" in site.ask("report", run).text
         other = site.ask("doctor", "4712")
         assert other.returncode == 0 and "4711" not in other.text.replace(site.url, "")
 

@@ -146,10 +146,11 @@ def job_report(
                 jobs = _documents(database.execute(query, ("",)))
         elif run := RunName.parse(name):
             query = (
-                "SELECT document FROM jobs WHERE job_id = ?1 AND since <= ?2 AND ('' IN (node, ?3)"
-                f" OR ?3 IN (SELECT value FROM json_each(document, '$.nodes'))) {latest}"
+                "SELECT document FROM jobs WHERE job_id = :job_id AND since <= :time AND ('' IN"
+                " (node, :node) OR :node IN (SELECT value FROM json_each(document, '$.nodes')))"
+                f" {latest}"
             )
-            jobs = _documents(database.execute(query, run))
+            jobs = _documents(database.execute(query, run._asdict()))
         elif is_slurm_job(name):  # each of its steps is a job here
             query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
