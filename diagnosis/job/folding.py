@@ -100,9 +100,10 @@ def _awaits(found: JobAnalysis, by_rank: Mapping[int, RankStatus], gone: set[int
             tuple(by_rank.get(n, n) for n in numbers if n in by_rank or n in gone) or numbers
         )
     awaits = {by_rank[number]: late[id(numbers)] for number, numbers in found.waits_for.items()}
-    by_pid = {(rank.node, rank.worker.pid): rank for rank in found.ranks}
-    for rank in found.ranks:
-        if (pid := holder_of(rank)) and (holder := by_pid.get((rank.node, pid))):
+    locked = [rank for rank in found.ranks if holder_of(rank)]
+    by_pid = {(rank.node, rank.worker.pid): rank for rank in (found.ranks if locked else ())}
+    for rank in locked:
+        if holder := by_pid.get((rank.node, holder_of(rank) or 0)):
             awaits[rank] = (holder,)
     return awaits
 

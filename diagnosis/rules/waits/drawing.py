@@ -199,4 +199,4 @@ def _groups(calls: Sequence[tuple[RankStatus, Collective]]) -> str:
         return "of the default group"
     if group and size:
         return f"of the group of {_counted(group.ranks)}"
-    return "of a group whose members are not recorded"
+    return "of a subgroup"  # whose members Gloo does not record
