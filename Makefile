@@ -25,6 +25,7 @@ generate: $(DEV_READY)
 	$(BIN)/python -m gpuwhy.deploy.generator.generate
 	$(BIN)/python -m dashboards.generate
 
+# Freezes anew the findings that each scene and recording must give. Read the diff.
 verdicts: $(DEV_READY)
 	$(BIN)/pytest -q --freeze tests/diagnosis tests/network/test_findings.py tests/demo/test_stories.py
 
@@ -51,6 +52,7 @@ scorecard: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak
 
+# The parsers.
 fuzz: $(DEV_READY)
 	$(BIN)/pip install -q atheris
 	$(BIN)/python -m tests.fuzz
@@ -64,24 +66,30 @@ ARCH =
 deb: $(READY)
 	@$(BIN)/python -m scripts.deb.build $(ARCH)
 
+# Renews requirements.lock, which pins what the package and the image are built from.
 lock: $(READY)
 	$(BIN)/pip install -q uv
 	$(BIN)/python -m scripts.lock
 
+# pipx and uv.
 test-tool-install: $(DEV_READY)
 	$(SLOW) tests/slow/test_tool_install.py
 
+# The status page. Needs chromium.
 test-browser: $(DEV_READY)
 	$(BIN)/pip install -q playwright
 	$(SLOW) tests/slow/browser
 
+# Real PyTorch jobs.
 test-torchrun: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_torchrun.py
 
+# A real job on three stand-in nodes, with the hub. Needs root and iproute2.
 # About an hour. For some: ARGS="-k frozen". Over NCCL, on a real GPU: CUDA=1
 test-cluster: $(DEV_READY) tools .tools/torch/bin/torchrun
 	$(SLOW) -n 3 tests/slow/cluster $(ARGS)
 
+# More of `make test`, which would take CI past ten minutes.
 test-long: $(DEV_READY) tools
 	$(SLOW) -n 4 --dist worksteal --ignore tests/slow --ignore tests/dashboards
 
@@ -94,6 +102,7 @@ test-trainers: $(DEV_READY)
 	.tools/trainers/bin/pip install -q torch==2.13.0 transformers accelerate lightning
 	$(SLOW) tests/slow/test_trainers.py
 
+# The real writers of TensorBoard's files.
 test-tensorboard: $(DEV_READY)
 	test -x .tools/tensorboard/bin/python || $(PYTHON) -m venv .tools/tensorboard
 	.tools/tensorboard/bin/pip install -q torch==2.13.0 tensorboard tensorboardX tensorflow-cpu pillow
@@ -104,9 +113,12 @@ test-records: $(DEV_READY)
 	$(BIN)/pip install -q uv
 	$(SLOW) tests/slow/test_records.py $(ARGS)
 
+# Real loaders, locks and notebooks.
 test-stacks: $(DEV_READY) .tools/torch/bin/torchrun
 	$(SLOW) tests/slow/test_stacks.py
 
+# This and the next need root, and Debian's debootstrap, systemd-container, buildah, slurmd, slurmctld,
+# slurm-client and munge. test-manual runs the manual's commands that need root or a network.
 test-systemd: $(DEV_READY)
 	$(SLOW) tests/slow/test_systemd.py tests/slow/test_deb.py
 
@@ -114,14 +126,16 @@ test-slurm: .tools/torch/bin/torchrun
 test-image test-compose test-slurm test-manual: test-%: $(DEV_READY)
 	$(SLOW) tests/slow/test_$**.py
 
+# This and test-compose need their tools, or micromamba.
 test-helm: $(DEV_READY) tools
 	$(SLOW) tests/slow/test_helm*.py
 
+# Through Grafana's npm packages. Needs Node.js 20 and Chromium.
 test-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
 	$(BIN)/pip install -q playwright
 	$(SLOW) tests/dashboards
 
-# For some of the incidents: make draw-dashboards ARGS="hang dead-no-hub"
+# Into build/dashboards. For some of the incidents: make draw-dashboards ARGS="hang dead-no-hub"
 draw-dashboards: $(DEV_READY) tools tests/dashboards/npm/node_modules
 	$(BIN)/pip install -q playwright
 	$(BIN)/python -m tests.dashboards.draw $(ARGS)
@@ -130,6 +144,7 @@ tests/dashboards/npm/node_modules: tests/dashboards/npm/package-lock.json
 	cd tests/dashboards/npm && npm ci
 	@touch $@
 
+# Random `kill -9`s of the agent.
 test-kills: $(DEV_READY)
 	$(SLOW) tests/slow/test_kills.py tests/slow/test_message_kills.py
 

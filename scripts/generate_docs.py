@@ -8,14 +8,12 @@ from pathlib import Path
 
 from prometheus_client import PROCESS_COLLECTOR
 
-from gpuwhy.collectors.jobs.environment import SHAPES
 from gpuwhy.daemon.cli import COMMANDS
-from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.outputs.metrics import dcgm
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED, HUB
+from gpuwhy.deploy.generator.runbooks import setting
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
-from gpuwhy.model.settings import Settings
+from gpuwhy.diagnosis.thresholds import THRESHOLDS
 
 DOCS = Path(__file__).parents[1] / "docs"
 SAMPLE_CONFIG = DOCS.parent / "deploy/config.yaml"
@@ -26,11 +24,6 @@ def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _table(*rows: Iterable[str]) -> str:
-    head, *body = ([cell.replace("|", "\\|") for cell in row] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
-
-
 def parser_of(name: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"gpuwhy {name}", add_help=False)
     module = f"gpuwhy.daemon.cli.commands.{name.replace('-', '_')}"
@@ -39,19 +32,19 @@ def parser_of(name: str) -> argparse.ArgumentParser:
 
 
 def commands() -> Iterator[str]:
-    for name, purpose in COMMANDS.items():
-        parser = parser_of(name)
-        yield f"## gpuwhy {name}"
-        yield f"{purpose[0].upper()}{purpose[1:]}."
-        listed = [action for action in parser._actions if action.help != argparse.SUPPRESS]
-        if listed:
-            yield "\n".join(map(_argument, listed))
+    yield "## Every command"
+    yield "\n".join(f"- `{_usage(name)}`: {purpose}." for name, purpose in COMMANDS.items())
+
+
+def _usage(name: str) -> str:
+    listed = (action for action in parser_of(name)._actions if action.help != argparse.SUPPRESS)
+    return " ".join(["gpuwhy", name, *map(_argument, listed)])
 
 
 def _argument(action: argparse.Action) -> str:
     value = [] if action.nargs == 0 else [action.metavar or action.dest.upper()]
     spelling = " ".join([*action.option_strings[-1:], *value])
-    return f"- `{spelling}`" + (f": {action.help % vars(action)}" if action.help else "")
+    return spelling if action.required else f"[{spelling}]"
 
 
 def metrics() -> Iterator[str]:
@@ -59,14 +52,8 @@ def metrics() -> Iterator[str]:
         yield f"## {group.title}"
         if group.identity:
             yield f"Every series carries {_code(group.identity)}."
-        own = group is GROUPS[-1]
-        yield _table(
-            ("Metric", "Meaning"),
-            *(
-                (_series(metric.full_name, metric.labels), metric.help)
-                for metric in (*group.metrics, *[HTTP_REFUSED] * own)
-            ),
-        )
+        listed = (*group.metrics, *[HTTP_REFUSED] * (group is GROUPS[-1]))
+        yield "\n".join(f"- {_series(one.full_name, one.labels)}: {one.help}" for one in listed)
     process = (family.samples[0].name for family in PROCESS_COLLECTOR.collect())
     yield f"The usual {_code(process)} describe the agent's process."
     yield "## dcgm-exporter's names"
@@ -78,64 +65,48 @@ def _series(name: str, labels: Iterable[str]) -> str:
 
 
 def findings() -> Iterator[str]:
-    yield _table(
-        ("Code", "Severity", "Raised when"),
-        *(
-            (
-                f"[`{code}`](../deploy/prometheus/runbooks/{code}.md)",
-                ", ".join(kind.severities),
-                kind.raised_when,
-            )
-            for code, kind in FINDINGS.items()
-        ),
+    yield "\n".join(
+        f"- [`{code}`](../deploy/prometheus/runbooks/{code}.md) ({', '.join(kind.severities)}): "
+        f"{kind.title}."
+        for code, kind in FINDINGS.items()
     )
 
 
-def keys() -> Iterator[tuple[str, str, str]]:
-    """Each key of the sample configuration, its default, and the last comment above it."""
-    section = comment = ""
-    entry = r"((?:^ *# .*\n)*)^( *)#(\w+): ?(.*)"
-    for above, indent, key, default in re.findall(entry, SAMPLE_CONFIG.read_text(), re.MULTILINE):
-        comment = " ".join(line.strip(" #") for line in above.splitlines()) or comment
+def keys() -> Iterator[str]:
+    """Each key of the sample configuration, with its default."""
+    section, entry = "", r"^( *)#(\w+): ?(.*)"
+    for indent, key, default in re.findall(entry, SAMPLE_CONFIG.read_text(), re.MULTILINE):
         if default:
-            yield f"`{section}.{key}`" if indent else f"`{key}`", f"`{default}`", comment
+            yield f"{section}.{key}: {default}" if indent else f"{key}: {default}"
         else:
             section = key
 
 
-def _key_and_default(threshold: Threshold) -> tuple[str, str]:
-    if threshold.is_time:
-        return f"`{DURATION}`", as_duration(threshold.default * Settings().window)
-    return f"`{threshold.name}`", f"{threshold.default:g}"
-
-
 def configuration() -> Iterator[str]:
     yield "## Keys"
-    yield _table(("Key", "Default", "Meaning"), *keys())
+    yield "With their defaults. [The sample file](../deploy/config.yaml) explains each."
+    yield f"{_code(keys())}."
     yield "## Thresholds"
     yield (
-        "Set them under `diagnosis.thresholds`, by rule. Shares and ratios run from 0 to 1. "
-        "`activity` decides the [ranks' states](findings.md), on which several rules rest."
+        "Set them under `diagnosis.thresholds`, by rule. Each runbook explains its own, and "
+        "`activity` decides the [ranks' states](findings.md). Shares and ratios run from 0 to 1."
     )
-    yield _table(
-        ("Rule", "Threshold", "Default", "Meaning"),
-        *(
-            (f"`{rule}`", *_key_and_default(threshold), threshold.meaning)
-            for rule, thresholds in THRESHOLDS.items()
-            for threshold in thresholds
-        ),
+    yield "\n".join(
+        f"- [`{rule}`]({_explained_in(rule)}): {_code(setting(one)[0] for one in thresholds)}"
+        for rule, thresholds in THRESHOLDS.items()
+        if thresholds
     )
 
 
-def security() -> Iterator[str]:
-    yield "## Variables that are kept"
-    yield f"{_code(sorted(SHAPES))}."
+def _explained_in(rule: str) -> str:
+    runbook = f"../deploy/prometheus/runbooks/{rule}.md"
+    return runbook if rule in FINDINGS else "../diagnosis/history/activity.py"
 
 
 def pages() -> dict[Path, str]:
     """Each page as it should be: its written head, and its generated rest."""
     written = {}
-    for generate in (commands, configuration, findings, metrics, security):
+    for generate in (commands, configuration, findings, metrics):
         path = DOCS / f"{generate.__name__}.md"
         head = path.read_text().partition(MARK)[0]
         written[path] = head + MARK + "".join(f"\n{block}\n" for block in generate())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.values import Reader
 from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
+from gpuwhy.text import as_duration
 
 _ANY_DURATION = values.duration(0, float("inf"))
 
@@ -65,7 +66,7 @@ def _keyword(rule: str, key: str, value: float, window: float) -> tuple[str, flo
     timed = next(t for t in THRESHOLDS[rule] if t.is_time)
     if not timed.least <= (count := round(value / window, 9)) <= timed.most:
         least, most, given, unit = map(
-            values.as_duration, (timed.least * window, timed.most * window, value, window)
+            as_duration, (timed.least * window, timed.most * window, value, window)
         )
         raise ValueError(
             f"diagnosis.thresholds.{rule}.{key}: expected a duration from {least} to {most}, not "

@@ -9,6 +9,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from gpuwhy.daemon.config.yaml_file import shown, unknown
 from gpuwhy.errors import UserError
+from gpuwhy.text import as_duration
 
 Item = TypeVar("Item")
 Reader = Callable[[object], object]
@@ -166,13 +167,6 @@ def duration(least: float, most: float) -> Callable[[object], float]:
         return seconds
 
     return read
-
-
-def as_duration(seconds: float) -> str:
-    """As one would write it in the file: `90s`, `5m`."""
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    unit, size = next(((u, s) for u, s in units if seconds and seconds % s == 0), ("s", 1))
-    return f"{seconds / size:.10g}{unit}"
 
 
 def number(least: float, most: float) -> Callable[[object], float]:

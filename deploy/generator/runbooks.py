@@ -4,6 +4,9 @@ import re
 
 from gpuwhy.deploy.generator.annotations import causes_of
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
+from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
+from gpuwhy.model.settings import Settings
+from gpuwhy.text import as_duration
 
 _DELIVERY = {"critical": "pages", "warning": "is sent without paging", "info": "is not sent"}
 
@@ -29,4 +32,15 @@ def runbook(code: str, existing: str) -> str:
     ]
     for name in causes_of(code):
         parts += [f"### `{name}`", CAUSES[name].explanation, CAUSES[name].remedy]
+    if thresholds := THRESHOLDS.get(code):
+        rows = ("- `{}` ({}): {}".format(*setting(one), one.meaning) for one in thresholds)
+        where = f"Set these under `diagnosis.thresholds.{code}`. Their defaults are in brackets."
+        parts += ["## Thresholds", where, "\n".join(rows)]
     return "\n\n".join(parts) + "\n"
+
+
+def setting(threshold: Threshold) -> tuple[str, str]:
+    """Its key and its default, as the configuration spells them."""
+    if threshold.is_time:
+        return DURATION, as_duration(threshold.default * Settings().window)
+    return threshold.name, f"{threshold.default:g}"

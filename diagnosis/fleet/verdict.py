@@ -2,6 +2,10 @@
 
 A wait is judged anew, by the agent's own table, on the graph of all the ranks. A death or a slow
 step was judged by each node, so there the work is to tell the first from those that follow.
+
+It is the first of these: nothing, if a GPU or a port has broken under the job, as that has paged by
+itself; the first death with a cause of its own; a node that has gone silent; a hang or a pause; the
+rank or node that the others wait for in each step.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Keeps each job's breakdown up to date: a profile once it is steady, and when that changes."""
+"""Keeps each job's breakdown up to date: a profile once it is steady, and when that changes.
+
+Jobs take turns, and a new finding about a slow job goes first. Pauses that come again and again,
+such as saves, are counted over a longer time than a profile's, and one of them is profiled.
+"""
 
 from math import inf
 

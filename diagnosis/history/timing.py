@@ -1,4 +1,7 @@
-"""How long a job's steps or backward passes take, from the times at which they arrive."""
+"""How long a job's steps or backward passes take, from the times at which they arrive.
+
+Printed rates do not set it, because some average over a whole epoch.
+"""
 
 import math
 from collections import deque

@@ -1,4 +1,11 @@
-"""Gives each job its `Outcome`: from its log, else from its exit statuses, else from its steps."""
+"""Gives each job its `Outcome`: from its log, else from its exit statuses, else from its steps.
+
+The end of one epoch or fold, an evaluation's bar and a bare "done" are no evidence of a finish; an
+early stop is. After a kill or an uncaught exception, only more steps, the bar that was under way or
+a retry show that the job went on, as a new bar may be the script's next command. It is no failure
+when a server or notebook is stopped, a pool terminates its workers, torchrun restarts its ranks
+without logging an error, or a lone process ends that only held a GPU for a moment.
+"""
 
 from dataclasses import replace
 

@@ -55,6 +55,13 @@ def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def as_duration(seconds: float) -> str:
+    """As one would write it in the configuration: `90s`, `5m`."""
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next(((u, s) for u, s in units if seconds and seconds % s == 0), ("s", 1))
+    return f"{seconds / size:.10g}{unit}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

@@ -11,6 +11,7 @@ import yaml
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HUB
 from gpuwhy.deploy.generator.generate import FOLDER, LISTS, generated
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy, findings_with
+from gpuwhy.diagnosis.thresholds import THRESHOLDS
 from gpuwhy.model.settings import Settings
 from scripts.servers import ROOT
 from tests.rig.servers import run_tool
@@ -72,9 +73,10 @@ def test_each_alert_links_to_a_runbook_with_the_four_parts():
     assert sorted(linked) == sorted([*FINDINGS, *AGENT_CODES])
     runbooks = {path.stem: path.read_text() for path in (FOLDER / "runbooks").iterdir()}
     assert set(runbooks) == {*FINDINGS, *AGENT_CODES}
-    for text in runbooks.values():
+    for code, text in runbooks.items():
         headings = re.findall(r"^## (.+)\n\n[^#]", text, re.MULTILINE)
-        assert headings == ["Meaning", "Impact", "Diagnosis", "Mitigation"]
+        tuning = ["Thresholds"] * bool(THRESHOLDS.get(code))
+        assert headings == ["Meaning", "Impact", "Diagnosis", "Mitigation", *tuning]
         assert set(re.findall(r"\]\((\w+)\)", text)) <= set(runbooks)
 
 

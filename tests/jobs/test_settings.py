@@ -3,10 +3,8 @@
 import gc
 import os
 import random
-import re
 import resource
 import types
-from pathlib import Path
 
 import pytest
 
@@ -111,9 +109,3 @@ def test_any_mix_of_launcher_variables_gives_whole_jobs(scene):
     assert sorted(worker.pid for worker in workers) == sorted(c.pid for c in scene.children)
     assert len({job.job_id for job in jobs}) == len(jobs)
     assert all(w.gpus and all(w.pid in scene.listed[gpu] for gpu in w.gpus) for w in workers)
-
-
-def test_the_manual_lists_the_variables_that_are_read():
-    manual = (Path(__file__).parents[2] / "docs/security.md").read_text()
-    table = manual.partition("## Variables that are kept")[2]
-    assert set(re.findall(r"`([A-Z]\w+)`", table)) == set(SHAPES)

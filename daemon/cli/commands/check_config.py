@@ -5,12 +5,11 @@ import sys
 
 from gpuwhy.daemon.cli.secret_urls import exposure_warnings
 from gpuwhy.daemon.config.schema import load_config
-from gpuwhy.daemon.config.values import as_duration
 from gpuwhy.daemon.credentials import load_credentials
 from gpuwhy.daemon.outputs.web.caller import operators_problem
 from gpuwhy.daemon.outputs.web.config import load_web_config
 from gpuwhy.errors import UserError
-from gpuwhy.text import printable
+from gpuwhy.text import as_duration, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,10 @@ replaces the other. The third becomes `cat` if both die at once, as by `pkill -9
 from pipe to pipe inside the kernel, so a process that is killed takes none with it.
 
 A pager that reads keys from its standard error gets none, as that is not the real terminal.
+
+A kill of the relay at work can repeat up to 4 KiB, if a pipe's reader is behind. It can lose one
+read, if the kernel cannot `splice` a terminal. The output of a process that the job leaves behind
+is passed on until that ends.
 """
 
 import errno

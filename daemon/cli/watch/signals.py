@@ -2,6 +2,10 @@
 
 The job stays in our process group, with the real terminal as its input. So Ctrl-C, Ctrl-Z, `fg` and
 `kill %1` reach it by themselves, and only a signal that did not reach it must be passed on.
+
+One that comes while `watch` starts is given to the job as it starts; in the first tenth of a second
+it ends Python, and no job is started. The job starts with SIGPIPE and SIGXFSZ at their defaults,
+even if they were ignored.
 """
 
 import os

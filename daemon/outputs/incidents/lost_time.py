@@ -1,4 +1,7 @@
-"""What each incident costs in GPU-hours."""
+"""What each incident costs in GPU-hours.
+
+Without step times, the clock speed lost or the time spent waiting stands in for a slowdown's cost.
+"""
 
 import math
 from collections import defaultdict

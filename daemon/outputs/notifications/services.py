@@ -1,4 +1,9 @@
-"""What gpuwhy must know of Apprise's services, beyond what Apprise does by itself."""
+"""What gpuwhy must know of Apprise's services, beyond what Apprise does by itself.
+
+On-call services get each incident under a key of its own, never in a digest, and its end closes it,
+even while it is muted. A `dedup` or `alias` in the URL goes in front of that key. A job's end opens
+no incident.
+"""
 
 import re
 from html import escape
