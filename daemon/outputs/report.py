@@ -150,19 +150,22 @@ def _maybe_stuck(diagnosis: Diagnosis, window: float) -> Iterator[Unchecked]:
     for status in diagnosis.jobs:
         if status.job.job_id in judged:
             continue
+        subject = f"whether job {status.job.job_id} is stuck"
         if (stall := status.stalled_at) and stall.seconds >= window:
             where = f" at {stall.location.place}" if stall.location else ""
             yield Unchecked(
-                f"whether job {status.job.job_id} is stuck",
+                subject,
                 f"it has stood{where} for at least {duration(stall.seconds)}, and may only pause",
                 status.job.job_id,
             )
         elif status.idle_since_start:
             yield Unchecked(
-                f"whether job {status.job.job_id} is stuck",
+                subject,
                 "idle since gpuwhy started; `sudo gpuwhy stacks` shows on which line",
                 status.job.job_id,
             )
+        elif status.maybe_stuck:
+            yield Unchecked(subject, status.maybe_stuck, status.job.job_id)
 
 
 def over_findings(status: Json) -> list[Json]:

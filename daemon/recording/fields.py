@@ -109,7 +109,7 @@ _KEPT = {
     "JobReport": "job_id user size ranks stalled background",
     "Background": """
         watched_seconds unit_seconds paused_seconds stood_seconds computed serves awaits_task
-        finished exit_statuses log_grows network_moves traffic_known found_running
+        finished exit_statuses log_grows network_moves network_read traffic_known found_running
     """,
     "RankStatus": """
         worker state source seconds seconds_on_line collective call resource stack unsettled groups

@@ -146,6 +146,7 @@ def whole_status(job: FleetJob, found: JobAnalysis | None) -> JobStatus:
         breakdown=whole_breakdown(parts),
         unprofiled=next((status.unprofiled for status in parts if status.unprofiled), ""),
         training_seconds=max(status.training_seconds for status in parts),
+        maybe_stuck=first.maybe_stuck if all(status.maybe_stuck for status in parts) else "",
         parts=tuple(parts),
     )
 

@@ -1,7 +1,7 @@
 """What is remembered of one job and its ranks."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.activity import Activity, Classifier, is_asleep, nvlink_rate
@@ -70,6 +70,7 @@ class JobTrack:
         self.profiles = ProfileHistory()
         self.advances = Advances()
         self.records: Mapping[int, TorchRecords] = {}  # the latest, by pid
+        self.drained_at: dict[int, float] = {}  # by pid: when a queued collective last finished
         self.pauses = Pauses(now)
         self.interruptions: Series[float] = Series()  # when steps were overdue, or one rank saved
         self._overdue = False  # its next step or backward pass
@@ -196,7 +197,7 @@ class JobTrack:
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
         if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
             self.run, self.stage, self.curve = self.run + 1, None, Curve()
-            self.advances = Advances()
+            self.advances, self.drained_at = Advances(), {}
             self.progress.begin_run()
             self.passes.begin_run()
             self.memory = MemoryHistory()
@@ -231,8 +232,10 @@ class JobTrack:
     def follow(self, snapshot: Snapshot, window: float, keep: float) -> None:
         """After its ranks' states and its progress have been updated."""
         self.stacks.update(snapshot, self.job.job_id)
+        now, passes, before = snapshot.time, self.passes, self.records
         self.records = {one.pid: one for one in snapshot.records.get(self.job.job_id, ())}
-        now, passes = snapshot.time, self.passes
+        if self.analysis.waiters:
+            self.drained_at |= dict.fromkeys(_drained(before, self.records), now)
         passes.update(now, {worker.pid for worker in self.job.workers}, self.records, window)
         self.made_backward_pass |= bool(passes.total)
         if passes.risen:
@@ -347,6 +350,17 @@ class JobTrack:
     def recent_states(self, seconds: float) -> list[Mapping[int, RankState]]:
         """By pid, in each poll of the last `seconds` in which the job was seen."""
         return self._states.since(self.last_seen - seconds)
+
+
+def _drained(before: Mapping[int, TorchRecords], now: Mapping[int, TorchRecords]) -> Iterator[int]:
+    """The pids whose oldest open collective has finished, with more queued behind it.
+
+    A backward pass queues all of its at once, so on a slow network the last is old when it starts.
+    """
+    for pid, records in now.items():
+        old, call = before.get(pid), records.oldest_open
+        if old and call and (first := old.oldest_open) and first.key != call.key:
+            yield from (pid for one in old.collectives if one.open and one.key == call.key)
 
 
 def _rank_states(

@@ -134,6 +134,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         exit_statuses=frozenset(each.status for each in job.job.exits),
         log_grows=view.now - job.last_progress < limits.windows * view.window,
         network_moves=stalled and view.network_moves(limits.windows),
+        network_read=stalled and any(port.up for port in view.network.ports),
         traffic_known=not stalled or _traffic_is_known(view, job),
     )
     return JobReport(job_id, job.job.user, job.job.size, tuple(ranks), stalled, background)
@@ -162,7 +163,8 @@ def _moved_at(view: View, job: JobTrack, worker: Worker, spins: bool) -> float:
     call = job.records[worker.pid].oldest_open if worker.pid in job.records else None
     if call is None:
         return moved_at
-    return min(moved_at, max(call.queued_at, job.pauses.advanced_at(worker.pid) or call.queued_at))
+    began = max(call.queued_at, job.pauses.advanced_at(worker.pid) or call.queued_at)
+    return max(min(moved_at, began), job.drained_at.get(worker.pid, float("-inf")))
 
 
 def _spinning(view: View, job: JobTrack) -> frozenset[int]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from gpuwhy.diagnosis.history.doubts import why_maybe_stuck
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.reports import latest_report
 from gpuwhy.diagnosis.history.view import View
@@ -50,6 +51,7 @@ def job_status(view: View, track: JobTrack, seconds: float) -> JobStatus:
         unprofiled=track.profiles.unprofiled,
         host_memory=track.memory.host if track.running else None,
         memory_seconds_left=track.memory.seconds_left if track.running else None,
+        maybe_stuck=why_maybe_stuck(track, view.window),
         report=latest_report(view, track),
     )
 

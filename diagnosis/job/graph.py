@@ -82,6 +82,7 @@ def _together(nodes: Sequence[Background]) -> Background:
         exit_statuses=frozenset(status for node in nodes for status in node.exit_statuses),
         log_grows=any(node.log_grows for node in nodes),
         network_moves=any(node.network_moves for node in nodes),
+        network_read=all(node.network_read for node in nodes),
         traffic_known=all(node.traffic_known for node in nodes),
     )
 

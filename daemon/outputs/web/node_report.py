@@ -172,6 +172,7 @@ def public_status(status: JobStatus) -> JobStatus:
         breakdown=status.breakdown and _breakdown(status.breakdown, pids),
         memory_seconds_left=status.memory_seconds_left,
         training_seconds=status.training_seconds,
+        maybe_stuck=status.maybe_stuck,
         report=report and replace(report, ranks=ranks),
     )
 

@@ -130,6 +130,7 @@ findings:
       - blockage
       - remote_rank
       - startup_wait
+      - slow_or_hung
 
 causes:
   node_down:
@@ -269,6 +270,14 @@ causes:
     remedy: >-
       Compare the ranks' stacks (`sudo gpuwhy stacks`). Restart with
       `TORCH_DISTRIBUTED_DEBUG=DETAIL` to catch mismatched calls, and `NCCL_DEBUG=INFO`.
+
+  slow_or_hung:
+    blame: unknown
+    explanation: >-
+      Every rank is inside a collective that crosses the network, which is very slow or has broken.
+    remedy: >-
+      See whether the job's nodes still send data: `sar -n DEV 1`. `NCCL_DEBUG=INFO` shows which
+      interface NCCL chose.
 
   silent_stall:
     blame: job

@@ -190,7 +190,10 @@ def _conclusion(
         return wording.cause_elsewhere(found), f"{wording.heard_ranks(found, count)} all wait"
     if len(found.waits_for) < count and len(by_call(waiters)) > 1 and not found.culprits:
         return "mismatched_calls", wording.different_calls(found)
-    return "all_waiting", f"all {count} ranks wait{wording.in_call(waiters)}, and no data moves"
+    past = found.background
+    still = not found.spans_nodes or (past.network_read and not past.network_moves)
+    summary = f"all {count} ranks wait{wording.in_call(waiters)}"
+    return "all_waiting", summary + ", and no data moves" * still
 
 
 def _of_culprits(

@@ -28,6 +28,10 @@ def pause_finding(found: JobAnalysis, now: float) -> Finding | None:
         doing += f"{wording.under(first, waiters)} while the other ranks wait" if waiters else ""
         count = len({culprit.rank for culprit in named})
         cause, summary = cause_of(first), f"{ranks_and_gpus(named)} {agreeing(count, doing)}"
+    elif found.root == "collective":
+        cause = "slow_or_hung"
+        summary = f"all {len(waiters)} ranks have waited {waited}{wording.in_call(waiters)}"
+        summary += ", and may still be exchanging data"
     else:
         who = wording.heard_ranks(found, len(waiters))
         cause, summary = wording.cause_elsewhere(found), f"{who} have waited {waited} for the rest"

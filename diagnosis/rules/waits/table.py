@@ -12,6 +12,7 @@ from gpuwhy.model.ranks import MAY_END, PAUSES, JobAnalysis, RankStatus, Root
 from gpuwhy.model.settings import PATIENCE
 
 _HANG, _DEADLOCK, STRAGGLER, _STUCK = 2, 0.75, 2.5, 4  # what the thresholds' defaults come to
+_SLOWEST_NETWORK = 2.5e6  # values a second: float32 at 10 MB/s
 _AFTER_A_PAUSE = 1.25  # windows; less than the warning about the pause lingers
 
 
@@ -67,6 +68,8 @@ def warns(case: Case, windows: float) -> bool:
     needed = TABLE[found.root].warns * windows / STRAGGLER * case.window
     if found.root == "elsewhere":
         return _has_stopped(case, needed)
+    if found.root == "collective":
+        return found.seconds >= windows * case.window and _may_still_transfer(case)
     if found.root not in PAUSES:
         return found.seconds >= needed
     needed = max(needed, _usual_pause(case))
@@ -208,10 +211,34 @@ def _benefit_of_doubt(case: Case) -> float:
         return patience if recorded else inf
     if spinning:
         unsure = _log_moves(found) and not (recorded or any(r.call for r in found.waiters))
-        return inf if unsure or not (recorded or past.traffic_known) else 0
+        if unsure or not (recorded or past.traffic_known):
+            return inf
+        return min(_transfer_seconds(found), patience)
     # Data may still move, in Gloo's threads or a slow link; at the start, nodes come late.
     busy = any(rank.busy for rank in found.waiters)
     return patience if busy or (not past.computed and found.unheard) else 0
+
+
+def _transfer_seconds(found: JobAnalysis) -> float:
+    """How long the awaited collective could take, where it crosses a network that is not read."""
+    if not found.spans_nodes or found.background.network_read:
+        return 0
+    if found.source != "records":
+        return inf
+    sent = (
+        (call.values or 0) * (found.size if "gather" in call.operation else 2)
+        for rank in found.waiters
+        if (call := rank.collective)
+    )
+    return max(sent) / _SLOWEST_NETWORK
+
+
+def _may_still_transfer(case: Case) -> bool:
+    """Whether only its network, which may just be slow, keeps a wait from being a hang."""
+    found = case.found
+    moves = found.spans_nodes and found.background.network_moves and found.source == "records"
+    slow = _transfer_seconds(found) > case.span and _benefit_of_doubt(case) < inf
+    return (moves or slow) and not _is_no_trainer(found) and found.seconds >= _usual_pause(case)
 
 
 def _all_stand(found: JobAnalysis) -> bool:

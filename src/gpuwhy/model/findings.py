@@ -177,6 +177,7 @@ class JobStatus:
     host_memory: HostMemory | None = None
     memory_seconds_left: float | None = None  # while `memory_growth` stands
     training_seconds: float = 0.0  # for how long it has been seen to train, without a rest
+    maybe_stuck: str = ""  # why that is not known, as a clause
     report: JobReport | None = None  # on an agent: what the hub joins with the other nodes'
     parts: "tuple[JobStatus, ...]" = ()  # at the hub, if it spans nodes: each one's, with `states`
 

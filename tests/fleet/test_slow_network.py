@@ -1,0 +1,24 @@
+"""A collective that crosses a network whose traffic is not read may only be slow."""
+
+from tests.fleet.scene import Cluster
+
+
+def test_a_large_collective_warns_and_pages_only_once_any_network_would_have_carried_it():
+    cluster = Cluster(2, 1).wait([0, 1], values=200_000_000)
+    warning = cluster.verdict_within(85)
+    assert (warning.severity, warning.cause) == ("warning", "slow_or_hung")
+    cluster.keeps(warning, 2)
+    (page,) = cluster.run(1.5).alarms()
+    assert page.code == "collective_hang" and "no data moves" not in page.summary
+
+
+def test_a_queue_of_collectives_that_drains_is_no_hang_until_it_stops():
+    cluster = Cluster(2, 1)
+    for sequence in range(49, 56):
+        cluster.wait([0, 1], sequence=sequence, values=6_000_000)
+    for _ in range(5):
+        cluster.run(0.8)
+        for scene, (rank,) in cluster.on([0, 1]):
+            scene.record([rank], collectives=scene.records[rank].collectives[1:])
+    assert cluster.raised == []
+    assert cluster.verdict_within(70).code == "collective_hang"
