@@ -20,15 +20,21 @@ class Losses:
 
     def add(self, loss: Loss, point: Point) -> None:
         repeated = point == self._last and point.step is not None  # a redraw, or another rank
+        new_epoch = self._last is not None and (point.step or 0) < (self._last.step or 0)
         self._last, self.count = point, self.count + 1
         if not loss.diverged:
             self.value, self.divergence = loss.value, None
             if not loss.nan_gradients:
                 self._last_good = point
         elif self.divergence is None:
-            self.value, self.divergence = None, Divergence(point, self._last_good, 1, loss.masked)
+            self.value = None
+            self.divergence = Divergence(
+                point, self._last_good, 1, loss.masked, of_one_mean=loss.by_keras
+            )
         elif not repeated:
-            self.divergence = replace(self.divergence, reports=self.divergence.reports + 1)
+            old = self.divergence
+            of_one_mean = old.of_one_mean and not new_epoch
+            self.divergence = replace(old, reports=old.reports + 1, of_one_mean=of_one_mean)
 
     def skip(self) -> None:
         """Some were not read, so the next that is not finite may not be the first."""

@@ -27,6 +27,7 @@ class Loss(NamedTuple):
     name: str
     value: float
     nan_gradients: bool = False
+    by_keras: bool = False  # which prints the mean of the epoch so far
 
     @property
     def masked(self) -> bool:
@@ -99,6 +100,7 @@ _SOURCE_CODE = re.compile(
 )
 _ASSIGNED = re.compile(r"(?:lr|rate|decay|scale|weight|ratio|momentum|eps)\w{0,20}[\"']? ?[:=] ?$")
 _LOSS_PREFIX = re.compile(r"(?:([a-z]+) )?([\w/.-]*)$")
+_KERAS = re.compile(r"s/step - |\] - eta: ")
 _NAN_GRADIENTS = re.compile(rf"g(?:rad[_ ]?)?norm{IS}-?(?:nan|inf)")
 # Megatron omits a loss that is not finite. With a loss scale of 1, no smaller one can mend it.
 _NAN_ITERATIONS = re.compile(
@@ -198,7 +200,8 @@ def _loss(text: str) -> Loss | None:
     if not parts:
         return Loss("", math.nan) if _NAN_ITERATIONS.search(text) else None
     name, value = min(parts, key=lambda part: _unlikeliness_of_part(part[0]))
-    return Loss(name, float(value), bool(_NAN_GRADIENTS.search(text)))
+    by_keras = " - loss: " in text and bool(_KERAS.search(text))
+    return Loss(name, float(value), bool(_NAN_GRADIENTS.search(text)), by_keras)
 
 
 def _unlikeliness_of_part(name: str) -> tuple[bool, bool]:

@@ -253,7 +253,7 @@ class ProgressTracker:
             return False
         before = Position(was.step, was.total, counter.epoch)
         now = Position(count.step, count.total, epoch)
-        whole_run = counter.whole_run or self._stage.stage == "own_word"
+        whole_run = counter.whole_run or self._stage.stage in ("own_word", "early_word")
         # While a slower counter goes on, this one is an inner loop's.
         return self._trials.starts_again(count.name, before, now, whole_run) and not any(
             one.training and 0 < one.moves <= counter.moves and not one.run.fell

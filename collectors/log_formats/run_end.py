@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from gpuwhy.collectors.log_formats.progress import Count, ProgressLine
 
 _OF_THE_RUN = ("step", "iter", "update", "pattern")  # in a job that names no epoch
+_MANY_EPOCHS = 10  # still to come, beside which one more or less is no error
 _UNEVEN = 0.1  # of an epoch: how far from its even share of a run's steps it may begin or end
+
+
+def may_name_the_last(total: int) -> bool:
+    """Of epochs counted from 0, `9/10` is the last. But 24 or 299 is the last one's number."""
+    return (total + 1) % 5 == 0
 
 
 @dataclass(slots=True)
@@ -15,6 +21,7 @@ class Epochs:
     latest: float | None = None
     total: int | None = None
     first: int = 1  # the number that it gives its first
+    seen_from_one: bool = False  # or known to count so
     fractional: bool = False  # as Hugging Face's Trainer prints them, beside the run's steps
 
     def read(self, line: ProgressLine) -> None:
@@ -22,6 +29,12 @@ class Epochs:
             self.latest, self.total = line.epoch, line.epochs or self.total
             self.first = min(self.first, int(line.epoch))
             self.fractional |= line.epoch % 1 > 0
+        self.seen_from_one |= line.epoch == 1 or bool(line.loss and line.loss.by_keras)
+
+    def shows_end(self, epoch: float, total: int) -> bool:
+        """`epoch 3/5` is the third or the fourth, and `0/9` the first of nine or of ten."""
+        sure = not may_name_the_last(total) if self.first == 0 else self.seen_from_one
+        return sure or not 0 < total - epoch < _MANY_EPOCHS
 
 
 @dataclass(slots=True)
@@ -60,6 +73,8 @@ class Reach:
         if whole and not self.began_again:
             return step, total
         if epochs.total and self.epoch is not None and not self.firsts:
+            if not epochs.shows_end(self.epoch, epochs.total):
+                return None
             done = int(self.epoch) - epochs.first
             return done * total + step, max(epochs.total, done + 1) * total
         return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuwhy.collectors.log_formats.prefixes import without_labels
 from gpuwhy.collectors.log_formats.progress import Count, ProgressLine
+from gpuwhy.collectors.log_formats.run_end import may_name_the_last
 from gpuwhy.model.progress import Stage
 
 # A bare "done" may be of anything, such as a checkpoint.
@@ -48,6 +49,8 @@ _TRAINER_ENDS = re.compile(
     r"|(?:^|\] |\binfo\W{1,4}|\bepoch \d{1,6}: )early stopping(?:[.!]{0,3}\s*$"
     r"|\W{1,3}(?:no improvement|\S{1,40} (?:did|has) not improve)(?!.*\d ?(?:/|of|out of) ?\d))"
 )
+# What a script's `echo` does not know: a status, or why training stopped.
+_GIVES_A_REASON = re.compile(r"(?:code|status):? 0\b|stopping training|early")
 _MLPERF = re.compile(
     r':::ml[lp].*\b(?:(run_stop)(?!.*"(?:abort|fail|success": false))|run_start|init_start)\b'
 )
@@ -70,9 +73,9 @@ WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often a
 _NEARLY = 0.98  # of the total
 
 
-def is_dated_sign_off(text: str) -> bool:
-    """Whether a line in lower case says that the job is over as `echo "… $(date)"` does."""
-    return bool(_DATED.search(text) and (_SAYS_FINISHED.search(text) or _SIGNS_OFF.search(text)))
+def is_sign_off(text: str) -> bool:
+    """Whether a line in lower case says that the job is over, as a script's `echo` may."""
+    return bool(_SAYS_FINISHED.search(text) or _SIGNS_OFF.search(text))
 
 
 @dataclass(slots=True)
@@ -98,6 +101,7 @@ class StageReader:
     def __init__(self) -> None:
         self._last_step = self._said_so = self._mid_training = False
         self._far = False  # from the end of its training, at its last step
+        self._by_trainer = False  # it has said that it stops, in words that no script prints
         self._evaluates = False  # since it said that it had finished
         self._troubled = False  # since its last step
         self._run_stopped = False  # by MLPerf's log, in which figures of steps may still follow
@@ -110,7 +114,8 @@ class StageReader:
         if self._run_stopped:
             return "own_word"
         if not self.has_parts_to_come and (self._said_so or self._last_step):
-            return "own_word" if self._said_so else "last_step"
+            word: Stage = "early_word" if self._far and not self._by_trainer else "own_word"
+            return word if self._said_so else "last_step"
         return "mid_training" if self._mid_training else None
 
     @property
@@ -138,10 +143,12 @@ class StageReader:
             self._last_step = self._said_so = self._evaluates = False
         if mlperf := _MLPERF.search(text):
             self._run_stopped = bool(mlperf[1])
-        only_a_script = self._far and (self._troubled or is_dated_sign_off(text))
+        only_a_script = self._far and (self._troubled or _DATED.search(text))
         whole = says and not _OF_A_PART.search(text) and not only_a_script
-        if whole or _TRAINER_ENDS.search(text) or (_ONE_RANK_DONE.search(text) and not self._far):
+        by_trainer = bool(_TRAINER_ENDS.search(text) or (whole and _GIVES_A_REASON.search(text)))
+        if whole or by_trainer or (_ONE_RANK_DONE.search(text) and not self._far):
             self._said_so, self._evaluates = True, True
+            self._by_trainer |= by_trainer
 
     def count(
         self, count: Count, line: ProgressLine, run: Run, training: bool, moved: bool
@@ -150,6 +157,7 @@ class StageReader:
         if line.epoch is not None:
             self._epoch = line.epoch, line.epochs
         self._troubled &= not moved
+        self._by_trainer &= not (moved and training)
         # A loop that returns from its very last step leaves its bar one short, and draws it again.
         left_short = line.epochs and line.epoch == line.epochs and step + 1 == total
         if moved and (total is None or step < total) and not left_short:
@@ -171,8 +179,7 @@ class StageReader:
             self._last_step = step >= total and self._counts_to_the_end(count, run)
 
     def _last_epoch(self, total: int) -> int:
-        """From 0, `9/10` is the last. But a total such as 24 or 299 is the last one's number."""
-        return total - 1 if self._from_zero and (total + 1) % 5 else total
+        return total - 1 if self._from_zero and not may_name_the_last(total) else total
 
     def _counts_to_the_end(self, count: Count, run: Run) -> bool:
         epoch, epochs = self._epoch or (None, None)

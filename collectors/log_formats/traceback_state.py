@@ -25,6 +25,8 @@ class Traceback:
     uncaught: bool = False
     in_thread: bool = False
     harmless: bool = False
+    boxed: bool = False  # by Rich, which wraps its lines
+    place: str = ""  # the start of a frame's heading that Rich has wrapped
     handled: bool = False  # the job has said that it goes on without what failed
     handler: Frame | None = None  # its frame in the function that caught the exception before it
 
@@ -52,6 +54,7 @@ class Unfinished(NamedTuple):
     words: str
     writer: str
     prefix_length: int
+    wrapped: bool = False  # Rich leaves a space where it breaks a line
 
 
 @dataclass(slots=True)

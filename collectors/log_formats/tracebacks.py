@@ -36,6 +36,8 @@ _EXIT = re.compile(r"exit (?:status|code) (\d{1,3})|signal (SIG[A-Z]+)|<Signals\
 _SPAWNED = re.compile(rf"process ({RANK}) terminated")
 _GOT_SIGNAL = re.compile(r"^Process \d{1,9} got signal: (\d{1,2})")
 _OPERATION_ERROR = re.compile(r' {0,3}(?!File "|Node: |\d+ root error|Detected at)\S.*')
+_RICH_PLACE = re.compile(r"(/[^:]{1,400}\.py):(\d{1,9})in([\w<>.]{1,200})")
+_LONGEST_PLACE = 600
 _REPEATED = re.compile(r"(.{5,}?)\1+")  # by ranks that write to one file at the same moment
 _STOPS = (*STOP_SIGNALS.values(), "debugger_quit")
 _BEGINS_ANOTHER = ("Traceback (", 'File "', "During handling", "The above", "warnings.warn")
@@ -88,10 +90,23 @@ def _frame(message: Message) -> Iterator[Event]:
         _add_frame(message, frame, indent)
 
 
-@rules.after("│ /", regex=r"│ (/[^\s:]{1,400}\.py):(\d{1,9}) in ?([\w<>.]{0,200})")
+@rules.after("│ ", regex=r"│ ([^\s│❱]{1,400}(?: [\w<>.]{1,200}){0,2}) {0,400}(?:│|$)")
 def _rich_frame(message: Message) -> tuple[()]:
-    file, line, function = message.match.groups()
-    _add_frame(message, Frame(printable(file, 400), int(line), function or "?"), 0)
+    """Rich breaks a long heading anywhere, even inside its line number."""
+    state, piece = message.context.tracebacks, message.match[1]
+    begun = state.open.get(message.writer)
+    if not (piece.startswith("/") or (begun and begun.place)):
+        return ()
+    traceback = state.of(message.writer, lambda: message.who)
+    place = traceback.place + piece.replace(" ", "")
+    found = _RICH_PLACE.fullmatch(place)
+    # Only a heading that fills its line, or has its line number, can go on in the next.
+    full = message.match[0].endswith(f"{piece} │")
+    numbered = place.rstrip("in0123456789").endswith(".py:")
+    goes_on = len(place) < _LONGEST_PLACE and (full or numbered)
+    traceback.boxed, traceback.place = True, place if goes_on and not found else ""
+    if found:
+        _add_frame(message, Frame(printable(found[1], 400), int(found[2]), found[3]), 0)
     return ()
 
 
@@ -160,7 +175,10 @@ def read_exception(context: Context, line: Line, events: Sequence[Event]) -> Eve
         state.unfinished = None
         plain = event and event.code == "exception" and not event.detail and not event.raised_as
         if event and plain and event.message == masked(words) and (words or text.endswith(": ")):
-            state.unfinished = Unfinished(event, name, words, message.writer, match.start())
+            wrapped = traceback.boxed and text.endswith(" ")
+            state.unfinished = Unfinished(
+                event, name, words, message.writer, match.start(), wrapped
+            )
         return event
     return _failed_operation(context, line, events) if state.graph_error else None
 
@@ -188,7 +206,7 @@ def _with_more_words(context: Context, line: Line, events: Sequence[Event]) -> E
     if events or begun.writer in state.open or rest.lstrip().startswith(_BEGINS_ANOTHER):
         return None
     goes_on = _MORE_WORDS.match(rest) and (rest[0].isspace() or begun.words.endswith(":"))
-    if begun.words and (not goes_on or read_progress(rest)):
+    if begun.words and not begun.wrapped and (not goes_on or read_progress(rest)):
         return None
     words = f"{begun.words} {rest.strip()}".lstrip()
     event = replace(begun.event, **described(begun.name, words))
@@ -196,7 +214,9 @@ def _with_more_words(context: Context, line: Line, events: Sequence[Event]) -> E
         event = replace(begun.event, message=event.message)
     state.reword_last(begun.writer, event)
     if len(words) < MAX_MESSAGE:
-        state.unfinished = begun._replace(event=event, words=words)
+        state.unfinished = begun._replace(
+            event=event, words=words, wrapped=begun.wrapped and rest.endswith(" ")
+        )
     return event
 
 

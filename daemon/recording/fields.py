@@ -57,7 +57,7 @@ _KEPT = {
     """,
     "Throughput": "kind value resolution reports",
     "StoredLoss": "divergence",
-    "Divergence": "first last_good reports masked",
+    "Divergence": "first last_good reports masked of_one_mean",
     "Pressure": "memory cpu mounts",
     "Memory": "own_stall host_stall limit_bytes host_available swapped_bytes major_faults",
     "HostMemory": "time used_bytes free_bytes limit_bytes in_cgroup shared_bytes ranks",

@@ -160,15 +160,19 @@ class JobTrack:
     def training_seconds(self) -> float:
         """Since its last rest. A job of which nothing else is known is taken to train."""
         only_infers = not self._is_known_to_train and (self.serves or self.passes.total == 0)
-        over = not self.running or self.stage in ("last_step", "own_word")
+        over = not self.running or self.stage not in (None, "mid_training")
         return 0.0 if only_infers or over else self.last_seen - self._rested_at
 
     def logged_finish(self, window: float) -> Finish | None:
         """What its output shows. A "done" after which it went on computing does not count."""
-        if self.stage == "own_word":
+        if self.stage == "own_word" or (self.stage == "early_word" and self._spoke_itself(window)):
             went_on = (self.last_computed or 0) > self.stage_since + 2 * window
             return None if went_on else "own_word"
         return "last_step" if self.stage == "last_step" else None
+
+    def _spoke_itself(self, window: float) -> bool:
+        """A batch script says "finished" only once the job has gone, and whatever became of it."""
+        return self.running or self.exited_well or self.ended_at > self.stage_since + window / 6
 
     def state_of(self, worker: Worker) -> RankState | None:
         return (self._states.last or {}).get(worker.pid)

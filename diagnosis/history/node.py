@@ -191,7 +191,7 @@ class NodeHistory:
             if self.kernel_messages.all:  # it may have logged nothing itself
                 self.job_logs.setdefault(job_id, LogHistory(job_id, ""))
             if job_log := self.job_logs.get(job_id):
-                if job_log.faults and track.stage in ("last_step", "own_word"):
+                if job_log.faults and track.stage not in (None, "mid_training"):
                     job_log.forget_teardown()
                 job_log.note_end(track, self.kernel_messages, self._window)
 

@@ -127,7 +127,9 @@ class ProgressHistory:
             self._carried_divergence = None
         elif carried:
             reports = carried.reports + (seen.reports if seen else 0)
-            progress = replace(progress, divergence=replace(carried, reports=reports))
+            of_one_mean = carried.of_one_mean and (not seen or seen.of_one_mean)
+            divergence = replace(carried, reports=reports, of_one_mean=of_one_mean)
+            progress = replace(progress, divergence=divergence)
         self.latest, self._divergence = progress, progress.divergence
         if progress.divergence is None:
             self.diverged_since = None

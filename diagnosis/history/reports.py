@@ -137,7 +137,15 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         network_read=stalled and any(port.up for port in view.network.ports),
         traffic_known=not stalled or _traffic_is_known(view, job),
     )
-    return JobReport(job_id, job.job.user, job.job.size, tuple(ranks), stalled, background)
+    size = _recorded_size(job) if stalled else job.job.size
+    return JobReport(job_id, job.job.user, size, tuple(ranks), stalled, background)
+
+
+def _recorded_size(job: JobTrack) -> int:
+    """`mp.spawn` does not say that a job has ranks on other nodes, but NCCL's default group does."""
+    groups = (group for records in job.records.values() for group in records.groups or ())
+    sizes = (len(group.ranks) for group in groups if group.default)
+    return job.job.size if job.job.world_size else max(job.job.size, max(sizes, default=0))
 
 
 def _traffic_is_known(view: View, job: JobTrack) -> bool:

@@ -101,6 +101,13 @@ class View:
         """Whether a read during the last `windows` found data, not keep-alives, crossing a port."""
         return self.network.moved_since(self.now - windows * self.window)
 
+    def shares_log_with_trials(self, job: JobTrack | None) -> bool:
+        """An error there is told of one trial, as a pool ends them all, but may be any one's."""
+        if not (job and job.job.is_trial and job.log):
+            return False
+        logs = (t.log for t in self.tracks.values() if t is not job and t.job.is_trial)
+        return any(log and not set(log.files).isdisjoint(job.log.files) for log in logs)
+
     def gpus_of(self, job: JobTrack) -> list[GpuTrack]:
         return [self.by_index[index] for index in job.job.gpus if index in self.by_index]
 

@@ -4,6 +4,8 @@ from gpuwhy.diagnosis.private_text import marked
 from gpuwhy.model.events import SIGNALS, Event, signal_of_status
 from gpuwhy.text import duration, printable
 
+ANY_TRIAL = "one of its pool's trials"
+
 _MESSAGES = {
     "horovod_stall": "Horovod warned of a stall",
     "watchdog_timeout": "PyTorch's NCCL watchdog caught a timeout",

@@ -438,5 +438,8 @@
 - {log: "Epoch 1/3 loss 0.8\nEpoch 2/3 loss 0.7"}
 - {log: "Epoch 0/24 loss 0.9\nEpoch 23/24 loss 0.7"}
 - {log: "step {n}/90 loss 2.0\n", times: 9, then: "Training completed at Tue Mar  3 10:00:00 UTC 2026", says: stops short of the last step}
+- {log: "step {n}/90 loss 2.0\n", times: 9, then: "Training finished", says: stops short of the last step}
+- {raises: "KeyError: 'a'", then: "step {n}/90 loss 2.0\n", times: 9, says: the script's next command}
+- {log: "step 39/90 loss 2.0\nKilled", then: "step {n}/90 loss 2.0\n", times: 9, says: the script's next command}
 - {log: "step {n}/9 loss 2.0\n", times: 9, then: "Training finished at 10:02", outcome: finished}
 - {log: "{'train_runtime': 9.1}\nStarting phase 2"}

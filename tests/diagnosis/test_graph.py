@@ -500,3 +500,10 @@ def test_a_job_with_no_gpu_is_judged_only_in_its_rendezvous(call, stack, alarms)
     workers = tuple(Worker(1000 + rank, rank, (), None, 0.0, 0.0, 0.0) for rank in range(2))
     scene = StackScene(H100, 1).job(workers=workers, had_gpu=False)
     assert scene.stand([0], calling(call, 5)).stand([1], stack).run(4).alarms() == alarms
+
+
+def test_the_records_show_ranks_on_other_nodes_that_the_launcher_does_not_name():
+    scene = stopped(2, launcher="spawn")
+    scene.record([0, 1], groups=(Group("nccl", "0", (0, 1, 2, 3), True, 48),))
+    assert scene.queue([0, 1], "all_reduce").raises_only("straggler", 6).cause == "remote_rank"
+    assert "numbered on this node only" in words(paged_after(scene)[1])

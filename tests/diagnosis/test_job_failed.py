@@ -177,3 +177,20 @@ def test_a_recording_replays_it_without_the_message_or_the_path():
     (finding,) = [engine.step(one) for one in read_recording(recording).snapshots][-1].findings
     assert finding.summary == "Rank 2 (GPU 2) failed at data.py:47: ValueError"
     assert finding.location == replace(raised(2)[0].location, file="data.py")
+
+
+@pytest.mark.parametrize(("lives_on", "result"), [(0, "ended"), (0.5, "finished")])
+def test_a_finish_long_before_the_last_step_counts_only_if_the_job_outlived_it(lives_on, result):
+    scene = training(1)
+    scene.logs["train"] = replace(scene.logs["train"], stage="early_word")
+    assert end(scene.run(lives_on)).run(1).diagnosis.jobs[0].outcome.result == result
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+def test_an_error_in_a_log_that_trials_share_is_not_said_to_be_one_trials(trials):
+    scene = training(1, launcher="pool")
+    if trials > 1:
+        scene.job(name="other", launcher="pool").logs["other"] = scene.logs["train"]
+    scene.run(0).say(*(replace(event, reporting_ranks=()) for event in raised(0)))
+    summary = end(scene).run(1).finding("job_failed").summary
+    assert summary.startswith("One of its pool's trials" if trials > 1 else "The job")

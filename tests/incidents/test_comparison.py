@@ -320,3 +320,13 @@ def test_any_two_records_compare_and_the_order_changes_no_fact(command):
         assert "\x1b" not in command.shown and "None" not in command.shown
         assert len(one["changes"]) == len(other["changes"])
         assert ("slower" in one["verdict"]) == ("times faster" in other["verdict"])
+
+
+def test_a_resumed_run_is_not_faster_for_the_steps_that_it_did_not_make(command):
+    resumed = record("a")
+    resumed["since"] += 800
+    resumed["periods"][0] |= {"since": resumed["since"], "seconds": 200}
+    command.keep(resumed | {"gpu_hours": 200 / 3600}, record("b"))
+    result = command.json("a", "--against", "b")
+    assert result["verdict"].startswith("A is as fast as B") and "projected" in result["verdict"]
+    assert result["runs"][0]["finish_gpu_hours"] == approx(1000 / 3600)

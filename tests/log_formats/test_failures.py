@@ -1,6 +1,7 @@
 """Dead jobs' logs: each case, and the same culprit however the ranks' lines are mixed."""
 
 import random
+import textwrap
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from gpuwhy.diagnosis.engine import Engine
 from gpuwhy.model.events import Event
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.model.stacks import Frame
 from tests.fuzz.targets import failures
 from tests.log_formats.failures import ANSWERS, assert_judged, failure_case, place, scanned
 from tests.log_formats.support import new_parser, parse, watchdog
@@ -168,3 +170,15 @@ def test_any_mixture_of_the_cases_lines_can_be_judged():
     lines = sorted({line for name in ANSWERS for line in failure_case(name).splitlines(True)})
     for _ in range(150):
         failures("".join(rng.sample(lines, rng.choice([2, 6, 30]))).encode())
+
+
+@pytest.mark.parametrize("length", range(50, 78, 2))
+def test_a_traceback_that_rich_has_wrapped(length):
+    folder, message = "/" + "d" * length, "the batch " * 9 + "is empty"
+    headings = (f"{folder}/train.py:212 in <module>", f"{folder}/data.py:19 in collate")
+    rows = [row for one in headings for row in (*textwrap.wrap(one, 76), "", "❱ 19 │ main()", "")]
+    box = "".join(f"│ {row:76} │\n" for row in rows)
+    words = " \n".join(textwrap.wrap(f"ValueError: {message}", 79))
+    *_, event = parse(f"╭─ Traceback (most recent call last) ─╮\n{box}╰─╯\n{words}\nDone\n")
+    assert (event.fatal, event.message) == (True, message)
+    assert event.location == Frame(f"{folder}/data.py", 19, "collate")

@@ -131,3 +131,15 @@ def test_losses_from_a_buffer_are_not_given_the_bars_later_step():
     job.prints(logged(1.2, 0.9, 0.1) + logged(0.0, "nan", 0.2) + logged(0.0, "nan", 0.3), 1, "out")
     divergence = job.latest.divergence
     assert (divergence.last_good, divergence.first) == (Point(None, 0.1), Point(None, 0.2))
+
+
+@pytest.mark.parametrize("case", ["keras", "keras_2"])
+def test_a_running_mean_shows_divergence_only_once_the_next_epoch_is_nan_too(case):
+    scene = Scene(H100, 1).job().load([0], TRAINING).prints(printed(case, 7)).run(0)
+    for step in range(8, 30):
+        scene.prints(printed(case, step, "nan")).run(0)
+    finding = scene.finding("loss_diverged")
+    assert finding.cause == "nan_mean" and "or one bad batch" in finding.summary
+    for step in range(1, 40):
+        scene.prints(printed(case, step, "nan")).run(0)
+    assert scene.finding("loss_diverged").cause == "nan_loss"

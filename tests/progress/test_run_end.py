@@ -27,6 +27,10 @@ def steps(epoch, total, *numbers):
         (steps("epoch 1/1", 600, 8, 9), (9, 600)),
         (["Epoch 2/5\n", *(printed("keras", step) for step in range(1, 9))], (5008, 25000)),
         ([printed("ultralytics", step) for step in (900, 901)], (10901, 500000)),
+        (steps("epoch 0/3", 600, 432, 433), (433, 1800)),
+        # These may be an epoch off.
+        (steps("epoch 3/5", 600, 8, 9), None),
+        (steps("epoch 0/4", 600, 432, 433), None),
         # These steps may be the run's, 600 to an epoch, until the epoch ends or fails to.
         (steps("epoch 1/50", 30000, 432, 433), None),
         (steps("epoch 1/50", 30000, 599) + steps("epoch 2/50", 30000, 601), (601, 30000)),

@@ -21,7 +21,7 @@ from gpuwhy.collectors.log_formats.files import LogFile, logs_named
 from gpuwhy.collectors.log_formats.lines import MAX_LINE
 from gpuwhy.collectors.log_formats.parser import LogParser
 from gpuwhy.collectors.log_formats.progress_scan import DivergenceScan
-from gpuwhy.collectors.log_formats.stage import is_dated_sign_off
+from gpuwhy.collectors.log_formats.stage import is_sign_off
 from gpuwhy.collectors.stacks.core import crash_in, is_core
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.commands.timeline import KeptEvents, timeline
@@ -56,6 +56,11 @@ _AT_A_SIGN_OFF = (
     "stops short of the last step, and then has what a script prints however its job ends: the job "
     "was killed, or stopped early"
 )
+_WENT_ON = {  # by whether the timeline holds what is mostly a death
+    False: " What the timeline shows did not end the job.",
+    True: " But the timeline may show a death: the work that follows it may be a retry, or the "
+    "script's next command.",
+}
 # As people name each rank's file, and as torchrun's --log-dir does.
 _RANK_FILE = re.compile(
     r"(?<!node[_-])rank[_.-]?(\d{1,7})[^/]*$|/attempt_\d+/(\d{1,7})/std\w+\.log"
@@ -206,7 +211,8 @@ def _report(
     if len(findings) > MAX_FINDINGS_SHOWN:
         parts.append(f"{len(findings) - MAX_FINDINGS_SHOWN} more findings; --json lists them all.")
     if all(finding.cause == "unexplained_exit" for finding in findings):
-        parts += _without_a_cause(endings, said_nothing=not findings, survived=bool(rows))
+        went_on = _WENT_ON[any(event.fatal for event in events)] if rows else ""
+        parts += _without_a_cause(endings, said_nothing=not findings, went_on=went_on)
     return "\n\n".join(parts)
 
 
@@ -214,16 +220,15 @@ def _how_it_ends(ending: Ending) -> str:
     last = ending.last_lines[-3:] if ending.ending == "cut_off" else ()  # it may save after its bar
     pace, bars = ending.pace, [line for line in last if "%|" in line]
     short = pace and pace.total and (pace.step or 0) < pace.total
-    if short and any(is_dated_sign_off(line.lower()) for line in last):
+    if short and any(is_sign_off(line.lower()) for line in last):
         return _AT_A_SIGN_OFF
     return _AT_A_FULL_BAR if bars and "100%|" in bars[-1] else _ENDINGS[ending.ending]
 
 
-def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, survived: bool) -> list[str]:
+def _without_a_cause(endings: Sequence[Ending], *, said_nothing: bool, went_on: str) -> list[str]:
     ordered = sorted(endings, key=lambda ending: list(_ENDINGS).index(ending.ending))
     parts = []
     if said_nothing:
-        went_on = " What the timeline shows did not end the job." if survived else ""
         parts.append(f"No cause of a failure found.{went_on}")
     for ending in ordered[:MAX_ENDINGS_SHOWN]:
         log = printable(ending.file) if len(endings) > 1 else "The log"

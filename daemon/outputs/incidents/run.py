@@ -11,6 +11,7 @@ _COPIED = """
     job_id name user launcher since until outcome gpu_models nccl_settings torch_version unprofiled
     backward_passes step_restarts advice why_no_advice progress
 """
+_SURELY_MORE = 1.05
 
 
 def run_json(job: Json, incidents: Sequence[Json]) -> Json:
@@ -26,6 +27,7 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
     step, total = _in_run(job) or (0, None)
     projection = max(total - step, 0) * step_seconds if total and step_seconds else None
     left = 0 if finished else projection
+    earlier = _earlier_seconds(job, step, step_seconds, ran)
     # The agent may have found it running, and has counted GPU-hours only since then.
     gpu_hours = job["gpu_hours"] * nodes
     own = (one for one in incidents if one["id"] in job["incident_ids"])
@@ -38,10 +40,10 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
         "run_steps": total,
         "last_step": progress.get("step"),
         "ran_seconds": ran,
-        "finish_seconds": None if left is None else ran + left,
-        "projected": left is not None and not finished,
+        "finish_seconds": None if left is None else earlier + ran + left,
+        "projected": left is not None and (not finished or earlier > 0),
         "gpu_hours": gpu_hours,
-        "finish_gpu_hours": None if left is None else gpu_hours + gpus * left / 3600,
+        "finish_gpu_hours": None if left is None else gpu_hours + gpus * (earlier + left) / 3600,
         "shares": profile.get("shares"),
         "exchanged_bytes": profile.get("exchanged_bytes"),
         "exchange_path": (profile.get("exchange") or {}).get("path"),
@@ -49,6 +51,15 @@ def run_json(job: Json, incidents: Sequence[Json]) -> Json:
         "profile_unit": profile.get("unit"),
         "incidents": _by_code([one for one in own if one["severity"] != "info"]),
     }
+
+
+def _earlier_seconds(job: Json, step: int, step_seconds: float | None, ran: float) -> float:
+    """What a resumed run's earlier steps would have taken. It has more than it had time for."""
+    step = step or (job["progress"] or {}).get("step") or 0
+    quickest = min(filter(None, paces(job["periods"], "step")), default=0)
+    if not step_seconds or step * quickest <= _SURELY_MORE * ran:
+        return 0.0
+    return max(step * step_seconds - ran, 0)
 
 
 def _typical(job: Json, unit: Unit) -> float | None:

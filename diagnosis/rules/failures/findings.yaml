@@ -86,7 +86,7 @@ findings:
     traits: [bad_end, job_wide]
     raised_when: The loss, as printed or written for TensorBoard, is NaN or infinite three times in a row, over at least 30 seconds.
     quiet_when: One skipped step; a NaN gradient norm with a finite loss; loss scaling.
-    causes: [nan_loss]
+    causes: [nan_loss, nan_mean]
 
 causes:
   exception:
@@ -554,6 +554,11 @@ causes:
     blame: unknown
     explanation: The log matched a pattern in this node's configuration (logs.patterns).
     remedy: Read the log at that line.
+
+  nan_mean:
+    blame: job
+    explanation: Training has diverged, or only one batch's loss was NaN. The next epoch will tell.
+    remedy: Keep the last good checkpoint. If the next epoch starts with NaN too, resume from it.
 
   nan_loss:
     blame: job

@@ -17,6 +17,7 @@ from gpuwhy.diagnosis.outcome.root_cause import (
 from gpuwhy.diagnosis.rules.failures.exits import exit_finding
 from gpuwhy.diagnosis.rules.failures.particulars import advice, particulars
 from gpuwhy.diagnosis.rules.messages import (
+    ANY_TRIAL,
     ended_by,
     exception_of,
     message_of,
@@ -58,6 +59,8 @@ def _finding(
     alone = failure.reason not in STOPS and not (job and job.job.is_trial)
     culprits = culprits_named(failure.ranks, job, alone)
     who = ranks_and_gpus(culprits) if failure.ranks else ""
+    if not who and view.shares_log_with_trials(job) and not failure.message.pids:
+        who = ANY_TRIAL if failure.reason not in (*STOPS, *VICTIMS) else ""
     cause, summary = outcome.cause, _conclusion(failure, who)
     severity: Severity = "info" if outcome.result == "cancelled" else "warning"
     if CAUSES[cause].blame == "node":

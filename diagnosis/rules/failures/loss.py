@@ -40,6 +40,8 @@ def divergence_findings(
         return ()
     first, good = _place(divergence.first), _place(divergence.last_good)
     evidence = [f"at least {divergence.reports} losses in a row are not finite"]
+    if divergence.of_one_mean:
+        evidence.append("Keras prints the epoch's running mean, which stays NaN after one batch")
     if divergence.masked:
         evidence.append("they print as 0 beside a NaN gradient norm: the trainer leaves NaN out")
     if good:
@@ -49,10 +51,11 @@ def divergence_findings(
     summary = "The loss has been NaN or infinite"
     if first:
         summary += f" since {first}" + ("" if divergence.last_good else " or earlier")
+    cause = "nan_loss"
+    if divergence.of_one_mean:
+        cause, summary = "nan_mean", f"{summary}, or one bad batch has spoilt its mean"
     advice = f"A checkpoint from {good} or before is probably good." if good else ""
-    return (
-        Finding("loss_diverged", "warning", summary, tuple(evidence), "nan_loss", advice=advice),
-    )
+    return (Finding("loss_diverged", "warning", summary, tuple(evidence), cause, advice=advice),)
 
 
 def _place(point: Point | None) -> str:

@@ -84,7 +84,7 @@ causes:
     explanation: >-
       The training process keeps more and more host memory (RAM), and will be killed once none is
       left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a
-      bound.
+      bound. A cache that will stop growing looks the same until it does.
     remedy: >-
       Make sure that it saves a checkpoint before then. Look for what it keeps from each step:
       store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the

@@ -114,7 +114,9 @@ def _rate(bytes_a_second: float) -> str:
 
 def _outlook(job: JobTrack, forecast: Forecast) -> str:
     left, needs = forecast.seconds_left, job.memory.needs_seconds
-    words = f"and runs out in about {duration(left)}" if left >= 1 else "and has run out"
+    words = (
+        f"and at that rate runs out in about {duration(left)}" if left >= 1 else "and has run out"
+    )
     return words if needs is None else f"{words}; the job needs {duration(needs)} more"
 
 

@@ -81,6 +81,13 @@ def why_no_groups(job: JobTrack, found: JobAnalysis) -> list[str]:
     return ["which ranks share a group is unknown" + (remedy and f": {remedy}")]
 
 
+def of_numbering(job: JobTrack, found: JobAnalysis) -> list[str]:
+    """Where only PyTorch's records show that the job has ranks on other nodes."""
+    if job.job.world_size or not found.unheard:
+        return []
+    return ["ranks are numbered on this node only; set `RANK` in the script for the job's numbers"]
+
+
 def of_records(found: JobAnalysis) -> list[str]:
     """The edges of the wait-for graph."""
     if found.root == "mismatch" and found.mismatch:

@@ -114,6 +114,7 @@ def _hang(view: View, job: JobTrack, fitting: Mapping[str, str]) -> Finding:
     calling = [rank.worker for rank in culprits if rank.state == "in_collective"]
     span = min(view.limits.windows * view.window, found.seconds)
     lines = [
+        *evidence.of_numbering(job, found),
         *([] if fitting else evidence.why_no_groups(job, found)),
         *evidence.describe(job, [w for w in workers if w not in calling], span),
         *evidence.of_spinning(view, job, waiters, span),

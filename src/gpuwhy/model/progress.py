@@ -6,7 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 # Where its output stops: at a step well before the last, after the last, or after it says so.
-Stage = Literal["mid_training", "last_step", "own_word"]
+# `early_word` is such a word well before the last step: an early stop, or a batch script's `echo`.
+Stage = Literal["mid_training", "last_step", "own_word", "early_word"]
 # A step may hold any number of backward passes, so the one is never called the other.
 Unit = Literal["step", "backward pass"]
 
@@ -28,6 +29,7 @@ class Divergence:
     reports: int = 1
     masked: bool = False  # printed as 0 beside a NaN gradient norm, as Hugging Face's Trainer does
     source: str = ""  # where they were read, if not in the job's output
+    of_one_mean: bool = False  # all are one epoch's running mean, which a single batch can spoil
 
 
 @dataclass(frozen=True, slots=True)
