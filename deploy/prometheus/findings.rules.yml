@@ -1052,7 +1052,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"  # the agent decides
           blame: >-
-            {{- if eq $labels.cause "nan_loss" }}job
+            {{- if eq $labels.cause "nan_loss" "nan_mean" }}job
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -1078,6 +1078,9 @@ groups:
             {{- if eq $labels.cause "nan_loss" }}
             Likely cause: Training has diverged, and will not recover by itself: probably too high a learning rate, an overflow in fp16, or a bad batch.
             Next step: Stop the job, and resume from a checkpoint made before the loss turned NaN, with a lower learning rate, gradient clipping or bf16. Keep that checkpoint from being rotated away.
+            {{- else if eq $labels.cause "nan_mean" }}
+            Likely cause: Training has diverged, or only one batch's loss was NaN. The next epoch will tell.
+            Next step: Keep the last good checkpoint. If the next epoch starts with NaN too, resume from it.
             {{- else }}
             Likely cause: {{ $labels.cause }}, which these rules are too old to explain.
             Next step: Read the runbook, and update the rules with `gpuwhy assets`.
@@ -1100,7 +1103,7 @@ groups:
             {{- else if eq $labels.cause "shared_gpu" }}scheduler
             {{- else if eq $labels.cause "rank_working" "uneven_work" "slow_rank" "endless_loop" "stale_extension_lock" "stuck_kernel" "blocked_on_lock" "blocked_in_loader" "blocked_on_socket" "blocked_on_process" "rank_sleeping" "rank_at_prompt" "rank_stuck" }}job
             {{- else if eq $labels.cause "blocked_on_file" }}storage
-            {{- else if eq $labels.cause "rank_stopped" "remote_rank" "startup_wait" }}unknown
+            {{- else if eq $labels.cause "rank_stopped" "remote_rank" "startup_wait" "slow_or_hung" }}unknown
             {{- else }}unknown{{ end }}
         annotations:
           summary: >-
@@ -1193,6 +1196,9 @@ groups:
             {{- else if eq $labels.cause "startup_wait" }}
             Likely cause: Not every rank has joined at start-up: one is slow to start, has crashed, or cannot reach the master.
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
+            {{- else if eq $labels.cause "slow_or_hung" }}
+            Likely cause: Every rank is inside a collective that crosses the network, which is very slow or has broken.
+            Next step: See whether the job's nodes still send data: `sar -n DEV 1`. `NCCL_DEBUG=INFO` shows which interface NCCL chose.
             {{- else if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.
@@ -1658,7 +1664,7 @@ groups:
             {{- with printf "gpu:gpuwhy_finding_detail:info{cluster=%q,instance=%q,code=%q,severity=%q,job_id=%q,gpu=%q,rank=%q,cause=%q,location!=''}" $labels.cluster $labels.instance $labels.code $labels.severity $labels.job_id $labels.gpu $labels.rank $labels.cause | query }} Line of code: {{ . | first | label "location" }}.{{ end }}
             {{- with printf "gpuwhy_job_memory_left_seconds{instance=%q,job_id=%q} / 60" $labels.instance $labels.job_id | query }} It runs out in about {{ . | first | value | printf "%.0f" }} min.{{ end }}
             {{- if eq $labels.cause "host_leak" }}
-            Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
+            Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound. A cache that will stop growing looks the same until it does.
             Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container's limit) buys time.
             {{- else if eq $labels.cause "loader_leak" }}
             Likely cause: The data-loader workers keep more and more host memory (RAM), and the job will be killed once none is left. Most often the dataset is a large Python list or dict: reading an item changes its reference count, so each forked worker ends up with its own copy.

@@ -142,7 +142,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
 
 
 def _recorded_size(job: JobTrack) -> int:
-    """`mp.spawn` does not say that a job has ranks on other nodes, but NCCL's default group does."""
+    """`mp.spawn` does not tell of ranks on other nodes, but NCCL's default group does."""
     groups = (group for records in job.records.values() for group in records.groups or ())
     sizes = (len(group.ranks) for group in groups if group.default)
     return job.job.size if job.job.world_size else max(job.job.size, max(sizes, default=0))

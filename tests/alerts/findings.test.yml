@@ -401,7 +401,7 @@ tests:
     - exp_labels: {job: nodes, instance: 'dgx-1:19473', rack: a7, code: memory_growth, severity: warning, job_id: slurm-42.0, gpu: '3', rank: '11', cause: host_leak, blame: job, node: dgx-1, user: ada, job_name: llama}
       exp_annotations: {summary: 'A job will run out of memory: rank 11, GPU 3, node dgx-1, job slurm-42.0 of ada', description: 'On node dgx-1.
 
-          Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound.
+          Likely cause: The training process keeps more and more host memory (RAM), and will be killed once none is left. Most often it appends tensors, outputs or samples to a list, or fills a cache without a bound. A cache that will stop growing looks the same until it does.
 
           Next step: Make sure that it saves a checkpoint before then. Look for what it keeps from each step: store `loss.item()` and not `loss`, and bound any cache. More memory (`--mem`, or the container''s limit) buys time.
 

@@ -26,8 +26,7 @@ def test_it_says_how_fast_where_and_when_and_clears(part, cause, where, ranks):
     assert (finding.severity, finding.cause, finding.ranks) == ("warning", cause, ranks)
     assert finding.summary == (
         f"Host memory grows by 100.0 GiB an hour {where} and at that rate runs out in about "
-        "52 min; "
-        "the job needs 13.7 h more"
+        "52 min; the job needs 13.7 h more"
     )
     assert "is left of its cgroup's limit of 116.0 GiB" in words(finding)
     scene.grow(part, 0).clears(10)

@@ -1,10 +1,13 @@
 """A collective that crosses a network whose traffic is not read may only be slow."""
 
+import pytest
+
 from tests.fleet.scene import Cluster
 
 
-def test_a_large_collective_warns_and_pages_only_once_any_network_would_have_carried_it():
-    cluster = Cluster(2, 1).wait([0, 1], values=200_000_000)
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_a_large_collective_warns_and_pages_only_once_any_network_would_have_carried_it(backend):
+    cluster = Cluster(2, 1, backend=backend).wait([0, 1], values=200_000_000)
     warning = cluster.verdict_within(85)
     assert (warning.severity, warning.cause) == ("warning", "slow_or_hung")
     cluster.keeps(warning, 2)

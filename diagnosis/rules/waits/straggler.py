@@ -24,7 +24,7 @@ from gpuwhy.diagnosis.rules.profiled import (
     with_busiest_line,
     with_line,
 )
-from gpuwhy.diagnosis.rules.waits.evidence import describe
+from gpuwhy.diagnosis.rules.waits.evidence import describe, of_numbering
 from gpuwhy.diagnosis.rules.waits.pause import pause_finding
 from gpuwhy.diagnosis.rules.waits.table import STRAGGLER, case_of, warns
 from gpuwhy.model.breakdown import Breakdown, LostLine
@@ -137,7 +137,8 @@ def _finding(job: JobTrack, lag: Lag) -> Finding:
 def _with_local_evidence(view: View, job: JobTrack, pause: Finding, span: float) -> Finding:
     found = job.analysis
     workers = [worker for worker in job.job.workers if worker.pid in pause.pids]
-    evidence = (*pause.evidence, *describe(job, workers, min(span, found.seconds)))
+    doing = describe(job, workers, min(span, found.seconds))
+    evidence = (*pause.evidence, *of_numbering(job, found), *doing)
     intruders = _intruders(view, job, _computed_on(view, job, workers, span))
     if intruders and found.root not in PAUSES:
         return replace(pause, cause="shared_gpu", evidence=(*evidence, *intruders))

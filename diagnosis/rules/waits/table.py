@@ -216,12 +216,14 @@ def _benefit_of_doubt(case: Case) -> float:
         return min(_transfer_seconds(found), patience)
     # Data may still move, in Gloo's threads or a slow link; at the start, nodes come late.
     busy = any(rank.busy for rank in found.waiters)
-    return patience if busy or (not past.computed and found.unheard) else 0
+    if busy or (not past.computed and found.unheard):
+        return patience
+    return min(_transfer_seconds(found), patience) if recorded else 0
 
 
 def _transfer_seconds(found: JobAnalysis) -> float:
     """How long the awaited collective could take, where it crosses a network that is not read."""
-    if not found.spans_nodes or found.background.network_read:
+    if found.root != "collective" or not found.spans_nodes or found.background.network_read:
         return 0
     if found.source != "records":
         return inf
