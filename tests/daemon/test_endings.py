@@ -65,7 +65,8 @@ UNKNOWN = {
     "midway": Case(SIGKILL, "failed", "vanished", "at step 40 of 5000", prints=MIDWAY),
     "silent": Case(SIGKILL, "ended", says="nothing shows that it finished"),
     "last step": Case(0, "finished", says="last step", prints=TO_THE_END),
-    "own word": Case(0, "finished", says="says so", prints=MIDWAY + "Training complete\n"),
+    "own word": Case(0, "finished", says="says so", prints=MIDWAY + "Early stopping\n"),
+    "a script's word": Case(SIGKILL, "ended", prints=MIDWAY + "Training complete\n"),
     "one epoch": Case(
         SIGKILL, "ended", prints="Epoch 1/9: 100%|##| 50/50 [00:05<00:00, 9it/s, loss=0.5]\n"
     ),
