@@ -80,9 +80,11 @@ class Ending:
     pace: Pace | None = None
 
 
-def ending_of(file: str, tail: bytes, patterns: Sequence[UserPattern] = ()) -> Ending:
+def ending_of(
+    file: str, tail: bytes, patterns: Sequence[UserPattern] = (), brief: bool = False
+) -> Ending:
     """`tail` is the end of the file, at most TAIL_BYTES of it."""
-    stage, pace = last_progress(tail.replace(b"\0", b""), patterns)
+    stage, pace = last_progress(tail.replace(b"\0", b""), patterns, brief)
     lines = _lines(tail[-QUOTED_BYTES:])[1 if len(tail) > QUOTED_BYTES else 0 :]
     told = [line for line in lines if not _NOISE.search(line)][-LINES_READ:]
     shown = (told or lines)[-LINES_SHOWN:]

@@ -13,7 +13,7 @@ from gpuwhy.collectors.log_formats.stage import HINTS
 from gpuwhy.model.events import UserPattern
 from gpuwhy.model.progress import Pace, Progress, Stage
 
-_LINES_READ = 200
+_LINES_READ, _FEW_LINES = 200, 12
 _FRAMES_AT_EACH_END = 2  # of a bar
 _HINTS = "|".join(map(re.escape, HINTS)).encode()
 _WORTH_READING = rb"loss|step|iter|epoch|batch|update|\d/ *\d|" + _HINTS
@@ -31,12 +31,22 @@ _SHORTEST_TIMED_SECONDS = 10  # most logs give whole seconds
 
 
 def last_progress(
-    tail: bytes, patterns: Sequence[UserPattern] = ()
+    tail: bytes, patterns: Sequence[UserPattern] = (), brief: bool = False
+) -> tuple[Stage | None, Pace | None]:
+    """`brief` reads only a few lines, unless those look like a finish, which takes more to show."""
+    lines = _last_lines(tail, patterns)
+    if brief and (found := _replayed(lines[-_FEW_LINES:], patterns))[0] in (None, "mid_training"):
+        return found
+    return _replayed(lines, patterns)
+
+
+def _replayed(
+    lines: Sequence[bytes], patterns: Sequence[UserPattern]
 ) -> tuple[Stage | None, Pace | None]:
     tracker = ProgressTracker(patterns)
     progress: Progress | None = None
     steps: list[tuple[int, str]] = []  # of the latest rising run, each with its line
-    for line in _last_lines(tail, patterns):
+    for line in lines:
         tracker.read_lines("", [line])
         before, progress = progress, tracker.progress()
         if progress and progress.step is not None and not (before and before.step == progress.step):

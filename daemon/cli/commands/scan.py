@@ -39,6 +39,7 @@ from gpuwhy.text import byte_size, printable
 PROGRESS_EVERY = 16 * 2**20  # bytes; or a second, if that comes first
 MAX_FINDINGS_SHOWN = 10
 MAX_ENDINGS_SHOWN = 3
+_THOROUGH_PACES = 64  # files; further ranks print much the same, and there can be thousands
 _ENDINGS = {  # the most telling first
     "unknown_error": "ends in an error that gpuwhy does not know",
     "known_error": "ends in errors",
@@ -130,6 +131,7 @@ def _events(
     diverged: list[Finding],
 ) -> Iterator[Event]:
     """A file that breaks off is noted in `damage`, and what it held until then still counts."""
+    paces = 0
     for name in names:
         if is_core(name):
             try:
@@ -153,7 +155,8 @@ def _events(
             damage.append(str(error))
         yield from (_ranked(event, rank_file) for event in parser.end())
         diverged += divergence_findings(losses.finish())
-        endings.append(ending_of(log.label, bytes(tail), patterns))
+        endings.append(ending_of(log.label, bytes(tail), patterns, brief=paces >= _THOROUGH_PACES))
+        paces += endings[-1].pace is not None
         if parser.overlong_lines and not damage:
             print(
                 f"{printable(log.label)}: of {parser.overlong_lines} line(s) over "
