@@ -106,6 +106,10 @@ def _waits(report: Json) -> list[str]:
     """There is no graph while it is too early to say who holds up whom, or from an older hub."""
     if not (graph := report.get("wait_graph")):
         return [paragraph(capitalized(line), "  ", "    ") for line in report["waits"]]
+    return wait_lines(graph)
+
+
+def wait_lines(graph: Json) -> list[str]:
     rows = (paragraph(row.text, f"    {row.first}", f"    {row.rest}") for row in wait_rows(graph))
     return ["  Who waits for whom:", *rows]
 

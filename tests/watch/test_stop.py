@@ -1,13 +1,15 @@
 """`--stop-on-hang`: when it acts, and which processes it ends."""
 
+import os
 import signal
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
-from gpuwhy.daemon.cli.watch import process_tree
+from gpuwhy.daemon.cli.watch import blocking, claims, process_tree, stop
 from gpuwhy.daemon.cli.watch.evidence import MOST_KEPT, save_evidence
 from gpuwhy.daemon.cli.watch.hang_timer import HangTimer
 from gpuwhy.daemon.cli.watch.own_job import Command
@@ -18,6 +20,7 @@ from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.mutes import Mute
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import SAMPLES_A_WINDOW, WINDOW, Scene, horovod, xid
+from tests.diagnosis.stacks import ITEM
 from tests.diagnosis.test_hang import waiting_for_rank_1
 from tests.fleet.scene import Cluster
 from tests.fleet.test_verdict import blocked
@@ -106,8 +109,8 @@ class Ranks(set):
 class Task:
     def __init__(self, scene, folder, claims=None):
         self.scene, self.said, self.answers, self.death = scene, [], [], None
-        (self.job_id,) = scene.jobs
-        self.ranks = Ranks(worker.pid for worker in scene.jobs[self.job_id].workers)
+        self.job_id = next(iter(scene.jobs))
+        self.ranks = Ranks(worker.pid for job in scene.jobs.values() for worker in job.workers)
         self.stopper = Stopper(
             WINDOW, self.ranks, claims, folder, self.said.append, self.answers.append
         )
@@ -133,6 +136,7 @@ def test_the_page_announces_the_stop_and_the_death_has_its_cause(tmp_path):
     (folder,) = tmp_path.iterdir()
     assert str(folder) in task.death.evidence[1] and folder.stat().st_mode & 0o777 == 0o700
     assert "collective_hang" in (folder / "hang.txt").read_text()
+    assert "ROOT Rank 1" in (folder / "hang.txt").read_text()
 
 
 def test_a_job_is_stopped_though_nothing_can_be_saved_and_a_survivor_is_named(tmp_path):
@@ -160,8 +164,8 @@ def test_only_the_latest_evidence_is_kept(tmp_path):
 
 
 def test_tasks_that_wait_follow_the_one_that_stops_and_one_that_trains_does_not(tmp_path):
-    cluster, (*claims, last) = blocked(Cluster(), 3), claims_of(tmp_path / "tasks", 4)
-    scenes = zip(cluster.scenes.values(), claims, strict=True)
+    cluster, (*held, last) = blocked(Cluster(), 3), claims_of(tmp_path / "tasks", 4)
+    scenes = zip(cluster.scenes.values(), held, strict=True)
     tasks = [Task(scene, tmp_path / "hangs", own) for scene, own in scenes]
     apart = Scene(H100, 2).job(world_size=4)
     apart = Task(apart.load(apart.all, TRAINING), tmp_path / "hangs", last)
@@ -190,6 +194,89 @@ def test_a_task_that_was_never_seen_on_a_gpu_follows_when_it_fails(tmp_path):
     task.scene.diagnosis = command.narrowed(Diagnosis(), Snapshot(0, 0))
     task.poll()
     assert not task.death and task.stopper.stop_if_due(command.job_id, failed=True)
+
+
+def tasks_of(cluster, folder):
+    shared = zip(cluster.scenes.values(), claims_of(folder, len(cluster.scenes)), strict=True)
+    return [Task(scene, folder / "hangs", own) for scene, own in shared]
+
+
+def stopped_within(windows, tasks):
+    for _ in range(windows):
+        for task in tasks:
+            task.run(1)
+    return any(task.death for task in tasks)
+
+
+@pytest.mark.parametrize("nodes, each", [(1, 2), (2, 1), (2, 2)])
+def test_a_rank_that_evaluates_is_left_alone_until_the_jobs_own_timeout(tmp_path, nodes, each):
+    cluster = Cluster(nodes, each)
+    cluster.wait(cluster.others(0), timeout=26 * WINDOW).stand([0], TRAINING, ITEM, cpu_seconds=1)
+    tasks = tasks_of(cluster, tmp_path)
+    assert not stopped_within(25, tasks)
+    (page,) = tasks[-1].sent.diagnosis.findings
+    assert page.severity == "critical" and "will not stop the job while" in page.advice
+    assert stopped_within(4, tasks)
+
+
+def test_tasks_that_all_wait_are_stopped_before_their_timeout(tmp_path):
+    cluster = Cluster(2, 1)
+    tasks = tasks_of(cluster, tmp_path)
+    assert not stopped_within(1, tasks)
+    cluster.wait([0, 1], timeout=7200)
+    assert not stopped_within(1, tasks)
+    for claim in tmp_path.iterdir():  # which lapse by the real clock
+        os.utime(claim, (0, 0))
+    assert stopped_within(23, tasks)
+
+
+def test_a_sweep_is_stopped_only_once_its_other_jobs_are_done(tmp_path):
+    scene = Scene(H100, 4).job([0, 1]).job([2, 3], "other")
+    scene.load(scene.all, TRAINING).run(3).load([0], SPINNING, pcie=7.5e7).load([1], WAITING)
+    task = Task(scene, tmp_path).run(8)
+    assert not task.death and len(task.said) == 1 and "another job" in task.said[0]
+    del scene.jobs["other"]
+    assert task.run(3).death
+
+
+@pytest.fixture
+def dead_mount():
+    """A call that does not return."""
+    mended = threading.Event()
+    yield lambda *_, **__: mended.wait()
+    mended.set()
+
+
+def test_a_job_is_stopped_though_the_state_folder_never_answers(tmp_path, monkeypatch, dead_mount):
+    monkeypatch.setattr(stop, "_SAVING_SECONDS", 0.01)
+    monkeypatch.setattr(claims, "_ANSWER_SECONDS", 0.01)
+    own, _ = claims_of(tmp_path, 2)
+    with monkeypatch.context() as dead:
+        for name in ("touch", "mkdir", "open"):
+            dead.setattr(type(tmp_path), name, dead_mount)
+        dead.setattr(os, "listdir", dead_mount)
+        task = Task(waiting_for_rank_1(), tmp_path / "hangs", own).run(6)
+    assert task.ranks.ended and "does not answer" in task.death.evidence[1]
+
+
+def test_an_answer_that_came_too_late_is_not_taken_for_the_next():
+    disk, late = blocking.Disk(0.2), threading.Event()
+    for call in (late.wait, int):
+        with pytest.raises(TimeoutError):
+            disk.call(call)
+    late.set()
+    until("it is free", disk._runner.is_free)
+    assert disk.call(lambda: "own") == "own"
+
+
+def test_output_that_is_held_up_blocks_nothing_and_arrives_in_order(monkeypatch):
+    mended, written, printer = threading.Event(), [], blocking.Printer()
+    monkeypatch.setattr(blocking, "_PRINT_SECONDS", 0.01)
+    monkeypatch.setattr(blocking, "_write", lambda text: mended.wait() and written.append(text))
+    printer("first")
+    printer("second")
+    mended.set()
+    until("both arrive", lambda: written == ["first", "second"])
 
 
 STUBBORN = """

@@ -177,9 +177,10 @@ def _follow(
             _tell(reporter, status or 0, int(stopped))
         patient = _await_report(reporter, answers, patient)
         reporter.kill()
-    if patient:
-        _wait_until(passed_on, math.inf, lambda _: True)
-    if status is None or answers.has("stopping"):  # after Ctrl-C, no retry loop may go on
+    was_hung = status is None or answers.has("stopping")
+    if patient:  # a hung job may have waited for that very reader
+        _wait_until(passed_on, _OUTPUT_SECONDS if was_hung else math.inf, lambda _: True)
+    if status is None or was_hung:  # after Ctrl-C, no retry loop may go on
         return STOPPED_ON_HANG if patient and not interrupted else -signal.SIGINT
     return status
 

@@ -10,15 +10,18 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from gpuwhy.collectors.digest import digest
 from gpuwhy.collectors.jobs.environment import is_step, parse_environment, rank_variables
+from gpuwhy.daemon.cli.watch.blocking import Disk
 
 _KEPT_SECONDS = 86400  # since its last task was alive
 _TOUCH_SECONDS = 600
 _LOOK_SECONDS = 0.25
+_ANSWER_SECONDS = 5  # for the file server
 _LAUNCH = (
     "SLURM_JOB_ID SLURM_STEP_ID SLURM_RESTART_COUNT PMIX_NAMESPACE OMPI_MCA_ess_base_jobid "
     "TORCHELASTIC_RESTART_COUNT"
@@ -33,6 +36,13 @@ def join_launch(parent: Path) -> "Claims | None":
     if not (scheme and unique and int(env[scheme.size]) > 1):
         return None
     task, size = int(env[scheme.rank]), int(env[scheme.size])
+    claims = Claims(Disk(_ANSWER_SECONDS).call(lambda: _enter(parent, launch, task)), task, size)
+    if claims.is_first:
+        claims.prune()
+    return claims
+
+
+def _enter(parent: Path, launch: str, task: int) -> Path:
     parent.mkdir(0o700, parents=True, exist_ok=True)
     # A task may watch several commands in turn.
     for folder in (parent / f"{launch}-{turn}" for turn in count()):
@@ -41,10 +51,7 @@ def join_launch(parent: Path) -> "Claims | None":
         with suppress(FileExistsError):
             (folder / "came" / str(task)).touch(exist_ok=False)
             break
-    claims = Claims(folder, task, size)
-    if claims.is_first:
-        claims.prune()
-    return claims
+    return folder
 
 
 class Claims:
@@ -55,6 +62,7 @@ class Claims:
         self._held: dict[str, float] = {}  # each with when it was last renewed
         self._began = self._touched = time.monotonic()
         self._came: set[str] = set()
+        self._call = Disk(_ANSWER_SECONDS).call
         self.is_first = task == 0
 
     @property
@@ -68,10 +76,10 @@ class Claims:
             if name not in self._held:
                 with suppress(FileNotFoundError):
                     if self._has_lapsed(name, lasts):
-                        path.unlink()
-                path.touch(exist_ok=False)
+                        self._call(path.unlink)
+                self._call(partial(path.touch, exist_ok=False))
             elif now - self._held[name] > lasts / 4:
-                path.touch()
+                self._call(path.touch)
             else:
                 return True
         except FileExistsError:
@@ -89,7 +97,7 @@ class Claims:
 
     def leave(self, failed: bool) -> None:
         with suppress(OSError):
-            (self._folder / "left" / f"{self._task}{'-failed' * failed}").touch()
+            self._call((self._folder / "left" / f"{self._task}{'-failed' * failed}").touch)
 
     def all_came(self) -> bool:
         if len(self._came) < self._size:
@@ -110,19 +118,25 @@ class Claims:
         if time.monotonic() - self._touched > _TOUCH_SECONDS:
             self._touched = time.monotonic()
             with suppress(OSError):
-                os.utime(self._folder)
+                self._call(partial(os.utime, self._folder))
 
     def prune(self) -> None:
         """The folders of launches that are long over."""
-        with suppress(OSError):
+
+        def remove() -> None:
             now = self._servers_time()
             for folder in self._folder.parent.iterdir():
                 if now - folder.stat().st_mtime > _KEPT_SECONDS:
                     shutil.rmtree(folder, ignore_errors=True)
 
+        with suppress(OSError):
+            Disk(_ANSWER_SECONDS).call(remove)
+
     def _has_lapsed(self, name: str, lasts: float) -> bool:
         path = self._folder / digest(name)
-        return lasts < math.inf and self._servers_time() - _changed_at(path) > lasts
+        return lasts < math.inf and (
+            self._call(lambda: self._servers_time() - _changed_at(path)) > lasts
+        )
 
     def _servers_time(self) -> float:
         (own := self._folder / "came" / str(self._task)).touch()
@@ -130,7 +144,7 @@ class Claims:
 
     def _listed(self, name: str) -> set[str]:
         try:
-            return set(os.listdir(self._folder / name))
+            return set(self._call(lambda: os.listdir(self._folder / name)))
         except OSError:
             return set()
 

@@ -25,6 +25,7 @@ from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.colour import wants_colour
 from gpuwhy.daemon.cli.options import flag
 from gpuwhy.daemon.cli.watch.answers import Word, send
+from gpuwhy.daemon.cli.watch.blocking import Disk, Printer
 from gpuwhy.daemon.cli.watch.claims import Claims, join_launch
 from gpuwhy.daemon.cli.watch.last_words import LastWords
 from gpuwhy.daemon.cli.watch.output import RelayedOutput
@@ -51,6 +52,7 @@ from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.errors import UserError, internal_error
 from gpuwhy.log import hide_events
+from gpuwhy.model.mutes import Mute
 from gpuwhy.text import printable
 
 _LAST_POLLS, _LAST_POLL_SECONDS = 4, 0.05  # to read what the job wrote as it ended
@@ -58,10 +60,12 @@ _CATCHING_UP_SECONDS = 5  # more, for a log file that had a flood
 _READING_SECONDS = 0.05  # between two reads of the relayed output, and for each
 _SENDING_SECONDS = 20  # for the last notifications
 _GRACE_SECONDS = 5  # more, before a sender that has no answer is ended
+_MUTES_SECONDS, _KEEPING_SECONDS = 1, 10  # that the state folder is waited for
 _A_WEEK = 7 * 86400
 _MOST_NOTES = 5  # on what is not working, so that they do not bury the output
 # The outputs keep everything in memory, since a `watch` that is killed could not remove a folder.
 _NO_FOLDER = Path(os.devnull)
+_print = Printer()
 
 
 def main(
@@ -128,6 +132,8 @@ def _watch(
     command = Command(int(pid), name)
     incidents, notifications = IncidentOutput(in_memory=True), NotificationOutput(own_job=True)
     said: set[str] = set()
+    muted: tuple[Mute, ...] = ()
+    disk = Disk(_MUTES_SECONDS)
     stand_in, stopper, death = command.job_id, None, None
 
     def tell(word: Word) -> None:
@@ -140,10 +146,13 @@ def _watch(
         stopper = Stopper(stop_after, ProcessTree(command.pid), claims, folder, _say, tell)
 
     def step() -> None:
+        nonlocal muted
+        with suppress(TimeoutError):
+            muted = disk.call(lambda: mutes(users_folder))
         snapshot = feed.snapshot(config, pipeline.diagnosis)
         snapshot = relayed.added_to(snapshot, _READING_SECONDS, psutil.pid_exists(command.pid))
         snapshot = command.with_owned_events(snapshot)
-        state = pipeline.step(replace(snapshot, mutes=mutes(users_folder)))
+        state = pipeline.step(replace(snapshot, mutes=muted))
         state = replace(state, diagnosis=command.narrowed(state.diagnosis, snapshot), config=config)
         if command.job_id != stand_in:
             notifications.forget_job(stand_in)
@@ -210,10 +219,11 @@ def _catch_up(feed: LiveFeed, step: Callable[[], None]) -> None:
 
 def _claims(users_folder: Path) -> Claims | None:
     """None unless this is one task of several."""
+    folder = users_folder / store.WATCH_FOLDER / "tasks"
     try:
-        return join_launch(users_folder / store.WATCH_FOLDER / "tasks")
+        return join_launch(folder)
     except OSError as error:
-        _say(f"each task will act and send messages by itself: {error.filename}: {error.strerror}")
+        _say(f"each task will act and send messages by itself: {folder}: {error.strerror}")
         return None
 
 
@@ -283,12 +293,13 @@ def _report(config: Config, command: Command, records: Unsaved, kept_in: Path) -
             store.save(database, incidents, jobs)
             store.prune(database, Clock.now(config.host.procfs), config.history)
 
+    disk = Disk(_KEEPING_SECONDS)
     try:
         try:
-            keep()
+            disk.call(keep)
         except store.Unusable as error:
             _say(f"{kept_in} {error}, and was set aside as {store.set_aside(kept_in).name}")
-            keep()
+            disk.call(keep)
     except (OSError, sqlite3.Error, store.Unusable) as error:
         _say(f"this report was not kept in {kept_in}: {getattr(error, 'strerror', None) or error}")
 
@@ -301,8 +312,3 @@ def _ended(records: Sequence[Json]) -> list[Json]:
 
 def _say(text: str) -> None:
     _print(f"gpuwhy: {printable(text, 2000)}")
-
-
-def _print(text: str) -> None:
-    with suppress(OSError):  # the terminal has gone; notifications still matter
-        print(text, file=sys.stderr, flush=True)

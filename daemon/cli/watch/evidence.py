@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuwhy.atomic import replace_file
 from gpuwhy.daemon.cli.watch.hang_timer import PagedHang
 from gpuwhy.daemon.outputs.report import finding_json
+from gpuwhy.daemon.outputs.stacks import wait_lines
 from gpuwhy.daemon.outputs.state import State
 from gpuwhy.daemon.outputs.terminal import format_finding, format_stacks
 from gpuwhy.daemon.recording import encode_recording
@@ -24,7 +25,8 @@ def save_evidence(parent: Path, paged: PagedHang, state: State) -> Path:
     hang = finding_json(paged.hang)
     shown = [paged.page] if paged.page.code == paged.hang.code else [paged.page, paged.hang]
     parts = [format_finding(finding, colour=False) for finding in shown]
-    parts.append(format_stacks(hang["stacks"], hang["location"]))
+    drawing = wait_lines(hang["wait_graph"]) if hang["wait_graph"] else []
+    parts.append("\n".join([*drawing, format_stacks(hang["stacks"], hang["location"])]))
     replace_file(folder / "hang.txt", "\n\n".join(parts).encode(errors="replace") + b"\n")
     if state.config.recordings.max_bytes:
         replace_file(folder / "recording.jsonl.gz", encode_recording(paged.history, state.settings))

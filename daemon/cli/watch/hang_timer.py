@@ -18,7 +18,8 @@ class PagedHang(NamedTuple):
 
     hang: Finding
     page: Finding  # the same, or the cause that has paged in its place, such as a broken GPU
-    since: float  # monotonic
+    since: float  # monotonic: from when it is counted
+    paged_at: float
     history: tuple[Snapshot, ...]  # from before the hang, which a long wait would push out
 
 
@@ -44,13 +45,15 @@ class HangTimer:
                 self._jobs.pop(hang.job_id, None)
                 continue
             old = self._jobs.get(hang.job_id)
-            since = old.since if old else now
-            history = (
-                old.history if old and now > since + _HISTORY_AFTER * window else state.history
-            )
-            self._jobs[hang.job_id] = PagedHang(hang, pages[hang.job_id], since, tuple(history))
+            since, first = (old.since, old.paged_at) if old else (now, now)
+            kept = old.history if old and now > first + _HISTORY_AFTER * window else state.history
+            self._jobs[hang.job_id] = PagedHang(hang, pages[hang.job_id], since, first, tuple(kept))
             current.append(self._jobs[hang.job_id])
         return sorted(current, key=lambda one: one.since)
+
+    def restart(self, job_id: str) -> None:
+        """Its count, but not its history."""
+        self._jobs[job_id] = self._jobs[job_id]._replace(since=self._last)
 
 
 def _pages_for_a_hang(finding: Finding) -> bool:

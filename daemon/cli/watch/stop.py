@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy.daemon.cli.watch.answers import STOPPED_ON_HANG, Word
+from gpuwhy.daemon.cli.watch.at_work import WorkInProgress
+from gpuwhy.daemon.cli.watch.blocking import Disk
 from gpuwhy.daemon.cli.watch.claims import Claims, wait_for
 from gpuwhy.daemon.cli.watch.evidence import save_evidence
 from gpuwhy.daemon.cli.watch.hang_timer import HangTimer, PagedHang
@@ -21,6 +23,7 @@ from gpuwhy.model.findings import Finding, JobStatus, PrivateText
 from gpuwhy.text import duration, named
 
 _GRACE_SECONDS = 30  # as Slurm and Kubernetes give; or one window, if that is less
+_SAVING_SECONDS = 30  # for the evidence
 _FRESH = 4  # windows for which other tasks follow a stop
 _STOPPING, _STOPPED = "stopping", "stopped"  # claims
 _NOT_OURS = (
@@ -44,12 +47,11 @@ class Stopper:
         """`folder` is for evidence. It can `say` a thing to the user, and `answer` `watch`."""
         self._seconds, self._tree, self._claims, self._folder = seconds, tree, claims, folder
         self._say, self._answer = say, answer
-        self._timer = HangTimer()
+        self._timer, self._work = HangTimer(), WorkInProgress(claims)
+        self._plans: dict[str, str] = {}  # by job_id: what has been said of each hang
         self._hangs: list[PagedHang] = []
         self._state: State | None = None
-        self._shared: dict[
-            str, bool
-        ] = {}  # of the latest jobs: whether each has ranks in other tasks
+        self._shared: dict[str, bool] = {}  # by latest job: whether it has ranks in other tasks
         self._warning = (
             f"`gpuwhy watch` will stop the job in {duration(seconds)}, unless it goes on by then."
         )
@@ -63,16 +65,27 @@ class Stopper:
         ours = {job.job_id: [w for w in job.workers if w.pid in self._tree] for job in running}
         if running:
             self._shared = {job.job_id: len(ours[job.job_id]) < job.size for job in running}
-        hangs = [one for one in self._timer.follow(state) if ours.get(one.hang.job_id)]
+        own = {job_id for job_id, workers in ours.items() if workers}
+        self._work.follow(state, own, {job_id for job_id in own if self._shared[job_id]})
+        hangs = [one for one in self._timer.follow(state) if one.hang.job_id in own]
         self._hangs, self._state = hangs, state
-        if any(one.since == state.snapshot.time for one in hangs):
-            self._say(self._warning)
-        pages = {one.page.id for one in hangs}
+        self._plans = {one.hang.job_id: self._plan(one) for one in hangs}
+        pages = {one.page.id: self._plans[one.hang.job_id] for one in hangs}
         findings = tuple(
-            replace(f, advice=f"{self._warning} {f.advice}".strip()) if f.id in pages else f
+            replace(f, advice=f"{pages[f.id]} {f.advice}".strip()) if f.id in pages else f
             for f in state.diagnosis.findings
         )
         return replace(state, diagnosis=replace(state.diagnosis, findings=findings))
+
+    def _plan(self, paged: PagedHang) -> str:
+        """Says it if it is new. The count begins again for as long as the job is spared."""
+        plan, job_id = self._warning, paged.hang.job_id
+        if why := self._work.spares(paged.hang):
+            plan = f"`gpuwhy watch` will not stop the job while {why}."
+            self._timer.restart(job_id)
+        if plan != self._plans.get(job_id):
+            self._say(plan)
+        return plan
 
     def notes(self) -> set[str]:
         """On a page that it can do nothing about."""
@@ -86,7 +99,12 @@ class Stopper:
         if not (state := self._state):
             return None
         paged, lasts = next(iter(self._hangs), None), _FRESH * state.settings.window
-        if paged and not failed and state.snapshot.time - paged.since >= self._seconds:
+        counted = (one for one in self._hangs if self._plans[one.hang.job_id] == self._warning)
+        due = next(
+            (one for one in counted if state.snapshot.time - one.since >= self._seconds), None
+        )
+        if due and not failed:
+            paged = due
             leads = not self._claims or self._claims.take(_STOPPING, lasts)
         elif self._claims and self._is_hit(state, failed) and self._claims.has(_STOPPING, lasts):
             leads = False
@@ -146,9 +164,10 @@ class Stopper:
         return _death(state, job_id, text, "remote_rank")
 
     def _saved(self, paged: PagedHang, state: State) -> str:
-        """A full disk is no reason to go on paying for the hang."""
+        """A full disk or a dead mount is no reason to go on paying for the hang."""
         try:
-            return f"its stacks and evidence are in {save_evidence(self._folder, paged, state)}"
+            folder = Disk(_SAVING_SECONDS).call(lambda: save_evidence(self._folder, paged, state))
+            return f"its stacks and evidence are in {folder}"
         except Exception as error:
             why = getattr(error, "strerror", None) or internal_error(error)
             return f"its evidence could not all be saved in {self._folder}: {why}"
