@@ -84,10 +84,17 @@ def hosts(node_list: str) -> "set[str]":
     return set(slurm("scontrol", "show", "hostnames", node_list).split()) if node_list else set()
 
 
-def is_stalled(prometheus: str, labels: "dict[str, str]") -> bool:
-    """An alert outlasts its hang: by five minutes, if the job timed out and restarted itself."""
+def stall_query(labels: "dict[str, str]") -> str:
+    """An alert outlasts its hang: by five minutes, if the job timed out and restarted itself.
+
+    It must be stalled on every node, as the others also page while one only evaluates.
+    """
     job = ",".join(f"{name}={json.dumps(labels.get(name, ''))}" for name in ("cluster", "job_id"))
-    query = f"gpuwhy_job_stalled{{{job}}} + gpuwhy_job_running{{{job}}} == 2"
+    return f"min(gpuwhy_job_stalled{{{job}}} and gpuwhy_job_running{{{job}}} == 1) == 1"
+
+
+def is_stalled(prometheus: str, labels: "dict[str, str]") -> bool:
+    query = stall_query(labels)
     url = f"{prometheus.rstrip('/')}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
     with urllib.request.urlopen(url, timeout=SECONDS) as answer:
         return bool(json.load(answer)["data"]["result"])
@@ -143,7 +150,7 @@ class Requeuer:
         if "0" in (job["BatchFlag"], job["Requeue"]):
             raise LeftAlone("it is no batch job, or may not be requeued")
         if not is_stalled(self.options.prometheus, alerts[0]["labels"]):
-            raise LeftAlone("it is no longer stalled")
+            raise LeftAlone("it is not stalled, or not on all its nodes")
         excluded = to_exclude(job, alerts)
         self.count(job)
         name = job["JobArrayID"]

@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from tests.rig.node import free_port, until
+from tests.rig.servers import run_tool
 
 EXAMPLE = Path(__file__).parents[2] / "deploy/examples/slurm-requeue.py"
 JOB = {"JobID": "41", "JobArrayID": "41", "UserName": "ada", "UserID": "1000", "State": "RUNNING"}
@@ -106,6 +107,23 @@ def test_a_job_that_it_would_not_help_is_left_alone(job):
 
 def test_a_job_that_has_gone_on_is_left_alone():
     assert Site(stalled=False).after(alert()) == []
+
+
+def test_a_job_is_stalled_only_if_it_is_on_every_node_where_it_runs(tmp_path):
+    def case(stalled, running, hung):
+        nodes = {"a": {"stalled": 1, "running": 1}, "b": {"stalled": stalled, "running": running}}
+        series = [
+            {"series": f'gpuwhy_job_{name}{{job_id="j",instance="{node}"}}', "values": str(value)}
+            for node, own in nodes.items()
+            for name, value in own.items()
+        ]
+        asked = {"expr": query, "exp_samples": [{"labels": "{}", "value": 1}] * hung}
+        return {"input_series": series, "promql_expr_test": [asked]}
+
+    query = Site().example["stall_query"]({"job_id": "j"})
+    cases = [case(1, 1, hung=True), case(0, 1, hung=False), case(0, 0, hung=True)]
+    (tmp_path / "cases.yml").write_text(json.dumps({"tests": cases}))
+    assert "SUCCESS" in run_tool("promtool", "test", "rules", tmp_path / "cases.yml")
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
