@@ -180,6 +180,22 @@ def test_finished_gives_the_duration_the_last_figures_and_a_link_to_that_run():
     assert int(linked[1]) == pytest.approx(began + 5400, abs=60)
 
 
+def test_each_run_of_a_loop_is_told_though_the_next_takes_its_id_at_once():
+    first, second = (replace(JOB, job=replace(JOB.job, started=at)) for at in (1.0, 2.0))
+    done = {"running": False, "outcome": Outcome("finished", "exit_status")}
+    tell = teller(finished=True)
+    assert tell(jobs=(first,)) + tell(jobs=(replace(first, **done),)) == []
+    assert tell(jobs=(second,)) == ["Finished"] and tell(jobs=(second,)) == []
+    assert tell(jobs=(replace(second, **done),), closing=True) == ["Finished"]
+
+
+def test_a_digest_keeps_each_ends_loss_and_link():
+    (tell := teller(finished=True))()
+    tell(hot(0), jobs=(replace(ENDED, pace=Pace(9, 9, float("nan"))),), closing=True)
+    body = digest(state_of("/unused", []), tell.outbox.pending).body
+    assert re.search(r"step 9 of 9, loss NaN or infinite\n  http://\S+/#job=slurm-7-abc%40", body)
+
+
 def test_an_end_that_was_not_seen_has_a_link_but_no_duration():
     (tell := teller(finished=True))()
     after_restart = NotificationPlanner(tell.outbox)

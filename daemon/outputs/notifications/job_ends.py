@@ -47,6 +47,8 @@ class JobEnds:
         self._seen = seen
         self._ended_at: dict[str, float] = {}  # by job_id
         self._runs: dict[str, _Run] = {}  # likewise
+        self._finished: set[str] = set()  # the ids whose drafted end rests on evidence of a finish
+        self._earlier: list[tuple[str, SeenJob]] = []  # runs whose id the next one has taken
 
     def follow(self, state: State, jobs: Mapping[str, JobStatus]) -> None:
         """Notes new jobs, and drafts what to say of those that have ended."""
@@ -54,6 +56,7 @@ class JobEnds:
         for status in state.diagnosis.jobs_on_record if asking else ():
             job, job_id = status.job, status.job.job_id
             if status.running and any(destination.is_for(job.user) for destination in asking):
+                self._make_way(state, status)
                 one = self._seen.setdefault(job_id, SeenJob("", job.user))
                 one.label = messages.job_label(job)
                 if state.snapshot.fleet:
@@ -69,6 +72,14 @@ class JobEnds:
         for job_id, one in self._seen.items():
             self._draft(state, job_id, one, jobs.get(job_id), found.get((job_id, one.user), []))
 
+    def _make_way(self, state: State, status: JobStatus) -> None:
+        """No launcher restarts a job that has finished, so this is the next run of a loop."""
+        if (job_id := status.job.job_id) in self._finished:
+            self._finished.remove(job_id)
+            known = self._runs.get(job_id)
+            if known and known.started != _still_running(state, status, known).started:
+                self._earlier.append((job_id, self._seen.pop(job_id)))
+
     def _draft(
         self, state: State, job_id: str, one: SeenJob, status: JobStatus | None, own: list[Finding]
     ) -> None:
@@ -83,6 +94,8 @@ class JobEnds:
             run = self._runs.get(job_id)
             span = (run.began, run.last_seen) if run else None
             one.end = messages.job_ended(state, job_id, one, status, own, span)
+            if status.outcome.finish:
+                self._finished.add(job_id)
 
     def told(self, finding: Finding, destinations: Iterable[str]) -> None:
         """Whoever is sent a death as an incident has heard of the job's end."""
@@ -93,6 +106,8 @@ class JobEnds:
         self, state: State, jobs: Mapping[str, JobStatus], closing: bool
     ) -> Iterator[tuple[Message, set[str]]]:
         """Each end that is to be told now, and to whom."""
+        while self._earlier:
+            yield _addressed(state, *self._earlier.pop(0))
         now, fleet = state.snapshot.time, state.snapshot.fleet
         nodes = fleet.nodes if fleet and self._seen.keys() - jobs.keys() else ()
         unread = {job_id for node in nodes if node.silent_since is None for job_id in node.job_ids}
@@ -106,7 +121,12 @@ class JobEnds:
             waited = now - self._ended_at.setdefault(job_id, now)
             if closing or waited >= windows * state.settings.window:
                 del self._seen[job_id], self._ended_at[job_id]
-                asking = {d.key for d in state.config.notify if d.finished and d.is_for(one.user)}
-                end = one.end or messages.job_ended(state, job_id, one, None, ())
-                subject = digest("end", job_id, one.user) if fleet else ""
-                yield replace(end, subject=subject), asking - set(one.told)
+                self._finished.discard(job_id)
+                yield _addressed(state, job_id, one)
+
+
+def _addressed(state: State, job_id: str, one: SeenJob) -> tuple[Message, set[str]]:
+    asking = {d.key for d in state.config.notify if d.finished and d.is_for(one.user)}
+    end = one.end or messages.job_ended(state, job_id, one, None, ())
+    subject = digest("end", job_id, one.user) if state.snapshot.fleet else ""
+    return replace(end, subject=subject), asking - set(one.told)

@@ -23,6 +23,7 @@ from gpuwhy.model.outcome import Finish
 from gpuwhy.text import duration, listed, long_duration, loss_text, named
 
 MOST_LISTED = 30  # in a digest
+_MOST_LINKED = 10  # a longer digest has no room for each job's link
 _NAME = 40  # characters
 _EVIDENCE: dict[Finish, str] = {
     "exit_status": "It exited with status 0.",
@@ -152,13 +153,13 @@ def job_ended(
     step, passes = _step(status), _passes(status)
     since, until = (wall_time(state, one) for one in span or [state.snapshot.time] * 2)
     run = RunName.of(job_id, since, until, next(iter(job.nodes), ""))
-    loss = status.pace.loss if status and status.pace else None
+    loss = _loss(status)
     body = _text(
         how,
         f"It ran for {long_duration(until - since)}." if span else "",
         step and f"Its last step was {step}.",
         passes and f"Its last backward pass was number {passes}.",
-        "" if loss is None else f"Its last loss was {loss_text(loss)}.",
+        loss and f"Its last loss was {loss}.",
         link(state, urlencode({"job": run}, errors="replace")),
         *(f"At its end: {quoted(one.summary)}." for one in findings if one.severity != "info"),
         f"job {quoted(job_id)}, user {quoted(job.user)}",
@@ -171,7 +172,7 @@ def job_ended(
 def digest(state: State, messages: Sequence[Message]) -> Message:
     """One message in place of many. What is still open comes first, the worst at the top.
 
-    It holds only their titles and particulars, in which there is no private text.
+    It holds only their titles, particulars and links, in which there is no private text.
     """
     over = {message.incident for message in messages if message.kind == "ended"}
 
@@ -184,12 +185,18 @@ def digest(state: State, messages: Sequence[Message]) -> Message:
         f"{count} {_PLURALS.get(word, word) if count > 1 else word}"
         for word, count in counts.items()
     )
-    lines = [f"- {m.title}{m.particulars and ': '}{m.particulars}" for m in ordered[:MOST_LISTED]]
+    page, lines = link(state, ""), []
+    for message in ordered[:MOST_LISTED]:
+        lines.append(f"- {message.title}{message.particulars and ': '}{message.particulars}")
+        if page and len(ordered) <= _MOST_LINKED:
+            lines += (
+                f"  {one}" for one in message.body.splitlines() if one.startswith(f"{page}#job=")
+            )
     if len(ordered) > MOST_LISTED:
         lines.append(f"and {len(ordered) - MOST_LISTED} more: `gpuwhy report` lists them")
     kind: Kind = "ended" if all(message.kind == "ended" for message in messages) else "opened"
     severity: Severity = ordered[0].severity if is_open(ordered[0]) else "info"
-    body = _text(*lines, link(state, ""))
+    body = _text(*lines, page)
     nodes = listed(node for message in messages for node in message.nodes)
     return Message(kind, severity, f"Digest: {title} ({_names(state, '', nodes)})", body)
 
@@ -218,6 +225,11 @@ def _step(status: JobStatus | None) -> str:
     return f"{pace.step} of {pace.total}" if pace.total else str(pace.step)
 
 
+def _loss(status: JobStatus | None) -> str:
+    loss = status.pace.loss if status and status.pace else None
+    return "" if loss is None else loss_text(loss)
+
+
 def _passes(status: JobStatus | None) -> str:
     """Only of a job that prints no steps."""
     pace = status.pace if status else None
@@ -237,11 +249,12 @@ def _nodes(state: State, culprit: str, job_id: str) -> tuple[str, ...]:
 
 def _particulars(state: State, job_id: str) -> str:
     status = _status(state, job_id)
-    step, passes = _step(status), _passes(status)
+    step, passes, loss = _step(status), _passes(status), _loss(status)
     parts = [
         job_id and quoted(job_id),
         step and f"step {step}",
         passes and f"backward pass {passes}",
+        loss and f"loss {loss}",
     ]
     return ", ".join(filter(None, parts))
 
