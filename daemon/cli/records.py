@@ -122,7 +122,7 @@ class Records:
             return sorted(found, key=lambda report: self._order(report["jobs"][0]))
         hidden = next(filter(None, (report.get("hidden") for report in reports)), "")
         nothing = f"of {self._user}'s" if name == queries.LAST else name
-        hint = f"no job {nothing} is on record; `gpuwhy report` lists the latest"
+        hint = f"no job {nothing} is on record; `gpuwhy report --jobs` lists them"
         hint = f"job {name} is not yours. {hidden}" if hidden else hint
         raise UserError("; ".join(self._problems) or hint + (self.missing and f". {self.missing}"))
 

@@ -78,6 +78,25 @@ def test_a_runs_name_opens_that_run_though_its_id_came_again(morning):
     assert morning.job_report("llama@1600000000")["jobs"] == []
 
 
+def test_a_programs_name_opens_ones_own_runs_of_it_or_else_anyones(tmp_path):
+    scene = Kept(tmp_path)
+    for job_id, user in (("a", "ada"), ("b", "ada"), ("c", "bob")):
+        scene.launch(name=job_id)
+        scene.jobs[job_id] = replace(scene.jobs[job_id], name="Train.py", user=user)
+        scene.run(1).jobs.clear()
+        scene.run(1)
+    scene.output.close()
+
+    def opened(name, user):
+        return [job["job_id"] for job in queries.job_report(scene.path, name, user, runs=2)["jobs"]]
+
+    assert (opened("Train.py", "ada"), opened("Train.py", "root")) == (["b", "a"], ["c", "b"])
+    with store.opened(scene.path) as database:  # so that it is read through views
+        database.execute("PRAGMA user_version = 4")
+    assert opened("Train.py", "bob") == ["c"]
+    assert opened("Train", "ada") == opened("bob", "ada") == []
+
+
 def test_the_curve_is_whole_and_bounded_over_a_lost_checkpoint_and_a_set_clock(tmp_path):
     scene = Kept(tmp_path).launch().learn(windows=10)
     scene.steps(1, loss="nan").run(0.2).learn(windows=1).output.close()

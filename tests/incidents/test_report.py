@@ -71,7 +71,10 @@ def test_the_nodes_story(report):
 
 
 def test_what_cannot_be_told_gets_its_cause(report, tmp_path):
-    assert report("421") == (2, "gpuwhy: no job 421 is on record; `gpuwhy report` lists the latest")
+    assert report("421") == (
+        2,
+        "gpuwhy: no job 421 is on record; `gpuwhy report --jobs` lists them",
+    )
     assert "--since" in report("--since", "soon")[1]
     (tmp_path / store.FILE).write_text("no database" * 99)
     assert report() == (2, f"gpuwhy: {tmp_path / store.FILE} is corrupt")

@@ -133,6 +133,7 @@ def job_report(
     """The latest `runs` of that name, newest first; or every step of a Slurm job. Perhaps none.
 
     The last one is `user`'s own. It is anyone's with no `user`, or for root if root has had none.
+    A program's name means `user`'s own runs of it, if there are any.
     """
     if not (unsaved or path.exists()):
         return {"jobs": [], "incidents": []}
@@ -159,6 +160,14 @@ def job_report(
             query = f"SELECT document FROM jobs WHERE job_id = ? {latest}"
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
             jobs = _documents(database.execute(query, (job_id,)))
+        if not jobs and name != LAST:
+            query = (
+                "SELECT document FROM jobs WHERE (job_id, node, user, since) IN (SELECT job_id,"
+                " node, user, since FROM jobs WHERE ? IN (user, '') AND instr(words, ?))"
+                f" AND json_extract(document, '$.name') = ? {latest}"
+            )
+            named = (database.execute(query, (one, name.casefold(), name)) for one in (user, ""))
+            jobs = next(filter(None, map(_documents, named)), [])
         told = [_told(database, job) for job in jobs]
     distinct = {one["id"]: one for _, own in told for one in own}
     found = sorted(distinct.values(), key=lambda one: -one["since"])
