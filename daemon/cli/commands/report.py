@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "job",
         metavar="JOB",
         nargs="?",
-        help=f"gpuwhy's id, Slurm's, or your `{LAST}`, and with `~1` the run before, as in "
-        f"`{LAST}~1`; without it, the whole node, or the hub's fleet",
+        help=f"its id or name, Slurm's number, or your `{LAST}`, and with `~1` the run before, as "
+        f"in `{LAST}~1`; without it, the whole node, or the hub's fleet",
     )
     parser.add_argument(
         "--against",
