@@ -232,7 +232,7 @@ def _transfer_seconds(found: JobAnalysis) -> float:
         for rank in found.waiters
         if (call := rank.collective)
     )
-    return max(sent) / _SLOWEST_NETWORK
+    return max(sent, default=0) / _SLOWEST_NETWORK
 
 
 def _may_still_transfer(case: Case) -> bool:
