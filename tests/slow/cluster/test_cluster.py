@@ -44,10 +44,12 @@ FAULTS = {
     "chain_stage": ("node3", None, 75),
 }
 WATCHED_SECONDS = 330
+AFTER_A_DEATH = 270  # the hub forgets a dead job after five minutes
 
 
 def played(folder, words):
-    command = [sys.executable, "-m", "tests.slow.cluster.play", folder, str(WATCHED_SECONDS)]
+    seconds = AFTER_A_DEATH if "crash" in words else WATCHED_SECONDS
+    command = [sys.executable, "-m", "tests.slow.cluster.play", folder, str(seconds)]
     command += [*words.split(), *["cuda"] * ("CUDA" in os.environ)]
     subprocess.run([*OWN_PIDS, "--net", *command], check=True)
     result = json.loads((folder / "result.json").read_text())
