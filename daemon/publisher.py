@@ -41,6 +41,8 @@ class _Slot:
 
     def add(self, state: State) -> None:
         with self._lock:
+            if state.snapshot.fleet:  # each may hold its own reports of thousands of nodes
+                self._waiting = deque(filter(_has_news, self._waiting))
             if len(self._waiting) >= MAX_WAITING:
                 quiet = (n for n, old in enumerate(self._waiting) if not _has_news(old))
                 del self._waiting[next(quiet, 0)]

@@ -10,6 +10,7 @@ from gpuwhy.daemon.outputs.log import LogOutput
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.publisher import MAX_WAITING, OutputRow, Publisher
 from gpuwhy.model.findings import MAX_ACTIVE
+from gpuwhy.model.fleet import Fleet
 from gpuwhy.model.gpus import Driver
 from gpuwhy.model.settings import Settings
 from gpuwhy.model.snapshot import CollectorStatus, Snapshot
@@ -165,3 +166,18 @@ def test_a_step_of_the_wall_clock_changes_no_finding():
     assert 0 < sum(steady) < 190
     for step in (-1e6, 1e6):
         assert codes(lambda t, step=step: 1e9 + t + step * (t > 20)) == steady
+
+
+def test_a_hubs_blocked_output_is_kept_no_old_rounds_of_reports():
+    gate, given = threading.Event(), []
+    output = SimpleNamespace(publish=lambda state: gate.wait() and given.append(state))
+    publisher, pipeline = Publisher([OutputRow("disk", lambda: output)]), Pipeline(Settings())
+    for second in range(20):
+        state = pipeline.step(Snapshot(second, second, fleet=Fleet(current=True)))
+        if second == 5:
+            state = replace(state, diagnosis=replace(state.diagnosis, raised=("news",)))
+        publisher.publish(replace(state, config=HASTY))
+    gate.set()
+    until("it has the last", lambda: given and given[-1].snapshot.time == 19)
+    assert [state.snapshot.time for state in given[-2:]] == [5, 19] and len(given) <= 3
+    publisher.close()
