@@ -60,7 +60,7 @@ SHAPES = {
     **dict.fromkeys(_HASHED.split(), _PATH),
     "SLURM_JOB_ID": _ID,
     "SLURM_STEP_ID": _ID,
-    "SLURM_JOB_NAME": _NAME,
+    "SLURM_JOB_NAME": re.compile(r"[\w.+-][\w.+=, -]{0,62}"),  # as in `sweep lr=1e-3`
     "SLURM_JOB_ACCOUNT": _NAME,
     "SLURM_JOB_PARTITION": _NAME,
     **dict.fromkeys(("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"), re.compile(r"\d{1,3}(,\d{1,3}){0,255}")),

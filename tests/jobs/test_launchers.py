@@ -157,9 +157,9 @@ def test_independent_processes_of_one_shell_stay_apart(scene, env):
 
 
 def test_slurm_ids_and_names_are_the_schedulers(scene):
-    scene.ranks({**srun(rank, 3), "SLURM_JOB_NAME": "llama-7b"} for rank in (0, 1))
+    scene.ranks({**srun(rank, 3), "SLURM_JOB_NAME": "llama-7b lr=1e-3"} for rank in (0, 1))
     job = scene.job()
-    assert (job.job_id, job.name) == ("slurm-77.3", "llama-7b")
+    assert (job.job_id, job.name) == ("slurm-77.3", "llama-7b lr=1e-3")
 
 
 LAUNCH = """

@@ -26,6 +26,8 @@ from gpuwhy.model.ranks import JobAnalysis, Mismatch, RankStatus
 from gpuwhy.model.stacks import ProcessStack
 from gpuwhy.text import agreeing, byte_rate, duration, named
 
+_LONGEST_EDGES = 320  # characters; the drawing of the wait has the rest
+
 
 def describe(job: JobTrack, workers: Sequence[Worker], seconds: float) -> list[str]:
     """A line on what each of these ranks is doing."""
@@ -110,7 +112,11 @@ def of_records(found: JobAnalysis) -> list[str]:
             )
             alike.setdefault(text, []).append(rank)
     edges = [f"{names(ranks)} {agreeing(len(ranks), text)}" for text, ranks in alike.items()]
-    return [f"by PyTorch's records, {'; '.join(edges[:MOST_DESCRIBED])}"] if edges else []
+    shown = edges[:MOST_DESCRIBED]
+    while len(shown) > 1 and sum(map(len, shown)) > _LONGEST_EDGES:
+        shown.pop()
+    more = f"; and {len(edges) - len(shown)} more" * (len(edges) > len(shown))
+    return [f"by PyTorch's records, {'; '.join(shown)}{more}"] if edges else []
 
 
 def of_mismatch(found: Mismatch) -> tuple[str, ...]:
