@@ -1198,7 +1198,7 @@ groups:
             Next step: Check that every node started its ranks, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall blocks the port.
             {{- else if eq $labels.cause "slow_or_hung" }}
             Likely cause: Every rank is inside a collective that crosses the network, which is very slow or has broken.
-            Next step: See whether the job's nodes still send data: `sar -n DEV 1`. `NCCL_DEBUG=INFO` shows which interface NCCL chose.
+            Next step: See whether the job's nodes still send data: `watch ip -s link`. `NCCL_DEBUG=INFO` shows which interface NCCL chose.
             {{- else if eq $labels.cause "rank_stuck" }}
             Likely cause: One rank has not joined the collective: probably it is blocked in data loading or on a lock, or took a different branch. The ranks that report a timeout were only waiting for it.
             Next step: See where the rank stands with `sudo gpuwhy stacks{{ if match "^[[:word:].-]+$" $labels.job_id }} {{ $labels.job_id }}{{ end }}`; if it has ended, read the last lines that it wrote. Then restart the job from its last checkpoint.

@@ -276,7 +276,7 @@ causes:
     explanation: >-
       Every rank is inside a collective that crosses the network, which is very slow or has broken.
     remedy: >-
-      See whether the job's nodes still send data: `sar -n DEV 1`. `NCCL_DEBUG=INFO` shows which
+      See whether the job's nodes still send data: `watch ip -s link`. `NCCL_DEBUG=INFO` shows which
       interface NCCL chose.
 
   silent_stall:
