@@ -1,10 +1,10 @@
 """The nodes and GPUs that keep failing."""
 
-import json
 import math
 import sqlite3
-from collections import Counter
 from collections.abc import Iterable
+
+import msgspec
 
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import findings_with
@@ -34,11 +34,11 @@ def failing_gpus(database: sqlite3.Connection, since: float) -> list[Json]:
     )
     gpus: dict[str, Json] = {}
     for node, named, code, count, last_seen in rows:
-        for uuid, index in json.loads(named).items():
-            gpu = gpus.setdefault(uuid, {"uuid": uuid, "incidents": 0, "codes": Counter()})
+        for uuid, index in msgspec.json.decode(named).items():
+            gpu = gpus.setdefault(uuid, {"uuid": uuid, "incidents": 0, "codes": {}})
             gpu.update(gpu=index, node=node or None, last_seen=last_seen)
             gpu["incidents"] += count
-            gpu["codes"][code] += count
+            gpu["codes"][code] = gpu["codes"].get(code, 0) + count
     repeated = (gpu for gpu in gpus.values() if gpu["incidents"] >= _REPEATED)
     return sorted(repeated, key=lambda gpu: -gpu["incidents"])
 
@@ -54,7 +54,7 @@ def failing_nodes(database: sqlite3.Connection, since: float) -> list[Json]:
     lost: dict[str, float] = {}
     for named, code, start, end, hours in rows:
         share = 1 if start >= since else (end - since) / (end - start)
-        for node in (nodes := json.loads(named)):
+        for node in (nodes := msgspec.json.decode(named)):
             spans.setdefault(node, {}).setdefault(code, []).append((start, end))
             lost[node] = lost.get(node, 0) + hours * share / len(nodes)
     found = []

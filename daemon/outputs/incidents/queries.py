@@ -6,6 +6,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import get_args
 
@@ -103,10 +104,9 @@ def node_report(
             (since, _LISTED_JOBS * lists),
         )
         costs = ("incidents", "lost_gpu_hours")
-        owners = {
-            f"by_{name}": _summed([*lost, *unused], [name], *costs, *_UNUSED.values())
-            for name in _OWNERS
-        }
+        figures = (*costs, *_UNUSED.values())
+        owned = _summed([*lost, *unused], _OWNERS, *figures)  # far fewer rows, to sum three ways
+        owners = {f"by_{name}": _summed(owned, [name], *figures) for name in _OWNERS}
         return {
             "since": since,
             "incident_count": sum(row["incidents"] for row in lost),
@@ -268,12 +268,13 @@ def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
 
 
 def _summed(rows: Iterable[Json], names: Sequence[str], *figures: str) -> list[Json]:
-    sums: dict[tuple[str, ...], Json] = {}
+    sums: dict[object, Json] = {}
+    key_of = itemgetter(*names)
     for row in rows:
-        if (key := tuple(row[name] for name in names)) not in sums:
-            sums[key] = dict(zip(names, key, strict=True)) | dict.fromkeys(figures, 0)
+        if (own := sums.get(key := key_of(row))) is None:
+            own = sums[key] = {name: row[name] for name in names} | dict.fromkeys(figures, 0)
         for figure in figures:
-            sums[key][figure] += row.get(figure, 0)
+            own[figure] += row.get(figure, 0)
     return _costliest(sums.values())
 
 
