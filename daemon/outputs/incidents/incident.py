@@ -69,7 +69,7 @@ def migrated(incident: Json) -> Json:
 
 def start_of(incident: Json) -> Json:
     """The fields that say when it began."""
-    return {"since": incident["since"], "found_at_start": migrated(incident)["found_at_start"]}
+    return {"since": incident["since"], "found_at_start": incident.get("found_at_start", False)}
 
 
 def _uuids(index: Index, finding: Finding) -> dict[str, int]:

@@ -35,8 +35,6 @@ class _Format:
     """One content type. Most metrics are as at the last scrape, so their text is used again."""
 
     def __init__(self) -> None:
-        self.state: State | None = None
-        self.body = b""
         self._texts: dict[str, tuple[Series, bytes]] = {}  # by metric
 
     def text(self, series: Series, encode: Encoder) -> bytes:
@@ -50,28 +48,28 @@ class _Format:
 class MetricsOutput:
     """Renders the latest state on demand, at most once for each format."""
 
-    _latest: State
+    _latest: tuple[State, dict[str, bytes]]  # with its bodies, by content type
 
     def __init__(self) -> None:
         self.refused: Counter[str] = Counter()  # by the HTTP server, by reason
         self._formats: dict[str, _Format] = {}
 
     def publish(self, state: State) -> None:
-        self._latest = state
+        self._latest = state, {}
 
     def render(self, accept: str = "") -> tuple[bytes, str]:
         """The body that suits this Accept header, and its content type."""
-        state, (encode, content_type) = self._latest, choose_encoder(accept)
-        kept = self._formats.get(content_type) or _Format()
-        remember(self._formats, content_type, kept, _MOST_FORMATS)
-        if kept.state is not state:
+        (state, bodies), (encode, content_type) = self._latest, choose_encoder(accept)
+        if content_type not in bodies:
+            kept = self._formats.get(content_type) or _Format()
+            remember(self._formats, content_type, kept, _MOST_FORMATS)
             own = (*all_series(state), HTTP_REFUSED.series((), [((), self.refused)]))
             # The library would add _total to a counter's name, so dcgm-exporter's go through it
             # without a type. The text format can say what they are; OpenMetrics can't.
             rest = encode(_Families(_others(state))).replace(b" untyped\n", b" counter\n")
-            kept.body = b"".join([*(kept.text(series, encode) for series in own), rest])
-            kept.state = state
-        return kept.body, content_type
+            body = b"".join([*(kept.text(series, encode) for series in own), rest])
+            remember(bodies, content_type, body, _MOST_FORMATS)
+        return bodies[content_type], content_type
 
 
 def _others(state: State) -> Iterator[Family]:
