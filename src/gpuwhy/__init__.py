@@ -1,3 +1,3 @@
 """Says why multi-GPU training is slow or stuck."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -3,5 +3,5 @@ apiVersion: v2
 name: gpuwhy
 description: Says why multi-GPU training is slow or stuck, and pages through Prometheus
 type: application
-version: 0.2.0
-appVersion: "0.2.0"
+version: 0.3.0
+appVersion: "0.3.0"
