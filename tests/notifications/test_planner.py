@@ -261,6 +261,14 @@ def test_slurms_number_mutes_each_step_and_a_name_is_refused(tmp_path, capsys):
     assert muted == ["7.0", "7.12", "8.1"]
 
 
+def test_mute_says_when_the_code_or_the_agent_is_missing(tmp_path, capsys):
+    (config := tmp_path / "config.yaml").write_text(f"state_dir: {tmp_path}/unused")
+    assert main(["mute", "--end", "--config", str(config)]) == 2
+    assert "CODE: name the finding" in capsys.readouterr().err
+    assert main(["mute", "--config", str(config)]) == 2
+    assert "no agent has used" in capsys.readouterr().err
+
+
 def test_text_from_a_job_mentions_nobody_and_adds_no_link_or_markup():
     text = "@here <!channel> [x](https://evil.io/a) www.evil.club *b* _i_ ~s~ `c` &lt;\nNext: x"
     job = replace(JOB, job=replace(JOB.job, name=text, user=text))

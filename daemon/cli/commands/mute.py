@@ -28,17 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     state_dir = agent_config(arguments.config).state_dir
     try:
-        if arguments.code is None and not (arguments.length or arguments.end):
-            lines = [f"{_name(m)} until {moment(m.until)}" for m in requests.read_mutes(state_dir)]
-            print("\n".join(lines) or "Nothing is muted.")
-            return 0
-        mute = _mute(arguments)
+        listing = arguments.code is None and not (arguments.length or arguments.end)
+        mute = None if listing else _mute(arguments)
         if not state_dir.is_dir():
             raise UserError(
                 f"no agent has used {state_dir}; --config names the agent's "
                 f"file{sudo_hint(state_dir)}"
             )
-        if not arguments.end:
+        if mute is None:
+            lines = [f"{_name(m)} until {moment(m.until)}" for m in requests.read_mutes(state_dir)]
+            print("\n".join(lines) or "Nothing is muted.")
+        elif not arguments.end:
             requests.request_mute(state_dir, mute)
             print(f"Muted {_name(mute)} until {moment(mute.until)}. It is still shown, as muted.")
         elif requests.end_mute(state_dir, mute):
@@ -51,6 +51,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _mute(arguments: argparse.Namespace) -> Mute:
+    if arguments.code is None:
+        raise UserError("CODE: name the finding, such as thermal_throttle")
     code = flag("CODE", values.one_of("finding", FINDINGS), arguments.code)
     if arguments.gpu is not None and not 0 <= arguments.gpu < 256:
         raise UserError("--gpu: expected a GPU's number, as `gpuwhy doctor` shows it")
