@@ -63,6 +63,10 @@ def test_a_hang_is_drawn_where_there_is_room_also_in_ascii():
     assert "ROOT" not in drawn(node, 100, 40)
 
 
+def test_a_rank_that_the_records_name_is_no_guess():
+    assert "job demo-pipeline, rank 6, GPU 6" in drawn(status("pipeline"))
+
+
 def test_a_hang_eight_gpus_and_the_job_fit_80_by_24():
     text = drawn(node := status("loader"))
     told = ("SIMULATED", "CRITICAL", "probably rank 3", "project/data.py:88", "the job's problem")

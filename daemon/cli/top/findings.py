@@ -168,7 +168,9 @@ def _wait_lines(console: Console, graph: Json, colour: str) -> Iterator[Line]:
 
 def _where(view: View, finding: Json) -> Text:
     ranks, gpus = finding["ranks"], finding["gpus"]
-    inferred = bool(finding["suspect_ranks"]) and not finding["missing_ranks"]
+    trees = (finding.get("wait_graph") or {}).get("trees", ())
+    shown = any(head["mark"] == "root" for tree in trees for head in tree["heads"])
+    inferred = bool(finding["suspect_ranks"]) and not (finding["missing_ranks"] or shown)
     places = [
         finding["job_id"] and f"job {finding['job_id']}",
         view.hub and finding["node"] and f"node {finding['node']}",
