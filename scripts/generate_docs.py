@@ -33,12 +33,15 @@ def parser_of(name: str) -> argparse.ArgumentParser:
 
 def commands() -> Iterator[str]:
     yield "## Every command"
+    without = (name for name in COMMANDS if "--config" not in parser_of(name).format_usage())
+    yield f"All but {_code(without)} take `--config FILE`."
     yield "\n".join(f"- `{_usage(name)}`: {purpose}." for name, purpose in COMMANDS.items())
 
 
 def _usage(name: str) -> str:
     listed = (action for action in parser_of(name)._actions if action.help != argparse.SUPPRESS)
-    return " ".join(["gpuwhy", name, *map(_argument, listed)])
+    own = (action for action in listed if "--config" not in action.option_strings)
+    return " ".join(["gpuwhy", name, *map(_argument, own)])
 
 
 def _argument(action: argparse.Action) -> str:
@@ -53,15 +56,18 @@ def metrics() -> Iterator[str]:
         if group.identity:
             yield f"Every series carries {_code(group.identity)}."
         listed = (*group.metrics, *[HTTP_REFUSED] * (group is GROUPS[-1]))
-        yield "\n".join(f"- {_series(one.full_name, one.labels)}: {one.help}" for one in listed)
+        yield "\n".join(_series(one.full_name, one.labels, one.help) for one in listed)
     process = (family.samples[0].name for family in PROCESS_COLLECTOR.collect())
     yield f"The usual {_code(process)} describe the agent's process."
     yield "## dcgm-exporter's names"
     yield f"Each follows `DCGM_FI_`, with dcgm-exporter's units and labels: {_code(dcgm.SERIES)}."
 
 
-def _series(name: str, labels: Iterable[str]) -> str:
-    return f"`{name}{{{','.join(labels)}}}`" if labels else f"`{name}`"
+def _series(name: str, labels: Iterable[str], meaning: str) -> str:
+    series = f"{name}{{{','.join(labels)}}}" if labels else name
+    if name.endswith("_info"):  # the page's head says it for them all
+        meaning = meaning.removesuffix(" Always 1.")
+    return f"- `{series}`: {meaning}"
 
 
 def findings() -> Iterator[str]:
