@@ -3,12 +3,8 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import get_args
-
-from gpuwhy.diagnosis.history.activity import Classifier
-from gpuwhy.diagnosis.history.memory import GrowthLimits
-from gpuwhy.diagnosis.job.observations import HangLimits
-from gpuwhy.diagnosis.rules.registry import rules
 
 DURATION = "duration"  # the configuration's name for a rule's one length of time
 
@@ -44,10 +40,18 @@ def _thresholds(owner: Callable[..., object]) -> tuple[Threshold, ...]:
     )
 
 
-_OWNERS: dict[str, Callable[..., object]] = {
-    "activity": Classifier,
-    **rules(),
-    "collective_hang": HangLimits,
-    "memory_growth": GrowthLimits,
-}
-THRESHOLDS = {name: found for name, owner in _OWNERS.items() if (found := _thresholds(owner))}
+@cache
+def all_thresholds() -> dict[str, tuple[Threshold, ...]]:
+    """By rule. The rules are loaded only here, as most commands that read a config need none."""
+    from gpuwhy.diagnosis.history.activity import Classifier
+    from gpuwhy.diagnosis.history.memory import GrowthLimits
+    from gpuwhy.diagnosis.job.observations import HangLimits
+    from gpuwhy.diagnosis.rules.registry import rules
+
+    owners: dict[str, Callable[..., object]] = {
+        "activity": Classifier,
+        **rules(),
+        "collective_hang": HangLimits,
+        "memory_growth": GrowthLimits,
+    }
+    return {name: found for name, owner in owners.items() if (found := _thresholds(owner))}

@@ -13,7 +13,7 @@ from gpuwhy.daemon.outputs.metrics import dcgm
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HTTP_REFUSED, HUB
 from gpuwhy.deploy.generator.runbooks import setting
 from gpuwhy.diagnosis.catalogue import FINDINGS
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import all_thresholds
 
 DOCS = Path(__file__).parents[1] / "docs"
 SAMPLE_CONFIG = DOCS.parent / "deploy/config.yaml"
@@ -99,7 +99,7 @@ def configuration() -> Iterator[str]:
     )
     yield "\n".join(
         f"- [`{rule}`]({_explained_in(rule)}): {_code(setting(one)[0] for one in thresholds)}"
-        for rule, thresholds in THRESHOLDS.items()
+        for rule, thresholds in all_thresholds().items()
         if thresholds
     )
 

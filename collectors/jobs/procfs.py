@@ -143,6 +143,12 @@ def read_stat(procfs: str, pid: int) -> Stat | None:
         return None
 
 
+def running_pid(wanted: str, procfs: str) -> int:
+    """0 unless `wanted` is the PID of a process."""
+    pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
+    return pid if pid and read_stat(procfs, pid) else 0
+
+
 def held_sockets(process_folder: str) -> set[str]:
     """As the links of descriptors name them."""
     held = sorted(numbers(f"{process_folder}/fd"))[:MAX_DESCRIPTORS]

@@ -4,7 +4,7 @@ import argparse
 import time
 from collections.abc import Sequence
 
-from gpuwhy.collectors.jobs.procfs import read_stat
+from gpuwhy.collectors.jobs.procfs import running_pid
 from gpuwhy.collectors.stacks.table import ProcessTable
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.live import LiveFeed
@@ -51,12 +51,6 @@ def jobs_of_process(snapshot: Snapshot, wanted: str, procfs: str) -> tuple[Job, 
     pid = running_pid(wanted, procfs)
     family = [pid, *ProcessTable(procfs).descendants(pid)] if pid else []
     return tuple(job for job in snapshot.jobs if any(w.pid in family for w in job.workers))
-
-
-def running_pid(wanted: str, procfs: str) -> int:
-    """0 unless `wanted` is the PID of a process."""
-    pid = int(wanted) if wanted.isdecimal() and len(wanted) < 10 else 0
-    return pid if pid and read_stat(procfs, pid) else 0
 
 
 def chosen_jobs(snapshot: Snapshot, wanted: str | None, procfs: str) -> Sequence[Job]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_json
+from gpuwhy.daemon.cli.local_agent import Unusable, ask_json
 from gpuwhy.daemon.cli.options import agent_config, user_name
 from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.config.values import Address

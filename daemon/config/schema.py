@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast, get_args
 
-from gpuwhy.collectors.log_formats.custom import check_pattern
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.clients import Agents, Prometheus, read_agents, read_prometheus
 from gpuwhy.daemon.config.destinations import Destination, read_destinations
@@ -166,6 +165,8 @@ def _belongs_elsewhere(key: object) -> str:
 def _pattern(
     name: str = "", kind: str = "", contains: str = "", regex: str | None = None
 ) -> object:
+    from gpuwhy.collectors.log_formats.custom import check_pattern  # slow, and seldom needed
+
     if not (name and kind and contains):
         raise ValueError("each pattern needs a name, a kind and contains")
     pattern = UserPattern(name, cast(PatternKind, kind), contains, regex)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.values import Reader
-from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
+from gpuwhy.diagnosis.thresholds import DURATION, Threshold, all_thresholds
 from gpuwhy.text import as_duration
 
 _ANY_DURATION = values.duration(0, float("inf"))
@@ -47,7 +47,8 @@ def _rule(thresholds: tuple[Threshold, ...]) -> Reader:
     return read
 
 
-read_thresholds = values.section({rule: _rule(known) for rule, known in THRESHOLDS.items()})
+def read_thresholds(value: object) -> dict[str, dict[str, float]]:
+    return values.section({rule: _rule(known) for rule, known in all_thresholds().items()})(value)
 
 
 def in_windows(
@@ -63,7 +64,7 @@ def in_windows(
 def _keyword(rule: str, key: str, value: float, window: float) -> tuple[str, float]:
     if not isinstance(value, _Seconds):
         return key, value
-    timed = next(t for t in THRESHOLDS[rule] if t.is_time)
+    timed = next(t for t in all_thresholds()[rule] if t.is_time)
     if not timed.least <= (count := round(value / window, 9)) <= timed.most:
         least, most, given, unit = map(
             as_duration, (timed.least * window, timed.most * window, value, window)

@@ -22,7 +22,6 @@ from gpuwhy.model.fleet import Fleet, Node
 from gpuwhy.model.jobs import Worker, is_called
 from gpuwhy.model.ranks import JobReport
 
-ROUTE = "/api/v1/jobs"
 MOST_JOBS, MOST_FINDINGS, _MOST_CLEARED, _MOST_SAMPLED = 100, 100, 10, 10
 _AS_IN_STATUS = (
     "version time simulated window_seconds warming_up findings recent_findings jobs unchecked"

@@ -4,7 +4,7 @@ import re
 
 from gpuwhy.deploy.generator.annotations import causes_of
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.thresholds import DURATION, THRESHOLDS, Threshold
+from gpuwhy.diagnosis.thresholds import DURATION, Threshold, all_thresholds
 from gpuwhy.model.settings import Settings
 from gpuwhy.text import as_duration
 
@@ -32,7 +32,7 @@ def runbook(code: str, existing: str) -> str:
     ]
     for name in causes_of(code):
         parts += [f"### `{name}`", CAUSES[name].explanation, CAUSES[name].remedy]
-    if thresholds := THRESHOLDS.get(code):
+    if thresholds := all_thresholds().get(code):
         rows = ("- `{}` ({}): {}".format(*setting(one), one.meaning) for one in thresholds)
         where = f"Set these under `diagnosis.thresholds.{code}`. Their defaults are in brackets."
         parts += ["## Thresholds", where, "\n".join(rows)]

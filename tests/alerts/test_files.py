@@ -11,7 +11,7 @@ import yaml
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS, HUB
 from gpuwhy.deploy.generator.generate import FOLDER, LISTS, generated
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS, filled_remedy, findings_with
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import all_thresholds
 from gpuwhy.model.settings import Settings
 from scripts.servers import ROOT
 from tests.rig.servers import run_tool
@@ -75,7 +75,7 @@ def test_each_alert_links_to_a_runbook_with_the_four_parts():
     assert set(runbooks) == {*FINDINGS, *AGENT_CODES}
     for code, text in runbooks.items():
         headings = re.findall(r"^## (.+)\n\n[^#]", text, re.MULTILINE)
-        tuning = ["Thresholds"] * bool(THRESHOLDS.get(code))
+        tuning = ["Thresholds"] * bool(all_thresholds().get(code))
         assert headings == ["Meaning", "Impact", "Diagnosis", "Mitigation", *tuning]
         assert set(re.findall(r"\]\((\w+)\)", text)) <= set(runbooks)
 

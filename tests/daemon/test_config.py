@@ -5,7 +5,7 @@ import pytest
 
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config, parse_config
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import all_thresholds
 from gpuwhy.errors import UserError
 
 CLEAN = """\
@@ -52,7 +52,7 @@ def test_a_last_number_with_no_unit_takes_the_next_smaller_one(given, seconds):
     ("given", "seconds"), [("90s", 90), ("5m", 300), ("5 minutes", 300), (60, 60)]
 )
 def test_every_threshold_that_is_a_time_takes_a_duration(window, given, seconds):
-    timed = {rule: t.name for rule, known in THRESHOLDS.items() for t in known if t.is_time}
+    timed = {rule: t.name for rule, known in all_thresholds().items() for t in known if t.is_time}
     rules = ", ".join(f"{rule}: {{duration: {given}}}" for rule in timed)
     settings = parse(f"{window}\ndiagnosis: {{thresholds: {{{rules}}}}}").settings
     assert len(timed) > 20

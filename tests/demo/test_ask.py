@@ -10,10 +10,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from gpuwhy.daemon.cli import local_agent
 from gpuwhy.daemon.cli.commands import doctor
 from gpuwhy.daemon.cli.doctor import ask
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent
+from gpuwhy.daemon.cli.doctor.ask import ask_agent
 from gpuwhy.daemon.cli.doctor.page import page
+from gpuwhy.daemon.cli.local_agent import Unusable
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.report import report
 from gpuwhy.daemon.recording import encode_recording
@@ -64,7 +66,7 @@ def test_nothing_listens():
 
 def test_an_address_of_another_machine_is_never_connected_to(monkeypatch):
     monkeypatch.setattr(ask, "_examine", lambda _: "connected")
-    monkeypatch.setattr(ask.psutil, "net_if_addrs", dict)
+    monkeypatch.setattr(local_agent.psutil, "net_if_addrs", dict)
     with pytest.raises(Unusable, match="not an address of this machine"):
         ask_agent(Address("192.0.2.1", 19473))
 
@@ -118,7 +120,7 @@ def test_in_a_pod_the_agent_and_the_commands_go_by_the_node_s_name(monkeypatch):
     with Node(H100, 1) as node:
         node.env["GPUWHY_HOSTNAME"] = "gpu-7"
         address = Address("127.0.0.1", node.agent().port)
-        assert ask.ask_json(address, "/api/v1/status")["hostname"] == "gpu-7"
+        assert local_agent.ask_json(address, "/api/v1/status")["hostname"] == "gpu-7"
         monkeypatch.delenv("GPUWHY_HOSTNAME")
         with pytest.raises(Unusable, match="another host name"):
-            ask.ask_json(address, "/api/v1/status")
+            local_agent.ask_json(address, "/api/v1/status")

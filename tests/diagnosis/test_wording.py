@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuwhy.daemon.outputs.metrics.catalogue import GROUPS
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import all_thresholds
 
 ROOT = Path(__file__).parents[2]
 JARGON = re.compile(
@@ -31,6 +31,6 @@ def test_no_text_counts_in_windows_or_uses_our_own_terms():
     for path in prometheus.glob("*.rules.yml"):
         lines = path.read_text().splitlines()
         texts += [re.sub(r"\w+(:\w+)+|^\s*#.*", "", line) for line in lines]  # not series' names
-    meanings = {threshold.meaning for known in THRESHOLDS.values() for threshold in known}
+    meanings = {threshold.meaning for known in all_thresholds().values() for threshold in known}
     assert {FINDINGS["job_idle"].raised_when, CAUSES["iommu"].remedy, *meanings} <= set(texts)
     assert [text for text in texts if JARGON.search(text)] == []

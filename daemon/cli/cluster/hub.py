@@ -10,20 +10,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import urlencode, urlsplit
 
+from gpuwhy.collectors.jobs.procfs import running_pid
 from gpuwhy.daemon.cli.cluster.doubts import UnknownJob, require_job
-from gpuwhy.daemon.cli.live_jobs import running_pid
 from gpuwhy.daemon.cli.options import flag
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config
-from gpuwhy.daemon.outputs import whole_jobs
 from gpuwhy.daemon.outputs.report import Json
-from gpuwhy.daemon.outputs.web.client import AS_LOCAL_USER, UNANSWERED
+from gpuwhy.daemon.outputs.web.client import AS_LOCAL_USER, JOBS_ROUTE, MOST_BYTES, UNANSWERED
 from gpuwhy.errors import UserError
 from gpuwhy.runner import call_within
 from gpuwhy.text import byte_size, printable
 
 _PATIENCE_SECONDS = 20.0
-_MOST_BYTES = 64 << 20
 _NO_HUB = "it is no gpuwhy hub, or an older one; a hub's usual port is 19474"
 _STATUSES = {
     401: "it needs a user and password that it knows, as in https://USER:PASSWORD@HOST:PORT",
@@ -44,7 +42,7 @@ class Hub:
     def jobs(self, job: str | None, **options: bool) -> Json:
         """As `whole_jobs`, whose options are `ranks` and `stacks`. The job must be known."""
         query = {"job": job or ""} | {name: "true" for name, on in options.items() if on}
-        answer = self.get(whole_jobs.ROUTE, query)
+        answer = self.get(JOBS_ROUTE, query)
         if "coverage" not in answer:
             raise self.error(_NO_HUB)
         with self.reading():
@@ -81,8 +79,8 @@ class Hub:
         if status != 200:
             said = printable(body.decode(errors="replace").strip()) if status == 503 else status
             raise self.error(_STATUSES.get(status, f"it answers {said}"))
-        if len(body) > _MOST_BYTES:
-            raise self.error(f"its answer is larger than {byte_size(_MOST_BYTES)}")
+        if len(body) > MOST_BYTES:
+            raise self.error(f"its answer is larger than {byte_size(MOST_BYTES)}")
         with self.reading():
             return dict(json.loads(body))
 
@@ -105,7 +103,7 @@ class Hub:
         with closing(kind(url.netloc, timeout=2 * _PATIENCE_SECONDS)) as connection:
             connection.request("GET", url.path + path, headers={"Authorization": given})
             response = connection.getresponse()
-            return response.status, response.read(_MOST_BYTES + 1)
+            return response.status, response.read(MOST_BYTES + 1)
 
 
 def add_hub(parser: argparse.ArgumentParser) -> None:

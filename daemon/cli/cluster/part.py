@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuwhy.daemon.cli.cluster.transport import Kind, Part, lines
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_node_report, where_to_ask
+from gpuwhy.daemon.cli.doctor.ask import ask_node_report, where_to_ask
 from gpuwhy.daemon.cli.doctor.watch import watch_node
+from gpuwhy.daemon.cli.local_agent import Unusable
 from gpuwhy.daemon.cli.stack_sample import analysed, jobs_and_records
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.outputs.state import State

@@ -10,12 +10,13 @@ from pathlib import Path
 from gpuwhy.daemon.cli.cluster.examination import gathered, tell_of_jobs
 from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
 from gpuwhy.daemon.cli.doctor import node
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_agent, ask_status, where_to_ask
+from gpuwhy.daemon.cli.doctor.ask import ask_agent, ask_status, where_to_ask
 from gpuwhy.daemon.cli.doctor.examination import Examination
 from gpuwhy.daemon.cli.doctor.page import page
 from gpuwhy.daemon.cli.doctor.privileged import with_own_acs_check
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import watch_node
+from gpuwhy.daemon.cli.local_agent import Unusable
 from gpuwhy.daemon.cli.options import SERVICE_CONFIG
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address

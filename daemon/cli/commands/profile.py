@@ -17,8 +17,9 @@ from gpuwhy.collectors.jobs.procfs import TICKS_PER_SECOND, read_stat
 from gpuwhy.collectors.stacks.profile import profile_job
 from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
 from gpuwhy.daemon.cli.cluster.profiles import tell_profiles
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_status
+from gpuwhy.daemon.cli.doctor.ask import ask_status
 from gpuwhy.daemon.cli.live_jobs import NO_JOB, add_job, chosen_jobs, feed_of, find_jobs
+from gpuwhy.daemon.cli.local_agent import Unusable
 from gpuwhy.daemon.cli.options import add_agent_config, agent_config, flag
 from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, Stacks

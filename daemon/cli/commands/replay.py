@@ -20,7 +20,7 @@ from gpuwhy.daemon.outputs.terminal import format_finding, heading, paragraph
 from gpuwhy.daemon.pipeline import Pipeline
 from gpuwhy.daemon.recording import Recording, load_recording
 from gpuwhy.diagnosis.catalogue import CAUSES, FINDINGS
-from gpuwhy.diagnosis.thresholds import THRESHOLDS
+from gpuwhy.diagnosis.thresholds import all_thresholds
 from gpuwhy.errors import UserError
 from gpuwhy.model.findings import SEVERITIES, Diagnosis, Finding
 from gpuwhy.model.settings import Settings
@@ -81,7 +81,7 @@ def recorded_settings(recording: Recording, source: str) -> Settings:
     recorded = recording.settings
     thresholds = {
         group: {t.name: given[t.name] for t in known if t.name in given}
-        for group, known in THRESHOLDS.items()
+        for group, known in all_thresholds().items()
         if (given := recorded.thresholds.get(group))
     }
     diagnosis = {

@@ -9,9 +9,10 @@ from threading import Event, Thread
 from gpuwhy.collectors.requests import RequestCollector
 from gpuwhy.daemon.cli.cluster.doubts import hidden
 from gpuwhy.daemon.cli.cluster.hub import Hub
-from gpuwhy.daemon.cli.doctor.ask import Unusable, ask_any_status
+from gpuwhy.daemon.cli.doctor.ask import ask_any_status
 from gpuwhy.daemon.cli.doctor.saved import SavedState
 from gpuwhy.daemon.cli.doctor.watch import has_answered
+from gpuwhy.daemon.cli.local_agent import Unusable
 from gpuwhy.daemon.cli.top.view import REFRESH_SECONDS, View, count
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.daemon.config.values import Address

@@ -2,7 +2,8 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable
+from collections import defaultdict
+from functools import cache
 
 import msgspec
 
@@ -35,8 +36,9 @@ def failing_gpus(database: sqlite3.Connection, since: float) -> list[Json]:
     gpus: dict[str, Json] = {}
     for node, named, code, count, last_seen in rows:
         for uuid, index in msgspec.json.decode(named).items():
-            gpu = gpus.setdefault(uuid, {"uuid": uuid, "incidents": 0, "codes": {}})
-            gpu.update(gpu=index, node=node or None, last_seen=last_seen)
+            if (gpu := gpus.get(uuid)) is None:
+                gpu = gpus[uuid] = {"uuid": uuid, "incidents": 0, "codes": {}}
+            gpu["gpu"], gpu["node"], gpu["last_seen"] = index, node or None, last_seen
             gpu["incidents"] += count
             gpu["codes"][code] = gpu["codes"].get(code, 0) + count
     repeated = (gpu for gpu in gpus.values() if gpu["incidents"] >= _REPEATED)
@@ -50,27 +52,36 @@ def failing_nodes(database: sqlite3.Connection, since: float) -> list[Json]:
         " WHERE faulty_nodes IS NOT NULL AND +last_seen >= ? ORDER BY since",
         (since,),
     )
-    spans: dict[str, dict[str, list[tuple[float, float]]]] = {}
-    lost: dict[str, float] = {}
+    nodes: defaultdict[str, _Node] = defaultdict(_Node)
+    named_in = cache(lambda text: [nodes[name] for name in msgspec.json.decode(text)])
     for named, code, start, end, hours in rows:
         share = 1 if start >= since else (end - since) / (end - start)
-        for node in (nodes := msgspec.json.decode(named)):
-            spans.setdefault(node, {}).setdefault(code, []).append((start, end))
-            lost[node] = lost.get(node, 0) + hours * share / len(nodes)
-    found = []
-    for node, by_code in spans.items():
-        codes = {code: _spells(each) for code, each in by_code.items()}
-        together = sorted(span for each in by_code.values() for span in each)
+        for node in (its := named_in(named)):
+            node.note(code, start, end)
+            node.lost_gpu_hours += hours * share / len(its)
+    found: list[Json] = []
+    for name, node in nodes.items():
         # A fault that awaits repair overlaps all that comes after it.
-        if (failures := max(_spells(together), *codes.values())) >= _REPEATED:
-            figures = {"last_seen": max(end for _, end in together), "lost_gpu_hours": lost[node]}
-            found.append({"node": node, "failures": failures, "codes": codes} | figures)
+        if (failures := max(node.failures, *node.codes.values())) >= _REPEATED:
+            figures = {"last_seen": node.last_seen, "lost_gpu_hours": node.lost_gpu_hours}
+            found.append({"node": name, "failures": failures, "codes": node.codes} | figures)
     return sorted(found, key=lambda one: (-one["failures"], -one["lost_gpu_hours"]))
 
 
-def _spells(spans: Iterable[tuple[float, float]]) -> int:
-    count, until = 0, -math.inf
-    for start, end in spans:
-        count += start > until + _SAME_FAILURE_SECONDS
-        until = max(until, end)
-    return count
+class _Node:
+    """Counts a node's failures, in all and by code, from incidents in the order of their starts."""
+
+    def __init__(self) -> None:
+        self.failures, self.last_seen, self.lost_gpu_hours = 0, -math.inf, 0.0
+        self.codes: dict[str, int] = {}
+        self._ends: dict[str, float] = {}
+
+    def note(self, code: str, start: float, end: float) -> None:
+        if start > self.last_seen + _SAME_FAILURE_SECONDS:
+            self.failures += 1
+        if end > self.last_seen:
+            self.last_seen = end
+        if start > (last := self._ends.get(code, -math.inf)) + _SAME_FAILURE_SECONDS:
+            self.codes[code] = self.codes.get(code, 0) + 1
+        if end > last:
+            self._ends[code] = end

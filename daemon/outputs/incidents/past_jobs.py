@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from gpuwhy.daemon.outputs.incidents.job import migrated
-from gpuwhy.daemon.outputs.incidents.queries import MAX_ROWS, incidents_of
+from gpuwhy.daemon.outputs.incidents.queries import JOB_BY_KEY, JOB_KEY, MAX_ROWS, incidents_of
 from gpuwhy.daemon.outputs.incidents.run_name import run_name
 from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import OUTCOMES, outcome_of
@@ -63,7 +63,7 @@ def _matching(database: sqlite3.Connection, search: JobSearch) -> Iterator[Json]
     """Only the documents of those that may match are read."""
     wanted = set(search.text.casefold().split())
     rows = database.execute(
-        "SELECT words, outcome, job_id, node, user, since FROM jobs WHERE last_seen >= :since"
+        f"SELECT words, outcome, {JOB_KEY} FROM jobs WHERE last_seen >= :since"
         " AND NOT (:ended AND open) AND (:user IS NULL OR user = :user) ORDER BY last_seen DESC",
         {"since": search.since, "ended": search.ended, "user": search.user},
     )
@@ -71,8 +71,7 @@ def _matching(database: sqlite3.Connection, search: JobSearch) -> Iterator[Json]
         lacking = {word for word in wanted if word not in words}
         if len(lacking) > 1 or not lacking <= ({settled} if settled else OUTCOMES):
             continue
-        query = "SELECT document FROM jobs WHERE (job_id, node, user, since) = (?, ?, ?, ?)"
-        job = migrated(json.loads(database.execute(query, key).fetchone()[0]))
+        job = migrated(json.loads(database.execute(JOB_BY_KEY, key).fetchone()[0]))
         outcome, ending = outcome_of(job, incidents_of(database, job))
         if lacking <= {outcome}:
             told = {"run_name": run_name(job), "outcome": outcome, "ending": ending}

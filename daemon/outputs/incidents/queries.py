@@ -6,7 +6,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
+from itertools import islice, starmap
 from pathlib import Path
 from typing import get_args
 
@@ -14,6 +14,7 @@ from gpuwhy.daemon.outputs.incidents.failing import failing_gpus, failing_nodes
 from gpuwhy.daemon.outputs.incidents.incident import as_read
 from gpuwhy.daemon.outputs.incidents.job import migrated
 from gpuwhy.daemon.outputs.incidents.run_name import RunName, run_name
+from gpuwhy.daemon.outputs.incidents.sums import Lost, Unused, sums_of
 from gpuwhy.daemon.outputs.incidents.unsaved import reading
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.daemon.outputs.report import Json
@@ -24,9 +25,10 @@ from gpuwhy.model.jobs import UnusedKind
 MAX_ROWS = 1000  # in a list. Sums cover all rows
 LAST = "last"  # in place of a job's id
 MAX_RUNS = 100  # of one name
+JOB_KEY = "job_id, node, user, since"
+JOB_BY_KEY = f"SELECT document FROM jobs WHERE ({JOB_KEY}) = (?, ?, ?, ?)"
 _MAX_LIST_BYTES = 2 << 20
 _LISTED_JOBS = 100
-_LEAST_UNUSED = 1 / 3600  # GPU-hours. Less is left over from a hang, whose hours count as lost
 # An incident that began before the period is charged for the part that lies in it.
 _LOST_IN_PERIOD = (
     "lost_gpu_hours * CASE WHEN since >= :since THEN 1"
@@ -37,7 +39,6 @@ _HOURS_IN_RUN = (
     "gpu_hours * (min(last_seen, :last_seen) - max(since, :since)) / (last_seen - since)"
 )
 _ON_ITS_NODES = "node IN (SELECT value FROM json_each(:nodes))"
-_OWNERS = ("user", "account", "namespace")
 _UNUSED = {kind: f"{kind}_gpu_hours" for kind in get_args(UnusedKind)}
 
 
@@ -81,18 +82,15 @@ def node_report(
     # `+` keeps SQLite from the indexes by time, which would have it read every document.
     counted = "+last_seen >= :since AND (:user IS NULL OR user IN (:user, ''))"
     with reading(path, unsaved) as database:
-        lost = _rows(
-            database,
-            "SELECT code, cause AS cause_code, blame, user, account, namespace, count(*) AS"
-            f" incidents, total({_LOST_IN_PERIOD}) AS lost_gpu_hours FROM incidents"
-            f" WHERE {counted} GROUP BY 1, 2, 3, 4, 5, 6",
+        lost = database.execute(
+            "SELECT code, cause, blame, user, account, namespace, count(*),"
+            f" total({_LOST_IN_PERIOD}) FROM incidents WHERE {counted} GROUP BY 1, 2, 3, 4, 5, 6",
             given,
         )
-        unused = _rows(
-            database,
-            "SELECT job_id, user, max(account) AS account, max(namespace) AS namespace,"
-            " min(node) AS node, count(DISTINCT node) AS node_count, max(last_seen) AS last_seen,"
-            f" {_unused_sums(_HOURS_IN_PERIOD)} FROM unused WHERE {counted} GROUP BY 1, 2",
+        unused = database.execute(
+            "SELECT job_id, user, max(account), max(namespace), min(node), count(DISTINCT node),"
+            f" max(last_seen), {_unused_sums(_HOURS_IN_PERIOD)} FROM unused WHERE {counted}"
+            " GROUP BY 1, 2",
             given,
         )
         job_count, gpu_hours = database.execute(
@@ -103,25 +101,13 @@ def node_report(
             "SELECT document FROM jobs WHERE last_seen >= ? ORDER BY since DESC LIMIT ?",
             (since, _LISTED_JOBS * lists),
         )
-        costs = ("incidents", "lost_gpu_hours")
-        figures = (*costs, *_UNUSED.values())
-        owned = _summed([*lost, *unused], _OWNERS, *figures)  # far fewer rows, to sum three ways
-        owners = {f"by_{name}": _summed(owned, [name], *figures) for name in _OWNERS}
         return {
             "since": since,
-            "incident_count": sum(row["incidents"] for row in lost),
             "job_count": job_count,
             "gpu_hours": gpu_hours,
-            "lost_gpu_hours": sum(row["lost_gpu_hours"] for row in lost),
-            **{name: sum(row[name] for row in unused) for name in _UNUSED.values()},
-            "by_cause": _summed(lost, ["code", "cause_code", "blame"], *costs),
-            "by_blame": _summed(lost, ["blame"], *costs),
-            **owners,
+            **sums_of(list(starmap(Lost, lost)), list(starmap(Unused, unused))),
             "failing_gpus": failing_gpus(database, since),
             "failing_nodes": failing_nodes(database, since),
-            "unused": _costliest([row for row in unused if _hours(row) >= _LEAST_UNUSED])[
-                :_LISTED_JOBS
-            ],
             "jobs": [_told(database, job)[0] | {"curve": None} for job in _documents(jobs)],
             "incidents": _incidents(database, since) if lists else [],
         }
@@ -137,37 +123,29 @@ def job_report(
     """
     if not (unsaved or path.exists()):
         return {"jobs": [], "incidents": []}
-    # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
-    latest = f"ORDER BY since > {time.time()}, since DESC LIMIT {min(runs, MAX_RUNS)}"
+    runs = min(runs, MAX_RUNS)
     with reading(path, unsaved) as database:
         if name == LAST:
-            query = f"SELECT document FROM jobs WHERE ? IN (user, '') {latest}"
-            jobs = _documents(database.execute(query, (user,)))
+            jobs = _latest(database, runs, "? IN (user, '')", (user,))
             if not jobs and user == "root":
-                jobs = _documents(database.execute(query, ("",)))
+                jobs = _latest(database, runs, "1", ())
         elif run := RunName.parse(name):
-            query = (
-                "SELECT document FROM jobs WHERE job_id = :job_id AND since <= :time AND ('' IN"
-                " (node, :node) OR :node IN (SELECT value FROM json_each(document, '$.nodes')))"
-                f" {latest}"
+            same = (
+                "job_id = :job_id AND since <= :time AND ('' IN (node, :node)"
+                " OR :node IN (SELECT value FROM json_each(document, '$.nodes')))"
             )
-            jobs = _documents(database.execute(query, run._asdict()))
+            jobs = _latest(database, runs, same, run._asdict())
         elif is_slurm_job(name):  # each of its steps is a job here
             query = "SELECT document FROM jobs WHERE job_id GLOB ? ORDER BY since DESC LIMIT ?"
             steps = f"slurm-{name.removeprefix('slurm-')}[-.]*"
             jobs = _documents(database.execute(query, (steps, MAX_RUNS)))
         else:
-            query = f"SELECT document FROM jobs WHERE job_id = ? {latest}"
             job_id = f"slurm-{name}" if re.fullmatch(r"\d+\.\d+", name) else name  # one step
-            jobs = _documents(database.execute(query, (job_id,)))
+            jobs = _latest(database, runs, "job_id = ?", (job_id,))
         if not jobs and name != LAST:
-            query = (
-                "SELECT document FROM jobs WHERE (job_id, node, user, since) IN (SELECT job_id,"
-                " node, user, since FROM jobs WHERE ? IN (user, '') AND instr(words, ?))"
-                f" AND json_extract(document, '$.name') = ? {latest}"
-            )
-            named = (database.execute(query, (one, name.casefold(), name)) for one in (user, ""))
-            jobs = next(filter(None, map(_documents, named)), [])
+            like, word = "? IN (user, '') AND instr(words, ?)", name.casefold()
+            named = (_latest(database, runs, like, (one, word), name) for one in (user, ""))
+            jobs = next(filter(None, named), [])
         told = [_told(database, job) for job in jobs]
     distinct = {one["id"]: one for _, own in told for one in own}
     found = sorted(distinct.values(), key=lambda one: -one["since"])
@@ -175,6 +153,22 @@ def job_report(
         "jobs": [job for job, _ in told],
         "incidents": [as_read(one) for one in found[:MAX_ROWS]],
     }
+
+
+def _latest(
+    database: sqlite3.Connection,
+    runs: int,
+    where: str,
+    given: Sequence[str] | Json,
+    name: str | None = None,
+) -> list[Json]:
+    """The latest jobs that match, perhaps of one `name`. Only their keys are sorted."""
+    # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
+    order = f"since > {time.time()}, since DESC"
+    keys = database.execute(f"SELECT {JOB_KEY} FROM jobs WHERE {where} ORDER BY {order}", given)
+    query = f"{JOB_BY_KEY} AND (?5 IS NULL OR json_extract(document, '$.name') = ?5)"
+    rows = (row for key in keys for row in database.execute(query, (*key, name)))
+    return _documents(islice(rows, runs))
 
 
 def is_slurm_job(name: str) -> bool:
@@ -198,12 +192,12 @@ def _told(database: sqlite3.Connection, job: Json) -> tuple[Json, list[Json]]:
     """A job as a report has it, and its incidents."""
     job = migrated(job)
     own = incidents_of(database, job)
-    (unused,) = _rows(
-        database,
+    hours = database.execute(
         f"SELECT {_unused_sums(_HOURS_IN_RUN)} FROM unused WHERE job_id = :job_id AND user = :user"
         f" AND {_ON_ITS_NODES} AND last_seen > :since AND since < :last_seen",
         _as_parameters(job),
-    )
+    ).fetchone()
+    unused = dict(zip(_UNUSED.values(), hours, strict=True))
     return with_verdict(job, own) | unused | {"run_name": run_name(job)}, own
 
 
@@ -248,14 +242,7 @@ def _of_its_gpus(database: sqlite3.Connection, run: Json) -> list[Json]:
 
 
 def _unused_sums(hours: str) -> str:
-    sums = (f"total((kind = '{kind}') * {hours}) AS {name}" for kind, name in _UNUSED.items())
-    return ", ".join(sums)
-
-
-def _rows(database: sqlite3.Connection, query: str, given: Json) -> list[Json]:
-    cursor = database.execute(query, given)
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor]
+    return ", ".join(f"total((kind = '{kind}') * {hours})" for kind in _UNUSED)
 
 
 def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
@@ -265,22 +252,3 @@ def _documents(rows: Iterable[tuple[str]]) -> list[Json]:
         if (size := size + len(text)) > _MAX_LIST_BYTES:
             break
     return documents
-
-
-def _summed(rows: Iterable[Json], names: Sequence[str], *figures: str) -> list[Json]:
-    sums: dict[object, Json] = {}
-    key_of = itemgetter(*names)
-    for row in rows:
-        if (own := sums.get(key := key_of(row))) is None:
-            own = sums[key] = {name: row[name] for name in names} | dict.fromkeys(figures, 0)
-        for figure in figures:
-            own[figure] += row.get(figure, 0)
-    return _costliest(sums.values())
-
-
-def _costliest(rows: Iterable[Json]) -> list[Json]:
-    return sorted(rows, key=lambda row: (-_hours(row), -row.get("incidents", 0)))
-
-
-def _hours(row: Json) -> float:
-    return float(sum(row.get(name, 0) for name in ("lost_gpu_hours", *_UNUSED.values())))

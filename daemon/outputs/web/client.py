@@ -6,6 +6,8 @@ from contextlib import closing
 
 from gpuwhy.daemon.config.values import Address
 
+JOBS_ROUTE = "/api/v1/jobs"
+MOST_BYTES = 64 << 20  # of an answer, which may be a whole recording
 UNANSWERED = (OSError, http.client.HTTPException)
 # In place of a password: asks a guarded agent to go by the user that owns this socket.
 AS_LOCAL_USER = "Local-User"

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from aiohttp import web
 
 from gpuwhy.daemon.outputs.state import State
+from gpuwhy.daemon.outputs.web.client import JOBS_ROUTE
 from gpuwhy.daemon.outputs.web.node_report import public_status
 from gpuwhy.daemon.outputs.web.visibility import current_caller, json_response
-from gpuwhy.daemon.outputs.whole_jobs import ROUTE, Question, whole_jobs
+from gpuwhy.daemon.outputs.whole_jobs import Question, whole_jobs
 from gpuwhy.model.findings import JobStatus
 
 
@@ -19,7 +20,7 @@ class JobRoutes:
     def __init__(self, state: Callable[[], State]) -> None:
         self._state = state
         self._turn = asyncio.Lock()
-        self.table = [web.get(ROUTE, self._handle)]
+        self.table = [web.get(JOBS_ROUTE, self._handle)]
 
     async def _handle(self, request: web.Request) -> web.Response:
         if not self._state().snapshot.fleet:
