@@ -7,17 +7,16 @@ $TORCH_PYTHON is the Python that has PyTorch.
 import argparse
 import dataclasses
 import json
-import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.scorecard.cases import CASES, Case
 from benchmarks.scorecard.job import Job, lacking
 from benchmarks.scorecard.play import play
 from benchmarks.scorecard.score import Observation, holds, scorecard
-
-# With cores to spare, the next job's imports cannot disturb the one that is playing.
-JOBS_AHEAD = int((os.cpu_count() or 1) >= 8)
+from benchmarks.scorecard.stage import Stage
 
 
 def arguments() -> argparse.Namespace:
@@ -28,6 +27,9 @@ def arguments() -> argparse.Namespace:
         "--window", type=float, default=3, help="diagnosis.window, in seconds; users have 30"
     )
     parser.add_argument("--timeout", type=float, help="PyTorch's, in seconds")
+    parser.add_argument(
+        "--together", action="store_true", help="play them all at once, sharing the GPU"
+    )
     parser.add_argument("--keep", type=Path, default=Path("dist/scorecard"), metavar="FOLDER")
     parser.add_argument("--again", action="store_true", help="only print what FOLDER holds")
     options = parser.parse_args()
@@ -40,29 +42,30 @@ def arguments() -> argparse.Namespace:
     return options
 
 
-def play_all(cases: list[Case], window: float, timeout: float, keep: Path) -> list[Observation]:
-    keep.mkdir(parents=True, exist_ok=True)
-    waiting, jobs, observations = list(cases), [], []
-    try:
-        while waiting or jobs:
-            while waiting and len(jobs) <= JOBS_AHEAD:
-                case = waiting.pop(0)
-                # A healthy pause must not end in the shortened timeout.
-                jobs.append(Job(case, 4 * window, timeout if case.codes else 1800))
-            try:
-                seen, recording = play(jobs[0], window, timeout)
-            except AssertionError as error:  # no fault of the diagnosis, so not a miss
-                print(f"{jobs[0].case.name}: NOT PLAYED: {error}", file=sys.stderr)
-                continue
-            finally:
-                jobs.pop(0).end()
-            (keep / f"{seen.case}.json").write_text(json.dumps(dataclasses.asdict(seen)))
-            (keep / f"{seen.case}.recording").write_bytes(recording)
-            print(f"{seen.case}: {'right' if holds(seen) else 'MISS'}", file=sys.stderr)
-            observations.append(seen)
-    finally:
-        for job in jobs:
-            job.end()
+def play_at_once(cases: list[Case], window: float, timeout: float, keep: Path) -> list[Observation]:
+    """Beside one fresh agent. `keep` gets what was seen of each, and the agent's recording."""
+    stage = Stage()
+
+    def observe(job: Job) -> Observation | None:
+        try:
+            seen = play(job, stage, window, timeout)
+        except AssertionError as error:  # no fault of the diagnosis, so not a miss
+            print(f"{job.case.name}: NOT PLAYED: {error}", file=sys.stderr)
+            return None
+        (keep / f"{seen.case}.json").write_text(json.dumps(dataclasses.asdict(seen)))
+        print(f"{seen.case}: {'right' if holds(seen) else 'MISS'}", file=sys.stderr)
+        return seen
+
+    with stage.node, ExitStack() as ends, ThreadPoolExecutor(len(cases)) as pool:
+        jobs = []
+        for case in cases:
+            # A healthy pause must not end in the shortened timeout.
+            job = Job(case, stage.node, 4 * window, timeout if case.codes else 1800, len(cases))
+            ends.callback(job.end)
+            jobs.append(job)
+        stage.start_agent(window)
+        observations = list(filter(None, pool.map(observe, jobs)))
+        (keep / f"{cases[0].name}.recording").write_bytes(stage.recording())
     return observations
 
 
@@ -86,7 +89,12 @@ def main() -> None:
             cases.append(case)
     if not cases:
         sys.exit("Nothing can be played here.")
-    observations = play_all(cases, options.window, options.timeout, options.keep)
+    options.keep.mkdir(parents=True, exist_ok=True)
+    observations = [
+        seen
+        for batch in ([cases] if options.together else [[case] for case in cases])
+        for seen in play_at_once(batch, options.window, options.timeout, options.keep)
+    ]
     print(scorecard(observations))
     if len(observations) < len(cases):
         sys.exit(f"{len(cases) - len(observations)} of {len(cases)} could not be played.")

@@ -8,7 +8,7 @@ FOLDER = Path(os.environ["CUES"])
 
 
 def wait_for_turn():
-    """A job may be started early, to import its libraries while the last one has the GPU."""
+    """A job imports its libraries while the agent starts."""
     while not (FOLDER / "turn").exists():
         time.sleep(0.05)
 

@@ -1,19 +1,18 @@
-"""One case's real job, on the real GPU or on a stand-in that shows what the job does."""
+"""One case's real job: its processes, its output and its Flight Recorder's dumps."""
 
 import contextlib
 import os
 import shutil
 import subprocess
 import sys
-import time
 
 import psutil
 
 from benchmarks.scorecard.cases import HERE, Case
-from tests.rig.node import H100, TRAINING, WAITING, Node, free_port
+from benchmarks.scorecard.stage import REAL_GPU
+from tests.rig.node import Node, free_port
 
-PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
-REAL_GPU = bool(shutil.which("nvidia-smi"))
+PYTHON = os.path.abspath(shutil.which(os.environ.get("TORCH_PYTHON", sys.executable)))
 
 
 def lacking(case: Case) -> str | None:
@@ -27,12 +26,13 @@ def lacking(case: Case) -> str | None:
 class Job:
     """Imports its libraries at once, and goes to the GPU on the cue `turn`."""
 
-    def __init__(self, case: Case, pause: float, timeout: float) -> None:
-        self.case, self.node = case, Node(H100, 4)
-        self.cues, self.log = self.node.dir / "cues", self.node.dir / "job.log"
-        self.cues.mkdir()
+    def __init__(self, case: Case, node: Node, pause: float, timeout: float, among: int) -> None:
+        """`among` jobs share the GPU, so each takes that much less of it."""
+        self.case, self.among, folder = case, among, node.dir / case.name
+        self.cues, self.log, self._dumps = folder / "cues", folder / "job.log", folder / "dumps"
+        self.cues.mkdir(parents=True)
+        self._dumps.mkdir()
         self.family: set[psutil.Process] = set()
-        self._shown: dict[int, tuple[bool, bool]] = {}
         self._screen, self._on_screen = None, b""
         if case.terminal:
             self._screen, output = os.openpty()
@@ -41,15 +41,14 @@ class Job:
             output = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={case.processes}"]
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-        settings = {"CUES": self.cues, "PAUSE_S": pause, "TIMEOUT_S": timeout}
-        self._dumps = self.node.dir / "dumps"
-        self._dumps.mkdir()
+        settings = {"CUES": self.cues, "PAUSE_S": pause, "TIMEOUT_S": timeout, "AMONG": among}
         settings["TORCH_FR_DUMP_TEMP_FILE"] = self._dumps / "rank_"
-        self.process = self.node.spawn(
+        self.process = node.spawn(
             [PYTHON, *(torchrun if case.processes > 1 else []), HERE / case.script, case.name],
             env=os.environ
             | {k: str(v) for k, v in settings.items()}
-            | {"GLOO_SOCKET_IFNAME": "lo"},
+            | {"GLOO_SOCKET_IFNAME": "lo", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+            cwd=folder,
             stdout=output,
             stderr=output,
         )
@@ -63,16 +62,16 @@ class Job:
         return (self.cues / "training").exists()
 
     def runs(self) -> bool:
-        """Also keeps up with the job's processes, its terminal and its use of the stand-in."""
+        """Also keeps up with the job's processes and its terminal."""
         with contextlib.suppress(psutil.Error):
             self.family |= set(psutil.Process(self.process.pid).children(recursive=True))
         if self._screen is not None:
             with contextlib.suppress(OSError):
                 self._on_screen += os.read(self._screen, 1 << 20)
-        running = self.process.poll() is None
-        if not REAL_GPU:
-            self._show_on_stand_in()
-        return running
+        return self.process.poll() is None
+
+    def pids(self) -> set[int]:
+        return {self.process.pid, *(process.pid for process in self.family)}
 
     def output(self) -> str:
         printed = self._on_screen if self.case.terminal else self.log.read_bytes()
@@ -88,17 +87,6 @@ class Job:
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         return done.stdout + done.stderr
 
-    def _show_on_stand_in(self) -> None:
-        self.node.mirror_proc()
-        for mark in self.cues.glob("gpu.*"):
-            gpu, pid = map(int, mark.name.split(".")[1:])
-            alive = os.path.exists(f"/proc/{pid}/exe")
-            busy = alive and time.time() - mark.stat().st_mtime < 0.9
-            if self._shown.get(gpu) != (alive, busy):
-                self._shown[gpu] = alive, busy
-                self.node.set(gpu, pid0=pid if alive else None, mem_used=alive * (40 << 30))
-                self.node.load([gpu], TRAINING if busy else WAITING)
-
     def end(self) -> None:
         self.runs()
         for process in self.family:
@@ -106,4 +94,3 @@ class Job:
                 process.kill()
         if self._screen is not None:
             os.close(self._screen)
-        self.node.__exit__()

@@ -1,25 +1,27 @@
 """Runs a job beside the real agent, gives the cue for its fault, and notes what both say."""
 
-import os
 import time
-import urllib.request
 
-from benchmarks.scorecard.job import REAL_GPU, Job
+from benchmarks.scorecard.job import Job
 from benchmarks.scorecard.own_output import TIMED_OUT
 from benchmarks.scorecard.score import Observation, answer
-from tests.rig.node import Agent, until
+from benchmarks.scorecard.stage import Stage
+from tests.rig.node import until
 
 PATIENCE = 7  # windows to wait for the answer, and to watch a healthy job
 SETTLE_S = 2  # for a second finding to show itself, or the other ranks' timeouts
 
 
-def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
-    """What was seen, and the agent's recording of it."""
+def play(job: Job, stage: Stage, window: float, timeout: float) -> Observation:
     case = job.case
+
+    def trains() -> bool:
+        stage.findings(())  # which also shows the job on a stand-in
+        return job.is_training()
+
     job.cue("turn")
-    agent = _agent(job, window)
-    until("the job trains", job.is_training, 8 * window + 150)
-    seen = Observation(case.name, _gpu(agent), window, timeout, case.line())
+    until("the job trains", trains, 8 * window + 150)
+    seen = Observation(case.name, stage.gpu, window, timeout, case.line(), among=job.among)
     # A slowdown is judged by the job's usual step time, which takes a while to learn.
     lead = {"slow": 5 * window, "healthy": 3 * window}.get(case.group, 15)
     fault_at = time.monotonic() + lead
@@ -28,7 +30,8 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
         end = time.monotonic() + seconds
         while time.monotonic() < end and not done():
             job.runs()
-            seen.note(time.monotonic() - fault_at, agent.findings(), len(job.output()))
+            findings = stage.findings(job.pids())
+            seen.note(time.monotonic() - fault_at, findings, len(job.output()))
             time.sleep(0.2)
 
     watch(fault_at - time.monotonic())
@@ -55,16 +58,4 @@ def play(job: Job, window: float, timeout: float) -> tuple[Observation, bytes]:
     seen.ended, seen.output = not job.runs(), job.output()
     healthy_end = case.codes or not job.process.returncode
     assert healthy_end, f"the healthy job failed: {seen.output[-1000:]}"
-    with urllib.request.urlopen(f"http://127.0.0.1:{agent.port}/api/v1/recording") as recording:
-        return seen, recording.read()
-
-
-def _agent(job: Job, window: float) -> Agent:
-    real = {}
-    if REAL_GPU:
-        job.node.env, real = dict(os.environ), {"host": {}, "logs": {"kernel": None}}
-    return job.node.agent(interval="1s" if window >= 10 else "500ms", window=f"{window}s", **real)
-
-
-def _gpu(agent: Agent) -> str:
-    return agent.series("gpu_info")[0][0]["model"] if REAL_GPU else "No GPU (a stand-in NVML)"
+    return seen

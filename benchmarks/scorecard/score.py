@@ -28,6 +28,7 @@ class Observation:
     printed_by_then: int = 0
     ended: bool = False
     dumped_after: float | None = None  # when the last rank's Flight Recorder had been dumped
+    among: int = 1  # jobs that played on the GPU at once
     analysis: str = ""  # what PyTorch's analyser printed of those dumps
 
     def note(self, after: float, findings: list[dict], printed: int) -> None:
