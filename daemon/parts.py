@@ -26,7 +26,7 @@ from gpuwhy.daemon.publisher import OutputRow
 COLLECTORS = (
     CollectorRow("requests", RequestCollector, lambda c: (c.state_dir,), lambda last, _: {"release_requested": last.release_requested, "mutes": last.mutes}),
     # Without persistence mode, NVML takes seconds to wake each GPU.
-    CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval,), stale_gpus, start_windows=2),
+    CollectorRow("nvml", NvmlCollector, lambda c: (c.slow_interval, c.dcgm.enabled), stale_gpus, start_windows=2),
     CollectorRow("jobs", JobCollector, lambda c: (c.host.procfs, c.logs.discover, c.slow_interval, c.host.sysfs, is_pool_worker if c.stacks.enabled else None), stale_jobs),
     CollectorRow("logs", LogCollector, lambda c: (c.logs.paths, c.logs.patterns, c.interval, c.host.procfs)),
     CollectorRow("tensorboard", TensorBoardCollector, lambda c: (c.host.procfs, c.interval, c.slow_interval) if c.logs.discover else None),

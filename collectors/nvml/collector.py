@@ -18,8 +18,9 @@ _MAX_ROUNDS_BETWEEN_SEARCHES = 8
 class NvmlCollector:
     """Reads the GPUs through NVML. Any call may block for as long as the driver does."""
 
-    def __init__(self, slow_interval: float) -> None:
-        self._slow_interval = slow_interval
+    def __init__(self, slow_interval: float, graphics: bool) -> None:
+        """`graphics` asks for the engine's activity, which only dcgm-exporter's names show."""
+        self._slow_interval, self._graphics = slow_interval, graphics
         self._inventory = Inventory()
         self._session: Session | None = None
         self._events: list[Event] = []
@@ -82,7 +83,7 @@ class NvmlCollector:
             except (DevicesChanged, DriverError):
                 pass  # a new connection mends it, or says what is wrong
         self.close()
-        self._session = Session(self._inventory, self._clock, self._slow_interval)
+        self._session = Session(self._inventory, self._clock, self._slow_interval, self._graphics)
         return self._session.read()
 
     def _search_is_due(self, session: Session) -> bool:

@@ -24,8 +24,10 @@ _VERSION = 1
 class Gpm:
     """Reads one GPU's activity and traffic from its performance monitor."""
 
-    def __init__(self, device: Device, mig_instance: int | None = None) -> None:
-        self._device, self._mig_instance = device, mig_instance
+    def __init__(
+        self, device: Device, mig_instance: int | None = None, graphics: bool = True
+    ) -> None:
+        self._device, self._mig_instance, self._graphics = device, mig_instance, graphics
         self._samples: list[ctypes.c_void_p] = []
         self._request = ctypes.create_string_buffer(0)
         self._has_earlier = False
@@ -69,7 +71,8 @@ class Gpm:
 
     def read_slow(self) -> None:
         """Working out this one metric costs NVML 2 ms, twenty times as much as all the others."""
-        self.graphics_active = self._compare((GRAPHICS,)).get(GRAPHICS) if self.values else None
+        wanted = self._graphics and self.values
+        self.graphics_active = self._compare((GRAPHICS,)).get(GRAPHICS) if wanted else None
 
     def close(self) -> None:
         while self._samples:

@@ -36,6 +36,7 @@ class Context:
     slow_interval: float
     driver_version: str | None
     indexes: Mapping[str, int]  # by PCI address
+    graphics: bool  # whether to read the graphics engine's activity
 
 
 class Monitor:
@@ -54,7 +55,7 @@ class Monitor:
         )
         self._throttle = Throttle(device, context.driver_version, totals.throttle_seconds)
         self._nvlinks = NvLinks(device, context.indexes)
-        self._gpm = gpm.Gpm(device)
+        self._gpm = gpm.Gpm(device, graphics=context.graphics)
         self._pcie = PcieMeter(device)
         self.health_reader = HealthReader(device)
         self._process_reader = Processes(device)

@@ -29,9 +29,9 @@ class Session:
     """An open connection to the driver, with a monitor for each GPU."""
 
     def __init__(
-        self, inventory: Inventory, clock: Callable[[], float], slow_interval: float
+        self, inventory: Inventory, clock: Callable[[], float], slow_interval: float, graphics: bool
     ) -> None:
-        self._inventory = inventory
+        self._inventory, self._graphics = inventory, graphics
         self._monitors: dict[str, Monitor] = {}
         self._wirings: dict[str, object] = {}
         self._unchecked: list[Unchecked] = []
@@ -136,7 +136,7 @@ class Session:
     ) -> None:
         known_gpus = self._inventory.gpus
         indexes = {known.card.pci_bus_id: known.card.index for known in known_gpus.values()}
-        context = Context(clock, slow_interval, self.driver.version, indexes)
+        context = Context(clock, slow_interval, self.driver.version, indexes, self._graphics)
         unwatched = []
         for position, (uuid, device) in enumerate(devices.items()):
             known = known_gpus[uuid]

@@ -87,9 +87,12 @@ class Comparison:
         pairs = zip(self._recorders, tables, strict=True)
         outlines = [one.outlines(map(table.__getitem__, sequences)) for one, table in pairs]
         stride, decoded = len(sequences) // _MOST_TYPES + 1, 0
-        for index, column in enumerate(zip(*outlines, strict=True)):
+        typed = range(-self._polls % stride, len(sequences), stride)
+        alike = outlines.count(outlines[0]) == len(outlines)
+        for index in typed if alike else range(len(sequences)):
+            column = tuple(own[index] for own in outlines)
             unlike = column.count(column[0]) < len(column) and column not in self._harmless
-            if decoded < _MOST_DECODED and (unlike or (index + self._polls) % stride == 0):
+            if decoded < _MOST_DECODED and (unlike or index in typed):
                 rows = [Row._make(table[sequences[index]]) for table in tables]
                 with suppress(Garbled):  # the job has written over one
                     if self._is_suspect(rows, unlike):

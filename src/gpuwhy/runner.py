@@ -4,8 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, Queue, SimpleQueue
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from gpuwhy.errors import internal_error
@@ -26,22 +25,23 @@ class Runner(Generic[Result]):
         self._busy_since: float | None = None
         self._results: deque[Result] = deque()
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        # A SimpleQueue's `get` can block for ever if its timeout is tiny, or 0 on Python 3.10.
-        self._finished: Queue[None] = Queue()
+        # The thread releases it after each call. A Queue costs several times as much, and a
+        # SimpleQueue's `get` can block for ever if its timeout is tiny, or 0 on Python 3.10.
+        self._finished = threading.Lock()
+        self._finished.acquire()
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
     def is_free(self, wait: float = 0) -> bool:
-        if self._busy_since is not None:
-            with suppress(Empty):
-                self._finished.get(timeout=wait)
-                self._busy_since = None
+        if self._busy_since is not None and self._finished.acquire(timeout=wait):
+            self._busy_since = None
         return self._busy_since is None
 
     def run(self, call: Callable[[], Result], now: float, wait: float) -> None:
         """Only while it is free. A result that takes longer than `wait` is there later."""
         self._busy_since = now
         self._calls.put(lambda: self._attempt(call))
+        self._calls.put(self._finished.release)
         self.is_free(wait)
 
     def take_results(self) -> list[Result]:
@@ -72,7 +72,6 @@ class Runner(Generic[Result]):
         except Exception as error:  # a bug in one part must not take the others with it
             self.error = error
         self.duration = time.monotonic() - started
-        self._finished.put(None)
 
 
 def call_within(seconds: float, call: Callable[[], Result]) -> Result:

@@ -60,7 +60,7 @@ def serve():
 
     # Real time passes between a poll's calls, which a loaded machine would turn into error.
     source.time = type("FrozenTime", (), {"monotonic": staticmethod(lambda: 0.0)})
-    nvml = source.NvmlCollector(SLOW_S)
+    nvml = source.NvmlCollector(SLOW_S, graphics=True)
 
     def poll(now):
         return nvml.poll(Context(Snapshot(now, 0)))

@@ -1,17 +1,18 @@
 """dcgm-exporter's names, from the stand-in library to the text that Prometheus reads."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from pytest import approx
+from pytest import approx, mark
 
 from gpuwhy.daemon.outputs.metrics.dcgm import dcgm_families
 from gpuwhy.model.findings import Totals
 from gpuwhy.model.snapshot import Snapshot
-from tests.rig.node import H100, POWER_CAPPED, RTX4090
+from tests.rig.node import H100, POWER_CAPPED, RTX4090, TRAINING, Node, until
 
 
 def scrape(devices, last_xid=None, host_label="Hostname"):
@@ -93,3 +94,17 @@ def test_a_lost_gpu_keeps_only_its_last_xid(rig):
     xid = gpus[1]["DEV_XID_ERRORS"]
     assert (xid.value, xid.labels["err_code"]) == (79, "79") and "bus" in xid.labels["err_msg"]
     assert gpus[0]["DEV_XID_ERRORS"].labels["err_msg"] == "No Error"
+
+
+@mark.parametrize("enabled", [False, True])
+def test_the_costly_engine_activity_is_read_only_for_these_names(enabled):
+    with Node(H100, 1) as node:
+        node.load([0], TRAINING)
+        agent = node.agent(dcgm={"enabled": enabled})
+
+        def averages():
+            reading = json.loads(agent.get("/api/v1/status"))["gpus"][0]["reading"]
+            return reading["sm_active"] and reading
+
+        assert (until("the averages are read", averages)["graphics_active"] is not None) == enabled
+        assert ("\nDCGM_FI_PROF_GR_ENGINE_ACTIVE{" in agent.get("/metrics")) == enabled
