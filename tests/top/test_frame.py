@@ -76,6 +76,12 @@ def test_a_hang_eight_gpus_and_the_job_fit_80_by_24():
     assert "was 0.60 s" in text and "Left" not in text  # a hung job has no pace
 
 
+def test_a_job_that_is_over_says_how_it_ended():
+    node = status("healthy")
+    node["jobs"][0] |= {"running": False, "outcome": "finished"}
+    assert "finished" in drawn(node, 100, 40).partition("Step time")[2]
+
+
 def test_a_step_time_is_past_once_the_step_stands_still():
     node = status("healthy")
     assert "was" not in drawn(node).partition("Step time")[2] and "0.60 s" in drawn(node)

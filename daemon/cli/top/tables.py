@@ -251,7 +251,7 @@ def _job_row(view: View, job: Json) -> Row:
         "GPUs": plain(ranges(gpu for worker in job["ranks"] for gpu in worker["gpus"])),
         "Ranks": plain(f"{here} of {job['size']}" if job["size"] > here else str(here)),
         "Step time": plain("-"),
-        "State": _state(gains.rank_states(job)) if job["running"] else plain("ended", "dim"),
+        "State": _state(gains.rank_states(job)) if job["running"] else plain(job["outcome"], "dim"),
         "Log": plain(next(iter(job["log_files"]), ""), "dim"),
     }
     if view.hub:

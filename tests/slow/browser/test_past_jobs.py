@@ -1,6 +1,7 @@
 """The morning after: past jobs, a run's own page, and two side by side."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -33,6 +34,14 @@ def expect(locator):
 
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+def test_a_job_that_has_just_finished_is_not_merely_ended(visit, tmp_path):
+    scene = Kept(tmp_path).run(2).launch("llama", "ada")
+    scene.learn("llama", 1, windows=2)
+    scene.logs["llama"] = replace(scene.logs["llama"], stage="own_word")
+    _, page = visit(scene.steps(None, "llama").run(0).end("llama").run(2).state)
+    expect(page.locator(".job h3 .chip")).to_have_text("finished")
 
 
 @pytest.mark.parametrize("screen", [DESK, PHONE])

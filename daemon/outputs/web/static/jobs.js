@@ -2,6 +2,7 @@
 
 import { h, section } from "./dom.js";
 import { byteSize, count, named } from "./format.js";
+import { outcomeChip } from "./past-jobs.js";
 import { profileOf } from "./profile.js";
 import { progressOf } from "./progress.js";
 import { addressOf } from "./runs.js";
@@ -58,7 +59,7 @@ function jobRow(job, view) {
     { "data-key": job.job_id },
     h(
       "div",
-      h("h3", h("a", { href: addressOf(job.job_id) }, h("bdi", job.name || job.job_id)), " ", !job.running && h("span.chip.unknown", "ended")),
+      h("h3", h("a", { href: addressOf(job.job_id) }, h("bdi", job.name || job.job_id)), " ", !job.running && outcomeChip(job)),
       progress.facts && h("p.facts.progress", spans(progress.facts)),
       h("p.facts", spans(facts)),
       job.running && h("p.muted.small", log ? `Log: ${log}${more}` : unread),
