@@ -20,7 +20,7 @@ from gpuwhy.model.findings import Diagnosis
 from gpuwhy.model.mutes import Mute
 from gpuwhy.model.snapshot import Snapshot
 from tests.diagnosis.scene import SAMPLES_A_WINDOW, WINDOW, Scene, horovod, xid
-from tests.diagnosis.stacks import ITEM
+from tests.diagnosis.stacks import ITEM, StackScene, calling
 from tests.diagnosis.test_hang import waiting_for_rank_1
 from tests.fleet.scene import Cluster
 from tests.fleet.test_verdict import blocked
@@ -217,6 +217,28 @@ def test_a_rank_that_evaluates_is_left_alone_until_the_jobs_own_timeout(tmp_path
     (page,) = tasks[-1].sent.diagnosis.findings
     assert page.severity == "critical" and "will not stop the job while" in page.advice
     assert stopped_within(4, tasks)
+
+
+@pytest.mark.parametrize("has_folder", [True, False], ids=["own folder", "no launcher"])
+def test_a_task_that_cannot_hear_of_other_nodes_waits_for_the_timeout(tmp_path, has_folder):
+    cluster = Cluster(2, 2).wait([2, 3], timeout=27 * WINDOW).run(1)
+    own = claims_of(tmp_path, 2)[1]
+    (tmp_path / "came/0").unlink()
+    task = Task(cluster.scenes["node2"], tmp_path / "hangs", own if has_folder else None)
+    assert not task.run(25).death
+    (page,) = task.sent.diagnosis.findings
+    assert "will not stop the job while a rank on another node may be working" in page.advice
+    assert task.run(4).death
+
+
+def test_spawned_ranks_may_have_others_on_nodes_that_nothing_tells_of(tmp_path):
+    scene = StackScene(H100, 2).job(launcher="spawn").load([0, 1], TRAINING).run(3)
+    task = Task(scene.load([0, 1], WAITING).stand([0, 1], calling("barrier", 7)), tmp_path).run(6)
+    assert not task.death and "another node may be working" in task.said[-1]
+
+
+def test_a_deadlock_on_its_own_node_needs_no_word_from_the_others(tmp_path):
+    assert Task(blocked(Cluster(), 3).scenes["node2"], tmp_path).run(6).death
 
 
 def test_tasks_that_all_wait_are_stopped_before_their_timeout(tmp_path):

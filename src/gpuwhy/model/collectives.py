@@ -1,6 +1,6 @@
 """What PyTorch records in its own memory: process groups, collectives and backward passes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -39,6 +39,11 @@ class Group:
     def first(self) -> int | None:
         """Groups of one name have no member in common, so this tells them apart."""
         return next(iter(self.ranks), None)
+
+
+def world_size(groups: Iterable[Group]) -> int:
+    """0 unless the default group's members are recorded."""
+    return max((len(group.ranks) for group in groups if group.default), default=0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,6 +126,11 @@ class Job:
         return self.launcher == "pool"
 
     @property
+    def may_have_unknown_ranks(self) -> bool:
+        """`mp.spawn` tells of none on other nodes, and so numbers its own from 0 on each."""
+        return self.launcher == "spawn" and not self.world_size
+
+    @property
     def size(self) -> int:
         """Ranks on all nodes, as far as is known."""
         return max(self.world_size or 0, len(self.workers))
