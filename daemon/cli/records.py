@@ -5,7 +5,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -15,9 +15,11 @@ from gpuwhy.daemon.config.schema import load_config
 from gpuwhy.daemon.config.values import Address
 from gpuwhy.daemon.outputs.clock import Clock
 from gpuwhy.daemon.outputs.incidents import queries, store
+from gpuwhy.daemon.outputs.incidents.layout import goes_on
 from gpuwhy.daemon.outputs.incidents.past_jobs import JobSearch, list_jobs
 from gpuwhy.daemon.outputs.incidents.text import missing_history
 from gpuwhy.daemon.outputs.incidents.unsaved import files_notice
+from gpuwhy.daemon.outputs.incidents.verdict import unattended
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.errors import UserError
 from gpuwhy.hostname import own_hostname
@@ -179,10 +181,10 @@ class Records:
             if job := question.job.encode(errors="replace").decode():
                 report = queries.job_report(path, job, self._user, runs=question.runs)
             elif question.search:
-                report = list_jobs(path, question.search)
+                report = list_jobs(path, replace(question.search, attended=False))
             else:
                 report = queries.node_report(path, question.since)
-            report |= files_notice(path, queries.start_of(report))
+            report = _as_last_seen(report) | files_notice(path, queries.start_of(report))
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -194,6 +196,13 @@ class Records:
         else:
             return report | {"hostname": own_hostname(), "source": str(path), "simulated": False}
         return None
+
+
+def _as_last_seen(report: Json) -> Json:
+    """With no agent to ask, what the store holds open is not known to go on."""
+    for incident in report.get("incidents", ()):
+        incident["interrupted"] |= goes_on(incident)
+    return report | {"jobs": list(map(unattended, report["jobs"]))}
 
 
 def _is_same_run(first: Json, second: Json) -> bool:

@@ -10,7 +10,7 @@ import pytest
 
 from gpuwhy.daemon.cli import main
 from gpuwhy.daemon.outputs.incidents import queries, store
-from tests.incidents.support import HOT
+from tests.incidents.support import HOT, Kept
 from tests.incidents.test_store import VERSION_1
 from tests.rig.node import RTX4090, TRAINING, Node, executable, free_port, until
 
@@ -36,6 +36,17 @@ def test_a_jobs_story(report, name):
     for words in ("run by ada", "FAILED. Hung for", "1.0 s", "no step", "GPU-hours lost. Blame:"):
         assert words in text
     assert "py-spy dump" in text.partition("Most worth changing")[2]
+
+
+def test_what_was_open_when_the_agent_went_is_not_said_to_go_on(report, tmp_path):
+    (tmp_path / store.FILE).unlink()
+    Kept(tmp_path).train().load([1], HOT).run(3).output.close()
+    assert "unknown" in report("--jobs", "unknown")[1]
+    assert "No job on record matches" in report("--jobs", "running")[1]
+    assert "UNKNOWN. It was running when last seen, and no agent" in report("train")[1]
+    for words in (["--jobs"], ["train"], ["--since", "36500d"]):
+        text = report(*words)[1]
+        assert "at least" in text and "so far" not in text
 
 
 def test_the_last_job_is_ones_own(report, tmp_path):

@@ -86,7 +86,7 @@ def _at_finish(run: Json, name: str, show: Callable[[float], str]) -> str:
 
 def _gpu_hours(run: Json) -> str:
     if run["finish_gpu_hours"] is None:
-        return hours(run["gpu_hours"]) + " so far" * (run["until"] is None)
+        return hours(run["gpu_hours"]) + " so far" * bool(run["outcome"] == "running")
     return _at_finish(run, "finish_gpu_hours", hours)
 
 

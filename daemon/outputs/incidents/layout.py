@@ -29,8 +29,8 @@ def began(record: Json) -> str:
 
 
 def goes_on(record: Json) -> bool:
-    """A dead job's incident stays open for a while, though it is over."""
-    return record["until"] is None and not record.get("job_ended")
+    """As far as is known. A dead job's incident stays open for a while, though it is over."""
+    return record["until"] is None and not (record.get("job_ended") or record["interrupted"])
 
 
 def length(record: Json) -> str:

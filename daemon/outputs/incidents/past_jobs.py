@@ -11,7 +11,7 @@ from gpuwhy.daemon.outputs.incidents.job import migrated
 from gpuwhy.daemon.outputs.incidents.queries import JOB_BY_KEY, JOB_KEY, MAX_ROWS, incidents_of
 from gpuwhy.daemon.outputs.incidents.run_name import run_name
 from gpuwhy.daemon.outputs.incidents.unsaved import reading
-from gpuwhy.daemon.outputs.incidents.verdict import OUTCOMES, outcome_of
+from gpuwhy.daemon.outputs.incidents.verdict import OUTCOMES, outcome_of, unattended
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.state import Unsaved
 
@@ -33,6 +33,7 @@ class JobSearch:
     most: int = LISTED
     ended: bool = False  # only those that have
     user: str | None = None  # only this one's
+    attended: bool = True  # an agent follows those that are open
 
 
 def list_jobs(path: Path, search: JobSearch, unsaved: Unsaved | None = None) -> Json:
@@ -73,6 +74,8 @@ def _matching(database: sqlite3.Connection, search: JobSearch) -> Iterator[Json]
             continue
         job = migrated(json.loads(database.execute(JOB_BY_KEY, key).fetchone()[0]))
         outcome, ending = outcome_of(job, incidents_of(database, job))
-        if lacking <= {outcome}:
-            told = {"run_name": run_name(job), "outcome": outcome, "ending": ending}
-            yield {name: job[name] for name in _COPIED.split()} | told
+        told = {"run_name": run_name(job), "outcome": outcome, "ending": ending}
+        brief = {name: job[name] for name in _COPIED.split()} | told
+        brief = brief if search.attended else unattended(brief)
+        if lacking <= {brief["outcome"]}:
+            yield brief

@@ -70,6 +70,14 @@ def outcome_of(job: Json, incidents: Sequence[Json]) -> tuple[str, str]:
     return _outcome(job, _last_trouble(job, incidents))
 
 
+def unattended(job: Json) -> Json:
+    """A job with its outcome, from a store whose agent does not answer. It may have ended since."""
+    if job["until"] is not None:
+        return job
+    ending = "It was running when last seen, and no agent answers now"
+    return job | {"outcome": "unknown", "ending": ending, "interrupted": True}
+
+
 def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
     """The incident that the job did not outlive."""
     if job["until"] is None:
