@@ -51,4 +51,4 @@ def scheduler_or_runtime(process: Process) -> str:
 def name_of(process: Process) -> str:
     in_pod = process.container and process.container.runtime == "kubernetes"
     pod = process.env.get("HOSTNAME") if in_pod else None
-    return process.env.get("SLURM_JOB_NAME") or pod or process.program
+    return process.env.get("SLURM_JOB_NAME") or pod or process.name

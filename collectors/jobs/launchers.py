@@ -186,7 +186,7 @@ class Identifier:
         elif parent and LAUNCHERS.get(parent.program):
             root, launcher = parent, self._outermost_launcher(process) or LAUNCHERS[parent.program]
         job_id = make_job_id({}, "proc", self._boot, root.key)
-        name = root.program if process.spawned else process.program
+        name = root.name if process.spawned else process.name
         return Identity(job_id, launcher, name, process.stat, is_rank=root is not process)
 
     def _outermost_launcher(self, top: Process) -> str | None:

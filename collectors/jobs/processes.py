@@ -41,6 +41,7 @@ class _Command(NamedTuple):
     entry: str
     subcommand: str
     title: str
+    name: str
 
 
 class Process:
@@ -128,13 +129,19 @@ class Process:
             program = re.sub(r"[^\w.+-]", "_", self.stat.name, flags=re.ASCII)
         first = rest[0] if rest else ""
         subcommand = first if first in _SUBCOMMANDS else "other"
+        name = _as_a_word(entry) if python and entry and any(words[1:]) else program
         entry = entry if _SAFE_PROGRAM.fullmatch(entry) else ""
-        return _Command(program, python, entry, subcommand, title)
+        return _Command(program, python, entry, subcommand, title, name)
 
     @property
     def program(self) -> str:
         """The executable, or the script or module that Python runs."""
         return self._command.program
+
+    @property
+    def name(self) -> str:
+        """The same for people to read, whatever the script is called."""
+        return self._command.name
 
     @property
     def command(self) -> tuple[str, str]:
@@ -177,6 +184,10 @@ def is_python(executable: str) -> bool:
     return bool(_PYTHON.match(executable.rpartition("/")[2]))
 
 
+def _as_a_word(script: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", script[:63])
+
+
 def _python_program(arguments: list[str]) -> tuple[str, str, list[str]]:
     """The name that may be shown, the module or script, and its arguments."""
     words = iter(arguments)
@@ -184,13 +195,13 @@ def _python_program(arguments: list[str]) -> tuple[str, str, list[str]]:
         if word == "-c":
             spawned = next(words, "").startswith("from multiprocessing.spawn ")
             return _SPAWNED if spawned else "", "", []
-        if word == "-m":
+        if re.fullmatch(r"-[BbEIOPqSsuv]*m", word):
             module = next(words, "")
             return module, module, list(words)
         if word in ("-W", "-X"):
             next(words, "")
         elif not word.startswith("-"):
-            script = word.rpartition("/")[2]
+            script = word.rstrip("/").rpartition("/")[2]
             shown = script.endswith(".py") or script in _PYTHON_LAUNCHERS
             return script if shown else "", script, list(words)
         elif not re.fullmatch(r"-[BbEIOPqSsuv]+|-[WX].+", word):

@@ -60,6 +60,7 @@ def test_a_run_id_and_an_address_are_never_published(scene):
     ("arguments", "name"),
     [
         (["-m", "code"], "code"),
+        (["-um", "code"], "code"),
         (["-W", "ignore", "-m", "code"], "code"),
         (["-c", "input()", "secret.py"], "python"),
         (["-cinput()", "secret.py"], "python"),
@@ -69,6 +70,16 @@ def test_a_run_id_and_an_address_are_never_published(scene):
 def test_the_name_is_the_program_and_no_argument(scene, arguments, name):
     scene.put(0, scene.start([*PYTHON, *arguments], stdin=-1).pid)
     assert scene.job().name.rstrip("3.1") == name
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [("train", "train"), ("my run (2).py", "my_run__2_.py"), ("训练\x1b.py", "训练_.py")],
+)
+def test_a_script_is_named_whatever_it_is_called(scene, script, name):
+    (scene.folder / script).write_text("input()")
+    scene.put(0, scene.start([*PYTHON, str(scene.folder / script), "secret"], stdin=-1).pid)
+    assert scene.job().name == name
 
 
 def test_a_hostile_process_name_stays_a_plain_word(scene):
