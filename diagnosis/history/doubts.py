@@ -1,13 +1,17 @@
 """Why a job that shows no progress, and that no rule can call stuck, is not known to be well."""
 
 from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.view import View
 from gpuwhy.text import duration
 
 _PATIENCE = 4  # windows, as for `job_stuck`
 
 
-def why_maybe_stuck(job: JobTrack, window: float) -> str:
+def why_maybe_stuck(view: View, job: JobTrack) -> str:
     """A clause; empty while the job moves, or rests as only a healthy one does."""
+    window = view.window
+    if job.last_advance is None and _may_be_in_one_kernel(view, job):
+        return "it shows no progress, and a GPU never rests, as in a kernel that never returns"
     moved = job.last_computed if job.last_advance is None else job.last_advance
     if moved is None or job.last_seen - moved < _PATIENCE * window or not job.running:
         return ""
@@ -28,6 +32,15 @@ def why_maybe_stuck(job: JobTrack, window: float) -> str:
         works = job.analysis.root == "working"
         return f"{stood}; it works on the host, or loops endlessly" if works else ""
     return f"{stood}, and without its stacks a wait can't be told from work"
+
+
+def _may_be_in_one_kernel(view: View, job: JobTrack) -> bool:
+    """One that reads memory passes for work. But work prints, or leaves gaps between kernels."""
+    start = view.now - _PATIENCE * view.window
+    if not job.running or job.last_progress > start or (job.last_computed or start) <= start:
+        return False
+    readings = (view.samples(gpu, 2) for gpu in view.gpus_of(job))
+    return any(own and all(one.reading.utilization == 1 for one in own) for own in readings)
 
 
 def _of_a_server(job: JobTrack, seconds: float, window: float) -> str:

@@ -51,7 +51,7 @@ def job_status(view: View, track: JobTrack, seconds: float) -> JobStatus:
         unprofiled=track.profiles.unprofiled,
         host_memory=track.memory.host if track.running else None,
         memory_seconds_left=track.memory.seconds_left if track.running else None,
-        maybe_stuck=why_maybe_stuck(track, view.window),
+        maybe_stuck=why_maybe_stuck(view, track),
         report=latest_report(view, track),
     )
 

@@ -29,6 +29,14 @@ def test_a_job_that_never_showed_steps_is_not_in_doubt_while_it_computes():
     assert doubt(busy().run(6)) == ""
 
 
+def test_a_silent_job_whose_gpu_never_rests_may_be_in_one_kernel():
+    scene = busy().load([0], TRAINING, util=100)
+    assert doubt(scene.run(3)) == ""
+    assert "a kernel that never returns" in doubt(scene.run(2))
+    scene.chatty.add("train")
+    assert doubt(scene.run(1)) == ""
+
+
 @pytest.mark.parametrize(("job", "said"), [({"listens": True}, True), ({"on_demand": True}, False)])
 def test_an_open_port_alone_does_not_prove_a_server(job, said):
     scene = busy(**job).run(1).load([0], WAITING).run(5)
