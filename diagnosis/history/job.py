@@ -27,6 +27,7 @@ from gpuwhy.model.progress import Curve, Pace, Progress, Slowdown, Stage, UnitTi
 from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.snapshot import Snapshot
+from gpuwhy.text import duration
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
 _SAVING_RATE = 2e7  # bytes a second
@@ -138,6 +139,11 @@ class JobTrack:
         """Since the agent started."""
         computed = self.last_computed is not None and self.last_computed >= self.first_seen
         return computed or self.last_advance is not None
+
+    def time_since(self, time: float, window: float) -> str:
+        """In words. What dates from the agent's start may be much older."""
+        unseen = self.found_running and time <= self.first_seen + window
+        return "at least " * unseen + duration(self.last_seen - time)
 
     @property
     def has_computed(self) -> bool:

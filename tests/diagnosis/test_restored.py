@@ -90,3 +90,13 @@ def test_a_finding_that_has_been_disabled_is_not_restored():
     scene = training(RTX4090).load([2], HOT).run(4)
     scene.settings = replace(scene.settings, disable=("thermal_throttle",))
     assert scene.restart().run(0).alarms() == []
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_silence_that_began_before_a_restart_is_a_lower_bound(restarts):
+    scene = Scene(H100, 2).run(2).job().steps(1).load([0, 1], TRAINING).run(3)
+    scene.steps(None).load([0], SPINNING).load([1], WAITING).run(1)
+    if restarts:
+        scene.restart()
+    said = " ".join(scene.run(5).finding("collective_hang").evidence)
+    assert "silent for" in said and ("silent for at least" in said) == restarts

@@ -143,10 +143,10 @@ def of_timeout(found: JobAnalysis) -> str:
 def of_log(view: View, job: JobTrack, stalled_for: float) -> str:
     if not job.log:
         return "gpuwhy cannot see the job's output"
-    silence = view.now - job.last_progress
-    if silence < min(view.window, stalled_for) / 2:
+    recent = view.now - job.last_progress < min(view.window, stalled_for) / 2
+    if recent and job.last_progress > job.first_seen:
         return "its log still grows, but shows no new step"
-    return f"its log has been silent for {duration(silence)}"
+    return f"its log has been silent for {job.time_since(job.last_progress, view.window)}"
 
 
 def of_spinning(view: View, job: JobTrack, ranks: Sequence[RankStatus], span: float) -> list[str]:

@@ -42,7 +42,7 @@ def job_idle(
         evidence = (
             f"last used the GPU {duration(view.now - (job.last_computed or 0))} "
             f"ago{memory_held(workers)}",
-            f"its log has been silent for {duration(silent_for)}"
+            f"its log has been silent for {job.time_since(job.last_progress, view.window)}"
             if job.log
             else "gpuwhy cannot see the job's output",
             f"busy on the CPU: {ranks_and_gpus(culprits_of(busy))}"
@@ -52,7 +52,8 @@ def job_idle(
         yield Finding(
             "job_idle",
             severity,
-            f"The job has held {named('GPU', job.job.gpus)} idle for {duration(idle_for)}",
+            f"The job has held {named('GPU', job.job.gpus)} idle for "
+            f"{job.time_since(job.last_gpu_use, view.window)}",
             evidence,
             "idle_holder" if stands_alone(job.analysis) else "silent_stall",
             job.job.job_id,
