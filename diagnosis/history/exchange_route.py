@@ -68,13 +68,25 @@ def busy_ports(view: View) -> list[Port]:
     return [port for port in view.network.ports if port.rate >= Classifier.moving_network_rate]
 
 
-def _network(view: View, job: JobTrack) -> Route:
-    settings, ports = (
+def crosses_read_ports(view: View, job: JobTrack) -> bool:
+    """Whether its data would show on a port. One that has been idle all along is not its way."""
+    calls = (records.oldest_open for records in job.records.values())
+    by_gloo = any(call and call.backend == "gloo" for call in calls)
+    if by_gloo or _socket_setting(job) or "socket" in _transports(view, job):
+        return False
+    return view.network.moved_since(job.first_seen)
+
+
+def _socket_setting(job: JobTrack) -> str:
+    settings, off = (
         job.job.setup.nccl_settings or {},
-        [port for port in view.network.ports if port.up],
+        {"NCCL_IB_DISABLE": "1", "NCCL_NET": "socket"},
     )
-    off = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "socket"}
-    setting = next((f"{n}={settings[n]}" for n in off if settings.get(n, "").lower() == off[n]), "")
+    return next((f"{n}={settings[n]}" for n in off if settings.get(n, "").lower() == off[n]), "")
+
+
+def _network(view: View, job: JobTrack) -> Route:
+    setting, ports = _socket_setting(job), [port for port in view.network.ports if port.up]
     if setting or "socket" in _transports(view, job):
         how = f"run it without {setting}" if setting else "give it libibverbs and /dev/infiniband"
         remedy = (

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate
+from gpuwhy.diagnosis.history.exchange_route import crosses_read_ports
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
 from gpuwhy.diagnosis.history.view import View
@@ -14,6 +15,7 @@ from gpuwhy.diagnosis.job.classify import classify, with_records
 from gpuwhy.diagnosis.job.graph import analyse
 from gpuwhy.diagnosis.job.observations import Observations, awaits_requests, is_working
 from gpuwhy.diagnosis.job.sampling import FIRST_SAMPLE, next_notebook_sample, next_sample
+from gpuwhy.model.collectives import world_size
 from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import Background, JobAnalysis, JobReport, RankStatus, State
@@ -134,7 +136,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         exit_statuses=frozenset(each.status for each in job.job.exits),
         log_grows=view.now - job.last_progress < limits.windows * view.window,
         network_moves=stalled and view.network_moves(limits.windows),
-        network_read=stalled and any(port.up for port in view.network.ports),
+        network_read=stalled and crosses_read_ports(view, job),
         traffic_known=not stalled or _traffic_is_known(view, job),
     )
     size = _recorded_size(job) if stalled else job.job.size
@@ -144,8 +146,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
 def _recorded_size(job: JobTrack) -> int:
     """`mp.spawn` does not tell of ranks on other nodes, but NCCL's default group does."""
     groups = (group for records in job.records.values() for group in records.groups or ())
-    sizes = (len(group.ranks) for group in groups if group.default)
-    return job.job.size if job.job.world_size else max(job.job.size, max(sizes, default=0))
+    return job.job.size if job.job.world_size else max(job.job.size, world_size(groups))
 
 
 def _traffic_is_known(view: View, job: JobTrack) -> bool:

@@ -1,7 +1,10 @@
 """A collective that crosses a network whose traffic is not read may only be slow."""
 
+from dataclasses import replace
+
 import pytest
 
+from gpuwhy.model.network import Port
 from tests.fleet.scene import Cluster
 
 
@@ -25,3 +28,17 @@ def test_a_queue_of_collectives_that_drains_is_no_hang_until_it_stops():
             scene.record([rank], collectives=scene.records[rank].collectives[1:])
     assert cluster.raised == []
     assert cluster.verdict_within(70).code == "collective_hang"
+
+
+@pytest.mark.parametrize(
+    ("backend", "rate", "severity"),
+    [("nccl", 0, "warning"), ("gloo", 1e9, "warning"), ("nccl", 1e9, "critical")],
+)
+def test_a_still_port_proves_a_hang_only_if_the_job_was_using_it(backend, rate, severity):
+    cluster, ports = Cluster(2, 1, backend=backend), [Port("mlx5_0", 1, "active")]
+    for scene in cluster.scenes.values():
+        scene.snapshot = lambda bare=scene.snapshot: replace(bare(), ports=tuple(ports))
+    for now in (rate, 0):
+        ports[0] = replace(ports[0], transmit_rate=now)
+        cluster.run(3)
+    assert cluster.wait([0, 1], values=200_000_000).verdict_within(85).severity == severity

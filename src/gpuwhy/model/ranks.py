@@ -120,7 +120,7 @@ class Background:
     exit_statuses: frozenset[int | None] = frozenset()
     log_grows: bool = False
     network_moves: bool = False
-    network_read: bool = False  # some port is, as plain Ethernet's are not
+    network_read: bool = False  # its data crosses a port that is, as plain Ethernet's are not
     traffic_known: bool = False  # its GPUs would show an exchange that still goes on
     found_running: bool = False  # when its agent started
 
