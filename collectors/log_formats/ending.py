@@ -15,7 +15,7 @@ from gpuwhy.collectors.log_formats.prefixes import split_writers
 from gpuwhy.collectors.log_formats.survival import shows_progress
 from gpuwhy.model.events import Event, UserPattern, signal_of_status
 from gpuwhy.model.outcome import Finish
-from gpuwhy.model.progress import Pace
+from gpuwhy.model.progress import AT_THE_TOTAL, Pace
 from gpuwhy.text import step_time
 
 TAIL_BYTES = 2 * 2**20  # in which its last step is looked for
@@ -78,6 +78,7 @@ class Ending:
     last_lines: tuple[str, ...]  # cut short, and with secrets masked
     finish: Finish | None = None
     pace: Pace | None = None
+    may_be_an_epochs: bool = False  # its last step, as it names no epoch
 
 
 def ending_of(
@@ -96,14 +97,14 @@ def ending_of(
     kind: Kind = "cut_off" if lines else "empty"
     finish: Finish | None = None
     # After its last step a job still saves its work, and may fail at that.
-    if stage == "own_word" or (stage == "last_step" and not (errors and _is_error(told[-1]))):
+    if stage == "own_word" or (stage in AT_THE_TOTAL and not (errors and _is_error(told[-1]))):
         kind, finish = "finished", "own_word" if stage == "own_word" else "last_step"
     elif any(map(_SHUT_DOWN.search, shown)):
         kind = "shut_down"
     elif errors:
         start = min(errors[0], max(len(told) - LINES_SHOWN, 0))
         kind, shown = "known_error" if known else "unknown_error", told[start : start + LINES_SHOWN]
-    return Ending(file, kind, tuple(map(masked, shown)), finish, pace)
+    return Ending(file, kind, tuple(map(masked, shown)), finish, pace, stage == "last_count")
 
 
 def _not_survived(lines: list[str], errors: list[int]) -> tuple[list[int], bool]:

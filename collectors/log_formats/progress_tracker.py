@@ -17,7 +17,7 @@ from gpuwhy.collectors.log_formats.stage import Run, StageReader
 from gpuwhy.collectors.log_formats.throughput import ThroughputReader
 from gpuwhy.collectors.log_formats.trials import HINTS, Position, Trials
 from gpuwhy.model.events import UserPattern
-from gpuwhy.model.progress import Point, Progress, Stage
+from gpuwhy.model.progress import AT_THE_TOTAL, Point, Progress, Stage
 
 # Of each poll, only the end is read: matching every line is hundreds of times slower than tailing.
 TAIL_BYTES = 32 << 10  # holds a whole record of a container runtime
@@ -122,7 +122,7 @@ class ProgressTracker:
             fell = count.step < known.count.step and not known.lags(count.step, again=True)
             return restarts and (earlier or (fell and not known.is_before(line.epoch)))
         if count.name == "epoch":  # one with a loss sums up the steps before it
-            return not line.loss and self._stage.stage == "last_step"
+            return not line.loss and self._stage.stage in AT_THE_TOTAL
         own = (one for key, one in self._counters.items() if key[0] == file and one.training)
         return count.work == "training" and any(count.step < one.count.step for one in own)
 

@@ -70,6 +70,7 @@ HINTS = (
     *("best metric", "trainer to stop", "starting ", "beginning "),
 )
 WHOLE_RUN = ("step", "iter", "global", "update", "fraction")  # a bar is often an epoch's
+_OF_EITHER = ("step", "steps", "iter", "iters")  # the run's, or an epoch's that is not named
 _NEARLY = 0.98  # of the total
 
 
@@ -100,6 +101,7 @@ class StageReader:
 
     def __init__(self) -> None:
         self._last_step = self._said_so = self._mid_training = False
+        self._unsure = False  # that its last step is more than an epoch's
         self._far = False  # from the end of its training, at its last step
         self._by_trainer = False  # it has said that it stops, in words that no script prints
         self._evaluates = False  # since it said that it had finished
@@ -115,7 +117,7 @@ class StageReader:
             return "own_word"
         if not self.has_parts_to_come and (self._said_so or self._last_step):
             word: Stage = "early_word" if self._far and not self._by_trainer else "own_word"
-            return word if self._said_so else "last_step"
+            return word if self._said_so else "last_count" if self._unsure else "last_step"
         return "mid_training" if self._mid_training else None
 
     @property
@@ -133,7 +135,9 @@ class StageReader:
             self._evaluates = not _BEGINS_A_RUN.search(text)
             self._said_so |= self._evaluates and done
         if line and line.counter and line.counter.step == line.counter.total and not self._epoch:
-            self._last_step |= without_labels(text).startswith(_FULL_BARS_OF_THE_RUN)
+            full = without_labels(text).startswith(_FULL_BARS_OF_THE_RUN)
+            self._last_step |= full
+            self._unsure &= not full
         if not any(hint in text for hint in HINTS):
             return
         text = _BAR.sub("", without_labels(text))
@@ -173,10 +177,12 @@ class StageReader:
         if count.name == "epoch" and line.loss:  # it sums one up; any other line begins one
             self._from_zero |= step == 0
             self._last_step = step >= self._last_epoch(total) if total else self._last_step
+            self._unsure &= not total
         elif count.name == "epoch" or not total:
             self._last_step = False
         else:
             self._last_step = step >= total and self._counts_to_the_end(count, run)
+            self._unsure = self._epoch is None and count.name in _OF_EITHER
 
     def _last_epoch(self, total: int) -> int:
         return total - 1 if self._from_zero and not may_name_the_last(total) else total

@@ -21,7 +21,8 @@ def finish_of(view: View, job: JobTrack) -> Finish | None:
         return None if troubled and not ran_its_course(view, job) else "exit_status"
     errors = job_log and (job_log.faults or (job_log.stall and job_log.stall.fatal))
     failed = any(c.is_fatal or c.is_final or c.event.code == "exception" for c in messages)
-    return None if failed or errors else job.logged_finish(view.window)
+    # With no exit status, the end of a first epoch and a kill would look the same.
+    return None if failed or errors or job.stage == "last_count" else job.logged_finish(view.window)
 
 
 def ran_its_course(view: View, job: JobTrack) -> bool:

@@ -64,7 +64,8 @@ KNOWN = {
 UNKNOWN = {
     "midway": Case(SIGKILL, "failed", "vanished", "at step 40 of 5000", prints=MIDWAY),
     "silent": Case(SIGKILL, "ended", says="nothing shows that it finished"),
-    "last step": Case(0, "finished", says="last step", prints=TO_THE_END),
+    "last step": Case(0, "finished", says="last step", prints="Epoch 3/3\n" + TO_THE_END),
+    "maybe one epoch": Case(SIGKILL, "ended", prints=TO_THE_END),
     "own word": Case(0, "finished", says="says so", prints=MIDWAY + "Early stopping\n"),
     "a script's word": Case(SIGKILL, "ended", prints=MIDWAY + "Training complete\n"),
     "one epoch": Case(

@@ -181,3 +181,10 @@ def test_a_folder_is_one_job(run, tmp_path, layout):
 def test_an_unknown_error_at_the_end_is_no_all_clear(tmp_path, last, status):
     (log := tmp_path / "job.log").write_text(f"step 1 loss 2.0\n{last}\n")
     assert scan.main(argparse.Namespace(files=[str(log)], json=False, config=None)) == status
+
+
+@pytest.mark.parametrize(("epoch", "sure"), [("", False), ("epoch 3/3 ", True)])
+def test_a_last_step_may_be_an_epochs_where_none_is_named(run, write, epoch, sure):
+    _, text = run(write("log", "".join(f"{epoch}step {n}/600 loss 0.5\n" for n in (598, 599, 600))))
+    text = " ".join(text.split())
+    assert ("shows that the job finished" in text, "only an epoch" in text) == (sure, not sure)

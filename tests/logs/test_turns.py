@@ -32,7 +32,7 @@ def agent(node):
 
 @pytest.mark.parametrize("late", [0, 1, 3])
 @pytest.mark.parametrize("total", [150, 5000])
-@pytest.mark.parametrize(("last", "stage"), [(150, "last_step"), (90, "mid_training")])
+@pytest.mark.parametrize(("last", "stage"), [(150, "last_count"), (90, "mid_training")])
 def test_each_has_its_own_steps_however_late_the_next_is_listed(
     node, agent, last, stage, total, late
 ):
@@ -48,7 +48,7 @@ def test_the_next_need_not_have_printed_anything(node, agent):
     append(node.log, steps(61, 150))
     agent.outputs = node.job(node.log, "two")
     agent.poll()
-    assert (seen(agent, "one"), seen(agent, "two")) == ((150, "last_step"), (None, None))
+    assert (seen(agent, "one"), seen(agent, "two")) == ((150, "last_count"), (None, None))
 
 
 @pytest.mark.parametrize("how", ["truncation", "flood"])

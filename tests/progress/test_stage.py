@@ -19,8 +19,11 @@ EVALUATION = ["Evaluating:  50%|# | 5/10 [00:01<00:01]", "Evaluating: 100%|##| 1
 @pytest.mark.parametrize(
     ("lines", "stage"),
     [
-        (steps(149, 150), "last_step"),
-        ([*steps(149, 150), *EVALUATION, "saved"], "last_step"),
+        (steps(149, 150), "last_count"),
+        ([*steps(149, 150), "epoch 1 loss 0.5"], "last_count"),
+        ([*steps(149, 150), "epoch 1/1 loss 0.5"], "last_step"),
+        (steps(149, 150, before="global_"), "last_step"),
+        ([*steps(149, 150), *EVALUATION, "saved"], "last_count"),
         (bar("Epoch 3/3", 49, 50), "last_step"),
         (steps(75, before="epoch 1 ") + steps(150, before="epoch 2 "), "last_step"),
         (["Epoch 9/10 loss 0.5", "Epoch 10/10 loss 0.4"], "last_step"),

@@ -53,6 +53,7 @@ _ENDINGS = {  # the most telling first
 _AT_A_FULL_BAR = (
     "stops at a full progress bar: the job has finished, unless more work was to follow"
 )
+_AT_A_BARE_TOTAL = "stops at its last step: the job has finished, unless that ended only an epoch"
 _AT_A_SIGN_OFF = (
     "stops short of the last step, and then has what a script prints however its job ends: the job "
     "was killed, or stopped early"
@@ -220,6 +221,8 @@ def _report(
 
 
 def _how_it_ends(ending: Ending) -> str:
+    if ending.finish and ending.may_be_an_epochs:
+        return _AT_A_BARE_TOTAL
     last = ending.last_lines[-3:] if ending.ending == "cut_off" else ()  # it may save after its bar
     pace, bars = ending.pace, [line for line in last if "%|" in line]
     short = pace and pace.total and (pace.step or 0) < pace.total

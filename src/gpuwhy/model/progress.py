@@ -7,7 +7,9 @@ from msgspec import Meta
 
 # Where its output stops: at a step well before the last, after the last, or after it says so.
 # `early_word` is such a word well before the last step: an early stop, or a batch script's `echo`.
-Stage = Literal["mid_training", "last_step", "own_word", "early_word"]
+# `last_count` is a last step that may be only the first epoch's, as no epoch has been named.
+Stage = Literal["mid_training", "last_step", "last_count", "own_word", "early_word"]
+AT_THE_TOTAL: tuple[Stage, ...] = ("last_step", "last_count")
 # A step may hold any number of backward passes, so the one is never called the other.
 Unit = Literal["step", "backward pass"]
 
