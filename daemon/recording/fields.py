@@ -110,6 +110,7 @@ _KEPT = {
     "Background": """
         watched_seconds unit_seconds paused_seconds stood_seconds computed serves awaits_task
         finished exit_statuses log_grows network_moves network_read traffic_known found_running
+        apart
     """,
     "RankStatus": """
         worker state source seconds seconds_on_line collective call resource stack unsettled groups

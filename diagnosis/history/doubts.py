@@ -1,8 +1,8 @@
 """Why a job that shows no progress, and that no rule can call stuck, is not known to be well."""
 
-from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.view import View
-from gpuwhy.text import duration
+from gpuwhy.text import duration, named
 
 _PATIENCE = 4  # windows, as for `job_stuck`
 
@@ -12,6 +12,8 @@ def why_maybe_stuck(view: View, job: JobTrack) -> str:
     window = view.window
     if job.last_advance is None and _may_be_in_one_kernel(view, job):
         return "it shows no progress, and a GPU never rests, as in a kernel that never returns"
+    if job.apart and job.running and (resting := _resting_trials(job, window)):
+        return f"its processes run apart, and no work is seen of {named('PID', resting)}"
     moved = job.last_computed if job.last_advance is None else job.last_advance
     if moved is None or job.last_seen - moved < _PATIENCE * window or not job.running:
         return ""
@@ -41,6 +43,10 @@ def _may_be_in_one_kernel(view: View, job: JobTrack) -> bool:
         return False
     readings = (view.samples(gpu, 2) for gpu in view.gpus_of(job))
     return any(own and all(one.reading.utilization == 1 for one in own) for own in readings)
+
+
+def _resting_trials(job: JobTrack, window: float) -> list[int]:
+    return [w.pid for w in job.job.workers if not job.share(w, 2 * window, *WORKING)]
 
 
 def _of_a_server(job: JobTrack, seconds: float, window: float) -> str:

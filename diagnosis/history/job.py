@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpuwhy.diagnosis.history.activity import Activity, Classifier, is_asleep, nvlink_rate
 from gpuwhy.diagnosis.history.advances import Advances
 from gpuwhy.diagnosis.history.curve import extended
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.memory import MemoryHistory
+from gpuwhy.diagnosis.history.numbering import Numbering
 from gpuwhy.diagnosis.history.passes import PassHistory
 from gpuwhy.diagnosis.history.pauses import Pauses
 from gpuwhy.diagnosis.history.profiles import ProfileHistory
@@ -23,7 +25,7 @@ from gpuwhy.model.findings import RankState
 from gpuwhy.model.jobs import Job, JobLog, Worker
 from gpuwhy.model.outcome import Finish
 from gpuwhy.model.pressure import Pressure
-from gpuwhy.model.progress import Curve, Pace, Progress, Slowdown, Stage, UnitTime
+from gpuwhy.model.progress import AT_THE_TOTAL, Curve, Pace, Progress, Slowdown, Stage, UnitTime
 from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.saved import SavedJob
 from gpuwhy.model.snapshot import Snapshot
@@ -31,6 +33,14 @@ from gpuwhy.text import duration
 
 WORKING: tuple[RankState, ...] = ("computing", "host_busy")
 _SAVING_RATE = 2e7  # bytes a second
+
+
+class AllWorking(NamedTuple):
+    """A job's pace at a time when every one of its ranks computed."""
+
+    time: float
+    steps_made: int
+    step_seconds: float
 
 
 class JobTrack:
@@ -67,6 +77,9 @@ class JobTrack:
         self.pausing_at = float("-inf")  # when that last found a root whose wait may end
         # The last that named the ranks being waited for, and its time. A timeout ends them all.
         self.last_wait: tuple[float, JobAnalysis] | None = None
+        self.numbering = Numbering()
+        self.apart = False  # its ranks have been seen to go on without one another
+        self.all_working: AllWorking | None = None  # the latest such moment
         self.stacks = StackHistory()
         self.profiles = ProfileHistory()
         self.advances = Advances()
@@ -174,7 +187,7 @@ class JobTrack:
         if self.stage == "own_word" or (self.stage == "early_word" and self._spoke_itself(window)):
             went_on = (self.last_computed or 0) > self.stage_since + 2 * window
             return None if went_on else "own_word"
-        return "last_step" if self.stage == "last_step" else None
+        return "last_step" if self.stage in AT_THE_TOTAL else None
 
     def _spoke_itself(self, window: float) -> bool:
         """A batch script says "finished" only once the job has gone, and whatever became of it."""
@@ -200,21 +213,22 @@ class JobTrack:
         ranks = {worker.rank for worker in job.workers}
         # One without a GPU may turn out to be another rank, or none. It has left only if it ended.
         ended = {each.pid for each in job.exits}
-        sure = (w for w in self.job.workers if w.gpus or w.pid in ended)
+        pids = {worker.pid for worker in job.workers}
+        sure = (w for w in self.job.workers if (w.gpus or w.pid in ended) and w.pid not in pids)
         known = self.departed | {w.rank: w for w in sure if w.rank is not None}
         # An elastic job that restarts with fewer ranks does not wait for the rest.
         world = job.world_size or float("inf")
         self.departed = {r: worker for r, worker in known.items() if r not in ranks and r < world}
-        if {w.pid for w in job.workers}.isdisjoint(w.pid for w in self.job.workers):
+        if pids.isdisjoint(w.pid for w in self.job.workers):
             self.run, self.stage, self.curve = self.run + 1, None, Curve()
             self.advances, self.drained_at = Advances(), {}
             self.progress.begin_run()
             self.passes.begin_run()
             self.memory = MemoryHistory()
+            self.apart, self.all_working = False, None
         if log and log.progress_bytes != self._progress_bytes:
             self.last_progress, self._progress_bytes = now, log.progress_bytes
         if log and log != self.log:
-            pids = {worker.pid for worker in job.workers}
             self.stderr_in_view = pids & {*self.stderr_in_view, *log.stderr_of}
         self._poll_seconds, self._utilization = now - self.last_seen, _utilization(job, gpus)
         self.job, self.log, self.running, self.last_seen = job, log, True, now

@@ -78,7 +78,7 @@ class NodeHistory:
             if saved := self._unclaimed.pop(job.job_id, None):
                 job_track.restore(saved)
             log = snapshot.logs.get(job.job_id)
-            ranked = self._ranked(job)
+            ranked = self._ranked(job_track.numbering.checked(job, snapshot.records))
             job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
             if pressure := snapshot.pressure.get(job.job_id):
                 job_track.pressure.append(now, pressure, self._keep)

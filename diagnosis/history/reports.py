@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate
 from gpuwhy.diagnosis.history.exchange_route import crosses_read_ports
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
+from gpuwhy.diagnosis.history.trials import follow_trials
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.classify import classify, with_records
@@ -35,6 +36,7 @@ def analyse_jobs(view: View) -> list[StackRequest]:
     """Renews each running job's analysis. Returns the samples that the next ones need."""
     requests = []
     for job in view.jobs:
+        follow_trials(job, view.now, view.window)
         report, request = _report_job(view, job)
         found = job.analysis = analyse([report])
         if found.pauses(view.window):
@@ -129,6 +131,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         paused_seconds=job.pauses.longest(None),
         stood_seconds=None if job.seen_working else stood,
         found_running=job.found_running,
+        apart=job.apart,
         computed=job.last_computed is not None,
         serves=job.serves,
         awaits_task=any(rank.stack and frames.awaits_a_task(rank.stack) for rank in ranks),

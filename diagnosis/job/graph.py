@@ -19,17 +19,20 @@ def analyse(reports: Sequence[JobReport]) -> JobAnalysis:
     """Joins the reports of a job's nodes. Every verdict on a wait is read from the result."""
     ranks = tuple(rank for report in reports for rank in report.ranks)
     unheard = max(max(report.size for report in reports) - len(ranks), 0)
+    past = _together([report.background for report in reports])
     found = JobAnalysis(
         tuple(reports),
-        _together([report.background for report in reports]),
+        past,
         ranks,
         mismatch=find_mismatch(ranks),
         unheard=unheard,
-        independent=_share_no_group(ranks),
+        independent=past.apart or _share_no_group(ranks),
     )
     if not any(report.stalled for report in reports):
         return found
     waiters = [rank for rank in ranks if _waits_for_ranks(rank)]
+    if past.apart:  # a GPU that spins is then no wait for others
+        waiters = [rank for rank in waiters if rank.call or rank.collective]
     known = _edges(waiters, ranks)
     found = replace(
         found,
@@ -73,6 +76,7 @@ def _together(nodes: Sequence[Background]) -> Background:
         watched_seconds=max(node.watched_seconds for node in nodes),
         unit_seconds=max(node.unit_seconds for node in nodes),
         paused_seconds=min(node.paused_seconds for node in nodes),
+        apart=any(node.apart for node in nodes),
         found_running=any(node.found_running for node in nodes),
         stood_seconds=min(stood) if len(stood) == len(nodes) else None,
         computed=any(node.computed for node in nodes),

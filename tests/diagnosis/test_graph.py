@@ -506,4 +506,6 @@ def test_the_records_show_ranks_on_other_nodes_that_the_launcher_does_not_name()
     scene = stopped(2, launcher="spawn")
     scene.record([0, 1], groups=(Group("nccl", "0", (0, 1, 2, 3), True, 48),))
     assert scene.queue([0, 1], "all_reduce").raises_only("straggler", 6).cause == "remote_rank"
-    assert "numbered on this node only" in words(paged_after(scene)[1])
+    page = paged_after(scene)[1]
+    assert "numbers are unknown" in words(page) and "(2 of 4)" in page.summary
+    assert [w.rank for w in scene.diagnosis.jobs[0].job.workers] == [None, None]

@@ -85,9 +85,9 @@ def why_no_groups(job: JobTrack, found: JobAnalysis) -> list[str]:
 
 def of_numbering(job: JobTrack, found: JobAnalysis) -> list[str]:
     """Where only PyTorch's records show that the job has ranks on other nodes."""
-    if job.job.world_size or not found.unheard:
+    if job.job.world_size or not found.unheard or any(r.rank is not None for r in found.ranks):
         return []
-    return ["ranks are numbered on this node only; set `RANK` in the script for the job's numbers"]
+    return ["its ranks' numbers are unknown; set `RANK` and `WORLD_SIZE` in the script for them"]
 
 
 def of_records(found: JobAnalysis) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.job import JobTrack
+from gpuwhy.diagnosis.history.trials import hedged
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.graph import without
 from gpuwhy.diagnosis.job.mismatches import by_call
@@ -32,7 +33,7 @@ def collective_hang(view: View) -> Iterator[Finding]:
         broken = not fitting.keys().isdisjoint(BROKEN_LINKS)
         dying = _may_have_died(view, job) or _follows_a_death_elsewhere(view, job)
         if is_hung(case_of(view, job), broken) and not dying:
-            yield _hang(view, job, fitting)
+            yield hedged(job, _hang(view, job, fitting))
 
 
 def job_stuck(

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.breakdowns import neighbours_of
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
 from gpuwhy.diagnosis.history.series import mean, quantile
+from gpuwhy.diagnosis.history.trials import hedged
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.advice import sharing
 from gpuwhy.diagnosis.job.observations import is_working
@@ -65,14 +66,14 @@ def straggler(
 ) -> Iterator[Finding | StackRequest]:
     for job in view.jobs:
         found, span = job.analysis, windows * view.window
-        if job.serves or (found.independent and job.job.launcher not in _MAY_USE_MPI):
+        if job.serves or job.apart or (found.independent and job.job.launcher not in _MAY_USE_MPI):
             continue
         # What the records and stacks show outranks the GPUs' states.
         read = job.job.size > 1 and found.source != "gpu" and found.root != "unsettled"
         due = (read or found.root == "elsewhere") and warns(case_of(view, job), windows)
         if due or (read and found.seconds >= span):
             if due and (pause := pause_finding(found, view.now)):
-                yield _with_local_evidence(view, job, pause, span)
+                yield hedged(job, _with_local_evidence(view, job, pause, span))
             continue
         several = len(job.job.workers) > 1 or len(job.job.gpus) > 1
         if not several or not (samples := view.job_samples(job, windows)):
@@ -88,7 +89,7 @@ def straggler(
                 yield profile_request(view, job)
                 finding = with_busiest_line(view, job, finding, lag.workers[0])
                 finding = with_line(finding, job, _lines_of(fresh_breakdown(view, job), lag))
-            yield finding
+            yield hedged(job, finding)
         elif lag := _late(view, job, span, late_share):
             finding = replace(_finding(job, lag), began_at=min(job.profiles.late_since.values()))
             yield with_line(finding, job, _lines_of(job.breakdown, lag))
