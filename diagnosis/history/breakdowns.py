@@ -21,7 +21,7 @@ from gpuwhy.diagnosis.job.breakdown import (
     mean_shares,
     rank_time,
 )
-from gpuwhy.diagnosis.job.lost_time import read_samples, share_of
+from gpuwhy.diagnosis.job.lost_time import HostWork, host_work, read_samples, share_of
 from gpuwhy.diagnosis.sources import unread_remedy
 from gpuwhy.model.breakdown import Neighbour
 from gpuwhy.model.jobs import Worker
@@ -36,8 +36,8 @@ _MOST_NEIGHBOURS = 8
 
 def break_down(
     view: View, job: JobTrack, profile: JobStacks, span: float, added: float = 0.0
-) -> tuple[Facts, dict[int, float]] | None:
-    """With each rank's share of work on the host. None if neither stacks nor counters were read.
+) -> tuple[Facts, dict[int, HostWork]] | None:
+    """With each rank's work on the host. None if neither stacks nor counters were read.
 
     `span` is the last seconds that the profile covers, and `added` the share of a step by which
     the job has slowed.
@@ -69,7 +69,7 @@ def break_down(
         ranks,
         tuple(_limits(view, job, span, losses, step, whole)),
     )
-    return facts, {one.seen.worker.pid: share_of(one.samples, "host") for one in losses}
+    return facts, {one.seen.worker.pid: host_work(one.samples) for one in losses}
 
 
 def neighbours_of(view: View, job: JobTrack) -> list[Neighbour]:
@@ -139,7 +139,7 @@ def _watched(
         share(samples, lambda sample: sample.activity == "spinning"),
         job.records[worker.pid].late_seconds if worker.pid in job.records else None,
         lateness(job).get(worker.pid),
-        usual and usual.host.get(worker.pid),
+        usual.host.get(worker.pid) if usual else None,
     )
 
 

@@ -1,7 +1,7 @@
 """What is remembered of one job and its ranks."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -205,11 +205,11 @@ class JobTrack:
         job: Job,
         log: JobLog | None,
         gpus: Mapping[int, GpuTrack],
-        shared_gpus: Collection[int],
+        shared_gpus: Mapping[int, bool],
         classifier: Classifier,
         keep: float,
     ) -> None:
-        """`shared_gpus` are those that hold more than one job."""
+        """`shared_gpus` hold more than one job. Each is true if a process on it is awake."""
         ranks = {worker.rank for worker in job.workers}
         # One without a GPU may turn out to be another rank, or none. It has left only if it ended.
         ended = {each.pid for each in job.exits}
@@ -390,7 +390,7 @@ def _drained(before: Mapping[int, TorchRecords], now: Mapping[int, TorchRecords]
 def _rank_states(
     job: Job,
     gpus: Mapping[int, GpuTrack],
-    shared_gpus: Collection[int],
+    shared_gpus: Mapping[int, bool],
     classifier: Classifier,
     overdue: bool,
 ) -> dict[int, RankState]:
@@ -404,6 +404,9 @@ def _rank_states(
             neighbours = [other for other in workers if other is not worker]
             if worker.orphaned and is_asleep(worker) and all(i in shared_gpus for i in indexes):
                 states[worker.pid] = "idle"  # what its GPU does is the next job's work
+            elif overdue and is_asleep(worker) and indexes and all(map(shared_gpus.get, indexes)):
+                # It has stopped launching kernels, so they are the other job's.
+                states[worker.pid] = classifier.rank_state(worker, ["idle"], ()) or "idle"
             elif state := classifier.rank_state(worker, activities, neighbours):
                 states[worker.pid] = state
     return states

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuwhy.diagnosis.history.activity import Classifier
+from gpuwhy.diagnosis.history.activity import Classifier, is_asleep
 from gpuwhy.diagnosis.history.failure_messages import FailureMessages
 from gpuwhy.diagnosis.history.gpu import GpuTrack
 from gpuwhy.diagnosis.history.job import JobTrack
@@ -70,7 +70,9 @@ class NodeHistory:
         for job_track in self.jobs.values():
             job_track.running = False
         holders = Counter(index for job in snapshot.jobs for index in job.gpus)
-        shared = {index for index, jobs in holders.items() if jobs > 1}
+        shared = {index: False for index, jobs in holders.items() if jobs > 1}
+        for worker in (w for job in snapshot.jobs for w in job.workers if not is_asleep(w)):
+            shared.update((index, True) for index in worker.gpus if index in shared)
         just_started = now - self._driver_state[1] < self._window
         for job in snapshot.jobs:
             job_track = self.jobs.get(job.job_id) or JobTrack(now, job, just_started)

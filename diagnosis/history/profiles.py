@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from gpuwhy.diagnosis.job.advice import Facts
+from gpuwhy.diagnosis.job.lost_time import HostWork
 from gpuwhy.model.breakdown import Breakdown, LostLine
 from gpuwhy.model.progress import UnitTime
 
@@ -47,7 +48,7 @@ class Profiled(NamedTuple):
     paused: float  # the share of the profile that fell in pauses
     breakdown: Breakdown  # with the pauses that it missed
     regime: Regime
-    host: dict[int, float]  # by PID: the share of a step that was the host's own work
+    host: dict[int, HostWork]  # by PID
     power: float | None  # of its GPUs, as a share of their limit
 
 

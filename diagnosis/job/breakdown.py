@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from gpuwhy.diagnosis.job.lost_time import (
+    HostWork,
     Sampled,
     charge,
+    host_work,
     in_feeder,
     in_workers,
     read_samples,
@@ -17,6 +19,7 @@ from gpuwhy.model.jobs import Worker
 from gpuwhy.model.stacks import Frame, ProcessStack
 
 LEAST_LINE = 0.02  # of a step
+EXPLAINS = 0.3  # of the time that a job has slowed by, which a line must gain to be its cause
 NOISE = 0.1  # of a step, by which like ranks may differ
 _EVEN = 0.8  # of the busiest GPU's effort, from which another counts as equally loaded
 _LEAST_EFFORT = 0.15  # below this, a ratio of two efforts is noise
@@ -41,7 +44,7 @@ class Watched:
     spinning: float = 0.0  # in which its GPU ran only such a kernel
     late_seconds: float | None = None
     late: float | None = None
-    usual_host: float | None = None  # its host's own work before the job slowed
+    usual_host: HostWork | None = None  # its host's own work before the job slowed
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,9 @@ def find_losses(
         late = min(max(rank.late or 0, rank.spinning), 1 - (rank.effort or 0)) * rank.shares_gpu
         extra = _extra_work(own, others, first=rank.worker.rank == lowest)
         idle = max(_idle(rank, own), min(max(late, added), extra), _grown(rank, own, added))
-        lost = charge(own, idle, whole_steps)
+        new, old = _new_and_old(rank, own, added)
+        lost = charge(new, idle, whole_steps)
+        lost += charge(old, idle - share_of(lost, "host"), whole_steps)
         children = [stack for stack in rank.stacks if stack.pid != rank.worker.pid]
         on_lines = in_feeder((one for one in lost if one.kind != "collective"), children)
         lines = list(in_workers(on_lines, children))
@@ -170,8 +175,27 @@ def _grown(rank: Watched, samples: Sequence[Sampled], added: float) -> float:
     if rank.usual_host is None:  # then the rest of the step must be too short to hold it all
         grown = host if 1 - host < added else 0.0
     else:
-        grown = host - (1 - added) * rank.usual_host
+        grown = host - (1 - added) * sum(rank.usual_host.values())
     return min(grown, added) if grown >= added / 2 else 0.0
+
+
+def _new_and_old(
+    rank: Watched, samples: Sequence[Sampled], added: float
+) -> tuple[list[Sampled], list[Sampled]]:
+    """The work that lines have gained since the job slowed, and the rest.
+
+    The gain is charged first: a longer line that was always there may well cost nothing.
+    """
+    if rank.usual_host is None:
+        return [], list(samples)
+    gained = {
+        line: gain / share
+        for line, share in host_work(samples).items()
+        if (gain := share - (1 - added) * rank.usual_host.get(line, 0)) > EXPLAINS * added
+    }
+    parts = [(one, gained.get(one.location, 0) * (one.kind == "host")) for one in samples]
+    new = [replace(one, share=one.share * part) for one, part in parts if part]
+    return new, [replace(one, share=one.share * (1 - part)) for one, part in parts if part < 1]
 
 
 def _waiting(rank: Losses, ranks: Sequence[Losses]) -> float:

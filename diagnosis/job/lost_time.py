@@ -16,6 +16,7 @@ from gpuwhy.model.stacks import Frame, ProcessStack, own_frame
 
 # `native` code may be a wait for the GPU, or work on the CPU. `host` is certainly not that wait.
 Kind = Literal["launch", "native", "host", "collective"]
+HostWork = dict[Frame | None, float]  # by line: the share of a step that is certainly the host's
 
 _NOTABLE = 0.08  # of a step: more than a launch takes, or than a wait that found the GPU done
 _FITS = 0.3  # how nearly a gap must equal the lost time to be taken for it
@@ -80,6 +81,14 @@ def _location(stack: ProcessStack, starters: Iterable[Frame | None] = ()) -> Fra
 
 def share_of(samples: Iterable[Sampled], *kinds: Kind) -> float:
     return sum(one.share for one in samples if one.kind in kinds)
+
+
+def host_work(samples: Iterable[Sampled]) -> HostWork:
+    work: HostWork = {}
+    for one in samples:
+        if one.kind == "host":
+            work[one.location] = work.get(one.location, 0) + one.share
+    return work
 
 
 def charge(samples: Sequence[Sampled], idle: float, whole_steps: bool = True) -> list[Sampled]:

@@ -493,6 +493,15 @@ def test_one_that_starts_later_and_has_yet_to_compute_is_not_even_looked_at():
     assert not scene.asked and not scene.diagnosis.jobs[0].idle_since_start
 
 
+@pytest.mark.parametrize(("cores", "stuck"), [(1.0, True), (0.0, False)])
+def test_another_jobs_work_on_its_gpu_hides_no_stuck_process(cores, stuck):
+    """With both asleep, nothing says whose kernels they are."""
+    scene = alone(QUEUE).job([0], "other").load([0], TRAINING)
+    scene.rank(0, "other", cpu_cores=cores)
+    found = [(one.code, one.job_id) for one in scene.run(6).diagnosis.findings]
+    assert (("job_stuck", "train") in found) == stuck
+
+
 def test_a_trainer_with_a_port_open_can_be_stuck():
     assert alone(QUEUE, listens=True).raises_only("job_stuck", 5).location.line == 9
 

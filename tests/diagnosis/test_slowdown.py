@@ -228,3 +228,12 @@ def test_heat_has_a_cost_in_a_job_that_prints_no_steps():
     scene = Scene(RTX4090, 4).job()
     scene.load(scene.all, TRAINING).run(3).load([2], TRAINING, power=0.19, clock=0.12, reasons=0x20)
     assert 0.7 < scene.run(5).finding("thermal_throttle").lost_share < 0.95
+
+
+def test_the_line_that_grew_is_named_beside_a_longer_one_that_costs_nothing():
+    new = at(own("remember", 77), own("main", 43), state="R", holds_gil=True)
+    scene = StackScene(H100, 1).job().steps(0.5).stand([0], replace(AUGMENT, count=9), BACKWARD)
+    scene.load([0], TRAINING).run(8).steps(0.75)
+    scene.stand([0], replace(AUGMENT, count=9), replace(new, count=5), BACKWARD)
+    finding = scene.raises_only("job_slowdown")
+    assert (finding.cause, finding.location.line) == ("slower_code", 77)

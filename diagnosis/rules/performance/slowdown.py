@@ -9,6 +9,7 @@ from gpuwhy.diagnosis.history.breakdowns import neighbours_of
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.view import View, culprits_of
 from gpuwhy.diagnosis.job.advice import sharing
+from gpuwhy.diagnosis.job.breakdown import EXPLAINS
 from gpuwhy.diagnosis.rules.profiled import (
     fresh_breakdown,
     fresh_stacks,
@@ -26,7 +27,6 @@ from gpuwhy.model.stacks import StackRequest
 from gpuwhy.text import capitalized, duration
 
 _DAY = 24 * 3600
-_EXPLAINS = 0.3  # of the added time, by which a line must have grown to be named
 _NO_STEPS = ("job_failed", *findings_with("stops_steps"))
 
 
@@ -137,7 +137,7 @@ def _grown_line(job: JobTrack, found: Breakdown, added: float) -> LostLine | Non
     line = max(growth, key=growth.__getitem__, default=None)
     # A loader's time is spread over its workers' lines.
     alike = (grown for other, grown in growth.items() if line and other.cause == line.cause)
-    return line if sum(alike) >= _EXPLAINS * added else None
+    return line if sum(alike) >= EXPLAINS * added else None
 
 
 def _steps(view: View, job: JobTrack, slowdown: Slowdown) -> str:
