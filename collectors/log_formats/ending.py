@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse, islice
 from typing import Literal
 
 from gpuwhy.collectors.log_formats.framing import Unframer
@@ -87,11 +88,11 @@ def ending_of(
     """`tail` is the end of the file, at most TAIL_BYTES of it."""
     stage, pace = last_progress(tail.replace(b"\0", b""), patterns, brief)
     lines = _lines(tail[-QUOTED_BYTES:])[1 if len(tail) > QUOTED_BYTES else 0 :]
-    told = [line for line in lines if not _NOISE.search(line)][-LINES_READ:]
+    told = list(islice(filterfalse(_NOISE.search, reversed(lines)), LINES_READ))[::-1]
     shown = (told or lines)[-LINES_SHOWN:]
     if _is_the_systems(told or lines):
         return Ending(file, "system_log", tuple(map(masked, shown)))
-    last_step = max((at for at, line in enumerate(told) if shows_progress(line)), default=-1)
+    last_step = next((at for at in reversed(range(len(told))) if shows_progress(told[at])), -1)
     errors = [at for at in range(last_step + 1, len(told)) if _ERROR.search(told[at])]
     errors, known = _not_survived(told, errors) if errors else ([], False)
     kind: Kind = "cut_off" if lines else "empty"
@@ -132,8 +133,10 @@ def _is_a_cause(event: Event) -> bool:
 
 def _is_the_systems(lines: list[str]) -> bool:
     """An error at the end of the kernel's log, or of Fabric Manager's, is no job's last word."""
-    marked = sum(bool(_OF_THE_SYSTEM.search(line)) for line in lines)
-    return marked > len(lines) / 2 or (marked > 0 and all(map(_CTIME.match, lines)))
+    if all(map(_CTIME.match, lines)):
+        return any(map(_OF_THE_SYSTEM.search, lines))
+    half = (len(lines) + 1) // 2
+    return len(list(islice(filterfalse(_OF_THE_SYSTEM.search, lines), half))) < half
 
 
 def _lines(tail: bytes) -> list[str]:

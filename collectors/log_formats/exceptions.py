@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from gpuwhy.collectors.log_formats.figures import port_in
 from gpuwhy.collectors.log_formats.masking import masked
+from gpuwhy.collectors.log_formats.regex_set import RegexSet
 from gpuwhy.collectors.log_formats.tables import read_table
 from gpuwhy.model.events import Event
 from gpuwhy.model.stacks import Frame
@@ -29,13 +30,16 @@ _SIGNAL_HANDLER = re.compile(r"(?i)sigterm|sigusr|term_handler|signal_handler|ha
 
 
 @cache
-def _compiled(section: str) -> Sequence[tuple[str, re.Pattern[str]]]:
+def _compiled(section: str) -> tuple[Sequence[str], RegexSet]:
     """Not before the first exception, which most agents never see."""
-    return [(name, re.compile(row[0])) for name, rows in TABLE[section].items() for row in rows]
+    rows = [(name, row[0]) for name, own in TABLE[section].items() for row in own]
+    return [name for name, _ in rows], RegexSet([regex for _, regex in rows])
 
 
+@lru_cache(maxsize=16)  # ranks, and steps, raise the same again
 def meaning(section: str, text: str) -> str:
-    return next((name for name, regex in _compiled(section) if regex.search(text)), "")
+    names, regexes = _compiled(section)
+    return "" if (index := regexes.first_match(text)) is None else names[index]
 
 
 def reason_of(text: str, frames: Sequence[Frame], events: Sequence[Event]) -> str:

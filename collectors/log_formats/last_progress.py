@@ -34,10 +34,11 @@ def last_progress(
     tail: bytes, patterns: Sequence[UserPattern] = (), brief: bool = False
 ) -> tuple[Stage | None, Pace | None]:
     """`brief` reads only a few lines, unless those look like a finish, which takes more to show."""
-    lines = _last_lines(tail, patterns)
-    if brief and (found := _replayed(lines[-_FEW_LINES:], patterns))[0] in (None, "mid_training"):
-        return found
-    return _replayed(lines, patterns)
+    if brief:
+        found = _replayed(_last_lines(tail, patterns, _FEW_LINES), patterns)
+        if found[0] in (None, "mid_training"):
+            return found
+    return _replayed(_last_lines(tail, patterns, _LINES_READ), patterns)
 
 
 def _replayed(
@@ -60,13 +61,13 @@ def _replayed(
     return tracker.stage, Pace(progress.step, progress.total, loss, _step_seconds(steps))
 
 
-def _last_lines(tail: bytes, patterns: Sequence[UserPattern]) -> list[bytes]:
+def _last_lines(tail: bytes, patterns: Sequence[UserPattern], most: int) -> list[bytes]:
     """Those that may tell of progress. Much else can follow, as each rank says that it exits."""
     own = [re.escape(one.contains.encode()) for one in patterns if one.kind == "progress"]
     worth = re.compile(b"|".join([_WORTH_READING, *own]), re.IGNORECASE)
     lines = (frame for line in reversed(tail.split(b"\n")) for frame in reversed(_frames(line)))
     chosen = (line[: 4 * MAX_TEXT] for line in lines if not _CHATTER.search(line, 0, 200))
-    return list(islice(filter(worth.search, chosen), _LINES_READ))[::-1]
+    return list(islice(filter(worth.search, chosen), most))[::-1]
 
 
 def _frames(line: bytes) -> list[bytes]:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.log_formats import prefixes
 from gpuwhy.collectors.log_formats.faults import fault
-from gpuwhy.collectors.log_formats.prefixes import Line
+from gpuwhy.collectors.log_formats.prefixes import LABEL, Line
 from gpuwhy.collectors.log_formats.rules import MAX_PREFIX, RANK, Context, Message, Rules, one
 from gpuwhy.model.events import Event, EventCode
 
@@ -20,6 +21,14 @@ _TRANSPORTS = (
     ("NET/Socket", "socket"),
     ("NET/IB", "ib"),
     ("", "net"),
+)
+_MOST_TRANSPORTS = 65_536  # one file may have several of each of 10,000 ranks
+# A line that holds one channel and nothing else. Its groups are the process and the transport.
+_CHANNEL_ALONE = re.compile(
+    rf"(?:{LABEL}|\[\d{{1,7}},\d{{1,7}}\]<stdout>:)??".encode()
+    + rb"([\w.-]{1,64}:\d{1,9}):\d{1,9} \[\d{1,3}\] NCCL INFO Channel \d\d(?:/\d)? : "
+    rb"\d{1,7}\[[\da-f]{1,9}\] -> \d{1,7}\[[\da-f]{1,9}\](?: \[(?:send|receive)\])? "
+    rb"via ([A-Za-z\d/]{1,40})\n"
 )
 # Only known faults count: NCCL and its plugins warn of much that they then work around, and
 # whatever is fatal comes back as the framework's own error. The first match wins.
@@ -109,11 +118,11 @@ def _identity(message: Message) -> Iterator[Event]:
     trouble=False,
 )
 def _transport(message: Message) -> Iterator[Event]:
-    detail = next(name for start, name in _TRANSPORTS if message.match[1].startswith(start))
+    detail = _transport_name(message.match[1].encode(errors="replace"))
     process, seen = _process(message), message.context.transports
     key = (process[1] if process else "", detail)
     if key not in seen:  # it is printed for every channel and peer
-        remember(seen, key, None)
+        remember(seen, key, None, _MOST_TRANSPORTS)
         yield message.event(
             "notice",
             "nccl",
@@ -122,6 +131,23 @@ def _transport(message: Message) -> Iterator[Event]:
             reporting_ranks=one(_rank(message)),
             pid=int(process[2]) if process else None,
         )
+
+
+def past_known_channels(context: Context, data: bytes, start: int) -> int:
+    """Where the lines from `start` on stop naming only transports that are known already.
+
+    A large job prints a million of them, which would take long to read as messages.
+    """
+    while context.last_error_writer is None and (line := _CHANNEL_ALONE.match(data, start)):
+        if (line[1].decode(), _transport_name(line[2])) not in context.transports:
+            break
+        start = line.end()
+    return start
+
+
+@lru_cache(maxsize=64)
+def _transport_name(via: bytes) -> str:
+    return next(name for start, name in _TRANSPORTS if via.startswith(start.encode()))
 
 
 @rules.on(

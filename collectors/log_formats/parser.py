@@ -9,7 +9,7 @@ Such a line takes about 10 microseconds, so a flood of them delays its own file.
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from gpuwhy.collectors.log_formats import aftermath, tracebacks
+from gpuwhy.collectors.log_formats import aftermath, nccl, tracebacks
 from gpuwhy.collectors.log_formats.framing import Unframer, docker_pieces
 from gpuwhy.collectors.log_formats.incidents import Incidents
 from gpuwhy.collectors.log_formats.lines import LineCutter, line_end, line_start
@@ -104,13 +104,15 @@ class LogParser:
                 next_anchor = bisect_left(anchors, position, next_anchor)
                 done = next_anchor == len(anchors)
                 start = len(data) if done else line_start(data, position, anchors[next_anchor])
+                if start == position and not (self._aftermath_ends or self._custom):
+                    start = nccl.past_known_channels(context, data, start)
                 if start > position:
                     self._count_ordinary(start - position)
                     self._passed(data[max(position, start - _LOOK_BACK_BYTES) : start])
                     if context.line_number is not None:
                         context.line_number += data.count(b"\n", position, start)
-                if done:
-                    break
+                    position = start
+                    continue
             position = line_end(data, start)
             self._read_record(data[start:position], self._offset + start, events)
         self._offset += len(data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuwhy.model.events import SIGNALS
@@ -136,7 +137,12 @@ def split_writers(line: Line) -> list[Line]:
 
 def writer(line: Line, end: int) -> str:
     """Who wrote `line`, whose prefix stops at `end`: that prefix, less times and a bar."""
-    return f"{line.tag}|{_TIME_OR_BAR.sub('', line.text[: min(end, 400)])}"
+    return f"{line.tag}|{_without_times(line.text[: min(end, 400)])}"
+
+
+@lru_cache(maxsize=256)  # each line of a traceback is asked for its writer several times
+def _without_times(prefix: str) -> str:
+    return _TIME_OR_BAR.sub("", prefix)
 
 
 def global_rank(prefix: str, line: Line) -> int | None:
