@@ -39,6 +39,7 @@ bench: $(DEV_READY) $(if $(TORCH_PYTHON),,.tools/torch/bin/torchrun)
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.scan
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.commands
 
 # About half an hour. For some of it: ARGS="large_job:public"
 bench-hub: $(DEV_READY) tools
