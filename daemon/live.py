@@ -138,6 +138,11 @@ class LiveFeed:
             unchecked=tuple(unchecked),
         )
 
+    def wait_for(self, name: str, seconds: float) -> None:
+        """Lets that collector finish its poll, so that the next snapshot has the result."""
+        if slot := self._slots.get(name):
+            slot.runner.is_free(seconds)
+
     def close(self) -> None:
         for slot in self._slots.values():
             slot.runner.stop(slot.close)

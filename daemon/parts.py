@@ -1,4 +1,4 @@
-"""The agent's collectors and outputs, each in the order in which they are run."""
+"""The agent's collectors, in the order in which they are run."""
 
 # ruff: noqa: E501 (one row of a table a line)
 
@@ -16,11 +16,6 @@ from gpuwhy.collectors.stacks.pools import is_pool_worker
 from gpuwhy.collectors.tensorboard.collector import TensorBoardCollector
 from gpuwhy.collectors.torch.collector import TorchCollector
 from gpuwhy.daemon.live import CollectorRow
-from gpuwhy.daemon.outputs.incidents.output import IncidentOutput
-from gpuwhy.daemon.outputs.log import LogOutput
-from gpuwhy.daemon.outputs.notifications.output import NotificationOutput
-from gpuwhy.daemon.outputs.recorder import RecorderOutput
-from gpuwhy.daemon.publisher import OutputRow
 
 # fmt: off
 COLLECTORS = (
@@ -40,13 +35,5 @@ COLLECTORS = (
     CollectorRow("torch", TorchCollector, lambda c: (c.host.procfs, c.interval) if c.stacks.enabled else None, longest_seconds=30),
     CollectorRow("stacks", StackCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda *_: {"stacks": {}}, longest_seconds=90),
     CollectorRow("profiles", ProfileCollector, lambda c: (c.host.procfs,) if c.stacks.enabled else None, lambda last, _: {"profiles": last.profiles}, longest_seconds=90),
-)
-
-# The agent adds the metrics and the web server, which the demo has too.
-OUTPUTS = (
-    OutputRow("log", LogOutput),
-    OutputRow("notifications", NotificationOutput),
-    OutputRow("recorder", RecorderOutput),
-    OutputRow("incidents", IncidentOutput),
 )
 # fmt: on

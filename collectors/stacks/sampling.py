@@ -22,13 +22,18 @@ _MOST_COMPARED = 1024
 
 
 def sample_job(
-    procfs: str, workers: Sequence[int], follow: Collection[int] = (), known: Iterable[int] = ()
+    procfs: str,
+    workers: Sequence[int],
+    follow: Collection[int] = (),
+    known: Iterable[int] = (),
+    table: ProcessTable | None = None,
 ) -> tuple[ProcessStack, ...]:
     """The workers first; then the descendants and peers of those in `follow`.
 
-    `known` are the PIDs of an earlier sample, among which peers are looked for first.
+    `known` are the PIDs of an earlier sample, among which peers are looked for first. Jobs that
+    are sampled at one moment can share a `table`.
     """
-    sample = _Sample(procfs, workers, known)
+    sample = _Sample(table or ProcessTable(procfs), workers, known)
     followed = [pid for pid in workers if pid in follow]
     for pid in workers[:MAX_PROCESSES]:
         sample.read(pid, pid, follow=pid in followed)
@@ -39,9 +44,9 @@ def sample_job(
 
 
 class _Sample:
-    def __init__(self, procfs: str, workers: Sequence[int], known: Iterable[int]) -> None:
+    def __init__(self, table: ProcessTable, workers: Sequence[int], known: Iterable[int]) -> None:
         self.stacks: dict[int, ProcessStack] = {}
-        self._workers, self._table = workers, ProcessTable(procfs)
+        self._workers, self._table = workers, table
         self._finder = PeerFinder(self._table, dict.fromkeys([*workers, *known]))
         self._deadline = time.monotonic() + LONGEST_SAMPLE
         self._followed: set[int] = set()

@@ -16,6 +16,7 @@ from gpuwhy.text import printable
 
 NO_JOB = "no job is on the GPUs; give a PID for any other process"
 _DRIVER_SECONDS = 20
+_JOBS_SECONDS = 4
 
 
 def add_job(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,8 @@ def find_jobs(feed: LiveFeed, config: Config) -> Snapshot:
         answers += snapshot.driver.state != "starting"
         if answers > 2 or time.monotonic() > deadline:
             return snapshot
+        if answers:  # on a large or a busy node that poll is slow, and "no job" would be untrue
+            feed.wait_for("jobs", _JOBS_SECONDS)
         time.sleep(0.1)
 
 

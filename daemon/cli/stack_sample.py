@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from gpuwhy.collectors.stacks.sampling import sample_job
+from gpuwhy.collectors.stacks.table import ProcessTable
 from gpuwhy.daemon.cli.live_jobs import feed_of, find_jobs
 from gpuwhy.daemon.config.schema import Config
 from gpuwhy.diagnosis.history.node import NodeHistory
@@ -16,6 +17,8 @@ from gpuwhy.model.ranks import JobAnalysis
 from gpuwhy.model.snapshot import Snapshot
 from gpuwhy.model.stacks import JobStacks
 
+_TABLE_SECONDS = 0.5  # for which jobs share a list of the node's processes, which is slow to read
+
 
 def jobs_and_records(config: Config) -> Snapshot:
     with closing(feed_of("nvml", "jobs", "torch")) as feed:
@@ -25,10 +28,15 @@ def jobs_and_records(config: Config) -> Snapshot:
 def analysed(jobs: Sequence[Job], snapshot: Snapshot, config: Config) -> list[JobAnalysis]:
     """As the agent would, were these jobs stalled, but from one sample."""
     procfs, samples = config.host.procfs, {}
+    table, made = ProcessTable(procfs), time.monotonic()
     for job in jobs:
         pids = [worker.pid for worker in job.workers]
-        followed = [s.pid for s in sample_job(procfs, pids) if may_be_blocked(s)]
-        samples[job.job_id] = JobStacks(0, sample_job(procfs, pids, followed))
+        processes = sample_job(procfs, pids)
+        if followed := [stack.pid for stack in processes if may_be_blocked(stack)]:
+            if time.monotonic() > made + _TABLE_SECONDS:
+                table, made = ProcessTable(procfs), time.monotonic()
+            processes = sample_job(procfs, pids, followed, table=table)
+        samples[job.job_id] = JobStacks(0, processes)
     now = time.monotonic()
     stacks = {job_id: replace(sample, time=now) for job_id, sample in samples.items()}
     seen = replace(snapshot, time=now, jobs=tuple(jobs), stacks=stacks)

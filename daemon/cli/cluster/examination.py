@@ -4,9 +4,7 @@ import json
 
 from gpuwhy.daemon.cli.cluster import slurm
 from gpuwhy.daemon.cli.cluster.doubts import doubts, hidden
-from gpuwhy.daemon.cli.cluster.gathered import joined, through_slurm
 from gpuwhy.daemon.cli.cluster.page import job_page
-from gpuwhy.daemon.cli.cluster.part import node_part
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.daemon.outputs.whole_jobs import Question
 from gpuwhy.errors import COULD_NOT_RUN, UserError
@@ -16,6 +14,10 @@ from gpuwhy.text import printable
 
 def gathered(job: str, config_file: str | None, ranks: bool) -> Json:
     """With no hub: through Slurm, or else as much of the job as runs on this machine."""
+    # These take long to load, and a plain `doctor` does without them.
+    from gpuwhy.daemon.cli.cluster.gathered import joined, through_slurm
+    from gpuwhy.daemon.cli.cluster.part import node_part
+
     question, obstacle = Question(job, ranks), ""
     if not job:
         raise UserError("JOB is empty")

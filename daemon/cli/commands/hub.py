@@ -13,8 +13,8 @@ from gpuwhy.daemon.config.schema import HUB_ADDRESS, Config, load_config
 from gpuwhy.daemon.credentials import load_credentials
 from gpuwhy.daemon.hub import HubFeed
 from gpuwhy.daemon.limits import set_limits
+from gpuwhy.daemon.output_rows import OUTPUTS
 from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput, load_checkpoint
-from gpuwhy.daemon.parts import OUTPUTS
 from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.errors import UserError
 from gpuwhy.log import log

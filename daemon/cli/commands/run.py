@@ -11,8 +11,9 @@ from gpuwhy.daemon.config import values
 from gpuwhy.daemon.config.schema import Config, load_config
 from gpuwhy.daemon.limits import set_limits
 from gpuwhy.daemon.live import LiveFeed
+from gpuwhy.daemon.output_rows import OUTPUTS
 from gpuwhy.daemon.outputs.checkpoint import CheckpointOutput, load_checkpoint
-from gpuwhy.daemon.parts import COLLECTORS, OUTPUTS
+from gpuwhy.daemon.parts import COLLECTORS
 from gpuwhy.daemon.publisher import OutputRow
 from gpuwhy.log import log
 

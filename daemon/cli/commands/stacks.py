@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from gpuwhy.daemon.cli.cluster import slurm
 from gpuwhy.daemon.cli.cluster.doubts import doubts, hidden, print_notes
-from gpuwhy.daemon.cli.cluster.gathered import through_slurm
 from gpuwhy.daemon.cli.cluster.hub import add_hub, chosen_hub
 from gpuwhy.daemon.cli.cluster.page import job_line
 from gpuwhy.daemon.cli.live_jobs import NO_JOB, add_job, chosen_jobs, jobs_called, jobs_of_process
@@ -42,7 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
     snapshot, obstacle = jobs_and_records(config), ""
     try:
         if wanted and (job := _on_other_nodes(snapshot, wanted, config)):
-            answer = through_slurm(job, "stacks", Question(stacks=True), arguments.config)
+            answer = _through_slurm(job, arguments.config)
             return _tell_of_whole(answer, arguments)
     except slurm.OutOfReach as error:
         obstacle = str(error)
@@ -64,8 +63,14 @@ def _sampled_by_owner(answer: Json, arguments: argparse.Namespace) -> Json | Non
         return None
     with suppress(UserError):
         if job := slurm.own_job(arguments.job):
-            return through_slurm(job, "stacks", Question(stacks=True), arguments.config)
+            return _through_slurm(job, arguments.config)
     return None
+
+
+def _through_slurm(job: slurm.SlurmJob, config_file: str | None) -> Json:
+    from gpuwhy.daemon.cli.cluster.gathered import through_slurm  # slow to load, and seldom needed
+
+    return through_slurm(job, "stacks", Question(stacks=True), config_file)
 
 
 def _on_other_nodes(snapshot: Snapshot, wanted: str, config: Config) -> slurm.SlurmJob | None:
