@@ -17,6 +17,7 @@ class Deaths:
         # Deaths that a GPU's fault explains. They would be raised anew if
         # the GPU's own finding ended before they do.
         self._by_hardware: set[FindingKey] = set()
+        self._critical: set[FindingKey] = set()  # as what they hid was, which ends before they do
         self._hangs: dict[FindingKey, Finding] = {}  # by the death that has taken their place
 
     def merge(
@@ -25,12 +26,15 @@ class Deaths:
         """`reported` are the keys of those that a rule has just given; the rest only linger."""
         merged = {finding.key: finding for finding in findings}
         self._by_hardware &= merged.keys()
+        self._critical &= merged.keys()
         self._hangs = {key: hang for key, hang in self._hangs.items() if key in merged}
         for death in findings:
             if death.code == "job_failed" and death.key in reported:
                 hidden = FINDINGS[death.code].hides
                 victims = [f for f in findings if f.code in hidden and _same_job(f, death)]
-                if death.severity != "info" and any(f.severity == "critical" for f in victims):
+                if any(victim.severity == "critical" for victim in victims):
+                    self._critical.add(death.key)
+                if death.severity != "info" and death.key in self._critical:
                     merged[death.key] = replace(death, severity="critical")
                 for victim in victims:
                     merged.pop(victim.key, None)

@@ -82,7 +82,7 @@ def _wrapped(label: str, text: str) -> str:
 def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
     """A line a group: its innermost frame, and the next of the user's own or else its caller."""
     lines, marked = [], location and Frame(**location)
-    for group in groups[:_MOST_GROUPS]:
+    for number, group in enumerate(groups[:_MOST_GROUPS], 1):
         frames = [Frame(**frame) for frame in group["frames"]]
         own = own_frame(frames)
         second = (own and frames.index(own)) or 1
@@ -92,7 +92,9 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
             if index in (0, second)
         ]
         pids = _pids(group)
-        who = named("rank", group["ranks"]) if group["ranks"] else pids or "a process"
+        # A rank has two stacks only when the line is in its child, whose stack comes first.
+        child = any(not set(group["ranks"]).isdisjoint(g["ranks"]) for g in groups[number:])
+        who = _ranks(group, child) if group["ranks"] else pids or "a process"
         if group["waiting"]:
             who += ", waiting"
         elif group["ranks"] and pids:
@@ -102,6 +104,10 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
     if len(groups) > _MOST_GROUPS:
         lines.append(f"    … and {len(groups) - _MOST_GROUPS} more; --json lists them")
     return ["  Stacks, innermost call first:", *lines] if lines else []
+
+
+def _ranks(group: Json, child: bool) -> str:
+    return f"{'a child of ' * child}{named('rank', group['ranks'])}"
 
 
 def _pids(group: Json) -> str:
@@ -117,8 +123,7 @@ def format_stacks(groups: Sequence[Json], location: Json | None = None) -> str:
         pids, nodes = _pids(group), on_nodes(group.get("nodes", ()))
         who, count = (pids or "a process") + nodes, len(group["pids"] or group["ranks"])
         if group["ranks"]:
-            child = "a child of " if group.get("child") else ""
-            who = f"{child}{named('rank', group['ranks'])}{nodes}{pids and f' ({pids})'}"
+            who = f"{_ranks(group, group.get('child', False))}{nodes}{pids and f' ({pids})'}"
         doing = "waits for other ranks" if group["waiting"] else group.get("doing", "")
         lines.append(
             paragraph(

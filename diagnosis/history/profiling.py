@@ -196,4 +196,4 @@ def _why_unprofiled(view: View, job: JobTrack) -> str:
         return "its GPU's use and its stacks could not be read while it made steps"
     if view.now - (history.steady_since or view.now) >= STEADY * view.window:
         return "its turn has not come: jobs are profiled one at a time, and not in a pause"
-    return f"it has not yet been seen to work steadily for {duration(STEADY * view.window)}"
+    return f"it has not been seen to work steadily for {duration(STEADY * view.window)}"

@@ -41,3 +41,8 @@ def test_many_deep_stacks_stay_short_and_stay_text(hang):
     text = format_finding(replace(hang, evidence=(), location=frame, stacks=stacks), colour=False)
     assert "\x1b" not in text and "\nCRITICAL" not in text
     assert "and 5 more" in text and len(text.splitlines()) < 20
+
+
+def test_a_loader_workers_stack_is_not_given_as_its_ranks_own(hang):
+    text = format_finding(hang, colour=False)
+    assert text.count("    a child of rank ") == 1 and "\n    rank " in text

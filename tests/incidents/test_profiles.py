@@ -127,7 +127,7 @@ def test_with_no_advice_it_says_why(tmp_path, found, why_not, words):
 
 def test_a_short_job_is_told_that_it_was(tmp_path):
     scene = Kept(tmp_path).job().steps(1.0).load([0, 1], TRAINING).run(1)
-    assert "Not known yet, as it has not yet been seen to work" in worth_changing(scene)
+    assert "Not known yet, as it has not been seen to work" in worth_changing(scene)
     scene.jobs.clear()
     assert "it ran for 28 s, which is too short to be profiled" in worth_changing(scene.run(1))
 

@@ -261,3 +261,12 @@ def test_a_store_of_version_1_opens_whole_and_is_added_to(tmp_path):
     assert scene.job_report("4211") == before
     with store.opened(scene.path) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (store.VERSION,)
+
+
+def test_a_death_that_took_a_pages_place_stays_a_page(tmp_path):
+    scene = Kept(tmp_path, H100, 3).train()
+    scene.steps(None).load([0, 2], SPINNING).load([1], WAITING).run(4)
+    scene.say(*parse(failure_case("sig_terminated_from_outside")))
+    scene.jobs.clear()
+    assert scene.run(6).finding("job_failed").severity == "critical"
+    assert {incident["severity"] for incident in scene.incidents()} == {"critical"}
