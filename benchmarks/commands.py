@@ -144,8 +144,8 @@ def recordings(folder: Path) -> Iterator[Row]:
         (path := folder / "hang.gz").write_bytes(encode_recording(played, Settings()))
         return path
 
-    yield "**On a recording of 8 GPUs**", "120 polls", "3,600 polls"
-    yield "`replay`", *(timed("replay", of_a_hang(count)) for count in (120, 3600))
+    yield "**On a recording of 8 GPUs**", "120 polls", "1,200 polls"
+    yield "`replay`", *(timed("replay", of_a_hang(count)) for count in (120, 1200))
 
 
 class _Receiver(BaseHTTPRequestHandler):
@@ -159,7 +159,7 @@ class _Receiver(BaseHTTPRequestHandler):
 
 
 def others(folder: Path) -> Iterator[Row]:
-    yield "**With destinations**", "1", "16"
+    yield "**With destinations**", "1", "8"
     with ThreadingHTTPServer(("127.0.0.1", 0), _Receiver) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
@@ -167,10 +167,10 @@ def others(folder: Path) -> Iterator[Row]:
             urls = (f"json://127.0.0.1:{server.server_port}/{n}" for n in range(count))
             return config_in(folder, notify=[{"url": url} for url in urls])
 
-        yield "`check-config`", *(timed("check-config", config(n)) for n in (1, 16))
+        yield "`check-config`", *(timed("check-config", config(n)) for n in (1, 8))
         yield (
             "`notify --test`",
-            *(timed("notify", "--test", "--config", config(n)) for n in (1, 16)),
+            *(timed("notify", "--test", "--config", config(n)) for n in (1, 8)),
         )
         server.shutdown()
     yield "**With no input**", "", ""
