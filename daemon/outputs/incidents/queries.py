@@ -166,8 +166,8 @@ def _latest(
     # A start that lies ahead is from an earlier boot, with a clock that was ahead of this one's.
     order = f"since > {time.time()}, since DESC"
     keys = database.execute(f"SELECT {JOB_KEY} FROM jobs WHERE {where} ORDER BY {order}", given)
-    query = f"{JOB_BY_KEY} AND (?5 IS NULL OR json_extract(document, '$.name') = ?5)"
-    rows = (row for key in keys for row in database.execute(query, (*key, name)))
+    query = f"{JOB_BY_KEY} AND (? IS NULL OR json_extract(document, '$.name') = ?)"
+    rows = (row for key in keys for row in database.execute(query, (*key, name, name)))
     return _documents(islice(rows, runs))
 
 
