@@ -142,6 +142,8 @@ def _totals(observations: Sequence[Observation]) -> Iterator[str]:
         yield f"Faults seen: {found} of {len(faults)}; wholly right: {sum(map(holds, faults))}."
     if healthy := [seen for seen in observations if not CASES[seen.case].codes]:
         yield f"Healthy jobs with no false alarm: {sum(map(holds, healthy))} of {len(healthy)}."
+    if (most := max((seen.among for seen in observations), default=1)) > 1:
+        yield f"Up to {most} jobs played at once."
 
 
 def _table(head: Sequence[str], *rows: Sequence[str]) -> str:
