@@ -6,8 +6,8 @@ Under NCCL a job can go on after a mismatch, so the calls are compared as they c
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter, sub
 from statistics import median_low
-from typing import Final
 
 from gpuwhy.bounded import remember
 from gpuwhy.collectors.torch.history import Membership
@@ -24,7 +24,7 @@ _MOST_DECODED = 4  # suspects, in a poll
 _MOST_HARMLESS = 64
 _SAMPLES, _FEWEST_SAMPLES = 5, 3
 _MOST_PASSES_A_STEP = 8
-_TIME: Final = 6  # in a row
+_TIME = itemgetter(Row._fields.index("time"))
 
 
 class Comparison:
@@ -48,26 +48,24 @@ class Comparison:
         """Takes the collectives that all have queued, and returns the first mismatch."""
         members, self._polls = self._members, self._polls + 1
         tables = [member.recent for member in members]
-        sequences, found = _common(tables), None
-        if any(member.has_gaps for member in members):
-            sequences = []
-        if sequences:
-            self._time(tables, sequences, backward_passes or 0)
-            if find_mismatch and (found := self._mismatch(tables, sequences)):
+        found = None
+        if not any(member.has_gaps for member in members) and (rows := _in_common(tables))[0]:
+            self._time(rows, backward_passes or 0)
+            if find_mismatch and (found := self._mismatch(rows)):
                 found = self._earliest(found)
         done = min(member.queued for member in members)
         for member in members:
-            keep_recent(member, (s for s in member.recent if s > done), _MOST_WAITING)
+            keep_recent(member, filter(done.__lt__, member.recent), _MOST_WAITING)
         return found
 
-    def _time(self, tables: Sequence[Rows], sequences: list[int], passes: int) -> None:
+    def _time(self, rows: Sequence[list[Row]], passes: int) -> None:
         """A sample spans whole steps, as a rank may be late for only one collective of each."""
-        times = [[table[sequence][_TIME] for sequence in sequences] for table in tables]
+        times = [list(map(_TIME, own)) for own in rows]
         firsts = list(map(min, *times))
         made = passes - (passes if self._passes is None else self._passes)
         ends_sample = made or not passes
         for own, lateness, samples in zip(times, self._lateness, self._samples, strict=True):
-            lateness.extend(map(int.__sub__, own, firsts))
+            lateness.extend(map(sub, own, firsts))
             lateness.sort(reverse=True)
             if ends_sample:  # not the very longest, which may be a rare pause among many steps
                 samples.append(lateness[min(abs(made), len(lateness)) // _MOST_PASSES_A_STEP] / 1e9)
@@ -79,21 +77,20 @@ class Comparison:
         first = next(iter(found.values())).sequence
         with suppress(Garbled):
             tables = [member.history.all_rows(member) for member in self._members]
-            return self._mismatch(tables, [s for s in _common(tables) if s < first]) or found
+            return self._mismatch(_in_common(tables, before=first)) or found
         return found
 
-    def _mismatch(self, tables: Sequence[Rows], sequences: list[int]) -> Sides | None:
+    def _mismatch(self, tables: Sequence[list[Row]]) -> Sides | None:
         """Only those that look different are decoded, and only the decoded calls count."""
-        pairs = zip(self._recorders, tables, strict=True)
-        outlines = [one.outlines(map(table.__getitem__, sequences)) for one, table in pairs]
-        stride, decoded = len(sequences) // _MOST_TYPES + 1, 0
-        typed = range(-self._polls % stride, len(sequences), stride)
+        outlines, count = list(map(Recorder.outlines, self._recorders, tables)), len(tables[0])
+        stride, decoded = count // _MOST_TYPES + 1, 0
+        typed = range(-self._polls % stride, count, stride)
         alike = outlines.count(outlines[0]) == len(outlines)
-        for index in typed if alike else range(len(sequences)):
+        for index in typed if alike else range(count):
             column = tuple(own[index] for own in outlines)
             unlike = column.count(column[0]) < len(column) and column not in self._harmless
             if decoded < _MOST_DECODED and (unlike or index in typed):
-                rows = [Row._make(table[sequences[index]]) for table in tables]
+                rows = [Row._make(table[index]) for table in tables]
                 with suppress(Garbled):  # the job has written over one
                     if self._is_suspect(rows, unlike):
                         decoded += 1
@@ -122,5 +119,7 @@ def keep_recent(member: Membership, sequences: Iterable[int], most: int) -> None
     member.recent = {sequence: member.recent[sequence] for sequence in deque(sequences, most)}
 
 
-def _common(tables: Sequence[Rows]) -> list[int]:
-    return sorted(set(tables[0]).intersection(*tables[1:]))
+def _in_common(tables: Sequence[Rows], before: int = 1 << 62) -> list[list[Row]]:
+    """Each member's rows of the collectives that all have, in order."""
+    sequences = sorted(filter(before.__gt__, set(tables[0]).intersection(*tables[1:])))
+    return [list(map(table.__getitem__, sequences)) for table in tables]

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from gpuwhy.collectors.digest import digest
@@ -24,6 +25,7 @@ _MOST_SIZES = 1024  # dimensions of all a call's tensors
 _MOST_OUTLINED = 64
 _MOST_MEMBERS = 1 << 15
 _LONGEST_NAME = 80
+_ID = itemgetter(0)  # of a row
 _STRING = 32  # the size of a std::string
 _SMALL_VECTOR = struct.Struct("QI")
 # A group's last work to be given and to complete: their numbers, then their operations.
@@ -132,7 +134,7 @@ class Recorder:
             data = self.memory.read(self._slot(ids[0]), size * self._format.size)
             lost = max(self._oldest(begin) - ids[0], 0)
             rows = list(self._format.iter_unpack(data))[lost:]
-            require([row[0] for row in rows] == list(ids[lost:size]))
+            require(list(map(_ID, rows)) == list(ids[lost:size]))
             yield from rows  # type: ignore[misc]
             ids = ids[size:]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Annotated
 
 from gpuwhy.diagnosis.history.gpu import Sample
@@ -30,10 +30,11 @@ def input_starved(
         if job.serves or job.last_computed is None:
             continue
         samples = list(view.job_samples(job, windows).values())
-        uses = [mean(_use(sample) for sample in own) or 0 for own in samples]
+        lazily = (mean(map(_use, own)) or 0 for own in samples)
+        uses = list(takewhile(lambda use: use <= busy_ratio, lazily))
         # One process may pass a model's layers from GPU to GPU, so that each waits its turn.
         use = sum(uses) if len(job.job.workers) == 1 else max(uses, default=0)
-        if not samples or use > busy_ratio:
+        if not samples or len(uses) < len(samples) or use > busy_ratio:
             continue
         gaps = [_gaps(own, view.now, span) for own in samples]
         if any(own[-1] > pause_share * span for own in gaps):

@@ -45,6 +45,10 @@ def nvlink_unused(
         ]
         joined = [view.by_index[gpu.card.index] for gpu in nvlinked(busy)]
         links = min((sum(link.works for link in g.links) for g in joined), default=0)
+        # One reading of a link in use mostly settles it, as it alone lifts the mean that far.
+        lifts = ((nvlink_rate(samples[g][-1].reading) or 0) / len(samples[g]) for g in joined)
+        if any(lift > idle_link_rate * links for lift in lifts):
+            continue
         readings = [sample.reading for gpu in joined for sample in samples[gpu]]
         if not links or share(readings, lambda reading: nvlink_rate(reading) is None) > 0.5:
             continue

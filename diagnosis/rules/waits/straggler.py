@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Annotated, NamedTuple
 
 from gpuwhy.diagnosis.history.breakdowns import neighbours_of
 from gpuwhy.diagnosis.history.gpu import GpuTrack, Sample
 from gpuwhy.diagnosis.history.job import WORKING, JobTrack
-from gpuwhy.diagnosis.history.series import mean, quantile
+from gpuwhy.diagnosis.history.series import mean, quantile, share
 from gpuwhy.diagnosis.history.trials import hedged
 from gpuwhy.diagnosis.history.view import View, culprits_of, ranks_and_gpus
 from gpuwhy.diagnosis.job.advice import sharing
@@ -154,6 +155,15 @@ def _computed_on(
 
 
 def _slow_clock(job: JobTrack, samples: Samples, clock_ratio: float) -> Lag | None:
+    seen = [
+        clock / top
+        for gpu, own in samples.items()
+        if (top := gpu.card.max_sm_clock_hertz)
+        for clock in {sample.reading.sm_clock_hertz for sample in own}
+        if clock is not None
+    ]
+    if not seen or min(seen) > clock_ratio * max(seen):
+        return None  # so no mean of them can be that far below another
     loaded = {gpu: steadily_loaded(own) for gpu, own in samples.items()}
     # The others may well read idle as they wait for the slow one, but they keep their clocks.
     clocks = {gpu: clock_of(loaded[gpu] or own) for gpu, own in samples.items()}
@@ -191,7 +201,9 @@ def _slow_clock(job: JobTrack, samples: Samples, clock_ratio: float) -> Lag | No
 
 
 def _awaited(view: View, job: JobTrack, span: float, waiting_share: float) -> Lag | None:
-    workers = job.job.workers
+    workers, states = job.job.workers, job.recent_states(span)
+    if share(states, lambda own: set(own.values()) - {"computing"}) < waiting_share:
+        return None  # so no rank can have waited that long
     spinning = [w for w in workers if job.share(w, span, "spinning") >= waiting_share]
     # Ranks that wait on the CPU, as Horovod's do, leave their GPUs idle and may poll.
     resting = [w for w in workers if job.share(w, span, "idle", "host_busy") >= waiting_share]
@@ -225,7 +237,8 @@ def _overworked(
         ("sm_active", "SM activity"),
         ("memory_utilization", "memory utilisation"),
     ):
-        efforts = {g: mean(getattr(s.reading, signal) for s in own) for g, own in samples.items()}
+        read = attrgetter(f"reading.{signal}")
+        efforts = {gpu: mean(map(read, own)) for gpu, own in samples.items()}
         busiest = max(efforts, key=lambda gpu: efforts[gpu] or 0)
         effort = efforts[busiest] or 0
         usual = quantile((value for gpu, value in efforts.items() if gpu is not busiest), 0.5)
