@@ -172,6 +172,8 @@ def read_progress(line: str) -> ProgressLine | None:
         if row := _YOLO_ROW.search(text, 0, bar.start()):
             epoch, epochs, loss = float(row[1]), int(row[2]), Loss("", float(row[3]))
         count: Count | None = _bar_count(text, bar, loss, nested=_CURSOR_UP in line)
+        if count and count.step == 0 and loss and epoch is not None:
+            return None  # emptied for the next epoch, and still labelled as the last was
     else:
         count = _line_count(text, named_epoch, loss)
     if count is None:

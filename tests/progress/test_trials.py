@@ -88,6 +88,13 @@ def uneven_epochs(job):
     return bar(batch, 40 + epoch % 3, f"Epoch {epoch}: ", ", loss=2.5")
 
 
+def emptied_before_it_is_renamed(job):
+    """As Lightning's bar is."""
+    epoch, batch = divmod(job.step - 1, 100)
+    emptied = bar(0, 100, f"Epoch {epoch - 1}: ", ", loss=2.5") * (batch == 0 and epoch > 0)
+    return emptied + bar(batch + 1, 100, f"Epoch {epoch}: ", ", loss=2.5")
+
+
 def inner_epochs(job):
     update, inner = divmod(job.step, 12)
     outer = f"update {update} reward 3 loss 1\n" * (inner == 0)
@@ -106,6 +113,7 @@ def lagging_rank(job):
         epochs(BAR),
         epochs("batch {batch} loss 2.5\n", summary="saved out/fold_{epoch}/a.pt, 5-fold, seed 7\n"),
         uneven_epochs,
+        emptied_before_it_is_renamed,
         lagging_rank,
         inner_epochs,
     ],

@@ -91,10 +91,11 @@ def jobs_of(scene, script, processes, **env):
     assert main.returncode is None, (scene.folder / "job.log").read_text()[-2000:]
     names = {int(pid): name for name, pid in sorted(map(str.split, seen.read_text().splitlines()))}
     scene.spread(names)
-    return [
+    jobs = [
         (job.launcher, job.size, {names[worker.pid]: worker.rank for worker in job.workers})
         for job in [scene.jobs() for _ in range(3)][-1]
     ]
+    return sorted(jobs, key=lambda job: min(job[2]))  # two runs start in either order
 
 
 @pytest.mark.parametrize("version_2", [1, 0])
