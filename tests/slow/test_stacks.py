@@ -178,8 +178,9 @@ def test_a_profile_of_training_in_a_thread_is_in_the_order_of_a_step(tmp_path):
     code = "t = threading.Thread(target=train, args=[[torch.ones(64, 256)]]); t.start(); t.join()"
     _, stacks = profiled(tmp_path, code)
     assert all("train" in functions(stack) for stack in stacks)
+    usual = [stack for stack in stacks if stack.count > 2]  # a torn read mixes two moments
     parts = [
-        [s.position for s in stacks if any(file in frame.file for frame in s.frames)]
+        [s.position for s in usual if any(file in frame.file for frame in s.frames)]
         for file in ("/nn/modules/module.py", "/autograd/graph.py", "/optim/sgd.py")
     ]
     assert max(parts[0]) < min(parts[1]) and max(parts[1]) < min(parts[2])

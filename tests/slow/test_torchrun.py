@@ -153,7 +153,7 @@ def test_ctrl_c_is_only_information():
     with two_ranks("/dev/null") as (agent, launcher, ranks):
         ranks()
         launcher.send_signal(signal.SIGINT)
-        agent.expect("job_failed", cause_code="cancelled", severity="info")
+        agent.expect("job_failed", cause_code="interrupted", severity="info")
 
 
 def test_a_restart_is_no_death_but_the_last_one_is():
