@@ -18,6 +18,7 @@ from gpuwhy.diagnosis.job.resources import WORKS, busy, follow
 from gpuwhy.model.collectives import TorchRecords
 from gpuwhy.model.jobs import Worker
 from gpuwhy.model.ranks import RankStatus, Resource, State
+from gpuwhy.model.stacks import ProcessStack
 
 _EXITS = Resource("rank_left", "has left its loop and is exiting")
 _POLLS_IN_MPI = Resource("rank_working", "is busy in MPI or a library", "working")
@@ -85,9 +86,9 @@ def _without_stacks(seen: Observations, known: RankStatus, samples: Samples) -> 
     worker, activity = known.worker, seen.activity
     known = replace(known, source="gpu", stack=samples[-1][1] if samples else None)
     at_work = worker.pid in seen.computing - seen.sharing or _is_busy(seen, worker, seen.span)
+    # Its stacks may yet show that it has only posted the call, and does something else.
+    early = len(samples) < seen.fewest_samples and known.seconds < seen.window
     if known.collective and not at_work:
-        # Its stacks may yet show that it has only posted the call, and does something else.
-        early = len(samples) < seen.fewest_samples and known.seconds < seen.window
         return replace(known, state="in_collective", source="records", unsettled=early)
     if worker.pid in seen.spinning:
         return replace(known, state="in_collective")
@@ -98,6 +99,8 @@ def _without_stacks(seen: Observations, known: RankStatus, samples: Samples) -> 
         computing = activity.share(worker, seen.span, "computing") >= 0.3
         return replace(known, state="computing" if computing else "on_host")
     # On a busy node the GPUs can show a hang before enough stacks are in. One is then evidence.
+    if known.stack and seen.size > 1 and (call := _awaited_call(known.stack)):
+        return replace(known, state="in_collective", call=call, unsettled=early)
     hint = follow(seen, samples[-1:]) if known.frames else None
     if hint and hint.outlook == "deadlock":
         hint = replace(hint, outlook="unknown")
@@ -125,8 +128,7 @@ def _standing_still(
     if frames.is_exiting(stack):
         resource = replace(_EXITS, outlook=follow(seen, samples).outlook)
         return replace(known, state="exiting", resource=resource)
-    joined = stack.thread and stack.thread.role == "joined" and frames.awaited_thread(stack)
-    if call := frames.collective_call(joined or stack):
+    if call := _awaited_call(stack):
         if seen.size == 1:  # with processes that are not known to be of its job
             return replace(
                 known, state="blocked", resource=Resource("rank_stuck", f"waits in `{call}`")
@@ -175,6 +177,12 @@ def _standing_still(
             resource=replace(_PROBABLY_A_LOCK, outlook="polling") if timed else _PROBABLY_A_LOCK,
         )
     return replace(known, state="blocked", resource=resource)
+
+
+def _awaited_call(stack: ProcessStack) -> str:
+    """The collective that it is in, or that a thread which it joins is in."""
+    joined = stack.thread and stack.thread.role == "joined" and frames.awaited_thread(stack)
+    return frames.collective_call(joined or stack)
 
 
 def _waiting(known: RankStatus) -> RankStatus:

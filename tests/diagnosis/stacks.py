@@ -66,7 +66,7 @@ class StackScene(Scene):
     def __init__(self, *arguments, **settings):
         super().__init__(*arguments, **settings)
         self.standing, self.children, self.looks, self.profiles = {}, {}, {}, {}
-        self.asked, self.profiled = 0, []
+        self.asked, self.profiled, self.most_samples = 0, [], float("inf")
         self.records, self.passing = {}, set()
 
     def recording(self, *groups, backend="nccl", passes=40):
@@ -107,7 +107,8 @@ class StackScene(Scene):
         for request in self.diagnosis.stack_requests if self.diagnosis else ():
             answers = self.profiles if request.profile_seconds else self.looks
             last = answers.get(request.job_id)
-            if request.job_id in self.jobs and not (last and last.time >= request.due):
+            answered = (last and last.time >= request.due) or self.asked >= self.most_samples
+            if request.job_id in self.jobs and not answered:
                 self.asked += not request.profile_seconds
                 self.profiled += [self.time] * bool(request.profile_seconds)
                 answers[request.job_id] = JobStacks(

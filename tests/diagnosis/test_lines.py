@@ -365,6 +365,14 @@ def test_a_job_that_prints_its_steps_is_not_sampled_for_a_hang(load):
     assert scene.asked == 0
 
 
+@pytest.mark.parametrize("samples", [1, 2])
+def test_on_a_node_too_busy_for_more_samples_a_rank_in_a_collective_is_not_blamed(samples):
+    scene = stopped("gloo", 2).stand([0], calling("all_reduce", 44)).stand([1], QUEUE)
+    scene.most_samples = samples
+    finding = scene.raises_only("collective_hang", 4.5)
+    assert finding.ranks == [1] and "rank 0 waits" in finding.summary
+
+
 def test_a_long_hang_is_sampled_ever_more_rarely():
     scene = stopped(count=2).stand([1], QUEUE).run(21)
     before = scene.asked
