@@ -70,16 +70,15 @@ class Cluster:
         for rank, gpu in enumerate(gpus):
             environment = {"PATH": os.defpath, "RANK": str(rank), "LOCAL_RANK": str(rank), **job}
             with log.open("ab") as out:
-                sleep = ["sleep", "3600"]
-                ranks.append(subprocess.Popen(sleep, env=environment, stdout=out, stderr=out))
+                streams = {"stdin": subprocess.PIPE, "stdout": out, "stderr": out}
+                ranks.append(subprocess.Popen(["cat"], env=environment, **streams))
             self.node.add_process(gpu, ranks[-1].pid)
         self.node.load(gpus, WAITING)
         self.jobs.append(Job(gpus, ranks, log, now + INTERVAL, now + seconds))
 
     def _end(self, job: Job) -> None:
         for gpu, rank in zip(job.gpus, job.ranks, strict=True):
-            rank.kill()
-            rank.wait()
+            rank.communicate()  # it exits with 0, as its input ends
             self.node.set(gpu, pid0=None)
         self.node.load(job.gpus, IDLE)
         job.log.unlink()

@@ -39,6 +39,10 @@ ray.init(num_cpus=12, num_gpus=0, include_dashboard=False, _node_ip_address="127
 
 @ray.remote(num_cpus=0)
 def fit(name):
+    # Ray Train 1 registers every trainer under one name, so two that start at once swap functions.
+    while name == "second" and open(f"{{FOLDER}}/seen").read().count("first") < 2:
+        time.sleep(0.1)
+
     def train():
         report(f"{{name}}-{{ray.train.get_context().get_world_rank()}}")
     run = ray.train.RunConfig(name=name, storage_path=FOLDER)
@@ -95,7 +99,7 @@ def jobs_of(scene, script, processes, **env):
         (job.launcher, job.size, {names[worker.pid]: worker.rank for worker in job.workers})
         for job in [scene.jobs() for _ in range(3)][-1]
     ]
-    return sorted(jobs, key=lambda job: min(job[2]))  # two runs start in either order
+    return sorted(jobs, key=lambda job: min(job[2]))
 
 
 @pytest.mark.parametrize("version_2", [1, 0])
