@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuwhy.collectors.jobs.exits import ExitStatus
 from gpuwhy.collectors.jobs.job_files import JobOutputs, discover, stream_targets
+from gpuwhy.collectors.jobs.links import read_links
 from gpuwhy.collectors.jobs.on_demand import listens, works_on_demand
 from gpuwhy.collectors.jobs.oom import OomCounter
 from gpuwhy.collectors.jobs.processes import ProcessTable, user_name
@@ -59,7 +60,7 @@ class TrackedJob:
         self.job = Job(
             job_id, user, "", (), setup=setup, labels=labels, had_gpu=False, started=started
         )
-        self._changed = self._next_trace = now
+        self._changed = self._next_trace = self._next_links = now
         self._targets: list[str | None] = []
 
     def add(self, member: Member, now: float) -> None:
@@ -69,7 +70,7 @@ class TrackedJob:
         if any(each.rank == member.identity.rank for each in self._exits):
             self._exits.clear()  # it has been restarted, or replaces its workers
         self.leaving = [left for left in self.leaving if left.worker.pid != member.process.pid]
-        self._changed = self._next_trace = now
+        self._changed = self._next_trace = self._next_links = now
 
     def remove(self, pid: int, now: float, is_worker: bool = True) -> None:
         """One that turns out to be no worker has no exit."""
@@ -124,6 +125,17 @@ class TrackedJob:
             self._oom.update()
             listening = listens(table, self.job, list(self.members.values()))
             self.job = replace(self.job, listens=listening, oom_kills=self._oom.kills)
+            self._review_links(table, now)
+
+    def _review_links(self, table: ProcessTable, now: float) -> None:
+        """Ranks meet as they start, so it looks ever more rarely. What it has seen stays true."""
+        job = self.job
+        settled = job.links == "remote" or (job.links and not job.may_have_unknown_ranks)
+        if now < self._next_links or settled or not job.may_be_no_group:
+            return
+        self._next_links = now + (now - self._changed) / 2
+        if workers := [one for worker in job.workers if (one := table.get(worker.pid))]:
+            self.job = replace(job, links=read_links(workers) or job.links)
 
     def drain(self, now: float, log: JobLog | None) -> bool:
         """Once it has left the GPUs. True while a status, or more of its output, may yet come."""

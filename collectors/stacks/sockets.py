@@ -10,20 +10,22 @@ from functools import cached_property
 from itertools import count, islice, takewhile
 from typing import NamedTuple
 
+from gpuwhy.collectors.jobs.connections import (
+    TABLE_BYTES,
+    Address,
+    Connections,
+    read_connections,
+    stays_here,
+)
 from gpuwhy.collectors.jobs.procfs import link, read
 from gpuwhy.collectors.stacks.table import ProcessTable
 
-_TABLE_BYTES = 4 << 20  # 28,000 connections
 _MOST_NAMESPACES = 16
 _DNS_PORT = 53
-_MAPPED = bytes(10) + b"\xff\xff"  # an IPv4 address, in IPv6
-_LOOPBACK6 = bytes(15) + b"\1"
 # From linux/sock_diag.h and linux/unix_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _SHOW_PEER_AND_PENDING, _PEER, _PENDING = 0x4 | 0x8, 2, 3
 
-Address = tuple[bytes, int]
-Connections = dict[tuple[Address, Address], int]  # inodes, by the local and the far address
 _NOWHERE: Address = (b"", 0)
 
 
@@ -53,7 +55,7 @@ class Sockets:
             return FarEnd()
         if inode in self._unix_peers:
             return FarEnd((peer,) if (peer := self._unix_peers[inode]) else ())
-        return FarEnd(likely_unix_peers(read(f"{folder}/net/unix", _TABLE_BYTES) or b"", inode))
+        return FarEnd(likely_unix_peers(read(f"{folder}/net/unix", TABLE_BYTES) or b"", inode))
 
     def _over_ip(self, pid: int, protocol: str, inode: int) -> FarEnd:
         ours = self._read(pid, protocol)
@@ -65,7 +67,7 @@ class Sockets:
             return FarEnd()
         if far[1] == _DNS_PORT:  # a resolver on this host only passes the question on
             return FarEnd(remote=True)
-        if (far, near) in ours or far[0] == near[0] or _is_loopback(far[0]):
+        if stays_here(ours, near, far):
             return FarEnd(_answering(ours, near, far))
         for other in self._namespaces:  # a container's, or the host's
             if (far, near) in (theirs := self._read(other, protocol)):
@@ -76,8 +78,7 @@ class Sockets:
         folder = f"{self._table.procfs}/{pid}"
         key = (link(f"{folder}/ns/net"), protocol)
         if key not in self._connections:
-            tables = (read(f"{folder}/net/{protocol}{v}", _TABLE_BYTES) or b"" for v in ("", "6"))
-            self._connections[key] = parse_connections(b"\n".join(tables))
+            self._connections[key] = read_connections(folder, protocol)
         return self._connections[key]
 
     @cached_property
@@ -101,15 +102,6 @@ class Sockets:
         return peers
 
 
-def parse_connections(table: bytes) -> Connections:
-    """From /proc/net/tcp and its kin."""
-    found = {}
-    for row in map(bytes.split, table.splitlines()):
-        with suppress(ValueError, IndexError):  # a heading, or a row that was cut
-            found[_address(row[1]), _address(row[2])] = int(row[9])
-    return found
-
-
 def likely_unix_peers(table: bytes, inode: int) -> tuple[int, ...]:
     """From /proc/net/unix, which names no peers but is all that another namespace shows us.
 
@@ -127,17 +119,6 @@ def likely_unix_peers(table: bytes, inode: int) -> tuple[int, ...]:
         return (inode - 1 if below % 2 else inode + 1,)
     neighbours = (one for one in (inode - 1, inode + 1) if named.get(one) is False)
     return (*neighbours, *(one for one, has_name in named.items() if has_name and one))
-
-
-def _address(text: bytes) -> Address:
-    host, port = text.split(b":")
-    words = (int(host[at : at + 8], 16) for at in range(0, len(host), 8))
-    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words).removeprefix(_MAPPED)
-    return packed if any(packed) else b"", int(port, 16)
-
-
-def _is_loopback(host: bytes) -> bool:
-    return host == _LOOPBACK6 or (len(host) == 4 and host[0] == 127)
 
 
 def _answering(connections: Connections, near: Address, far: Address) -> tuple[int, ...]:

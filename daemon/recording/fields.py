@@ -42,7 +42,7 @@ _KEPT = {
     "GpuProcess": "pid memory_bytes",
     "Job": """
         job_id user launcher workers world_size cpu_seconds setup on_demand listens oom_kills exits
-        had_gpu
+        had_gpu links
     """,
     "Exit": "pid rank time status expected",
     "Worker": """
@@ -110,7 +110,7 @@ _KEPT = {
     "Background": """
         watched_seconds unit_seconds paused_seconds stood_seconds computed serves awaits_task
         finished exit_statuses log_grows network_moves network_read traffic_known found_running
-        apart
+        apart uncounted
     """,
     "RankStatus": """
         worker state source seconds seconds_on_line collective call resource stack unsettled groups

@@ -93,7 +93,8 @@ class JobTrack:
 
     @property
     def all_ranks_local(self) -> bool:
-        return len(self.job.workers) + len(self.departed) >= self.job.size
+        here = len(self.job.workers) + len(self.departed)
+        return here >= self.job.size and not self.numbering.least_size
 
     @property
     def ended_at(self) -> float:

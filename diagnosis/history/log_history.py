@@ -72,7 +72,7 @@ class LogHistory:
         self.faults: list[Incident] = []
         self.messages = FailureMessages()
         self.failure: Failure | None = None  # what those come down to, as last decided
-        self.outcome = Outcome()  # likewise, of a log whose job is not in view
+        self.outcome = Outcome()  # likewise, of a log whose job is not in view, or is a trial
         self.logged_its_end = False  # stays true after those messages have been forgotten
         self.transports: set[str] = set()
         self.p2p_disabled = False
@@ -83,6 +83,25 @@ class LogHistory:
         self.blamed_by_launcher: int | None = None
         self._rank_by_pid: dict[int, tuple[int, int]] = {}  # with its communicator's size
         self._incidents: dict[tuple[str, str], Incident] = {}
+
+    @property
+    def least_size(self) -> int:
+        """How many ranks its lines show the job to have."""
+        return max(self.world_size, max(self.ranks_heard, default=-1) + 1)
+
+    @property
+    def first_error(self) -> float | None:
+        """When the oldest that is kept was read."""
+        times = [one.first for one in self.faults] + [one.first for one in self.messages.all]
+        return min(times, default=None)
+
+    def names_a_process(self, job: JobTrack) -> bool:
+        """Whether one of its errors has the PID of one of that job's workers."""
+        named = {pid for message in self.messages.all for pid in message.pids}
+        return any(
+            worker.pid in named or any(fault.event.pid == worker.pid for fault in self.faults)
+            for worker in job.job.workers
+        )
 
     def rank_of(self, pid: int) -> int | None:
         return self._rank_by_pid[pid][1] if pid in self._rank_by_pid else None

@@ -12,6 +12,7 @@ from gpuwhy.diagnosis.history.log_history import LogHistory, as_lost_peer
 from gpuwhy.diagnosis.history.memory import GrowthLimits
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NODE_FAULT_CODES, NodeFaults
+from gpuwhy.diagnosis.history.pools import died_with
 from gpuwhy.diagnosis.history.stalls import follow_stall, note_who_waits
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job.observations import HangLimits
@@ -80,7 +81,9 @@ class NodeHistory:
             if saved := self._unclaimed.pop(job.job_id, None):
                 job_track.restore(saved)
             log = snapshot.logs.get(job.job_id)
-            ranked = self._ranked(job_track.numbering.checked(job, snapshot.records))
+            job_log = self.job_logs.get(job.job_id)
+            logged = job_log.least_size if job_log and job.may_have_unknown_ranks else 0
+            ranked = self._ranked(job_track.numbering.checked(job, snapshot.records, logged))
             job_track.update(now, ranked, log, by_index, shared, self._classifier, self._keep)
             if pressure := snapshot.pressure.get(job.job_id):
                 job_track.pressure.append(now, pressure, self._keep)
@@ -88,6 +91,7 @@ class NodeHistory:
             job_track.progress.take_stored(snapshot.losses.get(job_id))
             job_track.read_log(now, snapshot.logs.get(job_id), self._window)
         self.network.update(now, snapshot.ports, self._classifier.moving_network_rate, self._keep)
+        self._hand_over_errors()
         for event in snapshot.events:
             self._take_event(now, event)
         for job in snapshot.jobs:
@@ -148,6 +152,9 @@ class NodeHistory:
             self.kernel_messages.add(now, event)
             return
         job_id = event.job_id or self._only_job_without_a_log()
+        if event.kind in ("error", "failure") and event.pid is None:
+            died = died_with(self.jobs.get(job_id), self.jobs, now, self._window)
+            job_id = died.job.job_id if died else job_id
         key = job_id or event.file
         if key not in self.job_logs:
             if len(self.job_logs) >= MAX_JOB_LOGS:
@@ -162,6 +169,18 @@ class NodeHistory:
             counts[event.library] += 1
         if job_log.stall and not stalled and job_id in self.jobs:
             note_who_waits(job_log.stall, self.jobs[job_id])
+
+    def _hand_over_errors(self) -> None:
+        """A trial prints its last words before its exit shows that they were its own."""
+        for track in self.jobs.values():
+            job_log = self.job_logs.get(track.job.job_id) if track.job.is_trial else None
+            if not job_log or job_log.first_error is None or job_log.names_a_process(track):
+                continue
+            died = died_with(track, self.jobs, job_log.first_error, self._window)
+            theirs = died and self.job_logs.get(died.job.job_id)
+            if died and not (theirs and theirs.first_error is not None):
+                job_log.job_id = died.job.job_id
+                self.job_logs[job_log.job_id] = self.job_logs.pop(track.job.job_id)
 
     def _has_just_advanced(self, now: float, job_id: str) -> bool:
         """If so, none of its ranks can have waited long enough to time out."""

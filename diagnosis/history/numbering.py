@@ -11,16 +11,28 @@ class Numbering:
     """A number that may be another node's rank is worse than none, so it is dropped."""
 
     def __init__(self) -> None:
-        self._here = self._in_all = 0  # the most ranks seen, which outlast the job's processes
+        self._here = self._recorded = 0  # the most ranks seen, which outlast the job's processes
+        self.least_size = 0  # on all nodes; 0 unless there are more than its launcher tells of
 
-    def checked(self, job: Job, records: Mapping[str, Sequence[TorchRecords]]) -> Job:
-        """Without its numbers, once PyTorch's records show more ranks than were counted here."""
+    @property
+    def uncounted(self) -> bool:
+        """It has ranks on other nodes, and nothing says how many."""
+        return bool(self.least_size) and not self._recorded
+
+    def checked(self, job: Job, records: Mapping[str, Sequence[TorchRecords]], logged: int) -> Job:
+        """Without its numbers, once more ranks are seen than were counted here.
+
+        PyTorch's records count them. Its links, and the `logged` ranks, only show that some exist.
+        """
         if not job.may_have_unknown_ranks:
+            self.least_size = 0
             return job
         groups = (group for one in records.get(job.job_id, ()) for group in one.groups)
-        self._in_all = world_size(groups) or self._in_all
+        self._recorded = world_size(groups) or self._recorded
         self._here = max(self._here, len(job.workers))
-        if self._in_all <= self._here or any((w.rank or 0) >= self._here for w in job.workers):
+        size = self._recorded or max(logged, self._here + (job.links == "remote"))
+        self.least_size = size if size > self._here else 0
+        if not self.least_size or any((w.rank or 0) >= self._here for w in job.workers):
             return job
         workers = tuple(replace(worker, rank=None) for worker in job.workers)
         return replace(job, workers=workers, exits=tuple(replace(e, rank=None) for e in job.exits))

@@ -9,7 +9,7 @@ from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate
 from gpuwhy.diagnosis.history.exchange_route import crosses_read_ports
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.series import share
-from gpuwhy.diagnosis.history.trials import follow_trials
+from gpuwhy.diagnosis.history.trials import follow_trials, stand_apart
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job import frames
 from gpuwhy.diagnosis.job.classify import classify, with_records
@@ -131,7 +131,8 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         paused_seconds=job.pauses.longest(None),
         stood_seconds=None if job.seen_working else stood,
         found_running=job.found_running,
-        apart=job.apart,
+        apart=job.apart or (stalled and stand_apart(job, view.job_logs.get(job_id), ranks)),
+        uncounted=job.numbering.uncounted,
         computed=job.last_computed is not None,
         serves=job.serves,
         awaits_task=any(rank.stack and frames.awaits_a_task(rank.stack) for rank in ranks),
@@ -142,7 +143,7 @@ def _report(view: View, job: JobTrack, ranks: list[RankStatus], stalled: bool) -
         network_read=stalled and crosses_read_ports(view, job),
         traffic_known=not stalled or _traffic_is_known(view, job),
     )
-    size = _recorded_size(job) if stalled else job.job.size
+    size = max(_recorded_size(job), job.numbering.least_size) if stalled else job.job.size
     return JobReport(job_id, job.job.user, size, tuple(ranks), stalled, background)
 
 

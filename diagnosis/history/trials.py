@@ -4,19 +4,21 @@
 group can't go on without one another, so those that are seen to are trials.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuwhy.diagnosis.history.job import AllWorking, JobTrack
+from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.model.findings import Finding
+from gpuwhy.model.ranks import RankStatus
 
-_START_EITHER = ("slurm", "spawn")
 _STANDSTILL = 1.25  # windows; a straggler is told only later
 _OUTLIVED = 2  # windows
 
 
 def may_be_trials(job: JobTrack) -> bool:
     """Nothing shows that its processes form a group."""
-    if job.job.launcher not in _START_EITHER or job.job.size == 1:
+    if not job.job.may_be_no_group:
         return False
     if any(len(group.ranks) != 1 for one in job.records.values() for group in one.groups):
         return False
@@ -30,9 +32,32 @@ def follow_trials(job: JobTrack, now: float, window: float) -> None:
     )
 
 
+def stand_apart(job: JobTrack, log: LogHistory | None, ranks: Sequence[RankStatus]) -> bool:
+    """Nothing shows a group, and each is seen to stand at something that is no collective.
+
+    One whose stack is unread, or whose GPU spins, may wait in Horovod, MPI or JAX.
+    """
+    if not (may_be_trials(job) and job.all_ranks_local) or job.job.links or job.used_nvlink:
+        return False
+    if log and (log.least_size > 1 or log.stall or log.transports):
+        return False
+    return all(rank.state == "exited" or _waits_for_no_rank(rank) for rank in ranks)
+
+
+def _waits_for_no_rank(rank: RankStatus) -> bool:
+    stack = rank.stack
+    if not (stack and stack.frames) or stack.gloo_waits or stack.uses_mpi or rank.spins:
+        return False
+    if rank.collective or rank.outlook == "working":
+        return False
+    if rank.state == "unknown":  # asleep in native code, which in a library may be its collective
+        return stack.frames[0].package in (None, "stdlib")
+    return rank.state != "in_collective"
+
+
 def hedged(job: JobTrack, finding: Finding) -> Finding:
     """For a finding that has ranks wait for others, when they may not be ranks at all."""
-    if not may_be_trials(job) or not (finding.culprits and job.all_ranks_local):
+    if job.job.links or not may_be_trials(job) or not (finding.culprits and job.all_ranks_local):
         return finding
     return replace(finding, summary=f"{finding.summary}, unless they are independent trials")
 

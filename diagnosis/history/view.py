@@ -11,6 +11,7 @@ from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.network import NetworkHistory
 from gpuwhy.diagnosis.history.node_faults import NodeFault
+from gpuwhy.diagnosis.history.pools import died_with, sharing_a_log
 from gpuwhy.diagnosis.job.observations import HangLimits
 from gpuwhy.model.findings import SEVERITIES, Culprit, Finding, Severity
 from gpuwhy.model.gpus import Health
@@ -101,12 +102,12 @@ class View:
         """Whether a read during the last `windows` found data, not keep-alives, crossing a port."""
         return self.network.moved_since(self.now - windows * self.window)
 
-    def shares_log_with_trials(self, job: JobTrack | None) -> bool:
-        """An error there is told of one trial, as a pool ends them all, but may be any one's."""
-        if not (job and job.job.is_trial and job.log):
+    def may_be_any_trials(self, job_log: LogHistory) -> bool:
+        """Whether its errors are from a log that trials share, with nothing to tell whose."""
+        job = self.tracks.get(job_log.job_id)
+        if not (job and sharing_a_log(job, self.tracks)) or job_log.names_a_process(job):
             return False
-        logs = (t.log for t in self.tracks.values() if t is not job and t.job.is_trial)
-        return any(log and not set(log.files).isdisjoint(job.log.files) for log in logs)
+        return died_with(job, self.tracks, job_log.first_error or self.now, self.window) is not job
 
     def gpus_of(self, job: JobTrack) -> list[GpuTrack]:
         return [self.by_index[index] for index in job.job.gpus if index in self.by_index]

@@ -77,6 +77,7 @@ def _together(nodes: Sequence[Background]) -> Background:
         unit_seconds=max(node.unit_seconds for node in nodes),
         paused_seconds=min(node.paused_seconds for node in nodes),
         apart=any(node.apart for node in nodes),
+        uncounted=any(node.uncounted for node in nodes),
         found_running=any(node.found_running for node in nodes),
         stood_seconds=min(stood) if len(stood) == len(nodes) else None,
         computed=any(node.computed for node in nodes),

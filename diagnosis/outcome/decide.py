@@ -16,7 +16,7 @@ from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.outcome.exits import first_exit, last_exit
 from gpuwhy.diagnosis.outcome.finish import finish_of, ran_its_course
 from gpuwhy.diagnosis.outcome.reasons import REASONS, cause_of, cause_of_fault, death
-from gpuwhy.diagnosis.outcome.root_cause import first_failure, is_undecided
+from gpuwhy.diagnosis.outcome.root_cause import STOPS, first_failure, is_undecided
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.outcome import Outcome
 
@@ -28,10 +28,18 @@ def decide_outcomes(view: View) -> None:
         job_log.failure = first_failure(view, job_log.messages, job)
         if job is None:
             job_log.outcome = _logged_death(view, job_log, None) or _of_log_alone(job_log)
+        elif job.job.is_trial:
+            job_log.outcome = _logged_death(view, job_log, job) or Outcome()
     for job_id, job in view.tracks.items():
         outcome = _of_job(view, job, view.job_logs.get(job_id))
         if outcome != job.analysis.outcome:
             job.analysis = replace(job.analysis, outcome=outcome)
+
+
+def is_of_any_trial(view: View, job_log: LogHistory) -> bool:
+    """A stop, unlike an error, is of all a pool's trials."""
+    stopped = job_log.failure and job_log.failure.reason in STOPS
+    return not stopped and view.may_be_any_trials(job_log)
 
 
 def of_command(end: Exit) -> Outcome:
@@ -40,7 +48,8 @@ def of_command(end: Exit) -> Outcome:
 
 
 def _of_job(view: View, job: JobTrack, job_log: LogHistory | None) -> Outcome:
-    if job_log and (logged := _logged_death(view, job_log, job)):
+    logged = job_log and _logged_death(view, job_log, job)
+    if job_log and logged and not is_of_any_trial(view, job_log):
         return logged
     known = job.analysis.outcome
     forgotten = job_log and job_log.logged_its_end and not job_log.messages.all

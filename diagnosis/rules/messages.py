@@ -5,6 +5,7 @@ from gpuwhy.model.events import SIGNALS, Event, signal_of_status
 from gpuwhy.text import duration, printable
 
 ANY_TRIAL = "one of its pool's trials"
+WHICH_TRIAL = "which trial it was is unknown, as they share a log; it is listed under the first"
 
 _MESSAGES = {
     "horovod_stall": "Horovod warned of a stall",

@@ -8,6 +8,7 @@ import pytest
 from gpuwhy.daemon.recording import encode_recording, read_recording
 from gpuwhy.diagnosis.catalogue import CAUSES
 from gpuwhy.diagnosis.engine import Engine
+from gpuwhy.model.jobs import Exit
 from tests.diagnosis.scene import Scene, fault, timeout, words, xid
 from tests.log_formats.failures import ANSWERS, failure_case, scanned
 from tests.log_formats.support import parse
@@ -194,3 +195,41 @@ def test_an_error_in_a_log_that_trials_share_is_not_said_to_be_one_trials(trials
     scene.run(0).say(*(replace(event, reporting_ranks=()) for event in raised(0)))
     summary = end(scene).run(1).finding("job_failed").summary
     assert summary.startswith("One of its pool's trials" if trials > 1 else "The job")
+
+
+def sweep():
+    scene = Scene(H100, 2).job([0], launcher="pool").job([1], "other", launcher="pool")
+    scene.logs["other"] = scene.logs["train"]
+    return scene.load(scene.all, TRAINING).run(3)
+
+
+def exits(scene, **statuses):
+    """As the collector tells them: only the first trial answers for its pool's SIGTERM."""
+    for name, status in statuses.items():
+        job, expected = scene.jobs[name], status == -15 and name != "train"
+        ended = Exit(job.workers[0].pid, None, scene.time, status, expected)
+        scene.jobs[name] = replace(job, exits=(ended,))
+    scene.run(0)
+
+
+def test_the_first_trial_has_not_failed_of_an_error_that_may_be_anothers():
+    scene = sweep()
+    scene.say(*(replace(event, reporting_ranks=()) for event in raised(0)))
+    exits(scene, train=-15, other=-15)
+    found = end(scene).run(1).finding("job_failed")
+    assert not found.culprits and "which trial it was is unknown" in words(found)
+    assert scene.diagnosis.jobs[0].outcome.result == "ended"
+
+
+@pytest.mark.parametrize("read_late", [False, True])
+def test_an_error_in_a_shared_log_is_of_the_one_trial_that_died(read_late):
+    scene = sweep()
+    error = [replace(event, reporting_ranks=()) for event in raised(0)]
+    scene.say(*error * (not read_late))
+    exits(scene.run(0), other=1)
+    del scene.jobs["other"]
+    scene.say(*error * read_late)
+    found = scene.load([1], IDLE).raises_only("job_failed", 3)
+    assert found.job_id == "other" and "The job" in found.summary and "ValueError" in found.summary
+    assert [one.outcome.result for one in scene.diagnosis.jobs] == ["running", "failed"]
+    assert {one.job_id for one in scene.raised} == {"other"}

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuwhy.collectors.jobs.connections import parse_connections
 from gpuwhy.collectors.stacks import table
 from gpuwhy.collectors.stacks.sampling import sample_job
-from gpuwhy.collectors.stacks.sockets import likely_unix_peers, parse_connections
+from gpuwhy.collectors.stacks.sockets import likely_unix_peers
 from tests.rig.agent import until
 from tests.stacks.sampled import as_root, functions, install, playing, settled, unshared
 

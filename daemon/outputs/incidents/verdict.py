@@ -11,7 +11,7 @@ from gpuwhy.daemon.outputs.incidents.profiles import chosen
 from gpuwhy.daemon.outputs.report import Json
 from gpuwhy.diagnosis.catalogue import causes_with, findings_with
 from gpuwhy.diagnosis.outcome.decide import of_command
-from gpuwhy.diagnosis.rules.messages import how_it_ended
+from gpuwhy.diagnosis.rules.messages import ANY_TRIAL, how_it_ended
 from gpuwhy.model.findings import SEVERITIES
 from gpuwhy.model.jobs import Exit
 from gpuwhy.model.stacks import Frame
@@ -88,6 +88,7 @@ def _last_trouble(job: Json, incidents: Sequence[Json]) -> Json | None:
         for incident in incidents
         if incident["code"] in (*findings_with("can_end_job"), *_HANGS)
         and incident["last_seen"] >= job["until"] - near
+        and ANY_TRIAL not in incident["summary"].lower()  # it is only listed under this one
         and (incident["code"] in ("job_failed", "job_error") or incident["severity"] == "critical"
              or incident["code"] in _HANGS)
     ]  # fmt: skip

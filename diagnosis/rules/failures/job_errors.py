@@ -8,7 +8,13 @@ from gpuwhy.diagnosis.history.view import View, culprits_named, ranks_and_gpus
 from gpuwhy.diagnosis.outcome.reasons import cause_of, cause_of_fault
 from gpuwhy.diagnosis.outcome.root_cause import is_settling, is_undecided
 from gpuwhy.diagnosis.rules.failures.particulars import advice, particulars
-from gpuwhy.diagnosis.rules.messages import ANY_TRIAL, exception_of, message_of, place_of
+from gpuwhy.diagnosis.rules.messages import (
+    ANY_TRIAL,
+    WHICH_TRIAL,
+    exception_of,
+    message_of,
+    place_of,
+)
 from gpuwhy.diagnosis.rules.suspects import VICTIMS_FAULTS
 from gpuwhy.model.events import Event
 from gpuwhy.model.findings import Finding
@@ -56,8 +62,9 @@ def job_error(view: View) -> Iterator[Finding]:
                 f"the size of the job's /dev/shm is {byte_size(job.job.setup.shm_bytes)}"
             )
         where = f", on {ranks_and_gpus(culprits)}" if culprits else ""
-        if not (culprits or first.pid) and view.shares_log_with_trials(job):
-            where = f", in {ANY_TRIAL}"
+        if not culprits and view.may_be_any_trials(job_log):
+            job, where = None, f", in {ANY_TRIAL}"
+            evidence.append(WHICH_TRIAL)
         where += _SHORTAGES.get(cause, "") if first.code == "out_of_memory" else ""
         raised = own.raised if own and first.code != "out_of_memory" else None
         where += f": {exception_of(raised)}" if raised else ""

@@ -8,6 +8,7 @@ from gpuwhy.diagnosis.history.failure_messages import Failure, FailureMessage
 from gpuwhy.diagnosis.history.job import JobTrack
 from gpuwhy.diagnosis.history.log_history import LogHistory
 from gpuwhy.diagnosis.history.view import MAX_EVIDENCE, View, culprits_named, ranks_and_gpus
+from gpuwhy.diagnosis.outcome.decide import is_of_any_trial
 from gpuwhy.diagnosis.outcome.reasons import KERNEL_REASONS, REASONS
 from gpuwhy.diagnosis.outcome.root_cause import (
     HOST_MEMORY,
@@ -18,6 +19,7 @@ from gpuwhy.diagnosis.rules.failures.exits import exit_finding
 from gpuwhy.diagnosis.rules.failures.particulars import advice, particulars
 from gpuwhy.diagnosis.rules.messages import (
     ANY_TRIAL,
+    WHICH_TRIAL,
     ended_by,
     exception_of,
     message_of,
@@ -36,7 +38,8 @@ _MOST_OTHER_MESSAGES = 6
 def job_failed(view: View) -> Iterator[Finding]:
     for job_log in view.job_logs.values():
         job, failure = view.tracks.get(job_log.job_id), job_log.failure
-        outcome = job.analysis.outcome if job else job_log.outcome
+        own = job and not is_of_any_trial(view, job_log)
+        outcome = job.analysis.outcome if job and own else job_log.outcome
         if failure and outcome.basis == "log" and not _is_left_to_job_error(failure, job_log):
             yield _finding(view, job_log, job, failure, outcome)
     by_exits = (job for job in view.tracks.values() if job.analysis.outcome.exits)
@@ -59,8 +62,8 @@ def _finding(
     alone = failure.reason not in STOPS and not (job and job.job.is_trial)
     culprits = culprits_named(failure.ranks, job, alone)
     who = ranks_and_gpus(culprits) if failure.ranks else ""
-    if not who and view.shares_log_with_trials(job) and not failure.message.pids:
-        who = ANY_TRIAL if failure.reason not in (*STOPS, *VICTIMS) else ""
+    if unknown := is_of_any_trial(view, job_log):  # so nothing of this one is told
+        job, who = None, who or ANY_TRIAL * (failure.reason not in VICTIMS)
     cause, summary = outcome.cause, _conclusion(failure, who)
     severity: Severity = "info" if outcome.result == "cancelled" else "warning"
     if CAUSES[cause].blame == "node":
@@ -70,7 +73,7 @@ def _finding(
         "job_failed",
         severity,
         summary,
-        tuple(_evidence(job_log, job, failure)[:MAX_EVIDENCE]),
+        (*_evidence(job_log, job, failure)[: MAX_EVIDENCE - unknown], *[WHICH_TRIAL] * unknown),
         cause,
         job_log.job_id,
         culprits,

@@ -84,7 +84,7 @@ def why_no_groups(job: JobTrack, found: JobAnalysis) -> list[str]:
 
 
 def of_numbering(job: JobTrack, found: JobAnalysis) -> list[str]:
-    """Where only PyTorch's records show that the job has ranks on other nodes."""
+    """Where the job has ranks on other nodes, and its launcher does not say so."""
     if job.job.world_size or not found.unheard or any(r.rank is not None for r in found.ranks):
         return []
     return ["its ranks' numbers are unknown; set `RANK` and `WORLD_SIZE` in the script for them"]

@@ -57,7 +57,8 @@ def cause_elsewhere(found: JobAnalysis) -> str:
 
 def heard_ranks(found: JobAnalysis, count: int) -> str:
     where = "that were heard from" if found.ranks[0].node else "on this node"
-    return f"its ranks {where} ({count} of {found.size})"
+    of_all = "" if found.background.uncounted else f" ({count} of {found.size})"
+    return f"its ranks {where}{of_all}"
 
 
 def phrase_of(rank: RankStatus) -> str:

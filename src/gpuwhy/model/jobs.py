@@ -86,6 +86,10 @@ class UnusedGpu:
     seconds: Annotated[float, Meta(ge=0, le=1e9)]
 
 
+# With whom a job's processes are seen to meet: nobody, one another, or processes on other hosts.
+Links = Literal["", "local", "remote"]
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """The processes on this node that were launched together to work on GPUs."""
@@ -106,6 +110,7 @@ class Job:
     had_gpu: bool = True  # False while none of its processes has been seen on one
     # Unix time, by its node's clock. It tells the hub one run from the next, where PIDs are hidden.
     started: float | None = field(default=None, compare=False)
+    links: Links = ""  # read only where it `may_be_no_group`
 
     @property
     def holder(self) -> Holder:
@@ -124,6 +129,11 @@ class Job:
     def is_trial(self) -> bool:
         """A pool's worker. An error in the log that it shares may be another trial's."""
         return self.launcher == "pool"
+
+    @property
+    def may_be_no_group(self) -> bool:
+        """`srun` and `multiprocessing` start ranks and independent trials alike."""
+        return self.launcher in ("slurm", "spawn") and self.size > 1
 
     @property
     def may_have_unknown_ranks(self) -> bool:

@@ -123,7 +123,8 @@ class Background:
     network_read: bool = False  # its data crosses a port that is, as plain Ethernet's are not
     traffic_known: bool = False  # its GPUs would show an exchange that still goes on
     found_running: bool = False  # when its agent started
-    apart: bool = False  # its ranks have gone on without one another, as only trials can
+    apart: bool = False  # they have gone on without one another, or none stands as a rank would
+    uncounted: bool = False  # it may have more ranks on other nodes than its size says
 
 
 @dataclass(frozen=True, slots=True)
