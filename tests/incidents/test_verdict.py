@@ -11,7 +11,7 @@ def test_an_error_that_may_be_any_trials_is_not_the_end_of_the_first():
     scene.say(*(replace(event, reporting_ranks=()) for event in raised(0)))
     found = end(scene).run(1).finding("job_failed")
     job = {"since": 0, "until": 99, "interrupted": False, "exits": [], "nodes": []}
-    job |= {"result": "ended", "finish": None}
+    job |= {"outcome": "ended", "finish": None}
     told = {"code": found.code, "severity": found.severity, "cause_code": found.cause}
     told |= {"last_seen": 99, "summary": found.summary}
     assert outcome_of(job, [told])[0] == "ended"
