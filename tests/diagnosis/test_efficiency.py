@@ -45,6 +45,15 @@ def test_nvlink_is_not_expected_of_independent_jobs_or_across_bridges():
     Scene(A6000, 4).job([1, 2]).load([1, 2], TRAINING, nvlink=0).stays_quiet()
 
 
+@pytest.mark.parametrize("launcher", ["slurm", "spawn"])
+def test_nvlink_is_expected_of_tasks_only_once_they_are_seen_to_meet(launcher):
+    def tasks(**job):
+        return Scene(H100, 4).job(launcher=launcher, **job).load(range(4), TRAINING, nvlink=0)
+
+    tasks().stays_quiet()
+    tasks(links="local").raises_only("nvlink_unused", 8)
+
+
 def test_unreadable_counters_are_not_zero():
     scene = Scene(V100, 4).job().load(range(4), TRAINING)
     scene.read(scene.all, nvlink_receive_rate=None, nvlink_transmit_rate=None)

@@ -261,7 +261,7 @@ def _job_row(view: View, job: Json) -> Row:
     codes = {finding["code"] for finding in findings}
     if job["running"] and codes.intersection(findings_with("hang")):
         row["State"] = plain("hung", f"bold {mark}")
-    elif not job["running"] and ("job_failed" in codes or job["outcome"] == "failed"):
+    elif not job["running"] and job["outcome"] == "failed":
         row["State"] = plain("failed", f"bold {mark}")
     if held := job.get("host_memory_bytes"):
         row["RAM"] = plain(byte_size(held))

@@ -7,6 +7,7 @@ from gpuwhy.diagnosis.history.activity import nvlink_rate, pcie_rate, power_rati
 from gpuwhy.diagnosis.history.exchange import exchange_of
 from gpuwhy.diagnosis.history.exchange_route import detour
 from gpuwhy.diagnosis.history.series import mean, share
+from gpuwhy.diagnosis.history.trials import may_be_trials
 from gpuwhy.diagnosis.history.view import View
 from gpuwhy.diagnosis.job.frames import grouped
 from gpuwhy.diagnosis.job.lost_time import Sampled, read_samples
@@ -54,6 +55,9 @@ def nvlink_unused(
             continue
         carried = max(mean(nvlink_rate(s.reading) for s in samples[gpu]) or 0 for gpu in joined)
         leaving = mean(reading.pcie_transmit_rate for reading in readings) or 0
+        no_group = job.analysis.independent or (may_be_trials(job) and not job.job.links)
+        if no_group and leaving < detour_rate:
+            continue  # trials have nothing to exchange
         found = detour(view, job)
         # Idle links carry a trickle each. So does a job that has little to exchange, or is in a
         # phase without exchange; only a sign of a detour tells it from those.
