@@ -12,6 +12,8 @@ def why_maybe_stuck(view: View, job: JobTrack) -> str:
     window = view.window
     if job.last_advance is None and _may_be_in_one_kernel(view, job):
         return "it shows no progress, and a GPU never rests, as in a kernel that never returns"
+    if job.last_advance is None and _cannot_be_seen_to_work(view, job):
+        return "it shows no progress, and its GPU gives no utilisation, as under MIG"
     if job.apart and job.running and (resting := _resting_trials(job, window)):
         return f"its processes run apart, and no work is seen of {named('PID', resting)}"
     moved = job.last_computed if job.last_advance is None else job.last_advance
@@ -43,6 +45,15 @@ def _may_be_in_one_kernel(view: View, job: JobTrack) -> bool:
         return False
     readings = (view.samples(gpu, 2) for gpu in view.gpus_of(job))
     return any(own and all(one.reading.utilization == 1 for one in own) for own in readings)
+
+
+def _cannot_be_seen_to_work(view: View, job: JobTrack) -> bool:
+    """Without utilisation, work and a hang look alike. A server may rest as long as it likes."""
+    if job.last_computed is not None or job.job.on_demand or job.stacks.seen_serving:
+        return False
+    readings = (gpu.gpu.reading for gpu in view.gpus_of(job))
+    watched = job.running and job.last_seen - job.first_seen >= view.window
+    return watched and any(reading and reading.utilization is None for reading in readings)
 
 
 def _resting_trials(job: JobTrack, window: float) -> list[int]:

@@ -54,3 +54,11 @@ def test_ranks_that_may_wait_on_the_cpu_with_no_stacks_to_show_it(cores):
     for rank in (0, 1):
         scene.rank(rank, cpu_cores=cores)
     assert "without its stacks" in doubt(scene.run(5))
+
+
+@pytest.mark.parametrize(("job", "said"), [({}, True), ({"on_demand": True}, False)])
+def test_a_job_on_mig_is_in_doubt_until_it_shows_progress(job, said):
+    scene = busy(**job)
+    scene.read([0], utilization=None, memory_utilization=None, sm_active=None)
+    assert ("MIG" in doubt(scene.run(2))) == said
+    assert doubt(scene.steps(1).run(1)) == ""
