@@ -65,9 +65,11 @@ _CTIME = re.compile(r"\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] ")  # `dmesg -T`, a
 _IN_TRACEBACK = re.compile(r'Traceback \(|File "')
 
 
+# `at_total` is a last step that may be only an epoch's, as no epoch is named.
 Kind = Literal[
-    "finished", "shut_down", "cut_off", "known_error", "unknown_error", "empty", "system_log"
-]
+    "finished", "at_total", "shut_down", "cut_off", "known_error", "unknown_error", "empty",
+    "system_log",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,6 @@ class Ending:
     last_lines: tuple[str, ...]  # cut short, and with secrets masked
     finish: Finish | None = None
     pace: Pace | None = None
-    may_be_an_epochs: bool = False  # its last step, as it names no epoch
 
 
 def ending_of(
@@ -99,13 +100,14 @@ def ending_of(
     finish: Finish | None = None
     # After its last step a job still saves its work, and may fail at that.
     if stage == "own_word" or (stage in AT_THE_TOTAL and not (errors and _is_error(told[-1]))):
-        kind, finish = "finished", "own_word" if stage == "own_word" else "last_step"
+        kind = "at_total" if stage == "last_count" else "finished"
+        finish = "own_word" if stage == "own_word" else "last_step"
     elif any(map(_SHUT_DOWN.search, shown)):
         kind = "shut_down"
     elif errors:
         start = min(errors[0], max(len(told) - LINES_SHOWN, 0))
         kind, shown = "known_error" if known else "unknown_error", told[start : start + LINES_SHOWN]
-    return Ending(file, kind, tuple(map(masked, shown)), finish, pace, stage == "last_count")
+    return Ending(file, kind, tuple(map(masked, shown)), finish, pace)
 
 
 def _not_survived(lines: list[str], errors: list[int]) -> tuple[list[int], bool]:

@@ -56,6 +56,7 @@ _MLPERF = re.compile(
 )
 # Diffusers' and verl's, which count the whole run.
 _FULL_BARS_OF_THE_RUN = ("steps: 100%", "training progress: 100%")
+_IN_STEPS_OF_THE_RUN = "ms step_avg:"  # modded-nanogpt's, which has no epochs
 _ONE_RANK_DONE = re.compile(r"\] process \d+ exits successfully")  # DeepSpeed's
 _TRAINS_AGAIN = re.compile(
     r"\b(?:start(?:ing)?|begin(?:ning)?|running) (?:training|fine-?tuning)\b"
@@ -136,6 +137,7 @@ class StageReader:
             self._said_so |= self._evaluates and done
         if line and line.counter and line.counter.step == line.counter.total and not self._epoch:
             full = without_labels(text).startswith(_FULL_BARS_OF_THE_RUN)
+            full |= _IN_STEPS_OF_THE_RUN in text
             self._last_step |= full
             self._unsure &= not full
         if not any(hint in text for hint in HINTS):

@@ -392,7 +392,7 @@
 # Shell noise, and errors that the job said it would ignore.
 - {log: "sh: 1: hg: not found\nScoring the test set\nF1 0.8", ending: cut_off}
 - {log: "job.sh: line 9: ./solver: No such file or directory\nJob ended\nTue Mar  3 10:00:00 UTC 2026", cause: missing_file}
-- {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nERROR:root:no plot, continuing", raises: "OSError: no display", outcome: finished}
+- {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nERROR:root:no plot, continuing", raises: "OSError: no display", ending: at_total}
 - {log: "step 89/90 loss 2.0\nstep 90/90 loss 1.9\nERROR:root:the model was not saved", raises: "OSError: no bucket", cause: exception}
 - {log: "step 8/90 loss 2.0\nstep 9/90 loss 1.9\nERROR:root:no plot, continuing", raises: "OSError: no display", cause: exception}
 - {log: "2026-03-03 10:00:00.2: W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'", ending: cut_off}

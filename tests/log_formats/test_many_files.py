@@ -13,4 +13,4 @@ def test_each_of_many_files_gets_its_own_last_step_and_end(tmp_path, capsys):
     main(["scan", "--json", str(tmp_path)])
     endings = json.loads(capsys.readouterr().out)["endings"]
     assert [one["progress"]["step"] for one in endings] == last_steps
-    assert [one["ending"] for one in endings] == ["cut_off"] * 79 + ["finished"]
+    assert [one["ending"] for one in endings] == ["cut_off"] * 79 + ["at_total"]

@@ -185,6 +185,8 @@ def test_an_unknown_error_at_the_end_is_no_all_clear(tmp_path, last, status):
 
 @pytest.mark.parametrize(("epoch", "sure"), [("", False), ("epoch 3/3 ", True)])
 def test_a_last_step_may_be_an_epochs_where_none_is_named(run, write, epoch, sure):
-    _, text = run(write("log", "".join(f"{epoch}step {n}/600 loss 0.5\n" for n in (598, 599, 600))))
-    text = " ".join(text.split())
+    log = write("log", "".join(f"{epoch}step {n}/600 loss 0.5\n" for n in (598, 599, 600)))
+    report, text = run(log, as_json=True)[1], " ".join(run(log)[1].split())
+    said = report["outcome"], report["endings"][0]["ending"]
+    assert said == (("finished", "finished") if sure else ("unknown", "at_total"))
     assert ("shows that the job finished" in text, "only an epoch" in text) == (sure, not sure)

@@ -44,6 +44,7 @@ _ENDINGS = {  # the most telling first
     "unknown_error": "ends in an error that gpuwhy does not know",
     "known_error": "ends in errors",
     "finished": "shows that the job finished",
+    "at_total": "stops at its last step: the job has finished, unless that ended only an epoch",
     "shut_down": "shows that a server was shut down",
     "cut_off": "stops without an error or a final message: the job is still running, hangs, or was "
     "killed",
@@ -53,7 +54,6 @@ _ENDINGS = {  # the most telling first
 _AT_A_FULL_BAR = (
     "stops at a full progress bar: the job has finished, unless more work was to follow"
 )
-_AT_A_BARE_TOTAL = "stops at its last step: the job has finished, unless that ended only an epoch"
 _AT_A_SIGN_OFF = (
     "stops short of the last step, and then has what a script prints however its job ends: the job "
     "was killed, or stopped early"
@@ -108,13 +108,19 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.json and not (damage and opening):
         listed = json.dumps([finding_json(finding) for finding in findings], indent=1)
         ends = json.dumps(list(map(_ending_json, endings)), indent=1)
-        result = "unknown" if outcome.result == "running" else outcome.result
+        result = _result(outcome, endings)
         print(f'{opening}\n], "findings": {listed}, "endings": {ends}, "outcome": "{result}"}}')
     elif findings or not damage:  # no finding in what could not be read is no all-clear
         print(_report(events, findings, kept.left_out, endings, outcome))
     if damage:
         raise UserError("; ".join(damage))
     return int(any(finding.severity != "info" for finding in findings))
+
+
+def _result(outcome: Outcome, endings: Sequence[Ending]) -> str:
+    """With no exit status, the end of a first epoch and a kill would look the same."""
+    unsure = outcome.result == "finished" and all(one.ending != "finished" for one in endings)
+    return "unknown" if unsure or outcome.result == "running" else outcome.result
 
 
 def _ending_json(ending: Ending) -> Json:
@@ -221,8 +227,6 @@ def _report(
 
 
 def _how_it_ends(ending: Ending) -> str:
-    if ending.finish and ending.may_be_an_epochs:
-        return _AT_A_BARE_TOTAL
     last = ending.last_lines[-3:] if ending.ending == "cut_off" else ()  # it may save after its bar
     pace, bars = ending.pace, [line for line in last if "%|" in line]
     short = pace and pace.total and (pace.step or 0) < pace.total
