@@ -21,6 +21,7 @@ WORKS = Resource("rank_working", "is working", "working")
 _UNSERVED_PIPE = Resource(
     "blocked_on_process", "is blocked on a pipe to the very process that waits for it", "deadlock"
 )
+_SEEN_ONCE = Resource("rank_stuck", "was seen only once", "polling")
 HOPE: tuple[Outlook, ...] = get_args(Outlook)  # the most hopeful first
 _DEEPEST = 6
 _SAME_DEADLINE = 0.25  # seconds
@@ -232,8 +233,7 @@ def _behind(
     if still:
         inner = follow(seen, still, path)
     else:  # it goes from line to line, or has only just been seen
-        inner = busy(samples) if len(samples) > 1 else Resource("rank_stuck", "has just begun")
-        inner = replace(inner, outlook="working" if len(samples) > 1 else "polling")
+        inner = busy(samples) if len(samples) > 1 else _SEEN_ONCE
     other = (still or samples)[-1][1]
     if other.unread == "no_permission" and inner.cause == "rank_stuck":
         inner = Resource("rank_stuck", "is idle, and may not be read further", "polling")

@@ -518,3 +518,17 @@ def test_a_single_process_that_came_back_from_that_line_is_not_stuck():
     scene = alone(SLEEP).run(6).load([0], TRAINING).steps(1).run(4)
     scene.raised = []
     scene.steps(None).load([0], WAITING).stays_quiet(7)
+
+
+def test_a_child_that_was_sampled_once_is_not_said_to_be_new():
+    """It may be hours old, and the summary is still read once the finding has cleared."""
+    loading = worker_at(own("__getitem__", 88, "data.py"), state="R")
+    scene = stopped(count=2).stand([1], LOADER, children=[loading], child_cpu=1).run(4)
+    answer = scene._answer
+    scene._answer = lambda request: [
+        one if one.pid == one.worker else replace(one, pid=one.pid + int(scene.time))
+        for one in answer(request)
+    ]
+    scene.run(2).stand([0, 1], ITEM).load(scene.all, TRAINING).steps(1).run(4)
+    (cleared,) = scene.cleared
+    assert "has a data-loader worker that was seen only once in data.py:88" in cleared.summary
