@@ -68,6 +68,7 @@ class Story:
         )
 
 
+_NO_STACKS = "On this node `stacks.enabled` has been turned off, so the GPUs alone must tell."
 _TRAINING = Scene(loads.TRAINING)
 _LAST_STAGE = dict.fromkeys((4, 5, 7), loads.AVERAGING_LOSS) | {6: loads.SKIPPING_A_BATCH}
 _SHORT_WAIT, _SHORT_RUN = 1.6, 2.2
@@ -138,7 +139,7 @@ STORIES = (
         name="iommu",
         title="Two GPUs work, and three hang",
         seen="8 RTX A6000s, bridged in pairs, with an AMD CPU. DDP runs on 2 GPUs, and hangs "
-        "silently on 3. No job is running yet; one on 3 GPUs starts in a moment.",
+        "silently on 3. No job is running yet; one on 3 GPUs starts in a moment. " + _NO_STACKS,
         machine=hardware.EIGHT_A6000,
         ranks=3,
         iommu_translates=True,
@@ -166,7 +167,7 @@ STORIES = (
         name="hang",
         title="100% busy, and doing nothing",
         seen="8 H100s train, until the log falls silent. Seven GPUs still read 100% busy, and "
-        "NCCL will say nothing for ten minutes.",
+        "NCCL will say nothing for ten minutes. " + _NO_STACKS,
         machine=hardware.DGX_H100,
         ranks=8,
         before=_TRAINING,

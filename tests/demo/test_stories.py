@@ -162,3 +162,10 @@ def test_stories_are_found_by_number_name_or_finding():
     for unknown in ("0", "11", "", "\x1b[2J"):
         with pytest.raises(UserError, match=r"^no story '[^\x1b]*'; give 1 to 10, or stall, "):
             find_story(unknown)
+
+
+@pytest.mark.parametrize("story", STORIES, ids=lambda story: story.name)
+def test_a_story_whose_finding_names_a_setting_as_off_has_said_so(story):
+    *_, last = states(play(story, story.lead + story.told))
+    evidence = " ".join(line for f in last.diagnosis.findings for line in f.evidence)
+    assert ("`stacks.enabled`" in evidence) == ("`stacks.enabled`" in story.seen)

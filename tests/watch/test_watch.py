@@ -278,3 +278,9 @@ def test_a_port_in_use_is_told_with_who_holds_it(node):
         bind = f"import socket; socket.create_server({server.getsockname()})"
         said = words(start(node, sys.executable, "-c", bind).communicate()[1])
     assert f"is now held by PID {os.getpid()}" in said and "--master-port" in said
+
+
+def test_a_death_with_no_gpu_is_not_older_than_the_watch(node):
+    node.set(NODE, init_error=9)
+    said = words(start(node, sys.executable, "-c", "1 / 0").communicate()[1])
+    assert "job_failed" in said and "From before" not in said and "at least" not in said

@@ -138,7 +138,7 @@ class Command:
     def narrowed(self, diagnosis: Diagnosis, snapshot: Snapshot) -> Diagnosis:
         def own(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
             kept = map(self._with_last_error, filter(self._is_own, findings))
-            return tuple(replace(f, user=self._itself.user) if f.job_id else f for f in kept)
+            return tuple(self._of_its_job(f) if f.job_id else f for f in kept)
 
         findings, raised, jobs = own(diagnosis.findings), own(diagnosis.raised), diagnosis.jobs
         if self._stopped:
@@ -161,6 +161,11 @@ class Command:
         return replace(
             diagnosis, findings=findings, raised=raised, cleared=own(diagnosis.cleared), jobs=jobs
         )
+
+    def _of_its_job(self, finding: Finding) -> Finding:
+        """The job began under `watch`, so no trouble of its own is older than the watch."""
+        older = finding.found_at_start and bool(finding.signs or finding.uuids)
+        return replace(finding, user=self._itself.user, found_at_start=older)
 
     def _with_last_error(self, finding: Finding) -> Finding:
         unexplained = finding.cause == "unexplained_exit" and finding.job_id == self.job_id
