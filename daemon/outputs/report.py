@@ -38,7 +38,7 @@ def finding_json(finding: Finding) -> Json:
         "cause_code": finding.cause,
         "blame": CAUSES[finding.cause].blame,
         "location": finding.location and asdict(finding.location),
-        "stacks": list(map(_stack_json, finding.stacks)),
+        "stacks": with_children_marked(list(map(_stack_json, finding.stacks))),
         "wait_graph": wait_graph_json(finding.wait_graph),
         "remedy": remedy(finding),
         "retry": retry(finding),
@@ -59,6 +59,14 @@ def finding_json(finding: Finding) -> Json:
 
 def _stack_json(group: StackGroup) -> Json:
     return asdict(group) | {"pids": list(filter(real_pid, group.pids))}
+
+
+def with_children_marked(groups: Sequence[Json]) -> list[Json]:
+    """A rank has two stacks only when the line is in its child, whose stack comes first."""
+    return [
+        group | {"child": any(set(group["ranks"]) & set(g["ranks"]) for g in groups[after:])}
+        for after, group in enumerate(groups, 1)
+    ]
 
 
 def wall_time(state: State, monotonic: float) -> float:

@@ -82,7 +82,7 @@ def _wrapped(label: str, text: str) -> str:
 def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
     """A line a group: its innermost frame, and the next of the user's own or else its caller."""
     lines, marked = [], location and Frame(**location)
-    for number, group in enumerate(groups[:_MOST_GROUPS], 1):
+    for group in groups[:_MOST_GROUPS]:
         frames = [Frame(**frame) for frame in group["frames"]]
         own = own_frame(frames)
         second = (own and frames.index(own)) or 1
@@ -92,9 +92,7 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
             if index in (0, second)
         ]
         pids = _pids(group)
-        # A rank has two stacks only when the line is in its child, whose stack comes first.
-        child = any(not set(group["ranks"]).isdisjoint(g["ranks"]) for g in groups[number:])
-        who = _ranks(group, child) if group["ranks"] else pids or "a process"
+        who = _ranks(group) if group["ranks"] else pids or "a process"
         if group["waiting"]:
             who += ", waiting"
         elif group["ranks"] and pids:
@@ -106,8 +104,8 @@ def _short_stacks(groups: Sequence[Json], location: Json | None) -> list[str]:
     return ["  Stacks, innermost call first:", *lines] if lines else []
 
 
-def _ranks(group: Json, child: bool) -> str:
-    return f"{'a child of ' * child}{named('rank', group['ranks'])}"
+def _ranks(group: Json) -> str:
+    return f"{'a child of ' * group.get('child', False)}{named('rank', group['ranks'])}"
 
 
 def _pids(group: Json) -> str:
@@ -123,7 +121,7 @@ def format_stacks(groups: Sequence[Json], location: Json | None = None) -> str:
         pids, nodes = _pids(group), on_nodes(group.get("nodes", ()))
         who, count = (pids or "a process") + nodes, len(group["pids"] or group["ranks"])
         if group["ranks"]:
-            who = f"{_ranks(group, group.get('child', False))}{nodes}{pids and f' ({pids})'}"
+            who = f"{_ranks(group)}{nodes}{pids and f' ({pids})'}"
         doing = "waits for other ranks" if group["waiting"] else group.get("doing", "")
         lines.append(
             paragraph(

@@ -11,7 +11,7 @@ from pytest import approx
 
 from gpuwhy.daemon.config.schema import History
 from gpuwhy.daemon.outputs.incidents import queries, store
-from gpuwhy.daemon.outputs.incidents.incident import interrupted
+from gpuwhy.daemon.outputs.incidents.incident import as_read, interrupted
 from gpuwhy.daemon.outputs.incidents.text import job_text
 from gpuwhy.daemon.outputs.incidents.verdict import with_verdict
 from gpuwhy.model.outcome import Outcome
@@ -270,3 +270,9 @@ def test_a_death_that_took_a_pages_place_stays_a_page(tmp_path):
     scene.jobs.clear()
     assert scene.run(6).finding("job_failed").severity == "critical"
     assert {incident["severity"] for incident in scene.incidents()} == {"critical"}
+
+
+def test_a_childs_stack_is_marked_in_an_incident_from_before_that_field():
+    stacks = [{"ranks": [3]}, {"ranks": [3]}, {"ranks": [0, 1]}]
+    read = as_read({"stacks": stacks, "recording": None})
+    assert [group["child"] for group in read["stacks"]] == [True, False, False]

@@ -12,6 +12,7 @@ from gpuwhy.daemon.outputs.report import (
     last_sign,
     node_of,
     true_start,
+    with_children_marked,
 )
 from gpuwhy.diagnosis.catalogue import causes_with
 from gpuwhy.diagnosis.harm import greatest_harm, harm_of
@@ -99,6 +100,7 @@ def interrupted(record: Json) -> Json:
 def as_read(incident: Json) -> Json:
     """From the store. Its recording may be gone, as those have a cap of their own."""
     incident = migrated(incident)
+    incident["stacks"] = with_children_marked(incident["stacks"])  # older records do not say
     if not (path := incident["recording"]) or Path(path).exists():
         return incident
     return incident | {"recording": None, "recording_removed": True}

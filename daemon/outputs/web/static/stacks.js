@@ -17,11 +17,9 @@ export function locationLine({ location }) {
 
 export function stacksPart({ stacks, location, ranks: culprits }) {
   if (!stacks.length) return null;
-  const groups = stacks.map((group, index) => {
-    // A rank has two stacks only when the line is in its child, whose stack comes first.
-    const child = stacks.slice(index + 1).some(({ ranks }) => ranks.some((rank) => group.ranks.includes(rank)));
+  const groups = stacks.map((group) => {
     const blamed = !group.waiting && group.ranks.some((rank) => culprits.includes(rank));
-    return stack(group, location, child, blamed && stacks.some(({ waiting }) => waiting));
+    return stack(group, location, blamed && stacks.some(({ waiting }) => waiting));
   });
   const rest = groups.splice(GROUPS_SHOWN);
   return h(
@@ -32,7 +30,7 @@ export function stacksPart({ stacks, location, ranks: culprits }) {
   );
 }
 
-function stack({ ranks, pids, waiting, frames }, location, child, awaited) {
+function stack({ ranks, pids, waiting, child, frames }, location, awaited) {
   const processes = named("PID", [...pids].sort((a, b) => a - b));
   const who = named(child ? "Child of rank" : "Rank", ranks);
   const note = waiting ? "waiting for other ranks" : who && processes;
