@@ -9,7 +9,7 @@ from gpuwhy.model.stacks import Frame, ProcessStack
 from tests.diagnosis.scene import notice
 from tests.diagnosis.stacks import ITEM, LOCK, QUEUE, StackScene, at, calling
 from tests.diagnosis.test_doubts import doubt
-from tests.rig.cards import H100, IDLE, SPINNING, TRAINING, WAITING
+from tests.rig.cards import H100, IDLE, RTX3080, SPINNING, TRAINING, WAITING
 
 
 def two(launcher="slurm"):
@@ -52,8 +52,8 @@ UNREAD = ProcessStack(0, 0, unread="no_permission")
 
 
 def both_stand(first, second=QUEUE, launcher="slurm", **job):
-    scene = StackScene(H100, 2).job(launcher=launcher, world_size=2, **job).steps(1)
-    scene.load([0, 1], TRAINING, nvlink=0).run(3).steps(None).load([0, 1], WAITING)
+    scene = StackScene(RTX3080, 2).job(launcher=launcher, world_size=2, **job).steps(1)
+    scene.load([0, 1], TRAINING).run(3).steps(None).load([0, 1], WAITING)
     return scene.stand([0], first).stand([1], second)
 
 

@@ -1,6 +1,7 @@
 """A real job's profile, from its process to the report at its end and to a comparison."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -33,7 +34,8 @@ def test_the_report_at_a_jobs_end_names_its_line_and_the_next_run_is_set_against
     next(line for line in slow.stderr if b"input_starved" in line)  # which waits for a profile
     (node.dir / "stop").touch()
     told = words(slow.communicate()[1]).partition("Where its time went")[2]
-    assert "60% of each step is lost in train.py:4" in told and "my secret" not in told
+    assert re.search(r"(5[5-9]|60)% of each step is lost in train.py:4", told), told  # sampled
+    assert "my secret" not in told
     assert "That line sleeps" in told.partition("Most worth changing")[2]
     assert b"my secret" not in (node.dir / "state/watch/incidents.sqlite").read_bytes()
     assert "Most worth changing" in words(watched("0.005").communicate()[1])
