@@ -412,6 +412,11 @@ def test_a_finished_job_that_uploads_never_pages():
     assert paged_after(scene) == (None, None)
 
 
+def test_a_blocked_rank_is_not_said_to_do_the_work_of_others_on_its_gpu():
+    scene = stopped(2, shared=True).queue([0], "all_reduce").stand([1], QUEUE).load([0], TRAINING)
+    assert "PID 1001, is on a GPU that others use" in words(paged_after(scene)[1])
+
+
 def test_processes_that_share_no_group_are_judged_one_by_one():
     scene = stopped(2).record([0, 1], groups=()).load([1], TRAINING)
     scene.passing = {1}

@@ -31,14 +31,15 @@ _LONGEST_EDGES = 320  # characters; the drawing of the wait has the rest
 
 def describe(job: JobTrack, workers: Sequence[Worker], seconds: float) -> list[str]:
     """A line on what each of these ranks is doing."""
-    lines = []
+    lines, blocked = [], {r.worker.pid for r in job.analysis.ranks if r.state == "blocked"}
     for worker in workers[:MOST_DESCRIBED]:
         if worker not in job.job.workers:
             doing = "has exited"
         elif not job.share(worker, seconds, *RANK_STATES):
             doing = "may or may not be working: its GPU's utilisation cannot be read"
         elif (computing := job.share(worker, seconds, "computing")) >= 0.3:
-            doing = f"computes on its GPU {computing:.0%} of the time"
+            does = "is on a GPU that others use" if worker.pid in blocked else "computes on its GPU"
+            doing = f"{does} {computing:.0%} of the time"
         elif job.spins(worker, seconds):
             doing = "keeps its GPU busy, but is only waiting"
         else:
