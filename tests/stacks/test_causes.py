@@ -14,11 +14,10 @@ from tests.stacks.support import SCRIPT, agent_on, marked, ranks, stop_computing
 pytestmark = pytest.mark.slow
 
 
-def found(agent, code, **fields):
+def found(agent, code, says="", **fields):
     def matching():
-        return [
-            f for f in agent.findings(code) if all(f[key] == value for key, value in fields.items())
-        ]
+        told = (f for f in agent.findings(code) if says in f["summary"])
+        return [f for f in told if all(f[key] == value for key, value in fields.items())]
 
     try:
         return until(code, matching, 30)[0]
@@ -50,10 +49,11 @@ def test_a_hang_of_sleeping_ranks(case, cause, blame, says):
     with ranks("waits", case) as (node, _):
         agent = agent_on(node)
         stop_computing(node)
-        finding = found(agent, "collective_hang")
-        assert (finding["ranks"], finding["cause_code"], finding["blame"]) == ([1], cause, blame)
+        assert found(agent, "collective_hang")["ranks"] == [1]
+        # On a busy machine the page can come before its children have been sampled.
+        finding = found(agent, "collective_hang", says, cause_code=cause)
+        assert (finding["ranks"], finding["blame"], len(agent.findings())) == ([1], blame, 1)
         assert (finding["location"] or {}).get("line") == marked(case)
-        assert says in finding["summary"] and len(agent.findings()) == 1
         assert [group["waiting"] for group in finding["stacks"]][-1] and not finding["stacks"][0][
             "waiting"
         ]
