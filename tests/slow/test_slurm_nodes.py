@@ -165,6 +165,8 @@ class TestAHang:
             site.each_agent_has(hung)
             until("a page", lambda: site.ask("doctor", on="node2").returncode == 1, PATIENCE)
             done = site.ask("doctor", hung, "--json")
+            if "no agent there" in done.text:  # node1's was still warming up, so it was watched
+                done = site.ask("doctor", hung, "--json")
         self.names_rank_3(done)
         assert "no agent there" not in done.text
 
