@@ -13,7 +13,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from gpuwhy.collectors.protocol import Poll
+from gpuwhy.daemon.cli.watch import diagnosis as watcher
 from gpuwhy.daemon.cli.watch import ring
+from gpuwhy.daemon.config.schema import Config
+from gpuwhy.daemon.live import CollectorRow, LiveFeed
 from gpuwhy.daemon.outputs.incidents import queries, store
 from tests.rig.node import TRAINING, until
 from tests.watch.support import all_end, processes, running, send, start, words
@@ -180,6 +184,23 @@ def test_an_exception_is_seen_after_a_flood(node, to):
         watch = start(node, sys.executable, "-c", job, stdout=subprocess.DEVNULL, stderr=stderr)
         err = watch.communicate()[1] or os.pread(file.fileno(), 9000, 200 << 20)
     assert "KeyError: 7" in words(err[-9000:]).partition("FAILED.")[2]
+
+
+def test_a_log_whose_polls_are_late_is_still_read_to_its_end():
+    class SlowLog:
+        left = 3
+
+        def poll(self, context):
+            if not self.left:
+                return Poll()
+            time.sleep(0.5)
+            self.left -= 1
+            return Poll(position={"left": self.left})
+
+    feed = LiveFeed([CollectorRow("logs", SlowLog, lambda config: ())])
+    feed.snapshot(Config())
+    watcher._catch_up(feed, lambda: feed.snapshot(Config()))
+    assert feed.positions == {"logs": {"left": 0}}
 
 
 def test_steps_that_a_slow_reader_holds_back_do_not_pass_for_steps_after_the_exception(node):

@@ -213,6 +213,8 @@ def _catch_up(feed: LiveFeed, step: Callable[[], None]) -> None:
     polls, deadline, positions = 0, time.monotonic() + _CATCHING_UP_SECONDS, None
     while polls < _LAST_POLLS or (positions != feed.positions and time.monotonic() < deadline):
         polls, positions = polls + 1, feed.positions
+        # A poll that is late has not moved yet, which would pass for the end of the file.
+        feed.wait_for("logs", max(deadline - time.monotonic(), 0))
         step()
         time.sleep(_LAST_POLL_SECONDS)
 
